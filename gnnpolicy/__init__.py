@@ -1,0 +1,53 @@
+"""Graph policies for robots: train on one body, run on another."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gnnpolicy.bodies.body import Body
+    from gnnpolicy.bodies.loading import list_bodies, load_body
+    from gnnpolicy.errors import Error
+    from gnnpolicy.evaluation import evaluate
+    from gnnpolicy.inspection import inspect
+    from gnnpolicy.policy import Controller, Policy
+    from gnnpolicy.runs.run import Run, load_run
+    from gnnpolicy.training.loop import train
+
+__all__ = [
+    "Body",
+    "Controller",
+    "Error",
+    "Policy",
+    "Run",
+    "evaluate",
+    "inspect",
+    "list_bodies",
+    "load_body",
+    "load_run",
+    "train",
+]
+
+# Imported on first use: torch and PyG take seconds, and `--help` needs neither.
+_MODULES = {
+    "Body": "bodies.body",
+    "Controller": "policy",
+    "Error": "errors",
+    "Policy": "policy",
+    "Run": "runs.run",
+    "evaluate": "evaluation",
+    "inspect": "inspection",
+    "list_bodies": "bodies.loading",
+    "load_body": "bodies.loading",
+    "load_run": "runs.run",
+    "train": "training.loop",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'gnnpolicy' has no attribute {name!r}")
+    return getattr(import_module(f"gnnpolicy.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

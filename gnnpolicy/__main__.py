@@ -1,0 +1,5 @@
+"""`python -m gnnpolicy`."""
+
+from gnnpolicy.cli.main import main
+
+raise SystemExit(main())

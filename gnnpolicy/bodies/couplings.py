@@ -1,0 +1,92 @@
+"""What ties parts together beside the body tree: tendons, equalities and transmissions."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import mujoco
+from mujoco import mjtEq, mjtTrn, mjtWrap
+
+
+@dataclass(frozen=True)
+class Part:
+    """One end of a coupling: a body, and one of its joints if the coupling names it."""
+
+    body: int
+    joint: int = -1
+
+
+def _joint(model: mujoco.MjModel, joint: int) -> Part:
+    return Part(int(model.jnt_bodyid[joint]), int(joint))
+
+
+def _site(model: mujoco.MjModel, site: int) -> Part:
+    return Part(int(model.site_bodyid[site]))
+
+
+def tendon_path(model: mujoco.MjModel, tendon: int) -> list[Part]:
+    """Return the joints that a fixed tendon sums, or the bodies that a spatial one runs over."""
+    path = []
+    start = model.tendon_adr[tendon]
+    for wrap in range(start, start + model.tendon_num[tendon]):
+        kind, target = model.wrap_type[wrap], model.wrap_objid[wrap]
+        if kind == mjtWrap.mjWRAP_JOINT:
+            path.append(_joint(model, target))
+        elif kind == mjtWrap.mjWRAP_SITE:
+            path.append(_site(model, target))
+        elif kind != mjtWrap.mjWRAP_PULLEY:
+            path.append(Part(int(model.geom_bodyid[target])))
+    return path
+
+
+def transmission(model: mujoco.MjModel, actuator: int) -> tuple[str, int, list[Part]]:
+    """Return what an actuator drives: its kind (joint, tendon, site or body), id and parts."""
+    kind = mjtTrn(model.actuator_trntype[actuator])
+    target, reference = (int(item) for item in model.actuator_trnid[actuator])
+    on_joint = kind in (mjtTrn.mjTRN_JOINT, mjtTrn.mjTRN_JOINTINPARENT)
+    # An orientation servo drives a ball joint, or else a site against a reference site.
+    if on_joint or (kind == mjtTrn.mjTRN_SO3 and reference < 0):
+        return "joint", target, [_joint(model, target)]
+    if kind == mjtTrn.mjTRN_TENDON:
+        return "tendon", target, tendon_path(model, target)
+    if kind == mjtTrn.mjTRN_BODY:
+        return "body", target, [Part(target)]
+    return "site", target, [_site(model, site) for site in (reference, target) if site >= 0]
+
+
+def coupled_pairs(model: mujoco.MjModel) -> list[tuple[Part, Part]]:
+    """Return the pairs of parts that a tendon or an active equality ties together."""
+    pairs = [
+        pair for tendon in range(model.ntendon) for pair in pairwise(tendon_path(model, tendon))
+    ]
+    for equality in range(model.neq):
+        kind = mjtEq(model.eq_type[equality])
+        ends = int(model.eq_obj1id[equality]), int(model.eq_obj2id[equality])
+        if not model.eq_active0[equality] or ends[1] < 0:
+            continue
+        if kind == mjtEq.mjEQ_JOINT:
+            first, second = (_joint(model, end) for end in ends)
+        elif kind == mjtEq.mjEQ_TENDON:
+            first, second = (tendon_path(model, end)[-1] for end in ends)
+        elif kind in (mjtEq.mjEQ_CONNECT, mjtEq.mjEQ_WELD):
+            on_sites = model.eq_objtype[equality] == mujoco.mjtObj.mjOBJ_SITE
+            first, second = (_site(model, end) if on_sites else Part(end) for end in ends)
+        else:
+            continue
+        pairs.append((first, second))
+    return pairs
+
+
+def joints_between(model: mujoco.MjModel, first: int, second: int) -> set[int]:
+    """Return the joints on the way through the body tree from one body to another."""
+    joints: set[int] = set()
+    while first != second:
+        # A child's id is always higher than its parent's.
+        first, second = max(first, second), min(first, second)
+        joints.update(joints_of(model, first))
+        first = int(model.body_parentid[first])
+    return joints
+
+
+def joints_of(model: mujoco.MjModel, body: int) -> range:
+    """Return a body's own joints."""
+    return range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body])

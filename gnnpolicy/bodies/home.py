@@ -1,0 +1,99 @@
+"""The home pose: where episodes start, and what orientations and servo offsets refer to."""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+from mujoco import mjtJoint
+
+from gnnpolicy.bodies import ground
+from gnnpolicy.bodies.robot import Robot, label
+
+HOME_KEYFRAMES = ("home", "stand", "standing")
+HEADINGS = {"+x": 0.0, "+y": np.pi / 2, "-x": np.pi, "-y": -np.pi / 2}
+
+
+@dataclass(frozen=True, eq=False)
+class Home:
+    """A robot at rest, before its first action."""
+
+    data: mujoco.MjData
+    """The pose, with its kinematics."""
+    keyframe: int
+    """The keyframe it came from, or -1."""
+    heading: float
+    """The world direction that the robot faces, in radians."""
+    floor: float | None
+    """The height of the floor, for a robot that stands on one."""
+    gap: float
+    """The distance from the floor up to the robot's lowest point."""
+
+    @property
+    def frame(self) -> np.ndarray:
+        """The robot's forward, left and up as world vectors, in the columns of a `[3, 3]`."""
+        cos, sin = np.cos(self.heading), np.sin(self.heading)
+        return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+
+
+def find_home(model: mujoco.MjModel, robot: Robot, forward: str, notes: list[str]) -> Home:
+    """Return the home keyframe's pose, or else the default pose made legal, clear of the floor."""
+    keyframe = _home_keyframe(model)
+    if keyframe >= 0:
+        qpos = model.key_qpos[keyframe].copy()
+        notes.append(f"The home pose is the keyframe '{label(model, 'keyframe', keyframe)}'.")
+    else:
+        qpos = _within_limits(model, robot, notes)
+    data = ground.posed(model, qpos)
+    heading = _heading(model, robot, data, forward, notes)
+    floor = ground.floor_height(model, robot, data) if ground.can_fall(model, robot, data) else None
+    if floor is None:
+        return Home(data, keyframe, heading, None, 0.0)
+
+    lowest = min(ground.lowest_point(model, data, g) for g in ground.solid_geoms(model, robot))
+    gap, stature = lowest - floor, data.subtree_com[robot.root_body, 2] - lowest
+    # Keep the author's height if it is nearly right. Soft feet sink in a little.
+    if not -0.1 * stature * (keyframe >= 0) - 1e-6 <= gap <= 0.3 * stature:
+        addresses, directions = ground.travel(model, robot, data)
+        lift = 0.01 * stature - gap
+        qpos[addresses] += np.linalg.lstsq(directions.T, -lift * ground.DOWN)[0]
+        data, gap = ground.posed(model, qpos), gap + lift
+        notes.append(f"The robot is moved {lift:+.3f} m in height, to stand on the floor.")
+    return Home(data, keyframe, heading, floor, gap)
+
+
+def _home_keyframe(model: mujoco.MjModel) -> int:
+    names = [model.key(key).name.strip().lower() for key in range(model.nkey)]
+    for name in HOME_KEYFRAMES:
+        if name in names:
+            return names.index(name)
+    # Several other keyframes are samples of a motion, and empty ones only repeat qpos0.
+    return 0 if model.nkey == 1 and not np.allclose(model.key_qpos[0], model.qpos0) else -1
+
+
+def _within_limits(model: mujoco.MjModel, robot: Robot, notes: list[str]) -> np.ndarray:
+    qpos = model.qpos0.copy()
+    moved = 0
+    for joint in robot.joints:
+        address, (low, high) = model.jnt_qposadr[joint], model.jnt_range[joint]
+        scalar = mjtJoint(model.jnt_type[joint]) in (mjtJoint.mjJNT_HINGE, mjtJoint.mjJNT_SLIDE)
+        # A limit that is missed by a hair, as by a knee that stops at 2 degrees, means "straight".
+        slack = 0.05 * (high - low)
+        if scalar and model.jnt_limited[joint] and not low <= qpos[address] <= high:
+            near = low - slack <= qpos[address] <= high + slack
+            qpos[address] = np.clip(qpos[address], low, high) if near else (low + high) / 2
+            moved += 1
+    if moved:
+        notes.append(f"{moved} joints start outside their limits; the home pose moves them inside.")
+    return qpos
+
+
+def _heading(
+    model: mujoco.MjModel, robot: Robot, data: mujoco.MjData, forward: str, notes: list[str]
+) -> float:
+    if forward != "auto":
+        return HEADINGS[forward]
+    directions = ground.travel(model, robot, data)[1]
+    if robot.root == "planar" and np.all(np.abs(directions[:, 0]) < 0.1):
+        notes.append("Forward is +y, since the root cannot move along x.")
+        return HEADINGS["+y"]
+    return 0.0

@@ -1,0 +1,111 @@
+"""Turn whatever a caller gives as a body into a `Body`."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import mujoco
+
+from gnnpolicy import settings
+from gnnpolicy.bodies.body import Body, Origin, analyse
+from gnnpolicy.bodies.files import ROBOT_SUFFIXES, compile_spec, read_file
+from gnnpolicy.bodies.named import FAMILIES, find_named
+from gnnpolicy.bodies.repairs import prepare
+from gnnpolicy.config import BodyConfig, Config
+from gnnpolicy.errors import Error, suggest
+
+BodySource = str | os.PathLike[str] | Body | mujoco.MjSpec | mujoco.MjModel
+
+
+def load_body(body: BodySource, *, config: settings.ConfigSource = None) -> Body:
+    """Load a robot file, a built-in name or an `MjSpec`.
+
+    Args:
+        body: a path, a name from `list_bodies`, or an `MjSpec`, which is left unchanged.
+        config: a TOML path or a nested dict, whose `body` settings apply.
+    """
+    return resolve(body, settings.apply(Config(), settings.read(config)).body)
+
+
+def list_bodies() -> dict[str, str]:
+    """Return a built-in name of each kind, with a line that describes it."""
+    return dict(FAMILIES)
+
+
+def expand(bodies: BodySource | Iterable[BodySource]) -> list[BodySource]:
+    """Return one body or many as a list, with each folder replaced by the robot files in it."""
+    one = isinstance(bodies, str) or not isinstance(bodies, Iterable)
+    expanded: list[BodySource] = []
+    for body in [bodies] if one else bodies:
+        if isinstance(body, str | os.PathLike) and Path(body).is_dir():
+            inside = [
+                path
+                for path in sorted(Path(body).iterdir())
+                if path.suffix.lower() in ROBOT_SUFFIXES and not path.name.startswith(".")
+            ]
+            if not inside and not find_named(str(body)):
+                raise Error(f"The folder {body} holds no robot file. Name a file, or its folder.")
+            expanded += inside or [body]
+        else:
+            expanded.append(body)
+    return expanded
+
+
+def resolve(body: BodySource, config: BodyConfig) -> Body:
+    """Return one body. An `MjModel` is never repaired, and a `Body` is taken as it is."""
+    quieten_mujoco()
+    if isinstance(body, Body):
+        return body
+    if isinstance(body, mujoco.MjModel):
+        return build(body, Origin("model"), config)
+    if isinstance(body, mujoco.MjSpec):
+        return build(body.copy(), Origin(body.modelname or "spec"), config, repair=True)
+    if not isinstance(body, str | os.PathLike):
+        raise Error(f"A body is a path, a name, a Body or an MjSpec, not {type(body).__name__}.")
+    name, path = os.fspath(body), Path(body).expanduser()
+    if path.is_file():
+        return build(path, Origin(name), config, repair=True)
+    if named := find_named(name):
+        return build(*named, config)
+    if path.is_dir():
+        raise Error(f"{name} is a folder, and one body is needed here. Name a file in it.")
+    if path.suffix or len(path.parts) > 1:
+        beside = [str(path.parent / other.name) for other in path.parent.glob("*.*")]
+        advice = suggest(name, beside) if beside else ""
+        raise Error(
+            f"There is no file {name}. {advice if advice.endswith('?') else 'Check the path.'}"
+        )
+    raise Error(f"'{name}' is neither a file nor a built-in body. {suggest(name, FAMILIES)}")
+
+
+def build(
+    source: Path | bytes | mujoco.MjSpec | mujoco.MjModel,
+    origin: Origin,
+    config: BodyConfig,
+    repair: bool = False,
+) -> Body:
+    """Compile and analyse a source. Errors are prefixed with the body's name."""
+    quieten_mujoco()
+    try:
+        if isinstance(source, mujoco.MjModel):
+            return analyse(source, None, origin, config)
+        if isinstance(source, bytes):
+            model = compile_spec(mujoco.MjSpec.from_string(source.decode()))
+            return analyse(model, source, origin, config)
+        notes = list(origin.notes)
+        spec = read_file(source) if isinstance(source, Path) else source
+        model = prepare(spec, config, notes) if repair else compile_spec(spec)
+        return analyse(model, spec, replace(origin, notes=tuple(notes)), config)
+    except Error as error:
+        raise Error(f"Cannot use {origin.name}. {error}") from error
+
+
+def quieten_mujoco() -> None:
+    """Keep MuJoCo from writing MUJOCO_LOG.TXT into the working directory.
+
+    Nothing is lost: the simulator reads the warning counters, and reports them in the metrics.
+    """
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(logging.getLogger("gnnpolicy.mujoco").debug)

@@ -1,0 +1,62 @@
+"""A body kept inside a run, so that the run outlives the robot's own files."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gnnpolicy.bodies.body import Body, Origin
+from gnnpolicy.bodies.loading import build
+from gnnpolicy.config import BodyConfig
+from gnnpolicy.errors import Error
+
+_PHYSICAL_FIELDS = (
+    *("body_parentid", "body_pos", "body_quat", "body_mass", "body_inertia", "qpos0", "key_qpos"),
+    *("jnt_type", "jnt_pos", "jnt_axis", "jnt_range", "jnt_stiffness", "dof_damping"),
+    *("dof_armature", "geom_type", "geom_size", "geom_pos", "geom_friction", "actuator_trnid"),
+    *("actuator_gear", "actuator_gainprm", "actuator_biasprm", "actuator_ctrlrange"),
+)
+
+
+@dataclass(frozen=True)
+class StoredBody:
+    """A body that a policy was trained on. Nothing is compiled until `load`."""
+
+    origin: Origin
+    file: Path
+    task: str
+    dt: float
+    fingerprint: str
+    """Of the body as it was given, to notice a file that has changed since."""
+
+    def load(self, config: BodyConfig) -> Body:
+        """Compile the stored copy, which needs no further repair."""
+        if not self.file.is_file():
+            raise Error(
+                f"The run's copy of {self.origin.name} is missing: {self.file}. "
+                "Restore that file, or name a body to use instead."
+            )
+        source = self.file.read_bytes() if self.file.suffix == ".xml" else self.file
+        return build(source, self.origin, config)
+
+
+def write_body(body: Body, stem: Path) -> Path:
+    """Write a body and its meshes as one file, and return its path."""
+    assert body.source is not None
+    if isinstance(body.source, bytes):
+        path = stem.with_suffix(".xml")
+        path.write_bytes(body.source)
+        return path
+    path = stem.with_suffix(".mjz")
+    body.source.encode(str(path), body.model)
+    return path
+
+
+def fingerprint(body: Body) -> str:
+    """Return a digest of a body's main physical parameters."""
+    digest = hashlib.sha256(str(body.model.opt.timestep).encode())
+    for name in _PHYSICAL_FIELDS:
+        # Rounded, so that another CPU's last bits do not count as a change.
+        digest.update((np.round(getattr(body.model, name).astype(float), 6) + 0.0).tobytes())
+    return digest.hexdigest()[:16]

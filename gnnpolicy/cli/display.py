@@ -1,0 +1,109 @@
+"""Tables on stdout and notes on stderr. Names from users' files are never read as markup."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because a progress bar swaps it to print above itself.
+        print(f"note: {record.getMessage()}", file=sys.stderr)
+
+
+@contextmanager
+def notes() -> Iterator[None]:
+    """Print the library's notes while the block runs."""
+    logger, handler = logging.getLogger("gnnpolicy"), _ToStderr()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def show(command: str, result: dict[str, Any]) -> None:
+    """Print what a command's `--json` would hold, for people."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    {"train": _train, "eval": _eval, "inspect": _inspect, "list": _list}[command](console, result)
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[object]], text: int) -> Table:
+    """Return a table whose first `text` columns are words, and the rest numbers."""
+    columns = [
+        Column(header, justify="left" if i < text else "right", overflow="fold")
+        for i, header in enumerate(headers)
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    return table
+
+
+def _train(console: Console, result: dict[str, Any]) -> None:
+    console.print(
+        f"Trained for {result['steps']:,} steps in {result['seconds']:.0f} s "
+        f"({result['steps_per_second']:,.0f} steps/s). "
+        f"Return, with exploration noise: {result['return']:.0f}.\n"
+        f"Score it with: gnnpolicy eval {shlex.quote(result['run'])}",
+        soft_wrap=True,
+    )
+
+
+def _eval(console: Console, result: dict[str, Any]) -> None:
+    rows = [
+        (
+            *(row["body"], row["task"], f"{row['return_mean']:.0f} ± {row['return_std']:.0f}"),
+            *(f"{row['length']:.0f}", f"{row['distance']:.1f}", f"{row['speed']:.2f}"),
+            f"{row['fell']}/{len(row['returns'])}",
+        )
+        for row in result["results"]
+    ]
+    console.print(_table(("body", "task", "return", "steps", "metres", "m/s", "fell"), rows, 2))
+    for row in result["results"]:
+        if row["diverged"]:
+            print(f"note: {row['body']}: {row['diverged']} episodes diverged.", file=sys.stderr)
+
+
+def _inspect(console: Console, result: dict[str, Any]) -> None:
+    console.print(
+        f"{result['body']}: {result['root']} root, {result['mass']:.4g} kg, "
+        f"task {result['task']}, an action every {result['dt']:g} s\n",
+        soft_wrap=True,
+    )
+    sources: dict[tuple[int, str], list[str]] = {}
+    for edge in result["edges"]:
+        sources.setdefault((edge["target"], edge["type"]), []).append(str(edge["source"]))
+    nodes = [
+        (
+            *(node["id"], node["type"], node["name"]),
+            *(" ".join(sources.get((node["id"], kind), [])) for kind in ("parent", "coupling")),
+        )
+        for node in result["nodes"]
+    ]
+    console.print(_table(("node", "type", "name", "parent", "coupled to"), nodes, 3), "")
+    actions = [
+        (a["ctrl"], a["kind"], a["target"], a["node"], f"{a['low']:.4g}", f"{a['high']:.4g}")
+        for a in result["actions"]
+    ]
+    console.print(_table(("ctrl", "kind", "drives", "node", "at -1", "at +1"), actions, 3))
+    for note in result["notes"]:
+        print(f"note: {note}", file=sys.stderr)
+
+
+def _list(console: Console, result: dict[str, Any]) -> None:
+    console.print(_table(("body", ""), result["bodies"].items(), 2), "")
+    console.print(_table(("task", ""), result["tasks"].items(), 2), "")
+    console.print(f"presets: {', '.join(result['presets'])}")

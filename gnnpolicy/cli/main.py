@@ -1,0 +1,62 @@
+"""The entry point. Each command is a thin shell over one function of the library."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import gnnpolicy
+from gnnpolicy import settings
+from gnnpolicy.cli import flags
+from gnnpolicy.config import PRESETS
+from gnnpolicy.errors import Error
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        command, arguments, given = flags.parse(sys.argv[1:] if words is None else words)
+        from gnnpolicy.cli import display  # after parsing, so that --help stays quick
+
+        as_json = arguments.pop("json")
+        if given:
+            arguments["config"] = settings.read(arguments.get("config")) | settings.read(given)
+        with display.notes():
+            result = _run(command, arguments)
+        if as_json:
+            print(json.dumps(result), flush=True)
+        else:
+            display.show(command, result)
+    except Error as error:
+        print(f"gnnpolicy: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    if command == "train":
+        from gnnpolicy.cli.progress import progress_bar
+
+        with progress_bar() as callback:
+            run = gnnpolicy.train(**arguments, callback=callback)
+        last = run.metrics[-1]
+        return {
+            "run": str(run.path),
+            "steps": last["steps"],
+            "seconds": last["seconds"],
+            "steps_per_second": last["steps"] / last["seconds"],
+            "return": last["return"],
+            "diverged": sum(row["diverged"] for row in run.metrics),
+        }
+    if command == "eval":
+        return {"results": gnnpolicy.evaluate(**arguments)}
+    if command == "inspect":
+        return gnnpolicy.inspect(**arguments)
+    from gnnpolicy.tasks.choice import describe_tasks
+
+    return {"bodies": gnnpolicy.list_bodies(), "tasks": describe_tasks(), "presets": list(PRESETS)}

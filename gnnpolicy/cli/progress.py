@@ -1,0 +1,48 @@
+"""Training's progress, on stderr: a bar on a terminal, and else a line now and then."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
+_SECONDS_PER_LINE = 15
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[Any, dict[str, Any]], None]]:
+    """Yield a callback for `train`."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = BarColumn(24), TaskProgressColumn(), TimeRemainingColumn(), "{task.description}"
+    bar = Progress(*columns, console=console, auto_refresh=False, redirect_stdout=False)
+    job = bar.add_task("")
+    printed_at, reached = time.monotonic(), None
+
+    def update(run: Any, metrics: dict[str, Any]) -> None:
+        nonlocal printed_at, reached
+        steps = metrics["steps"]
+        reached = run.path, steps
+        status = f"return {metrics['return']:.0f}, {metrics['steps_per_second']:,.0f} steps/s"
+        scores = [f"{key[5:]} {value:.0f}" for key, value in metrics.items() if key[:5] == "eval/"]
+        if scores:
+            console.print(f"{steps:,} steps, with mean actions: {', '.join(scores)}")
+        if console.is_terminal:
+            bar.start()
+            bar.update(
+                job, completed=steps, total=run.config.steps, description=status, refresh=True
+            )
+        elif time.monotonic() - printed_at >= _SECONDS_PER_LINE:
+            printed_at = time.monotonic()
+            console.print(f"{steps:,} of {run.config.steps:,} steps: {status}")
+
+    try:
+        yield update
+    except (KeyboardInterrupt, SystemExit):
+        if reached:
+            console.print(f"Stopped at {reached[1]:,} steps. Continue {reached[0]} with --resume.")
+        raise
+    finally:
+        if console.is_terminal:
+            bar.stop()

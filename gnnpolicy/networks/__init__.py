@@ -1,0 +1,1 @@
+"""Policies and baselines. Tensors are `[nodes, sims, features]`; no weight belongs to a body."""

@@ -1,0 +1,127 @@
+"""`Policy`: trained weights for no particular body. `Controller`: those weights on one body."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+
+from gnnpolicy import settings
+from gnnpolicy.bodies.body import Body
+from gnnpolicy.bodies.loading import BodySource, resolve
+from gnnpolicy.bodies.stored import StoredBody
+from gnnpolicy.config import Config
+from gnnpolicy.errors import Error
+from gnnpolicy.features import FIELDS, join, node_features, pack
+from gnnpolicy.networks.contract import Actor
+from gnnpolicy.networks.factory import Layout, layout_of
+from gnnpolicy.tasks.choice import make_task
+from gnnpolicy.tasks.state import VELOCITY_STAGE, State
+from gnnpolicy.tasks.task import Task
+
+_STATE_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
+
+
+class Policy:
+    """A run's weights and normaliser. Get one from `Run.policy`, and use it through `bind`."""
+
+    def __init__(
+        self, actor: Actor, config: Config, bodies: Sequence[StoredBody], layout: Layout
+    ) -> None:
+        self.actor, self.config, self.bodies, self.layout = actor, config, bodies, layout
+
+    def bind(
+        self, body: BodySource | None = None, *, task: str | None = None, dt: float | None = None
+    ) -> "Controller":
+        """Return a controller for one body, with a copy of the weights as they are now.
+
+        Args:
+            body: a path, a name, a `Body`, an `MjSpec` or an `MjModel`, which is never repaired.
+                By default, the first body that the policy was trained on.
+            task: by default a named body's own, else the run's if it fits, else a general one.
+            dt: seconds between actions, rounded to whole physics steps. By default the named
+                body's or the task's, else the run's.
+        """
+        period = None if dt is None else settings.number("dt", dt, float, 1e-9)
+        chosen = self.task_on(self.bodies[0] if body is None else body, task, period)
+        return Controller(copy.deepcopy(self.actor), chosen)
+
+    def task_on(
+        self, source: BodySource | StoredBody, task: str | None = None, dt: float | None = None
+    ) -> Task:
+        """Load a body with the run's settings, and return the task that it is to do."""
+        trained = [(stored.task, stored.dt) for stored in self.bodies]
+        if isinstance(source, StoredBody):
+            body = source.load(self.config.body)
+            task, trained = task or source.task, [(source.task, source.dt)]
+        else:
+            body = resolve(source, self.config.body)
+        self.check_fit(body)
+        return make_task(body, self.config, task, dt, trained)
+
+    def check_fit(self, body: Body) -> None:
+        """Refuse a body that the weights cannot drive."""
+        if self.config.network.kind == "mlp" and layout_of(body) != self.layout:
+            raise Error(
+                f"An MLP policy fits only the joints and motors of {self.bodies[0].origin.name}, "
+                f"and those of {body.name} differ. Train without --preset mlp to use other bodies."
+            )
+
+
+class Controller:
+    """Drives one body in the caller's own MuJoCo loop. Get one from `Policy.bind`."""
+
+    def __init__(self, actor: Actor, task: Task) -> None:
+        self.model: mujoco.MjModel = task.body.model
+        """The model to simulate."""
+        self.dt: float = task.dt
+        """Seconds between calls of `act`."""
+        self._task, self._topology = task, join([task.body])
+        self._state = State(task.body, sims=1)
+        self._arrays = {name: getattr(self._state, name) for name in FIELDS}
+        with torch.no_grad():
+            self._policy = actor.on(self._topology)
+        data = mujoco.MjData(self.model)
+        task.body.put_home(data)
+        self._home_ctrl = data.ctrl.copy()
+
+    def reset(self, data: mujoco.MjData | None = None) -> None:
+        """Begin an episode, and put `data`, if given, in the home pose."""
+        if data is not None:
+            self._check(data)
+            self._task.body.put_home(data)
+            mujoco.mj_forward(self.model, data)
+
+    @torch.no_grad()
+    def act(self, data: mujoco.MjData, *, goal: Any = None) -> np.ndarray:
+        """Return the controls, `[nu]`, for the state in `data`, which is left untouched.
+
+        Args:
+            data: the simulation. Only its state is read, never its derived fields.
+            goal: for `run`, a world heading in radians; for `reach`, a world point.
+        """
+        self._check(data)
+        state = self._state
+        for name in _STATE_FIELDS:
+            getattr(state, name)[0] = getattr(data, name)
+        if not np.isfinite(state.batch.state).all():
+            raise Error("The state in `data` is not finite: the simulation has diverged. Reset it.")
+        state.goal[0] = self._task.parse_goal(goal)
+        state.batch.forward(stage=VELOCITY_STAGE)
+        readings = torch.from_numpy(pack(self._arrays, self._task.aim(state)).T)
+        action = self._policy(node_features(readings, self._topology)).mean[:, 0]
+        ctrl = self._home_ctrl.copy()
+        self._task.body.write_ctrl(ctrl, action.numpy())
+        return ctrl
+
+    def _check(self, data: mujoco.MjData) -> None:
+        if not isinstance(data, mujoco.MjData) or any(
+            getattr(data, name).shape != getattr(self._state, name).shape[1:]
+            for name in _STATE_FIELDS
+        ):
+            raise Error(
+                "`data` does not belong to this controller's model. Make it with "
+                "`mujoco.MjData(controller.model)`, or bind the policy to your own MjModel."
+            )

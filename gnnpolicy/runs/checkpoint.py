@@ -1,0 +1,68 @@
+"""Nested dicts of tensors and JSON values, as one safetensors file that is replaced atomically."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+_TENSOR = "__tensor__"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace a file so that a crash or a full disk leaves either the old one or the new."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    """Store `state`. Its tensors are named by their keys, joined with slashes."""
+    tensors: dict[str, Tensor] = {}
+
+    def set_aside(value: Any, name: str) -> Any:
+        if isinstance(value, Tensor):
+            tensors[name] = value.detach().contiguous()
+            return {_TENSOR: name}
+        if isinstance(value, dict):
+            return {
+                key: set_aside(item, f"{name}/{key}".lstrip("/")) for key, item in value.items()
+            }
+        return value
+
+    text = json.dumps(set_aside(state, ""))
+    metadata = {"state": text, "sha256": _digest(text, tensors)}
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Return what `write_checkpoint` stored. Raises ValueError if it has changed since."""
+    # One read, so that a trainer which replaces the file meanwhile cannot mix two versions.
+    content = path.read_bytes()
+    try:
+        tensors = safetensors.torch.load(content)
+    except safetensors.SafetensorError as error:
+        raise ValueError(str(error)) from error
+    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+    if _digest(metadata["state"], tensors) != metadata["sha256"]:
+        raise ValueError("its checksum does not match")
+    return json.loads(
+        metadata["state"],
+        object_hook=lambda item: tensors[item[_TENSOR]].clone() if _TENSOR in item else item,
+    )
+
+
+def _digest(text: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,121 @@
+"""`World`: many simulations of one body at one task, in NumPy."""
+
+from contextlib import suppress
+
+import mujoco
+import numpy as np
+from mujoco.batch import SimulationError
+
+from gnnpolicy.errors import Error
+from gnnpolicy.features import FIELDS, pack
+from gnnpolicy.tasks.state import VELOCITY_STAGE, State
+from gnnpolicy.tasks.task import Task
+
+# MuJoCo notices a blow-up only at 1e10, and only on the next step. No robot moves this fast.
+MAX_SPEED = 1e4
+_RESET_TRIES = 50
+_NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
+_BLOWN_UP = [
+    mujoco.mjtWarning.__members__[f"mjWARN_BAD{name}"].value
+    for name in ("QPOS", "QVEL", "QACC", "CTRL")
+]
+
+
+class World:
+    """Steps, scores and resets the simulations of one body."""
+
+    def __init__(self, task: Task, sims: int, threads: int, rng: np.random.Generator) -> None:
+        self.task, self.rng = task, rng
+        self.state = state = State(task.body, sims, threads)
+        self._arrays = {name: getattr(state, name) for name in FIELDS}
+        self.position, self.start = np.zeros((2, sims, 3))
+        """Where `Task.position` is now, and was when the episode began."""
+        self.returns = np.zeros(sims)
+        model, data = task.body.model, mujoco.MjData(task.body.model)
+        task.body.put_home(data)
+        self._home = np.empty(state.batch.nstate)
+        mujoco.mj_getState(model, data, self._home, mujoco.mjtState.mjSTATE_INTEGRATION)
+        self.reset(np.arange(sims))
+        # Let the task bind the fields that it reads now, and not in the middle of a lagged step.
+        self._score()
+
+    def reset(self, sims: np.ndarray) -> None:
+        """Start new episodes, drawing again any start that would be an ending."""
+        state, pending = self.state, sims
+        for _ in range(_RESET_TRIES):
+            state.batch.reset(pending, stage=_NO_STAGE)
+            state.batch.state[pending] = self._home
+            self.task.reset(state, pending, self.rng)
+            state.batch.forward(pending, stage=VELOCITY_STAGE)
+            pending = pending[self._per_sim("ended", self.task.ended(state), bool)[pending]]
+            if not len(pending):
+                break
+        state.batch.warning[sims] = 0
+        state.action[sims] = state.steps[sims] = self.returns[sims] = 0
+        self.position[sims] = self.start[sims] = self.task.position(state)[sims]
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Apply `[sims, actions]`. Return reward, terminated, truncated and diverged, `[sims]`.
+
+        The caller resets the simulations that ended. A diverged one earns nothing and terminates.
+        """
+        task, state, batch = self.task, self.state, self.state.batch
+        state.last_action, state.raw_action = state.action, action
+        state.action = np.clip(action, -1, 1)
+        task.body.write_ctrl(state.ctrl, state.action)
+        with suppress(SimulationError):  # `status` marks the simulations that it struck
+            batch.step(nstep=task.substeps, stage=_NO_STAGE if task.lagged else VELOCITY_STAGE)
+        diverged = (batch.status != 0) | batch.warning[:, _BLOWN_UP, 1].any(axis=1)
+        diverged |= ~(np.abs(state.qvel).max(axis=1) < MAX_SPEED)
+        state.steps += 1
+
+        with np.errstate(invalid="ignore", over="ignore"):
+            position = task.position(state)
+            state.velocity = (position - self.position) / task.dt
+            state.lagging = task.lagged
+            reward, ended = self._score()
+            state.lagging = False
+        diverged |= ~np.isfinite(reward)
+        self.position[~diverged] = position[~diverged]
+        if task.lagged:
+            batch.forward(~diverged, stage=VELOCITY_STAGE)
+        reward[diverged] = 0.0
+        self.returns += reward
+        return reward, ended | diverged, state.steps >= task.length, diverged
+
+    def readings(self) -> np.ndarray:
+        """Return what `node_features` needs, `[sims, readings]`."""
+        return pack(self._arrays, self.task.aim(self.state))
+
+    def memory(self) -> dict[str, np.ndarray]:
+        """Return the live arrays that, with the generator, decide all that follows."""
+        state = self.state
+        return {
+            "physics": state.batch.state,
+            "action": state.action,
+            "goal": state.goal,
+            "steps": state.steps,
+            "position": self.position,
+            "start": self.start,
+            "returns": self.returns,
+        }
+
+    def restore(self, memory: dict[str, np.ndarray]) -> None:
+        """Continue from copies of `memory()`."""
+        for name, array in self.memory().items():
+            array[:] = memory[name]
+        self.state.batch.forward(stage=VELOCITY_STAGE)
+
+    def _score(self) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            self._per_sim("reward", self.task.reward(self.state), float),
+            self._per_sim("ended", self.task.ended(self.state), bool),
+        )
+
+    def _per_sim(self, method: str, values: np.ndarray, dtype: type) -> np.ndarray:
+        if np.shape(values) != (self.state.sims,):
+            raise Error(
+                f"{type(self.task).__name__}.{method} must return one value per simulation, shape "
+                f"({self.state.sims},), but returned shape {np.shape(values)}."
+            )
+        return np.array(values, dtype=dtype)

@@ -1,0 +1,102 @@
+"""`State`: many simulations of one body, as a task sees them."""
+
+import mujoco
+import numpy as np
+from mujoco.batch import DATA_FIELDS, Batch
+
+from gnnpolicy.bodies.body import Body
+from gnnpolicy.errors import suggest
+
+VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
+
+
+class State:
+    """Arrays whose first axis is the simulation, in SI units and the world's frame.
+
+    Any field of `MjData`, such as `qpos` or `site_xpos`, is an attribute too.
+    """
+
+    def __init__(self, body: Body, sims: int, threads: int = 1) -> None:
+        self.body, self.sims = body, sims
+        # Persistent: each simulation keeps its contacts, and continues from its last stages.
+        self.batch = Batch(body.model, sims, min(threads, sims), persistent=True)
+        self.action = np.zeros((sims, len(body.actions)))
+        """The action just taken, in [-1, 1]."""
+        self.raw_action = self.action.copy()
+        """The same before it was clipped."""
+        self.last_action = self.action.copy()
+        """The action before that."""
+        self.velocity = np.zeros((sims, 3))
+        """The mean velocity of `Task.position` over the step just taken."""
+        self.goal = np.zeros((sims, 3))
+        """What each simulation is asked for. `Task.reset` sets it."""
+        self.steps = np.zeros(sims, dtype=np.int64)
+        """Control steps since the episode began."""
+        self.lagging = False
+        """Whether derived fields still describe the start of the last physics step."""
+        self._scratch = mujoco.MjData(body.model)
+        root, home = body.nodes[0], body.home
+        to_local = home.data.xmat[root.body].reshape(3, 3).T
+        self._offset = to_local @ (root.com - home.data.xpos[root.body])
+        self._frame = to_local @ home.frame
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in DATA_FIELDS:
+            raise AttributeError(f"The state has no '{name}'. {suggest(name, DATA_FIELDS)}")
+        array = self.__dict__[name] = self.batch.bind(name)
+        if not array.flags.writeable:
+            # A derived field is zero until the first call after it is bound.
+            self.batch.forward(stage=VELOCITY_STAGE)
+        return array
+
+    def _root_rotation(self) -> np.ndarray:
+        return self.xmat[:, self.body.robot.root_body].reshape(-1, 3, 3)
+
+    @property
+    def root_position(self) -> np.ndarray:
+        """The root link's centre of mass, `[sims, 3]`."""
+        return self.xpos[:, self.body.robot.root_body] + self._root_rotation() @ self._offset
+
+    @property
+    def height(self) -> np.ndarray:
+        """The root's height above the floor, `[sims]`."""
+        return self.root_position[:, 2] - self.body.level
+
+    @property
+    def forward(self) -> np.ndarray:
+        """The direction that the root faces, `[sims, 3]`."""
+        return self._root_rotation() @ self._frame[:, 0]
+
+    @property
+    def up(self) -> np.ndarray:
+        """The root's direction that was up at home, `[sims, 3]`."""
+        return self._root_rotation() @ self._frame[:, 2]
+
+    @property
+    def heading(self) -> np.ndarray:
+        """The root's turn about the vertical, from world +x, `[sims]`."""
+        forward = self.forward
+        return np.arctan2(forward[:, 1], forward[:, 0])
+
+    @property
+    def spin(self) -> np.ndarray:
+        """The root's angular velocity, `[sims, 3]`."""
+        return self.cvel[:, self.body.robot.root_body, :3]
+
+    @property
+    def tip(self) -> np.ndarray:
+        """The far end of the longest limb, `[sims, 3]`."""
+        tip = self.body.tip
+        return self.xpos[:, tip.body] + self.xmat[:, tip.body].reshape(-1, 3, 3) @ tip.offset
+
+    def contact_forces(self) -> np.ndarray:
+        """Return `cfrc_ext`, `[sims, nbody, 6]`, which MuJoCo computes only on request."""
+        model, data = self.body.model, self._scratch
+        forces = np.empty((self.sims, model.nbody, 6))
+        for sim in range(self.sims):
+            self.batch.get_data(sim, data)
+            if not self.lagging:  # the contacts have been found again, but not solved
+                mujoco.mj_forward(model, data)
+            mujoco.mj_rnePostConstraint(model, data)
+            forces[sim] = data.cfrc_ext
+        return forces

@@ -1,0 +1,88 @@
+"""`Task`: the base of every task, ours and the user's."""
+
+from typing import Any, ClassVar
+
+import mujoco
+import numpy as np
+from mujoco import mjtJoint
+
+from gnnpolicy.bodies.body import Body
+from gnnpolicy.config import TaskConfig
+from gnnpolicy.errors import Error
+from gnnpolicy.tasks.state import State
+
+
+class Task:
+    """Reward, ending, reset and goal, for many simulations of one body at once.
+
+    Subclass it and write `reward`. Keep what changes during an episode in `state.goal`, which is
+    checkpointed, and not on the task.
+    """
+
+    name: ClassVar[str] = ""
+    needs: ClassVar[str] = "any robot"
+    """The bodies that `fits` accepts, in words."""
+    own_dt: ClassVar[float | None] = None
+    """The control period, if the task prescribes one."""
+    default_length: ClassVar[int] = 1000
+    """The control steps in an episode, unless `task.length` says otherwise."""
+    lagged: ClassVar[bool] = False
+    """Whether the reward reads derived fields as `mj_step` leaves them, one physics step old."""
+
+    def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
+        self.body, self.config = body, config
+        self.length = config.length or self.default_length
+        timestep = body.model.opt.timestep
+        self.substeps = max(1, round(dt / timestep))
+        self.dt = round(self.substeps * timestep, 12)
+        """Seconds between actions: a whole number of physics steps."""
+
+    @classmethod
+    def fits(cls, body: Body) -> bool:
+        """Whether the task makes sense for a body."""
+        return True
+
+    def reward(self, state: State) -> np.ndarray:
+        """Return the reward for the step just taken, `[sims]`."""
+        raise Error(f"The task {type(self).__name__} has no reward. Give it `reward(self, state)`.")
+
+    def ended(self, state: State) -> np.ndarray:
+        """Return which simulations have failed or finished, `[sims]`. Time limits are not this."""
+        return np.zeros(state.sims, dtype=bool)
+
+    def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
+        """Vary the start of the simulations `sims`, which have just been put in the home pose."""
+        model, robot = self.body.model, self.body.robot
+        noise = self.config.reset_noise * rng.uniform(-1, 1, (len(sims), model.nv))
+        turning = np.isin(model.dof_jntid, robot.joints)
+        turning &= model.jnt_type[model.dof_jntid] != mjtJoint.mjJNT_SLIDE.value
+        turning &= model.jnt_type[model.dof_jntid] != mjtJoint.mjJNT_FREE.value
+        for sim, twist in zip(sims, noise * turning, strict=True):
+            mujoco.mj_integratePos(model, state.qpos[sim], twist, 1.0)
+        state.goal[sims] = self.parse_goal(None)
+
+    def position(self, state: State) -> np.ndarray:
+        """Return the point whose progress counts, `[sims, 3]`."""
+        return state.root_position
+
+    def parse_goal(self, goal: Any) -> np.ndarray:
+        """Return a row of `state.goal` for what a caller asks: here a heading, in radians."""
+        heading = self.body.home.heading if goal is None else goal
+        return np.array([*goal_numbers(heading, 1, "a heading in radians"), 0.0, 0.0])
+
+    def aim(self, state: State) -> np.ndarray:
+        """Return `[sims, 7]`: the task frame's heading, a goal in that frame, and the tip."""
+        aim = np.zeros((state.sims, 7))
+        aim[:, 0] = state.goal[:, 0]
+        return aim
+
+
+def goal_numbers(goal: Any, count: int, meaning: str) -> np.ndarray:
+    """Return a caller's goal as `count` finite numbers."""
+    try:
+        numbers = np.asarray(goal, dtype=float).reshape(count)
+    except (TypeError, ValueError):
+        numbers = np.full(count, np.nan)
+    if not np.isfinite(numbers).all():
+        raise Error(f"The goal of this task is {meaning}, not {goal!r}.")
+    return numbers

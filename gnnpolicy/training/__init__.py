@@ -1,0 +1,1 @@
+"""`train`: from a caller's request to a finished run."""

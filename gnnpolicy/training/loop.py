@@ -1,0 +1,172 @@
+"""The `train` function: open or create the run, then iterate, log and save."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from gnnpolicy import settings
+from gnnpolicy.bodies.loading import BodySource, expand, resolve
+from gnnpolicy.config import Config
+from gnnpolicy.errors import Error
+from gnnpolicy.evaluation import score
+from gnnpolicy.learning.trainer import Trainer, distinct
+from gnnpolicy.networks.contract import Critic
+from gnnpolicy.networks.factory import make_networks
+from gnnpolicy.policy import Policy
+from gnnpolicy.runs.run import CHECKPOINT, Run, open_run, reading
+from gnnpolicy.runs.writer import RunWriter, holds_run
+from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.plan import Plan, default_folder, plan_new, plan_resumed
+from gnnpolicy.training.signals import deferred_stop
+
+Callback = Callable[[Run, dict[str, Any]], bool | None]
+PathLike = str | os.PathLike[str]
+
+DEFAULT_EVAL_EVERY = 100_000
+log = logging.getLogger("gnnpolicy")
+
+
+def train(
+    bodies: BodySource | Iterable[BodySource] = (),
+    *,
+    task: str | None = None,
+    steps: float | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    init: Run | PathLike | None = None,
+    resume: bool = False,
+    preset: str | None = None,
+    config: settings.ConfigSource = None,
+    checkpoint_seconds: float | None = None,
+    threads: int | None = None,
+    callback: Callback | None = None,
+) -> Run:
+    """Train one policy on one body or several, and return the run.
+
+    Args:
+        bodies: paths, folders, names, `Body` or `MjSpec` objects. A resumed run needs none.
+        task: by default a named body's own, else `run`, or `reach` for a fixed robot.
+        steps: control steps in all, over every body, rounded up to a whole rollout.
+        seed: of every random number.
+        out: the run's folder. By default, a new one under `runs/`.
+        init: a run, or its folder, whose weights to start from.
+        resume: start a missing run, continue an unfinished one, and return a finished one.
+        preset: `default` or `mlp`.
+        config: a TOML path or a nested dict of settings. It beats the preset; keywords beat it.
+        checkpoint_seconds: seconds between checkpoints.
+        threads: CPU threads. By default, one per core.
+        callback: called as `callback(run, metrics)` after each update. `False` saves and stops.
+    """
+    given = settings.gather(
+        preset,
+        config,
+        task=task,
+        steps=steps,
+        seed=seed,
+        checkpoint_seconds=checkpoint_seconds,
+        threads=threads,
+    )
+    sources = expand(bodies)
+    path = default_folder(sources, resume) if out is None else Path(out).expanduser()
+    exists = Error(f"The run {path} exists. Continue it with --resume, or choose another --out.")
+    plan = None
+    if not holds_run(path):
+        start = init.path if isinstance(init, Run) else init and Path(init).expanduser()
+        plan = plan_new(sources, given, start or None)
+        for source in expand(plan.config.eval.bodies):  # a mistake here must leave no folder
+            resolve(source, plan.config.body)
+    elif not resume:
+        raise exists
+
+    with RunWriter(path) as writer:
+        if plan and not holds_run(path):
+            run, trainer, watched = _create(writer, plan)
+        elif not resume:
+            raise exists
+        else:
+            run, checkpoint = open_run(path)
+            continued = plan_resumed(run, sources, given)
+            if checkpoint["steps"] >= continued.steps:
+                log.info("%s has already trained for %d steps.", path, checkpoint["steps"])
+                return run
+            trainer, watched = _reopen(writer, run, continued, checkpoint)
+        _iterate(run, trainer, writer, watched, callback)
+    return run
+
+
+def _create(writer: RunWriter, plan: Plan) -> tuple[Run, Trainer, list[Task]]:
+    policy = Policy(plan.actor, plan.config, writer.write_bodies(plan.tasks), plan.layout)
+    trainer, watched = _set_up(policy, plan.critic)
+    writer.write_start(plan.config, [])
+    writer.write_checkpoint(trainer.state_dict())
+    writer.write_manifest(policy)
+    return Run(writer.path, plan.config, policy, []), trainer, watched
+
+
+def _reopen(
+    writer: RunWriter, run: Run, config: Config, checkpoint: dict[str, Any]
+) -> tuple[Trainer, list[Task]]:
+    run.config = run.policy.config = config
+    _, critic = make_networks(config.network, run.policy.layout, config.seed)
+    trainer, watched = _set_up(run.policy, critic)
+    with reading(run.path / CHECKPOINT):
+        trainer.load_state_dict(checkpoint)
+    writer.write_start(config, run.metrics)
+    return trainer, watched
+
+
+def _set_up(policy: Policy, critic: Critic) -> tuple[Trainer, list[Task]]:
+    """Return the trainer, and the tasks to score as it goes."""
+    config = policy.config
+    # Storing a body rounds its numbers, so even a new run trains on the stored copies.
+    tasks = [policy.task_on(body, dt=body.dt) for body in policy.bodies]
+    for task in tasks:
+        for note in task.body.notes:
+            log.info("%s: %s", task.body.name, note)
+    watched = [policy.task_on(body, config.task.name) for body in expand(config.eval.bodies)]
+    trainer = Trainer(tasks, policy.actor, critic, config)
+    return trainer, watched or (tasks if config.eval.every else [])
+
+
+def _iterate(
+    run: Run, trainer: Trainer, writer: RunWriter, watched: list[Task], callback: Callback | None
+) -> None:
+    config = run.config
+    every = config.eval.every or DEFAULT_EVAL_EVERY
+    saved_at = time.monotonic()
+    with deferred_stop() as signals:
+        stop = False
+        while not stop:
+            before = trainer.steps
+            metrics = trainer.iterate()
+            finished = trainer.steps >= config.steps
+            if finished or trainer.steps // every > before // every:
+                metrics |= _scores(trainer, watched)
+            if metrics["diverged"] and not any(row["diverged"] for row in run.metrics):
+                log.warning(
+                    "A simulation diverged. Such episodes end without reward, and are counted in "
+                    "the metrics. If many do, use a smaller timestep or softer servos."
+                )
+            run.metrics.append(metrics)
+            writer.append_metrics(metrics)
+            stop = True  # should the callback raise, the work so far is still saved
+            try:
+                stop = bool(callback and callback(run, metrics) in (False,)) or finished
+            finally:
+                stop = stop or bool(signals)
+                if stop or time.monotonic() - saved_at >= config.checkpoint_seconds:
+                    writer.write_checkpoint(trainer.state_dict())
+                    saved_at = time.monotonic()
+
+
+def _scores(trainer: Trainer, tasks: Sequence[Task]) -> dict[str, float]:
+    config = trainer.config
+    rows = [
+        score(trainer.actor, task, config.eval.episodes, False, config.seed, trainer.threads)
+        for task in tasks
+    ]
+    names = distinct([row["body"] for row in rows])
+    return {f"eval/{name}": row["return_mean"] for name, row in zip(names, rows, strict=True)}

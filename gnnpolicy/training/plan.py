@@ -1,0 +1,100 @@
+"""Settle what a new run or a resumed one will do, and check it, before anything is written."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from gnnpolicy import settings
+from gnnpolicy.bodies.loading import BodySource, resolve
+from gnnpolicy.bodies.stored import fingerprint
+from gnnpolicy.config import Config
+from gnnpolicy.errors import Error
+from gnnpolicy.networks.contract import Actor, Critic
+from gnnpolicy.networks.factory import Layout, layout_of, make_networks
+from gnnpolicy.runs.run import Run, open_run
+from gnnpolicy.sim.simulator import check_actuated
+from gnnpolicy.tasks.choice import make_task
+from gnnpolicy.tasks.task import Task
+
+FREE_ON_RESUME = ("steps", "threads")
+# A normaliser that has seen millions of samples would never adapt to a new body.
+INHERITED_SAMPLES = 50_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A new run."""
+
+    config: Config
+    tasks: list[Task]
+    actor: Actor
+    critic: Critic
+    layout: Layout
+
+
+def default_folder(sources: Sequence[BodySource], resume: bool) -> Path:
+    """Return `runs/<body>`, or without `resume` the first of `runs/<body>-2`... that is free."""
+    first = sources[0] if sources else "run"
+    name = first if isinstance(first, str | os.PathLike) else getattr(first, "name", "run")
+    stem = re.sub(r"[^\w-]+", "_", Path(name).stem) or "run"
+    paths = (Path("runs") / (stem if n == 1 else f"{stem}-{n}") for n in count(1))
+    return next(path for path in paths if resume or not path.exists())
+
+
+def plan_new(sources: Sequence[BodySource], given: dict[str, Any], init: Path | None) -> Plan:
+    """Load the bodies and build the networks, with the weights of the run `init` if given."""
+    if not sources:
+        raise Error("No body is given. Name a robot file, or a built-in body such as centipede-6.")
+    earlier, weights = open_run(init) if init else (None, {})
+    inherited = settings.flatten(asdict(earlier.config.network), "network.") if earlier else {}
+    _refuse_changes(inherited, given, f"The network of {init}", "Leave it out, or drop --init.")
+    config = settings.apply(Config(), inherited | given)
+
+    trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
+    bodies = [resolve(source, config.body) for source in sources]
+    tasks = [make_task(body, config, config.task.name, trained=trained) for body in bodies]
+    for body in bodies:
+        check_actuated(body)
+        if body.source is None:
+            raise Error("A run cannot store a compiled MjModel. Train on its MjSpec or its file.")
+    if config.network.kind == "mlp" and len(bodies) > 1:
+        raise Error("An MLP policy fits one body. Name only one, or train without --preset mlp.")
+
+    layout = layout_of(bodies[0])
+    actor, critic = make_networks(config.network, layout, config.seed)
+    if earlier:
+        earlier.policy.check_fit(bodies[0])
+        for network, name in ((actor, "actor"), (critic, "critic")):
+            network.load_state_dict(weights[name])
+            network.normaliser.count.clamp_(max=INHERITED_SAMPLES)
+    return Plan(config, tasks, actor, critic, layout)
+
+
+def plan_resumed(run: Run, sources: Sequence[BodySource], given: dict[str, Any]) -> Config:
+    """Return the settings to continue with, after checking that this is the same job."""
+    remedy = "Repeat the run's own command, or start a new run from it with --init."
+    stored = settings.flatten(asdict(run.config))
+    fixed = {key: value for key, value in stored.items() if key not in FREE_ON_RESUME}
+    _refuse_changes(fixed, given, f"The run {run.path}", remedy)
+
+    names = ", ".join(body.origin.name for body in run.policy.bodies)
+    if sources and len(sources) != len(run.policy.bodies):
+        raise Error(f"The run {run.path} trains other bodies: {names}. {remedy}")
+    for source, body in zip(sources, run.policy.bodies, strict=False):
+        same_name = isinstance(source, str | os.PathLike) and os.fspath(source) == body.origin.name
+        if same_name and not Path(body.origin.name).is_file():
+            continue  # built in, or its file is gone: the run has its own copy
+        if fingerprint(resolve(source, run.config.body)) != body.fingerprint:
+            cause = "has changed since it began" if same_name else "is not the body now given"
+            raise Error(f"The run {run.path} trains {body.origin.name}, which {cause}. {remedy}")
+    return settings.apply(run.config, given)
+
+
+def _refuse_changes(fixed: dict[str, Any], given: dict[str, Any], owner: str, remedy: str) -> None:
+    for key in sorted(fixed.keys() & given.keys()):
+        if fixed[key] != given[key]:
+            raise Error(f"{owner} has {key} = {fixed[key]!r}, not {given[key]!r}. {remedy}")

@@ -1,0 +1,94 @@
+"""What several test files share."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import torch
+
+import gnnpolicy
+from gnnpolicy import settings
+from gnnpolicy.config import Config, NetworkConfig
+from gnnpolicy.features import FEATURES, FIELDS, join, node_features, pack
+from gnnpolicy.networks.factory import make_networks
+from gnnpolicy.policy import Policy
+from gnnpolicy.sim.simulator import Simulator
+from gnnpolicy.tasks.choice import make_task
+
+CASES = Path(__file__).parent / "cases"
+PROJECT = Path(__file__).parent.parent
+QUICK = {
+    "learner.sims": 4,
+    "learner.horizon": 16,
+    "learner.minibatch": 32,
+    "learner.epochs": 2,
+    "task.length": 25,
+    "threads": 1,
+}
+CLOCKED = ("seconds", "steps_per_second")
+
+
+def case(number):
+    return next(CASES.glob(f"{number:02}_*"))
+
+
+def from_xml(text, **config):
+    return gnnpolicy.load_body(mujoco.MjSpec.from_string(text), config=config)
+
+
+def task_for(source, task=None, config=None):
+    chosen = settings.apply(Config(), settings.read(config))
+    return make_task(gnnpolicy.load_body(source, config=chosen), chosen, task)
+
+
+def simulator(*sources, sims=3, seed=0, task=None, config=None):
+    return Simulator([task_for(source, task, config) for source in sources], sims, seed)
+
+
+def random_networks(seed=0):
+    """Return a policy and a baseline in which every weight matters, residuals included."""
+    networks = make_networks(NetworkConfig(baseline_rounds=1), {}, seed)
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for network in networks:
+            for parameter in network.parameters():
+                parameter += 0.1 * torch.randn(parameter.shape, generator=generator)
+    return networks
+
+
+def random_policy(seed=0, config=None):
+    return Policy(random_networks(seed)[0], settings.apply(Config(), settings.read(config)), [], {})
+
+
+def random_state(body, seed=0):
+    rng, model = np.random.default_rng(seed), body.model
+    data = mujoco.MjData(model)
+    body.put_home(data)
+    mujoco.mj_integratePos(model, data.qpos, rng.uniform(-0.4, 0.4, model.nv), 1.0)
+    data.qvel[:] = rng.normal(size=model.nv)
+    mujoco.mj_forward(model, data)
+    return data
+
+
+def features_of(body, data, aim=None):
+    """Return `[nodes, features]` from data that `mj_forward` has been run on."""
+    arrays = {name: getattr(data, name)[None] for name in FIELDS}
+    readings = pack(arrays, np.zeros((1, 7)) if aim is None else aim)
+    return node_features(torch.from_numpy(readings.T.copy()), join([body]))[:, 0].numpy()
+
+
+def columns(features, name):
+    """Return a scalar feature, or the three of a vector."""
+    if name in FEATURES:
+        return features[..., FEATURES.index(name)]
+    start = FEATURES.index(f"{name}_x")
+    return features[..., start : start + 3]
+
+
+def unclocked(metrics):
+    return [{key: value for key, value in row.items() if key not in CLOCKED} for row in metrics]
+
+
+def same_weights(first, second):
+    a, b = (run.policy.actor.state_dict() for run in (first, second))
+    return all(torch.equal(a[name], b[name]) for name in a)
