@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from gnnpolicy.inspection import inspect
     from gnnpolicy.policy import Controller, Policy
     from gnnpolicy.runs.run import Run, load_run
+    from gnnpolicy.tasks.task import Task
     from gnnpolicy.training.loop import train
+    from gnnpolicy.viz.diagram import plot_body
+    from gnnpolicy.viz.video import render
 
 __all__ = [
     "Body",
@@ -19,11 +22,14 @@ __all__ = [
     "Error",
     "Policy",
     "Run",
+    "Task",
     "evaluate",
     "inspect",
     "list_bodies",
     "load_body",
     "load_run",
+    "plot_body",
+    "render",
     "train",
 ]
 
@@ -34,11 +40,14 @@ _MODULES = {
     "Error": "errors",
     "Policy": "policy",
     "Run": "runs.run",
+    "Task": "tasks.task",
     "evaluate": "evaluation",
     "inspect": "inspection",
     "list_bodies": "bodies.loading",
     "load_body": "bodies.loading",
     "load_run": "runs.run",
+    "plot_body": "viz.diagram",
+    "render": "viz.video",
     "train": "training.loop",
 }
 

@@ -14,11 +14,14 @@ def setting(default: T, text: str, low: float = 0, high: float = inf) -> T:
 
 @dataclass(frozen=True)
 class ServoConfig:
-    """Position servos."""
+    """Servos. `span` is for every file; the others override what a URDF says or implies."""
 
     span: float = setting(
         0.4, "radians from the home pose that a full action asks of a mobile robot's servo", 1e-3
     )
+    torque: float = setting(0.0, "a URDF servo's highest torque, in N m; 0 takes the file's")
+    speed: float = setting(0.0, "a URDF servo's highest speed, in rad/s; 0 takes the file's")
+    kp: float = setting(0.0, "a URDF servo's stiffness, in N m/rad; 0 sizes it to the robot")
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,23 @@ class BodyConfig:
     forward: Literal["auto", "+x", "-x", "+y", "-y"] = setting(
         "auto", "the way the robot faces at home; auto is +x, unless its root cannot move that way"
     )
+    root: Literal["auto", "free", "fixed"] = setting(
+        "auto", "whether the base floats; auto follows the file, or a URDF's shape"
+    )
     robot: str = setting("", "in a scene with several robots, a body of the one to control")
     servo: ServoConfig = field(default_factory=ServoConfig)
+
+
+@dataclass(frozen=True)
+class RandomConfig:
+    """Differences between the model and a real robot. Each is off at 0."""
+
+    mass: float = setting(0.0, "each link's mass varies by up to this share", high=0.9)
+    friction: float = setting(0.0, "sliding friction varies by up to this share", high=0.99)
+    motor: float = setting(0.0, "each motor's strength varies by up to this share", high=0.99)
+    push: float = setting(0.0, "the largest shove, in m/s; one comes about every 2 s", high=100)
+    noise: float = setting(0.0, "sensor noise, as a share of each feature's usual size", high=1)
+    delay: float = setting(0.0, "the longest delay of the actions, in seconds", high=1)
 
 
 @dataclass(frozen=True)
@@ -48,6 +66,10 @@ class TaskConfig:
     min_up: float = setting(0.5, "a fall: the cosine of the root's tilt is under this", -1, 1)
     min_height: float = setting(0.55, "a fall: the root is under this share of its height", high=1)
     reset_noise: float = setting(0.05, "radians of noise on each joint at the start of an episode")
+    max_speed: float = setting(0.0, "walk: the fastest command, in m/s; 0 scales it to the robot")
+    max_turn: float = setting(0.0, "walk: the fastest turn asked, in rad/s; 0 scales it likewise")
+    turn_weight: float = setting(0.5, "walk: cost of missing the turning rate, beside the velocity")
+    random: RandomConfig = field(default_factory=RandomConfig)
 
 
 @dataclass(frozen=True)
@@ -66,17 +88,17 @@ class NetworkConfig:
 class LearnerConfig:
     """PPO."""
 
-    sims: int = setting(32, "simulations, shared out between the bodies", 1)
-    horizon: int = setting(64, "control steps per simulation between updates", 1)
-    minibatch: int = setting(256, "samples per gradient step", 1)
-    epochs: int = setting(4, "passes over each rollout", 1)
-    gamma: float = setting(0.995, "discount per control step", high=1)
-    gae_lambda: float = setting(0.95, "GAE's trade of bias for variance", high=1)
+    sims: int = setting(64, "simulations, shared out between the bodies", 1)
+    horizon: int = setting(32, "control steps per simulation between updates", 1)
+    minibatch: int = setting(512, "samples per gradient step", 1)
+    epochs: int = setting(3, "passes over each rollout", 1)
+    gamma: float = setting(0.99, "discount per control step", high=1)
+    gae_lambda: float = setting(0.9, "GAE's trade of bias for variance", high=1)
     clip: float = setting(0.2, "limit on the probability ratio's change; 0 turns clipping off")
     kl: Literal["rate", "penalty", "off"] = setting(
         "rate", "what adapts to the KL: the learning rate, a penalty's coefficient, or nothing"
     )
-    kl_target: float = setting(0.02, "KL per update, summed over a body's actions", 1e-9)
+    kl_target: float = setting(0.03, "KL per update, summed over a body's actions", 1e-9)
     lr: float = setting(1e-3, "the policy's first learning rate, and its highest", 1e-12)
     value_lr: float = setting(1e-3, "the baseline's learning rate", 1e-12)
     value_weight: float = setting(1.0, "weight of the baseline's loss")
@@ -99,6 +121,9 @@ class Config:
 
     steps: int = setting(1_000_000, "control steps in all, over every body; 1e6 is accepted", 1)
     seed: int = setting(0, "seed of every random number", high=2**32 - 1)
+    sensors: Literal["full", "onboard"] = setting(
+        "full", "onboard gives the policy only what joint encoders and an IMU can tell"
+    )
     checkpoint_seconds: float = setting(60.0, "seconds between checkpoints")
     threads: int = setting(0, "CPU threads; 0 uses every core", high=1024)
     body: BodyConfig = field(default_factory=BodyConfig)

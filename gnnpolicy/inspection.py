@@ -6,7 +6,7 @@ from typing import Any
 from gnnpolicy import settings
 from gnnpolicy.bodies.loading import BodySource, resolve
 from gnnpolicy.config import Config
-from gnnpolicy.tasks.choice import make_task
+from gnnpolicy.tasks.choice import from_caller, make_task
 
 
 def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[s
     """
     chosen = settings.apply(Config(), settings.read(config))
     loaded = resolve(body, chosen.body)
-    task = make_task(loaded, chosen, chosen.task.name)
+    task = make_task(loaded, chosen, from_caller(chosen.task.name))
     action_keys = ("ctrl", "node", "target", "kind", "low", "high", "neutral")
     return {
         "body": loaded.name,

@@ -17,7 +17,8 @@ from gnnpolicy.errors import Error
 from gnnpolicy.features import FIELDS, join, node_features, pack
 from gnnpolicy.networks.contract import Actor
 from gnnpolicy.networks.factory import Layout, layout_of
-from gnnpolicy.tasks.choice import make_task
+from gnnpolicy.sensors import onboard
+from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
 from gnnpolicy.tasks.state import VELOCITY_STAGE, State
 from gnnpolicy.tasks.task import Task
 
@@ -33,7 +34,7 @@ class Policy:
         self.actor, self.config, self.bodies, self.layout = actor, config, bodies, layout
 
     def bind(
-        self, body: BodySource | None = None, *, task: str | None = None, dt: float | None = None
+        self, body: BodySource | None = None, *, task: TaskChoice = None, dt: float | None = None
     ) -> "Controller":
         """Return a controller for one body, with a copy of the weights as they are now.
 
@@ -45,17 +46,20 @@ class Policy:
                 body's or the task's, else the run's.
         """
         period = None if dt is None else settings.number("dt", dt, float, 1e-9)
-        chosen = self.task_on(self.bodies[0] if body is None else body, task, period)
-        return Controller(copy.deepcopy(self.actor), chosen)
+        chosen = self.task_on(self.bodies[0] if body is None else body, from_caller(task), period)
+        return Controller(copy.deepcopy(self.actor), chosen, self.config.sensors)
 
     def task_on(
-        self, source: BodySource | StoredBody, task: str | None = None, dt: float | None = None
+        self,
+        source: BodySource | StoredBody,
+        task: type[Task] | None = None,
+        dt: float | None = None,
     ) -> Task:
         """Load a body with the run's settings, and return the task that it is to do."""
         trained = [(stored.task, stored.dt) for stored in self.bodies]
         if isinstance(source, StoredBody):
             body = source.load(self.config.body)
-            task, trained = task or source.task, [(source.task, source.dt)]
+            task, trained = task or find_task(source.task), [(source.task, source.dt)]
         else:
             body = resolve(source, self.config.body)
         self.check_fit(body)
@@ -73,12 +77,13 @@ class Policy:
 class Controller:
     """Drives one body in the caller's own MuJoCo loop. Get one from `Policy.bind`."""
 
-    def __init__(self, actor: Actor, task: Task) -> None:
+    def __init__(self, actor: Actor, task: Task, sensors: str) -> None:
         self.model: mujoco.MjModel = task.body.model
         """The model to simulate."""
         self.dt: float = task.dt
         """Seconds between calls of `act`."""
         self._task, self._topology = task, join([task.body])
+        self._onboard = sensors == "onboard"
         self._state = State(task.body, sims=1)
         self._arrays = {name: getattr(self._state, name) for name in FIELDS}
         with torch.no_grad():
@@ -100,7 +105,8 @@ class Controller:
 
         Args:
             data: the simulation. Only its state is read, never its derived fields.
-            goal: for `run`, a world heading in radians; for `reach`, a world point.
+            goal: for `run`, a world heading in radians; for `walk`, (vx, vy, yaw_rate) in m/s and
+                rad/s, along the robot's own heading; for `reach`, a world point.
         """
         self._check(data)
         state = self._state
@@ -111,9 +117,10 @@ class Controller:
         state.goal[0] = self._task.parse_goal(goal)
         state.batch.forward(stage=VELOCITY_STAGE)
         readings = torch.from_numpy(pack(self._arrays, self._task.aim(state)).T)
-        action = self._policy(node_features(readings, self._topology)).mean[:, 0]
+        features = node_features(readings, self._topology)
+        action = self._policy(onboard(features, self._topology) if self._onboard else features)
         ctrl = self._home_ctrl.copy()
-        self._task.body.write_ctrl(ctrl, action.numpy())
+        self._task.body.write_ctrl(ctrl, action.mean[:, 0].numpy())
         return ctrl
 
     def _check(self, data: mujoco.MjData) -> None:

@@ -13,7 +13,7 @@ from gnnpolicy.features import FEATURES, FIELDS, join, node_features, pack
 from gnnpolicy.networks.factory import make_networks
 from gnnpolicy.policy import Policy
 from gnnpolicy.sim.simulator import Simulator
-from gnnpolicy.tasks.choice import make_task
+from gnnpolicy.tasks.choice import from_caller, make_task
 
 CASES = Path(__file__).parent / "cases"
 PROJECT = Path(__file__).parent.parent
@@ -38,11 +38,13 @@ def from_xml(text, **config):
 
 def task_for(source, task=None, config=None):
     chosen = settings.apply(Config(), settings.read(config))
-    return make_task(gnnpolicy.load_body(source, config=chosen), chosen, task)
+    return make_task(gnnpolicy.load_body(source, config=chosen), chosen, from_caller(task))
 
 
 def simulator(*sources, sims=3, seed=0, task=None, config=None):
-    return Simulator([task_for(source, task, config) for source in sources], sims, seed)
+    chosen = settings.apply(Config(), settings.read(config))
+    tasks = [task_for(source, task, config) for source in sources]
+    return Simulator(tasks, sims, seed, 1, chosen.sensors, chosen.task.random)
 
 
 def random_networks(seed=0):
@@ -92,3 +94,17 @@ def unclocked(metrics):
 def same_weights(first, second):
     a, b = (run.policy.actor.state_dict() for run in (first, second))
     return all(torch.equal(a[name], b[name]) for name in a)
+
+
+def noted(body, words):
+    return any(words in note for note in body.notes)
+
+
+def hold(body, action=0.0, seconds=1.0):
+    """Return the data after holding one action from the home pose."""
+    data = mujoco.MjData(body.model)
+    body.put_home(data)
+    body.write_ctrl(data.ctrl, np.zeros(len(body.actions)) + action)
+    mujoco.mj_step(body.model, data, round(seconds / body.model.opt.timestep))
+    assert not data.warning.number.any()
+    return data

@@ -169,7 +169,7 @@ def test_run_pays_for_speed_ahead_and_charges_for_drift():
     state = World(task, 4, 1, np.random.default_rng(0)).state
     state.qpos[:] = task.body.home.data.qpos
     state.batch.forward()
-    assert task.speed == pytest.approx(np.sqrt(9.81 * 0.43))
-    state.velocity = task.speed * np.array([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0]])
+    assert task.body.pace == pytest.approx(np.sqrt(9.81 * 0.43))
+    state.velocity = task.body.pace * np.array([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0]])
     config = task.config
     assert np.allclose(task.reward(state) - config.alive_weight, [0, 1, -1, -config.drift_weight])

@@ -10,6 +10,7 @@ from gnnpolicy.bodies.couplings import transmission
 from gnnpolicy.bodies.graph import Node
 from gnnpolicy.bodies.home import Home
 from gnnpolicy.bodies.robot import Robot, label
+from gnnpolicy.errors import listed
 
 KINDS = ("force", "position", "velocity", "muscle")
 _DEFAULT_REACH = {"force": 1.0, "position": np.pi, "velocity": 10.0}
@@ -72,8 +73,7 @@ def build_actions(
             limits = (float(value) for value in (neutral, span, low, high))
             actions.append(Action(ctrl, actuator, node, name, kind, *limits, effect=effect))
     if unbounded:
-        more = f" and {len(unbounded) - 4} more" if len(unbounded) > 4 else ""
-        notes.append(f"No ctrlrange is given, so one is assumed: {', '.join(unbounded[:4])}{more}.")
+        notes.append(f"No ctrlrange is given, so one is assumed: {listed(unbounded)}.")
     return actions
 
 

@@ -14,6 +14,8 @@ from gnnpolicy.bodies.robot import Robot, find_robot
 from gnnpolicy.bodies.tip import Tip, find_tip
 from gnnpolicy.config import BodyConfig
 
+GRAVITY = 9.81
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -59,11 +61,34 @@ class Body:
         """The height that counts as zero: the floor's, or without one the root's at home."""
         return float(self.nodes[0].com[2]) if self.home.floor is None else self.home.floor
 
+    @property
+    def stands(self) -> bool:
+        """Whether the robot is on a floor, unlike one that swims, flies or is fixed."""
+        return self.home.floor is not None
+
+    @property
+    def height(self) -> float:
+        """The root's height when the robot stands in its home pose, in metres."""
+        return max(float(self.nodes[0].com[2]) - self.level - self.home.gap, 1e-3)
+
+    @cached_property
+    def pace(self) -> float:
+        """A brisk speed for this robot, in m/s: on legs, that of Froude number 1."""
+        return float(np.sqrt(GRAVITY * self.height)) if self.stands else 0.25 * self.size
+
     @cached_property
     def size(self) -> float:
         """The distance from the root to the furthest link or tip at home, in metres."""
         points = np.array([self.tip.point] + [node.com for node in self.nodes])
         return max(float(np.linalg.norm(points - self.nodes[0].com, axis=1).max()), 0.01)
+
+    @property
+    def depth(self) -> int:
+        """The most bodies that are inside one another."""
+        depths = [0]
+        for parent in self.model.body_parentid[1:]:
+            depths.append(depths[parent] + 1)
+        return max(depths)
 
     @cached_property
     def tip(self) -> Tip:
@@ -117,11 +142,15 @@ class Body:
 
 
 def analyse(
-    model: mujoco.MjModel, source: mujoco.MjSpec | bytes | None, origin: Origin, config: BodyConfig
+    model: mujoco.MjModel,
+    source: mujoco.MjSpec | bytes | None,
+    origin: Origin,
+    config: BodyConfig,
+    urdf: bool = False,
 ) -> Body:
     """Find the robot, its home pose, its graph and its actions in a model, which is not changed."""
     notes = list(origin.notes)
-    robot = find_robot(model, config.robot, notes)
+    robot = find_robot(model, config.robot, notes, urdf)
     home = find_home(model, robot, config.forward, notes)
     nodes, edges, node_of = build_graph(model, robot, home.data)
     actions = build_actions(model, robot, home, nodes, node_of, config.servo.span, notes)

@@ -1,31 +1,88 @@
 """Read and compile robot files, turning MuJoCo's errors into ones that name a remedy."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import mujoco
 
+from gnnpolicy.bodies import limits
+from gnnpolicy.bodies.survey import Survey
 from gnnpolicy.errors import Error
 
-ROBOT_SUFFIXES = (".xml", ".mjcf", ".mjz")
+ROBOT_SUFFIXES = (".xml", ".mjcf", ".mjz", ".urdf")
+_REMEDIES = {
+    "global coordinates": (
+        'Do not just delete coordinate="global": the file would then load as a different robot. '
+        "Convert it with MuJoCo 2.3.3: MjModel.from_xml_path, then mj_saveLastXML."
+    ),
+    "unrecognized attribute: 'collision'": (
+        'This is an old MJCF attribute. Delete it; if it was "predefined", also set contype="0" '
+        'and conaffinity="0" on every geom, or new contacts will appear.'
+    ),
+    "Schema violation": "This MuJoCo has no such element or attribute. Correct or remove it.",
+    "bad format in attribute": "Write a plain number there, with a point for decimals.",
+    "Lengthrange computation": 'Give that actuator a lengthrange="shortest longest" of its own.',
+    "A + B >= C": 'Correct that inertia, or add <compiler balanceinertia="true"/>.',
+    "mass and inertia of moving": "Give that body an <inertial>, or a geom with mass.",
+    "Error opening file": "Put that file where the robot file expects it.",
+    "DEPTH_EXCEEDED": "MuJoCo reads 500 levels of nesting. Make the chain of bodies shorter.",
+    "XML parse error": "The XML is malformed at or before that line. Look for an unclosed tag.",
+}
 
 
-def read_file(path: Path) -> mujoco.MjSpec:
-    """Parse an MJCF file."""
+@dataclass(frozen=True)
+class Parsed:
+    """A robot as its file gave it."""
+
+    spec: mujoco.MjSpec
+    urdf_speeds: dict[str, float] | None = None
+    """For a URDF, the velocity limits, which MuJoCo drops. None for MJCF."""
+    on_world: bool = False
+    """Whether a URDF's root link is the world itself."""
+
+
+def read_file(path: Path) -> Parsed:
+    """Parse an MJCF, URDF or MJZ file, whatever its name ends in."""
+    path = path.resolve()
     try:
-        return mujoco.MjSpec.from_file(str(path.resolve()))
-    except ValueError as error:
-        raise _explained(error) from error
+        if path.suffix.lower() == ".mjz":
+            with explained():
+                return Parsed(mujoco.MjSpec.from_file(str(path)))
+        limits.check(path.stat().st_size, limits.MAX_FILE_BYTES, "bytes")
+        survey = Survey(path.read_text(encoding="utf-8-sig", errors="replace"))
+    except OSError as error:
+        raise Error(f"It cannot be read: {error.strerror}. Check its permissions.") from error
+    if survey.root not in ("mujoco", "robot"):
+        raise Error(
+            "It begins with neither <mujoco> nor <robot>. Give an MJCF or URDF file, saved as "
+            "UTF-8 (not UTF-16). If it is a Git LFS pointer, run `git lfs pull`."
+        )
+    is_urdf = survey.root == "robot"
+    text = survey.keeping_visuals() if is_urdf else survey.text
+    # MuJoCo goes by the suffix, and finds included files beside the name that it is given.
+    name = str(path.with_suffix(".xml"))
+    with explained():
+        spec = mujoco.MjSpec.from_file(name, include={name: text.encode()})
+    return Parsed(spec, survey.speeds if is_urdf else None, survey.on_world)
 
 
 def compile_spec(spec: mujoco.MjSpec) -> mujoco.MjModel:
-    """Compile a spec."""
+    """Compile a spec that is within the limits."""
+    limits.check(len(spec.joints), limits.MAX_JOINTS, "joints")
+    with explained():
+        return spec.compile()
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Raise MuJoCo's complaints about a model as `Error`."""
     try:
         with warnings.catch_warnings(action="ignore"):  # deprecations, which are not ours to fix
-            return spec.compile()
-    except ValueError as error:
-        raise _explained(error) from error
-
-
-def _explained(error: ValueError) -> Error:
-    return Error(f"MuJoCo says: {' '.join(str(error).split())}. Correct the file there.")
+            yield
+    except (ValueError, mujoco.FatalError) as error:
+        said = " ".join(str(error).split()).removeprefix("Error: ").rstrip(".")
+        remedy = next((r for clue, r in _REMEDIES.items() if clue in said), "Correct that.")
+        raise Error(f'MuJoCo says: "{said}". {remedy}') from error

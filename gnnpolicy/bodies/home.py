@@ -7,7 +7,9 @@ import numpy as np
 from mujoco import mjtJoint
 
 from gnnpolicy.bodies import ground
+from gnnpolicy.bodies.couplings import joints_of
 from gnnpolicy.bodies.robot import Robot, label
+from gnnpolicy.errors import listed
 
 HOME_KEYFRAMES = ("home", "stand", "standing")
 HEADINGS = {"+x": 0.0, "+y": np.pi / 2, "-x": np.pi, "-y": -np.pi / 2}
@@ -72,7 +74,7 @@ def _home_keyframe(model: mujoco.MjModel) -> int:
 
 def _within_limits(model: mujoco.MjModel, robot: Robot, notes: list[str]) -> np.ndarray:
     qpos = model.qpos0.copy()
-    moved = 0
+    moved = []
     for joint in robot.joints:
         address, (low, high) = model.jnt_qposadr[joint], model.jnt_range[joint]
         scalar = mjtJoint(model.jnt_type[joint]) in (mjtJoint.mjJNT_HINGE, mjtJoint.mjJNT_SLIDE)
@@ -81,10 +83,54 @@ def _within_limits(model: mujoco.MjModel, robot: Robot, notes: list[str]) -> np.
         if scalar and model.jnt_limited[joint] and not low <= qpos[address] <= high:
             near = low - slack <= qpos[address] <= high + slack
             qpos[address] = np.clip(qpos[address], low, high) if near else (low + high) / 2
-            moved += 1
-    if moved:
-        notes.append(f"{moved} joints start outside their limits; the home pose moves them inside.")
+            moved.append(joint)
+    if not moved:
+        return qpos
+    names = listed([label(model, "joint", joint) for joint in moved])
+    notes.append(f"The home pose moves joints that start outside their limits inside: {names}.")
+    if robot.mobile:
+        _keep_feet_in_place(model, robot, qpos, moved)
+    for mimic in np.flatnonzero(model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value):
+        if model.eq_active0[mimic] and model.eq_obj2id[mimic] >= 0:
+            follower, leader = model.jnt_qposadr[[model.eq_obj1id[mimic], model.eq_obj2id[mimic]]]
+            turned = np.polyval(model.eq_data[mimic, 4::-1], qpos[leader] - model.qpos0[leader])
+            qpos[follower] = model.qpos0[follower] + turned
     return qpos
+
+
+def _keep_feet_in_place(
+    model: mujoco.MjModel, robot: Robot, qpos: np.ndarray, moved: list[int]
+) -> None:
+    """Turn the other hinges of each bent limb until its tip is again where it was, from above."""
+    data, solid = ground.posed(model, model.qpos0), ground.solid_geoms(model, robot)
+    links = np.unique(model.jnt_bodyid[list(robot.joints)])
+    above = model.body_weldid[model.body_parentid]
+    branches = np.bincount(above[links], minlength=model.nbody)
+    limbs = []
+    for foot in links[branches[links] == 0]:
+        joints, link = list(joints_of(model, foot)), above[foot]
+        while link in links and branches[link] == 1:
+            joints, link = joints + list(joints_of(model, link)), above[link]
+        geoms = solid[model.body_weldid[model.geom_bodyid[solid]] == foot]
+        hinges = [j for j in joints if j not in moved and model.jnt_type[j] == mjtJoint.mjJNT_HINGE]
+        if len(geoms) and hinges and set(joints) & set(moved):
+            arms = data.geom_xpos[geoms] - data.xanchor[joints[0]]
+            lengths = np.linalg.norm(arms, axis=1, keepdims=True) + 1e-9
+            arms *= 1 + model.geom_rbound[geoms, None] / lengths
+            tip = data.xanchor[joints[0]] + max(arms, key=np.linalg.norm)
+            limbs.append(
+                (foot, hinges, tip, (tip - data.xpos[foot]) @ data.xmat[foot].reshape(3, 3))
+            )
+    for _ in range(20):
+        data.qpos[:] = qpos
+        mujoco.mj_kinematics(model, data)
+        for foot, hinges, target, offset in limbs:
+            tip = data.xpos[foot] + data.xmat[foot].reshape(3, 3) @ offset
+            jacobian = np.cross(data.xaxis[hinges], tip - data.xanchor[hinges])[:, :2].T
+            step = np.linalg.lstsq(jacobian, (target - tip)[:2], rcond=0.05)[0].round(6)
+            ends = np.where(model.jnt_limited[hinges, None], model.jnt_range[hinges], [-9, 9]).T
+            addresses = model.jnt_qposadr[hinges]
+            qpos[addresses] = np.clip(qpos[addresses] + step.clip(-0.2, 0.2), *ends)
 
 
 def _heading(

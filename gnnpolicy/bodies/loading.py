@@ -10,7 +10,7 @@ import mujoco
 
 from gnnpolicy import settings
 from gnnpolicy.bodies.body import Body, Origin, analyse
-from gnnpolicy.bodies.files import ROBOT_SUFFIXES, compile_spec, read_file
+from gnnpolicy.bodies.files import ROBOT_SUFFIXES, Parsed, compile_spec, read_file
 from gnnpolicy.bodies.named import FAMILIES, find_named
 from gnnpolicy.bodies.repairs import prepare
 from gnnpolicy.config import BodyConfig, Config
@@ -95,9 +95,12 @@ def build(
             model = compile_spec(mujoco.MjSpec.from_string(source.decode()))
             return analyse(model, source, origin, config)
         notes = list(origin.notes)
-        spec = read_file(source) if isinstance(source, Path) else source
-        model = prepare(spec, config, notes) if repair else compile_spec(spec)
-        return analyse(model, spec, replace(origin, notes=tuple(notes)), config)
+        parsed = read_file(source) if isinstance(source, Path) else Parsed(source)
+        model = prepare(parsed, config, notes) if repair else compile_spec(parsed.spec)
+        return analyse(model, parsed.spec, replace(origin, notes=tuple(notes)), config)
+    except UnicodeDecodeError as error:
+        remedy = "A file that it includes is not UTF-8. Save that file again as UTF-8."
+        raise Error(f"Cannot use {origin.name}. {remedy}") from error
     except Error as error:
         raise Error(f"Cannot use {origin.name}. {error}") from error
 

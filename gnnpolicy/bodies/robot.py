@@ -38,14 +38,19 @@ def label(model: mujoco.MjModel, kind: str, index: int) -> str:
     return str(getattr(model, kind)(index).name or f"{kind} {index}")
 
 
-def find_robot(model: mujoco.MjModel, wanted: str, notes: list[str]) -> Robot:
-    """Return the robot that holds the body named `wanted`, or else the one with most actuators."""
+def find_robot(model: mujoco.MjModel, wanted: str, notes: list[str], urdf: bool = False) -> Robot:
+    """Return the robot that holds the body named `wanted`, or else the one with most actuators.
+
+    With `urdf`, the model has no actuators yet, and its joints are taken as they will be driven.
+    """
     if model.njnt == 0:
         raise Error("It has no joints, so nothing can move. Add a joint and an actuator.")
     paths = [transmission(model, actuator)[2] for actuator in range(model.nactuator)]
     driven = {part.joint for path in paths for part in path}
     tree_of = [max(int(model.body_treeid[part.body]) for part in path) for path in paths]
-    motors = Counter(tree_of)
+    if urdf:  # a gantry's slides have stops and motors, unlike those of a planar root
+        driven = set(np.flatnonzero(model.jnt_limited & model.jnt_actfrclimited).tolist())
+    motors = Counter(range(model.ntree) if urdf else tree_of)
     roots = [_root_joints(model, int(top), driven) for top in model.tree_bodyadr]
 
     ties = nx.empty_graph(model.ntree)

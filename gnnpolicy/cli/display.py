@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from statistics import median
 from typing import Any
 
 from rich import box
@@ -37,7 +38,8 @@ def show(command: str, result: dict[str, Any]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    {"train": _train, "eval": _eval, "inspect": _inspect, "list": _list}[command](console, result)
+    views = {"train": _train, "eval": _eval, "inspect": _inspect, "render": _render, "list": _list}
+    views[command](console, result)
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]], text: int) -> Table:
@@ -73,6 +75,9 @@ def _eval(console: Console, result: dict[str, Any]) -> None:
     ]
     console.print(_table(("body", "task", "return", "steps", "metres", "m/s", "fell"), rows, 2))
     for row in result["results"]:
+        if "misses" in row:
+            miss = f"{100 * median(row['misses']):.1f} cm (median)"
+            console.print(f"{row['body']}: the tip ends {miss} from its target.", soft_wrap=True)
         if row["diverged"]:
             print(f"note: {row['body']}: {row['diverged']} episodes diverged.", file=sys.stderr)
 
@@ -101,6 +106,10 @@ def _inspect(console: Console, result: dict[str, Any]) -> None:
     console.print(_table(("ctrl", "kind", "drives", "node", "at -1", "at +1"), actions, 3))
     for note in result["notes"]:
         print(f"note: {note}", file=sys.stderr)
+
+
+def _render(console: Console, result: dict[str, Any]) -> None:
+    console.print(f"Wrote {result['file']}", soft_wrap=True)
 
 
 def _list(console: Console, result: dict[str, Any]) -> None:

@@ -12,7 +12,15 @@ COMMANDS = {
     "train": "train a policy on one body or several",
     "eval": "score a run's policy, on its own bodies or on others",
     "inspect": "show a body's graph, actions and notes",
+    "render": "film a run's policy, as MP4 or GIF",
     "list": "list the built-in bodies, tasks and presets",
+}
+_USAGE = {
+    "train": "BODY... [flags]",
+    "eval": "RUN [BODY...] [flags]",
+    "inspect": "BODY [flags]",
+    "render": "RUN [BODY] --out FILE [flags]",
+    "list": "[--json]",
 }
 _BODY = "a robot file, a folder of them, or a name from `gnnpolicy list`"
 
@@ -79,13 +87,13 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     parser = _Parser(
         prog=f"gnnpolicy {command}",
         description=COMMANDS[command].capitalize() + ".",
+        usage=f"%(prog)s {_USAGE[command]}",
         argument_default=argparse.SUPPRESS,
     )
     add = parser.add_argument
-    task = "the task; by default the body's own, or a general one"
+    task = "a name from `gnnpolicy list`, or file.py:Class (default: one that suits the body)"
     toml = "a TOML file of settings; flags beat it"
     if command == "train":
-        parser.usage = "%(prog)s BODY... [flags]"
         add("bodies", nargs="*", metavar="BODY", help=_BODY)
         add("--task", metavar="T", help=task)
         _add_settings(parser, "")
@@ -103,16 +111,30 @@ def command_parser(command: str) -> argparse.ArgumentParser:
         add("--episodes", metavar="N", help="episodes per body (default: 10)")
         add("--stochastic", action="store_true", help="sample actions instead of taking the mean")
         add("--seed", metavar="S", help="seed of the starts and the samples (default: 0)")
+        add("--config", metavar="FILE", help="a TOML file of body and task settings")
+        for group in ("body", "task"):
+            title = f"{group} settings (by default the run's, without randomisation)"
+            _add_settings(parser.add_argument_group(title), group, show_defaults=False)
+    elif command == "render":
+        add("policy", metavar="RUN", help="a run's folder")
+        add("body", nargs="?", metavar="BODY", help="a robot file or a name (default: the run's)")
+        add("--out", metavar="FILE", required=True, help="an .mp4 or .gif file")
+        add("--task", metavar="T", help="the task; by default the body's own, else the run's")
+        add("--seconds", metavar="X", help="the video's length (default: 8)")
+        add("--seed", metavar="S", help="seed of the starts (default: 0)")
     elif command == "inspect":
         add("body", metavar="BODY", help="a robot file, or a name from `gnnpolicy list`")
         add("--task", dest="task.name", metavar="T", help=task)
+        add("--plot", metavar="FILE", help="draw the graph on the robot, as .png, .svg or .pdf")
         add("--config", metavar="FILE", help=toml)
         _add_settings(parser.add_argument_group("body settings"), "body")
     add("--json", action="store_true", default=False, help="print one JSON object, and no table")
     return parser
 
 
-def _add_settings(parser: argparse._ActionsContainer, group: str) -> None:
+def _add_settings(
+    parser: argparse._ActionsContainer, group: str, show_defaults: bool = True
+) -> None:
     for key, item in SETTINGS.items():
         if key.rpartition(".")[0].split(".")[0] != group:
             continue
@@ -121,7 +143,9 @@ def _add_settings(parser: argparse._ActionsContainer, group: str) -> None:
             shape = {"metavar": "|".join(get_args(item.type))}
         elif get_origin(item.type) is tuple:
             shape = {"metavar": "BODY", "nargs": "+", "action": "extend"}
-        default = f" (default: {item.default})" if item.default not in ("", ()) else ""
+        default = (
+            f" (default: {item.default})" if show_defaults and item.default not in ("", ()) else ""
+        )
         spellings = dict.fromkeys([f"--{key.replace('_', '-')}", f"--{key}"])
         action = parser.add_argument(
             *spellings, dest=key, help=item.metadata["help"] + default, **shape

@@ -56,7 +56,11 @@ def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any]:
     if command == "eval":
         return {"results": gnnpolicy.evaluate(**arguments)}
     if command == "inspect":
+        if "plot" in arguments:
+            gnnpolicy.plot_body(out=arguments.pop("plot"), **arguments)
         return gnnpolicy.inspect(**arguments)
+    if command == "render":
+        return {"file": str(gnnpolicy.render(**arguments))}
     from gnnpolicy.tasks.choice import describe_tasks
 
     return {"bodies": gnnpolicy.list_bodies(), "tasks": describe_tasks(), "presets": list(PRESETS)}

@@ -15,6 +15,7 @@ from gnnpolicy.learning.advantages import explained_variance, gae, standardise
 from gnnpolicy.learning.rollout import Rollout
 from gnnpolicy.networks.contract import Actor, Critic
 from gnnpolicy.networks.distributions import Gaussian
+from gnnpolicy.sensors import actual, sensed
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,8 @@ class PPO:
 
     def observe(self, rollout: Rollout) -> None:
         """Add a rollout to the normalisers' statistics."""
-        self.actor.normaliser.update(rollout.observation)
-        self.critic.normaliser.update(rollout.observation)
+        self.actor.normaliser.update(sensed(rollout.observation))
+        self.critic.normaliser.update(actual(rollout.observation))
 
     @torch.no_grad()
     def targets(self, rollout: Rollout, topology: Topology) -> Targets:

@@ -24,8 +24,10 @@ class Trainer:
     def __init__(self, tasks: Sequence[Task], actor: Actor, critic: Critic, config: Config) -> None:
         self.config, self.actor, self.critic = config, actor, critic
         self.threads = config.threads or core_count()
-        self.sims = -(-config.learner.sims // len(tasks))
-        self.simulator = Simulator(tasks, self.sims, config.seed, self.threads)
+        self.sims = sims_per_body(config, len(tasks))
+        self.simulator = Simulator(
+            tasks, self.sims, config.seed, self.threads, config.sensors, config.task.random
+        )
         self.generator = torch.Generator().manual_seed(config.seed)
         self.learner = PPO(actor, critic, config.learner, self.generator)
         self.steps, self.updates, self.seconds = 0, 0, 0.0
@@ -98,6 +100,11 @@ class Trainer:
         self.learner.load_state_dict(state["learner"])
         self.simulator.load_state_dict(state["simulator"])
         self.generator.set_state(state["generator"])
+
+
+def sims_per_body(config: Config, bodies: int) -> int:
+    """Share the simulations out evenly, rounding up."""
+    return -(-config.learner.sims // bodies)
 
 
 def distinct(names: Sequence[str]) -> list[str]:

@@ -14,6 +14,7 @@ from gnnpolicy.networks.distributions import LOG_STD_RANGE, Gaussian
 from gnnpolicy.networks.layers import Round, TypedWeight, pool
 from gnnpolicy.networks.mlp import hidden_layers
 from gnnpolicy.networks.normaliser import Normaliser, ValueHead
+from gnnpolicy.sensors import actual, sensed
 
 _DESCRIPTOR_WIDTH = 64
 
@@ -75,7 +76,7 @@ class GraphActor(Actor):
         log_std = (head[:, -1:] + self.first_log_std).clamp(*LOG_STD_RANGE)
 
         def apply(observation: Tensor) -> Gaussian:
-            x = trunk(self.normaliser(observation)).index_select(0, node)
+            x = trunk(self.normaliser(sensed(observation))).index_select(0, node)
             mean = torch.bmm(weight, x.mT).squeeze(1) + bias
             return Gaussian(mean, log_std, topology.action_group, len(topology.root_node))
 
@@ -95,4 +96,4 @@ class GraphCritic(Critic):
 
     def on(self, topology: Topology) -> Callable[[Tensor], Tensor]:
         trunk = self.trunk.on(topology)
-        return lambda x: self.head(self.layers(pool(trunk(self.normaliser(x)), topology)))
+        return lambda x: self.head(self.layers(pool(trunk(self.normaliser(actual(x))), topology)))

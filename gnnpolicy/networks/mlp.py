@@ -10,6 +10,7 @@ from gnnpolicy.features import FEATURES, Topology
 from gnnpolicy.networks.contract import Actor, Critic
 from gnnpolicy.networks.distributions import LOG_STD_RANGE, Gaussian
 from gnnpolicy.networks.normaliser import Normaliser, ValueHead
+from gnnpolicy.sensors import actual, sensed
 
 
 def hidden_layers(inputs: int, width: int) -> nn.Sequential:
@@ -41,7 +42,7 @@ class MlpActor(Actor):
         log_std = self.log_std.clamp(*LOG_STD_RANGE)
 
         def apply(observation: Tensor) -> Gaussian:
-            mean = self.output(self.layers(_flat(self.normaliser(observation)))).T
+            mean = self.output(self.layers(_flat(self.normaliser(sensed(observation))))).T
             return Gaussian(mean, log_std, topology.action_group, 1)
 
         return apply
@@ -57,4 +58,4 @@ class MlpCritic(Critic):
         self.head = ValueHead(config.hidden)
 
     def on(self, topology: Topology) -> Callable[[Tensor], Tensor]:
-        return lambda x: self.head(self.layers(_flat(self.normaliser(x)))).unsqueeze(0)
+        return lambda x: self.head(self.layers(_flat(self.normaliser(actual(x))))).unsqueeze(0)

@@ -50,6 +50,16 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     return open_run(Path(path).expanduser())[0]
 
 
+PolicySource = Policy | Run | str | os.PathLike[str]
+
+
+def as_policy(source: PolicySource) -> Policy:
+    """Return a policy itself, or that of a run or of a run's folder."""
+    if isinstance(source, Policy):
+        return source
+    return (source if isinstance(source, Run) else load_run(source)).policy
+
+
 def open_run(path: Path) -> tuple[Run, dict[str, Any]]:
     """Return a run and its checkpoint."""
     manifest = _read_manifest(path)

@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.bodies.body import Body
+from gnnpolicy.config import RandomConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.features import join, node_features
+from gnnpolicy.sensors import noisy, onboard
+from gnnpolicy.sim.variation import NOMINAL
 from gnnpolicy.sim.world import World
 from gnnpolicy.tasks.task import Task
 
@@ -26,6 +29,8 @@ class Episode:
     shift: np.ndarray
     """How far the task's point moved, as a world vector."""
     diverged: bool
+    measures: dict[str, float]
+    """The task's own measures of the last state."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +59,33 @@ def check_actuated(body: Body) -> None:
 class Simulator:
     """The same number of simulations of each body. Episodes restart in the step that ends them."""
 
-    def __init__(self, tasks: Sequence[Task], sims: int, seed: Any, threads: int = 1) -> None:
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        sims: int,
+        seed: Any,
+        threads: int = 1,
+        sensors: str = "full",
+        random: RandomConfig = NOMINAL,
+    ) -> None:
         for task in tasks:
             check_actuated(task.body)
         self.rng = np.random.default_rng(seed)
-        self.worlds = [World(task, sims, threads, self.rng) for task in tasks]
+        self.worlds = [World(task, sims, threads, self.rng, random) for task in tasks]
         self.topology = join([task.body for task in tasks])
+        self._onboard, self._noise = sensors == "onboard", random.noise
         self._splits = np.cumsum([len(task.body.actions) for task in tasks])[:-1]
 
     def observe(self) -> Tensor:
-        """Return the node features, `[nodes, sims, features]`."""
+        """Return `[nodes, sims, features]`, in one view or two: see `sensors`."""
         readings = np.concatenate([world.readings() for world in self.worlds], axis=1)
-        return node_features(torch.from_numpy(readings.T.copy()), self.topology)
+        features = node_features(torch.from_numpy(readings.T.copy()), self.topology)
+        if not self._onboard and not self._noise:
+            return features
+        sensed = noisy(features, self._noise, self.rng) if self._noise else features
+        return torch.cat(
+            [onboard(sensed, self.topology) if self._onboard else sensed, features], -1
+        )
 
     def step(self, action: Tensor) -> Step:
         """Apply `[actions, sims]`, the bodies' actions one after the other."""
@@ -76,12 +96,17 @@ class Simulator:
         episodes = []
         for group, world in enumerate(self.worlds):
             sims = np.flatnonzero(terminated[group] | truncated[group])
+            if not len(sims):
+                continue
+            measures = world.task.measures(world.state)
             for sim in sims.tolist():
                 total, length = float(world.returns[sim]), int(world.state.steps[sim])
                 shift = world.position[sim] - world.start[sim]
-                episodes.append(Episode(group, sim, total, length, shift, diverged[group, sim]))
-            if len(sims):
-                world.reset(sims)
+                own = {name: float(values[sim]) for name, values in measures.items()}
+                episodes.append(
+                    Episode(group, sim, total, length, shift, diverged[group, sim], own)
+                )
+            world.reset(sims)
         return Step(self.observe(), reward, terminated, truncated, final, episodes)
 
     def state_dict(self) -> dict[str, Any]:

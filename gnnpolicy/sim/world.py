@@ -6,8 +6,10 @@ import mujoco
 import numpy as np
 from mujoco.batch import SimulationError
 
+from gnnpolicy.config import RandomConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.features import FIELDS, pack
+from gnnpolicy.sim.variation import NOMINAL, SECONDS_PER_PUSH, Delay, vary_models
 from gnnpolicy.tasks.state import VELOCITY_STAGE, State
 from gnnpolicy.tasks.task import Task
 
@@ -24,10 +26,19 @@ _BLOWN_UP = [
 class World:
     """Steps, scores and resets the simulations of one body."""
 
-    def __init__(self, task: Task, sims: int, threads: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        task: Task,
+        sims: int,
+        threads: int,
+        rng: np.random.Generator,
+        random: RandomConfig = NOMINAL,
+    ) -> None:
         self.task, self.rng = task, rng
         self.state = state = State(task.body, sims, threads)
         self._arrays = {name: getattr(state, name) for name in FIELDS}
+        vary_models(state, random, rng)
+        self._push, self._delay = random.push, Delay(state, random.delay / task.dt, rng)
         self.position, self.start = np.zeros((2, sims, 3))
         """Where `Task.position` is now, and was when the episode began."""
         self.returns = np.zeros(sims)
@@ -52,6 +63,7 @@ class World:
                 break
         state.batch.warning[sims] = 0
         state.action[sims] = state.steps[sims] = self.returns[sims] = 0
+        self._delay.history[sims] = 0
         self.position[sims] = self.start[sims] = self.task.position(state)[sims]
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -62,12 +74,17 @@ class World:
         task, state, batch = self.task, self.state, self.state.batch
         state.last_action, state.raw_action = state.action, action
         state.action = np.clip(action, -1, 1)
-        task.body.write_ctrl(state.ctrl, state.action)
+        task.body.write_ctrl(state.ctrl, self._delay(state.action))
+        if self._push:
+            due = self.rng.random(state.sims) < task.dt / SECONDS_PER_PUSH
+            state.shove(np.flatnonzero(due), self._push, self.rng)
         with suppress(SimulationError):  # `status` marks the simulations that it struck
             batch.step(nstep=task.substeps, stage=_NO_STAGE if task.lagged else VELOCITY_STAGE)
         diverged = (batch.status != 0) | batch.warning[:, _BLOWN_UP, 1].any(axis=1)
         diverged |= ~(np.abs(state.qvel).max(axis=1) < MAX_SPEED)
         state.steps += 1
+        if self._delay.steps:  # a robot knows what it last asked for, not what has arrived
+            task.body.write_ctrl(state.ctrl, state.action)
 
         with np.errstate(invalid="ignore", over="ignore"):
             position = task.position(state)
@@ -79,6 +96,7 @@ class World:
         self.position[~diverged] = position[~diverged]
         if task.lagged:
             batch.forward(~diverged, stage=VELOCITY_STAGE)
+        task.advance(state, self.rng)
         reward[diverged] = 0.0
         self.returns += reward
         return reward, ended | diverged, state.steps >= task.length, diverged
@@ -93,6 +111,7 @@ class World:
         return {
             "physics": state.batch.state,
             "action": state.action,
+            "delayed": self._delay.history,
             "goal": state.goal,
             "steps": state.steps,
             "position": self.position,

@@ -1,17 +1,24 @@
 """Which task a body gets, and at which control period."""
 
+import runpy
 from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
 
 from gnnpolicy.bodies.body import Body
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.tasks import general, gymnasium, nervenet, reach
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import USER_PREFIX, Task
+
+TaskChoice = str | type[Task] | None
 
 DEFAULT_DT = 0.02
 _BUILT_IN: tuple[type[Task], ...] = (
     general.Run,
+    general.Walk,
     reach.Reach,
+    general.Balance,
     nervenet.Centipede,
     nervenet.Snake,
     *gymnasium.TASKS,
@@ -28,8 +35,37 @@ def describe_tasks() -> dict[str, str]:
     }
 
 
-def find_task(name: str) -> type[Task]:
-    """Return the task of that name, in any letter case."""
+def from_caller(task: object) -> type[Task] | None:
+    """Return the task that a caller asks for: a class, a name or `file.py:name`. None is auto.
+
+    This runs the file, so it must never be given a name that a run has stored.
+    """
+    if isinstance(task, str):
+        file, _, name = task.rpartition(":")
+        if not file.lower().endswith(".py"):
+            return find_task(task)
+        if not Path(file).is_file():
+            raise Error(f"There is no file {file}. Give the task as path/to/file.py:ClassName.")
+        defined = runpy.run_path(file)
+        if name not in defined:
+            names = [key for key, value in defined.items() if isinstance(value, type)]
+            raise Error(f"{file} defines no '{name}'. {suggest(name, names)}")
+        task = defined[name]
+    if task is None or (isinstance(task, type) and issubclass(task, Task)):
+        return task
+    raise Error(f"A task is a name, or a subclass of gnnpolicy.Task itself, not {task!r}.")
+
+
+def find_task(name: str) -> type[Task] | None:
+    """Return the built-in task of that name, in any letter case, or None for `auto`."""
+    if name.strip().lower() == "auto":
+        return None
+    if name.startswith(USER_PREFIX):
+        own = name.removeprefix(USER_PREFIX)
+        raise Error(
+            f"The run's task, {own}, is your own code, which a run does not store. "
+            f"Pass it again: --task file.py:{own}, or task={own} in Python."
+        )
     for known, task in TASKS.items():
         if known.lower() == name.strip().lower():
             return task
@@ -39,7 +75,7 @@ def find_task(name: str) -> type[Task]:
 def make_task(
     body: Body,
     config: Config,
-    asked: str | None = None,
+    asked: type[Task] | None = None,
     dt: float | None = None,
     trained: Sequence[tuple[str, float]] = (),
 ) -> Task:
@@ -55,8 +91,8 @@ def make_task(
         trained: the task and control period of each of the run's bodies.
     """
     own = TASKS.get(body.origin.task or "")
-    if asked and asked != "auto":
-        task = find_task(asked)
+    if asked:
+        task = asked
         if not task.fits(body):
             fitting = ", ".join(name for name, other in TASKS.items() if other.fits(body))
             raise Error(
@@ -64,7 +100,8 @@ def make_task(
                 f"These tasks fit it: {fitting}."
             )
     else:
-        candidates = (own, *(TASKS.get(name) for name, _ in trained), general.Run, reach.Reach)
+        runs = (find_task(name) for name, _ in trained)
+        candidates = chain([own], runs, [general.Run, reach.Reach])
         task = next(task for task in candidates if task and task.fits(body))
     prescribed = (own.own_dt if own else None) or task.own_dt
     run_dt = dict(reversed(trained)).get(task.name, trained[0][1]) if trained else None

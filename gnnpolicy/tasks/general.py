@@ -1,14 +1,14 @@
 """Tasks for any mobile robot. They scale themselves to its height and weight."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from gnnpolicy.bodies.body import Body
+from gnnpolicy.bodies import ground
+from gnnpolicy.bodies.body import GRAVITY, Body
 from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import Task
-
-GRAVITY = 9.81
+from gnnpolicy.tasks.task import Task, goal_numbers
 
 
 class Mobile(Task):
@@ -20,37 +20,21 @@ class Mobile(Task):
     def fits(cls, body: Body) -> bool:
         return body.robot.mobile
 
-    @cached_property
-    def stands(self) -> bool:
-        """Whether the robot is on a floor, unlike one that swims or flies."""
-        return self.body.home.floor is not None
-
-    @cached_property
-    def height(self) -> float:
-        """The root's height when the robot stands in its home pose, in metres."""
-        return max(float(self.body.nodes[0].com[2]) - self.body.level - self.body.home.gap, 1e-3)
-
-    @cached_property
-    def speed(self) -> float:
-        """A brisk speed for this robot, in m/s: on legs, that of Froude number 1."""
-        return float(np.sqrt(GRAVITY * self.height)) if self.stands else 0.25 * self.body.size
-
     def upkeep(self, state: State) -> np.ndarray:
         """Return the reward for staying alive, less the costs of tilt, jerks and power."""
         config = self.config
-        jerk = np.square(state.action - state.last_action).mean(axis=1)
         power = np.abs(state.qfrc_actuator * state.qvel).sum(axis=1)
         return (
-            config.alive_weight * self.stands
+            config.alive_weight * self.body.stands
             - config.tilt_weight * (1 - state.up[:, 2])
-            - config.smooth_weight * jerk
-            - config.energy_weight * power / (self.body.mass * GRAVITY * self.speed)
+            - config.smooth_weight * state.jerk
+            - config.energy_weight * power / (self.body.mass * GRAVITY * self.body.pace)
         )
 
     def ended(self, state: State) -> np.ndarray:
-        if not self.stands:
+        if not self.body.stands:
             return super().ended(state)
-        low = state.height < self.config.min_height * self.height
+        low = state.height < self.config.min_height * self.body.height
         return low | (state.up[:, 2] < self.config.min_up)
 
 
@@ -60,13 +44,96 @@ class Run(Mobile):
     name = "run"
 
     def reward(self, state: State) -> np.ndarray:
-        cos, sin = np.cos(state.goal[:, 0]), np.sin(state.goal[:, 0])
-        vx, vy, _ = state.velocity.T / self.speed
-        reward = cos * vx + sin * vy + self.upkeep(state)
+        ahead, aside = _along(state.velocity / self.body.pace, state.goal[:, 0])
+        reward = ahead + self.upkeep(state)
         if self.body.robot.root == "free":
-            reward -= self.config.drift_weight * np.abs(cos * vy - sin * vx)
-            if self.stands:
+            reward -= self.config.drift_weight * np.abs(aside)
+            if self.body.stands:
                 reward -= self.config.heading_weight * (
                     1 - np.cos(state.heading - state.goal[:, 0])
                 )
         return reward
+
+
+class Walk(Mobile):
+    """Follow a commanded velocity and turning rate, upright and smoothly."""
+
+    name = "walk"
+    _SECONDS_PER_COMMAND = 4.0
+
+    @cached_property
+    def _scale(self) -> np.ndarray:
+        """The largest command: m/s ahead, m/s again, and rad/s."""
+        body, config = self.body, self.config
+        speed = config.max_speed or 0.6 * body.pace
+        return np.array([speed, speed, config.max_turn or 0.25 * body.pace / body.size])
+
+    @cached_property
+    def _possible(self) -> np.ndarray:
+        """Which of the three commands the root is free to follow."""
+        directions = ground.travel(self.body.model, self.body.robot, self.body.home.data)[1]
+        sideways = np.abs(directions @ self.body.home.frame[:, 1]).max() > 0.1
+        return np.array([True, sideways, sideways])
+
+    def _command(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        command = rng.uniform([-0.5, -0.3, -1], [1, 0.3, 1], (count, 3)) * self._scale
+        # People mostly ask for one thing at a time, and often for nothing.
+        command *= rng.random((count, 3)) < [0.8, 0.4, 0.7]
+        return command * (rng.random((count, 1)) < 0.9) * self._possible
+
+    def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
+        super().reset(state, sims, rng)
+        state.goal[sims] = self._command(len(sims), rng)
+
+    def advance(self, state: State, rng: np.random.Generator) -> None:
+        due = np.flatnonzero(rng.random(state.sims) < self.dt / self._SECONDS_PER_COMMAND)
+        if len(due):
+            state.goal[due] = self._command(len(due), rng)
+
+    def reward(self, state: State) -> np.ndarray:
+        motion = np.column_stack([*_along(state.velocity, state.heading), state.spin[:, 2]])
+        ahead, aside, turn = ((motion - state.goal) / self._scale).T
+        miss = 1.5 * np.hypot(ahead, aside) + self.config.turn_weight * np.abs(turn)
+        return 1 - miss + self.upkeep(state)
+
+    def parse_goal(self, goal: Any) -> np.ndarray:
+        return goal_numbers((0, 0, 0) if goal is None else goal, 3, "(vx, vy, yaw_rate)")
+
+    def aim(self, state: State) -> np.ndarray:
+        return np.column_stack([state.heading, state.goal / self._scale, np.zeros((state.sims, 3))])
+
+
+class Balance(Mobile):
+    """Stay upright and in place after a shove; on a fixed base, keep the tip up."""
+
+    name = "balance"
+    needs = "any robot"
+
+    @classmethod
+    def fits(cls, body: Body) -> bool:
+        return True
+
+    def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
+        super().reset(state, sims, rng)
+        state.shove(sims, 0.25 * self.body.pace, rng)
+
+    def _sag(self, state: State) -> np.ndarray:
+        """How far the root, or on a fixed base the tip, has sunk, as a share of its height."""
+        if self.body.robot.mobile:
+            return np.abs(1 - state.height / self.body.height) * self.body.stands
+        return (self.body.tip.point[2] - state.tip[:, 2]).clip(0) / self.body.size
+
+    def reward(self, state: State) -> np.ndarray:
+        wandering = np.linalg.norm(state.velocity, axis=1) / self.body.pace
+        return 1 - self._sag(state) - self.config.drift_weight * wandering + self.upkeep(state)
+
+    def ended(self, state: State) -> np.ndarray:
+        if self.body.robot.mobile:
+            return super().ended(state)
+        return self._sag(state) > 1 - self.config.min_height
+
+
+def _along(velocity: np.ndarray, heading: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the speeds along a heading and to its left."""
+    cos, sin = np.cos(heading), np.sin(heading)
+    return cos * velocity[:, 0] + sin * velocity[:, 1], cos * velocity[:, 1] - sin * velocity[:, 0]

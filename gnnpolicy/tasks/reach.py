@@ -59,13 +59,15 @@ class Reach(Task):
 
     def reward(self, state: State) -> np.ndarray:
         miss = np.linalg.norm(state.goal - state.tip, axis=1) / self.body.size
-        jerk = np.square(state.action - state.last_action).mean(axis=1)
         # The second term keeps the last centimetres worth working for.
-        return 1 - miss - np.tanh(10 * miss) - self.config.smooth_weight * jerk
+        return 1 - miss - np.tanh(10 * miss) - self.config.smooth_weight * state.jerk
 
     def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
         super().reset(state, sims, rng)
         state.goal[sims] = rng.choice(self._targets, len(sims))
+
+    def measures(self, state: State) -> dict[str, np.ndarray]:
+        return {"misses": np.nan_to_num(np.linalg.norm(state.goal - state.tip, axis=1))}
 
     def parse_goal(self, goal: Any) -> np.ndarray:
         return goal_numbers(self.body.tip.point if goal is None else goal, 3, "a point (x, y, z)")

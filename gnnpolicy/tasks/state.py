@@ -1,9 +1,13 @@
 """`State`: many simulations of one body, as a task sees them."""
 
+import copy
+from functools import cached_property
+
 import mujoco
 import numpy as np
 from mujoco.batch import DATA_FIELDS, Batch
 
+from gnnpolicy.bodies import ground
 from gnnpolicy.bodies.body import Body
 from gnnpolicy.errors import suggest
 
@@ -49,6 +53,10 @@ class State:
             self.batch.forward(stage=VELOCITY_STAGE)
         return array
 
+    @cached_property
+    def _scratch_model(self) -> mujoco.MjModel:
+        return copy.copy(self.body.model)
+
     def _root_rotation(self) -> np.ndarray:
         return self.xmat[:, self.body.robot.root_body].reshape(-1, 3, 3)
 
@@ -89,6 +97,23 @@ class State:
         tip = self.body.tip
         return self.xpos[:, tip.body] + self.xmat[:, tip.body].reshape(-1, 3, 3) @ tip.offset
 
+    @property
+    def jerk(self) -> np.ndarray:
+        """The mean squared change from the last action to this one, `[sims]`."""
+        return np.square(self.action - self.last_action).mean(axis=1)
+
+    def shove(self, sims: np.ndarray, most: float, rng: np.random.Generator) -> None:
+        """Add a random level velocity, of up to `most` m/s, to the root in some simulations."""
+        model, robot = self.body.model, self.body.robot
+        addresses, directions = ground.travel(model, robot, self.body.home.data)
+        if addresses:
+            angle, speed = rng.uniform(0, [2 * np.pi, most], (len(sims), 2)).T
+            kick = speed[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+            # Among the root's joints, positions and velocities come in the same order.
+            first = robot.root_joints[0]
+            dofs = np.array(addresses) - model.jnt_qposadr[first] + model.jnt_dofadr[first]
+            self.qvel[np.ix_(sims, dofs)] += kick @ directions[:, :2].T
+
     def contact_forces(self) -> np.ndarray:
         """Return `cfrc_ext`, `[sims, nbody, 6]`, which MuJoCo computes only on request."""
         model, data = self.body.model, self._scratch
@@ -96,7 +121,7 @@ class State:
         for sim in range(self.sims):
             self.batch.get_data(sim, data)
             if not self.lagging:  # the contacts have been found again, but not solved
-                mujoco.mj_forward(model, data)
+                mujoco.mj_forward(self.batch.get_model(sim, self._scratch_model), data)
             mujoco.mj_rnePostConstraint(model, data)
             forces[sim] = data.cfrc_ext
         return forces

@@ -11,6 +11,8 @@ from gnnpolicy.config import TaskConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.tasks.state import State
 
+USER_PREFIX = "user:"
+
 
 class Task:
     """Reward, ending, reset and goal, for many simulations of one body at once.
@@ -28,6 +30,11 @@ class Task:
     """The control steps in an episode, unless `task.length` says otherwise."""
     lagged: ClassVar[bool] = False
     """Whether the reward reads derived fields as `mj_step` leaves them, one physics step old."""
+
+    def __init_subclass__(cls) -> None:
+        # A run stores this name. The prefix keeps a user's task from passing for one of ours.
+        if not cls.__module__.startswith("gnnpolicy.tasks."):
+            cls.name = USER_PREFIX + cls.__name__
 
     def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
         self.body, self.config = body, config
@@ -61,9 +68,16 @@ class Task:
             mujoco.mj_integratePos(model, state.qpos[sim], twist, 1.0)
         state.goal[sims] = self.parse_goal(None)
 
+    def advance(self, state: State, rng: np.random.Generator) -> None:
+        """Change `state.goal` during an episode, if the task does so. It follows each reward."""
+
     def position(self, state: State) -> np.ndarray:
         """Return the point whose progress counts, `[sims, 3]`."""
         return state.root_position
+
+    def measures(self, state: State) -> dict[str, np.ndarray]:
+        """Return what else `evaluate` should report of an episode's last state, each `[sims]`."""
+        return {}
 
     def parse_goal(self, goal: Any) -> np.ndarray:
         """Return a row of `state.goal` for what a caller asks: here a heading, in radians."""

@@ -8,11 +8,17 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from gnnpolicy import settings
-from gnnpolicy.bodies.loading import BodySource, resolve
+from gnnpolicy.bodies import limits
+from gnnpolicy.bodies.body import Body
+from gnnpolicy.bodies.loading import BodySource, expand, resolve
 from gnnpolicy.bodies.stored import fingerprint
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
+from gnnpolicy.features import FEATURES
+from gnnpolicy.learning.trainer import sims_per_body
 from gnnpolicy.networks.contract import Actor, Critic
 from gnnpolicy.networks.factory import Layout, layout_of, make_networks
 from gnnpolicy.runs.run import Run, open_run
@@ -45,26 +51,42 @@ def default_folder(sources: Sequence[BodySource], resume: bool) -> Path:
     return next(path for path in paths if resume or not path.exists())
 
 
-def plan_new(sources: Sequence[BodySource], given: dict[str, Any], init: Path | None) -> Plan:
+def plan_new(
+    sources: Sequence[BodySource], task: type[Task] | None, given: dict[str, Any], init: Path | None
+) -> Plan:
     """Load the bodies and build the networks, with the weights of the run `init` if given."""
     if not sources:
         raise Error("No body is given. Name a robot file, or a built-in body such as centipede-6.")
     earlier, weights = open_run(init) if init else (None, {})
     inherited = settings.flatten(asdict(earlier.config.network), "network.") if earlier else {}
     _refuse_changes(inherited, given, f"The network of {init}", "Leave it out, or drop --init.")
+    if earlier:
+        inherited["sensors"] = earlier.config.sensors
     config = settings.apply(Config(), inherited | given)
 
     trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
     bodies = [resolve(source, config.body) for source in sources]
-    tasks = [make_task(body, config, config.task.name, trained=trained) for body in bodies]
+    tasks = [make_task(body, config, task, trained=trained) for body in bodies]
+    watched = [resolve(source, config.body) for source in expand(config.eval.bodies)]
+    for body in watched:
+        make_task(body, config, task)
+        check_actuated(body)
     for body in bodies:
         check_actuated(body)
         if body.source is None:
             raise Error("A run cannot store a compiled MjModel. Train on its MjSpec or its file.")
+        if body.depth > limits.MAX_STORED_DEPTH:
+            raise Error(
+                f"{body.name} has a chain of {body.depth} bodies, and a run can store one of "
+                f"{limits.MAX_STORED_DEPTH}. Train on a shorter one; the weights fit both."
+            )
+    _check_memory(bodies, config)
     if config.network.kind == "mlp" and len(bodies) > 1:
         raise Error("An MLP policy fits one body. Name only one, or train without --preset mlp.")
 
     layout = layout_of(bodies[0])
+    if config.network.kind == "mlp" and any(layout_of(body) != layout for body in watched):
+        raise Error("An MLP policy fits one body, so eval.bodies cannot name others.")
     actor, critic = make_networks(config.network, layout, config.seed)
     if earlier:
         earlier.policy.check_fit(bodies[0])
@@ -72,6 +94,24 @@ def plan_new(sources: Sequence[BodySource], given: dict[str, Any], init: Path | 
             network.load_state_dict(weights[name])
             network.normaliser.count.clamp_(max=INHERITED_SAMPLES)
     return Plan(config, tasks, actor, critic, layout)
+
+
+def _check_memory(bodies: Sequence[Body], config: Config) -> None:
+    """Refuse a run that would clearly not fit in this machine's memory."""
+    learner, network = config.learner, config.network
+    sims, nodes = sims_per_body(config, len(bodies)), sum(len(body.nodes) for body in bodies)
+    samples = sims * learner.horizon
+    rollout = 4 * 4 * samples * nodes * len(FEATURES)  # float32, with the copies that it needs
+    layers = 2 + network.rounds + network.baseline_rounds
+    batch = min(samples, max(1, learner.minibatch // len(bodies)))
+    gradients = 4 * 6 * layers * (batch + network.width) * nodes * network.width
+    physics = sims * sum(2 * body.home.data.nbuffer + 100_000 for body in bodies)
+    needed, available = rollout + gradients + physics, psutil.virtual_memory().total
+    if needed > available:
+        raise Error(
+            f"{sims} simulations of {nodes} nodes would need about {needed / 1e9:.0f} GB, and this "
+            f"machine has {available / 1e9:.0f}. Lower --learner.sims, .horizon or .minibatch."
+        )
 
 
 def plan_resumed(run: Run, sources: Sequence[BodySource], given: dict[str, Any]) -> Config:

@@ -1,0 +1,92 @@
+"""A first look at a robot file's text, for what MuJoCo would drop, misread or choke on.
+
+MuJoCo still does the parsing. The lenient HTML tokeniser is used because real URDFs hold vendor
+blocks that a strict XML parser rejects.
+"""
+
+import re
+from contextlib import suppress
+from html.parser import HTMLParser
+
+from gnnpolicy.bodies import limits
+from gnnpolicy.errors import Error
+
+_XACRO_VALUE = re.compile(r"\$\{|\$\((?!find )")
+_KEEP_VISUALS = ' discardvisual="false"'
+
+
+class Survey(HTMLParser):
+    """Facts about one file."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.text, self.root = text, ""
+        self.speeds: dict[str, float] = {}
+        """The velocity limit of each URDF joint that states one."""
+        self.on_world = False
+        """Whether a URDF has a link named `world`."""
+        self._open: list[tuple[str, str, float]] = []  # each open element's tag, name and copies
+        self._joints = self._parts = 0.0
+        self._insertion = (1, 0, "")
+        self.feed(text)
+
+    def keeping_visuals(self) -> str:
+        """Return a URDF with the switch that makes MuJoCo keep its visual shapes.
+
+        The parser takes that switch from the file alone. No line number changes.
+        """
+        line, column, addition = self._insertion
+        lines = self.text.split("\n")
+        at = sum(len(earlier) + 1 for earlier in lines[: line - 1]) + column
+        return self.text[:at] + addition + self.text[at:]
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = {key: value or "" for key, value in attrs}
+        self.root = self.root or tag
+        copies = self._open[-1][2] if self._open else 1.0
+        if tag == "replicate":
+            with suppress(ValueError):  # MuJoCo reports a count that is no number
+                copies *= max(1.0, float(values.get("count", 1)))
+        self._open.append((tag, values.get("name", ""), copies))
+        limits.check(len(self._open), limits.MAX_DEPTH, "levels of nesting")
+        if self.root == "robot":
+            self._urdf_element(tuple(tag for tag, _, _ in self._open[:4]), values)
+        elif len(self._open) > 2 and self._open[1][0] == "worldbody":
+            self._joints += copies * (tag in ("joint", "freejoint"))
+            self._parts += copies * (tag in ("body", "geom", "site", "attach"))
+        limits.check(self._joints, limits.MAX_JOINTS, "joints or more")
+        limits.check(self._parts, limits.MAX_PARTS, "parts or more")
+
+    def handle_endtag(self, tag: str) -> None:
+        if any(tag == name for name, _, _ in self._open):
+            while self._open.pop()[0] != tag:
+                pass
+
+    def _urdf_element(self, path: tuple[str, ...], values: dict[str, str]) -> None:
+        line, column = self.getpos()
+        written = self.get_starttag_text() or ""
+        # Xacro inside <gazebo> or <ros2_control> cannot change the robot.
+        shapes_robot = len(path) > 1 and (path[1] in ("link", "joint") or "xacro:" in path[1])
+        unexpanded = "xacro:" in self._open[-1][0] or any(map(_XACRO_VALUE.search, values.values()))
+        if shapes_robot and unexpanded:
+            raise Error(
+                f"Line {line} holds unexpanded xacro, which MuJoCo would skip, building the wrong "
+                "robot. Expand it first: xacro robot.urdf.xacro > robot.urdf"
+            )
+        compiler = f"<compiler{_KEEP_VISUALS}/>"
+        if path == ("robot",):
+            self._insertion = line, column + len(written), f"<mujoco>{compiler}</mujoco>"
+        elif path == ("robot", "mujoco"):
+            closed = written.endswith("/>")
+            self._insertion = line, column + len(written), "" if closed else compiler
+        elif path == ("robot", "mujoco", "compiler"):
+            addition = "" if "discardvisual" in values else _KEEP_VISUALS
+            self._insertion = line, column + len("<compiler"), addition
+        elif path == ("robot", "joint"):
+            self._joints += values.get("type") != "fixed"
+        elif path == ("robot", "link"):
+            self._parts += 1
+            self.on_world |= values.get("name") == "world"
+        elif path == ("robot", "joint", "limit"):
+            with suppress(ValueError):
+                self.speeds[self._open[1][1]] = float(values.get("velocity", ""))

@@ -1,0 +1,118 @@
+"""`plot_body`: the graph, drawn on the robot's shape. It needs no OpenGL."""
+
+import os
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mujoco import mjtGeom
+
+from gnnpolicy import settings
+from gnnpolicy.bodies.body import Body
+from gnnpolicy.bodies.graph import NODE_TYPES
+from gnnpolicy.bodies.loading import BodySource, load_body
+from gnnpolicy.errors import require
+from gnnpolicy.viz.output import output_path, replacing
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_PALETTE = ("#000000", "#0072B2", "#009E73", "#E69F00", "#56B4E9", "#D55E00", "#CC79A7", "#F0E442")
+COLOURS = dict(zip(NODE_TYPES, _PALETTE, strict=True))
+_VIEWS = {  # the page's right and up, in the robot's forward, left and up
+    "from the right, facing →": [[1, 0, 0], [0, 0, 1]],
+    "from above, facing →": [[1, 0, 0], [0, 1, 0]],
+    "at an angle": [[0.82, 0.57, 0], [-0.24, 0.35, 0.91]],
+}
+_MOST_LABELS = 60
+
+
+def plot_body(
+    body: BodySource, out: str | os.PathLike[str], *, config: settings.ConfigSource = None
+) -> Path:
+    """Draw a body in its home pose, with its nodes coloured by type, and return the file.
+
+    Args:
+        body: a path, a name, a `Body` or an `MjSpec`.
+        out: a .png, .svg or .pdf file.
+        config: a TOML path or a nested dict, whose `body` settings apply.
+    """
+    path = output_path(out, (".png", ".svg", ".pdf"))
+    figures = require("matplotlib.figure", "viz", "Plotting")
+    loaded = load_body(body, config=config)
+    figure = figures.Figure(figsize=(12, 8), layout="constrained")
+    side, top, angle = _VIEWS
+    panels = figure.subplot_mosaic([[side, angle], [top, angle]], width_ratios=[2, 3])
+    for title, axes in panels.items():
+        _draw(axes, loaded, loaded.home.frame @ np.array(_VIEWS[title]).T, title == angle)
+        axes.set_title(title, fontsize=10, color="0.35")
+    figure.suptitle(loaded.name, parse_math=False)
+    handles, labels = panels[angle].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=6, frameon=False)
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=110)
+    return path
+
+
+def _draw(axes: Any, body: Body, view: np.ndarray, labelled: bool) -> None:
+    model = body.model
+    own = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
+    for geom in np.flatnonzero(own[model.geom_bodyid] & (model.geom_group < 4)):
+        axes.fill(*_outline(body, geom, view).T, fc="0.85", ec="0.7", lw=0.4, alpha=0.6)
+    points = np.array([node.anchor for node in body.nodes]) @ view
+    for kind, style, name in (("parent", "-", "tree edge"), ("coupling", "--", "coupling")):
+        ends = [points[[e.source, e.target]] for e in body.edges if e.type == kind]
+        if ends:  # one line, lifted between the edges
+            line = np.concatenate([np.vstack([pair, [np.nan] * 2]) for pair in ends])
+            axes.plot(*line.T, style, color="0.3", lw=1.2, label=name)
+
+    # Nodes in one place, such as the joints of a hip, are rings inside one another.
+    places = [tuple(np.round(point / (0.02 * body.size))) for point in points]
+    later = np.array([places[i + 1 :].count(place) for i, place in enumerate(places)])
+    driven = {action.node for action in body.actions} | {0}
+    kinds = [(node.type, index in driven) for index, node in enumerate(body.nodes)]
+    for index, (kind, is_driven) in enumerate(kinds):
+        name = kind if is_driven else f"{kind}, passive"
+        axes.plot(
+            *points[index],
+            "o",
+            markersize=8 + 4 * min(later[index], 3),
+            markerfacecolor=COLOURS[kind] if is_driven else "white",
+            markeredgecolor="white" if is_driven else COLOURS[kind],
+            markeredgewidth=1 if is_driven else 1.8,
+            label=name if kinds.index(kinds[index]) == index else None,
+        )
+        if labelled and len(points) <= _MOST_LABELS:
+            place = {"xytext": (9, 3 + 9 * later[index]), "textcoords": "offset points"}
+            text = body.nodes[index].name[:30]
+            axes.annotate(text, points[index], fontsize=7.5, parse_math=False, **place)
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.axis("off")
+
+
+def _outline(body: Body, geom: int, view: np.ndarray) -> np.ndarray:
+    """Return a geom's convex silhouette, `[corners, 2]`: its furthest point in each direction."""
+    model, data = body.model, body.home.data
+    angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    rotation = data.geom_xmat[geom].reshape(3, 3)
+    ways = np.column_stack([np.cos(angles), np.sin(angles)]) @ view.T @ rotation
+    kind, size = mjtGeom(model.geom_type[geom]), model.geom_size[geom]
+    ends = np.sign(ways * [0, 0, 1]) * size[1]
+    if kind == mjtGeom.mjGEOM_SPHERE:
+        points = ways * size[0]
+    elif kind == mjtGeom.mjGEOM_CAPSULE:
+        points = ways * size[0] + ends
+    elif kind == mjtGeom.mjGEOM_CYLINDER:
+        points = _unit(ways * [1, 1, 0]) * size[0] + ends
+    elif kind == mjtGeom.mjGEOM_ELLIPSOID:
+        points = _unit(ways * size) * size
+    else:
+        corners = np.array(list(product((-1, 1), repeat=3))) * size
+        if kind == mjtGeom.mjGEOM_MESH:
+            start = model.mesh_vertadr[model.geom_dataid[geom]]
+            corners = model.mesh_vert[start : start + model.mesh_vertnum[model.geom_dataid[geom]]]
+        points = corners[np.argmax(corners @ ways.T, axis=0)]
+    return (data.geom_xpos[geom] + points @ rotation.T) @ view
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)

@@ -1,0 +1,80 @@
+"""`render`: a video of a policy driving a body."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gnnpolicy import settings
+from gnnpolicy.bodies.loading import BodySource
+from gnnpolicy.errors import require
+from gnnpolicy.policy import Policy
+from gnnpolicy.runs.run import PolicySource, as_policy
+from gnnpolicy.sim.simulator import Simulator
+from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.tasks.reach import Reach
+from gnnpolicy.tasks.task import Task
+from gnnpolicy.threads import torch_threads
+from gnnpolicy.viz.camera import following_camera
+from gnnpolicy.viz.output import output_path, replacing
+
+MAX_SECONDS = {".mp4": 600, ".gif": 60}  # a GIF's frames are all held in memory
+_FRAME_SECONDS = 0.04
+
+
+def render(
+    policy: PolicySource,
+    body: BodySource | None = None,
+    *,
+    out: str | os.PathLike[str],
+    task: TaskChoice = None,
+    seconds: float = 8.0,
+    seed: int = 0,
+) -> Path:
+    """Film a policy with mean actions, in real time, and return the file.
+
+    Args:
+        policy: a policy, a run or a run's folder.
+        body: by default, the first that the policy was trained on.
+        out: an .mp4 or .gif file.
+        task: as for `evaluate`.
+        seconds: the video's length. An episode that ends sooner is followed by the next.
+        seed: of the starting states.
+    """
+    path = output_path(out, tuple(MAX_SECONDS))
+    suffix = path.suffix.lower()
+    seconds = settings.number("seconds", seconds, float, 0.01, MAX_SECONDS[suffix])
+    seed = settings.number("seed", seed, int, 0, 2**32 - 1)
+    imageio = require("imageio.v2", "viz", "Writing a video")
+    if suffix == ".mp4":
+        require("imageio_ffmpeg", "viz", "Writing an MP4")
+    policy = as_policy(policy)
+    chosen = policy.task_on(policy.bodies[0] if body is None else body, from_caller(task))
+    stride = max(1, round(_FRAME_SECONDS / chosen.dt))
+    period = stride * chosen.dt
+    pace = {"fps": 1 / period} if suffix == ".mp4" else {"duration": 1000 * period, "loop": 0}
+    with (
+        following_camera(chosen.body) as shoot,
+        replacing(path) as partial,
+        imageio.get_writer(partial, **pace) as writer,
+    ):
+        for pose in _poses(policy, chosen, max(1, round(seconds / period)), stride, seed):
+            writer.append_data(shoot(*pose))
+    return path
+
+
+@torch.no_grad()
+def _poses(
+    policy: Policy, task: Task, frames: int, stride: int, seed: int
+) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    """Yield each frame's qpos, and the target if the task has one."""
+    simulator = Simulator([task], 1, seed, sensors=policy.config.sensors)
+    act, state = policy.actor.on(simulator.topology), simulator.worlds[0].state
+    observation = simulator.observe()
+    for _ in range(frames):
+        yield state.qpos[0], state.goal[0] if isinstance(task, Reach) else None
+        with torch_threads(1):
+            for _ in range(stride):
+                observation = simulator.step(act(observation).mean).observation

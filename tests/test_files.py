@@ -1,0 +1,223 @@
+"""Files as people save them, scenes as people compose them, and the limits of size."""
+
+import shutil
+import time
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from support import CASES, QUICK, case, hold, noted, random_policy
+from urdf import joint, link, write
+
+import gnnpolicy
+from gnnpolicy import Error, load_body, settings, train
+from gnnpolicy.bodies.stored import fingerprint
+
+SAVES = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
+    "blank first line": lambda text: f"\n{text}\n\n".encode(),
+}
+SETTINGS = '# réglages\nsteps = 1e6\n[learner]\nkl = "penalty"\n'
+
+
+@pytest.mark.parametrize("save", SAVES.values(), ids=SAVES)
+def test_another_editors_file_gives_the_same_result(save):
+    for number in (1, 11):
+        file = Path(f"Mon Robot é{case(number).suffix.upper()}")
+        file.write_bytes(save(case(number).read_text()))
+        assert fingerprint(load_body(file)) == fingerprint(load_body(case(number)))
+    Path("my.toml").write_bytes(save(SETTINGS))
+    assert settings.read("my.toml") == {"steps": 1_000_000, "learner.kl": "penalty"}
+
+
+def test_a_windows_code_page_in_a_comment_is_harmless():
+    Path("r.urdf").write_bytes(case(11).read_text().replace("<!--", "<!-- © 90°").encode("cp1252"))
+    assert fingerprint(load_body("r.urdf")) == fingerprint(load_body(case(11)))
+
+
+def test_utf_16_is_named_as_the_cause():
+    Path("r.xml").write_text(case(1).read_text(), encoding="utf-16")
+    Path("my.toml").write_text(SETTINGS, encoding="utf-16")
+    for call in (lambda: load_body("r.xml"), lambda: settings.read("my.toml")):
+        with pytest.raises(Error, match="UTF-8"):
+            call()
+
+
+def test_odd_names_survive_a_stored_run():
+    name = 'genou <é> & "co"'
+    escaped = "genou &lt;é&gt; &amp; &quot;co&quot;"
+    Path("r.urdf").write_text(case(11).read_text().replace("left_hip", escaped), encoding="utf-8")
+    assert train("r.urdf", steps=1, config=QUICK).policy.bind().model.joint(name).name == name
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[learner]\nepoch = 3", "Did you mean 'learner.epochs'"),
+        ("[learnr]\nepochs = 3", "Did you mean 'learner.epochs'"),
+        ("gamma = 0.9", "Did you mean 'learner.gamma'"),
+        ("[learner]\ngamma = 0,9", "not valid TOML.*line 2"),
+        ('[learner]\ngamma = "0,9"', "must be a number"),
+        ("[learner]\nepochs = true", "whole number"),
+        ("[learner]\nlr = 1\nLR = 2", "given twice"),
+        ("[task]\nname = 3", "must be text"),
+    ],
+)
+def test_a_mistake_in_a_config_file_is_named(text, message):
+    Path("my.toml").write_text(text)
+    with pytest.raises(Error, match=f"my.toml.*{message}"):
+        settings.read("my.toml")
+
+
+def test_keys_and_choices_may_be_in_any_case():
+    read = settings.read({"Learner": {"KL": "Penalty", "gae-lambda": 1}})
+    assert read == {"learner.kl": "penalty", "learner.gae_lambda": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (case(14).read_text(), "Do not just delete.*MuJoCo 2.3.3"),
+        ('<mujoco><option collision="predefined"/></mujoco>', "contype"),
+        ('<mujoco><worldbody><geom size=".1/2"/></worldbody></mujoco>', "size"),
+        ("<mujoco><worldbody>", "malformed"),
+        ('<mujoco><include file="gone.xml"/></mujoco>', "gone.xml"),
+        ("<mujoco/>", "no joints"),
+        ('<robot name="r"><link name="a"/></robot>', "no moving joints"),
+        ('<sdf version="1.6"/>', "MJCF or URDF"),
+        ("<![ nonsense", "MJCF or URDF"),
+        ("", "MJCF or URDF"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_refused_with_its_cause(text, message):
+    Path("r.xml").write_text(text)
+    with pytest.raises(Error, match=f"Cannot use r.xml.*{message}"):
+        load_body("r.xml")
+
+
+def test_a_robot_without_actuators_can_be_inspected_but_not_trained():
+    Path("r.xml").write_text(case(1).read_text().split("<actuator>")[0] + "</mujoco>")
+    assert len(gnnpolicy.inspect("r.xml")["nodes"]) == 5
+    with pytest.raises(Error, match="has no actuators"):
+        train("r.xml")
+
+
+def scene(world):
+    shutil.copy(CASES / "parts" / "09_robot.xml", "part.xml")
+    Path("scene.xml").write_text(f"""<mujoco><option integrator="implicitfast"/>
+      <asset><model name="part" file="part.xml"/></asset>
+      <worldbody><geom type="plane" size="5 5 .1"/>{world}</worldbody></mujoco>""")
+    return "scene.xml"
+
+
+def attached(prefix, y):
+    return f'<frame pos="0 {y} .4"><attach model="part" body="trunk" prefix="{prefix}"/></frame>'
+
+
+def test_an_attached_robot_stands_in_its_own_keyframe_and_trains():
+    run = train(scene(attached("a/", 0)), steps=1, config=QUICK)
+    body = run.policy.task_on(run.policy.bodies[0]).body
+    assert [action.neutral for action in body.actions] == [-0.4, 0.4]
+    assert hold(body).qpos[2] == pytest.approx(0.279, abs=0.003)
+
+
+def test_of_two_robots_one_is_chosen_and_the_other_is_left_alone():
+    file = scene(attached("a/", 0) + attached("b/", 2))
+    first, second = load_body(file), load_body(file, config={"body.robot": "b/front"})
+    assert noted(first, "--body.robot") and first.mass == pytest.approx(2.6)
+    assert [[a.ctrl for a in body.actions] for body in (first, second)] == [[0, 1], [2, 3]]
+    assert [a.neutral for a in second.actions] == [-0.4, 0.4]
+    assert second.home.data.qpos[:2].tolist() == [0, 0]
+    controller = random_policy().bind(second)
+    data = mujoco.MjData(controller.model)
+    controller.reset(data)
+    assert np.array_equal(controller.act(data)[:2], data.ctrl[:2])
+    with pytest.raises(Error, match="Did you mean 'b/trunk'"):
+        load_body(file, config={"body.robot": "b/trnk"})
+
+
+def test_replicated_legs_are_all_found_and_stored():
+    Path("r.xml").write_text("""<mujoco><worldbody><body pos="0 0 .3"><freejoint/><geom size=".1"/>
+      <replicate count="5" euler="0 0 72"><body pos=".1 0 0"><joint name="hip" axis="0 1 0"/>
+      <geom type="capsule" size=".02" fromto="0 0 0 .2 0 -.2"/></body></replicate></body></worldbody>
+      <actuator><motor joint="hip" ctrlrange="-1 1"/></actuator></mujoco>""")
+    body = load_body("r.xml")
+    assert len({action.node for action in body.actions}) == 5
+    stored = train("r.xml", steps=1, config=QUICK).policy.bind().model
+    assert np.allclose(stored.body_pos, body.model.body_pos, atol=1e-5)
+
+
+def test_a_robot_on_a_table_stands_on_the_table():
+    table = '<geom type="box" size="1 1 .1" pos="0 0 .2"/>'
+    Path("r.xml").write_text(
+        case(1).read_text().replace('<body name="trunk"', table + '<body name="trunk"')
+    )
+    body = load_body("r.xml")
+    assert body.home.floor == pytest.approx(0.3) and 0 < body.home.gap < 0.01
+
+
+def test_an_added_floor_ignores_the_files_defaults():
+    text = case(1).read_text().replace('<geom name="floor" type="plane" size="5 5 .1"/>', "")
+    Path("r.xml").write_text(
+        text.replace('size=".03"', 'size=".03" contype="4" conaffinity="0" euler="0 1 0"')
+    )
+    run = train("r.xml", steps=1, config=QUICK)
+    assert hold(run.policy.task_on(run.policy.bodies[0]).body, seconds=2).qpos[2] > 0
+
+
+@pytest.mark.parametrize(("number", "root"), [(9, "fixed"), (3, "free"), (3, "fixed")])
+def test_body_root_overrides_an_mjcf_too(number, root):
+    body = load_body(case(number), config={"body.root": root})
+    assert body.robot.root == root and len(body.nodes) == len(load_body(case(number)).nodes)
+    assert body.home.data.qpos[-1] == load_body(case(number)).home.data.qpos[-1]
+
+
+def test_a_jammed_mjcf_is_reported():
+    Path("r.xml").write_text("""<mujoco><worldbody><body name="base"><geom size=".1"/>
+      <body name="turret" pos="0 0 .15"><joint/><geom size=".1"/></body></body></worldbody></mujoco>""")
+    assert noted(load_body("r.xml"), "base and turret")
+
+
+def long_chain(count):
+    parts = [link(i, at=".1 0 0", shape='<sphere radius=".03"/>') for i in range(count + 1)]
+    return write("".join(parts + [joint(i, i + 1, ".2 0 0") for i in range(count)]))
+
+
+@pytest.mark.parametrize("source", ["centipede-334", "chain"])
+def test_a_body_of_1000_joints_loads_and_acts(source):
+    controller = random_policy().bind(long_chain(1000) if source == "chain" else source)
+    data = mujoco.MjData(controller.model)
+    controller.reset(data)
+    ctrl = controller.act(data)
+    assert len(ctrl) == 1000 and np.isfinite(ctrl).all()
+
+
+BOMB = '<replicate count="1000">' * 3 + '<geom size="1"/>' + "</replicate>" * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"<mujoco><worldbody>{BOMB}</worldbody></mujoco>", "parts"),
+        ("<mujoco><worldbody>" + "<body>" * 100_000, "nesting"),
+        ("<mujoco><worldbody>" + "<body><joint/></body>" * 100_000, "joints"),
+        ("<mujoco>" + " " * 21_000_000, "bytes"),
+        ("<robot>" + "".join(joint(i, i + 1, kind="fixed") for i in range(5000)), "chain"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_past_a_limit_the_refusal_is_quick(text, message):
+    Path("r.xml").write_text(text)
+    began = time.process_time()
+    with pytest.raises(Error, match=f"{message}.*the limit is"):
+        load_body("r.xml")
+    assert time.process_time() - began < 3
+
+
+def test_a_run_that_cannot_fit_in_memory_is_refused():
+    with pytest.raises(Error, match=r"GB.*--learner\.sims"):
+        train("centipede-20", config={"learner.sims": 1e8})

@@ -1,0 +1,271 @@
+"""URDFs as their makers publish them."""
+
+import mujoco
+import numpy as np
+import pytest
+from support import QUICK, case, hold, noted
+from urdf import BOX, LIMIT, arm, joint, link, quadruped, write
+
+from gnnpolicy import Error, load_body, train
+
+
+def load(text, **body):
+    return load_body(write(text), config={"body": body})
+
+
+def assert_stands(body, height=0.2):
+    data = hold(body, seconds=2)
+    assert data.xipos[body.model.body("trunk").id, 2] == pytest.approx(height, abs=0.025)
+    assert np.abs(data.qvel).max() < 0.05
+
+
+def test_a_walker_keeps_its_base_and_mass_and_gets_servos():
+    body = load_body(case(11))
+    assert (body.robot.root, body.model.ntree, body.mass) == ("free", 1, pytest.approx(4.1))
+    kinds = {action.target: action.kind for action in body.actions}
+    assert kinds == {"wheel_spin": "velocity", "left_hip": "position"}
+    assert body.model.joint("left_hip").id in np.flatnonzero(body.model.jnt_actfrcrange[:, 1] == 7)
+    assert body.home.gap > 0
+    for words in ("floats", "no floor", "servos are added", "wheels", "mimic", "No effort limit"):
+        assert noted(body, words)
+
+
+def test_a_mimic_joint_is_one_coupling_and_follows():
+    body = load_body(case(11), config={"body.root": "fixed"})
+    assert body.model.neq == 1 and sum(edge.type == "coupling" for edge in body.edges) == 2
+    data = hold(body, [0, 0.5])
+    assert data.joint("left_hip").qpos[0] > 0.3
+    assert data.joint("right_hip").qpos[0] == pytest.approx(
+        -data.joint("left_hip").qpos[0], abs=0.02
+    )
+
+
+def test_a_fixed_base_does_not_jam_its_first_link():
+    body = load_body(case(12))
+    assert body.robot.root == "fixed" and noted(body, "overlap at rest")
+    assert hold(body, 1 / 3).qpos[0] == pytest.approx(1, abs=0.05)
+
+
+def test_an_impossible_inertia_is_changed_a_little_and_named():
+    body = load_body(case(15))
+    assert noted(body, "made possible: arm")
+    assert np.allclose(sorted(body.model.body("arm").inertia), [0.005, 0.005, 0.01], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "root"),
+    [
+        ("", "free"),
+        (
+            '<link name="base_footprint"/>' + joint("base_footprint", "trunk", "0 0 .3", "fixed"),
+            "free",
+        ),
+        ('<link name="world"/>' + joint("world", "trunk", kind="floating"), "free"),
+        ('<link name="odom"/>' + joint("odom", "trunk", kind="floating"), "free"),
+        ('<link name="world"/>' + joint("world", "trunk", "0 0 1", "fixed"), "fixed"),
+        ('<link name="world"/>' + joint("world", "trunk", kind="planar", limit=""), "planar"),
+    ],
+)
+def test_dummy_root_links(prefix, root):
+    body = load(prefix + quadruped())
+    assert (body.robot.root, len(body.nodes), len(body.actions)) == (root, 5, 4)
+    assert body.model.body_mass.sum() == pytest.approx(5)
+    if root != "fixed":
+        assert_stands(body)
+    freed = load(prefix + quadruped(), root="free")
+    assert freed.robot.root == "free" and freed.mass == pytest.approx(5)
+    assert_stands(freed)
+    assert load(prefix + quadruped(), root="fixed").robot.root == "fixed"
+
+
+def chain(count, step, masses=None):
+    text = link("0", at="0 0 0")
+    for i in range(1, count):
+        text += link(i, masses[i] if masses else 0.5, at="0 0 0") + joint(
+            i - 1, i, step, axis="0 0 1"
+        )
+    return text
+
+
+def sprawled(directions):
+    text = link("hub", 2, at="0 0 0")
+    for i, (x, y) in enumerate(directions):
+        text += link(i, at=f"{x / 5} {y / 5} 0") + joint("hub", i, f"{x / 9} {y / 9} 0")
+    return text
+
+
+FINGERS = "".join(link(f, 0.02) + joint(3, f, f"0 {y} -.1") for f, y in (("a", 0.07), ("b", -0.07)))
+
+
+@pytest.mark.parametrize(
+    ("text", "root"),
+    [
+        pytest.param(arm(), "fixed", id="arm"),
+        pytest.param(chain(4, "0 0 -.3") + FINGERS, "fixed", id="hanging arm with fingers"),
+        pytest.param(chain(6, ".3 0 0", [4, 4, 8, 2, 1, 0.2]), "fixed", id="arm stretched level"),
+        pytest.param(sprawled([(1, 0.4), (1, 0), (1, -0.4)]), "fixed", id="hand"),
+        pytest.param(chain(6, ".3 0 0"), "free", id="snake"),
+        pytest.param(sprawled([(1, 1), (1, -1), (-1, 1), (-1, -1)]), "free", id="spider"),
+    ],
+)
+def test_the_shape_decides_whether_the_base_floats(text, root):
+    assert load(text).robot.root == root
+
+
+@pytest.mark.parametrize("hollow", ['<link name="{}"/>', link("{}", 0, None, inertia=(0, 0, 0))])
+def test_a_massless_moving_link_gets_a_little_mass(hollow):
+    text = quadruped().replace(
+        '<parent link="trunk"/><child link="leg0"/>', '<parent link="hip"/><child link="leg0"/>'
+    )
+    body = load(text + hollow.format("hip") + joint("trunk", "hip", axis="0 0 1"))
+    assert noted(body, "without mass") and body.mass == pytest.approx(5.005)
+    assert_stands(body)
+
+
+def test_a_sensor_link_without_an_inertial_weighs_nothing():
+    body = load(quadruped() + link("lidar", None) + joint("trunk", "lidar", "0 0 .3", "fixed"))
+    assert body.mass == pytest.approx(5)
+
+
+def test_a_leg_without_an_inertial_weighs_what_its_shape_holds():
+    assert load(quadruped(mass=None)).mass == pytest.approx(3 + 4 * 1000 * 0.06 * 0.06 * 0.2)
+
+
+@pytest.mark.parametrize(
+    "inertia", [(0, 0, 0), (1e-3, 1e-3, 0), (-1e-3, 1e-3, 1e-3), (1e-3, 1e-3, 5e-3)]
+)
+def test_bad_inertias_stand_and_can_be_stored(inertia):
+    body = load(quadruped(inertia=inertia))
+    assert noted(body, "made possible") and body.mass == pytest.approx(5)
+    assert_stands(train(body, steps=1, config=QUICK).policy.task_on("robot.urdf").body)
+
+
+@pytest.mark.parametrize(
+    ("visual", "words"), [(BOX, "visual ones collide"), (None, "no shapes at all")]
+)
+def test_a_robot_without_collision_shapes_still_stands(visual, words):
+    body = load(quadruped(trunk=None, shape=None, visual=visual))
+    assert noted(body, words) and body.mass == pytest.approx(5)
+    assert_stands(body, 0.2 if visual else 0.22)
+
+
+def test_links_that_overlap_at_rest_are_freed_from_each_other():
+    body = load(quadruped(shape='<box size=".06 .25 .2"/>'))
+    assert noted(body, "leg0 and leg1")
+    assert_stands(body)
+
+
+def test_the_home_pose_bends_a_knee_and_keeps_the_foot_under_the_hip():
+    knee, text = LIMIT.replace('lower="-1" upper="1"', 'lower="-2" upper="-.8"'), quadruped()
+    for i in range(4):
+        text += link(f"shin{i}", 0.1, '<sphere radius=".001"/>', "0 0 -.2")
+        text += joint(f"leg{i}", f"shin{i}", "0 0 -.2", limit=knee)
+    body = load(text)
+    assert np.allclose(body.home.data.qpos[7:], [0.7, -1.4] * 4, atol=0.01)
+    assert np.allclose([action.neutral for action in body.actions], body.home.data.qpos[7:])
+    assert_stands(body, 0.4 * np.cos(0.7))
+
+
+def test_wheels_keep_rolling_and_a_caster_is_left_free():
+    wheel = {"shape": '<cylinder radius=".1" length=".03"/>', "at": "0 0 0", "rpy": "1.5708 0 0"}
+    endless = {"kind": "continuous", "limit": ""}
+    text = link("trunk", 3, '<box size=".4 .2 .06"/>', "0 0 0", (0.01, 0.04, 0.05))
+    for name, at in (("left", ".1 .15 0"), ("right", ".1 -.15 0")):
+        text += link(name, **wheel) + joint("trunk", name, at, **endless)
+    text += link("fork", 0.1, None, "0 0 0") + joint(
+        "trunk", "fork", "-.3 0 0", axis="0 0 1", **endless
+    )
+    text += link("caster", **wheel) + joint("fork", "caster", "-.03 0 0", **endless)
+    body = load(text)
+    assert [(a.target, a.kind) for a in body.actions] == [
+        ("to_left", "velocity"),
+        ("to_right", "velocity"),
+    ]
+    data = hold(body, 0.3, seconds=3)
+    assert data.joint("to_left").qvel[0] == pytest.approx(data.ctrl[0], rel=0.1)
+    assert data.qvel[0] == pytest.approx(0.1 * data.ctrl[0], rel=0.15) and data.qpos[0] > 2
+
+
+def test_an_arms_servos_hold_it_near_any_pose():
+    data = hold(load(arm()), [0.5, 1, 0.5], seconds=2)
+    assert np.allclose(data.qpos, [0.5, 1, 0.5], atol=0.1) and np.abs(data.qvel).max() < 0.01
+
+
+def test_servo_settings_beat_the_file():
+    body = load(arm(), servo={"torque": 2.5, "speed": 0.5, "kp": 40})
+    assert np.allclose(body.model.jnt_actfrcrange, [-2.5, 2.5])
+    assert np.allclose(body.model.actuator_gainprm[:, 0], 40)
+    assert hold(body, [1, 0, 0], seconds=0.5).qvel[0] == pytest.approx(0.5, rel=0.02)
+    assert not noted(body, "placeholder")
+
+
+@pytest.mark.parametrize(
+    ("limits", "words"),
+    [
+        ('effort="0" velocity="0"', "No effort limit"),
+        ('effort="0.01" velocity="8"', "Efforts too low"),
+        ('effort="1000" velocity="8"', "Very high efforts"),
+        ('effort="10" velocity="0.1"', "--body.servo.speed"),
+        ('effort="10" velocity="1000"', "--body.servo.speed"),
+    ],
+)
+def test_placeholder_limits_are_noted(limits, words):
+    assert noted(load(quadruped(f'<limit lower="-1" upper="1" {limits}/>')), words)
+    assert not noted(load(quadruped()), words)
+
+
+def test_a_ball_joint_gets_three_servos():
+    body = load(arm() + link("hand") + joint("fore", "hand", "0 .1 .2", "spherical", limit=""))
+    assert [action.target for action in body.actions][3:] == ["to_hand"] * 3
+    turn = np.zeros(3)
+    mujoco.mju_quat2Vel(turn, hold(body, [0, 0, 0, 0, 0, 0.4]).joint("to_hand").qpos, 1)
+    assert np.allclose(turn, [0, 0, 0.6], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        '<xacro:leg side="left"/>',
+        '<xacro:include filename="legs.xacro"/>',
+        '<xacro:macro name="leg"><link name="x"/></xacro:macro>',
+        link("${prefix}tail") + joint("trunk", "${prefix}tail"),
+        link("tail", "$(arg mass)") + joint("trunk", "tail"),
+    ],
+)
+def test_unexpanded_xacro_is_refused_with_its_line(addition):
+    with pytest.raises(Error, match=r"Line 12 holds unexpanded xacro.*xacro robot"):
+        load(quadruped() + addition)
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        '<!-- made by xacro -- from <xacro:leg size="${size}"/> -->',
+        '<gazebo><sensor:camera name="a & b"><x>$(find sim)/${y}</x></sensor:camera></gazebo>',
+        '<ros2_control name="c"><joint name="to_leg0"><limit velocity=".1"/></joint></ros2_control>',
+        "<mujoco/>",
+        '<mujoco><option gravity="0 0 -9.81"/></mujoco>',
+        '<mujoco><compiler discardvisual="true" fusestatic="true"/></mujoco>',
+        '<mujoco>\n<compiler balanceinertia="true"/></mujoco>',
+    ],
+)
+def test_harmless_extras_change_nothing(addition):
+    plain, extended = load(quadruped()), load(quadruped() + addition)
+    assert extended.notes == plain.notes
+    assert np.array_equal(extended.model.dof_damping, plain.model.dof_damping)
+
+
+@pytest.mark.parametrize("number", [11, 12, 13, 15])
+def test_the_stored_robot_is_the_prepared_one(number):
+    given = load_body(case(number))
+    stored = train(case(number), steps=100, config=QUICK).policy.bind().model
+    for field in (
+        "body_mass",
+        "dof_armature",
+        "dof_damping",
+        "jnt_actfrcrange",
+        "actuator_biasprm",
+        "exclude_signature",
+        "eq_data",
+    ):
+        assert np.allclose(getattr(stored, field), getattr(given.model, field), rtol=1e-4)
