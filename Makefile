@@ -11,7 +11,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/gnnpolicy train centipede-6 --steps 1e6 --out runs/demo --resume
+	$(BIN)/gnnpolicy train centipede-6 --steps 5e5 --out runs/demo --resume
 	$(BIN)/gnnpolicy eval runs/demo centipede-6 centipede-8 centipede-8-crippled centipede-12 centipede-20
 
 test: install

@@ -92,7 +92,7 @@ class LearnerConfig:
     horizon: int = setting(32, "control steps per simulation between updates", 1)
     minibatch: int = setting(512, "samples per gradient step", 1)
     epochs: int = setting(3, "passes over each rollout", 1)
-    gamma: float = setting(0.99, "discount per control step", high=1)
+    gamma: float = setting(0.995, "discount per control step", high=1)
     gae_lambda: float = setting(0.9, "GAE's trade of bias for variance", high=1)
     clip: float = setting(0.2, "limit on the probability ratio's change; 0 turns clipping off")
     kl: Literal["rate", "penalty", "off"] = setting(

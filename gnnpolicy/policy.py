@@ -58,7 +58,7 @@ class Policy:
         """Load a body with the run's settings, and return the task that it is to do."""
         trained = [(stored.task, stored.dt) for stored in self.bodies]
         if isinstance(source, StoredBody):
-            body = source.load(self.config.body)
+            body = source.load()
             task, trained = task or find_task(source.task), [(source.task, source.dt)]
         else:
             body = resolve(source, self.config.body)

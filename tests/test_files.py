@@ -89,6 +89,7 @@ def test_keys_and_choices_may_be_in_any_case():
         ("<mujoco/>", "no joints"),
         ('<robot name="r"><link name="a"/></robot>', "no moving joints"),
         ('<sdf version="1.6"/>', "MJCF or URDF"),
+        (f"<robot>{joint('a', 'b')}{joint('b', 'a')}</robot>", "loop"),
         ("<![ nonsense", "MJCF or URDF"),
         ("", "MJCF or URDF"),
     ],
@@ -131,7 +132,7 @@ def test_of_two_robots_one_is_chosen_and_the_other_is_left_alone():
     assert noted(first, "--body.robot") and first.mass == pytest.approx(2.6)
     assert [[a.ctrl for a in body.actions] for body in (first, second)] == [[0, 1], [2, 3]]
     assert [a.neutral for a in second.actions] == [-0.4, 0.4]
-    assert second.home.data.qpos[:2].tolist() == [0, 0]
+    assert second.nodes[0].com[:2].tolist() == [0, 2]
     controller = random_policy().bind(second)
     data = mujoco.MjData(controller.model)
     controller.reset(data)
@@ -143,7 +144,8 @@ def test_of_two_robots_one_is_chosen_and_the_other_is_left_alone():
 def test_replicated_legs_are_all_found_and_stored():
     Path("r.xml").write_text("""<mujoco><worldbody><body pos="0 0 .3"><freejoint/><geom size=".1"/>
       <replicate count="5" euler="0 0 72"><body pos=".1 0 0"><joint name="hip" axis="0 1 0"/>
-      <geom type="capsule" size=".02" fromto="0 0 0 .2 0 -.2"/></body></replicate></body></worldbody>
+      <geom type="capsule" size=".02" fromto="0 0 0 .2 0 -.2"/></body></replicate>
+      </body></worldbody>
       <actuator><motor joint="hip" ctrlrange="-1 1"/></actuator></mujoco>""")
     body = load_body("r.xml")
     assert len({action.node for action in body.actions}) == 5
@@ -178,18 +180,23 @@ def test_body_root_overrides_an_mjcf_too(number, root):
 
 def test_a_jammed_mjcf_is_reported():
     Path("r.xml").write_text("""<mujoco><worldbody><body name="base"><geom size=".1"/>
-      <body name="turret" pos="0 0 .15"><joint/><geom size=".1"/></body></body></worldbody></mujoco>""")
+      <body name="turret" pos="0 0 .15"><joint/><geom size=".1"/></body></body>
+      </worldbody></mujoco>""")
     assert noted(load_body("r.xml"), "base and turret")
 
 
-def long_chain(count):
-    parts = [link(i, at=".1 0 0", shape='<sphere radius=".03"/>') for i in range(count + 1)]
-    return write("".join(parts + [joint(i, i + 1, ".2 0 0") for i in range(count)]))
+def star():
+    """A URDF with 50 arms of 20 joints."""
+    text = link(0, 500)
+    for i in range(1, 1001):
+        parent, at = (i - 1, "0 0 -.2") if i % 20 != 1 else (0, f"{np.cos(i)} {np.sin(i)} 0")
+        text += link(i, shape='<sphere radius=".01"/>') + joint(parent, i, at)
+    return write(text)
 
 
-@pytest.mark.parametrize("source", ["centipede-334", "chain"])
+@pytest.mark.parametrize("source", ["centipede-334", "star"])
 def test_a_body_of_1000_joints_loads_and_acts(source):
-    controller = random_policy().bind(long_chain(1000) if source == "chain" else source)
+    controller = random_policy().bind(star() if source == "star" else source)
     data = mujoco.MjData(controller.model)
     controller.reset(data)
     ctrl = controller.act(data)

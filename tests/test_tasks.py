@@ -27,10 +27,9 @@ class High(gnnpolicy.Task):
 
 
 def at_home(source, task, sims=4, **config):
-    world = World(task_for(source, task, config), sims, 1, np.random.default_rng(0))
+    world = World(task_for(source, task, {"task": config}), sims, 1, np.random.default_rng(0))
     world.state.qpos[:], world.state.qvel[:] = world.task.body.home.data.qpos, 0
     world.state.batch.forward()
-    world.state.qfrc_actuator  # noqa: B018 (bound before the test's own writes)
     return world.task, world.state
 
 
@@ -41,18 +40,21 @@ def test_walk_pays_most_for_the_command_in_the_robots_own_frame():
     state.batch.forward()
     state.goal[:] = 0.5, 0, 0.3
     state.velocity = np.array([[0, 0.5, 0], [0.5, 0, 0], [0, 1, 0], [0, 0.5, 0]])
-    reward = task.reward(state)
+    reward = [task.reward(state) for _ in range(200)][-1]  # the motion is averaged over a stride
     assert reward[0] == pytest.approx(1 + task.config.alive_weight)
     assert np.all(reward[1:] < reward[0] - 0.1)
 
 
 def test_walks_commands_change_include_stops_and_respect_a_planar_root():
-    sim = simulator(case(3), sims=200, task="walk", config={"task.max_speed": 2})
+    config = {"task": {"max_speed": 2, "min_height": 0, "min_up": -1}, "body.dt": 1}
+    sim = simulator(case(3), sims=100, task="walk", config=config)
     goal = sim.worlds[0].state.goal
     before = goal.copy()
-    for _ in range(3):
-        step = sim.step(torch.zeros(1, 200))
-    assert not step.episodes and 0 < np.count_nonzero(goal != before) < 20
+    *earlier, step = [sim.step(torch.zeros(1, 100)) for _ in range(3)]
+    assert not earlier[-1].truncated.any() and np.count_nonzero(goal != before) > 80
+    # The learner bootstraps from the old command, and the episode goes on.
+    assert step.truncated.all() and not step.episodes
+    assert np.allclose(columns(step.final_observation[0], "goal"), before / 2, atol=1e-6)
     assert 1.8 < goal[:, 0].max() <= 2 and np.any(goal[:, 0] == 0) and not goal[:, 1:].any()
     assert np.allclose(columns(step.observation[0], "goal"), goal / 2, atol=1e-6)
 
@@ -60,7 +62,7 @@ def test_walks_commands_change_include_stops_and_respect_a_planar_root():
 @pytest.mark.parametrize("task", ["run", "walk", "balance"])
 def test_a_fall_is_a_low_or_a_tilted_root_and_both_are_settings(task):
     def ended(**config):
-        chosen, state = at_home(write(quadruped()), task, 3, task=config)
+        chosen, state = at_home(write(quadruped()), task, 3, **config)
         state.qpos[1, 2] = 0.1
         state.qpos[2, 3:7] = np.cos(0.6), np.sin(0.6), 0, 0
         state.batch.forward()

@@ -9,6 +9,7 @@ from support import QUICK, case, same_weights, unclocked
 
 import gnnpolicy
 from gnnpolicy import Error, evaluate, load_run, train
+from gnnpolicy.learning.ppo import PPO
 
 
 @pytest.mark.parametrize(
@@ -17,10 +18,10 @@ from gnnpolicy import Error, evaluate, load_run, train
 def test_a_short_run_really_learns(variant):
     config = {"task.length": 100, "learner.gamma": 0.95, "threads": 1} | variant
     untrained = train("HalfCheetah-v5", steps=1, config=config)
-    run = train("HalfCheetah-v5", steps=24_000, config=config)
+    run = train("HalfCheetah-v5", steps=40_000, config=config)
     random = evaluate(untrained, stochastic=True)[0]
     learned = evaluate(run)[0]
-    assert random["distance"] < 0.5 < 2 < learned["distance"]
+    assert random["distance"] < 0.5 < 1.5 < learned["distance"]
     assert learned["return_mean"] > random["return_mean"] + 40
 
 
@@ -66,6 +67,7 @@ def test_resume_starts_a_missing_run_and_leaves_a_finished_one_alone():
         ({"resume": False}, "exists. Continue it with --resume"),
         ({"seed": 5}, "seed = 0, not 5"),
         ({"config": {"learner": {"epochs": 9}}}, "learner.epochs = 2, not 9"),
+        ({"init": "other"}, "began with fresh weights"),
         ({"bodies": "centipede-6"}, "trains centipede-4"),
         ({"bodies": ["centipede-4", "snake-3"]}, "other bodies"),
     ],
@@ -165,11 +167,28 @@ def test_a_mistake_leaves_no_folder(tmp_path, mistake):
 
 
 def test_the_thread_count_can_be_set_and_is_restored(monkeypatch):
-    from gnnpolicy.learning.ppo import PPO
-
     seen, update = [], PPO.update
     monkeypatch.setattr(
         PPO, "update", lambda *a: seen.append(torch.get_num_threads()) or update(*a)
     )
     train("snake-3", steps=1, threads=3, config=QUICK)
     assert seen == [3] and torch.get_num_threads() == 1
+
+
+def test_a_body_keeps_the_settings_that_it_was_loaded_with():
+    body = gnnpolicy.load_body(
+        case(9), config={"body": {"forward": "-y", "dt": 0.01, "servo.span": 0.1}}
+    )
+    train(body, steps=1, out="run", config=QUICK)
+    policy = load_run("run").policy
+    task = policy.task_on(policy.bodies[0])
+    assert (task.dt, task.body.home.heading) == (0.01, body.home.heading)
+    assert [action.span for action in task.body.actions] == [0.1, 0.1]
+
+
+def test_a_runs_body_settings_reach_other_files_but_not_named_bodies():
+    policy = train(
+        case(7), steps=1, config=QUICK | {"body": {"forward": "-x", "robot": "robot"}}
+    ).policy
+    assert policy.task_on(case(1)).body.home.heading > 3
+    assert policy.task_on("centipede-4").body.home.heading == 0

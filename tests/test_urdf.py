@@ -242,7 +242,7 @@ def test_unexpanded_xacro_is_refused_with_its_line(addition):
     [
         '<!-- made by xacro -- from <xacro:leg size="${size}"/> -->',
         '<gazebo><sensor:camera name="a & b"><x>$(find sim)/${y}</x></sensor:camera></gazebo>',
-        '<ros2_control name="c"><joint name="to_leg0"><limit velocity=".1"/></joint></ros2_control>',
+        '<ros2_control><joint name="to_leg0"><limit velocity=".1"/></joint></ros2_control>',
         "<mujoco/>",
         '<mujoco><option gravity="0 0 -9.81"/></mujoco>',
         '<mujoco><compiler discardvisual="true" fusestatic="true"/></mujoco>',

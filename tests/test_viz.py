@@ -53,7 +53,7 @@ def test_a_video_has_the_length_asked_and_shows_the_robot_moving(small_run, name
         main(["render", str(small_run.path), "centipede-6", f"--out={name}", "--seconds", "0.3"])
         == 0
     )
-    frames = np.array(list(imageio.get_reader(Path(name).absolute())), dtype=int)[..., :3]
+    frames = np.array(imageio.mimread(Path(name).absolute()), dtype=int)[..., :3]
     assert frames.shape == (6, 480, 640, 3)
     orange = frames[:, 120:360, 160:480, 0] - frames[:, 120:360, 160:480, 2] > 60
     assert np.all(orange.mean(axis=(1, 2)) > 0.03) and np.any(orange[0] != orange[-1])
@@ -62,10 +62,9 @@ def test_a_video_has_the_length_asked_and_shows_the_robot_moving(small_run, name
 
 @pytest.mark.usefixtures("opengl")
 def test_a_reach_video_marks_its_target():
-    image = imageio.imread(
-        render(train(write(arm()), steps=1, config=QUICK), out="a.gif", seconds=0.04)
-    )
-    assert np.count_nonzero(image[..., 0].astype(int) - image[..., 2] > 80) > 30
+    run = train(write(arm()), steps=1, config=QUICK | {"task.length": 2})
+    frames = np.array(imageio.mimread(render(run, out="a.gif", seconds=0.2)), dtype=int)
+    assert np.count_nonzero(frames[..., 0] - frames[..., 2] > 50) > 200
 
 
 def test_training_needs_no_opengl_and_a_failed_render_says_what_to_install():

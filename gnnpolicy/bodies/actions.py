@@ -70,8 +70,9 @@ def build_actions(
             effect = span * _gain(model, actuator, kind)
             effect *= _direction(model, home.data, actuator, channel, nodes[node])
             name = label(model, element, target)
-            limits = (float(value) for value in (neutral, span, low, high))
-            actions.append(Action(ctrl, actuator, node, name, kind, *limits, effect=effect))
+            actions.append(
+                Action(ctrl, actuator, node, name, kind, neutral, span, low, high, effect)
+            )
     if unbounded:
         notes.append(f"No ctrlrange is given, so one is assumed: {listed(unbounded)}.")
     return actions

@@ -5,10 +5,22 @@ import numpy as np
 from mujoco import mjtJoint
 
 from gnnpolicy.bodies import ground
+from gnnpolicy.bodies.couplings import qpos_joints
 from gnnpolicy.bodies.files import compile_spec
 from gnnpolicy.bodies.robot import Robot, find_robot
 from gnnpolicy.config import BodyConfig
 from gnnpolicy.errors import Error
+
+
+def lift_free_joints(spec: mujoco.MjSpec) -> None:
+    """Move each floating joint above any dummy link, such as `odom`, as MuJoCo requires."""
+    for joint in [joint for joint in spec.joints if joint.type == mjtJoint.mjJNT_FREE]:
+        top = joint.parent
+        while top.parent.name != spec.worldbody.name:
+            top = top.parent
+        if not top.joints:
+            spec.delete(joint)
+            top.add_freejoint()
 
 
 def choose_urdf_base(spec: mujoco.MjSpec, on_world: bool, wanted: str, notes: list[str]) -> None:
@@ -21,12 +33,7 @@ def choose_urdf_base(spec: mujoco.MjSpec, on_world: bool, wanted: str, notes: li
         notes: added to.
     """
     top = max(spec.worldbody.bodies, key=lambda body: len(body.find_all("joint")))
-    floating = [joint for joint in spec.joints if joint.type == mjtJoint.mjJNT_FREE]
-    if floating:
-        # MuJoCo allows a free joint only at the top, above any dummy link such as `odom`.
-        while (top := floating[0].parent).parent.name != spec.worldbody.name:
-            spec.delete(floating[0])
-            floating[0] = top.parent.add_freejoint()
+    floating = any(joint.type == mjtJoint.mjJNT_FREE for joint in spec.joints)
     if floating or top.joints or wanted != "auto":
         return
     if on_world:
@@ -47,7 +54,7 @@ def _looks_mobile(model: mujoco.MjModel, top: int) -> tuple[bool, str]:
     data = ground.posed(model, model.qpos0)
     lowest = data.xipos[:, 2].copy()
     lowest[(model.body_mass == 0)] = np.inf
-    for geom in np.flatnonzero(model.geom_contype):
+    for geom in np.flatnonzero(model.geom_contype).tolist():
         body = model.geom_bodyid[geom]
         lowest[body] = min(lowest[body], ground.lowest_point(model, data, geom))
     own = model.body_rootid == top
@@ -85,7 +92,7 @@ def override_base(
             "body.root cannot be free: the limbs hang on the world itself, and there is no base to "
             "set free. Put them in one body, or leave body.root out."
         )
-    owner = np.repeat(np.arange(model.njnt), np.diff([*model.jnt_qposadr, model.nq]))
+    owner = qpos_joints(model)
     places = np.isin(owner, robot.root_joints)
     joints, bodies = spec.joints, spec.bodies
     for joint in [joints[index] for index in robot.root_joints]:

@@ -41,6 +41,8 @@ class Body:
     model: mujoco.MjModel = field(repr=False)
     source: mujoco.MjSpec | bytes | None = field(repr=False)
     """What a run stores: the prepared spec, or XML to keep verbatim."""
+    config: BodyConfig = field(repr=False)
+    """The settings that it was read with."""
     robot: Robot = field(repr=False)
     home: Home = field(repr=False)
     nodes: list[Node] = field(repr=False)
@@ -154,4 +156,4 @@ def analyse(
     home = find_home(model, robot, config.forward, notes)
     nodes, edges, node_of = build_graph(model, robot, home.data)
     actions = build_actions(model, robot, home, nodes, node_of, config.servo.span, notes)
-    return Body(origin, tuple(notes), model, source, robot, home, nodes, edges, actions)
+    return Body(origin, tuple(notes), model, source, config, robot, home, nodes, edges, actions)

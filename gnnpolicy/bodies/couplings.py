@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import mujoco
+import numpy as np
 from mujoco import mjtEq, mjtTrn, mjtWrap
 
 
@@ -90,3 +91,8 @@ def joints_between(model: mujoco.MjModel, first: int, second: int) -> set[int]:
 def joints_of(model: mujoco.MjModel, body: int) -> range:
     """Return a body's own joints."""
     return range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body])
+
+
+def qpos_joints(model: mujoco.MjModel) -> np.ndarray:
+    """Return the joint that each entry of qpos belongs to."""
+    return np.repeat(np.arange(model.njnt), np.diff([*model.jnt_qposadr, model.nq]))

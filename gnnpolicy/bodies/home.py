@@ -1,5 +1,6 @@
 """The home pose: where episodes start, and what orientations and servo offsets refer to."""
 
+import re
 from dataclasses import dataclass
 
 import mujoco
@@ -7,7 +8,7 @@ import numpy as np
 from mujoco import mjtJoint
 
 from gnnpolicy.bodies import ground
-from gnnpolicy.bodies.couplings import joints_of
+from gnnpolicy.bodies.couplings import joints_of, qpos_joints
 from gnnpolicy.bodies.robot import Robot, label
 from gnnpolicy.errors import listed
 
@@ -39,9 +40,14 @@ class Home:
 
 def find_home(model: mujoco.MjModel, robot: Robot, forward: str, notes: list[str]) -> Home:
     """Return the home keyframe's pose, or else the default pose made legal, clear of the floor."""
-    keyframe = _home_keyframe(model)
+    keyframe = _home_keyframe(model, robot)
     if keyframe >= 0:
         qpos = model.key_qpos[keyframe].copy()
+        if model.key(keyframe).name.strip().lower() not in HOME_KEYFRAMES:
+            # An attached robot's keyframe knows nothing of where it was put in the scene.
+            addresses, directions = ground.travel(model, robot, ground.posed(model, qpos))
+            level = np.array(addresses, dtype=int)[np.abs(directions[:, 2]) < 0.1]
+            qpos[level] = model.qpos0[level]
         notes.append(f"The home pose is the keyframe '{label(model, 'keyframe', keyframe)}'.")
     else:
         qpos = _within_limits(model, robot, notes)
@@ -63,11 +69,17 @@ def find_home(model: mujoco.MjModel, robot: Robot, forward: str, notes: list[str
     return Home(data, keyframe, heading, floor, gap)
 
 
-def _home_keyframe(model: mujoco.MjModel) -> int:
+def _home_keyframe(model: mujoco.MjModel, robot: Robot) -> int:
     names = [model.key(key).name.strip().lower() for key in range(model.nkey)]
     for name in HOME_KEYFRAMES:
         if name in names:
             return names.index(name)
+    # <attach> prefixes a robot's keyframes, and they leave the other robots at qpos0.
+    own = np.isin(qpos_joints(model), robot.root_joints + robot.joints)
+    for key, name in enumerate(names):
+        ends_so = re.search(f"[^a-z]({'|'.join(HOME_KEYFRAMES)})$", name)
+        if ends_so and not np.allclose(model.key_qpos[key, own], model.qpos0[own]):
+            return key
     # Several other keyframes are samples of a motion, and empty ones only repeat qpos0.
     return 0 if model.nkey == 1 and not np.allclose(model.key_qpos[0], model.qpos0) else -1
 

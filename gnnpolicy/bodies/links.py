@@ -57,7 +57,7 @@ def _repair_inertia(link: mujoco.MjsBody) -> bool:
     """Change an impossible inertia as little as will do. Return whether it was impossible."""
     xx, yy, zz, xy, xz, yz = link.fullinertia
     if np.isnan(xx):
-        xx, yy, zz, xy, xz, yz = *link.inertia, 0, 0, 0
+        xx, yy, zz, xy, xz, yz = np.append(link.inertia, [0, 0, 0])
     moments, axes = np.linalg.eigh([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
     # The margin covers the rounding of a stored body: a flat plate is right on the limit.
     shortfall = moments[2] * (1 + 1e-4) - moments[0] - moments[1]

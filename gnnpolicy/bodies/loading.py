@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import mujoco
 
@@ -16,7 +17,7 @@ from gnnpolicy.bodies.repairs import prepare
 from gnnpolicy.config import BodyConfig, Config
 from gnnpolicy.errors import Error, suggest
 
-BodySource = str | os.PathLike[str] | Body | mujoco.MjSpec | mujoco.MjModel
+BodySource: TypeAlias = str | os.PathLike[str] | Body | mujoco.MjSpec | mujoco.MjModel
 
 
 def load_body(body: BodySource, *, config: settings.ConfigSource = None) -> Body:
@@ -36,9 +37,9 @@ def list_bodies() -> dict[str, str]:
 
 def expand(bodies: BodySource | Iterable[BodySource]) -> list[BodySource]:
     """Return one body or many as a list, with each folder replaced by the robot files in it."""
-    one = isinstance(bodies, str) or not isinstance(bodies, Iterable)
+    many = bodies if isinstance(bodies, Iterable) and not isinstance(bodies, str) else [bodies]
     expanded: list[BodySource] = []
-    for body in [bodies] if one else bodies:
+    for body in many:
         if isinstance(body, str | os.PathLike) and Path(body).is_dir():
             inside = [
                 path
@@ -68,7 +69,12 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
     if path.is_file():
         return build(path, Origin(name), config, repair=True)
     if named := find_named(name):
-        return build(*named, config)
+        source, origin = named
+        # Its task fixes which way it runs, so a run's settings for some other file must not apply.
+        own = replace(config, forward="auto", root="auto")
+        if own != config:
+            origin = replace(origin, notes=("A named body ignores body.forward and body.root.",))
+        return build(source, origin, own)
     if path.is_dir():
         raise Error(f"{name} is a folder, and one body is needed here. Name a file in it.")
     if path.suffix or len(path.parts) > 1:

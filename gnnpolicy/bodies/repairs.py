@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from gnnpolicy.bodies import ground
-from gnnpolicy.bodies.base import choose_urdf_base, override_base
+from gnnpolicy.bodies.base import choose_urdf_base, lift_free_joints, override_base
 from gnnpolicy.bodies.body import Body, Origin, analyse
 from gnnpolicy.bodies.files import Parsed, compile_spec
 from gnnpolicy.bodies.links import repair_links
@@ -79,6 +79,7 @@ def _compile_urdf(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoc
     if spec.option.integrator == mujoco.mjtIntegrator.mjINT_EULER:
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     gather_meshes(spec, notes)
+    lift_free_joints(spec)
     repair_links(spec, notes)
     for link in spec.bodies:
         if any(not geom.contype for geom in link.geoms):

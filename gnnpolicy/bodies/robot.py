@@ -64,7 +64,9 @@ def find_robot(model: mujoco.MjModel, wanted: str, notes: list[str], urdf: bool 
     def size(trees: set[int]) -> tuple[int, int]:
         return sum(motors[tree] for tree in trees), int(model.tree_dofnum[list(trees)].sum())
 
-    trees = _holding(model, groups, wanted) if wanted else max(groups, key=size)
+    # A run's settings go with it to other bodies, where there may be nothing to choose.
+    choose = wanted and len(groups) > 1
+    trees = _holding(model, groups, wanted) if choose else max(groups, key=size)
     main = max(sorted(trees), key=lambda tree: size({tree}))
     root_joints = roots[main]
     top = int(model.tree_bodyadr[main])

@@ -34,7 +34,10 @@ def add_servos(
     loads = _loads(body)
     wheels = {i: radius for i in range(len(body.nodes)) if (radius := _wheel_radius(body, i))}
     casters = {i for wheel in wheels for i in _caster(body, wheel)}
-    driven, unrated, weak, strong, odd = [], [], [], [], []
+    unrated: list[str] = []
+    weak: list[str] = []
+    strong: list[str] = []
+    driven, odd = [], []
     for index, node in enumerate(body.nodes):
         if node.type not in ("hinge", "slide", "ball"):
             continue

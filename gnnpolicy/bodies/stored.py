@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import mujoco
 import numpy as np
 
 from gnnpolicy.bodies.body import Body, Origin
@@ -25,12 +26,13 @@ class StoredBody:
 
     origin: Origin
     file: Path
+    config: BodyConfig
     task: str
     dt: float
     fingerprint: str
     """Of the body as it was given, to notice a file that has changed since."""
 
-    def load(self, config: BodyConfig) -> Body:
+    def load(self) -> Body:
         """Compile the stored copy, which needs no further repair."""
         if not self.file.is_file():
             raise Error(
@@ -38,7 +40,7 @@ class StoredBody:
                 "Restore that file, or name a body to use instead."
             )
         source = self.file.read_bytes() if self.file.suffix == ".xml" else self.file
-        return build(source, self.origin, config)
+        return build(source, self.origin, self.config)
 
 
 def write_body(body: Body, stem: Path) -> Path:
@@ -49,7 +51,10 @@ def write_body(body: Body, stem: Path) -> Path:
         path.write_bytes(body.source)
         return path
     path = stem.with_suffix(".mjz")
-    body.source.encode(str(path), body.model)
+    try:
+        body.source.encode(str(path), body.model)
+    except (ValueError, mujoco.FatalError) as error:
+        raise OSError(f"MuJoCo could not store {body.name} ({error})") from error
     return path
 
 

@@ -5,8 +5,11 @@ blocks that a strict XML parser rejects.
 """
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from html.parser import HTMLParser
+
+import networkx as nx
 
 from gnnpolicy.bodies import limits
 from gnnpolicy.errors import Error
@@ -28,7 +31,17 @@ class Survey(HTMLParser):
         self._open: list[tuple[str, str, float]] = []  # each open element's tag, name and copies
         self._joints = self._parts = 0.0
         self._insertion = (1, 0, "")
-        self.feed(text)
+        self._ends: dict[str, dict[str, str]] = defaultdict(dict)  # each URDF joint's two links
+        with suppress(AssertionError):  # the tokeniser's word for garbage, which MuJoCo will report
+            self.feed(text)
+        links = nx.DiGraph(
+            (ends["parent"], ends["child"]) for ends in self._ends.values() if len(ends) == 2
+        )
+        if links and not nx.is_branching(links):
+            raise Error(
+                "Its joints form a loop, or give a link two parents. URDF allows a tree only."
+            )
+        limits.check(nx.dag_longest_path_length(links), limits.MAX_DEPTH, "links in one chain")
 
     def keeping_visuals(self) -> str:
         """Return a URDF with the switch that makes MuJoCo keep its visual shapes.
@@ -87,6 +100,8 @@ class Survey(HTMLParser):
         elif path == ("robot", "link"):
             self._parts += 1
             self.on_world |= values.get("name") == "world"
+        elif path in (("robot", "joint", "parent"), ("robot", "joint", "child")):
+            self._ends[self._open[1][1]][path[2]] = values.get("link", "")
         elif path == ("robot", "joint", "limit"):
             with suppress(ValueError):
                 self.speeds[self._open[1][1]] = float(values.get("velocity", ""))

@@ -22,6 +22,7 @@ _USAGE = {
     "render": "RUN [BODY] --out FILE [flags]",
     "list": "[--json]",
 }
+_METAVARS: dict[object, str] = {int: "N", float: "X"}
 _BODY = "a robot file, a folder of them, or a name from `gnnpolicy list`"
 
 
@@ -138,7 +139,7 @@ def _add_settings(
     for key, item in SETTINGS.items():
         if key.rpartition(".")[0].split(".")[0] != group:
             continue
-        shape: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(item.type, "TEXT")}
+        shape: dict[str, Any] = {"metavar": _METAVARS.get(item.type, "TEXT")}
         if get_origin(item.type) is Literal:
             shape = {"metavar": "|".join(get_args(item.type))}
         elif get_origin(item.type) is tuple:

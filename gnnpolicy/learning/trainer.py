@@ -38,7 +38,8 @@ class Trainer:
         began, steps_before = time.perf_counter(), self.steps
         if not self.actor.normaliser.count:
             # Without statistics, the first update would see features of wildly different sizes.
-            self.learner.observe(self._collect())
+            with torch_threads(self.threads):
+                self.learner.observe(self._collect())
         rollout = self._collect()
         with torch_threads(self.threads):
             diagnostics = self.learner.update(rollout, self.simulator.topology)

@@ -7,6 +7,7 @@ from gnnpolicy.config import NetworkConfig
 from gnnpolicy.networks.contract import Actor, Critic
 from gnnpolicy.networks.graph import GraphActor, GraphCritic
 from gnnpolicy.networks.mlp import MlpActor, MlpCritic
+from gnnpolicy.threads import torch_threads
 
 Layout = dict[str, list[int]]
 
@@ -21,7 +22,7 @@ def layout_of(body: Body) -> Layout:
 
 def make_networks(config: NetworkConfig, layout: Layout, seed: int) -> tuple[Actor, Critic]:
     """Return a fresh policy and baseline, leaving torch's global generator as it was."""
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch_threads(1):  # the same bits on any machine size
         torch.manual_seed(seed)
         if config.kind == "graph":
             return GraphActor(config), GraphCritic(config)

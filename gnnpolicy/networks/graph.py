@@ -1,6 +1,7 @@
 """The default policy and baseline: graph networks that fit every body."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -39,7 +40,7 @@ class Trunk(nn.Module):
         biases = self.biases(topology.node_descriptors).unsqueeze(1)
         first, *later = biases.chunk(1 + len(self.rounds), dim=-1)
         encoder = self.encoder().index_select(0, topology.node_type)
-        layers: list[Round] = list(self.rounds)
+        layers = cast(list[Round], self.rounds)
         rounds = [layer.on(topology, bias) for layer, bias in zip(layers, later, strict=True)]
 
         def apply(features: Tensor) -> Tensor:
@@ -63,7 +64,7 @@ class GraphActor(Actor):
         self.first_log_std = config.log_std
         with torch.no_grad():
             for parameter in self.heads[-1].parameters():
-                parameter *= 0.1
+                parameter.mul_(0.1)
         # Adam moves each of the many weights behind an output at the same pace, so without these
         # factors one update would throw the actions far off.
         self.scale = torch.tensor([1 / config.width] * config.width + [0.1, 0.25])

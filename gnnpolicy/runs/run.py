@@ -43,6 +43,7 @@ class Run:
     policy: Policy = field(repr=False)
     metrics: list[dict[str, Any]] = field(repr=False)
     """A flat dict for each update."""
+    init: str | None = field(default=None, repr=False)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
@@ -65,7 +66,9 @@ def open_run(path: Path) -> tuple[Run, dict[str, Any]]:
     manifest = _read_manifest(path)
     with reading(path / MANIFEST):
         bodies = [_stored_body(path, entry) for entry in manifest["bodies"]]
-        layout, _ = manifest["layout"], bodies[0]
+        layout, init = manifest["layout"], manifest["init"]
+        if not bodies:
+            raise ValueError("it lists no body")
     config = _read_config(path / CONFIG)
     with reading(path / CHECKPOINT):
         checkpoint = read_checkpoint(path / CHECKPOINT)
@@ -77,7 +80,7 @@ def open_run(path: Path) -> tuple[Run, dict[str, Any]]:
         if len(metrics) < checkpoint["updates"]:
             raise ValueError(f"it has {len(metrics)} lines of {checkpoint['updates']}")
     policy = Policy(actor, config, bodies, layout)
-    return Run(path, config, policy, metrics), checkpoint
+    return Run(path, config, policy, metrics, init), checkpoint
 
 
 @contextmanager
@@ -125,4 +128,5 @@ def _stored_body(path: Path, entry: dict[str, Any]) -> StoredBody:
     origin = Origin(entry["name"], entry["own_task"], tuple(entry["repairs"]))
     # Only the name, so that a run cannot point outside its own folder.
     file = path.absolute() / BODIES / Path(entry["file"]).name
-    return StoredBody(origin, file, entry["task"], float(entry["dt"]), entry["fingerprint"])
+    config = settings.apply(Config(), settings.read({"body": entry["settings"]})).body
+    return StoredBody(origin, file, config, entry["task"], float(entry["dt"]), entry["fingerprint"])

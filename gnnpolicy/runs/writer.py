@@ -15,7 +15,6 @@ from filelock import FileLock, Timeout
 from gnnpolicy.bodies.stored import StoredBody, fingerprint, write_body
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
-from gnnpolicy.policy import Policy
 from gnnpolicy.runs import run as stored
 from gnnpolicy.runs.checkpoint import write_atomically, write_checkpoint
 from gnnpolicy.tasks.task import Task
@@ -66,29 +65,33 @@ class RunWriter:
             folder.mkdir(exist_ok=True)
             files = [write_body(task.body, folder / str(i)) for i, task in enumerate(tasks)]
         return [
-            StoredBody(task.body.origin, file, task.name, task.dt, fingerprint(task.body))
+            StoredBody(
+                task.body.origin, file, task.body.config, task.name, task.dt, fingerprint(task.body)
+            )
             for task, file in zip(tasks, files, strict=True)
         ]
 
-    def write_manifest(self, policy: Policy) -> None:
+    def write_manifest(self, run: stored.Run) -> None:
         """Finish creating the run. Until now the folder was not one."""
         manifest = {
             "format": stored.FORMAT,
             "version": stored.VERSION,
             "packages": {name: version(name) for name in _PACKAGES},
             "inputs": stored.INPUTS,
-            "layout": policy.layout,
+            "init": run.init,
+            "layout": run.policy.layout,
             "bodies": [
                 {
                     "name": body.origin.name,
                     "file": body.file.name,
                     "own_task": body.origin.task,
                     "repairs": body.origin.notes,
+                    "settings": asdict(body.config),
                     "task": body.task,
                     "dt": body.dt,
                     "fingerprint": body.fingerprint,
                 }
-                for body in policy.bodies
+                for body in run.policy.bodies
             ],
         }
         with self._writing():

@@ -92,10 +92,17 @@ class Simulator:
         actions = np.split(action.numpy().T.astype(np.float64), self._splits, axis=1)
         results = [world.step(own) for world, own in zip(self.worlds, actions, strict=True)]
         reward, terminated, truncated, diverged = map(np.stack, zip(*results, strict=True))
+        ended = terminated | truncated
+        # A new goal changes the value by far more than any action does. So that it adds no noise
+        # to the advantages, the learner sees a time limit there, though the episode goes on.
+        due = np.stack([world.goals_due() for world in self.worlds])
+        truncated |= due
         final = self.observe().nan_to_num() if (truncated & ~terminated).any() else None
         episodes = []
         for group, world in enumerate(self.worlds):
-            sims = np.flatnonzero(terminated[group] | truncated[group])
+            if due[group].any():
+                world.draw_goals(np.flatnonzero(due[group] & ~ended[group]))
+            sims = np.flatnonzero(ended[group])
             if not len(sims):
                 continue
             measures = world.task.measures(world.state)

@@ -47,17 +47,27 @@ class World:
         self._home = np.empty(state.batch.nstate)
         mujoco.mj_getState(model, data, self._home, mujoco.mjtState.mjSTATE_INTEGRATION)
         self.reset(np.arange(sims))
-        # Let the task bind the fields that it reads now, and not in the middle of a lagged step.
+        # A trial, so that a broken task fails before a run is made, and binds the fields it reads.
+        memory = state.memory.copy()
         self._score()
+        state.memory[:] = memory
 
     def reset(self, sims: np.ndarray) -> None:
         """Start new episodes, drawing again any start that would be an ending."""
         state, pending = self.state, sims
+        state.memory[sims] = 0
+        self.draw_goals(sims)
         for _ in range(_RESET_TRIES):
             state.batch.reset(pending, stage=_NO_STAGE)
             state.batch.state[pending] = self._home
             self.task.reset(state, pending, self.rng)
-            state.batch.forward(pending, stage=VELOCITY_STAGE)
+            try:
+                state.batch.forward(pending, stage=VELOCITY_STAGE)
+            except SimulationError as error:
+                raise Error(
+                    f"{state.body.name} cannot be simulated from its home pose: "
+                    f"{state.batch.error(error.ids[0])} Correct that in its file."
+                ) from error
             pending = pending[self._per_sim("ended", self.task.ended(state), bool)[pending]]
             if not len(pending):
                 break
@@ -96,10 +106,17 @@ class World:
         self.position[~diverged] = position[~diverged]
         if task.lagged:
             batch.forward(~diverged, stage=VELOCITY_STAGE)
-        task.advance(state, self.rng)
         reward[diverged] = 0.0
         self.returns += reward
         return reward, ended | diverged, state.steps >= task.length, diverged
+
+    def goals_due(self) -> np.ndarray:
+        """Return which simulations have had their goal for long enough, `[sims]`."""
+        steps = round(self.task.goal_seconds / self.task.dt)
+        return self.state.steps % steps == 0 if steps else np.zeros(self.state.sims, dtype=bool)
+
+    def draw_goals(self, sims: np.ndarray) -> None:
+        self.state.goal[sims] = self.task.draw_goals(len(sims), self.rng)
 
     def readings(self) -> np.ndarray:
         """Return what `node_features` needs, `[sims, readings]`."""
@@ -113,6 +130,7 @@ class World:
             "action": state.action,
             "delayed": self._delay.history,
             "goal": state.goal,
+            "memory": state.memory,
             "steps": state.steps,
             "position": self.position,
             "start": self.start,

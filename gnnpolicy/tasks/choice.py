@@ -14,6 +14,7 @@ from gnnpolicy.tasks.task import USER_PREFIX, Task
 TaskChoice = str | type[Task] | None
 
 DEFAULT_DT = 0.02
+_SMALL = 0.2  # m
 _BUILT_IN: tuple[type[Task], ...] = (
     general.Run,
     general.Walk,
@@ -105,4 +106,7 @@ def make_task(
         task = next(task for task in candidates if task and task.fits(body))
     prescribed = (own.own_dt if own else None) or task.own_dt
     run_dt = dict(reversed(trained)).get(task.name, trained[0][1]) if trained else None
-    return task(body, config.task, dt or config.body.dt or prescribed or run_dt or DEFAULT_DT)
+    # A small robot falls over sooner, by the square root of its size.
+    default = DEFAULT_DT * (min(1.0, body.size / _SMALL) ** 0.5 if body.stands else 1.0)
+    period = dt or config.body.dt or body.config.dt or prescribed or run_dt or default
+    return task(body, config.task, period)

@@ -59,7 +59,8 @@ class Walk(Mobile):
     """Follow a commanded velocity and turning rate, upright and smoothly."""
 
     name = "walk"
-    _SECONDS_PER_COMMAND = 4.0
+    goal_seconds = 3.0
+    _SECONDS_AVERAGED = 0.2
 
     @cached_property
     def _scale(self) -> np.ndarray:
@@ -75,24 +76,19 @@ class Walk(Mobile):
         sideways = np.abs(directions @ self.body.home.frame[:, 1]).max() > 0.1
         return np.array([True, sideways, sideways])
 
-    def _command(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        command = rng.uniform([-0.5, -0.3, -1], [1, 0.3, 1], (count, 3)) * self._scale
-        # People mostly ask for one thing at a time, and often for nothing.
-        command *= rng.random((count, 3)) < [0.8, 0.4, 0.7]
+    def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        # Mostly forward. Were all ways equally likely, no gait would pay until it could be steered,
+        # and the robot would learn to stand still.
+        command = rng.uniform([0.2, -0.3, -1], [1, 0.3, 1], (count, 3)) * self._scale
+        command[:, 0] *= rng.choice([1, 0, -0.5], count, p=[0.7, 0.15, 0.15])
+        command[:, 1:] *= rng.random((count, 2)) < [0.3, 0.7]
         return command * (rng.random((count, 1)) < 0.9) * self._possible
-
-    def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
-        super().reset(state, sims, rng)
-        state.goal[sims] = self._command(len(sims), rng)
-
-    def advance(self, state: State, rng: np.random.Generator) -> None:
-        due = np.flatnonzero(rng.random(state.sims) < self.dt / self._SECONDS_PER_COMMAND)
-        if len(due):
-            state.goal[due] = self._command(len(due), rng)
 
     def reward(self, state: State) -> np.ndarray:
         motion = np.column_stack([*_along(state.velocity, state.heading), state.spin[:, 2]])
-        ahead, aside, turn = ((motion - state.goal) / self._scale).T
+        # Every stride sways and surges. Charging for that would teach the robot not to step.
+        state.memory += min(1.0, self.dt / self._SECONDS_AVERAGED) * (motion - state.memory)
+        ahead, aside, turn = ((state.memory - state.goal) / self._scale).T
         miss = 1.5 * np.hypot(ahead, aside) + self.config.turn_weight * np.abs(turn)
         return 1 - miss + self.upkeep(state)
 

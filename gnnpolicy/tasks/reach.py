@@ -62,9 +62,8 @@ class Reach(Task):
         # The second term keeps the last centimetres worth working for.
         return 1 - miss - np.tanh(10 * miss) - self.config.smooth_weight * state.jerk
 
-    def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
-        super().reset(state, sims, rng)
-        state.goal[sims] = rng.choice(self._targets, len(sims))
+    def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.choice(self._targets, count)
 
     def measures(self, state: State) -> dict[str, np.ndarray]:
         return {"misses": np.nan_to_num(np.linalg.norm(state.goal - state.tip, axis=1))}

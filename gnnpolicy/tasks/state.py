@@ -33,7 +33,9 @@ class State:
         self.velocity = np.zeros((sims, 3))
         """The mean velocity of `Task.position` over the step just taken."""
         self.goal = np.zeros((sims, 3))
-        """What each simulation is asked for. `Task.reset` sets it."""
+        """What each simulation is asked for, from `Task.draw_goals`."""
+        self.memory = np.zeros((sims, 3))
+        """For the task to keep what it likes. It is checkpointed, and zeroed with each episode."""
         self.steps = np.zeros(sims, dtype=np.int64)
         """Control steps since the episode began."""
         self.lagging = False

@@ -17,8 +17,8 @@ USER_PREFIX = "user:"
 class Task:
     """Reward, ending, reset and goal, for many simulations of one body at once.
 
-    Subclass it and write `reward`. Keep what changes during an episode in `state.goal`, which is
-    checkpointed, and not on the task.
+    Subclass it and write `reward`. Keep what changes during an episode in `state.memory`,
+    which is checkpointed, and not on the task.
     """
 
     name: ClassVar[str] = ""
@@ -28,6 +28,8 @@ class Task:
     """The control period, if the task prescribes one."""
     default_length: ClassVar[int] = 1000
     """The control steps in an episode, unless `task.length` says otherwise."""
+    goal_seconds: ClassVar[float] = 0.0
+    """How long a goal lasts. At 0, as long as its episode."""
     lagged: ClassVar[bool] = False
     """Whether the reward reads derived fields as `mj_step` leaves them, one physics step old."""
 
@@ -66,10 +68,10 @@ class Task:
         turning &= model.jnt_type[model.dof_jntid] != mjtJoint.mjJNT_FREE.value
         for sim, twist in zip(sims, noise * turning, strict=True):
             mujoco.mj_integratePos(model, state.qpos[sim], twist, 1.0)
-        state.goal[sims] = self.parse_goal(None)
 
-    def advance(self, state: State, rng: np.random.Generator) -> None:
-        """Change `state.goal` during an episode, if the task does so. It follows each reward."""
+    def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return new rows of `state.goal`, `[count, 3]`."""
+        return np.tile(self.parse_goal(None), (count, 1))
 
     def position(self, state: State) -> np.ndarray:
         """Return the point whose progress counts, `[sims, 3]`."""

@@ -78,11 +78,11 @@ def train(
         given["task.name"] = chosen.name if chosen else "auto"
     sources = expand(bodies)
     path = default_folder(sources, resume) if out is None else Path(out).expanduser()
+    start = init.path if isinstance(init, Run) else Path(init).expanduser() if init else None
     exists = Error(f"The run {path} exists. Continue it with --resume, or choose another --out.")
     plan = None
     if not holds_run(path):
-        start = init.path if isinstance(init, Run) else init and Path(init).expanduser()
-        plan = plan_new(sources, chosen, given, start or None)
+        plan = plan_new(sources, chosen, given, start)
     elif not resume:
         raise exists
 
@@ -93,7 +93,7 @@ def train(
             raise exists
         else:
             run, checkpoint = open_run(path)
-            continued = plan_resumed(run, sources, given)
+            continued = plan_resumed(run, sources, given, start)
             if checkpoint["steps"] >= continued.steps:
                 log.info("%s has already trained for %d steps.", path, checkpoint["steps"])
                 return run
@@ -109,8 +109,9 @@ def _create(
     trainer, watched = _set_up(policy, plan.critic, chosen)
     writer.write_start(plan.config, [])
     writer.write_checkpoint(trainer.state_dict())
-    writer.write_manifest(policy)
-    return Run(writer.path, plan.config, policy, []), trainer, watched
+    run = Run(writer.path, plan.config, policy, [], plan.init)
+    writer.write_manifest(run)
+    return run, trainer, watched
 
 
 def _reopen(
@@ -138,6 +139,7 @@ def _set_up(
     # Storing a body rounds its numbers, so even a new run trains on the stored copies.
     tasks = [policy.task_on(body, chosen, body.dt) for body in policy.bodies]
     for task in tasks:
+        log.info("%s: task %s, an action every %g s.", task.body.name, task.name, task.dt)
         for note in task.body.notes:
             log.info("%s: %s", task.body.name, note)
     watched = [policy.task_on(body, chosen) for body in expand(config.eval.bodies)]

@@ -40,6 +40,7 @@ class Plan:
     actor: Actor
     critic: Critic
     layout: Layout
+    init: str | None
 
 
 def default_folder(sources: Sequence[BodySource], resume: bool) -> Path:
@@ -93,7 +94,7 @@ def plan_new(
         for network, name in ((actor, "actor"), (critic, "critic")):
             network.load_state_dict(weights[name])
             network.normaliser.count.clamp_(max=INHERITED_SAMPLES)
-    return Plan(config, tasks, actor, critic, layout)
+    return Plan(config, tasks, actor, critic, layout, str(init) if init else None)
 
 
 def _check_memory(bodies: Sequence[Body], config: Config) -> None:
@@ -114,12 +115,18 @@ def _check_memory(bodies: Sequence[Body], config: Config) -> None:
         )
 
 
-def plan_resumed(run: Run, sources: Sequence[BodySource], given: dict[str, Any]) -> Config:
+def plan_resumed(
+    run: Run, sources: Sequence[BodySource], given: dict[str, Any], init: Path | None
+) -> Config:
     """Return the settings to continue with, after checking that this is the same job."""
     remedy = "Repeat the run's own command, or start a new run from it with --init."
     stored = settings.flatten(asdict(run.config))
     fixed = {key: value for key, value in stored.items() if key not in FREE_ON_RESUME}
     _refuse_changes(fixed, given, f"The run {run.path}", remedy)
+
+    if init and (not run.init or init.resolve() != Path(run.init).resolve()):
+        began = f"the weights of {run.init}" if run.init else "fresh weights"
+        raise Error(f"The run {run.path} began with {began}, not with --init {init}. {remedy}")
 
     names = ", ".join(body.origin.name for body in run.policy.bodies)
     if sources and len(sources) != len(run.policy.bodies):

@@ -37,7 +37,7 @@ def following_camera(body: Body) -> Iterator[Callable[..., np.ndarray]]:
     centre = (
         body.home.data.subtree_com[body.robot.root_body] if body.robot.mobile else body.nodes[0].com
     )
-    camera.distance = 2.8 * _radius(body, centre)
+    camera.distance = (2.8 if body.robot.mobile else 3.2) * _radius(body, centre)
     camera.elevation = -18 if body.stands or not body.robot.mobile else -60
     camera.azimuth = np.degrees(body.home.heading) + (90 if body.robot.root == "planar" else 115)
     camera.lookat = centre
@@ -59,7 +59,7 @@ def following_camera(body: Body) -> Iterator[Callable[..., np.ndarray]]:
             everything = mujoco.mjtCatBit.mjCAT_ALL.value
             mujoco.mjv_updateScene(model, data, options, None, camera, everything, scene)
             if mark is not None:
-                size, red = np.full(3, 0.03 * body.size), np.array([0.9, 0.1, 0.1, 0.8], np.float32)
+                size, red = np.full(3, 0.06 * body.size), np.array([0.9, 0.1, 0.1, 0.6], np.float32)
                 sphere, upright = mujoco.mjtGeom.mjGEOM_SPHERE, np.eye(3).ravel()
                 mujoco.mjv_initGeom(scene.geoms[scene.ngeom], sphere, size, mark, upright, red)
                 scene.ngeom += 1
@@ -78,12 +78,16 @@ def _radius(body: Body, centre: np.ndarray) -> float:
 
 
 def _with_scenery(body: Body) -> mujoco.MjModel:
-    """Return a copy of the model with tiles on a bare floor, without which nothing seems to move."""
+    """Return a copy of the model with a tiled floor, without which nothing seems to move."""
     if body.source is None:
         model = copy.copy(body.model)
     else:
-        verbatim = isinstance(body.source, bytes)
-        spec = mujoco.MjSpec.from_string(body.source.decode()) if verbatim else body.source.copy()
+        source = body.source
+        spec = (
+            mujoco.MjSpec.from_string(source.decode())
+            if isinstance(source, bytes)
+            else source.copy()
+        )
         _add_scenery(spec, body.size)
         model = compile_spec(spec)
     model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT

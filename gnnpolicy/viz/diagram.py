@@ -56,7 +56,7 @@ def plot_body(
 def _draw(axes: Any, body: Body, view: np.ndarray, labelled: bool) -> None:
     model = body.model
     own = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
-    for geom in np.flatnonzero(own[model.geom_bodyid] & (model.geom_group < 4)):
+    for geom in np.flatnonzero(own[model.geom_bodyid] & (model.geom_group < 4)).tolist():
         axes.fill(*_outline(body, geom, view).T, fc="0.85", ec="0.7", lw=0.4, alpha=0.6)
     points = np.array([node.anchor for node in body.nodes]) @ view
     for kind, style, name in (("parent", "-", "tree edge"), ("coupling", "--", "coupling")):

@@ -1,0 +1,77 @@
+"""What the experiment scripts share: their flags, their runs and their results files."""
+
+import argparse
+import json
+import platform
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock
+
+import gnnpolicy
+
+HERE = Path(__file__).parent
+QUICK = {"learner.sims": 2, "learner.horizon": 8, "task.length": 5}
+
+
+def parser(description, seeds=(0, 1, 2)):
+    """Return a parser with the common flags."""
+    flags = argparse.ArgumentParser(description=description)
+    flags.add_argument("--runs", type=Path, default=Path("runs/experiments"), help="scratch folder")
+    flags.add_argument("--results", type=Path, default=HERE / "results")
+    flags.add_argument("--seeds", type=int, nargs="+", default=list(seeds))
+    flags.add_argument("--threads", type=int, default=1)
+    flags.add_argument("--quick", action="store_true", help="a few steps, to check the script")
+    return flags
+
+
+def train(flags, name, body, seed, steps, **keywords):
+    """Train with default settings, or continue or reuse the run if it is there already."""
+    return gnnpolicy.train(
+        body,
+        steps=1 if flags.quick else steps,
+        seed=seed,
+        out=flags.runs / f"{name}-{seed}",
+        resume=True,
+        threads=flags.threads,
+        config=QUICK if flags.quick else None,
+        **keywords,
+    )
+
+
+def cost(run):
+    """Return what a run's training took."""
+    last = run.metrics[-1]
+    return {"steps": last["steps"], "seconds": last["seconds"], "threads": run.config.threads}
+
+
+def summary(row):
+    """Return a row of `evaluate` without its names and its lists."""
+    return {key: value for key, value in row.items() if isinstance(value, int | float)}
+
+
+def save(flags, name, entries):
+    """Add entries to `results/<name>.json`, which other processes may add to too. Return it all."""
+    file = flags.results / f"{name}.json"
+    for folder in (flags.results, flags.runs):
+        folder.mkdir(parents=True, exist_ok=True)
+    git = ["git", "-C", str(HERE), "rev-parse", "--short", "HEAD"]
+    made_with = {
+        "commit": subprocess.run(git, capture_output=True, text=True).stdout.strip(),
+        "machine": platform.machine(),
+        **{package: version(package) for package in ("mujoco", "torch")},
+    }
+    with FileLock(flags.runs / "results.lock"):
+        results = json.loads(file.read_text()) if file.exists() else {}
+        results |= {key: entry | made_with for key, entry in entries.items()}
+        rounded = json.loads(json.dumps(results), parse_float=lambda x: float(f"{float(x):.5g}"))
+        lines = [f" {json.dumps(key)}: {json.dumps(rounded[key])}" for key in sorted(rounded)]
+        file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    return results
+
+
+def print_table(header, rows):
+    """Print a Markdown table."""
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |")
