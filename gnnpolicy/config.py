@@ -68,7 +68,7 @@ class TaskConfig:
     reset_noise: float = setting(0.05, "radians of noise on each joint at the start of an episode")
     max_speed: float = setting(0.0, "walk: the fastest command, in m/s; 0 scales it to the robot")
     max_turn: float = setting(0.0, "walk: the fastest turn asked, in rad/s; 0 scales it likewise")
-    turn_weight: float = setting(0.5, "walk: cost of missing the turning rate, beside the velocity")
+    turn_weight: float = setting(1.0, "walk: cost of missing the turning rate, beside the velocity")
     random: RandomConfig = field(default_factory=RandomConfig)
 
 

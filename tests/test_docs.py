@@ -63,7 +63,9 @@ def test_the_settings_table_has_every_setting_with_its_default():
 
 def test_every_flag_public_name_and_metric_is_documented(small_run):
     for command in flags.COMMANDS:
-        usage = re.search(f"gnnpolicy {command} .*?(?=\ngnnpolicy|```)", page("docs/commands.md"), re.S)
+        usage = re.search(
+            f"gnnpolicy {command} .*?(?=\ngnnpolicy|```)", page("docs/commands.md"), re.S
+        )
         for flag in flags.flags_of(flags.command_parser(command)):
             assert "." in flag or flag == "-h" or flag in usage[0]
     assert all(re.search(f"`{name}[`(]", page("docs/api.md")) for name in gnnpolicy.__all__)

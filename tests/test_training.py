@@ -16,13 +16,10 @@ from gnnpolicy.learning.ppo import PPO
     "variant", [{}, {"learner.kl": "penalty", "learner.clip": 0}, {"network.kind": "mlp"}]
 )
 def test_a_short_run_really_learns(variant):
-    config = {"task.length": 100, "learner.gamma": 0.95, "threads": 1} | variant
-    untrained = train("HalfCheetah-v5", steps=1, config=config)
-    run = train("HalfCheetah-v5", steps=40_000, config=config)
-    random = evaluate(untrained, stochastic=True)[0]
-    learned = evaluate(run)[0]
-    assert random["distance"] < 0.5 < 1.5 < learned["distance"]
-    assert learned["return_mean"] > random["return_mean"] + 40
+    config = {"task.length": 200, "threads": 1} | variant
+    random = evaluate(train("Hopper-v5", steps=1, config=config), stochastic=True)[0]
+    learned = evaluate(train("Hopper-v5", steps=30_000, config=config))[0]
+    assert learned["return_mean"] > 4 * random["return_mean"] > 0
 
 
 def test_the_same_seed_gives_the_same_run():

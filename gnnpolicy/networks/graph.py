@@ -78,7 +78,7 @@ class GraphActor(Actor):
 
         def apply(observation: Tensor) -> Gaussian:
             x = trunk(self.normaliser(sensed(observation))).index_select(0, node)
-            mean = torch.bmm(weight, x.mT).squeeze(1) + bias
+            mean = (x * weight).sum(-1) + bias
             return Gaussian(mean, log_std, topology.action_group, len(topology.root_node))
 
         return apply

@@ -79,10 +79,10 @@ class Walk(Mobile):
     def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
         # Mostly forward. Were all ways equally likely, no gait would pay until it could be steered,
         # and the robot would learn to stand still.
-        command = rng.uniform([0.2, -0.3, -1], [1, 0.3, 1], (count, 3)) * self._scale
-        command[:, 0] *= rng.choice([1, 0, -0.5], count, p=[0.7, 0.15, 0.15])
-        command[:, 1:] *= rng.random((count, 2)) < [0.3, 0.7]
-        return command * (rng.random((count, 1)) < 0.9) * self._possible
+        command = rng.uniform([0, -0.3, -1], [1, 0.3, 1], (count, 3)) * self._scale
+        command[:, 0] *= rng.choice([1, 0, -0.5], count, p=[0.65, 0.15, 0.2])
+        command[:, 1:] *= rng.random((count, 2)) < [0.3, 0.85]
+        return command * (rng.random((count, 1)) < 0.94) * self._possible
 
     def reward(self, state: State) -> np.ndarray:
         motion = np.column_stack([*_along(state.velocity, state.heading), state.spin[:, 2]])
