@@ -73,7 +73,7 @@ def node_features(readings: Tensor, topology: Topology) -> Tensor:
     coordinate, speed, heading, goal, tip, origin, rotation, spin, flow, pivot, anchor, axis = (
         own.split([1, 1, 1, 3, 3, 3, 9, 3, 3, 3, 3, 3])
     )
-    centre, scale, wraps, level, pivots, reaches, mobile = topology.node_constants.T.unsqueeze(-1)
+    centre, scale, wraps, level, pivots, reaches = topology.node_constants.T.unsqueeze(-1)
 
     # A body's frame cancels out here: these are fixed to the body, and were read off at home.
     rotation = rotation.reshape(3, 3, nodes, sims)
@@ -89,8 +89,6 @@ def node_features(readings: Tensor, topology: Topology) -> Tensor:
     cos, sin = heading.cos(), heading.sin()
     vectors = torch.stack([cos * x + sin * y, cos * y - sin * x, z], dim=1)
     pull = (vectors[0] * goal).sum(0, keepdim=True) * reaches
-    # A command in any direction calls for the same stepping, which this one number can switch on.
-    pull = pull + mobile * (5 * goal.abs().sum(0, keepdim=True)).tanh()
 
     zero = readings.new_zeros(nodes, sims)
     drives = (readings[topology.drive_readings] - topology.drive_centre) * topology.drive_scale
@@ -145,9 +143,7 @@ def _topology(body: Body) -> Topology:
             ]
         )
         reaches = index in reaching and not body.robot.mobile
-        constants.append(
-            [centre, scale, wraps, body.level, pivots, reaches / body.size, body.robot.mobile]
-        )
+        constants.append([centre, scale, wraps, body.level, pivots, reaches / body.size])
         at_home = [node.com - home.data.xpos[link], home.frame[:, 0], home.frame[:, 2]]
         vectors.append(to_local(link) @ np.column_stack(at_home))
 
