@@ -1,5 +1,6 @@
 """Tables on stdout and notes on stderr. Names from users' files are never read as markup."""
 
+import io
 import logging
 import shlex
 import sys
@@ -35,6 +36,8 @@ def notes() -> Iterator[None]:
 
 def show(command: str, result: dict[str, Any]) -> None:
     """Print what a command's `--json` would hold, for people."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for a terminal that knows only ASCII
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
