@@ -28,7 +28,11 @@ class ServoConfig:
 class BodyConfig:
     """How a robot file is read."""
 
-    dt: float = setting(0.0, "seconds between actions; 0 takes the body's or the task's", high=10)
+    dt: float = setting(
+        0.0,
+        "seconds between actions, in whole physics steps; 0 takes the body's or the task's",
+        high=10,
+    )
     forward: Literal["auto", "+x", "-x", "+y", "-y"] = setting(
         "auto", "the way the robot faces at home; auto is +x, unless its root cannot move that way"
     )

@@ -1,7 +1,7 @@
 """`evaluate`: score a policy on bodies."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ def evaluate(
     seed = settings.number("seed", seed, int, 0, 2**32 - 1)
     policy = as_policy(policy)
     given = settings.read(config)
-    chosen = from_caller(task or given.pop("task.name", None))
+    chosen = from_caller(task or given.get("task.name"))
     named = [] if bodies is None else expand(bodies)
     policy = _with_settings(policy, given, bool(named))
     tasks = [policy.task_on(source, chosen) for source in named or policy.bodies]
@@ -64,7 +64,8 @@ def evaluate(
 
 
 def _with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> Policy:
-    for key in given:
+    stored = settings.flatten(asdict(policy.config))
+    for key in sorted(key for key in given if given[key] != stored[key]):
         if not key.startswith(("body.", "task.")):
             raise Error(
                 f"{key} has no effect on a trained policy. Give body and task settings only."

@@ -48,6 +48,8 @@ def read(source: ConfigSource) -> dict[str, Any]:
         source = asdict(source)
     if isinstance(source, Mapping):
         return _checked(source)
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"config must be a TOML file's path or a dict, not {type(source).__name__}.")
     try:
         return _checked(tomllib.loads(Path(source).read_text(encoding="utf-8-sig")))
     except OSError as error:

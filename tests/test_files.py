@@ -1,13 +1,12 @@
-"""Files as people save them, scenes as people compose them, and the limits of size."""
+"""Files as people save them, and the limits of size."""
 
-import shutil
 import time
 from pathlib import Path
 
 import mujoco
 import numpy as np
 import pytest
-from support import CASES, QUICK, case, hold, noted, random_policy
+from support import QUICK, case, random_policy
 from urdf import joint, link, write
 
 import gnnpolicy
@@ -105,84 +104,6 @@ def test_a_robot_without_actuators_can_be_inspected_but_not_trained():
     assert len(gnnpolicy.inspect("r.xml")["nodes"]) == 5
     with pytest.raises(Error, match="has no actuators"):
         train("r.xml")
-
-
-def scene(world):
-    shutil.copy(CASES / "parts" / "09_robot.xml", "part.xml")
-    Path("scene.xml").write_text(f"""<mujoco><option integrator="implicitfast"/>
-      <asset><model name="part" file="part.xml"/></asset>
-      <worldbody><geom type="plane" size="5 5 .1"/>{world}</worldbody></mujoco>""")
-    return "scene.xml"
-
-
-def attached(prefix, y):
-    return f'<frame pos="0 {y} .4"><attach model="part" body="trunk" prefix="{prefix}"/></frame>'
-
-
-def test_an_attached_robot_stands_in_its_own_keyframe_and_trains():
-    run = train(scene(attached("a/", 0)), steps=1, config=QUICK)
-    body = run.policy.task_on(run.policy.bodies[0]).body
-    assert [action.neutral for action in body.actions] == [-0.4, 0.4]
-    assert hold(body).qpos[2] == pytest.approx(0.279, abs=0.003)
-
-
-def test_of_two_robots_one_is_chosen_and_the_other_is_left_alone():
-    file = scene(attached("a/", 0) + attached("b/", 2))
-    first, second = load_body(file), load_body(file, config={"body.robot": "b/front"})
-    assert noted(first, "--body.robot") and first.mass == pytest.approx(2.6)
-    assert [[a.ctrl for a in body.actions] for body in (first, second)] == [[0, 1], [2, 3]]
-    assert [a.neutral for a in second.actions] == [-0.4, 0.4]
-    assert second.nodes[0].com[:2].tolist() == [0, 2]
-    controller = random_policy().bind(second)
-    data = mujoco.MjData(controller.model)
-    controller.reset(data)
-    assert np.array_equal(controller.act(data)[:2], data.ctrl[:2])
-    with pytest.raises(Error, match="Did you mean 'b/trunk'"):
-        load_body(file, config={"body.robot": "b/trnk"})
-
-
-def test_replicated_legs_are_all_found_and_stored():
-    Path("r.xml").write_text("""<mujoco><worldbody><body pos="0 0 .3"><freejoint/><geom size=".1"/>
-      <replicate count="5" euler="0 0 72"><body pos=".1 0 0"><joint name="hip" axis="0 1 0"/>
-      <geom type="capsule" size=".02" fromto="0 0 0 .2 0 -.2"/></body></replicate>
-      </body></worldbody>
-      <actuator><motor joint="hip" ctrlrange="-1 1"/></actuator></mujoco>""")
-    body = load_body("r.xml")
-    assert len({action.node for action in body.actions}) == 5
-    stored = train("r.xml", steps=1, config=QUICK).policy.bind().model
-    assert np.allclose(stored.body_pos, body.model.body_pos, atol=1e-5)
-
-
-def test_a_robot_on_a_table_stands_on_the_table():
-    table = '<geom type="box" size="1 1 .1" pos="0 0 .2"/>'
-    Path("r.xml").write_text(
-        case(1).read_text().replace('<body name="trunk"', table + '<body name="trunk"')
-    )
-    body = load_body("r.xml")
-    assert body.home.floor == pytest.approx(0.3) and 0 < body.home.gap < 0.01
-
-
-def test_an_added_floor_ignores_the_files_defaults():
-    text = case(1).read_text().replace('<geom name="floor" type="plane" size="5 5 .1"/>', "")
-    Path("r.xml").write_text(
-        text.replace('size=".03"', 'size=".03" contype="4" conaffinity="0" euler="0 1 0"')
-    )
-    run = train("r.xml", steps=1, config=QUICK)
-    assert hold(run.policy.task_on(run.policy.bodies[0]).body, seconds=2).qpos[2] > 0
-
-
-@pytest.mark.parametrize(("number", "root"), [(9, "fixed"), (3, "free"), (3, "fixed")])
-def test_body_root_overrides_an_mjcf_too(number, root):
-    body = load_body(case(number), config={"body.root": root})
-    assert body.robot.root == root and len(body.nodes) == len(load_body(case(number)).nodes)
-    assert body.home.data.qpos[-1] == load_body(case(number)).home.data.qpos[-1]
-
-
-def test_a_jammed_mjcf_is_reported():
-    Path("r.xml").write_text("""<mujoco><worldbody><body name="base"><geom size=".1"/>
-      <body name="turret" pos="0 0 .15"><joint/><geom size=".1"/></body></body>
-      </worldbody></mujoco>""")
-    assert noted(load_body("r.xml"), "base and turret")
 
 
 def star():

@@ -189,3 +189,9 @@ def test_a_runs_body_settings_reach_other_files_but_not_named_bodies():
     ).policy
     assert policy.task_on(case(1)).body.home.heading > 3
     assert policy.task_on("centipede-4").body.home.heading == 0
+
+
+def test_init_and_eval_read_a_file_as_the_run_did():
+    first = train(case(9), steps=1, config=QUICK | {"body.root": "fixed"})
+    assert train(case(9), steps=1, init=first, config=QUICK).policy.bodies[0].task == "reach"
+    assert evaluate(first, config=first.path / "config.toml") == evaluate(first)

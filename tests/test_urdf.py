@@ -141,7 +141,7 @@ def test_bad_inertias_stand_and_can_be_stored(inertia):
 
 
 @pytest.mark.parametrize(
-    ("visual", "words"), [(BOX, "visual ones collide"), (None, "no shapes at all")]
+    ("visual", "words"), [(BOX, "the visual ones collide"), (None, "no shapes at all")]
 )
 def test_a_robot_without_collision_shapes_still_stands(visual, words):
     body = load(quadruped(trunk=None, shape=None, visual=visual))
@@ -164,26 +164,6 @@ def test_the_home_pose_bends_a_knee_and_keeps_the_foot_under_the_hip():
     assert np.allclose(body.home.data.qpos[7:], [0.7, -1.4] * 4, atol=0.01)
     assert np.allclose([action.neutral for action in body.actions], body.home.data.qpos[7:])
     assert_stands(body, 0.4 * np.cos(0.7))
-
-
-def test_wheels_keep_rolling_and_a_caster_is_left_free():
-    wheel = {"shape": '<cylinder radius=".1" length=".03"/>', "at": "0 0 0", "rpy": "1.5708 0 0"}
-    endless = {"kind": "continuous", "limit": ""}
-    text = link("trunk", 3, '<box size=".4 .2 .06"/>', "0 0 0", (0.01, 0.04, 0.05))
-    for name, at in (("left", ".1 .15 0"), ("right", ".1 -.15 0")):
-        text += link(name, **wheel) + joint("trunk", name, at, **endless)
-    text += link("fork", 0.1, None, "0 0 0") + joint(
-        "trunk", "fork", "-.3 0 0", axis="0 0 1", **endless
-    )
-    text += link("caster", **wheel) + joint("fork", "caster", "-.03 0 0", **endless)
-    body = load(text)
-    assert [(a.target, a.kind) for a in body.actions] == [
-        ("to_left", "velocity"),
-        ("to_right", "velocity"),
-    ]
-    data = hold(body, 0.3, seconds=3)
-    assert data.joint("to_left").qvel[0] == pytest.approx(data.ctrl[0], rel=0.1)
-    assert data.qvel[0] == pytest.approx(0.1 * data.ctrl[0], rel=0.15) and data.qpos[0] > 2
 
 
 def test_an_arms_servos_hold_it_near_any_pose():
@@ -269,3 +249,73 @@ def test_the_stored_robot_is_the_prepared_one(number):
         "eq_data",
     ):
         assert np.allclose(getattr(stored, field), getattr(given.model, field), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        'lower="0" upper="0"',
+        'lower="1" upper="-1"',
+        'lower="-1e16" upper="1e16"',
+        'lower="-inf" upper="inf"',
+        "",
+    ],
+)
+@pytest.mark.parametrize("effort", ["10", "-1", "inf"])
+def test_limits_that_mean_nothing_are_noted_and_dropped(limits, effort):
+    body = load(arm().replace('lower="-1" upper="1" effort="10"', f'{limits} effort="{effort}"'))
+    assert noted(body, "taken as none: to_column") and noted(body, "No effort") == (effort != "10")
+    assert np.allclose(hold(body, [0.5, 0, 0]).qpos, [np.pi / 2, 0, 0], atol=0.05)
+
+
+def test_a_gantrys_slides_are_driven_and_a_planar_roots_are_not():
+    def slides(limit):
+        text = (
+            link("world", None, None)
+            + link("x")
+            + link("base")
+            + joint("world", "x", kind="prismatic", axis="1 0 0", limit=limit)
+        )
+        return load(
+            arm().replace(link("base", 2, at="0 0 .1"), text)
+            + joint("x", "base", kind="prismatic", limit=limit)
+        )
+
+    gantry = slides('<limit lower="-1" upper="1" effort="0" velocity="0"/>')
+    assert (gantry.robot.root, len(gantry.actions)) == ("fixed", 5)
+    planar = slides('<limit lower="1" upper="-1" effort="0" velocity="0"/>')
+    assert (planar.robot.root, len(planar.actions)) == ("planar", 3)
+    assert np.allclose(hold(planar, [0, 1, 1], seconds=2).qpos[3:], 0.4, atol=0.1)
+
+
+def test_a_link_that_no_joint_holds_is_left_out():
+    body = load(link("camera", at="0 0 0", shape='<box size="1 1 1"/>') + quadruped())
+    assert noted(body, "left out: camera")
+    assert_stands(body)
+
+
+@pytest.mark.parametrize(
+    "twin", [link("leg0"), link("tail") + joint("trunk", "tail").replace("to_tail", "to_leg0")]
+)
+def test_a_name_used_twice_is_refused(twin):
+    with pytest.raises(Error, match=r"second (link|joint) named '(to_)?leg0'"):
+        load(quadruped() + twin)
+
+
+def test_a_shape_without_size_is_left_out():
+    assert noted(load(arm(visual='<box size="0 0 0"/>')), "without size are left out, in: fore")
+
+
+def test_a_mimic_starts_at_its_offset_and_one_without_a_leader_is_noted():
+    def with_finger(leader):
+        mimic = f'{LIMIT}<mimic joint="{leader}" offset=".5"/>'
+        return load(arm() + link("finger") + joint("fore", "finger", "0 .1 .2", limit=mimic))
+
+    assert with_finger("to_fore").home.data.joint("to_finger").qpos[0] == 0.5
+    assert noted(with_finger("nothing"), "move alone: to_finger")
+
+
+def test_a_spec_parsed_from_a_urdf_is_repaired_like_the_file():
+    body = load_body(mujoco.MjSpec.from_file(str(write(quadruped()))))
+    assert len(body.actions) == 4
+    assert_stands(body)

@@ -67,6 +67,9 @@ def build_actions(
                 else:
                     span *= min(1.0, 2 * servo_span)
                 low, high = max(low, neutral - span), min(high, neutral + span)
+            elif home.keyframe >= 0 and model.key_ctrl[home.keyframe, ctrl]:  # as a rotor hovers
+                neutral = np.clip(model.key_ctrl[home.keyframe, ctrl], low, high)
+                span = max(neutral - low, high - neutral)
             effect = span * _gain(model, actuator, kind)
             effect *= _direction(model, home.data, actuator, channel, nodes[node])
             name = label(model, element, target)

@@ -8,6 +8,7 @@ from gnnpolicy.bodies import ground
 from gnnpolicy.bodies.couplings import qpos_joints
 from gnnpolicy.bodies.files import compile_spec
 from gnnpolicy.bodies.robot import Robot, find_robot
+from gnnpolicy.bodies.wheels import find_wheels
 from gnnpolicy.config import BodyConfig
 from gnnpolicy.errors import Error
 
@@ -64,10 +65,14 @@ def _looks_mobile(model: mujoco.MjModel, top: int) -> tuple[bool, str]:
         lowest[model.body_parentid[body]] = min(lowest[[body, model.body_parentid[body]]])
     above = model.body_weldid[model.body_parentid[links]]
 
-    # Legs or wheels: two branches of one link that reach under the base. Fingers are too light.
+    # Wheels need not reach lower than the base does: it may have a skid.
+    wheels = find_wheels(model, data)[0]
+    if sum(lowest[model.jnt_bodyid[j]] < base_lowest + 0.25 * r for j, r in wheels.items()) > 1:
+        return True, "it stands on wheels"
+    # Legs: two branches of one link that reach under the base. Fingers are too light.
     weighty = (above == 0) | (model.body_subtreemass[links] > 0.03 * model.body_subtreemass[top])
     if np.bincount(above[weighty & (lowest[links] < base_lowest - 1e-3)], minlength=1).max() > 1:
-        return True, "it has legs or wheels under it"
+        return True, "two of its limbs reach under it"
     centre = np.average(data.xipos[base], axis=0, weights=model.body_mass[base] + 1e-9)
     limbs = data.subtree_com[links[above == 0]] - centre
     limbs /= np.linalg.norm(limbs, axis=1, keepdims=True) + 1e-9

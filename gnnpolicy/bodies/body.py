@@ -65,7 +65,7 @@ class Body:
 
     @property
     def stands(self) -> bool:
-        """Whether the robot is on a floor, unlike one that swims, flies or is fixed."""
+        """Whether the robot is on a floor, unlike one that swims or is fixed."""
         return self.home.floor is not None
 
     @property

@@ -77,6 +77,18 @@ def coupled_pairs(model: mujoco.MjModel) -> list[tuple[Part, Part]]:
     return pairs
 
 
+def welded_trees(model: mujoco.MjModel) -> set[int]:
+    """Return the trees that a weld holds to the world or to a mocap body."""
+    trees = set()
+    for weld in np.flatnonzero((model.eq_type == mjtEq.mjEQ_WELD.value) & model.eq_active0):
+        ends = np.array([model.eq_obj1id[weld], model.eq_obj2id[weld]])
+        on_sites = model.eq_objtype[weld] == mujoco.mjtObj.mjOBJ_SITE
+        low, high = sorted(model.body_treeid[model.site_bodyid[ends] if on_sites else ends])
+        if low < 0 <= high:
+            trees.add(int(high))
+    return trees
+
+
 def joints_between(model: mujoco.MjModel, first: int, second: int) -> set[int]:
     """Return the joints on the way through the body tree from one body to another."""
     joints: set[int] = set()

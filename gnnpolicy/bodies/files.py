@@ -9,7 +9,7 @@ from pathlib import Path
 import mujoco
 
 from gnnpolicy.bodies import limits
-from gnnpolicy.bodies.survey import Survey
+from gnnpolicy.bodies.survey import Survey, UrdfFacts
 from gnnpolicy.errors import Error
 
 ROBOT_SUFFIXES = (".xml", ".mjcf", ".mjz", ".urdf")
@@ -38,10 +38,14 @@ class Parsed:
     """A robot as its file gave it."""
 
     spec: mujoco.MjSpec
-    urdf_speeds: dict[str, float] | None = None
-    """For a URDF, the velocity limits, which MuJoCo drops. None for MJCF."""
-    on_world: bool = False
-    """Whether a URDF's root link is the world itself."""
+    urdf: UrdfFacts | None = None
+
+
+def from_spec(spec: mujoco.MjSpec) -> Parsed:
+    """Wrap a spec. One that MuJoCo parsed from a URDF is known by the defaults it gets then."""
+    compiler = spec.compiler
+    was_urdf = compiler.fusestatic and not compiler.degree and not spec.actuators
+    return Parsed(spec, UrdfFacts() if was_urdf else None)
 
 
 def read_file(path: Path) -> Parsed:
@@ -66,7 +70,7 @@ def read_file(path: Path) -> Parsed:
     name = str(path.with_suffix(".xml"))
     with explained():
         spec = mujoco.MjSpec.from_file(name, include={name: text.encode()})
-    return Parsed(spec, survey.speeds if is_urdf else None, survey.on_world)
+    return Parsed(spec, survey.urdf if is_urdf else None)
 
 
 def compile_spec(spec: mujoco.MjSpec) -> mujoco.MjModel:

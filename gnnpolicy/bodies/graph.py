@@ -65,9 +65,8 @@ def build_graph(
         # Slides and free joints have no pivot: their anchors are an accident of the file.
         anchor = home.xanchor[joint] if kind in ("hinge", "ball") else com[body]
         name = label(model, "joint", joint)
-        parent = -1 if kind == "free" else above
         of_link[body] = of_joint[joint] = len(nodes)
-        nodes.append(Node(kind, name, body, com[body], anchor, mass[body], parent, joint))
+        nodes.append(Node(kind, name, body, com[body], anchor, mass[body], above, joint))
 
     coupled = {(node_of(first), node_of(second)) for first, second in coupled_pairs(model)}
     of_actuator = {}

@@ -55,8 +55,11 @@ def floor_height(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> fl
     touches[model.pair_geom1[np.isin(model.pair_geom2, own)]] = True
     touches[model.pair_geom2[np.isin(model.pair_geom1, own)]] = True
     start = data.subtree_com[robot.root_body] - 1e-3 * DOWN
+    # A marker or a pebble under the robot is not its floor. A plane's bound is 0, for endless.
+    footprint = np.linalg.norm((data.geom_xpos[own] - start)[:, :2], axis=1).max(initial=0)
+    wide = (model.geom_rbound == 0) | (model.geom_rbound > footprint)
     heights = []
-    for geom in np.flatnonzero(touches & (model.body_treeid[model.geom_bodyid] < 0)):
+    for geom in np.flatnonzero(touches & wide & (model.body_weldid[model.geom_bodyid] == 0)):
         kind, rotation = mjtGeom(model.geom_type[geom]), data.geom_xmat[geom]
         if kind == mjtGeom.mjGEOM_PLANE:
             # A plane is endless, and holds up even what starts beneath it.

@@ -59,8 +59,9 @@ def find_home(model: mujoco.MjModel, robot: Robot, forward: str, notes: list[str
 
     lowest = min(ground.lowest_point(model, data, g) for g in ground.solid_geoms(model, robot))
     gap, stature = lowest - floor, data.subtree_com[robot.root_body, 2] - lowest
-    # Keep the author's height if it is nearly right. Soft feet sink in a little.
-    if not -0.1 * stature * (keyframe >= 0) - 1e-6 <= gap <= 0.3 * stature:
+    # Keep the author's height if it is nearly right. A keyframe may hover, or sink in a little.
+    low, high = (-0.1 * stature, np.inf) if keyframe >= 0 else (-1e-6, 0.3 * stature)
+    if not low <= gap <= high:
         addresses, directions = ground.travel(model, robot, data)
         lift = 0.01 * stature - gap
         qpos[addresses] += np.linalg.lstsq(directions.T, -lift * ground.DOWN)[0]
@@ -96,11 +97,10 @@ def _within_limits(model: mujoco.MjModel, robot: Robot, notes: list[str]) -> np.
             near = low - slack <= qpos[address] <= high + slack
             qpos[address] = np.clip(qpos[address], low, high) if near else (low + high) / 2
             moved.append(joint)
-    if not moved:
-        return qpos
-    names = listed([label(model, "joint", joint) for joint in moved])
-    notes.append(f"The home pose moves joints that start outside their limits inside: {names}.")
-    if robot.mobile:
+    if moved:
+        names = listed([label(model, "joint", joint) for joint in moved])
+        notes.append(f"The home pose moves joints that start outside their limits inside: {names}.")
+    if moved and robot.mobile:
         _keep_feet_in_place(model, robot, qpos, moved)
     for mimic in np.flatnonzero(model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value):
         if model.eq_active0[mimic] and model.eq_obj2id[mimic] >= 0:

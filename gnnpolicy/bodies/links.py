@@ -77,12 +77,23 @@ def _repair_inertia(link: mujoco.MjsBody) -> bool:
 
 
 def _ensure_collision_shapes(spec: mujoco.MjSpec, notes: list[str]) -> None:
-    if any(geom.contype for geom in spec.geoms):
-        return
     if spec.geoms:
-        for geom in spec.geoms:
-            geom.contype, geom.conaffinity, geom.density = 1, 1, 1000
-        notes.append("There are no collision shapes, so the visual ones collide.")
+        # Wheels and feet must collide. Other links are often left without a shape on purpose.
+        ends = [
+            link
+            for link in spec.bodies
+            if link.joints and len(link.find_all("joint")) == len(link.joints)
+        ]
+        solid = any(geom.contype for geom in spec.geoms)
+        bare = []
+        for link in ends if solid else [spec.worldbody]:
+            geoms = link.find_all("geom")
+            if geoms and not any(geom.contype for geom in geoms):
+                bare.append(link.name if solid else "everywhere")
+                for geom in geoms:
+                    geom.contype, geom.conaffinity, geom.density = 1, 1, 1000
+        if bare:
+            notes.append(f"For want of collision shapes, the visual ones collide: {listed(bare)}.")
         return
     links = spec.bodies[1:]
     bones = {

@@ -11,7 +11,7 @@ import mujoco
 
 from gnnpolicy import settings
 from gnnpolicy.bodies.body import Body, Origin, analyse
-from gnnpolicy.bodies.files import ROBOT_SUFFIXES, Parsed, compile_spec, read_file
+from gnnpolicy.bodies.files import ROBOT_SUFFIXES, compile_spec, from_spec, read_file
 from gnnpolicy.bodies.named import FAMILIES, find_named
 from gnnpolicy.bodies.repairs import prepare
 from gnnpolicy.config import BodyConfig, Config
@@ -101,7 +101,7 @@ def build(
             model = compile_spec(mujoco.MjSpec.from_string(source.decode()))
             return analyse(model, source, origin, config)
         notes = list(origin.notes)
-        parsed = read_file(source) if isinstance(source, Path) else Parsed(source)
+        parsed = read_file(source) if isinstance(source, Path) else from_spec(source)
         model = prepare(parsed, config, notes) if repair else compile_spec(parsed.spec)
         return analyse(model, parsed.spec, replace(origin, notes=tuple(notes)), config)
     except UnicodeDecodeError as error:

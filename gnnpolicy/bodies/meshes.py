@@ -55,6 +55,21 @@ def gather_meshes(spec: mujoco.MjSpec, notes: list[str]) -> None:
         notes.append(f"{len(dropped)} visual meshes are left out. The first, {dropped[0]}")
 
 
+def blank_missing_textures(spec: mujoco.MjSpec, notes: list[str]) -> None:
+    """Make each texture whose file is missing a plain grey."""
+    folder = Path(spec.modelfiledir or ".") / spec.texturedir
+    missing = [
+        texture
+        for texture in spec.textures
+        if texture.file and texture.file not in spec.assets and not (folder / texture.file).exists()
+    ]
+    if missing:
+        notes.append(f"Missing textures are left grey: {listed([t.file for t in missing])}.")
+    for texture in missing:
+        texture.file, texture.builtin = "", mujoco.mjtBuiltin.mjBUILTIN_FLAT
+        texture.width = texture.height = 2
+
+
 def _only_seen(geom: mujoco.MjsGeom) -> bool:
     weightless = geom.parent.explicitinertial or geom.density == 0 or geom.mass == 0
     return not geom.contype and not geom.conaffinity and bool(weightless)

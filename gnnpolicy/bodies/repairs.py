@@ -1,29 +1,32 @@
 """Make a robot's file fit to train on. Each change leaves a note."""
 
-from contextlib import suppress
-
 import mujoco
 import numpy as np
 
 from gnnpolicy.bodies import ground
-from gnnpolicy.bodies.base import choose_urdf_base, lift_free_joints, override_base
+from gnnpolicy.bodies.base import override_base
 from gnnpolicy.bodies.body import Body, Origin, analyse
 from gnnpolicy.bodies.files import Parsed, compile_spec
-from gnnpolicy.bodies.links import repair_links
-from gnnpolicy.bodies.meshes import gather_meshes
+from gnnpolicy.bodies.meshes import blank_missing_textures, gather_meshes
 from gnnpolicy.bodies.robot import find_robot, label
 from gnnpolicy.bodies.servos import add_servos
+from gnnpolicy.bodies.urdf import repair_urdf
 from gnnpolicy.config import BodyConfig
 from gnnpolicy.errors import Error, listed
 
-URDF_TIMESTEP = 0.005
 _EVERY_GROUP = 2**31 - 1
 
 
 def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjModel:
     """Repair the parsed spec in place, and return its model."""
-    spec, urdf = parsed.spec, parsed.urdf_speeds is not None
-    model = _compile_urdf(parsed, config, notes) if urdf else _compile_mjcf(spec, notes)
+    spec, urdf = parsed.spec, parsed.urdf is not None
+    if parsed.urdf:
+        repair_urdf(spec, parsed.urdf, config, notes)
+    elif config.servo.kp or config.servo.torque or config.servo.speed:
+        notes.append(
+            "An MJCF keeps its own actuators: body.servo.kp, .torque and .speed are ignored."
+        )
+    model = compile_spec(spec) if urdf else _compile_mjcf(spec, notes)
     robot = find_robot(model, config.robot, [], urdf)
     if override_base(spec, model, robot, config, notes):
         model = compile_spec(spec)
@@ -47,7 +50,7 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
     body = analyse(model, spec, Origin(""), config, urdf)
     overlaps = _overlaps(body)
     names = [" and ".join(label(model, "body", end) for end in pair) for pair in overlaps]
-    if parsed.urdf_speeds is None:
+    if parsed.urdf is None:
         if overlaps:
             notes.append(
                 f"Parts overlap at rest, and may jam: {listed(names)}. <exclude> frees them."
@@ -57,36 +60,29 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
         spec.add_exclude(bodyname1=model.body(pair[0]).name, bodyname2=model.body(pair[1]).name)
     if overlaps:
         notes.append(f"Links that overlap at rest do not collide with each other: {listed(names)}.")
-    add_servos(spec, body, parsed.urdf_speeds, config.servo, notes)
+    add_servos(spec, body, parsed.urdf.speeds, config.servo, notes)
     return compile_spec(spec)
 
 
 def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
-    if spec.meshes:
-        with suppress(Error):
-            return compile_spec(spec)
+    try:
+        model = compile_spec(spec)
+    except Error:
+        if not spec.meshes and not spec.textures:
+            raise
         gather_meshes(spec, notes)
-    return compile_spec(spec)
-
-
-def _compile_urdf(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjModel:
-    spec = parsed.spec
-    if not spec.joints:
-        raise Error("It has no moving joints. Give it a revolute, continuous or prismatic one.")
-    spec.compiler.fusestatic = False  # which would melt the base into the world
-    if spec.option.timestep == mujoco.MjOption().timestep:
-        spec.option.timestep = URDF_TIMESTEP
-    if spec.option.integrator == mujoco.mjtIntegrator.mjINT_EULER:
-        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    gather_meshes(spec, notes)
-    lift_free_joints(spec)
-    repair_links(spec, notes)
-    for link in spec.bodies:
-        if any(not geom.contype for geom in link.geoms):
-            for geom in link.geoms:
-                geom.group = 3 if geom.contype else geom.group  # hidden behind what is for show
-    choose_urdf_base(spec, parsed.on_world, config.root, notes)
-    return compile_spec(spec)
+        blank_missing_textures(spec, notes)
+        model = compile_spec(spec)
+    # A flat plate's inertia is on the very limit of the possible, and storing it rounds it.
+    small, middle, large = np.sort(model.body_inertia, axis=1).T
+    flat = np.flatnonzero((small > 0) & (small + middle < large * (1 + 2e-5)))
+    bodies = spec.bodies
+    for index in flat:
+        if np.isnan(bodies[index].fullinertia[0]):
+            bodies[index].inertia += 2e-5 * large[index] * bodies[index].explicitinertial
+        else:
+            bodies[index].fullinertia[:3] += 2e-5 * large[index]
+    return compile_spec(spec) if len(flat) else model
 
 
 def _overlaps(body: Body) -> list[tuple[int, int]]:
@@ -95,7 +91,8 @@ def _overlaps(body: Body) -> list[tuple[int, int]]:
     data.qpos[:] = body.home.data.qpos
     mujoco.mj_fwdPosition(model, data)
     own = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
-    pairs = np.sort(model.geom_bodyid[data.contact.geom[data.contact.dist < -1e-5]], axis=1)
+    geoms = data.contact.geom[(data.contact.dist < -1e-5) & (data.contact.geom >= 0).all(axis=1)]
+    pairs = np.sort(model.geom_bodyid[geoms], axis=1)
     return sorted({(int(a), int(b)) for a, b in pairs if own[a] and own[b]})
 
 

@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 from mujoco import mjtJoint
 
-from gnnpolicy.bodies.couplings import coupled_pairs, joints_of, transmission
+from gnnpolicy.bodies.couplings import coupled_pairs, joints_of, transmission, welded_trees
 from gnnpolicy.errors import Error, suggest
 
 
@@ -48,25 +48,31 @@ def find_robot(model: mujoco.MjModel, wanted: str, notes: list[str], urdf: bool 
     paths = [transmission(model, actuator)[2] for actuator in range(model.nactuator)]
     driven = {part.joint for path in paths for part in path}
     tree_of = [max(int(model.body_treeid[part.body]) for part in path) for path in paths]
-    if urdf:  # a gantry's slides have stops and motors, unlike those of a planar root
-        driven = set(np.flatnonzero(model.jnt_limited & model.jnt_actfrclimited).tolist())
+    if urdf:  # a gantry's slides have stops or motors, unlike those of a planar root
+        powered = model.jnt_actfrclimited & (model.jnt_type == mjtJoint.mjJNT_SLIDE.value)
+        driven = set(np.flatnonzero(model.jnt_limited | powered).tolist())
     motors = Counter(range(model.ntree) if urdf else tree_of)
     roots = [_root_joints(model, int(top), driven) for top in model.tree_bodyadr]
+    for tree in welded_trees(model):
+        roots[tree] = ()
 
     ties = nx.empty_graph(model.ntree)
     pairs = coupled_pairs(model) + [pair for path in paths for pair in pairwise(path)]
     ends = [(model.body_treeid[a.body], model.body_treeid[b.body]) for a, b in pairs]
     ties.add_edges_from((int(a), int(b)) for a, b in ends if min(a, b) >= 0)
     # Driven limbs on fixed bases make one machine, such as a hand or a pair of arms.
-    nx.add_path(ties, [tree for tree in motors if tree >= 0 and not roots[tree]])
+    # If the caller chooses, each base is a robot of its own.
+    chosen = _tree_holding(model, wanted, len(motors) > 1, notes)
+    bases = model.body_rootid[model.tree_bodyadr] * (chosen is not None)
+    fixed = [tree for tree in motors if tree >= 0 and not roots[tree]]
+    for base in set(bases[fixed]):
+        nx.add_path(ties, [tree for tree in fixed if bases[tree] == base])
     groups = sorted(nx.connected_components(ties), key=min)
 
     def size(trees: set[int]) -> tuple[int, int]:
         return sum(motors[tree] for tree in trees), int(model.tree_dofnum[list(trees)].sum())
 
-    # A run's settings go with it to other bodies, where there may be nothing to choose.
-    choose = wanted and len(groups) > 1
-    trees = _holding(model, groups, wanted) if choose else max(groups, key=size)
+    trees = max(groups, key=lambda group: (chosen in group, size(group)))
     main = max(sorted(trees), key=lambda tree: size({tree}))
     root_joints = roots[main]
     top = int(model.tree_bodyadr[main])
@@ -94,11 +100,25 @@ def find_robot(model: mujoco.MjModel, wanted: str, notes: list[str], urdf: bool 
     )
 
 
-def _holding(model: mujoco.MjModel, groups: list[set[int]], name: str) -> set[int]:
-    moving = {model.body(int(b)).name: b for b in np.flatnonzero(model.body_treeid >= 0)}
-    if name not in moving:
-        raise Error(f"body.robot: no moving body is named '{name}'. {suggest(name, moving)}")
-    return next(group for group in groups if model.body_treeid[moving[name]] in group)
+def _tree_holding(model: mujoco.MjModel, name: str, matters: bool, notes: list[str]) -> int | None:
+    """Return the tree of the body `name`, or for a fixed base the first tree on it."""
+    if not name:
+        return None
+    trees = dict(
+        zip(model.body_rootid[model.tree_bodyadr][::-1], range(model.ntree)[::-1], strict=True)
+    )
+    named = {
+        model.body(body).name: int(tree) if tree >= 0 else trees[model.body_rootid[body]]
+        for body, tree in enumerate(model.body_treeid)
+        if model.body_rootid[body] in trees
+    }
+    if name not in named:
+        problem = f"body.robot: no robot has a body named '{name}'."
+        if matters:
+            raise Error(f"{problem} {suggest(name, named)}")
+        # A run's settings go with it to other files.
+        notes.append(f"{problem} There is only one robot, so that is taken.")
+    return named.get(name)
 
 
 def _root_joints(model: mujoco.MjModel, top: int, driven: set[int]) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """URDF has no actuators. Add servos, sized from the file's limits and the robot's inertia."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import mujoco
@@ -8,6 +9,7 @@ from mujoco import mjtJoint
 
 from gnnpolicy.bodies.body import GRAVITY, Body
 from gnnpolicy.bodies.graph import Node
+from gnnpolicy.bodies.wheels import find_wheels
 from gnnpolicy.config import ServoConfig
 from gnnpolicy.errors import listed
 
@@ -32,8 +34,7 @@ def add_servos(
     is_mimic = model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value
     mimics = set(model.eq_obj1id[is_mimic].tolist())
     loads = _loads(body)
-    wheels = {i: radius for i in range(len(body.nodes)) if (radius := _wheel_radius(body, i))}
-    casters = {i for wheel in wheels for i in _caster(body, wheel)}
+    wheels, casters = find_wheels(model, body.home.data) if body.robot.mobile else ({}, set())
     unrated: list[str] = []
     weak: list[str] = []
     strong: list[str] = []
@@ -45,9 +46,9 @@ def add_servos(
         stiffness = config.kp or need.stiffness
         # Without this much rotor inertia, so stiff a servo would be unstable.
         joint.armature = max(joint.armature, stiffness * (2 * model.opt.timestep) ** 2)
-        if index in casters:
+        if node.joint in casters:
             joint.armature = 0.0
-        if node.joint in mimics or index in casters:
+        if node.joint in mimics or node.joint in casters:
             joint.actfrcrange = [0, 0]
             continue
         rated = float(joint.actfrcrange[1])
@@ -59,22 +60,23 @@ def add_servos(
         if not config.speed and node.type != "slide" and (0 < speed < 0.6 or speed >= 100):
             odd.append(node.name)
         driven.append(node.name)
-        if index in wheels:
-            top = config.speed or min(speed or np.inf, 4 * body.pace / wheels[index])
+        if node.joint in wheels:
+            top = config.speed or min(speed or np.inf, 4 * body.pace / wheels[node.joint])
             gain = 4 * min(torque, need.torque) / top
             joint.armature = max(joint.armature, gain * model.opt.timestep)
             _add(spec, node.name, 0, [-top, top]).set_to_velocity(kv=gain)
         else:
             _add_position_servo(spec, joint, stiffness, need.inertia, torque, speed)
 
-    rolling = [body.nodes[i].name for i in wheels.keys() - casters]
-    mimicking = [node.name for node in body.nodes if node.joint in mimics]
+    def among(joints: Container[int]) -> list[str]:
+        return [node.name for node in body.nodes if node.joint in joints]
+
     placeholder = "look like placeholders; set --body.servo"
     for names, text in (
         (driven, "URDF has no actuators, so servos are added to"),
-        (sorted(rolling), "These are wheels, whose speed is controlled"),
-        ([body.nodes[i].name for i in sorted(casters)], "These are casters, which roll freely"),
-        (mimicking, "These mimic another joint, and get no servo"),
+        (among(wheels), "These are wheels, whose speed is controlled"),
+        (among(casters), "These are casters, which roll freely"),
+        (among(mimics), "These mimic another joint, and get no servo"),
         (unrated, "No effort limit is given, so one is estimated for"),
         # A neck or a wrist may well be far weaker or stronger than it needs to be, but not all.
         (weak * (2 * len(weak) > len(driven)), f"Efforts too low to move it {placeholder}.torque"),
@@ -138,7 +140,7 @@ def _loads(body: Body) -> np.ndarray:
 
 
 def _need(body: Body, node: Node, mass: float, moment: float, inertia: float) -> _Need:
-    if body.robot.mobile:
+    if body.stands:
         # Any limb may have to carry the robot. A low one, such as a lizard, has long levers.
         weight, lever = body.mass * GRAVITY, max(body.height, min(0.5 * body.size, 2 * body.height))
         own = body.model.dof_M0[body.model.jnt_dofadr[node.joint]]
@@ -149,29 +151,3 @@ def _need(body: Body, node: Node, mass: float, moment: float, inertia: float) ->
         return _Need(4 * mass * GRAVITY, mass * GRAVITY / 0.01, mass)
     stiffness = max(inertia * _ARM_FREQUENCY**2, moment * GRAVITY / _ARM_SAG)
     return _Need(2 * moment * GRAVITY + 20 * inertia, stiffness, inertia)
-
-
-def _wheel_radius(body: Body, index: int) -> float:
-    """Return a wheel's radius, or 0 unless this is an endless last hinge with a centred shape."""
-    model, data, node = body.model, body.home.data, body.nodes[index]
-    if not body.robot.mobile or node.type != "hinge" or model.jnt_limited[node.joint]:
-        return 0.0
-    in_link = model.body_weldid[model.geom_bodyid] == node.body
-    geoms = np.flatnonzero(in_link & (model.geom_contype != 0))
-    if not len(geoms) or any(other.parent == index for other in body.nodes):
-        return 0.0
-    largest = geoms[model.geom_rbound[geoms].argmax()]
-    radius = float(model.geom_rbound[largest])
-    off_axis = np.cross(data.geom_xpos[largest] - node.anchor, data.xaxis[node.joint])
-    return radius if np.linalg.norm(off_axis) < 0.1 * radius else 0.0
-
-
-def _caster(body: Body, wheel: int) -> tuple[int, ...]:
-    """Return a wheel and its swivel, if it trails behind an endless upright hinge."""
-    node, axes = body.nodes[wheel], body.home.data.xaxis
-    swivel = body.nodes[node.parent]
-    if swivel.type != "hinge" or body.model.jnt_limited[swivel.joint]:
-        return ()
-    upright = axes[swivel.joint]
-    trail = np.cross(upright, axes[node.joint]) @ (node.anchor - swivel.anchor)
-    return (wheel, node.parent) if abs(upright[2]) > 0.9 and abs(trail) > 2e-3 else ()

@@ -1,6 +1,7 @@
 """A body kept inside a run, so that the run outlives the robot's own files."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +13,10 @@ from gnnpolicy.bodies.loading import build
 from gnnpolicy.config import BodyConfig
 from gnnpolicy.errors import Error
 
-_PHYSICAL_FIELDS = (
-    *("body_parentid", "body_pos", "body_quat", "body_mass", "body_inertia", "qpos0", "key_qpos"),
-    *("jnt_type", "jnt_pos", "jnt_axis", "jnt_range", "jnt_stiffness", "dof_damping"),
-    *("dof_armature", "geom_type", "geom_size", "geom_pos", "geom_friction", "actuator_trnid"),
-    *("actuator_gear", "actuator_gainprm", "actuator_biasprm", "actuator_ctrlrange"),
+# The model's arrays, less those for looks and the constants that MuJoCo derives at qpos0.
+_PHYSICAL = re.compile(
+    r"(body|jnt|dof|geom|site|tendon|wrap|actuator|eq|pair|exclude|key|hfield)_"
+    r"(?!rgba|matid|group|pathadr|.*0$)|qpos0|mesh_vert$"
 )
 
 
@@ -59,9 +59,12 @@ def write_body(body: Body, stem: Path) -> Path:
 
 
 def fingerprint(body: Body) -> str:
-    """Return a digest of a body's main physical parameters."""
-    digest = hashlib.sha256(str(body.model.opt.timestep).encode())
-    for name in _PHYSICAL_FIELDS:
-        # Rounded, so that another CPU's last bits do not count as a change.
-        digest.update((np.round(getattr(body.model, name).astype(float), 6) + 0.0).tobytes())
+    """Return a digest of a body's physics."""
+    model, digest = body.model, hashlib.sha256()
+    arrays = [getattr(model, name) for name in dir(model) if _PHYSICAL.match(name)]
+    arrays += [getattr(model.opt, name) for name in dir(model.opt) if not name.startswith("_")]
+    for array in arrays:
+        if not callable(array):
+            # Rounded, so that another CPU's last bits do not count as a change.
+            digest.update((np.round(np.asarray(array, float), 9) + 0.0).astype("f4").tobytes())
     return digest.hexdigest()[:16]

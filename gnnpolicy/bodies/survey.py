@@ -7,6 +7,7 @@ blocks that a strict XML parser rejects.
 import re
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass, field
 from html.parser import HTMLParser
 
 import networkx as nx
@@ -18,16 +19,29 @@ _XACRO_VALUE = re.compile(r"\$\{|\$\((?!find )")
 _KEEP_VISUALS = ' discardvisual="false"'
 
 
+@dataclass
+class UrdfFacts:
+    """What a URDF says and MuJoCo does not keep. Joints and links go by name."""
+
+    speeds: dict[str, float] = field(default_factory=dict)
+    """The velocity limit of each joint that states one."""
+    bounded: set[str] = field(default_factory=set)
+    """The joints of a type that should have limits."""
+    unrated: set[str] = field(default_factory=set)
+    """The joints whose effort is negative, which means none. MuJoCo drops the sign."""
+    mimics: dict[str, str] = field(default_factory=dict)
+    roots: list[str] = field(default_factory=list)
+    """The links without a parent, that of the largest tree first."""
+
+
 class Survey(HTMLParser):
     """Facts about one file."""
 
     def __init__(self, text: str) -> None:
         super().__init__()
         self.text, self.root = text, ""
-        self.speeds: dict[str, float] = {}
-        """The velocity limit of each URDF joint that states one."""
-        self.on_world = False
-        """Whether a URDF has a link named `world`."""
+        self.urdf = UrdfFacts()
+        self._names: dict[str, set[str]] = {"link": set(), "joint": set()}
         self._open: list[tuple[str, str, float]] = []  # each open element's tag, name and copies
         self._joints = self._parts = 0.0
         self._insertion = (1, 0, "")
@@ -42,6 +56,11 @@ class Survey(HTMLParser):
                 "Its joints form a loop, or give a link two parents. URDF allows a tree only."
             )
         limits.check(nx.dag_longest_path_length(links), limits.MAX_DEPTH, "links in one chain")
+        links.add_nodes_from(sorted(self._names["link"]))
+        roots = [
+            name for name in links if name in self._names["link"] and not links.in_degree(name)
+        ]
+        self.urdf.roots = sorted(roots, key=lambda name: -len(nx.descendants(links, name)))
 
     def keeping_visuals(self) -> str:
         """Return a URDF with the switch that makes MuJoCo keep its visual shapes.
@@ -95,13 +114,23 @@ class Survey(HTMLParser):
         elif path == ("robot", "mujoco", "compiler"):
             addition = "" if "discardvisual" in values else _KEEP_VISUALS
             self._insertion = line, column + len("<compiler"), addition
-        elif path == ("robot", "joint"):
-            self._joints += values.get("type") != "fixed"
-        elif path == ("robot", "link"):
-            self._parts += 1
-            self.on_world |= values.get("name") == "world"
+        elif path in (("robot", "joint"), ("robot", "link")):
+            name = values.get("name", "")
+            if name in self._names[path[1]]:
+                raise Error(
+                    f"Line {line} has a second {path[1]} named '{name}'. Rename one of them."
+                )
+            self._names[path[1]].add(name)
+            self._parts += path[1] == "link"
+            self._joints += path[1] == "joint" and values.get("type") != "fixed"
+            if values.get("type") in ("revolute", "prismatic"):
+                self.urdf.bounded.add(name)
+        elif path == ("robot", "joint", "mimic"):
+            self.urdf.mimics[self._open[1][1]] = values.get("joint", "")
         elif path in (("robot", "joint", "parent"), ("robot", "joint", "child")):
             self._ends[self._open[1][1]][path[2]] = values.get("link", "")
         elif path == ("robot", "joint", "limit"):
+            if values.get("effort", "").strip().startswith("-"):
+                self.urdf.unrated.add(self._open[1][1])
             with suppress(ValueError):
-                self.speeds[self._open[1][1]] = float(values.get("velocity", ""))
+                self.urdf.speeds[self._open[1][1]] = float(values.get("velocity", ""))

@@ -38,7 +38,7 @@ class Reach(Task):
                 low[dof : dof + 3] = -high[dof]
             elif limited:
                 low[dof], high[dof] = ends - home.qpos[model.jnt_qposadr[node.joint]]
-            else:
+            elif node.type != "free":
                 high[dof] = np.pi if node.type == "hinge" else self.body.size
                 low[dof] = -high[dof]
         data, points = mujoco.MjData(model), np.empty((_TARGETS, 3))

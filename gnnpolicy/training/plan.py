@@ -63,6 +63,9 @@ def plan_new(
     _refuse_changes(inherited, given, f"The network of {init}", "Leave it out, or drop --init.")
     if earlier:
         inherited["sensors"] = earlier.config.sensors
+        inherited |= settings.flatten(asdict(earlier.config.body), "body.")
+    if isinstance(sources[0], Body):
+        inherited |= settings.flatten(asdict(sources[0].config), "body.")
     config = settings.apply(Config(), inherited | given)
 
     trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []

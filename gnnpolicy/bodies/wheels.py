@@ -1,0 +1,62 @@
+"""Tell wheels and casters from other joints, by their shape."""
+
+import mujoco
+import numpy as np
+from mujoco import mjtGeom, mjtJoint
+
+
+def find_wheels(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[dict[int, float], set[int]]:
+    """Return the radius of each joint that should drive a wheel, and the joints of casters.
+
+    A wheel is an endless last hinge, about level, with a shape centred on its axis.
+    """
+    shapes = {
+        joint: geom
+        for joint in range(model.njnt)
+        if (geom := _round_shape(model, data, joint)) >= 0
+    }
+    radii = {
+        joint: float(model.geom_rbound[geom])
+        for joint, geom in shapes.items()
+        if abs(data.xaxis[joint, 2]) < 0.7
+    }
+    casters: set[int] = set()
+    for joint, geom in shapes.items():
+        swivels = _endless_above(model, joint)
+        larger = sum(radius > 1.05 * model.geom_rbound[geom] for radius in radii.values())
+        if model.geom_type[geom] == mjtGeom.mjGEOM_SPHERE and larger > 1:  # a ball, beside wheels
+            casters |= {joint, *swivels}
+        elif joint in radii and swivels and abs(data.xaxis[swivels[0], 2]) > 0.9:
+            ahead = np.cross(data.xaxis[swivels[0]], data.xaxis[joint])
+            if abs(ahead @ (data.xanchor[joint] - data.xanchor[swivels[0]])) > 2e-3:  # it trails
+                casters |= {joint, swivels[0]}
+    return {joint: radius for joint, radius in radii.items() if joint not in casters}, casters
+
+
+def _endless(model: mujoco.MjModel, joint: int) -> bool:
+    return bool(model.jnt_type[joint] == mjtJoint.mjJNT_HINGE and not model.jnt_limited[joint])
+
+
+def _round_shape(model: mujoco.MjModel, data: mujoco.MjData, joint: int) -> int:
+    """Return the geom that an endless last hinge spins in place, or -1."""
+    link = model.jnt_bodyid[joint]
+    carried = model.body_weldid[model.body_parentid[model.jnt_bodyid]] == link
+    if not _endless(model, joint) or carried.any():
+        return -1
+    geoms = np.flatnonzero(
+        (model.body_weldid[model.geom_bodyid] == link) & (model.geom_contype != 0)
+    )
+    if not len(geoms):
+        return -1
+    largest = int(geoms[model.geom_rbound[geoms].argmax()])
+    off_axis = np.cross(data.geom_xpos[largest] - data.xanchor[joint], data.xaxis[joint])
+    return largest if np.linalg.norm(off_axis) < 0.1 * model.geom_rbound[largest] else -1
+
+
+def _endless_above(model: mujoco.MjModel, joint: int) -> list[int]:
+    """Return the unbroken run of endless hinges above a joint, nearest first."""
+    link = model.body_weldid[model.body_parentid[model.jnt_bodyid[joint]]]
+    above = int(model.body_jntadr[link])
+    if model.body_jntnum[link] != 1 or not _endless(model, above):
+        return []
+    return [above, *_endless_above(model, above)]
