@@ -195,3 +195,12 @@ def test_init_and_eval_read_a_file_as_the_run_did():
     first = train(case(9), steps=1, config=QUICK | {"body.root": "fixed"})
     assert train(case(9), steps=1, init=first, config=QUICK).policy.bodies[0].task == "reach"
     assert evaluate(first, config=first.path / "config.toml") == evaluate(first)
+
+
+def test_fine_tuning_starts_gently_and_resumes_exactly():
+    precise = QUICK | {"network.log_std": -3, "learner.kl": "off"}
+    first = train("snake-3", steps=1, config=precise)
+    tuned = train("snake-3", steps=300, init=first, config=precise)
+    assert tuned.metrics[0]["kl"] < first.metrics[0]["kl"] / 100
+    train("snake-3", steps=100, init=first, out="parts", config=precise)
+    assert same_weights(train(steps=300, out="parts", resume=True), tuned)

@@ -73,7 +73,7 @@ def test_training_needs_no_opengl_and_a_failed_render_says_what_to_install():
         "assert main('train snake-3 --steps 1 --learner.sims 2 --out r'.split()) == 0\n"
         "raise SystemExit(main('render r --out r.gif'.split()))"
     )
-    environment = os.environ | {"MUJOCO_GL": "disable"}
+    environment = os.environ | {"MUJOCO_GL": "missing"}
     done = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     )

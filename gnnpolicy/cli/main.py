@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import gnnpolicy
@@ -19,6 +20,7 @@ def main(words: Sequence[str] | None = None) -> int:
         command, arguments, given = flags.parse(sys.argv[1:] if words is None else words)
         from gnnpolicy.cli import display  # after parsing, so that --help stays quick
 
+        _import_mujoco_without_opengl()
         as_json = arguments.pop("json")
         if given:
             arguments["config"] = settings.read(arguments.get("config")) | settings.read(given)
@@ -36,6 +38,16 @@ def main(words: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
+
+
+def _import_mujoco_without_opengl() -> None:
+    """A wrong MUJOCO_GL breaks the import. Only `render` needs it, and starts OpenGL itself."""
+    asked = os.environ.pop("MUJOCO_GL", None)
+    try:
+        import_module("mujoco")
+    finally:
+        if asked is not None:
+            os.environ["MUJOCO_GL"] = asked
 
 
 def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,8 @@ from gnnpolicy.networks.contract import Actor, Critic
 from gnnpolicy.networks.distributions import Gaussian
 from gnnpolicy.sensors import actual, sensed
 
+WARM_UP_STEPS = 200
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -36,6 +38,8 @@ class PPO:
     ) -> None:
         self.actor, self.critic, self.config, self.generator = actor, critic, config, generator
         self.rate, self.coefficient = config.lr, 1.0
+        self.warm_up = 0
+        """Gradient steps left until the policy learns at its full rate."""
         self._parameters = [list(actor.parameters()), list(critic.parameters())]
         groups = [{"params": parameters} for parameters in self._parameters]
         self.optimiser = torch.optim.Adam(groups, lr=config.value_lr, eps=1e-6, fused=True)
@@ -47,7 +51,6 @@ class PPO:
         if not targets.returns.isfinite().all():
             raise _not_finite()
         self.critic.head.rescale(targets.returns)
-        self.optimiser.param_groups[0]["lr"] = self.rate
         groups, samples = targets.returns.shape
         # Even parts, so that no minibatch is left with a sample or two.
         parts = min(samples, max(1, round(groups * samples / config.minibatch)))
@@ -86,6 +89,10 @@ class PPO:
         # Only now, so that the update saw the features just as the rollout did.
         self.observe(rollout)
         return metrics
+
+    def ease_in(self) -> None:
+        """Start slowly. A fresh Adam's first steps would wreck a policy that is already precise."""
+        self.warm_up = WARM_UP_STEPS
 
     def observe(self, rollout: Rollout) -> None:
         """Add a rollout to the normalisers' statistics."""
@@ -136,6 +143,8 @@ class PPO:
         norms = [torch.nn.utils.clip_grad_norm_(p, limit, foreach=True) for p in self._parameters]
         finite = bool((loss + sum(norms)).isfinite())
         if finite:
+            self.warm_up = max(0, self.warm_up - 1)
+            self.optimiser.param_groups[0]["lr"] = self.rate * (1 - self.warm_up / WARM_UP_STEPS)
             self.optimiser.step()
         return finite
 
@@ -152,11 +161,17 @@ class PPO:
     def state_dict(self) -> dict[str, Any]:
         """Return all but the networks' own weights."""
         moments = {str(index): s for index, s in self.optimiser.state_dict()["state"].items()}
-        return {"rate": self.rate, "coefficient": self.coefficient, "moments": moments}
+        return {
+            "rate": self.rate,
+            "coefficient": self.coefficient,
+            "warm_up": self.warm_up,
+            "moments": moments,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`."""
         self.rate, self.coefficient = state["rate"], state["coefficient"]
+        self.warm_up = state["warm_up"]
         moments = {int(index): s for index, s in state["moments"].items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
 

@@ -68,6 +68,10 @@ class Round(MessagePassing):
 
         return apply
 
+    def propagate(self, edge_index: Tensor, **inputs: Tensor) -> Tensor:
+        # Without an override PyG generates one, and leaves a file in the temp folder each time.
+        return super().propagate(edge_index, **inputs)
+
     def message(self, x_j: Tensor, weight: Tensor) -> Tensor:
         return torch.bmm(x_j, weight)
 

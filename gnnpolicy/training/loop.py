@@ -107,6 +107,8 @@ def _create(
 ) -> tuple[Run, Trainer, list[Task]]:
     policy = Policy(plan.actor, plan.config, writer.write_bodies(plan.tasks), plan.layout)
     trainer, watched = _set_up(policy, plan.critic, chosen)
+    if plan.init:
+        trainer.learner.ease_in()
     writer.write_start(plan.config, [])
     writer.write_checkpoint(trainer.state_dict())
     run = Run(writer.path, plan.config, policy, [], plan.init)

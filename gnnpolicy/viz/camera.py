@@ -119,17 +119,21 @@ def _add_scenery(spec: mujoco.MjSpec, size: float) -> None:
     sun.type = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
 
 
+def _backend() -> str:
+    """Return what MUJOCO_GL asks for, or else what should work here."""
+    asked = os.getenv("MUJOCO_GL", "").strip().lower()
+    if asked:
+        return "glfw" if asked in ("glx", "wgl") else asked
+    if sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY"):
+        return "cgl" if sys.platform == "darwin" else "glfw"
+    return "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
+
+
 @contextmanager
 def _opengl(model: mujoco.MjModel) -> Iterator[Any]:
-    headless = sys.platform == "linux" and not (
-        os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
-    )
-    backend = "mujoco"  # what MUJOCO_GL chose, or else a hidden window
-    if headless and not os.getenv("MUJOCO_GL"):
-        backend = "mujoco.osmesa" if ctypes.util.find_library("OSMesa") else "mujoco.egl"
     try:
         with warnings.catch_warnings(action="ignore"):
-            window = import_module(backend).GLContext(WIDTH, HEIGHT)
+            window = import_module(f"mujoco.{_backend()}").GLContext(WIDTH, HEIGHT)
             window.make_current()
         context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50.value)
     except Exception as error:  # each backend fails in its own way
