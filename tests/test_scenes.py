@@ -163,3 +163,12 @@ def test_any_change_of_physics_changes_the_fingerprint_and_a_colour_does_not(old
     original = fingerprint(load_body(case(1)))
     assert fingerprint(load_body(edited(1, old, new))) != original
     assert fingerprint(load_body(edited(1, 'size=".03"', 'size=".03" rgba="1 0 0 1"'))) == original
+
+
+def test_a_disabled_actuator_gets_no_action():
+    file = Path(edited(1, 'gear="-5"', 'gear="-5" group="2"'))
+    file.write_text(
+        file.read_text().replace("<default>", '<option actuatorgroupdisable="2"/><default>')
+    )
+    body = load_body(file)
+    assert [action.ctrl for action in body.actions] == [0, 2] and noted(body, "1 of 3 controls")

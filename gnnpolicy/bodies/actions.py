@@ -76,6 +76,10 @@ def build_actions(
             actions.append(
                 Action(ctrl, actuator, node, name, kind, neutral, span, low, high, effect)
             )
+    if idle := model.nu - len(actions):
+        notes.append(
+            f"{idle} of {model.nu} controls are disabled or not the robot's, and stay still."
+        )
     if unbounded:
         notes.append(f"No ctrlrange is given, so one is assumed: {listed(unbounded)}.")
     return actions

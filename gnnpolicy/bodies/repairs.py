@@ -39,11 +39,7 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
                 "No geom of the robot can collide, so it would fall for ever. Set contype and "
                 "conaffinity to 1 on its feet, or use --body.root fixed."
             )
-        plane = mujoco.mjtGeom.mjGEOM_PLANE
-        main = spec.worldbody.add_geom(type=plane, contype=_EVERY_GROUP, conaffinity=_EVERY_GROUP)
-        # The file's own defaults may describe something else, such as a mesh that is only seen.
-        main.size, main.pos, main.group, main.condim, main.meshname = [0, 0, 1], [0, 0, 0], 0, 3, ""
-        main.fromto, main.quat = [np.nan] * 6, [1, 0, 0, 0]
+        _add_floor(spec)
         notes.append("There is no floor under the robot, so one is added at height 0.")
         model = compile_spec(spec)
 
@@ -62,6 +58,14 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
         notes.append(f"Links that overlap at rest do not collide with each other: {listed(names)}.")
     add_servos(spec, body, parsed.urdf.speeds, config.servo, notes)
     return compile_spec(spec)
+
+
+def _add_floor(spec: mujoco.MjSpec) -> None:
+    plane = mujoco.mjtGeom.mjGEOM_PLANE
+    floor = spec.worldbody.add_geom(type=plane, contype=_EVERY_GROUP, conaffinity=_EVERY_GROUP)
+    # The file's own defaults may describe something else, such as a mesh that is only seen.
+    floor.size, floor.pos, floor.quat = [0, 0, 1], [0, 0, 0], [1, 0, 0, 0]
+    floor.group, floor.condim, floor.meshname, floor.fromto = 0, 3, "", [np.nan] * 6
 
 
 def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
