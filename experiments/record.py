@@ -51,7 +51,13 @@ def summary(row):
     return {key: value for key, value in row.items() if isinstance(value, int | float)}
 
 
-def save(flags, name, entries):
+def load(flags, name):
+    """Return the entries of `results/<name>.json`, if any."""
+    file = flags.results / f"{name}.json"
+    return json.loads(file.read_text()) if file.exists() else {}
+
+
+def save(flags, name, entries, also=None):
     """Add entries to `results/<name>.json`, which other processes may add to too. Return it all."""
     file = flags.results / f"{name}.json"
     for folder in (flags.results, flags.runs):
@@ -60,11 +66,10 @@ def save(flags, name, entries):
     made_with = {
         "commit": subprocess.run(git, capture_output=True, text=True).stdout.strip(),
         "machine": platform.machine(),
-        **{package: version(package) for package in ("mujoco", "torch")},
+        **{package: version(package) for package in ("mujoco", "torch", also) if package},
     }
     with FileLock(flags.runs / "results.lock"):
-        results = json.loads(file.read_text()) if file.exists() else {}
-        results |= {key: entry | made_with for key, entry in entries.items()}
+        results = load(flags, name) | {key: entry | made_with for key, entry in entries.items()}
         rounded = json.loads(json.dumps(results), parse_float=lambda x: float(f"{float(x):.5g}"))
         lines = [f" {json.dumps(key)}: {json.dumps(rounded[key])}" for key in sorted(rounded)]
         file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
