@@ -129,7 +129,9 @@ class Config:
         "full", "onboard gives the policy only what joint encoders and an IMU can tell"
     )
     checkpoint_seconds: float = setting(60.0, "seconds between checkpoints")
-    threads: int = setting(0, "CPU threads; 0 uses every core", high=1024)
+    threads: int = setting(0, "CPU threads, shared by a host's workers; 0 is every core", high=1024)
+    workers: int = setting(0, "processes that train together; 0 chooses by the cores", high=256)
+    device: Literal["cpu", "cuda"] = setting("cpu", "where the networks train")
     body: BodyConfig = field(default_factory=BodyConfig)
     task: TaskConfig = field(default_factory=TaskConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)

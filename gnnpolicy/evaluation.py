@@ -13,12 +13,12 @@ from gnnpolicy.config import RandomConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.networks.contract import Actor
 from gnnpolicy.policy import Policy
+from gnnpolicy.processors import core_count, torch_threads
 from gnnpolicy.runs.run import PolicySource, as_policy
 from gnnpolicy.sim.simulator import Episode, Simulator
 from gnnpolicy.sim.variation import NOMINAL
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.threads import core_count, torch_threads
 
 _MOST_SIMS = 50
 

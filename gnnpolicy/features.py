@@ -60,6 +60,11 @@ def join(bodies: Sequence[Body]) -> Topology:
     """Return the bodies as one graph with a component each."""
     topology = Batch.from_data_list([_topology(body) for body in bodies])
     topology.action_group = topology.batch[topology.action_node]
+    target, types = topology.edge_index[1], len(EDGE_TYPES)
+    # An edge's kind is its type with its receiver's, and its share makes a sum of messages a mean.
+    topology.edge_kind = topology.node_type[target] * types + topology.edge_type
+    inbox = target * types + topology.edge_type
+    topology.edge_share = 1 / torch.bincount(inbox)[inbox].view(-1, 1, 1)
     return topology
 
 

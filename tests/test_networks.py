@@ -122,7 +122,7 @@ def test_the_normaliser_equals_the_statistics_of_all_it_saw(sizes):
     shared, per_node, whole = Normaliser(2), Normaliser(3, 1, 2), torch.cat(parts, dim=1).numpy()
     for normaliser, axes in ((shared, (0, 1)), (per_node, 1)):
         for part in parts:
-            normaliser.update(part)
+            normaliser.update(part, part.shape[1])
         assert np.allclose(normaliser.mean.squeeze(), whole.mean(axes), atol=1e-4)
         assert np.allclose(normaliser.variance.squeeze(), whole.var(axes), atol=1e-3)
 
@@ -130,6 +130,6 @@ def test_the_normaliser_equals_the_statistics_of_all_it_saw(sizes):
 def test_rescaling_the_value_head_preserves_its_outputs():
     head, x, targets = ValueHead(4), torch.randn(6, 4), torch.randn(500) * 30 + 200
     before = head(x)
-    head.rescale(targets)
+    head.rescale(targets.mean(), targets.var())
     assert torch.allclose(head(x), before, atol=1e-3)
     assert torch.isclose(head.mean, targets.mean()) and torch.isclose(head.std, targets.std(), 0.01)

@@ -1,5 +1,6 @@
 """Advantages, losses, KL control and the update, against hand arithmetic."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -9,9 +10,10 @@ from support import simulator
 import gnnpolicy
 from gnnpolicy.config import LearnerConfig, NetworkConfig
 from gnnpolicy.learning import kl, losses
-from gnnpolicy.learning.advantages import explained_variance, gae, standardise
+from gnnpolicy.learning.advantages import gae, standardise
 from gnnpolicy.learning.ppo import PPO
 from gnnpolicy.learning.rollout import collect
+from gnnpolicy.learning.team import ALONE, deal
 from gnnpolicy.networks.factory import make_networks
 
 T = torch.tensor
@@ -21,7 +23,8 @@ def prepared(*bodies, horizon=8, sims=4, length=1000, **config):
     """Return a learner, a rollout of its policy, and the simulator."""
     sim = simulator(*bodies or ["snake-3"], sims=sims, config={"task.length": length})
     generator = torch.Generator().manual_seed(0)
-    learner = PPO(*make_networks(NetworkConfig(), {}, 0), LearnerConfig(**config), generator)
+    share = deal(ALONE, [1] * len(sim.worlds), sims * len(sim.worlds))
+    learner = PPO(*make_networks(NetworkConfig(), {}, 0), LearnerConfig(**config), generator, share)
     with torch.no_grad():
         return learner, collect(sim, learner.actor.on(sim.topology), horizon, generator), sim
 
@@ -86,7 +89,19 @@ def test_the_penalty_and_the_value_loss_by_hand():
 def test_advantages_are_standardised_per_body():
     assert torch.allclose(standardise(T([[1.0, 3], [100, 500]])), T([[-1.0, 1], [-1, 1]]))
     assert standardise(T([[5.0]])).tolist() == [[0]]
-    assert explained_variance(T([0.0, 1]), T([0.0, 2])) == pytest.approx(0.75)
+
+
+def test_the_diagnostics_are_those_of_the_whole_update():
+    learner, rollout, sim = prepared(kl="off", clip=0.01)
+    targets, normaliser = learner.targets(rollout, sim.topology), deepcopy(learner.actor.normaliser)
+    metrics = learner.update(rollout, sim.topology)
+    learner.actor.normaliser = normaliser
+    now = learner.actor.on(sim.topology)(rollout.observation)
+    ratio = (now.log_prob(rollout.action) - targets.log_prob).exp()
+    missed = (targets.returns - targets.value).var() / targets.returns.var()
+    assert metrics["kl"] == pytest.approx(rollout.behaviour.kl(now).mean().item(), rel=1e-3)
+    assert metrics["clip_fraction"] == ((ratio - 1).abs() > 0.01).sum() / 32 > 0
+    assert metrics["explained_variance"] == pytest.approx(1 - missed.item(), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -143,10 +158,8 @@ def test_before_any_step_the_ratio_is_one():
 def test_the_value_and_entropy_weights_scale_their_terms():
     learner, rollout, sim = prepared(value_weight=3, entropy_weight=0.5)
     targets = learner.targets(rollout, sim.topology)
-    loss, _, terms = learner.loss(rollout, targets, sim.topology, torch.arange(32))
-    expected = (
-        terms["policy_loss"] + 3 * terms["value_loss"] - 0.5 * rollout.behaviour.entropy().mean()
-    )
+    loss, (_, policy, value) = learner.loss(rollout, targets, sim.topology, torch.arange(32))
+    expected = policy + 3 * value - 0.5 * rollout.behaviour.entropy().mean()
     assert loss.item() == pytest.approx(expected.item(), abs=1e-5)
 
 

@@ -26,6 +26,8 @@ def main(words: Sequence[str] | None = None) -> int:
             arguments["config"] = settings.read(arguments.get("config")) | settings.read(given)
         with display.notes():
             result = _run(command, arguments)
+        if os.environ.get("RANK", "0") != "0" and command == "train":
+            return 0  # under torchrun, rank 0 speaks for all
         if as_json:
             print(json.dumps(result), flush=True)
         else:

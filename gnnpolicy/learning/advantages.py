@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from gnnpolicy.networks.normaliser import Reduce
+
 
 def gae(
     reward: Tensor,
@@ -26,12 +28,14 @@ def gae(
     return advantage
 
 
-def standardise(advantage: Tensor) -> Tensor:
+def moments(values: Tensor, over_ranks: Reduce = torch.clone) -> tuple[Tensor, Tensor]:
+    """Return the mean and variance along the last axis. `over_ranks` joins the ranks' means."""
+    exact = values.double()
+    mean, square = over_ranks(torch.stack([exact.mean(-1), exact.square().mean(-1)]))
+    return mean.float(), (square - mean.square()).clamp(min=0).float()
+
+
+def standardise(advantage: Tensor, over_ranks: Reduce = torch.clone) -> Tensor:
     """Give each body's advantages, `[groups, samples]`, mean 0 and standard deviation 1."""
-    centred = advantage - advantage.mean(1, keepdim=True)
-    return centred / (centred.square().mean(1, keepdim=True).sqrt() + 1e-8)
-
-
-def explained_variance(value: Tensor, target: Tensor) -> float:
-    """Return the share of the targets' variance that the values predict: 1 at best."""
-    return float(1 - (target - value).var(correction=0) / (target.var(correction=0) + 1e-8))
+    mean, variance = moments(advantage, over_ranks)
+    return (advantage - mean[:, None]) / (variance[:, None].sqrt() + 1e-8)

@@ -1,7 +1,7 @@
 """Collect a fixed number of steps from every simulation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -28,6 +28,11 @@ class Rollout:
     endings: list[tuple[int, Tensor]]
     """For the last step and each at a time limit: its index, and what it led to before resets."""
     episodes: list[Episode]
+
+    def to(self, device: torch.device) -> "Rollout":
+        names = ("observation", "action", "behaviour", "reward", "terminated", "truncated")
+        moved = {name: getattr(self, name).to(device) for name in names}
+        return replace(self, **moved, endings=[(t, last.to(device)) for t, last in self.endings])
 
 
 @torch.no_grad()

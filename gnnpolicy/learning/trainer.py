@@ -1,40 +1,58 @@
 """`Trainer`: collect, update and measure, one iteration at a time."""
 
+import copy
 import time
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 
 from gnnpolicy.config import Config
 from gnnpolicy.learning.ppo import PPO
 from gnnpolicy.learning.rollout import Rollout, collect
+from gnnpolicy.learning.team import ALONE, Team, deal
 from gnnpolicy.networks.contract import Actor, Critic
+from gnnpolicy.processors import core_count, find_device, torch_threads
 from gnnpolicy.sim.simulator import Simulator
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.threads import core_count, torch_threads
 
 _RECENT_EPISODES = 32
 
 
 class Trainer:
-    """All that changes during training, and so all that a checkpoint holds."""
+    """One rank's part of training. Its state, with the other ranks', is a checkpoint."""
 
-    def __init__(self, tasks: Sequence[Task], actor: Actor, critic: Critic, config: Config) -> None:
-        self.config, self.actor, self.critic = config, actor, critic
-        self.threads = config.threads or core_count()
-        self.sims = sims_per_body(config, len(tasks))
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        actor: Actor,
+        critic: Critic,
+        config: Config,
+        team: Team = ALONE,
+    ) -> None:
+        self.tasks, self.config, self.team = tasks, config, team
+        self.threads = max(1, (config.threads or core_count()) // team.local_size)
+        self.device = find_device(config.device, team.local_rank)
+        self.share = deal(team, [len(task.body.nodes) for task in tasks], config.learner.sims)
+        self._names = distinct([task.body.name for task in tasks])
+        own = [tasks[body] for body in self.share.bodies]
+        for_physics, for_torch = np.random.SeedSequence([config.seed, team.rank]).generate_state(2)
         self.simulator = Simulator(
-            tasks, self.sims, config.seed, self.threads, config.sensors, config.task.random
+            own, self.share.sims, for_physics, self.threads, config.sensors, config.task.random
         )
-        self.generator = torch.Generator().manual_seed(config.seed)
-        self.learner = PPO(actor, critic, config.learner, self.generator)
+        self.generator = torch.Generator().manual_seed(int(for_torch))
+        self.topology = self.simulator.topology.clone().to(self.device)
+        # The caller's actor stays on the CPU, where it is scored and bound, and is kept up to date.
+        self._callers_actor = actor
+        self.actor, self.critic = copy.deepcopy(actor).to(self.device), critic.to(self.device)
+        self.learner = PPO(self.actor, self.critic, config.learner, self.generator, self.share)
         self.steps, self.updates, self.seconds = 0, 0, 0.0
-        self._recent: list[list[list[float]]] = [[] for _ in tasks]
+        self._recent: list[list[list[float]]] = [[] for _ in own]
 
     def iterate(self) -> dict[str, Any]:
-        """Collect a rollout, learn from it, and return the metrics."""
+        """Collect a rollout, learn from it, and return the metrics of all ranks together."""
         began, steps_before = time.perf_counter(), self.steps
         if not self.actor.normaliser.count:
             # Without statistics, the first update would see features of wildly different sizes.
@@ -42,7 +60,9 @@ class Trainer:
                 self.learner.observe(self._collect())
         rollout = self._collect()
         with torch_threads(self.threads):
-            diagnostics = self.learner.update(rollout, self.simulator.topology)
+            diagnostics = self.learner.update(rollout, self.topology)
+            self._callers_actor.load_state_dict(self.actor.state_dict())
+            episodes = self._episode_metrics(rollout)
         seconds = time.perf_counter() - began
         self.updates += 1
         self.seconds += seconds
@@ -50,62 +70,77 @@ class Trainer:
             "steps": self.steps,
             "seconds": self.seconds,
             "steps_per_second": (self.steps - steps_before) / seconds,
-            **self._episode_metrics(),
-            "episodes": len(rollout.episodes),
-            "diverged": sum(bool(episode.diverged) for episode in rollout.episodes),
+            **episodes,
             **diagnostics,
         }
 
     @torch.no_grad()
     @torch_threads(1)  # torch's idle threads spin, and would take cores from the physics
     def _collect(self) -> Rollout:
-        policy = self.actor.on(self.simulator.topology)
-        rollout = collect(self.simulator, policy, self.config.learner.horizon, self.generator)
-        self.steps += rollout.reward.numel()
+        policy, horizon = self.actor.on(self.topology), self.config.learner.horizon
+        rollout = collect(
+            self.simulator, lambda x: policy(x.to(self.device)).to("cpu"), horizon, self.generator
+        )
+        self.steps += horizon * self.share.total_sims
+        kept = (
+            _RECENT_EPISODES if self.share.whole_bodies else -(-_RECENT_EPISODES // self.team.size)
+        )
         for episode in rollout.episodes:
             recent = self._recent[episode.group]
             recent.append([episode.total, episode.length])
-            del recent[:-_RECENT_EPISODES]
-        return rollout
+            del recent[:-kept]
+        return rollout.to(self.device)
 
-    def _episode_metrics(self) -> dict[str, float]:
+    def _episode_metrics(self, rollout: Rollout) -> dict[str, float]:
         """Average each body's latest episodes, or until one ends those under way."""
-        returns, lengths = [], []
-        for world, recent in zip(self.simulator.worlds, self._recent, strict=True):
-            returns.append(fmean([total for total, _ in recent] or world.returns))
-            lengths.append(fmean([length for _, length in recent] or world.state.steps))
+        sums = np.zeros((len(self._names), 8))
+        for group, world in enumerate(self.simulator.worlds):
+            ended = [episode for episode in rollout.episodes if episode.group == group]
+            recent = self._recent[group]
+            sums[self.share.bodies[group]] = (
+                *(*np.reshape(recent, (-1, 2)).sum(axis=0), len(recent)),
+                *(world.returns.sum(), world.state.steps.sum(), world.state.sims),
+                *(len(ended), sum(episode.diverged for episode in ended)),
+            )
+        latest, going, counts = np.split(self.team.sum(torch.from_numpy(sums)).numpy(), [3, 6], 1)
+        shown = np.where(latest[:, 2:] > 0, latest, going)
+        returns, lengths = (shown[:, :2] / shown[:, 2:]).T.tolist()
         metrics = {"return": fmean(returns), "length": fmean(lengths)}
         if len(returns) > 1:
-            names = distinct([world.task.body.name for world in self.simulator.worlds])
-            metrics |= {f"return/{n}": value for n, value in zip(names, returns, strict=True)}
-        return metrics
+            metrics |= {f"return/{n}": value for n, value in zip(self._names, returns, strict=True)}
+        return metrics | {"episodes": int(counts[:, 0].sum()), "diverged": int(counts[:, 1].sum())}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, ranks: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
+        """Return what all ranks have alike, with each one's `own_state()`."""
         return {
             "steps": self.steps,
             "updates": self.updates,
             "seconds": self.seconds,
-            "recent": self._recent,
             "actor": self.actor.state_dict(),
             "critic": self.critic.state_dict(),
             "learner": self.learner.state_dict(),
+            "ranks": {str(rank): state for rank, state in enumerate(ranks)},
+        }
+
+    def own_state(self) -> dict[str, Any]:
+        """Return what differs between ranks."""
+        return {
+            "recent": self._recent,
             "simulator": self.simulator.state_dict(),
             "generator": self.generator.get_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state_dict()`. With another number of ranks, episodes start afresh."""
         self.steps, self.updates, self.seconds = state["steps"], state["updates"], state["seconds"]
-        self._recent = state["recent"]
         self.actor.load_state_dict(state["actor"])
         self.critic.load_state_dict(state["critic"])
         self.learner.load_state_dict(state["learner"])
-        self.simulator.load_state_dict(state["simulator"])
-        self.generator.set_state(state["generator"])
-
-
-def sims_per_body(config: Config, bodies: int) -> int:
-    """Share the simulations out evenly, rounding up."""
-    return -(-config.learner.sims // bodies)
+        if len(state["ranks"]) == self.team.size:
+            own = state["ranks"][str(self.team.rank)]
+            self._recent = own["recent"]
+            self.simulator.load_state_dict(own["simulator"])
+            self.generator.set_state(own["generator"])
 
 
 def distinct(names: Sequence[str]) -> list[str]:

@@ -23,10 +23,17 @@ class Gaussian:
     groups: int
 
     def _per_group(self, values: Tensor) -> Tensor:
+        if self.groups == 1:
+            return values.sum(0, keepdim=True)
         return values.new_zeros(self.groups, values.shape[1]).index_add(0, self.group, values)
 
     def sample(self, generator: torch.Generator) -> Tensor:
         return self.mean + self.log_std.exp() * torch.randn(self.mean.shape, generator=generator)
+
+    def to(self, device: torch.device | str) -> "Gaussian":
+        tensors = (self.mean, self.log_std, self.group)
+        mean, log_std, group = (tensor.to(device) for tensor in tensors)
+        return Gaussian(mean, log_std, group, self.groups)
 
     def log_prob(self, action: Tensor) -> Tensor:
         z = (action - self.mean) * (-self.log_std).exp()

@@ -7,7 +7,7 @@ from gnnpolicy.config import NetworkConfig
 from gnnpolicy.networks.contract import Actor, Critic
 from gnnpolicy.networks.graph import GraphActor, GraphCritic
 from gnnpolicy.networks.mlp import MlpActor, MlpCritic
-from gnnpolicy.threads import torch_threads
+from gnnpolicy.processors import torch_threads
 
 Layout = dict[str, list[int]]
 

@@ -55,6 +55,8 @@ class Trunk(nn.Module):
 class GraphActor(Actor):
     """Reads each control channel from its node, with weights made from their descriptors."""
 
+    scale: Tensor
+
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.normaliser = Normaliser(len(FEATURES))
@@ -67,7 +69,8 @@ class GraphActor(Actor):
                 parameter.mul_(0.1)
         # Adam moves each of the many weights behind an output at the same pace, so without these
         # factors one update would throw the actions far off.
-        self.scale = torch.tensor([1 / config.width] * config.width + [0.1, 0.25])
+        scale = torch.tensor([1 / config.width] * config.width + [0.1, 0.25])
+        self.register_buffer("scale", scale, persistent=False)
 
     def on(self, topology: Topology) -> Callable[[Tensor], Gaussian]:
         trunk, node = self.trunk.on(topology), topology.action_node

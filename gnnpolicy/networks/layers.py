@@ -51,12 +51,8 @@ class Round(MessagePassing):
 
     def on(self, topology: Topology, bias: Tensor) -> Callable[[Tensor], Tensor]:
         """Return the round on these bodies. `bias` is `[nodes, 1, width]`."""
-        edge_index, edge_type = topology.edge_index, topology.edge_type
-        target, kinds = edge_index[1], len(EDGE_TYPES)
-        inbox = target * kinds + edge_type
-        share = 1 / torch.bincount(inbox)[inbox].view(-1, 1, 1)
-        pair = topology.node_type[target] * kinds + edge_type
-        heard = self.heard().flatten(0, 1).index_select(0, pair) * share
+        edge_index = topology.edge_index
+        heard = self.heard().flatten(0, 1).index_select(0, topology.edge_kind) * topology.edge_share
         own = self.own().index_select(0, topology.node_type)
 
         def apply(x: Tensor) -> Tensor:

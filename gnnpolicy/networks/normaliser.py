@@ -1,10 +1,14 @@
 """Running statistics of observations and of value targets."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 MIN_VARIANCE = 0.01
 CLIP = 10.0
+
+Reduce = Callable[[Tensor], Tensor]
 
 
 class Normaliser(nn.Module):
@@ -29,13 +33,19 @@ class Normaliser(nn.Module):
         return (x - self.mean).mul_(scale).clamp_(-CLIP, CLIP)
 
     @torch.no_grad()
-    def update(self, x: Tensor) -> None:
-        """Take in `[nodes, samples, features]`."""
+    def update(self, x: Tensor, steps: int, total: Reduce = torch.clone) -> None:
+        """Take in `[nodes, samples, features]`, this rank's part of so many control steps.
+
+        `total` sums over the ranks.
+        """
         axes = (0, 1) if self.mean.ndim == 1 else (1,)
         mean = x.mean(axes).view_as(self.mean)
-        variance = (x - mean).square_().mean(axes).view_as(self.mean)
-        self.count += x.shape[1]
-        share, shift = float(x.shape[1] / self.count), mean - self.mean
+        variance = (x - mean).square_().mean(axes).view_as(mean)
+        powers = torch.stack([torch.ones_like(mean), mean, variance + mean.double().square()])
+        count, first, second = total(powers * x.numel())
+        mean, variance = (first / count).float(), (second / count - (first / count) ** 2).float()
+        self.count += steps
+        share, shift = float(steps / self.count), mean - self.mean
         self.variance.lerp_(variance, share).add_(shift.square(), alpha=share * (1 - share))
         self.mean.lerp_(mean, share)
 
@@ -59,13 +69,14 @@ class ValueHead(nn.Module):
         return self.linear(x).squeeze(-1) * self.std + self.mean
 
     @torch.no_grad()
-    def rescale(self, targets: Tensor) -> None:
+    def rescale(self, target_mean: Tensor, target_variance: Tensor) -> None:
         """Follow the targets' mean and spread, and leave every output as it was."""
         self.updates += 1
         rate = max(self.rate, 1 / float(self.updates))
-        mean = self.mean.lerp(targets.mean(), rate)
+        mean = self.mean.lerp(target_mean, rate)
         kept = self.std.square() + (self.mean - mean).square()
-        std = kept.lerp((targets - mean).square().mean(), rate).sqrt().clamp(min=1e-2)
+        seen = target_variance + (target_mean - mean).square()
+        std = kept.lerp(seen, rate).sqrt().clamp(min=1e-2)
         self.linear.weight *= self.std / std
         self.linear.bias.copy_((self.linear.bias * self.std + self.mean - mean) / std)
         self.mean.copy_(mean)

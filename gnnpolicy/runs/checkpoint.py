@@ -25,13 +25,13 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
-    """Store `state`. Its tensors are named by their keys, joined with slashes."""
+def encode(state: dict[str, Any]) -> bytes:
+    """Return `state` as a file's content. Its tensors are named by their keys, joined with slashes."""
     tensors: dict[str, Tensor] = {}
 
     def set_aside(value: Any, name: str) -> Any:
         if isinstance(value, Tensor):
-            tensors[name] = value.detach().contiguous()
+            tensors[name] = value.detach().to("cpu", copy=True).contiguous()
             return {_TENSOR: name}
         if isinstance(value, dict):
             return {
@@ -41,13 +41,11 @@ def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
 
     text = json.dumps(set_aside(state, ""))
     metadata = {"state": text, "sha256": _digest(text, tensors)}
-    write_atomically(path, safetensors.torch.save(tensors, metadata))
+    return safetensors.torch.save(tensors, metadata)
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Return what `write_checkpoint` stored. Raises ValueError if it has changed since."""
-    # One read, so that a trainer which replaces the file meanwhile cannot mix two versions.
-    content = path.read_bytes()
+def decode(content: bytes) -> dict[str, Any]:
+    """Return what `encode` was given. Raises ValueError if the content has changed since."""
     try:
         tensors = safetensors.torch.load(content)
     except safetensors.SafetensorError as error:

@@ -19,7 +19,7 @@ from gnnpolicy.errors import Error
 from gnnpolicy.features import FEATURES
 from gnnpolicy.networks.factory import make_networks
 from gnnpolicy.policy import Policy
-from gnnpolicy.runs.checkpoint import read_checkpoint
+from gnnpolicy.runs.checkpoint import decode
 
 FORMAT, VERSION = "gnnpolicy run", 1
 MANIFEST, CONFIG, METRICS = "run.json", "config.toml", "metrics.jsonl"
@@ -71,7 +71,8 @@ def open_run(path: Path) -> tuple[Run, dict[str, Any]]:
             raise ValueError("it lists no body")
     config = _read_config(path / CONFIG)
     with reading(path / CHECKPOINT):
-        checkpoint = read_checkpoint(path / CHECKPOINT)
+        # One read, so that a trainer which replaces the file meanwhile cannot mix two versions.
+        checkpoint = decode((path / CHECKPOINT).read_bytes())
         actor, _ = make_networks(config.network, layout, config.seed)
         actor.load_state_dict(checkpoint["actor"])
     with reading(path / METRICS), (path / METRICS).open(encoding="utf-8") as file:

@@ -16,7 +16,7 @@ from gnnpolicy.bodies.stored import StoredBody, fingerprint, write_body
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
 from gnnpolicy.runs import run as stored
-from gnnpolicy.runs.checkpoint import write_atomically, write_checkpoint
+from gnnpolicy.runs.checkpoint import encode, write_atomically
 from gnnpolicy.tasks.task import Task
 
 LOCK, UNFINISHED = "writer.lock", "being-created"
@@ -113,7 +113,7 @@ class RunWriter:
             # The checkpoint counts the metrics' lines, so they must reach the disk first.
             with (self.path / stored.METRICS).open("ab") as file:
                 os.fsync(file.fileno())
-            write_checkpoint(self.path / stored.CHECKPOINT, state)
+            write_atomically(self.path / stored.CHECKPOINT, encode(state))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

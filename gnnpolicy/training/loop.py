@@ -1,32 +1,28 @@
-"""The `train` function: open or create the run, then iterate, log and save."""
+"""The `train` function: open or create the run, gather the team, and set it going."""
 
 import logging
 import os
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from gnnpolicy import settings
 from gnnpolicy.bodies.loading import BodySource, expand
-from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
-from gnnpolicy.evaluation import score
-from gnnpolicy.learning.trainer import Trainer, distinct
-from gnnpolicy.networks.contract import Critic
-from gnnpolicy.networks.factory import make_networks
+from gnnpolicy.learning.team import Team
+from gnnpolicy.learning.trainer import Trainer
 from gnnpolicy.policy import Policy
-from gnnpolicy.runs.run import CHECKPOINT, Run, open_run, reading
+from gnnpolicy.runs.run import Run, open_run
 from gnnpolicy.runs.writer import RunWriter, holds_run
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller
 from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.iteration import Callback, follow, lead, new_trainer, resumed_trainer
 from gnnpolicy.training.plan import Plan, default_folder, plan_new, plan_resumed
-from gnnpolicy.training.signals import deferred_stop
+from gnnpolicy.training.ranks import launched_team, send_run
+from gnnpolicy.training.workers import local_team
 
-Callback = Callable[[Run, dict[str, Any]], bool | None]
 PathLike = str | os.PathLike[str]
 
-DEFAULT_EVAL_EVERY = 100_000
 log = logging.getLogger("gnnpolicy")
 
 
@@ -44,6 +40,8 @@ def train(
     sensors: str | None = None,
     checkpoint_seconds: float | None = None,
     threads: int | None = None,
+    workers: int | None = None,
+    device: str | None = None,
     callback: Callback | None = None,
 ) -> Run:
     """Train one policy on one body or several, and return the run.
@@ -61,7 +59,10 @@ def train(
         config: a TOML path or a nested dict of settings. It beats the preset; keywords beat it.
         sensors: `full`, or `onboard` for only what joint encoders and an IMU can tell.
         checkpoint_seconds: seconds between checkpoints.
-        threads: CPU threads. By default, one per core.
+        threads: CPU threads, which the workers share. By default, one per core.
+        workers: processes that train together. By default, as many as pay on this machine.
+            Under torchrun, its ranks are the workers, and only rank 0 writes and calls back.
+        device: `cpu` or `cuda`, for the networks.
         callback: called as `callback(run, metrics)` after each update. `False` saves and stops.
     """
     given = settings.gather(
@@ -72,8 +73,15 @@ def train(
         seed=seed,
         checkpoint_seconds=checkpoint_seconds,
         threads=threads,
+        workers=workers,
+        device=device,
     )
     chosen = from_caller(task or given.get("task.name"))
+    team = launched_team()
+    if team.size > 1 and given.get("workers", 0) not in (0, team.size):
+        raise Error(f"torchrun has started {team.size} ranks. Leave --workers out.")
+    if team.rank:
+        return follow(team, chosen)
     if task or "task.name" in given:
         given["task.name"] = chosen.name if chosen else "auto"
     sources = expand(bodies)
@@ -86,9 +94,11 @@ def train(
     elif not resume:
         raise exists
 
-    with RunWriter(path) as writer:
+    with RunWriter(path) as writer, ExitStack() as stack:
         if plan and not holds_run(path):
-            run, trainer, watched = _create(writer, plan, chosen)
+            if team.size == 1:
+                team = stack.enter_context(local_team(plan.config, chosen))
+            run, trainer = _create(writer, plan, chosen, team)
         elif not resume:
             raise exists
         else:
@@ -96,92 +106,45 @@ def train(
             continued = plan_resumed(run, sources, given, start)
             if checkpoint["steps"] >= continued.steps:
                 log.info("%s has already trained for %d steps.", path, checkpoint["steps"])
+                send_run(team, run, finished=True)
                 return run
-            trainer, watched = _reopen(writer, run, continued, checkpoint, chosen)
-        _iterate(run, trainer, writer, watched, callback)
+            run.config = run.policy.config = continued
+            if team.size == 1:
+                team = stack.enter_context(local_team(continued, chosen))
+            trainer = resumed_trainer(run, checkpoint, chosen, team)
+            writer.write_start(continued, run.metrics)
+        send_run(team, run, finished=False)
+        _describe(trainer)
+        lead(run, trainer, writer, _watched(run.policy, trainer, chosen), callback)
     return run
 
 
 def _create(
-    writer: RunWriter, plan: Plan, chosen: type[Task] | None
-) -> tuple[Run, Trainer, list[Task]]:
+    writer: RunWriter, plan: Plan, chosen: type[Task] | None, team: Team
+) -> tuple[Run, Trainer]:
     policy = Policy(plan.actor, plan.config, writer.write_bodies(plan.tasks), plan.layout)
-    trainer, watched = _set_up(policy, plan.critic, chosen)
+    trainer = new_trainer(policy, plan.critic, chosen, team)
     if plan.init:
         trainer.learner.ease_in()
     writer.write_start(plan.config, [])
     writer.write_checkpoint(trainer.state_dict())
     run = Run(writer.path, plan.config, policy, [], plan.init)
     writer.write_manifest(run)
-    return run, trainer, watched
+    return run, trainer
 
 
-def _reopen(
-    writer: RunWriter,
-    run: Run,
-    config: Config,
-    checkpoint: dict[str, Any],
-    chosen: type[Task] | None,
-) -> tuple[Trainer, list[Task]]:
-    run.config = run.policy.config = config
-    _, critic = make_networks(config.network, run.policy.layout, config.seed)
-    trainer, watched = _set_up(run.policy, critic, chosen)
-    with reading(run.path / CHECKPOINT):
-        trainer.load_state_dict(checkpoint)
-    writer.write_start(config, run.metrics)
-    return trainer, watched
-
-
-def _set_up(
-    policy: Policy, critic: Critic, chosen: type[Task] | None
-) -> tuple[Trainer, list[Task]]:
-    """Return the trainer, and the tasks to score as it goes."""
-    config = policy.config
-    chosen = chosen or find_task(config.task.name)
-    # Storing a body rounds its numbers, so even a new run trains on the stored copies.
-    tasks = [policy.task_on(body, chosen, body.dt) for body in policy.bodies]
-    for task in tasks:
+def _describe(trainer: Trainer) -> None:
+    for task in trainer.tasks:
         log.info("%s: task %s, an action every %g s.", task.body.name, task.name, task.dt)
         for note in task.body.notes:
             log.info("%s: %s", task.body.name, note)
-    watched = [policy.task_on(body, chosen) for body in expand(config.eval.bodies)]
-    trainer = Trainer(tasks, policy.actor, critic, config)
-    return trainer, watched or (tasks if config.eval.every else [])
+    if trainer.team.size > 1:
+        log.info("%d workers share %d simulations.", trainer.team.size, trainer.share.total_sims)
 
 
-def _iterate(
-    run: Run, trainer: Trainer, writer: RunWriter, watched: list[Task], callback: Callback | None
-) -> None:
-    config = run.config
-    every = config.eval.every or DEFAULT_EVAL_EVERY
-    saved_at = time.monotonic()
-    with deferred_stop() as signals:
-        stop = False
-        while not stop:
-            before = trainer.steps
-            metrics = trainer.iterate()
-            finished = trainer.steps >= config.steps
-            if finished or trainer.steps // every > before // every:
-                metrics |= _scores(run.policy, watched, trainer.threads)
-            if metrics["diverged"] and not any(row["diverged"] for row in run.metrics):
-                log.warning(
-                    "A simulation diverged. Such episodes end without reward, and are counted in "
-                    "the metrics. If many do, use a smaller timestep or softer servos."
-                )
-            run.metrics.append(metrics)
-            writer.append_metrics(metrics)
-            stop = True  # should the callback raise, the work so far is still saved
-            try:
-                stop = bool(callback and callback(run, metrics) in (False,)) or finished
-            finally:
-                stop = stop or bool(signals)
-                if stop or time.monotonic() - saved_at >= config.checkpoint_seconds:
-                    writer.write_checkpoint(trainer.state_dict())
-                    saved_at = time.monotonic()
-
-
-def _scores(policy: Policy, tasks: Sequence[Task], threads: int) -> dict[str, float]:
+def _watched(policy: Policy, trainer: Trainer, chosen: type[Task] | None) -> list[Task]:
+    """Return the tasks to score as training goes."""
     config = policy.config
-    rows = [score(policy, task, config.eval.episodes, config.seed, threads) for task in tasks]
-    names = distinct([row["body"] for row in rows])
-    return {f"eval/{name}": row["return_mean"] for name, row in zip(names, rows, strict=True)}
+    chosen = chosen or find_task(config.task.name)
+    named = [policy.task_on(body, chosen) for body in expand(config.eval.bodies)]
+    return named or (list(trainer.tasks) if config.eval.every else [])

@@ -18,15 +18,16 @@ from gnnpolicy.bodies.stored import fingerprint
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
 from gnnpolicy.features import FEATURES
-from gnnpolicy.learning.trainer import sims_per_body
+from gnnpolicy.learning.team import ALONE, deal
 from gnnpolicy.networks.contract import Actor, Critic
 from gnnpolicy.networks.factory import Layout, layout_of, make_networks
+from gnnpolicy.processors import find_device
 from gnnpolicy.runs.run import Run, open_run
 from gnnpolicy.sim.simulator import check_actuated
 from gnnpolicy.tasks.choice import make_task
 from gnnpolicy.tasks.task import Task
 
-FREE_ON_RESUME = ("steps", "threads")
+FREE_ON_RESUME = ("steps", "threads", "workers", "device")
 # A normaliser that has seen millions of samples would never adapt to a new body.
 INHERITED_SAMPLES = 50_000
 
@@ -67,6 +68,7 @@ def plan_new(
     if isinstance(sources[0], Body):
         inherited |= settings.flatten(asdict(sources[0].config), "body.")
     config = settings.apply(Config(), inherited | given)
+    find_device(config.device)
 
     trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
     bodies = [resolve(source, config.body) for source in sources]
@@ -103,7 +105,8 @@ def plan_new(
 def _check_memory(bodies: Sequence[Body], config: Config) -> None:
     """Refuse a run that would clearly not fit in this machine's memory."""
     learner, network = config.learner, config.network
-    sims, nodes = sims_per_body(config, len(bodies)), sum(len(body.nodes) for body in bodies)
+    sizes = [len(body.nodes) for body in bodies]
+    sims, nodes = deal(ALONE, sizes, learner.sims).sims, sum(sizes)
     samples = sims * learner.horizon
     rollout = 4 * 4 * samples * nodes * len(FEATURES)  # float32, with the copies that it needs
     layers = 2 + network.rounds + network.baseline_rounds

@@ -11,12 +11,12 @@ from gnnpolicy import settings
 from gnnpolicy.bodies.loading import BodySource
 from gnnpolicy.errors import require
 from gnnpolicy.policy import Policy
+from gnnpolicy.processors import torch_threads
 from gnnpolicy.runs.run import PolicySource, as_policy
 from gnnpolicy.sim.simulator import Simulator
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.threads import torch_threads
 from gnnpolicy.viz.camera import following_camera
 from gnnpolicy.viz.output import output_path, replacing
 

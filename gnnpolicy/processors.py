@@ -1,0 +1,37 @@
+"""The cores and GPUs that the networks use. Importing the library changes no thread count."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from gnnpolicy.errors import Error
+
+
+def core_count() -> int:
+    """Return the number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def find_device(name: str, local_rank: int = 0) -> torch.device:
+    """Return the CPU, or one of this host's GPUs, which its ranks take in turn."""
+    if name == "cpu":
+        return torch.device(name)
+    if not torch.cuda.is_available():
+        cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
+        raise Error(f"--device cuda cannot work, since this torch {cause}. Use --device cpu.")
+    return torch.device(name, local_rank % torch.cuda.device_count())
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Run a block with this many torch threads, and then restore the caller's number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,120 @@
+"""Several ranks compute what one would. Here the ranks are threads, joined by real gloo groups."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.distributed as dist
+from hypothesis import given
+from hypothesis import strategies as st
+from support import random_networks, simulator
+
+from gnnpolicy.config import LearnerConfig
+from gnnpolicy.features import join
+from gnnpolicy.learning.ppo import PPO
+from gnnpolicy.learning.rollout import Rollout, collect
+from gnnpolicy.learning.team import ALONE, Team, deal
+from gnnpolicy.networks.distributions import Gaussian
+
+HORIZON = 6
+
+
+@pytest.fixture
+def on_ranks(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    def run(size, work):
+        store = dist.HashStore()
+
+        def one(rank):
+            return work(Team(dist.ProcessGroupGloo(store, rank, size, timedelta(seconds=60))))
+
+        with ThreadPoolExecutor(size) as pool:
+            return list(pool.map(one, range(size)))
+
+    return run
+
+
+def part_of(rollout, sim, bodies, sims):
+    """Return the rollout of some bodies and simulations, and its topology."""
+    topology = join([sim.worlds[body].task.body for body in bodies])
+    nodes = torch.isin(sim.topology.batch, torch.tensor(bodies))
+    actions = torch.isin(sim.topology.action_group, torch.tensor(bodies))
+
+    def samples(values):
+        return values.unflatten(1, (HORIZON, -1))[:, :, sims].flatten(1, 2)
+
+    old, flags = rollout.behaviour, (rollout.reward, rollout.terminated, rollout.truncated)
+    mean, log_std = samples(old.mean[actions]), old.log_std[actions]
+    return Rollout(
+        samples(rollout.observation[nodes]),
+        samples(rollout.action[actions]),
+        Gaussian(mean, log_std, topology.action_group, len(bodies)),
+        *(values[:, bodies][:, :, sims] for values in flags),
+        [(t, last[nodes][:, sims]) for t, last in rollout.endings],
+        [],
+    ), topology
+
+
+@pytest.mark.parametrize(
+    ("bodies", "sims", "size", "mode"),
+    [
+        (["snake-3"], 4, 2, "rate"),
+        (["snake-3", "centipede-4"], 5, 3, "penalty"),  # uneven shares of each body
+        (["snake-3", "centipede-4", "snake-5"], 1, 2, "penalty"),  # whole bodies, two against one
+    ],
+)
+def test_ranks_compute_the_gradient_that_one_does_on_the_same_data(
+    on_ranks, bodies, sims, size, mode
+):
+    sim = simulator(*bodies, sims=sims, config={"task.length": 4})
+    with torch.no_grad():
+        rollout = collect(sim, random_networks()[0].on(sim.topology), HORIZON, torch.Generator())
+    # As if the policy had moved on, so that clipping and the penalty's cut-off take part.
+    old = rollout.behaviour
+    rollout = replace(rollout, behaviour=replace(old, mean=old.mean + 0.2 * old.mean.sin()))
+    config = LearnerConfig(kl=mode, kl_target=1e-3 if mode == "penalty" else 9, entropy_weight=0.1)
+    networks = [random_networks() for _ in range(size + 1)]
+
+    def work(team):
+        share = deal(team, [1] * len(bodies), sims * len(bodies))
+        mine = slice(None) if share.whole_bodies else slice(team.rank, None, team.size)
+        own, topology = part_of(rollout, sim, share.bodies, mine)
+        learner = PPO(*networks.pop(), config, torch.Generator(), share)
+        everything = torch.arange(HORIZON * share.sims)
+        loss = learner.loss(own, learner.targets(own, topology), topology, everything)
+        gradient, terms = learner.descent.gradient(*loss)
+        learner.config = replace(config, kl="off", epochs=1)
+        metrics = learner.update(own, topology)
+        metrics.pop("action_std")  # a mean over actions, which ranks weigh by their bodies
+        return gradient, terms, metrics, learner.critic.state_dict()
+
+    alone, together = work(ALONE), on_ranks(size, work)
+    assert alone[0].norm() > 0.1 and (mode == "rate" or alone[1][0] > 2e-3)
+    for gradient, terms, metrics, critic in together:
+        assert torch.equal(gradient, together[0][0])
+        assert (gradient - alone[0]).norm() < 1e-4 * alone[0].norm()
+        assert torch.allclose(terms, alone[1], atol=1e-5)
+        assert metrics == pytest.approx(alone[2], rel=0.02, abs=1e-4)
+        for name in ("normaliser.mean", "normaliser.variance", "normaliser.count", "head.std"):
+            assert torch.allclose(critic[name], alone[3][name], atol=1e-4)
+
+
+def test_messages_of_any_length_arrive_whole(on_ranks):
+    def work(team):
+        return team.broadcast(b"\0lead " * (team.rank + 2)), team.gather(b" \0" * team.rank)
+
+    lead = b"\0lead \0lead "
+    assert on_ranks(3, work) == [(lead, [b"", b" \0", b" \0 \0"]), (lead, []), (lead, [])]
+
+
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=40), st.integers(1, 99), st.integers(1, 9))
+def test_every_body_gets_its_simulations_and_every_rank_has_work(costs, sims, size):
+    shares = [deal(SimpleNamespace(rank=rank, size=size), costs, sims) for rank in range(size)]
+    each = {sum(s.sims for s in shares if body in s.bodies) for body in range(len(costs))}
+    assert each == {shares[0].total_sims / len(costs)} and shares[0].total_sims >= sims
+    assert all(share.bodies and share.sims >= share.fewest_sims > 0 for share in shares)
+    assert sum(share.weight for share in shares) == pytest.approx(1)
