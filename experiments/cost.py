@@ -4,11 +4,11 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from statistics import median
 
 import record
 import torch
+from record import forward_and_backward, seconds
 
 import gnnpolicy
 from gnnpolicy.config import LearnerConfig, NetworkConfig
@@ -16,17 +16,6 @@ from gnnpolicy.features import FEATURES, join
 from gnnpolicy.networks.factory import layout_of, make_networks
 
 COMMAND = [sys.executable, "-m", "gnnpolicy"]
-
-
-def seconds(function, *arguments, **keywords):
-    began = time.perf_counter()
-    function(*arguments, **keywords)
-    return time.perf_counter() - began
-
-
-def forward_and_backward(actor, critic, topology, observation):
-    policy, value = actor.on(topology)(observation), critic.on(topology)(observation)
-    (policy.log_prob(torch.zeros_like(policy.mean)).mean() + value.square().mean()).backward()
 
 
 def main(words=None):

@@ -1,8 +1,10 @@
 """Train stable-baselines3's PPO, tuned, on Gymnasium's robots, and keep its learning curves."""
 
 import time
+from functools import partial
 
 import gymnasium
+import mujoco
 import numpy as np
 import record
 import torch
@@ -10,10 +12,14 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
+from gnnpolicy.processors import torch_threads
+
 ENVIRONMENTS = ["Hopper-v5", "HalfCheetah-v5", "Walker2d-v5", "Ant-v5"]
-VECTORS = {"dummy": DummyVecEnv, "subprocess": SubprocVecEnv}
+VECTORS = {"dummy": DummyVecEnv, "subprocess": partial(SubprocVecEnv, start_method="fork")}
 POINTS, EPISODES = 10, 10
 FIRST_TEST_SEED = 1000
+
+mujoco.set_mju_user_warning(lambda _: None)  # each HalfCheetah would repeat a deprecation
 
 
 def make(name, seed, gamma=0.99, vector="dummy", quick=False):
@@ -63,16 +69,16 @@ def curve(name, seed, gamma, steps, quick):
     return points
 
 
-def steps_per_second(name, steps, threads, vector, quick=False):
+def steps_per_second(name, seconds, threads, vector, quick=False):
     """Time the whole training loop, without its start."""
-    torch.set_num_threads(threads)
-    model = make(name, 0, vector=vector, quick=quick)
-    model.learn(1)
-    before, began = model.num_timesteps, time.perf_counter()
-    model.learn(int(steps), reset_num_timesteps=False)
-    seconds = time.perf_counter() - began
+    with torch_threads(threads):
+        model = make(name, 0, vector=vector, quick=quick)
+        model.learn(1)
+        before, began = model.num_timesteps, time.perf_counter()
+        while (spent := time.perf_counter() - began) < seconds or model.num_timesteps == before:
+            model.learn(1, reset_num_timesteps=False)
     model.env.close()
-    return (model.num_timesteps - before) / seconds
+    return (model.num_timesteps - before) / spent
 
 
 def main(words=None):

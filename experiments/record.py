@@ -2,11 +2,15 @@
 
 import argparse
 import json
+import os
 import platform
 import subprocess
+import tempfile
+import time
 from importlib.metadata import version
 from pathlib import Path
 
+import torch
 from filelock import FileLock
 
 import gnnpolicy
@@ -40,6 +44,33 @@ def train(flags, name, body, seed, steps, **keywords):
     )
 
 
+def seconds(function, *arguments, **keywords):
+    began = time.perf_counter()
+    function(*arguments, **keywords)
+    return time.perf_counter() - began
+
+
+def forward_and_backward(actor, critic, topology, observation):
+    policy, value = actor.on(topology)(observation), critic.on(topology)(observation)
+    (policy.log_prob(torch.zeros_like(policy.mean)).mean() + value.square().mean()).backward()
+
+
+def speed(body, seconds, quick, each=lambda: None, **keywords):
+    """Return the steps per second of a fresh run after its first update, and its start's seconds."""
+    clock = [(time.perf_counter(), 0)]
+
+    def note(_, metrics):
+        each()
+        clock.append((time.perf_counter(), metrics["steps"]))
+        return len(clock) < 3 or clock[-1][0] - clock[1][0] < seconds
+
+    with tempfile.TemporaryDirectory() as out:
+        gnnpolicy.train(body, out=out, callback=note, config=QUICK if quick else None, **keywords)
+    (called, _), (first, before), (last, after) = clock[0], clock[1], clock[-1]
+    rate = (after - before) / (last - first)
+    return rate, first - called - before / rate
+
+
 def cost(run):
     """Return what a run's training took."""
     last = run.metrics[-1]
@@ -64,7 +95,9 @@ def save(flags, name, entries, also=None):
         folder.mkdir(parents=True, exist_ok=True)
     git = ["git", "-C", str(HERE), "rev-parse", "--short", "HEAD"]
     made_with = {
-        "commit": subprocess.run(git, capture_output=True, text=True).stdout.strip(),
+        # A copy of the code outside git can say which commit it is.
+        "commit": os.environ.get("GNNPOLICY_COMMIT")
+        or subprocess.run(git, capture_output=True, text=True).stdout.strip(),
         "machine": platform.machine(),
         **{package: version(package) for package in ("mujoco", "torch", also) if package},
     }

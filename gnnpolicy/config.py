@@ -83,28 +83,33 @@ class NetworkConfig:
     kind: Literal["graph", "mlp"] = setting("graph", "message passing, or a flat network")
     width: int = setting(32, "size of a node's state", 1, 4096)
     rounds: int = setting(2, "message rounds in the policy", high=64)
+    baseline_width: int = setting(64, "size of a node's state in the baseline", 1, 4096)
     baseline_rounds: int = setting(0, "message rounds in the baseline, before it pools", high=64)
     hidden: int = setting(128, "width of the baseline's head and of the MLPs", 1, 8192)
-    log_std: float = setting(-0.7, "log of the action noise at the start", -4, 1)
+    log_std: float = setting(
+        -0.8, "log of the action noise at the start; the default rises for under 12 actions", -4, 1
+    )
 
 
 @dataclass(frozen=True)
 class LearnerConfig:
     """PPO."""
 
-    sims: int = setting(64, "simulations, shared out between the bodies", 1)
+    sims: int = setting(128, "simulations, shared out between the bodies", 1)
     horizon: int = setting(32, "control steps per simulation between updates", 1)
-    minibatch: int = setting(512, "samples per gradient step", 1)
+    minibatch: int = setting(1024, "samples per gradient step", 1)
     epochs: int = setting(3, "passes over each rollout", 1)
-    gamma: float = setting(0.995, "discount per control step", high=1)
-    gae_lambda: float = setting(0.9, "GAE's trade of bias for variance", high=1)
+    gamma: float = setting(
+        0.995, "discount per control step; the default is for 20 ms, and scaled to others", high=1
+    )
+    gae_lambda: float = setting(0.92, "GAE's trade of bias for variance, scaled likewise", high=1)
     clip: float = setting(0.2, "limit on the probability ratio's change; 0 turns clipping off")
     kl: Literal["rate", "penalty", "off"] = setting(
         "rate", "what adapts to the KL: the learning rate, a penalty's coefficient, or nothing"
     )
     kl_target: float = setting(0.03, "KL per update, summed over a body's actions", 1e-9)
-    lr: float = setting(1e-3, "the policy's first learning rate, and its highest", 1e-12)
-    value_lr: float = setting(1e-3, "the baseline's learning rate", 1e-12)
+    lr: float = setting(3e-3, "the policy's first learning rate, and its highest", 1e-12)
+    value_lr: float = setting(3e-3, "the baseline's learning rate", 1e-12)
     value_weight: float = setting(1.0, "weight of the baseline's loss")
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
@@ -141,5 +146,5 @@ class Config:
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    "mlp": {"network.kind": "mlp", "learner.lr": 3e-4},
+    "mlp": {"network.kind": "mlp", "learner.lr": 1e-3},
 }

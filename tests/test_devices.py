@@ -1,7 +1,5 @@
 """Training on a device other than the CPU."""
 
-from functools import partial
-
 import pytest
 import torch
 from support import QUICK, task_for
@@ -40,7 +38,6 @@ class PretendGpu(TorchDispatchMode):
 )
 def test_no_operation_mixes_the_networks_device_with_the_cpu(monkeypatch, bodies, variant):
     monkeypatch.setattr(trainer, "find_device", lambda *_: torch.device("meta"))
-    monkeypatch.setattr(torch.optim, "Adam", partial(unfused, torch.optim.Adam))
     config = settings.apply(Config(), QUICK | variant | {"learner.kl": "off", "task.length": 9})
     tasks = [task_for(body, config=config) for body in bodies]
     actor, critic = make_networks(config.network, layout_of(tasks[0].body), 0)
@@ -48,10 +45,6 @@ def test_no_operation_mixes_the_networks_device_with_the_cpu(monkeypatch, bodies
         training = trainer.Trainer(tasks, actor, critic, config)
         assert training.iterate()["skipped"] == 0
     assert next(training.actor.parameters()).is_meta and next(actor.parameters()).is_cpu
-
-
-def unfused(adam, *arguments, fused, **keywords):
-    return adam(*arguments, **keywords)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

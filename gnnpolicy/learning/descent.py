@@ -1,16 +1,16 @@
 """Gradient steps that all ranks take together."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gnnpolicy.learning.soap import Soap
 from gnnpolicy.learning.team import Share
 
 
 class Descent:
-    """Adam over several networks, each with its own rate and its own limit on the gradient's norm.
+    """Moves several networks, each at its own rate and with its own limit on the gradient's norm.
 
     All weights become views of one vector, so that a step is one exchange and a few operations.
     """
@@ -19,11 +19,9 @@ class Descent:
         self._share, self._max_norm = share, max_norm
         self._parameters = [p for network in networks for p in network.parameters()]
         self._sizes = [sum(p.numel() for p in network.parameters()) for network in networks]
-        vector = nn.utils.parameters_to_vector(self._parameters).detach()
-        nn.utils.vector_to_parameters(vector, self._parameters)
-        self._parts = [nn.Parameter(part) for part in vector.split(self._sizes)]
-        groups = [{"params": [part]} for part in self._parts]
-        self._adam = torch.optim.Adam(groups, eps=1e-6, fused=True)
+        self.weights = nn.utils.parameters_to_vector(self._parameters).detach()
+        nn.utils.vector_to_parameters(self.weights, self._parameters)
+        self.optimiser = Soap([p.shape for p in self._parameters], self.weights.device)
 
     def gradient(self, loss: Tensor, measures: Tensor) -> tuple[Tensor, Tensor]:
         """Return the gradient of a mean loss, and some mean `measures`, over all ranks' samples."""
@@ -38,16 +36,15 @@ class Descent:
         norms = torch.stack([part.norm() for part in parts])
         if not norms.isfinite().all():
             return False
-        scales = (self._max_norm / (norms + 1e-6)).clamp(max=1)
-        for i, group in enumerate(self._adam.param_groups):
-            self._parts[i].grad, group["lr"] = parts[i] * scales[i], rates[i]
-        self._adam.step()
+        for part, scale in zip(parts, (self._max_norm / norms).clamp(max=1), strict=True):
+            part *= scale
+        steps = self.optimiser.direction(gradient).split(self._sizes)
+        for weights, step, rate in zip(self.weights.split(self._sizes), steps, rates, strict=True):
+            weights.sub_(step, alpha=rate)
         return True
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return Adam's moments."""
-        return {str(index): s for index, s in self._adam.state_dict()["state"].items()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        moments = {int(index): s for index, s in state.items()}
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
+    def align(self) -> None:
+        """Give every host rank 0's weights. Unlike CPUs round differently, and would drift apart."""
+        team = self._share.team
+        if team.size > team.local_size:
+            self.weights.copy_(team.sum(self.weights * (team.rank == 0)))

@@ -51,14 +51,17 @@ class PPO:
     def update(self, rollout: Rollout, topology: Topology) -> dict[str, float]:
         """Learn from one rollout, and return the diagnostics."""
         config = self.config
-        targets = self.targets(rollout, topology)
+        targets = first = self.targets(rollout, topology)
         mean, variance = moments(targets.returns.flatten(), self.share.mean)
         if not variance.isfinite():
             raise _not_finite()
         self.critic.head.rescale(mean, variance)
         batches = self._minibatches(rollout)
         taken, skipped = [], 0
-        for batch in batches:
+        for index, batch in enumerate(batches):
+            if index and index % (len(batches) // config.epochs) == 0:
+                # The baseline has learned from this rollout, so its advantages are now better.
+                targets = self.targets(rollout, topology)
             gradient, terms = self.descent.gradient(*self.loss(rollout, targets, topology, batch))
             if config.kl != "off" and terms[0] > kl.STOP_FACTOR * config.kl_target:
                 break
@@ -70,9 +73,10 @@ class PPO:
                 skipped += 1
         if not taken:
             raise _not_finite()
+        self.descent.align()
 
         metrics = self._measure(rollout, targets, topology, batches[0])
-        _, missed = moments((targets.returns - targets.value).flatten(), self.share.mean)
+        _, missed = moments((first.returns - first.value).flatten(), self.share.mean)
         policy_loss, value_loss = torch.stack(taken).mean(0).tolist()
         metrics |= {
             "explained_variance": float(1 - missed / (variance + 1e-8)),
@@ -92,7 +96,7 @@ class PPO:
         return metrics
 
     def ease_in(self) -> None:
-        """Start slowly. A fresh Adam's first steps would wreck a policy that is already precise."""
+        """Start slowly. A fresh optimiser's first steps would wreck a policy that is already precise."""
         self.warm_up = WARM_UP_STEPS
 
     def observe(self, rollout: Rollout) -> None:
@@ -176,14 +180,14 @@ class PPO:
             "rate": self.rate,
             "coefficient": self.coefficient,
             "warm_up": self.warm_up,
-            "moments": self.descent.state_dict(),
+            "optimiser": self.descent.optimiser.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`."""
         self.rate, self.coefficient = state["rate"], state["coefficient"]
         self.warm_up = state["warm_up"]
-        self.descent.load_state_dict(state["moments"])
+        self.descent.optimiser.load_state_dict(state["optimiser"])
 
 
 def _not_finite() -> Error:

@@ -42,6 +42,8 @@ class Trainer:
         self.simulator = Simulator(
             own, self.share.sims, for_physics, self.threads, config.sensors, config.task.random
         )
+        for world in self.simulator.worlds:
+            world.stagger()
         self.generator = torch.Generator().manual_seed(int(for_torch))
         self.topology = self.simulator.topology.clone().to(self.device)
         # The caller's actor stays on the CPU, where it is scored and bound, and is kept up to date.

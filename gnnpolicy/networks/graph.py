@@ -67,9 +67,9 @@ class GraphActor(Actor):
         with torch.no_grad():
             for parameter in self.heads[-1].parameters():
                 parameter.mul_(0.1)
-        # Adam moves each of the many weights behind an output at the same pace, so without these
-        # factors one update would throw the actions far off.
-        scale = torch.tensor([1 / config.width] * config.width + [0.1, 0.25])
+        # The optimiser moves each of the many weights behind an output at the same pace, so
+        # without these factors one update would throw the actions far off.
+        scale = torch.tensor([1 / config.width] * config.width + [0.1, 0.1])
         self.register_buffer("scale", scale, persistent=False)
 
     def on(self, topology: Topology) -> Callable[[Tensor], Gaussian]:
@@ -92,7 +92,7 @@ class GraphCritic(Critic):
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        width = config.width
+        width = config.baseline_width
         self.normaliser = Normaliser(len(FEATURES))
         self.trunk = Trunk(width, config.baseline_rounds)
         self.layers = hidden_layers(2 * width, config.hidden)

@@ -106,7 +106,8 @@ class Simulator:
             if not len(sims):
                 continue
             measures = world.task.measures(world.state)
-            for sim in sims.tolist():
+            cut_short = ~terminated[group, sims] & (world.limit[sims] < world.task.length)
+            for sim in sims[~cut_short].tolist():
                 total, length = float(world.returns[sim]), int(world.state.steps[sim])
                 shift = world.position[sim] - world.start[sim]
                 own = {name: float(values[sim]) for name, values in measures.items()}

@@ -42,6 +42,8 @@ class World:
         self.position, self.start = np.zeros((2, sims, 3))
         """Where `Task.position` is now, and was when the episode began."""
         self.returns = np.zeros(sims)
+        self.limit = np.full(sims, task.length)
+        """The step at which each episode is cut off."""
         model, data = task.body.model, mujoco.MjData(task.body.model)
         task.body.put_home(data)
         self._home = np.empty(state.batch.nstate)
@@ -74,6 +76,7 @@ class World:
         state.batch.warning[sims] = 0
         state.action[sims] = state.steps[sims] = self.returns[sims] = 0
         self._delay.history[sims] = 0
+        self.limit[sims] = self.task.length
         self.position[sims] = self.start[sims] = self.task.position(state)[sims]
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -108,7 +111,15 @@ class World:
             batch.forward(~diverged, stage=VELOCITY_STAGE)
         reward[diverged] = 0.0
         self.returns += reward
-        return reward, ended | diverged, state.steps >= task.length, diverged
+        return reward, ended | diverged, state.steps >= self.limit, diverged
+
+    def stagger(self) -> None:
+        """Cut the first episodes short by differing amounts.
+
+        Else all would start together for ever, and each rollout would see one phase of an episode.
+        """
+        sims = self.state.sims
+        self.limit[:] = -(-self.task.length * np.arange(sims, 0, -1) // sims)
 
     def goals_due(self) -> np.ndarray:
         """Return which simulations have had their goal for long enough, `[sims]`."""
@@ -135,6 +146,7 @@ class World:
             "position": self.position,
             "start": self.start,
             "returns": self.returns,
+            "limit": self.limit,
         }
 
     def restore(self, memory: dict[str, np.ndarray]) -> None:

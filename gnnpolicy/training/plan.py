@@ -1,11 +1,13 @@
 """Settle what a new run or a resumed one will do, and check it, before anything is written."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import psutil
@@ -24,7 +26,7 @@ from gnnpolicy.networks.factory import Layout, layout_of, make_networks
 from gnnpolicy.processors import find_device
 from gnnpolicy.runs.run import Run, open_run
 from gnnpolicy.sim.simulator import check_actuated
-from gnnpolicy.tasks.choice import make_task
+from gnnpolicy.tasks.choice import DEFAULT_DT, make_task
 from gnnpolicy.tasks.task import Task
 
 FREE_ON_RESUME = ("steps", "threads", "workers", "device")
@@ -73,6 +75,7 @@ def plan_new(
     trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
     bodies = [resolve(source, config.body) for source in sources]
     tasks = [make_task(body, config, task, trained=trained) for body in bodies]
+    config = _suited(config, tasks, inherited | given)
     watched = [resolve(source, config.body) for source in expand(config.eval.bodies)]
     for body in watched:
         make_task(body, config, task)
@@ -100,6 +103,20 @@ def plan_new(
             network.load_state_dict(weights[name])
             network.normaliser.count.clamp_(max=INHERITED_SAMPLES)
     return Plan(config, tasks, actor, critic, layout, str(init) if init else None)
+
+
+def _suited(config: Config, tasks: Sequence[Task], given: dict[str, Any]) -> Config:
+    """Fit the defaults that depend on a body's control period and its number of actions."""
+    # Discounts look as many seconds ahead, up to a point: past it, standing still pays too well.
+    periods = max(0.8, fmean(task.dt for task in tasks) / DEFAULT_DT)
+    # With few actions, each needs more noise to shake a body out of its first habit.
+    std = min(max(1.6 / fmean(len(task.body.actions) or 1 for task in tasks) ** 0.5, 0.45), 0.85)
+    suited = {
+        "learner.gamma": round(config.learner.gamma**periods, 5),
+        "learner.gae_lambda": round(config.learner.gae_lambda**periods, 5),
+        "network.log_std": round(math.log(std), 2),
+    }
+    return settings.apply(config, suited | given)
 
 
 def _check_memory(bodies: Sequence[Body], config: Config) -> None:

@@ -1,0 +1,86 @@
+"""SOAP (Vyas et al., 2024): Adam along the principal axes of each weight matrix's gradients.
+
+A robot's features are strongly correlated, so Adam spends most of an update's KL on a few
+directions. Matrices are cut into square tiles, which makes a step a few batched operations.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+TILE = 32
+MOMENTUM, MEMORY, EPSILON = 0.9, 0.99, 1e-6
+STEPS_PER_TURN = 24
+
+
+def lay_out(shapes: Sequence[torch.Size]) -> tuple[Tensor, int]:
+    """Return where each entry of each tile lies in the tensors' vector, and how many tiles turn.
+
+    The matrices' tiles come first, and the rest hold the vectors. Padding points past the end.
+    """
+    sizes = [shape.numel() for shape in shapes]
+    end = sum(sizes)
+    tiles, loose = [torch.zeros(0, TILE, TILE, dtype=torch.long)], [torch.arange(0)]
+    for shape, places in zip(shapes, torch.arange(end).split(sizes), strict=True):
+        if len(shape) < 2 or 1 in shape[-2:]:
+            loose.append(places)
+            continue
+        rows, columns = shape[-2:]
+        padding = 0, -columns % TILE, 0, -rows % TILE
+        padded = torch.nn.functional.pad(places.view(-1, rows, columns), padding, value=end)
+        tiles.append(padded.unfold(1, TILE, TILE).unfold(2, TILE, TILE).reshape(-1, TILE, TILE))
+    rest = torch.cat(loose)
+    rest = torch.nn.functional.pad(rest, (0, -len(rest) % TILE**2), value=end)
+    return torch.cat([*tiles, rest.view(-1, TILE, TILE)]), sum(map(len, tiles))
+
+
+class Soap:
+    """Turns gradients into steps of about unit size for each weight, as Adam does."""
+
+    def __init__(self, shapes: Sequence[torch.Size], device: torch.device) -> None:
+        places, self._turning = lay_out(shapes)
+        self._places = places.flatten().to(device)
+        self.steps = 0
+        self.mean, self.square = torch.zeros(2, *places.shape, device=device)
+        """The gradient's running moments, along the axes."""
+        self.spread = torch.zeros(2, *places.shape, device=device)
+        """The running covariances of each tile's rows and of its columns."""
+        self.axes = torch.eye(TILE, device=device).expand_as(self.spread).clone()
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        """Take in the gradient of the tensors' vector, and return the step against it."""
+        self.steps += 1
+        padded = torch.cat([gradient, gradient.new_zeros(1)])
+        tiles = padded.index_select(0, self._places).view_as(self.mean)
+        self.spread[0].baddbmm_(tiles, tiles.mT, beta=MEMORY)
+        self.spread[1].baddbmm_(tiles.mT, tiles, beta=MEMORY)
+        left, right = self.axes
+        turned = left.mT @ tiles @ right
+        self.mean.lerp_(turned, 1 - MOMENTUM)
+        self.square.lerp_(turned.square_(), 1 - MEMORY)
+        size = (self.square / (1 - MEMORY**self.steps)).sqrt_().add_(EPSILON)
+        step = left @ (self.mean / size) @ right.mT
+        if self.steps % STEPS_PER_TURN == 0 or self.steps in (2, 4, 8, 16):
+            self._turn()
+        padded.index_copy_(0, self._places, step.flatten())
+        return padded[:-1].div_(1 - MOMENTUM**self.steps)
+
+    def _turn(self) -> None:
+        """Bring the axes nearer the principal ones by a power iteration, and the moments along."""
+        own = slice(self._turning)
+        old = self.axes[:, own]
+        new = torch.linalg.qr(self.spread[:, own] @ old).Q
+        left, right = new.mT @ old
+        self.mean[own] = left @ self.mean[own] @ right.mT
+        self.square[own] = left.square() @ self.square[own] @ right.square().mT
+        self.axes[:, own] = new
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("steps", "mean", "square", "spread", "axes")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for name in ("mean", "square", "spread", "axes"):
+            getattr(self, name).copy_(state[name])
