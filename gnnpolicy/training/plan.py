@@ -107,13 +107,14 @@ def plan_new(
 
 def _suited(config: Config, tasks: Sequence[Task], given: dict[str, Any]) -> Config:
     """Fit the defaults that depend on a body's control period and its number of actions."""
-    # Discounts look as many seconds ahead, up to a point: past it, standing still pays too well.
-    periods = max(0.8, fmean(task.dt for task in tasks) / DEFAULT_DT)
+    periods = max(0.8, (fmean(task.dt for task in tasks) / DEFAULT_DT) ** 0.5)
+    actions = fmean(len(task.body.actions) or 1 for task in tasks)
     # With few actions, each needs more noise to shake a body out of its first habit.
-    std = min(max(1.6 / fmean(len(task.body.actions) or 1 for task in tasks) ** 0.5, 0.45), 0.85)
+    std = min(max(1.6 / actions**0.5, 0.45), 0.85)
     suited = {
         "learner.gamma": round(config.learner.gamma**periods, 5),
         "learner.gae_lambda": round(config.learner.gae_lambda**periods, 5),
+        "learner.entropy_weight": round(min(0.01, 0.06 / actions), 5),
         "network.log_std": round(math.log(std), 2),
     }
     return settings.apply(config, suited | given)
