@@ -31,7 +31,7 @@ def score(policy, name, quick=False):
         state.qpos[:] = [env.unwrapped.data.qpos for env in envs]
         state.qvel[:] = [env.unwrapped.data.qvel for env in envs]
         state.batch.forward(stage=VELOCITY_STAGE)
-        state.body.write_ctrl(state.ctrl, network(simulator.observe()).mean.numpy().T)
+        state.body.write_ctrl(state.ctrl, network(simulator.observe())[0].mean.numpy().T)
         return state.ctrl
 
     return peer.score(name, act, quick)

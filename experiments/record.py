@@ -26,11 +26,12 @@ def parser(description, seeds=(0, 1, 2)):
     flags.add_argument("--results", type=Path, default=HERE / "results")
     flags.add_argument("--seeds", type=int, nargs="+", default=list(seeds))
     flags.add_argument("--threads", type=int, default=1)
+    flags.add_argument("--again", action="store_true", help="redo what the results already hold")
     flags.add_argument("--quick", action="store_true", help="a few steps, to check the script")
     return flags
 
 
-def train(flags, name, body, seed, steps, **keywords):
+def train(flags, name, body, seed, steps, config=None, **keywords):
     """Train with default settings, or continue or reuse the run if it is there already."""
     return gnnpolicy.train(
         body,
@@ -39,9 +40,22 @@ def train(flags, name, body, seed, steps, **keywords):
         out=flags.runs / f"{name}-{seed}",
         resume=True,
         threads=flags.threads,
-        config=QUICK if flags.quick else None,
+        config=(config or {}) | (QUICK if flags.quick else {}),
         **keywords,
     )
+
+
+def score(flags, policy, body, episodes, **keywords):
+    """Return the mean return of some episodes, on the script's threads."""
+    config = {"threads": flags.threads} | ({"task.length": 5} if flags.quick else {})
+    episodes = 1 if flags.quick else episodes
+    rows = gnnpolicy.evaluate(policy, body, episodes=episodes, config=config, **keywords)
+    return rows[0]["return_mean"]
+
+
+def missing(flags, name, keys):
+    """Yield the keys that `results/<name>.json` lacks, so that a script resumes."""
+    yield from (key for key in keys if flags.again or key not in load(flags, name))
 
 
 def seconds(function, *arguments, **keywords):
@@ -51,12 +65,12 @@ def seconds(function, *arguments, **keywords):
 
 
 def forward_and_backward(actor, critic, topology, observation):
-    policy, value = actor.on(topology)(observation), critic.on(topology)(observation)
+    policy, value = actor.on(topology)(observation)[0], critic.on(topology)(observation)
     (policy.log_prob(torch.zeros_like(policy.mean)).mean() + value.square().mean()).backward()
 
 
 def speed(body, seconds, quick, each=lambda: None, **keywords):
-    """Return the steps per second of a fresh run after its first update, and its start's seconds."""
+    """Return a fresh run's steps per second after its first update, and its start's seconds."""
     clock = [(time.perf_counter(), 0)]
 
     def note(_, metrics):

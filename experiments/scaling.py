@@ -10,7 +10,7 @@ from mujoco.batch import Batch
 import gnnpolicy
 from gnnpolicy.config import LearnerConfig, NetworkConfig
 from gnnpolicy.features import FEATURES, join
-from gnnpolicy.networks.factory import make_networks
+from gnnpolicy.networks.factory import Layout, make_networks
 
 BODIES = ["HalfCheetah-v5", "Ant-v5"]
 ROUNDS, SECONDS = 3, 4.0
@@ -52,7 +52,7 @@ def network_cost(legs, samples):
     """Return a function that times one minibatch, and the bytes that it keeps for the gradient."""
     body = gnnpolicy.load_body(f"centipede-{legs}")
     inputs = join([body]), torch.randn(len(body.nodes), samples, len(FEATURES))
-    networks, kept = make_networks(NetworkConfig(), {}, 0), {}
+    networks, kept = make_networks(NetworkConfig(), Layout(), 0), {}
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
@@ -79,7 +79,7 @@ def sizes(flags):
 
 
 def exchange():
-    config, networks = LearnerConfig(), make_networks(NetworkConfig(), {}, 0)
+    config, networks = LearnerConfig(), make_networks(NetworkConfig(), Layout(), 0)
     weights = sum(p.numel() for network in networks for p in network.parameters())
     steps = config.epochs * config.sims * config.horizon // config.minibatch
     return {"MB": 4 * weights / 1e6, "per update": steps}

@@ -3,9 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gnnpolicy.registration import register as _register
+
 if TYPE_CHECKING:
+    from gnnpolicy.agent import Agent
     from gnnpolicy.bodies.body import Body
     from gnnpolicy.bodies.loading import list_bodies, load_body
+    from gnnpolicy.envs import make_env
     from gnnpolicy.errors import Error
     from gnnpolicy.evaluation import evaluate
     from gnnpolicy.inspection import inspect
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
     from gnnpolicy.viz.video import render
 
 __all__ = [
+    "Agent",
     "Body",
     "Controller",
     "Error",
@@ -28,6 +33,7 @@ __all__ = [
     "list_bodies",
     "load_body",
     "load_run",
+    "make_env",
     "plot_body",
     "render",
     "train",
@@ -35,6 +41,7 @@ __all__ = [
 
 # Imported on first use: torch and PyG take seconds, and `--help` needs neither.
 _MODULES = {
+    "Agent": "agent",
     "Body": "bodies.body",
     "Controller": "policy",
     "Error": "errors",
@@ -46,10 +53,13 @@ _MODULES = {
     "list_bodies": "bodies.loading",
     "load_body": "bodies.loading",
     "load_run": "runs.run",
+    "make_env": "envs",
     "plot_body": "viz.diagram",
     "render": "viz.video",
     "train": "training.loop",
 }
+
+_register()
 
 
 def __getattr__(name: str) -> Any:

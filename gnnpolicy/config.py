@@ -80,9 +80,21 @@ class TaskConfig:
 class NetworkConfig:
     """The policy and its baseline."""
 
-    kind: Literal["graph", "mlp"] = setting("graph", "message passing, or a flat network")
+    kind: Literal["graph", "mlp", "nervenet", "snowflake"] = setting(
+        "graph", "our message passing, a flat network, or a published network"
+    )
     width: int = setting(32, "size of a node's state", 1, 4096)
     rounds: int = setting(2, "message rounds in the policy", high=64)
+    memory: int = setting(0, "size of the state that the policy keeps between steps", high=4096)
+    embedding: Literal["learned", "parameter"] = setting(
+        "learned", "nervenet: a vector for each kind of joint, or one made from its descriptors"
+    )
+    links: Literal["tree", "siblings", "root", "both"] = setting(
+        "tree", "nervenet: further edges, between siblings, from the root to every node, or both"
+    )
+    baseline: Literal["graph", "mlp", "shared"] = setting(
+        "graph", "a graph policy's baseline: a graph network, a flat one, or a head on the policy"
+    )
     baseline_width: int = setting(64, "size of a node's state in the baseline", 1, 4096)
     baseline_rounds: int = setting(0, "message rounds in the baseline, before it pools", high=64)
     hidden: int = setting(128, "width of the baseline's head and of the MLPs", 1, 8192)
@@ -93,16 +105,30 @@ class NetworkConfig:
 
 @dataclass(frozen=True)
 class LearnerConfig:
-    """PPO."""
+    """How experience is gathered, and learned from."""
 
+    algorithm: Literal["ppo", "a2c", "qpg", "rpg", "rmpg"] = setting(
+        "ppo", "the policy's loss; the last three need one discrete action"
+    )
     sims: int = setting(128, "simulations, shared out between the bodies", 1)
+    bodies: int = setting(16, "the most bodies simulated at once; more of them take turns", 1)
+    collect: Literal["horizon", "episodes"] = setting(
+        "horizon", "between updates, each simulation runs for `horizon` steps or one whole episode"
+    )
     horizon: int = setting(32, "control steps per simulation between updates", 1)
+    chunk: int = setting(16, "with memory, the steps in a row that gradients flow through", 1)
     minibatch: int = setting(1024, "samples per gradient step", 1)
     epochs: int = setting(3, "passes over each rollout", 1)
+    critic_updates: int = setting(1, "gradient steps of the baseline for each of the policy", 1)
     gamma: float = setting(
         0.995, "discount per control step; the default is for 20 ms, and scaled to others", high=1
     )
-    gae_lambda: float = setting(0.92, "GAE's trade of bias for variance, scaled likewise", high=1)
+    gae_lambda: float = setting(
+        0.92, "GAE's trade of bias for variance, scaled likewise; 1 is return minus value", high=1
+    )
+    standardise: Literal["body", "all"] = setting(
+        "body", "advantages are standardised for each body, or over all together"
+    )
     clip: float = setting(0.2, "limit on the probability ratio's change; 0 turns clipping off")
     kl: Literal["rate", "penalty", "off"] = setting(
         "rate", "what adapts to the KL: the learning rate, a penalty's coefficient, or nothing"
@@ -113,6 +139,10 @@ class LearnerConfig:
     value_weight: float = setting(1.0, "weight of the baseline's loss")
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
+    sides: Literal["players", "teams"] = setting(
+        "players",
+        "in a game, each player learns; or even and odd players are teams that take turns",
+    )
 
 
 @dataclass(frozen=True)
@@ -144,7 +174,20 @@ class Config:
     eval: EvalConfig = field(default_factory=EvalConfig)
 
 
+_NERVENET: dict[str, dict[str, Any]] = {
+    "network": {"kind": "nervenet", "width": 64, "rounds": 4, "baseline": "mlp", "hidden": 64},
+    "learner": {"lr": 1e-3},
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "mlp": {"network.kind": "mlp", "learner.lr": 1e-3},
+    "nervenet": _NERVENET,
+    "snowflake": {
+        "network": _NERVENET["network"] | {"kind": "snowflake"},
+        "learner": {"lr": 1e-3, "clip": 0.1, "minibatch": 256},
+    },
+}
+POLICIES = {
+    "centipede": "trained on centipede-6; it drives longer ones too",
+    "generalist": "trained on generated legged bodies; a head start for --init",
 }

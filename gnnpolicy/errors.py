@@ -31,6 +31,5 @@ def require(module: str, extra: str, purpose: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise Error(
-            f"{purpose} needs {module.split('.')[0]}. "
-            f'In gnnpolicy\'s folder, run: pip install ".[{extra}]"'
+            f'{purpose} needs {module.split(".")[0]}. Run: pip install "gnnpolicy[{extra}]"'
         ) from error

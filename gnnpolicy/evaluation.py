@@ -1,31 +1,46 @@
 """`evaluate`: score a policy on bodies."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
 
-from gnnpolicy import settings
+from gnnpolicy import settings, spaces
 from gnnpolicy.bodies.loading import BodySource, expand
 from gnnpolicy.config import RandomConfig
 from gnnpolicy.errors import Error
-from gnnpolicy.networks.contract import Actor
+from gnnpolicy.features import Topology
+from gnnpolicy.learning.turns import play
+from gnnpolicy.networks.contract import Actor, Memory
+from gnnpolicy.networks.distributions import Categorical
 from gnnpolicy.policy import Policy
 from gnnpolicy.processors import core_count, torch_threads
 from gnnpolicy.runs.run import PolicySource, as_policy
-from gnnpolicy.sim.simulator import Episode, Simulator
+from gnnpolicy.sim.environments import (
+    Environment,
+    GymSimulator,
+    find_environment,
+    stored_environment,
+)
+from gnnpolicy.sim.games import Game
+from gnnpolicy.sim.simulator import Simulator
+from gnnpolicy.sim.stepping import LONGEST_EPISODE, Episode, Stepper
 from gnnpolicy.sim.variation import NOMINAL
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.task import Task
 
-_MOST_SIMS = 50
+Subject = Task | Environment | Game
+
+_MOST_SIMS, _LOADED_AHEAD = 50, 20
 
 
 def evaluate(
     policy: PolicySource,
-    bodies: BodySource | Iterable[BodySource] | None = None,
+    bodies: BodySource | Iterable[BodySource] | Callable[[], Any] | None = None,
     *,
     task: TaskChoice = None,
     episodes: int = 10,
@@ -36,20 +51,21 @@ def evaluate(
     """Run whole episodes, and return a row for each body.
 
     Args:
-        policy: a policy, a run or a run's folder.
-        bodies: one body or many. By default, those it was trained on.
+        policy: a policy, a run, a run's folder or a shipped policy's name.
+        bodies: one body or many, or an environment. By default, what it was trained on.
         task: by default a named body's own, else the run's if it fits, else a general one.
         episodes: per body.
         stochastic: sample actions as in training, instead of taking their mean.
         seed: of the starting states and the samples.
-        config: a TOML path or a nested dict of `body` and `task` settings to use instead of the
-            run's. Randomisation is off unless it is given here.
+        config: a TOML path or a nested dict of `body`, `task` and `threads` settings, in place
+            of the run's. Randomisation is off unless it is given here.
 
     Returns:
         Dicts with `body`, `task`, `returns`, `return_mean`, `return_std`, and the means of
         `length` (control steps), `distance` and `sideways` (m) and `speed` (m/s), and the number of
         episodes that `fell` or `diverged`. For `reach`, `misses` lists each episode's last distance
-        from the target (m).
+        from the target (m). An environment's row ends at `distance`, which is 0. A game has a row
+        for each player against random ones, and if it is small their `nash_conv`.
     """
     episodes = settings.number("episodes", episodes, int, 1, 100_000)
     seed = settings.number("seed", seed, int, 0, 2**32 - 1)
@@ -58,71 +74,162 @@ def evaluate(
     chosen = from_caller(task or given.get("task.name"))
     named = [] if bodies is None else expand(bodies)
     policy = _with_settings(policy, given, bool(named))
-    tasks = [policy.task_on(source, chosen) for source in named or policy.bodies]
-    random = policy.config.task.random
-    return [score(policy, one, episodes, seed, core_count(), stochastic, random) for one in tasks]
+    subjects = subjects_of(policy, named, chosen)
+    # A few are loaded first, so that a mistake shows at once. Many would fill the memory.
+    subjects = chain(list(islice(subjects, _LOADED_AHEAD)), subjects)
+    how = (
+        episodes,
+        seed,
+        policy.config.threads or core_count(),
+        stochastic,
+        policy.config.task.random,
+    )
+    return [row for subject in subjects for row in score(policy, subject, *how)]
+
+
+def subjects_of(
+    policy: Policy, sources: Sequence[Any], task: type[Task] | None, own: bool = True
+) -> Iterator[Subject]:
+    """Yield what to score a policy on: the sources, or if there are none and `own`, its own."""
+    if not (name := policy.layout.environment):
+        for source in sources or (policy.bodies if own else ()):
+            if found := find_environment(source):
+                raise Error(f"This policy drives robots, and {found.name} is a plain environment.")
+            yield policy.task_on(source, task)
+    elif task:
+        raise Error(f"{name} is an environment with its own reward. Leave --task out.")
+    else:
+        yield from (stored_environment(name, source) for source in sources or [None] * own)
 
 
 def _with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> Policy:
     stored = settings.flatten(asdict(policy.config))
     for key in sorted(key for key in given if given[key] != stored[key]):
-        if not key.startswith(("body.", "task.")):
+        if not key.startswith(("body.", "task.", "threads")):
             raise Error(
                 f"{key} has no effect on a trained policy. Give body and task settings only."
             )
         if key.startswith("body.") and key != "body.dt" and not has_bodies:
             raise Error(f"{key} says how a robot file is read, so name the file as well.")
-    nominal = replace(policy.config, task=replace(policy.config.task, random=NOMINAL))
+    nominal = replace(policy.config, threads=0, task=replace(policy.config.task, random=NOMINAL))
     return Policy(policy.actor, settings.apply(nominal, given), policy.bodies, policy.layout)
 
 
+@torch.no_grad()
+@torch_threads(1)
 def score(
     policy: Policy,
-    task: Task,
+    subject: Subject,
     episodes: int,
     seed: int,
     threads: int,
     stochastic: bool = False,
     random: RandomConfig = NOMINAL,
-) -> dict[str, Any]:
-    """Return one row of `evaluate`."""
-    generator = torch.Generator().manual_seed(seed) if stochastic else None
+) -> list[dict[str, Any]]:
+    """Return the row of `evaluate` for a body or an environment, or those of a game's players."""
+    generator = torch.Generator().manual_seed(seed)
+    if isinstance(subject, Game):
+        return _game_rows(policy, subject, episodes, generator, stochastic)
     played: list[Episode] = []
     while len(played) < episodes:
-        sims = min(_MOST_SIMS, episodes - len(played))
-        seeds = seed, len(played)
-        simulator = Simulator([task], sims, seeds, threads, policy.config.sensors, random)
-        played += _first_episodes(policy.actor, simulator, generator)
+        sims, sampler = min(_MOST_SIMS, episodes - len(played)), generator if stochastic else None
+        if isinstance(subject, Task):
+            seeds, sensors = (seed, len(played)), policy.config.sensors
+            simulator = Simulator([subject], sims, seeds, threads, sensors, random)
+            played += first_episodes(policy.actor, simulator, sampler)
+        else:
+            copies = GymSimulator(subject, sims, seed + len(played), policy.config.task.length)
+            with closing(copies.envs):
+                _check_spaces(policy, subject.name, copies)
+                played += first_episodes(policy.actor, copies, sampler)[:sims]
+    return [body_row(subject, played) if isinstance(subject, Task) else _row(subject.name, played)]
+
+
+def _row(name: str, played: Sequence[Episode]) -> dict[str, Any]:
     returns = [episode.total for episode in played]
-    lengths = np.array([episode.length for episode in played])
-    ahead, sideways, _ = (np.array([e.shift for e in played]) @ task.body.home.frame).T
     return {
-        "body": task.body.name,
-        "task": task.name,
+        "body": name,
+        "task": "own",
         "returns": returns,
         "return_mean": float(np.mean(returns)),
         "return_std": float(np.std(returns)),
-        "length": float(lengths.mean()),
+        "length": float(np.mean([episode.length for episode in played])),
+        "distance": 0.0,
+    }
+
+
+def body_row(task: Task, played: Sequence[Episode]) -> dict[str, Any]:
+    """Return the row of `evaluate` that a body's episodes give."""
+    lengths = np.array([episode.length for episode in played])
+    ahead, sideways, _ = (np.array([e.shift for e in played]) @ task.body.home.frame).T
+    own = {
+        "task": task.name,
         "distance": float(ahead.mean()),
         "sideways": float(np.abs(sideways).mean()),
         "speed": float(ahead.sum() / (lengths.sum() * task.dt)),
         "fell": int((lengths < task.length).sum()),
         "diverged": sum(bool(episode.diverged) for episode in played),
-    } | {name: [e.measures[name] for e in played] for name in played[0].measures}
+    }
+    measures = {name: [e.measures[name] for e in played] for name in played[0].measures}
+    return _row(task.body.name, played) | own | measures
+
+
+def _check_spaces(policy: Policy, name: str, owner: GymSimulator | Game) -> None:
+    seen, actions = map(spaces.describe, (owner.observation_space, owner.action_space))
+    layout, players = policy.layout, owner.players if isinstance(owner, Game) else 0
+    if not layout.has_spaces_of(
+        replace(layout, observation_space=seen, action_space=actions, players=players)
+    ):
+        raise Error(f"{name} has other spaces than {layout.environment}. Train a policy on it.")
+
+
+def _game_rows(
+    policy: Policy, game: Game, episodes: int, generator: torch.Generator, stochastic: bool
+) -> list[dict[str, Any]]:
+    """Score each player against opponents that move at random, and all of them together."""
+    _check_spaces(policy, game.name, game)
+    sides = policy.actor.members()
+    players = [sides[player % len(sides)].on(Topology()) for player in range(game.players)]
+
+    def at_random(observation: Any, memory: Memory = None) -> tuple[Categorical, Memory]:
+        legal = observation["legal"]
+        return Categorical.among(legal, torch.zeros(legal.shape)), None
+
+    # A table of one move for each state cannot describe a policy that remembers.
+    gap = (
+        None
+        if sides[0].state_size
+        else game.nash_conv(lambda p, x: players[p](x)[0].probs[0].numpy())
+    )
+    rows = []
+    for player, own in enumerate(players):
+        table = [own if other == player else at_random for other in range(game.players)]
+        record = play(game, table, episodes, generator, None if stochastic else player)
+        played = [
+            Episode(0, i, total, len(record.turns.get((i, player), ())))
+            for i, total in enumerate(record.returns[:, player].tolist())
+        ]
+        row = _row(f"{game.name}, player {player}", played)
+        rows.append(row if gap is None else row | {"nash_conv": gap})
+    return rows
 
 
 @torch.no_grad()
 @torch_threads(1)
-def _first_episodes(
-    actor: Actor, simulator: Simulator, generator: torch.Generator | None
+def first_episodes(
+    actor: Actor, simulator: Stepper, generator: torch.Generator | None
 ) -> list[Episode]:
-    """Return each simulation's first episode. Counting later ones would favour the short."""
-    policy, observation = actor.on(simulator.topology), simulator.observe()
-    first: dict[int, Episode] = {}
-    while len(first) < observation.shape[1]:
-        distribution = policy(observation)
-        step = simulator.step(distribution.sample(generator) if generator else distribution.mean)
+    """Return each simulation's first episode, by body. Later ones would favour the short."""
+    policy, observation, memory = actor.on(simulator.topology), simulator.observe(), None
+    first: dict[tuple[int, int], Episode] = {}
+    for _ in range(LONGEST_EPISODE):
+        distribution, memory = policy(observation, memory)
+        step = simulator.step(distribution.sample(generator) if generator else distribution.mode)
         observation = step.observation
         for episode in step.episodes:
-            first.setdefault(episode.sim, episode)
-    return [first[sim] for sim in sorted(first)]
+            first.setdefault((episode.group, episode.sim), episode)
+        if len(first) == step.reward.size:
+            return [first[key] for key in sorted(first)]
+    raise Error(
+        f"An episode has not ended in {LONGEST_EPISODE:,} steps. Limit it with --task.length."
+    )

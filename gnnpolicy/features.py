@@ -7,6 +7,7 @@ never loops over bodies, nodes or simulations.
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import mujoco
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 
 from gnnpolicy.bodies.body import Body
-from gnnpolicy.bodies.descriptors import describe_actions, describe_nodes, vector
+from gnnpolicy.bodies.descriptors import describe_actions, describe_nodes, node_keys, vector
 from gnnpolicy.bodies.graph import EDGE_TYPES, NODE_TYPES, Node
 
 FEATURES = (
@@ -36,7 +37,7 @@ FIELDS = (
 )
 AIM = 7
 """What a task adds to the readings: its frame's heading, a goal in that frame, and the tip."""
-_LIMIT = 100.0
+LIMIT = 100.0
 _FOLLOWS_CTRL = ("mjDYN_INTEGRATOR", "mjDYN_FILTER", "mjDYN_FILTEREXACT", "mjDYN_MUSCLE")
 
 
@@ -49,6 +50,10 @@ class Topology(Data):
         return self.num_nodes if key.endswith("_node") or key == "edge_index" else 0
 
 
+# Bodies that take turns, or evolve, are joined anew each time that one of them changes.
+_topologies: WeakKeyDictionary[Body, Topology] = WeakKeyDictionary()
+
+
 def pack(arrays: Mapping[str, np.ndarray], aim: np.ndarray) -> np.ndarray:
     """Return the readings `[sims, readings]` of `FIELDS`, each `[sims, ...]`, and an aim."""
     sims = len(aim)
@@ -58,7 +63,10 @@ def pack(arrays: Mapping[str, np.ndarray], aim: np.ndarray) -> np.ndarray:
 
 def join(bodies: Sequence[Body]) -> Topology:
     """Return the bodies as one graph with a component each."""
-    topology = Batch.from_data_list([_topology(body) for body in bodies])
+    for body in bodies:
+        if body not in _topologies:
+            _topologies[body] = _topology(body)
+    topology = Batch.from_data_list([_topologies[body] for body in bodies])
     topology.action_group = topology.batch[topology.action_node]
     target, types = topology.edge_index[1], len(EDGE_TYPES)
     # An edge's kind is its type with its receiver's, and its share makes a sum of messages a mean.
@@ -103,7 +111,7 @@ def node_features(readings: Tensor, topology: Topology) -> Tensor:
         balls = balls.index_copy(1, topology.ball_node, _ball_states(readings, topology))
     scalars = [position, speed, drive, com[2:] - level, pull]
     features = torch.cat([*scalars, vectors[1:].flatten(0, 1), goal, balls]).float()
-    return features.clamp(-_LIMIT, _LIMIT).permute(1, 2, 0).contiguous()
+    return features.clamp(-LIMIT, LIMIT).permute(1, 2, 0).contiguous()
 
 
 def _ball_states(readings: Tensor, topology: Topology) -> Tensor:
@@ -157,7 +165,7 @@ def _topology(body: Body) -> Topology:
     ball_readings = [[[*at["xmat"][b], *at["cvel"][b, :3]] for b in pair] for pair in pairs]
     ball_home = [[to_local(b) @ home.frame for b in pair] for pair in pairs]
     drives = np.array([_drive(body, index, at) for index in range(len(body.actions))])
-    drives = drives.reshape(-1, 3)
+    drives, descriptors = drives.reshape(-1, 3), describe_nodes(body)
     return Topology(
         num_nodes=len(body.nodes),
         reading_count=count,
@@ -166,8 +174,9 @@ def _topology(body: Body) -> Topology:
         edge_index=_long([[edge.source, edge.target] for edge in body.edges], -1, 2).T,
         edge_type=_long([EDGE_TYPES.index(edge.type) for edge in body.edges]),
         action_node=_long([action.node for action in body.actions]),
-        node_descriptors=torch.from_numpy(describe_nodes(body)).float(),
+        node_descriptors=torch.from_numpy(descriptors).float(),
         action_descriptors=torch.from_numpy(describe_actions(body)).float(),
+        node_keys=node_keys(body, descriptors),
         node_readings=_long(readings, len(readings), -1),
         node_constants=_double(constants, len(constants), -1),
         node_vectors=_double(vectors, -1, 3, 3),

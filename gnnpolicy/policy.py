@@ -9,18 +9,20 @@ import numpy as np
 import torch
 
 from gnnpolicy import settings
+from gnnpolicy.agent import Agent
 from gnnpolicy.bodies.body import Body
 from gnnpolicy.bodies.loading import BodySource, resolve
 from gnnpolicy.bodies.stored import StoredBody
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
 from gnnpolicy.features import FIELDS, join, node_features, pack
-from gnnpolicy.networks.contract import Actor
-from gnnpolicy.networks.factory import Layout, layout_of
+from gnnpolicy.networks.contract import Actor, Memory
+from gnnpolicy.networks.factory import Layout
 from gnnpolicy.sensors import onboard
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
 from gnnpolicy.tasks.state import VELOCITY_STAGE, State
 from gnnpolicy.tasks.task import Task
+from gnnpolicy.usercode import NO_CODE
 
 _STATE_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
 
@@ -29,9 +31,25 @@ class Policy:
     """A run's weights and normaliser. Get one from `Run.policy`, and use it through `bind`."""
 
     def __init__(
-        self, actor: Actor, config: Config, bodies: Sequence[StoredBody], layout: Layout
+        self, actor: Actor | None, config: Config, bodies: Sequence[StoredBody], layout: Layout
     ) -> None:
-        self.actor, self.config, self.bodies, self.layout = actor, config, bodies, layout
+        self._actor, self.config, self.bodies, self.layout = actor, config, bodies, layout
+
+    @property
+    def actor(self) -> Actor:
+        """The network. A run that was loaded without the user's code for it has none."""
+        if self._actor is None:
+            self.layout.check_code(NO_CODE)
+        assert self._actor is not None
+        return self._actor
+
+    def agent(self, player: int = 0) -> Agent:
+        """Return an agent for the environment, or a player of the game, that it was trained on."""
+        if not self.layout.environment:
+            raise Error("This policy drives robots. Use `bind`, which returns a Controller.")
+        sides = self.actor.members()
+        player = settings.number("player", player, int, 0, max(0, self.layout.players - 1))
+        return Agent(copy.deepcopy(sides[player % len(sides)]), self.layout)
 
     def bind(
         self, body: BodySource | None = None, *, task: TaskChoice = None, dt: float | None = None
@@ -46,16 +64,18 @@ class Policy:
                 body's or the task's, else the run's.
         """
         period = None if dt is None else settings.number("dt", dt, float, 1e-9)
-        chosen = self.task_on(self.bodies[0] if body is None else body, from_caller(task), period)
+        chosen = self.task_on(body, from_caller(task), period)
         return Controller(copy.deepcopy(self.actor), chosen, self.config.sensors)
 
     def task_on(
         self,
-        source: BodySource | StoredBody,
+        source: BodySource | StoredBody | None,
         task: type[Task] | None = None,
         dt: float | None = None,
     ) -> Task:
-        """Load a body with the run's settings, and return the task that it is to do."""
+        """Load a body, or the first trained on, with the run's settings, and return its task."""
+        self._check_for_robots()
+        source = self.bodies[0] if source is None else source
         trained = [(stored.task, stored.dt) for stored in self.bodies]
         if isinstance(source, StoredBody):
             body = source.load()
@@ -67,10 +87,18 @@ class Policy:
 
     def check_fit(self, body: Body) -> None:
         """Refuse a body that the weights cannot drive."""
-        if self.config.network.kind == "mlp" and layout_of(body) != self.layout:
+        self._check_for_robots()
+        if self.config.network.kind == "mlp" and not self.layout.fits(body):
             raise Error(
                 f"An MLP policy fits only the joints and motors of {self.bodies[0].origin.name}, "
                 f"and those of {body.name} differ. Train without --preset mlp to use other bodies."
+            )
+
+    def _check_for_robots(self) -> None:
+        if self.layout.environment:
+            raise Error(
+                f"This policy was trained on the environment {self.layout.environment}, and drives "
+                "no robot. Score it with eval, or act with `policy.agent()`."
             )
 
 
@@ -88,12 +116,14 @@ class Controller:
         self._arrays = {name: getattr(self._state, name) for name in FIELDS}
         with torch.no_grad():
             self._policy = actor.on(self._topology)
+        self._memory: Memory = None
         data = mujoco.MjData(self.model)
         task.body.put_home(data)
         self._home_ctrl = data.ctrl.copy()
 
     def reset(self, data: mujoco.MjData | None = None) -> None:
-        """Begin an episode, and put `data`, if given, in the home pose."""
+        """Begin an episode: clear the memory, and put `data`, if given, in the home pose."""
+        self._memory = None
         if data is not None:
             self._check(data)
             self._task.body.put_home(data)
@@ -118,9 +148,10 @@ class Controller:
         state.batch.forward(stage=VELOCITY_STAGE)
         readings = torch.from_numpy(pack(self._arrays, self._task.aim(state)).T)
         features = node_features(readings, self._topology)
-        action = self._policy(onboard(features, self._topology) if self._onboard else features)
+        seen = onboard(features, self._topology) if self._onboard else features
+        action, self._memory = self._policy(seen, self._memory)
         ctrl = self._home_ctrl.copy()
-        self._task.body.write_ctrl(ctrl, action.mean[:, 0].numpy())
+        self._task.body.write_ctrl(ctrl, action.mode[:, 0].numpy())
         return ctrl
 
     def _check(self, data: mujoco.MjData) -> None:

@@ -68,7 +68,7 @@ def gather(preset: str | None, config: ConfigSource, **keywords: Any) -> dict[st
     if preset not in PRESETS:
         raise Error(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
     given = {key: value for key, value in keywords.items() if value is not None}
-    return PRESETS[preset] | read(config) | read(given)
+    return read(PRESETS[preset]) | read(config) | read(given)
 
 
 def apply(group: Any, settings: Mapping[str, Any], prefix: str = "") -> Any:

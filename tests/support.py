@@ -10,7 +10,7 @@ import gnnpolicy
 from gnnpolicy import settings
 from gnnpolicy.config import Config, NetworkConfig
 from gnnpolicy.features import FEATURES, FIELDS, join, node_features, pack
-from gnnpolicy.networks.factory import make_networks
+from gnnpolicy.networks.factory import Layout, make_networks
 from gnnpolicy.policy import Policy
 from gnnpolicy.sim.simulator import Simulator
 from gnnpolicy.tasks.choice import from_caller, make_task
@@ -47,9 +47,9 @@ def simulator(*sources, sims=3, seed=0, task=None, config=None):
     return Simulator(tasks, sims, seed, 1, chosen.sensors, chosen.task.random)
 
 
-def random_networks(seed=0):
+def random_networks(seed=0, **network):
     """Return a policy and a baseline in which every weight matters, residuals included."""
-    networks = make_networks(NetworkConfig(baseline_rounds=1), {}, seed)
+    networks = make_networks(NetworkConfig(baseline_rounds=1, **network), Layout(), seed)
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for network in networks:
@@ -59,7 +59,9 @@ def random_networks(seed=0):
 
 
 def random_policy(seed=0, config=None):
-    return Policy(random_networks(seed)[0], settings.apply(Config(), settings.read(config)), [], {})
+    return Policy(
+        random_networks(seed)[0], settings.apply(Config(), settings.read(config)), [], Layout()
+    )
 
 
 def random_state(body, seed=0):

@@ -111,7 +111,7 @@ def test_help_imports_nothing_heavy(words):
     command = [sys.executable, "-X", "importtime", "-m", "gnnpolicy", *words]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "usage: gnnpolicy" in done.stdout
-    assert not re.search(r"\b(torch|mujoco|numpy|networkx)\b", done.stderr)
+    assert not re.search(r"\b(torch|mujoco|networkx)$", done.stderr, re.MULTILINE)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

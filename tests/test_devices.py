@@ -9,13 +9,15 @@ from torch.utils._pytree import tree_leaves
 from gnnpolicy import Error, evaluate, settings, train
 from gnnpolicy.config import Config
 from gnnpolicy.learning import trainer
+from gnnpolicy.learning.arenas import BodyArena
+from gnnpolicy.learning.team import ALONE
 from gnnpolicy.networks.factory import layout_of, make_networks
 
 aten = torch.ops.aten
 
 
 class PretendGpu(TorchDispatchMode):
-    """Lets `meta`, which holds no values, stand in for a GPU: mixing it with the CPU is an error."""
+    """Lets `meta`, which holds no values, stand in for a GPU, which must not meet the CPU."""
 
     def __torch_dispatch__(self, function, _, arguments=(), keywords=None):
         keywords = keywords or {}
@@ -34,15 +36,20 @@ class PretendGpu(TorchDispatchMode):
 
 @pytest.mark.parametrize(
     ("bodies", "variant"),
-    [(["snake-3", "centipede-4"], {"sensors": "onboard"}), (["snake-3"], {"network.kind": "mlp"})],
+    [
+        (["snake-3", "centipede-4"], {"sensors": "onboard"}),
+        (["snake-3"], {"network.kind": "mlp"}),
+        (["snake-3"], {"network.memory": 4}),
+    ],
 )
 def test_no_operation_mixes_the_networks_device_with_the_cpu(monkeypatch, bodies, variant):
     monkeypatch.setattr(trainer, "find_device", lambda *_: torch.device("meta"))
     config = settings.apply(Config(), QUICK | variant | {"learner.kl": "off", "task.length": 9})
     tasks = [task_for(body, config=config) for body in bodies]
     actor, critic = make_networks(config.network, layout_of(tasks[0].body), 0)
+    arena = BodyArena(tasks.__getitem__, bodies, [1] * len(bodies), config, ALONE)
     with PretendGpu():
-        training = trainer.Trainer(tasks, actor, critic, config)
+        training = trainer.Trainer(arena, actor, critic)
         assert training.iterate()["skipped"] == 0
     assert next(training.actor.parameters()).is_meta and next(actor.parameters()).is_cpu
 

@@ -12,7 +12,7 @@ from gnnpolicy.bodies.graph import NODE_TYPES
 from gnnpolicy.config import NetworkConfig
 from gnnpolicy.features import join
 from gnnpolicy.networks.distributions import Gaussian
-from gnnpolicy.networks.factory import make_networks
+from gnnpolicy.networks.factory import Layout, make_networks
 from gnnpolicy.networks.layers import Round
 from gnnpolicy.networks.normaliser import Normaliser, ValueHead
 
@@ -32,12 +32,12 @@ def test_bodies_batched_together_give_the_same_outputs_as_each_alone():
     actor, critic = random_networks()
     sim = simulator(*sources)
     observation, topology = sim.observe(), sim.topology
-    together, values = actor.on(topology)(observation), critic.on(topology)(observation)
+    together, values = actor.on(topology)(observation)[0], critic.on(topology)(observation)
     action = torch.randn(together.mean.shape)
     for group, world in enumerate(sim.worlds):
         own, rows = observation[topology.batch == group], topology.action_group == group
         one = join([world.task.body])
-        alone = actor.on(one)(own)
+        alone = actor.on(one)(own)[0]
         assert len(alone.mean) == world.task.body.model.nu
         assert torch.allclose(alone.mean, together.mean[rows], atol=1e-5)
         assert torch.allclose(critic.on(one)(own)[0], values[group], atol=1e-4)
@@ -50,7 +50,7 @@ def test_no_message_passes_between_simulations():
     sim = simulator("centipede-4", sims=11)  # as many as nodes, so that a wrong axis would fit
     policy, observation = random_networks()[0].on(sim.topology), sim.observe()
     assert torch.allclose(
-        policy(observation).mean[:, 3:4], policy(observation[:, 3:4]).mean, atol=1e-5
+        policy(observation)[0].mean[:, 3:4], policy(observation[:, 3:4])[0].mean, atol=1e-5
     )
 
 
@@ -85,13 +85,13 @@ def test_a_type_never_trained_on_keeps_the_base_weights(small_run):
 def test_a_far_limb_is_heard_through_the_global_path():
     sim = simulator("centipede-20", sims=1)
     observation = sim.observe().requires_grad_()
-    random_networks()[0].on(sim.topology)(observation).mean[0].backward()
+    random_networks()[0].on(sim.topology)(observation)[0].mean[0].backward()
     assert observation.grad[-1].any()
 
 
 def test_building_networks_leaves_torchs_generator_alone():
     before = torch.get_rng_state()
-    make_networks(NetworkConfig(), {}, 3)
+    make_networks(NetworkConfig(), Layout(), 3)
     assert torch.equal(torch.get_rng_state(), before)
 
 
@@ -112,7 +112,7 @@ def test_the_gaussian_agrees_with_torch_distributions():
 def test_the_std_stays_positive_and_finite(push):
     sim, (actor, _) = simulator("snake-3"), random_networks()
     actor.heads[-1].bias.data[-1] = push
-    std = actor.on(sim.topology)(sim.observe()).log_std.exp()
+    std = actor.on(sim.topology)(sim.observe())[0].log_std.exp()
     assert (std > 0).all() and std.isfinite().all()
 
 
@@ -120,9 +120,9 @@ def test_the_std_stays_positive_and_finite(push):
 def test_the_normaliser_equals_the_statistics_of_all_it_saw(sizes):
     parts = [torch.randn(3, size, 2) * (i + 1) + i for i, size in enumerate(sizes)]
     shared, per_node, whole = Normaliser(2), Normaliser(3, 1, 2), torch.cat(parts, dim=1).numpy()
-    for normaliser, axes in ((shared, (0, 1)), (per_node, 1)):
+    for normaliser, axes, rows in ((shared, (0, 1), None), (per_node, 1, torch.eye(3))):
         for part in parts:
-            normaliser.update(part, part.shape[1])
+            normaliser.update(part, part.shape[1], rows=rows)
         assert np.allclose(normaliser.mean.squeeze(), whole.mean(axes), atol=1e-4)
         assert np.allclose(normaliser.variance.squeeze(), whole.var(axes), atol=1e-3)
 

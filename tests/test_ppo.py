@@ -11,20 +11,36 @@ import gnnpolicy
 from gnnpolicy.config import LearnerConfig, NetworkConfig
 from gnnpolicy.learning import kl, losses
 from gnnpolicy.learning.advantages import gae, standardise
-from gnnpolicy.learning.ppo import PPO
+from gnnpolicy.learning.learner import Learner
+from gnnpolicy.learning.objective import Objective
 from gnnpolicy.learning.rollout import collect
 from gnnpolicy.learning.team import ALONE, deal
-from gnnpolicy.networks.factory import make_networks
+from gnnpolicy.networks.factory import Layout, make_networks
 
 T = torch.tensor
+
+
+class Prepared(Learner):
+    """A learner that knows its rollout's bodies."""
+
+    def objective(self, rollout):
+        return Objective(self.actor, self.critic, self.config, self.share, rollout, self.topology)
+
+    def targets(self, rollout):
+        return self.objective(rollout).targets(7)
+
+    def learn(self, rollout):
+        return self.update(rollout, self.topology, self.share)
 
 
 def prepared(*bodies, horizon=8, sims=4, length=1000, **config):
     """Return a learner, a rollout of its policy, and the simulator."""
     sim = simulator(*bodies or ["snake-3"], sims=sims, config={"task.length": length})
     generator = torch.Generator().manual_seed(0)
-    share = deal(ALONE, [1] * len(sim.worlds), sims * len(sim.worlds))
-    learner = PPO(*make_networks(NetworkConfig(), {}, 0), LearnerConfig(**config), generator, share)
+    networks = make_networks(NetworkConfig(), Layout(), 0)
+    learner = Prepared(*networks, LearnerConfig(**config), generator)
+    learner.share = deal(ALONE, [1] * len(sim.worlds), sims * len(sim.worlds), 16)
+    learner.topology = sim.topology
     with torch.no_grad():
         return learner, collect(sim, learner.actor.on(sim.topology), horizon, generator), sim
 
@@ -61,29 +77,29 @@ def test_a_time_limit_bootstraps_from_the_final_observation_and_not_the_reset():
     assert rollout.truncated[:, 0, 0].tolist() == [False, False, True, False, False]
     assert torch.equal(rollout.observation[:, 8:12], before)
     assert not torch.allclose(value(final), value(reset), atol=1e-3)
-    returns = learner.targets(rollout, sim.topology).returns
+    returns = learner.targets(rollout).returns
     assert torch.allclose(returns[:, 8:12], rollout.reward[2] + 0.9 * value(final), atol=1e-5)
     assert torch.allclose(
         returns[:, 16:], rollout.reward[4] + 0.9 * value(sim.observe()), atol=1e-5
     )
     # The next action was drawn for the new episode's first observation.
     assert torch.allclose(
-        rollout.behaviour.mean[:, 12:16], learner.actor.on(sim.topology)(reset).mean
+        rollout.behaviour.mean[:, 12:16], learner.actor.on(sim.topology)(reset)[0].mean
     )
 
 
 def test_the_surrogate_by_hand():
     ratio, advantage = T([[1.5, 0.5, 1.5, 0.5]], requires_grad=True), T([[2.0, 2, -1, -1]])
-    clipped = losses.surrogate_loss(ratio, advantage, 0.2)
+    clipped = losses.surrogate_loss(ratio, advantage, 0.2).mean()
     assert clipped.item() == pytest.approx(-(2.4 + 1 - 1.5 - 0.8) / 4)
     assert torch.autograd.grad(clipped, ratio)[0].tolist() == [[0, -0.5, 0.25, 0]]
-    assert losses.surrogate_loss(ratio, advantage, 0).item() == -(3 + 1 - 1.5 - 0.5) / 4
+    assert losses.surrogate_loss(ratio, advantage, 0).mean().item() == -(3 + 1 - 1.5 - 0.5) / 4
 
 
 def test_the_penalty_and_the_value_loss_by_hand():
-    assert losses.kl_penalty(T([[0.01, 0.02]]), 2, 0.01).item() == pytest.approx(0.03)
-    assert losses.kl_penalty(T([[0.1, 0.14]]), 2, 0.01).item() == pytest.approx(0.24 + 0.5)
-    assert losses.value_loss(T([[1.0, 7]]), T([[3.0, 3]]), T(2.0)).item() == (1 + 4) / 4
+    assert losses.kl_penalty(T(0.015), 2, 0.01).item() == pytest.approx(0.03)
+    assert losses.kl_penalty(T(0.12), 2, 0.01).item() == pytest.approx(0.24 + 0.5)
+    assert losses.value_loss(T([[1.0, 7]]), T([[3.0, 3]]), T(2.0)).mean().item() == (1 + 4) / 4
 
 
 def test_advantages_are_standardised_per_body():
@@ -93,10 +109,10 @@ def test_advantages_are_standardised_per_body():
 
 def test_the_diagnostics_are_those_of_the_whole_update():
     learner, rollout, sim = prepared(kl="off", clip=0.01)
-    targets, normaliser = learner.targets(rollout, sim.topology), deepcopy(learner.actor.normaliser)
-    metrics = learner.update(rollout, sim.topology)
+    targets, normaliser = learner.targets(rollout), deepcopy(learner.actor.normaliser)
+    metrics = learner.learn(rollout)
     learner.actor.normaliser = normaliser
-    now = learner.actor.on(sim.topology)(rollout.observation)
+    now = learner.actor.on(sim.topology)(rollout.observation)[0]
     ratio = (now.log_prob(rollout.action) - targets.log_prob).exp()
     missed = (targets.returns - targets.value).var() / targets.returns.var()
     assert metrics["kl"] == pytest.approx(rollout.behaviour.kl(now).mean().item(), rel=1e-3)
@@ -130,8 +146,8 @@ def test_the_coefficient_follows_the_kl(before, seen, expected):
 @pytest.mark.parametrize("clip", [0, 0.2])
 @pytest.mark.parametrize("mode", ["rate", "penalty", "off"])
 def test_each_mode_adapts_only_its_own_knob(mode, clip):
-    learner, rollout, sim = prepared(kl=mode, clip=clip, kl_target=1e-7, minibatch=8)
-    assert learner.update(rollout, sim.topology)["kl"] > 2e-7
+    learner, rollout, _ = prepared(kl=mode, clip=clip, kl_target=1e-7, minibatch=8)
+    assert learner.learn(rollout)["kl"] > 2e-7
     assert (learner.rate < learner.config.lr) == (mode == "rate")
     assert (learner.coefficient > 1) == (mode == "penalty")
 
@@ -139,48 +155,59 @@ def test_each_mode_adapts_only_its_own_knob(mode, clip):
 def test_a_larger_penalty_gives_a_smaller_step():
     moved = []
     for coefficient in (0.03, 30):
-        learner, rollout, sim = prepared(kl="penalty", clip=0, kl_target=1, minibatch=8)
+        learner, rollout, _ = prepared(kl="penalty", clip=0, kl_target=1, minibatch=8)
         learner.coefficient = coefficient
-        moved.append(learner.update(rollout, sim.topology)["kl"])
+        moved.append(learner.learn(rollout)["kl"])
     assert moved[1] < moved[0] / 3
 
 
 def test_before_any_step_the_ratio_is_one():
     learner, rollout, sim = prepared("centipede-4", "snake-3")
-    learner.update(rollout, sim.topology)  # so that the normaliser and the weights have moved
+    learner.learn(rollout)  # so that the normaliser and the weights have moved
     with torch.no_grad():
         rollout = collect(sim, learner.actor.on(sim.topology), 8, learner.generator)
-    now = learner.actor.on(sim.topology)(rollout.observation).log_prob(rollout.action)
-    ratio = (now - learner.targets(rollout, sim.topology).log_prob).exp()
+    now = learner.actor.on(sim.topology)(rollout.observation)[0].log_prob(rollout.action)
+    ratio = (now - learner.targets(rollout).log_prob).exp()
     assert (ratio - 1).abs().max() < 1e-5
 
 
 def test_the_value_and_entropy_weights_scale_their_terms():
-    learner, rollout, sim = prepared(value_weight=3, entropy_weight=0.5)
-    targets = learner.targets(rollout, sim.topology)
-    loss, (_, policy, value) = learner.loss(rollout, targets, sim.topology, torch.arange(32))
+    learner, rollout, _ = prepared(value_weight=3, entropy_weight=0.5)
+    targets = learner.targets(rollout)
+    loss, (_, policy, value) = learner.objective(rollout).loss(targets, torch.arange(32)[None])
     expected = policy + 3 * value - 0.5 * rollout.behaviour.entropy().mean()
     assert loss.item() == pytest.approx(expected.item(), abs=1e-5)
 
 
 @pytest.mark.parametrize(("horizon", "minibatch"), [(9, 8), (1, 8), (3, 1)])
 def test_awkward_sizes_leave_the_weights_finite(horizon, minibatch):
-    learner, rollout, sim = prepared(horizon=horizon, sims=1, minibatch=minibatch)
-    metrics = learner.update(rollout, sim.topology)
+    learner, rollout, _ = prepared(horizon=horizon, sims=1, minibatch=minibatch)
+    metrics = learner.learn(rollout)
     assert weights(learner).isfinite().all() and T(list(metrics.values())).isfinite().all()
 
 
 def test_a_minibatch_whose_loss_is_not_finite_is_skipped():
-    learner, rollout, sim = prepared(minibatch=8, epochs=2, kl="off")
+    learner, rollout, _ = prepared(minibatch=8, epochs=2, kl="off")
     action = rollout.action.clone()
     action[0, 0] = torch.nan
-    assert learner.update(replace(rollout, action=action), sim.topology)["skipped"] == 2
+    assert learner.learn(replace(rollout, action=action))["skipped"] == 2
     assert weights(learner).isfinite().all()
 
 
 def test_an_update_with_nothing_finite_is_an_error_and_changes_nothing():
-    learner, rollout, sim = prepared()
+    learner, rollout, _ = prepared()
     before = weights(learner)
     with pytest.raises(gnnpolicy.Error, match="not finite"):
-        learner.update(replace(rollout, reward=rollout.reward * torch.inf), sim.topology)
+        learner.learn(replace(rollout, reward=rollout.reward * torch.inf))
     assert torch.equal(weights(learner), before)
+
+
+def test_a_minibatch_in_pieces_has_the_gradient_of_the_whole(monkeypatch):
+    learner, rollout, _ = prepared(horizon=25, entropy_weight=0.1)
+    inputs = learner.objective(rollout), learner.targets(rollout), torch.arange(100)[None]
+    whole = learner.gradient(*inputs)
+    monkeypatch.setattr("gnnpolicy.learning.learner._CPU_PIECE", 1)
+    assert all(
+        torch.allclose(a, b, atol=1e-5)
+        for a, b in zip(whole, learner.gradient(*inputs), strict=True)
+    )

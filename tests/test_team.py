@@ -14,7 +14,8 @@ from support import random_networks, simulator
 
 from gnnpolicy.config import LearnerConfig
 from gnnpolicy.features import join
-from gnnpolicy.learning.ppo import PPO
+from gnnpolicy.learning.learner import Learner
+from gnnpolicy.learning.objective import Objective
 from gnnpolicy.learning.rollout import Rollout, collect
 from gnnpolicy.learning.team import ALONE, Team, deal
 from gnnpolicy.networks.distributions import Gaussian
@@ -47,15 +48,17 @@ def part_of(rollout, sim, bodies, sims):
     def samples(values):
         return values.unflatten(1, (HORIZON, -1))[:, :, sims].flatten(1, 2)
 
-    old, flags = rollout.behaviour, (rollout.reward, rollout.terminated, rollout.truncated)
+    old, flags = (
+        rollout.behaviour,
+        (rollout.reward, rollout.terminated, rollout.truncated, rollout.restarted),
+    )
     mean, log_std = samples(old.mean[actions]), old.log_std[actions]
     return Rollout(
         samples(rollout.observation[nodes]),
         samples(rollout.action[actions]),
         Gaussian(mean, log_std, topology.action_group, len(bodies)),
         *(values[:, bodies][:, :, sims] for values in flags),
-        [(t, last[nodes][:, sims]) for t, last in rollout.endings],
-        [],
+        [(t, last[nodes][:, sims], None) for t, last, _ in rollout.endings],
     ), topology
 
 
@@ -80,15 +83,15 @@ def test_ranks_compute_the_gradient_that_one_does_on_the_same_data(
     networks = [random_networks() for _ in range(size + 1)]
 
     def work(team):
-        share = deal(team, [1] * len(bodies), sims * len(bodies))
+        share = deal(team, [1] * len(bodies), sims * len(bodies), 16)
         mine = slice(None) if share.whole_bodies else slice(team.rank, None, team.size)
         own, topology = part_of(rollout, sim, share.bodies, mine)
-        learner = PPO(*networks.pop(), config, torch.Generator(), share)
-        everything = torch.arange(HORIZON * share.sims)
-        loss = learner.loss(own, learner.targets(own, topology), topology, everything)
-        gradient, terms = learner.descent.gradient(*loss)
+        learner = Learner(*networks.pop(), config, torch.Generator())
+        objective = Objective(learner.actor, learner.critic, config, share, own, topology)
+        everything = torch.arange(HORIZON * share.sims)[None]
+        gradient, terms = learner.gradient(objective, objective.targets(99), everything)
         learner.config = replace(config, kl="off", epochs=1)
-        metrics = learner.update(own, topology)
+        metrics = learner.update(own, topology, share)
         metrics.pop("action_std")  # a mean over actions, which ranks weigh by their bodies
         return gradient, terms, metrics, learner.critic.state_dict()
 
@@ -113,8 +116,8 @@ def test_messages_of_any_length_arrive_whole(on_ranks):
 
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=40), st.integers(1, 99), st.integers(1, 9))
 def test_every_body_gets_its_simulations_and_every_rank_has_work(costs, sims, size):
-    shares = [deal(SimpleNamespace(rank=rank, size=size), costs, sims) for rank in range(size)]
+    shares = [deal(SimpleNamespace(rank=rank, size=size), costs, sims, 40) for rank in range(size)]
     each = {sum(s.sims for s in shares if body in s.bodies) for body in range(len(costs))}
     assert each == {shares[0].total_sims / len(costs)} and shares[0].total_sims >= sims
-    assert all(share.bodies and share.sims >= share.fewest_sims > 0 for share in shares)
+    assert all(share.bodies and share.sims > 0 for share in shares)
     assert sum(share.weight for share in shares) == pytest.approx(1)

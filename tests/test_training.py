@@ -9,7 +9,7 @@ from support import QUICK, case, same_weights, unclocked
 
 import gnnpolicy
 from gnnpolicy import Error, evaluate, load_run, train
-from gnnpolicy.learning.ppo import PPO
+from gnnpolicy.learning.learner import Learner
 
 
 @pytest.mark.parametrize(
@@ -164,9 +164,9 @@ def test_a_mistake_leaves_no_folder(tmp_path, mistake):
 
 
 def test_the_thread_count_can_be_set_and_is_restored(monkeypatch):
-    seen, update = [], PPO.update
+    seen, update = [], Learner.update
     monkeypatch.setattr(
-        PPO, "update", lambda *a: seen.append(torch.get_num_threads()) or update(*a)
+        Learner, "update", lambda *a: seen.append(torch.get_num_threads()) or update(*a)
     )
     train("snake-3", steps=1, threads=3, config=QUICK)
     assert seen == [3] and torch.get_num_threads() == 1

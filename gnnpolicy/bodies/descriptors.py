@@ -80,6 +80,23 @@ def describe_nodes(body: Body) -> np.ndarray:
     return rows
 
 
+def node_keys(body: Body, rows: np.ndarray) -> list[str]:
+    """Return `type/kind/name` of each node, by which weights that belong to joints find them.
+
+    Joints of one kind turn about the same axis, point the same way and have the same range.
+    """
+    column = NODE_DESCRIPTORS.index
+    directions = np.round(rows[:, column("axis_x") : column("to_com_z") + 1] * 0.9)
+    spans = np.round(5 * (rows[:, column("below")] + rows[:, column("above")]))
+    keys = []
+    for node, kind in zip(
+        body.nodes, np.column_stack([directions, spans]).astype(int), strict=True
+    ):
+        name = body.model.joint(node.joint).name if node.joint >= 0 else ""
+        keys.append(f"{node.type}/{','.join(map(str, kind))}/{name}")
+    return keys
+
+
 def _tie_breaks(body: Body, rows: np.ndarray) -> np.ndarray:
     """Number identical, coincident limbs from -1 to 1, which would else move as one for ever."""
 

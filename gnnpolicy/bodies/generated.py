@@ -1,25 +1,14 @@
-"""NerveNet's centipedes and snakes, built from their published dimensions."""
+"""NerveNet's centipedes, snakes, reachers and pendulums, built from their published dimensions."""
 
-from importlib.resources import files
+import math
 from typing import Any
 
 import mujoco
 from mujoco import mjtGeom, mjtIntegrator, mjtJoint
 
+from gnnpolicy.bodies.parts import add_capsule, add_motor, new_spec
 
-def _start(name: str, floor: dict[str, Any]) -> mujoco.MjSpec:
-    spec = mujoco.MjSpec.from_string((files("gnnpolicy.assets") / "scenery.xml").read_text())
-    spec.modelname = name
-    spec.option.timestep = 0.01
-    spec.worldbody.add_geom(
-        name="floor", type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], material="floor", **floor
-    )
-    return spec
-
-
-def _add_motor(spec: mujoco.MjSpec, joint: str, gear: float) -> None:
-    motor = spec.add_actuator(name=joint, target=joint, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-    motor.gear[0], motor.ctrlrange = gear, [-1, 1]
+_GHOST = {"contype": 0, "conaffinity": 0}
 
 
 def centipede(legs: int, crippled: bool = False) -> mujoco.MjSpec:
@@ -28,14 +17,14 @@ def centipede(legs: int, crippled: bool = False) -> mujoco.MjSpec:
     A crippled one has no motors on the rear pair of legs.
     """
     contact = {"friction": [1.5, 0.1, 0.1], "margin": 0.01}
-    spec = _start(f"centipede-{legs}", contact)
+    spec = new_spec(f"centipede-{legs}", contact)
     # The paper's RK4 takes over three times as long, for nearly the same motion.
     spec.option.integrator = mjtIntegrator.mjINT_IMPLICITFAST
 
     def add_hinge(body: mujoco.MjsBody, name: str, gear: float, **shape: Any) -> None:
         body.add_joint(name=name, armature=1, damping=1, **shape)
         if gear:
-            _add_motor(spec, name, gear)
+            add_motor(spec, name, gear)
 
     def add_bone(parent: mujoco.MjsBody, name: str, side: int, length: float) -> mujoco.MjsBody:
         bone = parent.add_body(name=name, pos=[0, 0.28 * side, 0])
@@ -75,8 +64,7 @@ def centipede(legs: int, crippled: bool = False) -> mujoco.MjSpec:
 
 def snake(links: int) -> mujoco.MjSpec:
     """Build a snake that swims in the horizontal plane, nose first along +x."""
-    no_contact = {"contype": 0, "conaffinity": 0}
-    spec = _start(f"snake-{links}", {"pos": [0, 0, -0.1], **no_contact})
+    spec = new_spec(f"snake-{links}", {"pos": [0, 0, -0.1], **_GHOST})
     spec.option.integrator = mjtIntegrator.mjINT_RK4
     spec.option.density, spec.option.viscosity = 4000, 0.1
     link = spec.worldbody
@@ -87,7 +75,7 @@ def snake(links: int) -> mujoco.MjSpec:
             fromto=[0, 0, 0, -1, 0, 0],
             size=[0.1, 0, 0],
             rgba=[0.3, 0.6, 0.35, 1],
-            **no_contact,
+            **_GHOST,
         )
         if index == 0:
             for name, axis in (("x", [1, 0, 0]), ("y", [0, 1, 0])):
@@ -95,5 +83,40 @@ def snake(links: int) -> mujoco.MjSpec:
             link.add_joint(name="yaw", pos=[-1.5, 0, 0], axis=[0, 0, 1], armature=0.1)
         else:
             link.add_joint(name=f"bend_{index}", axis=[0, 0, 1], range=[-100, 100], armature=0.1)
-            _add_motor(spec, f"bend_{index}", 150)
+            add_motor(spec, f"bend_{index}", 150)
+    return spec
+
+
+def reacher(links: int) -> mujoco.MjSpec:
+    """Build an arm that lies in the horizontal plane, with links of 10 cm."""
+    spec = new_spec(f"reacher-{links}", _GHOST)
+    spec.option.integrator, link = mjtIntegrator.mjINT_RK4, spec.worldbody
+    for index in range(links):
+        link = link.add_body(name=f"link_{index}", pos=[0.1, 0, 0] if index else [0, 0, 0.01])
+        add_capsule(link, [0, 0, 0], [0.1, 0, 0], 0.01, contype=0)
+        limit = math.degrees(3.0 if index else 3.14)
+        name = f"turn_{index}"
+        link.add_joint(name=name, axis=[0, 0, 1], range=[-limit, limit], armature=1, damping=1)
+        add_motor(spec, name, 200)
+    link.add_geom(pos=[0.11, 0, 0], size=[0.01, 0, 0], **_GHOST)
+    link.add_site(name="tip", pos=[0.11, 0, 0], size=[0.001] * 3)
+    return spec
+
+
+def pendulum(poles: int) -> mujoco.MjSpec:
+    """Build a cart with a stack of poles. All but the top two poles have motors."""
+    spec = new_spec(f"pendulum-{poles}", {"pos": [0, 0, -3], **_GHOST})
+    spec.option.integrator, spec.option.gravity = mjtIntegrator.mjINT_RK4, [1e-5, 0, -9.81]
+    link = spec.worldbody.add_body(name="cart")
+    add_capsule(link, [-0.1, 0, 0], [0.1, 0, 0], 0.1, contype=0)
+    rail = {"type": mjtJoint.mjJNT_SLIDE, "axis": [1, 0, 0], "range": [-2, 2], "margin": 0.01}
+    link.add_joint(name="rail", damping=0.05, **rail)
+    add_motor(spec, "rail", 500)
+    for index in range(poles):
+        link = link.add_body(name=f"pole_{index}", pos=[0, 0, 0.6 if index else 0])
+        add_capsule(link, [0, 0, 0], [0, 0, 0.6], 0.045, contype=0)
+        link.add_joint(name=f"hinge_{index}", axis=[0, 1, 0], damping=0.05)
+        if index < poles - 2:
+            add_motor(spec, f"hinge_{index}", 500)
+    link.add_site(name="tip", pos=[0, 0, 0.6], size=[0.01] * 3)
     return spec

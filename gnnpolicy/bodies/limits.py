@@ -5,6 +5,8 @@ from gnnpolicy.errors import Error
 MAX_FILE_BYTES = 20_000_000
 MAX_MESH_BYTES = 200_000_000
 MAX_JOINTS = 2000
+MAX_BODIES = 20_000
+"""In one range of names."""
 MAX_PARTS = 50_000
 """Bodies, geoms and sites together."""
 MAX_DEPTH = 1010

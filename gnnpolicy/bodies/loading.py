@@ -2,17 +2,20 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import mujoco
 
 from gnnpolicy import settings
+from gnnpolicy.bodies import limits, variations
 from gnnpolicy.bodies.body import Body, Origin, analyse
 from gnnpolicy.bodies.files import ROBOT_SUFFIXES, compile_spec, from_spec, read_file
-from gnnpolicy.bodies.named import FAMILIES, find_named
+from gnnpolicy.bodies.named import FAMILIES, find_named, is_named
+from gnnpolicy.bodies.parts import TASK_TEXT
 from gnnpolicy.bodies.repairs import prepare
 from gnnpolicy.config import BodyConfig, Config
 from gnnpolicy.errors import Error, suggest
@@ -35,8 +38,8 @@ def list_bodies() -> dict[str, str]:
     return dict(FAMILIES)
 
 
-def expand(bodies: BodySource | Iterable[BodySource]) -> list[BodySource]:
-    """Return one body or many as a list, with each folder replaced by the robot files in it."""
+def expand(bodies: Any) -> list[BodySource]:
+    """Return one body or many as a list, with folders and ranges (`planar-0..9`) spelt out."""
     many = bodies if isinstance(bodies, Iterable) and not isinstance(bodies, str) else [bodies]
     expanded: list[BodySource] = []
     for body in many:
@@ -46,12 +49,26 @@ def expand(bodies: BodySource | Iterable[BodySource]) -> list[BodySource]:
                 for path in sorted(Path(body).iterdir())
                 if path.suffix.lower() in ROBOT_SUFFIXES and not path.name.startswith(".")
             ]
-            if not inside and not find_named(str(body)):
+            if not inside and not is_named(str(body)):
                 raise Error(f"The folder {body} holds no robot file. Name a file, or its folder.")
             expanded += inside or [body]
+        elif isinstance(body, str) and not Path(body).exists():
+            expanded += _spelt_out(body)
         else:
             expanded.append(body)
     return expanded
+
+
+def _spelt_out(name: str) -> list[str]:
+    match = re.fullmatch(r"(.+-)(\d{1,9})\.\.(\d{1,9})(-\w+)?", name.strip())
+    if not match:
+        return [name]
+    numbers = range(int(match[2]), int(match[3]) + 1)
+    if not 0 < len(numbers) <= limits.MAX_BODIES:
+        raise Error(
+            f"{name} is {len(numbers):,} bodies. Give a range of 1 to {limits.MAX_BODIES:,}."
+        )
+    return [f"{match[1]}{number}{match[4] or ''}" for number in numbers]
 
 
 def resolve(body: BodySource, config: BodyConfig) -> Body:
@@ -75,6 +92,10 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
         if own != config:
             origin = replace(origin, notes=("A named body ignores body.forward and body.root.",))
         return build(source, origin, own)
+    if variation := variations.parse(name):
+        return _varied(name, resolve(variation[0], config), *variation[1:])
+    if _spelt_out(name) != [name]:
+        raise Error(f"{name} is a range, and one body is needed here. Give one number.")
     if path.is_dir():
         raise Error(f"{name} is a folder, and one body is needed here. Name a file in it.")
     if path.suffix or len(path.parts) > 1:
@@ -83,7 +104,17 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
         raise Error(
             f"There is no file {name}. {advice if advice.endswith('?') else 'Check the path.'}"
         )
-    raise Error(f"'{name}' is neither a file nor a built-in body. {suggest(name, FAMILIES)}")
+    raise Error(f"'{name}' is no file, built-in body or Gymnasium id. {suggest(name, FAMILIES)}")
+
+
+def _varied(name: str, base: Body, kind: str, seed: int) -> Body:
+    try:
+        spec, notes = variations.vary(base, kind, seed)
+    except Error as error:
+        raise Error(f"Cannot make {name}. {error}") from error
+    return build(
+        spec, replace(base.origin, name=name, notes=(*base.origin.notes, *notes)), base.config
+    )
 
 
 def build(
@@ -103,7 +134,8 @@ def build(
         notes = list(origin.notes)
         parsed = read_file(source) if isinstance(source, Path) else from_spec(source)
         model = prepare(parsed, config, notes) if repair else compile_spec(parsed.spec)
-        return analyse(model, parsed.spec, replace(origin, notes=tuple(notes)), config)
+        own = next((text.data for text in parsed.spec.texts if text.name == TASK_TEXT), origin.task)
+        return analyse(model, parsed.spec, replace(origin, task=own, notes=tuple(notes)), config)
     except UnicodeDecodeError as error:
         remedy = "A file that it includes is not UTF-8. Save that file again as UTF-8."
         raise Error(f"Cannot use {origin.name}. {remedy}") from error

@@ -31,6 +31,7 @@ class StoredBody:
     dt: float
     fingerprint: str
     """Of the body as it was given, to notice a file that has changed since."""
+    nodes: int
 
     def load(self) -> Body:
         """Compile the stored copy, which needs no further repair."""
@@ -41,6 +42,12 @@ class StoredBody:
             )
         source = self.file.read_bytes() if self.file.suffix == ".xml" else self.file
         return build(source, self.origin, self.config)
+
+
+def store(body: Body, stem: Path, task: str, dt: float) -> StoredBody:
+    """Write a body to the file `stem`, with the suffix that it needs."""
+    file = write_body(body, stem)
+    return StoredBody(body.origin, file, body.config, task, dt, fingerprint(body), len(body.nodes))
 
 
 def write_body(body: Body, stem: Path) -> Path:

@@ -61,27 +61,30 @@ def _train(console: Console, result: dict[str, Any]) -> None:
     console.print(
         f"Trained for {result['steps']:,} steps in {result['seconds']:.0f} s "
         f"({result['steps_per_second']:,.0f} steps/s). "
-        f"Return, with exploration noise: {result['return']:.0f}.\n"
+        f"Return, with exploration noise: {result['return']:.4g}.\n"
         f"Score it with: gnnpolicy eval {shlex.quote(result['run'])}",
         soft_wrap=True,
     )
 
 
 def _eval(console: Console, result: dict[str, Any]) -> None:
-    rows = [
-        (
-            *(row["body"], row["task"], f"{row['return_mean']:.0f} ± {row['return_std']:.0f}"),
-            *(f"{row['length']:.0f}", f"{row['distance']:.1f}", f"{row['speed']:.2f}"),
-            f"{row['fell']}/{len(row['returns'])}",
-        )
-        for row in result["results"]
-    ]
-    console.print(_table(("body", "task", "return", "steps", "metres", "m/s", "fell"), rows, 2))
+    robots, rows = "speed" in result["results"][0], []
+    for row in result["results"]:
+        digits = 0 if abs(row["return_mean"]) + row["return_std"] > 20 else 2
+        score = f"{row['return_mean']:.{digits}f} ± {row['return_std']:.{digits}f}"
+        rows.append([row["body"], row["task"], score, f"{row['length']:.0f}"])
+        if robots:
+            falls = f"{row['fell']}/{len(row['returns'])}"
+            rows[-1] += [f"{row['distance']:.1f}", f"{row['speed']:.2f}", falls]
+    headers = ("body", "task", "return", "steps", "metres", "m/s", "fell")
+    console.print(_table(headers[: len(rows[0])], rows, 2))
+    if "nash_conv" in row:
+        console.print(f"Each plays against random moves. Their NashConv is {row['nash_conv']:.3f}.")
     for row in result["results"]:
         if "misses" in row:
             miss = f"{100 * median(row['misses']):.1f} cm (median)"
             console.print(f"{row['body']}: the tip ends {miss} from its target.", soft_wrap=True)
-        if row["diverged"]:
+        if row.get("diverged"):
             print(f"note: {row['body']}: {row['diverged']} episodes diverged.", file=sys.stderr)
 
 
@@ -118,4 +121,5 @@ def _render(console: Console, result: dict[str, Any]) -> None:
 def _list(console: Console, result: dict[str, Any]) -> None:
     console.print(_table(("body", ""), result["bodies"].items(), 2), "")
     console.print(_table(("task", ""), result["tasks"].items(), 2), "")
+    console.print(_table(("shipped policy", ""), result["policies"].items(), 2), "")
     console.print(f"presets: {', '.join(result['presets'])}")

@@ -103,6 +103,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
         add("--resume", action="store_true", help="start, continue or skip the run, as needed")
         add("--preset", metavar="P", help=f"one of: {', '.join(PRESETS)}")
         add("--config", metavar="FILE", help=toml)
+        _add_code(parser)
         for group in ("body", "task", "network", "learner", "eval"):
             _add_settings(parser.add_argument_group(f"{group} settings"), group)
     elif command == "eval":
@@ -113,6 +114,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
         add("--stochastic", action="store_true", help="sample actions instead of taking the mean")
         add("--seed", metavar="S", help="seed of the starts and the samples (default: 0)")
         add("--config", metavar="FILE", help="a TOML file of body and task settings")
+        _add_code(parser)
         for group in ("body", "task"):
             title = f"{group} settings (by default the run's, without randomisation)"
             _add_settings(parser.add_argument_group(title), group, show_defaults=False)
@@ -123,6 +125,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
         add("--task", metavar="T", help="the task; by default the body's own, else the run's")
         add("--seconds", metavar="X", help="the video's length (default: 8)")
         add("--seed", metavar="S", help="seed of the starts (default: 0)")
+        _add_code(parser)
     elif command == "inspect":
         add("body", metavar="BODY", help="a robot file, or a name from `gnnpolicy list`")
         add("--task", dest="task.name", metavar="T", help=task)
@@ -131,6 +134,13 @@ def command_parser(command: str) -> argparse.ArgumentParser:
         _add_settings(parser.add_argument_group("body settings"), "body")
     add("--json", action="store_true", default=False, help="print one JSON object, and no table")
     return parser
+
+
+def _add_code(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--layer", metavar="FILE.py:NAME", help="your PyG layer, for the messages")
+    parser.add_argument(
+        "--network", metavar="FILE.py:NAME", help="your network, in the MLP's place"
+    )
 
 
 def _add_settings(

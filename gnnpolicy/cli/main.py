@@ -10,7 +10,7 @@ from typing import Any
 import gnnpolicy
 from gnnpolicy import settings
 from gnnpolicy.cli import flags
-from gnnpolicy.config import PRESETS
+from gnnpolicy.config import POLICIES, PRESETS
 from gnnpolicy.errors import Error
 
 
@@ -67,6 +67,9 @@ def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any]:
             "return": last["return"],
             "diverged": sum(row["diverged"] for row in run.metrics),
         }
+    if "policy" in arguments:
+        code = {name: arguments.pop(name, None) for name in ("layer", "network")}
+        arguments["policy"] = gnnpolicy.load_run(arguments["policy"], **code)
     if command == "eval":
         return {"results": gnnpolicy.evaluate(**arguments)}
     if command == "inspect":
@@ -77,4 +80,5 @@ def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any]:
         return {"file": str(gnnpolicy.render(**arguments))}
     from gnnpolicy.tasks.choice import describe_tasks
 
-    return {"bodies": gnnpolicy.list_bodies(), "tasks": describe_tasks(), "presets": list(PRESETS)}
+    names = {"presets": list(PRESETS), "policies": POLICIES}
+    return {"bodies": gnnpolicy.list_bodies(), "tasks": describe_tasks()} | names

@@ -24,8 +24,8 @@ def progress_bar() -> Iterator[Callable[[Any, dict[str, Any]], None]]:
         nonlocal printed_at, reached
         steps = metrics["steps"]
         reached = run.path, steps
-        status = f"return {metrics['return']:.0f}, {metrics['steps_per_second']:,.0f} steps/s"
-        scores = [f"{key[5:]} {value:.0f}" for key, value in metrics.items() if key[:5] == "eval/"]
+        status = f"return {metrics['return']:.4g}, {metrics['steps_per_second']:,.0f} steps/s"
+        scores = [f"{key[5:]} {value:.4g}" for key, value in metrics.items() if key[:5] == "eval/"]
         if scores:
             console.print(f"{steps:,} steps, with mean actions: {', '.join(scores)}")
         if console.is_terminal:

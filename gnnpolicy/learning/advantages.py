@@ -28,14 +28,23 @@ def gae(
     return advantage
 
 
-def moments(values: Tensor, over_ranks: Reduce = torch.clone) -> tuple[Tensor, Tensor]:
-    """Return the mean and variance along the last axis. `over_ranks` joins the ranks' means."""
-    exact = values.double()
-    mean, square = over_ranks(torch.stack([exact.mean(-1), exact.square().mean(-1)]))
+def moments(
+    values: Tensor, over_ranks: Reduce = torch.clone, valid: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return the mean and variance of the real samples along the last axis.
+
+    `over_ranks` joins the ranks' means.
+    """
+    real = torch.ones_like(values, dtype=torch.bool) if valid is None else valid
+    exact = values.double().where(real, 0.0)
+    count, first, second = over_ranks(torch.stack([real, exact, exact.square()]).mean(-1))
+    mean, square = first / count.clamp(min=1e-12), second / count.clamp(min=1e-12)
     return mean.float(), (square - mean.square()).clamp(min=0).float()
 
 
-def standardise(advantage: Tensor, over_ranks: Reduce = torch.clone) -> Tensor:
-    """Give each body's advantages, `[groups, samples]`, mean 0 and standard deviation 1."""
-    mean, variance = moments(advantage, over_ranks)
+def standardise(
+    advantage: Tensor, over_ranks: Reduce = torch.clone, valid: Tensor | None = None
+) -> Tensor:
+    """Give each row of advantages, `[groups, samples]`, mean 0 and standard deviation 1."""
+    mean, variance = moments(advantage, over_ranks, valid)
     return (advantage - mean[:, None]) / (variance[:, None].sqrt() + 1e-8)

@@ -1,6 +1,7 @@
 """Gradient steps that all ranks take together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,36 +16,51 @@ class Descent:
     All weights become views of one vector, so that a step is one exchange and a few operations.
     """
 
-    def __init__(self, networks: Sequence[nn.Module], share: Share, max_norm: float) -> None:
-        self._share, self._max_norm = share, max_norm
-        self._parameters = [p for network in networks for p in network.parameters()]
-        self._sizes = [sum(p.numel() for p in network.parameters()) for network in networks]
+    def __init__(self, networks: Sequence[nn.Module], max_norm: float) -> None:
+        groups = [[p for p in network.parameters() if p.requires_grad] for network in networks]
+        self._max_norm = max_norm
+        self._parameters = [parameter for group in groups for parameter in group]
+        self._sizes = [sum(p.numel() for p in group) for group in groups]
         self.weights = nn.utils.parameters_to_vector(self._parameters).detach()
         nn.utils.vector_to_parameters(self.weights, self._parameters)
-        self.optimiser = Soap([p.shape for p in self._parameters], self.weights.device)
+        self._optimisers = [Soap([p.shape for p in own], self.weights.device) for own in groups]
 
-    def gradient(self, loss: Tensor, measures: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the gradient of a mean loss, and some mean `measures`, over all ranks' samples."""
-        parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        # The measures ride along, which saves them an exchange of their own.
-        both = self._share.mean(torch.cat([*(part.flatten() for part in parts), measures.detach()]))
-        return both[: -len(measures)], both[-len(measures) :]
+    def gradient(
+        self, pieces: Iterable[tuple[Tensor, Tensor]], share: Share
+    ) -> tuple[Tensor, Tensor]:
+        """Return the gradient of a loss, and some measures, as means over all ranks' samples.
 
-    def step(self, gradient: Tensor, rates: Sequence[float]) -> bool:
-        """Move the weights, unless the gradient is not finite. Return whether they moved."""
+        Each piece is a loss and its measures, and a rank's pieces add up to its means.
+        """
+        total: Any = 0
+        for loss, measures in pieces:
+            parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+            # The measures ride along, which saves them an exchange of their own.
+            total = total + torch.cat([*(part.flatten() for part in parts), measures.detach()])
+        both = share.mean(total)
+        return both[: len(self.weights)], both[len(self.weights) :]
+
+    def step(self, gradient: Tensor, rates: Sequence[float | None]) -> bool:
+        """Move the networks that have a rate. If the gradient is not finite, return False."""
         parts = gradient.split(self._sizes)
         norms = torch.stack([part.norm() for part in parts])
         if not norms.isfinite().all():
             return False
-        for part, scale in zip(parts, (self._max_norm / norms).clamp(max=1), strict=True):
-            part *= scale
-        steps = self.optimiser.direction(gradient).split(self._sizes)
-        for weights, step, rate in zip(self.weights.split(self._sizes), steps, rates, strict=True):
-            weights.sub_(step, alpha=rate)
+        scales, weights = (self._max_norm / norms).clamp(max=1), self.weights.split(self._sizes)
+        for i, rate in enumerate(rates):
+            if rate is not None:
+                weights[i].sub_(self._optimisers[i].direction(parts[i] * scales[i]), alpha=rate)
         return True
 
-    def align(self) -> None:
-        """Give every host rank 0's weights. Unlike CPUs round differently, and would drift apart."""
-        team = self._share.team
+    def align(self, share: Share) -> None:
+        """Give every host rank 0's weights. Unlike CPUs round differently, and drift apart."""
+        team = share.team
         if team.size > team.local_size:
             self.weights.copy_(team.sum(self.weights * (team.rank == 0)))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {str(i): optimiser.state_dict() for i, optimiser in enumerate(self._optimisers)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for i, optimiser in enumerate(self._optimisers):
+            optimiser.load_state_dict(state[str(i)])

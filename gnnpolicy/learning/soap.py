@@ -24,10 +24,11 @@ def lay_out(shapes: Sequence[torch.Size]) -> tuple[Tensor, int]:
     end = sum(sizes)
     tiles, loose = [torch.zeros(0, TILE, TILE, dtype=torch.long)], [torch.arange(0)]
     for shape, places in zip(shapes, torch.arange(end).split(sizes), strict=True):
-        if len(shape) < 2 or 1 in shape[-2:]:
+        if len(shape) < 2 or 1 in shape[-2:] or not shape.numel():
             loose.append(places)
             continue
-        rows, columns = shape[-2:]
+        # A convolution's kernels are far too small to be tiles.
+        rows, columns = shape[-2:] if min(shape[-2:]) > 7 else (shape[0], shape[1:].numel())
         padding = 0, -columns % TILE, 0, -rows % TILE
         padded = torch.nn.functional.pad(places.view(-1, rows, columns), padding, value=end)
         tiles.append(padded.unfold(1, TILE, TILE).unfold(2, TILE, TILE).reshape(-1, TILE, TILE))

@@ -80,14 +80,14 @@ class Share:
     """Of each of those bodies."""
     total_sims: int
     """Over all bodies and ranks."""
-    fewest_sims: int
-    """The lowest `sims` of any rank."""
+    at_once: int
+    """How many of those bodies are simulated at a time."""
     whole_bodies: bool
 
     @property
     def weight(self) -> float:
         """This rank's part of all samples."""
-        return len(self.bodies) * self.sims / self.total_sims
+        return self.at_once * self.sims / self.total_sims
 
     def mean(self, values: Tensor) -> Tensor:
         """Turn means over this rank's samples into means over all samples."""
@@ -98,18 +98,26 @@ class Share:
         return values if self.whole_bodies else self.mean(values)
 
 
-def deal(team: Team, costs: Sequence[float], sims: int) -> Share:
+def deal(team: Team, costs: Sequence[float], sims: int, most: int) -> Share:
     """Return this rank's share of `sims` simulations, over bodies that cost this much to step.
 
-    Each body gets the same number, rounded up, and each rank at least one.
+    Each body gets the same number, rounded up, and each rank at least one. More than `most`
+    bodies take turns.
     """
     count, size = len(costs), team.size
+    if count > max(most, size):
+        at_once = min(-(-most // size), count // size)
+        each = -(-sims // (at_once * size))
+        hand = list(range(team.rank, count, size))
+        return Share(team, hand, each, size * at_once * each, at_once, True)
     each = -(-sims // count)
     if count >= _BODIES_TO_DEAL * size or each < size <= count:
         hands: list[list[int]] = [[] for _ in range(size)]
         for body in sorted(range(count), key=lambda body: -costs[body]):
             min(hands, key=lambda hand: sum(costs[held] for held in hand)).append(body)
-        return Share(team, sorted(hands[team.rank]), each, count * each, each, True)
+        return Share(
+            team, sorted(hands[team.rank]), each, count * each, len(hands[team.rank]), True
+        )
     each = max(each, size)
     own = len(range(team.rank, each, size))
-    return Share(team, list(range(count)), own, count * each, each // size, size == 1)
+    return Share(team, list(range(count)), own, count * each, count, size == 1)

@@ -1,18 +1,21 @@
-"""Distributions over the actions of several bodies at once."""
+"""Distributions over actions, `[actions, sims]`. Their measures are per body: `[groups, sims]`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 LOG_STD_RANGE = (-4.0, 1.0)
+_NEVER = -1e9  # a logit whose probability is exactly 0, though it is finite
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Independent Gaussians. Log-probability, entropy and KL are per body: `[groups, sims]`."""
+    """Independent Gaussians, for the actions of several bodies at once."""
 
     mean: Tensor
     """`[actions, sims]`."""
@@ -26,6 +29,10 @@ class Gaussian:
         if self.groups == 1:
             return values.sum(0, keepdim=True)
         return values.new_zeros(self.groups, values.shape[1]).index_add(0, self.group, values)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.mean
 
     def sample(self, generator: torch.Generator) -> Tensor:
         return self.mean + self.log_std.exp() * torch.randn(self.mean.shape, generator=generator)
@@ -42,17 +49,68 @@ class Gaussian:
     def entropy(self) -> Tensor:
         return self._per_group(self.log_std + (0.5 + _LOG_SQRT_2PI)).expand(-1, self.mean.shape[1])
 
-    def kl(self, new: "Gaussian") -> Tensor:
+    def kl(self, new: Any) -> Tensor:
         """Return KL(self || new), exactly."""
         log_ratio = self.log_std - new.log_std
         shift = (self.mean - new.mean) * (-new.log_std).exp()
         return self._per_group(0.5 * (shift.square() + (2 * log_ratio).exp() - 1) - log_ratio)
 
-    def select(self, samples: Tensor) -> "Gaussian":
+    def select(self, samples: Tensor | slice) -> "Gaussian":
         """Return the distribution of some of the samples."""
         return replace(self, mean=self.mean[:, samples])
 
     @staticmethod
-    def concatenate(parts: "list[Gaussian]") -> "Gaussian":
+    def concatenate(parts: Sequence[Any]) -> "Gaussian":
         """Join the samples of distributions that one policy gave."""
-        return replace(parts[0], mean=torch.cat([part.mean for part in parts], dim=1))
+        first: Gaussian = parts[0]
+        return replace(first, mean=torch.cat([part.mean for part in parts], dim=1))
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """Independent choices, for one environment."""
+
+    log_probs: Tensor
+    """`[actions, sims, options]`."""
+
+    @staticmethod
+    def among(legal: Tensor, logits: Tensor) -> "Categorical":
+        """Return the softmax over the legal options."""
+        return Categorical(logits.masked_fill(~legal, _NEVER).log_softmax(-1))
+
+    @property
+    def probs(self) -> Tensor:
+        return self.log_probs.exp()
+
+    @property
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(-1)
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        drawn = torch.multinomial(self.probs.flatten(0, 1), 1, generator=generator)
+        return drawn.view(self.log_probs.shape[:2])
+
+    def to(self, device: torch.device | str) -> "Categorical":
+        return Categorical(self.log_probs.to(device))
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.log_probs.gather(-1, action[..., None]).sum((0, 2))[None]
+
+    def entropy(self) -> Tensor:
+        return -(self.probs * self.log_probs).sum((0, 2))[None]
+
+    def kl(self, new: Any) -> Tensor:
+        """Return KL(self || new), exactly."""
+        return (self.probs * (self.log_probs - new.log_probs)).sum((0, 2))[None]
+
+    def select(self, samples: Tensor | slice) -> "Categorical":
+        """Return the distribution of some of the samples."""
+        return Categorical(self.log_probs[:, samples])
+
+    @staticmethod
+    def concatenate(parts: Sequence[Any]) -> "Categorical":
+        """Join the samples of several distributions."""
+        return Categorical(torch.cat([part.log_probs for part in parts], dim=1))
+
+
+Distribution: TypeAlias = Gaussian | Categorical

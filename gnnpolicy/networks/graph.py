@@ -1,7 +1,7 @@
 """The default policy and baseline: graph networks that fit every body."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,13 +10,14 @@ from gnnpolicy.bodies.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
 from gnnpolicy.bodies.graph import NODE_TYPES
 from gnnpolicy.config import NetworkConfig
 from gnnpolicy.features import FEATURES, Topology
-from gnnpolicy.networks.contract import Actor, Critic
+from gnnpolicy.networks.contract import Acting, Actor, Critic, Memory, Network, Valuing
 from gnnpolicy.networks.distributions import LOG_STD_RANGE, Gaussian
-from gnnpolicy.networks.layers import Round, TypedWeight, pool
-from gnnpolicy.networks.mlp import hidden_layers
-from gnnpolicy.networks.normaliser import Normaliser, ValueHead
-from gnnpolicy.sensors import actual, sensed
+from gnnpolicy.networks.flat import hidden_layers
+from gnnpolicy.networks.layers import Round, TypedWeight, UserRound, pool
+from gnnpolicy.networks.normaliser import Normaliser, Reduce, ValueHead
 
+Encoding = Callable[[Tensor, Memory], tuple[Tensor, Memory]]
+"""From raw observations and memory to node states, `[nodes, sims, width]`, and memory."""
 _DESCRIPTOR_WIDTH = 64
 
 
@@ -29,10 +30,12 @@ def _descriptor_network(inputs: int, outputs: int) -> nn.Sequential:
 class Trunk(nn.Module):
     """An encoder and message rounds. Descriptors give each node its biases."""
 
-    def __init__(self, width: int, rounds: int) -> None:
+    def __init__(self, width: int, rounds: int, layer: Any = None) -> None:
         super().__init__()
         self.encoder = TypedWeight(len(NODE_TYPES), len(FEATURES), width)
-        self.rounds = nn.ModuleList(Round(width) for _ in range(rounds))
+        self.rounds = nn.ModuleList(
+            Round(width) if layer is None else UserRound(width, layer) for _ in range(rounds)
+        )
         self.biases = _descriptor_network(len(NODE_DESCRIPTORS), (1 + rounds) * width)
 
     def on(self, topology: Topology) -> Callable[[Tensor], Tensor]:
@@ -52,18 +55,33 @@ class Trunk(nn.Module):
         return apply
 
 
-class GraphActor(Actor):
+class NodeNetwork(Network):
+    """A network that gives each node a state."""
+
+    width: int
+
+    def encode(self, topology: Topology) -> Encoding:
+        raise NotImplementedError
+
+
+class GraphActor(NodeNetwork, Actor):
     """Reads each control channel from its node, with weights made from their descriptors."""
 
     scale: Tensor
 
-    def __init__(self, config: NetworkConfig) -> None:
+    def __init__(self, config: NetworkConfig, layer: Any = None) -> None:
         super().__init__()
+        self.width, self.memory = config.width, config.memory
         self.normaliser = Normaliser(len(FEATURES))
-        self.trunk = Trunk(config.width, config.rounds)
+        self.trunk = Trunk(config.width, config.rounds, layer)
         inputs = len(NODE_DESCRIPTORS) + len(ACTION_DESCRIPTORS)
         self.heads = _descriptor_network(inputs, config.width + 2)
+        if self.memory:
+            self.cell = nn.GRUCell(config.width, self.memory)
+            self.recall = nn.Linear(self.memory, config.width)
         self.first_log_std = config.log_std
+        self.log_std: float | None = None
+        """If set, the noise of every action, in place of the learned one."""
         with torch.no_grad():
             for parameter in self.heads[-1].parameters():
                 parameter.mul_(0.1)
@@ -72,17 +90,32 @@ class GraphActor(Actor):
         scale = torch.tensor([1 / config.width] * config.width + [0.1, 0.1])
         self.register_buffer("scale", scale, persistent=False)
 
-    def on(self, topology: Topology) -> Callable[[Tensor], Gaussian]:
-        trunk, node = self.trunk.on(topology), topology.action_node
+    def encode(self, topology: Topology) -> Encoding:
+        trunk = self.trunk.on(topology)
+
+        def apply(observation: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+            x = trunk(self.normaliser(self.view(observation)))
+            if not self.memory:
+                return x, None
+            before = None if memory is None else memory.flatten(0, 1)
+            after = self.cell(x.flatten(0, 1), before).unflatten(0, x.shape[:2])
+            return x + self.recall(after), after
+
+        return apply
+
+    def on(self, topology: Topology) -> Acting:
+        encode, node = self.encode(topology), topology.action_node
         descriptors = torch.cat([topology.node_descriptors[node], topology.action_descriptors], -1)
         head = self.heads(descriptors) * self.scale
         weight, bias = head[:, None, :-2], head[:, -2:-1]
         log_std = (head[:, -1:] + self.first_log_std).clamp(*LOG_STD_RANGE)
+        if self.log_std is not None:
+            log_std = torch.full_like(log_std, self.log_std)
 
-        def apply(observation: Tensor) -> Gaussian:
-            x = trunk(self.normaliser(sensed(observation))).index_select(0, node)
-            mean = (x * weight).sum(-1) + bias
-            return Gaussian(mean, log_std, topology.action_group, len(topology.root_node))
+        def apply(observation: Tensor, memory: Memory = None) -> tuple[Gaussian, Memory]:
+            x, memory = encode(observation, memory)
+            mean = (x.index_select(0, node) * weight).sum(-1) + bias
+            return Gaussian(mean, log_std, topology.action_group, len(topology.root_node)), memory
 
         return apply
 
@@ -90,14 +123,47 @@ class GraphActor(Actor):
 class GraphCritic(Critic):
     """Pools the node states of each body into one value."""
 
-    def __init__(self, config: NetworkConfig) -> None:
+    def __init__(self, config: NetworkConfig, layer: Any = None) -> None:
         super().__init__()
-        width = config.baseline_width
+        self.memory = config.memory
         self.normaliser = Normaliser(len(FEATURES))
-        self.trunk = Trunk(width, config.baseline_rounds)
-        self.layers = hidden_layers(2 * width, config.hidden)
+        self.trunk = Trunk(config.baseline_width, config.baseline_rounds, layer)
+        self.layers = hidden_layers(2 * (config.baseline_width + self.memory), config.hidden)
         self.head = ValueHead(config.hidden)
 
-    def on(self, topology: Topology) -> Callable[[Tensor], Tensor]:
+    def on(self, topology: Topology) -> Valuing:
         trunk = self.trunk.on(topology)
-        return lambda x: self.head(self.layers(pool(trunk(self.normaliser(actual(x))), topology)))
+
+        def apply(observation: Tensor, memory: Memory = None) -> Tensor:
+            x = trunk(self.normaliser(self.view(observation)))
+            if self.memory:
+                known = x.new_zeros(*x.shape[:2], self.memory) if memory is None else memory
+                x = torch.cat([x, known], dim=-1)
+            return self.head(self.layers(pool(x, topology)))
+
+        return apply
+
+
+class RootCritic(Critic):
+    """Reads the value from the root's state, in a network of its own or in the policy's."""
+
+    def __init__(self, network: NodeNetwork, shared: bool, hidden: int) -> None:
+        super().__init__()
+        # A tuple hides the policy from `parameters()`: its weights are trained and stored once.
+        self.own, self._network = None if shared else network, (network,)
+        self.layers, self.head = hidden_layers(network.width, hidden), ValueHead(hidden)
+
+    def observe(self, observation: Tensor, topology: Topology, steps: int, total: Reduce) -> None:
+        if self.own:
+            self.own.observe(observation, topology, steps, total)
+
+    def tables(self) -> dict[str, Any]:
+        return {f"own.{name}": keys for name, keys in self.own.tables().items()} if self.own else {}
+
+    def on(self, topology: Topology) -> Valuing:
+        encode = self._network[0].encode(topology)
+
+        def apply(observation: Tensor, memory: Memory = None) -> Tensor:
+            return self.head(self.layers(encode(observation, memory)[0][topology.root_node]))
+
+        return apply

@@ -1,13 +1,17 @@
-"""The parts of a graph network: weights by type, a message round, and pooling."""
+"""The parts of a graph network: weights by type, message rounds, and pooling."""
 
+import inspect
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
 from gnnpolicy.bodies.graph import EDGE_TYPES, NODE_TYPES
+from gnnpolicy.errors import Error
 from gnnpolicy.features import Topology
+from gnnpolicy.networks.flat import expect, shown
 
 
 class TypedWeight(nn.Module):
@@ -36,6 +40,10 @@ def pool(x: Tensor, topology: Topology) -> Tensor:
     return torch.cat([x.index_select(0, topology.root_node), mean], dim=-1)
 
 
+def _to_nodes(by_body: Tensor, topology: Topology) -> Tensor:
+    return by_body.index_select(0, topology.batch) if len(by_body) > 1 else by_body
+
+
 class Round(MessagePassing):
     """One residual round: a node hears itself, its neighbours and its whole body.
 
@@ -56,10 +64,7 @@ class Round(MessagePassing):
         own = self.own().index_select(0, topology.node_type)
 
         def apply(x: Tensor) -> Tensor:
-            whole = self.whole(pool(x, topology))
-            if len(whole) > 1:
-                whole = whole.index_select(0, topology.batch)
-            total = (whole + bias).baddbmm_(x, own)
+            total = (_to_nodes(self.whole(pool(x, topology)), topology) + bias).baddbmm_(x, own)
             return x + self.propagate(edge_index, x=x, weight=heard, total=total).relu_()
 
         return apply
@@ -74,3 +79,41 @@ class Round(MessagePassing):
     def aggregate(self, inputs: Tensor, index: Tensor, total: Tensor) -> Tensor:
         # Whole rows of `[sims, width]` at a time, which is much faster than PyG's scatter.
         return total.index_add_(0, index, inputs)
+
+
+class UserRound(nn.Module):
+    """The same round, in which the user's PyG layer carries the messages between neighbours."""
+
+    def __init__(self, width: int, layer: Any) -> None:
+        super().__init__()
+        made = layer(width) if callable(layer) and not isinstance(layer, nn.Module) else None
+        if not isinstance(made, nn.Module):
+            raise Error(
+                "A layer is a function from a width to a new module, such as `lambda width: "
+                f"GCNConv(width, width)`. This one is {shown(layer)}, and gives {shown(made)}."
+            )
+        self.layer, self.whole = made, nn.Linear(2 * width, width, bias=False)
+        self._typed = "edge_type" in inspect.signature(made.forward).parameters
+        # A trial gives a lazy layer its weights, and shows a wrong one before a run is made.
+        with torch.no_grad():
+            self._pass(torch.zeros(2, 3, width), torch.tensor([[0, 1], [1, 0]]), torch.arange(2))
+        if getattr(made, "cached", False):
+            raise Error("The layer has cached=True, but its graph changes. Set cached=False.")
+
+    def _pass(self, x: Tensor, edge_index: Tensor, edge_type: Tensor) -> Tensor:
+        # Stock layers know nothing of our second axis, so each simulation gets a graph of its own.
+        sims, flat = x.shape[1], x.flatten(0, 1)
+        edges = (edge_index[..., None] * sims + torch.arange(sims, device=x.device)).flatten(1)
+        types = {"edge_type": edge_type.repeat_interleave(sims)} if self._typed else {}
+        y = self.layer(flat, edges, **types)
+        expect(y, flat.shape, f"The output of {type(self.layer).__name__}", "[nodes, width]")
+        return y.reshape(x.shape)
+
+    def on(self, topology: Topology, bias: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return the round on these bodies. `bias` is `[nodes, 1, width]`."""
+
+        def apply(x: Tensor) -> Tensor:
+            heard = self._pass(x, topology.edge_index, topology.edge_type)
+            return x + (heard + _to_nodes(self.whole(pool(x, topology)), topology) + bias).relu_()
+
+        return apply

@@ -14,8 +14,8 @@ Reduce = Callable[[Tensor], Tensor]
 class Normaliser(nn.Module):
     """Standardises by the mean and variance of all that `update` has been shown.
 
-    With the shape `[features]` all nodes share one set of statistics; `[nodes, 1, features]` gives
-    each node its own.
+    With the shape `[features]` all nodes share one set of statistics. `[rows, 1, features]` is a
+    table, and each call then needs `rows`, `[nodes, rows]`: how much of each row a node takes.
     """
 
     mean: Tensor
@@ -28,22 +28,31 @@ class Normaliser(nn.Module):
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
 
-    def forward(self, x: Tensor) -> Tensor:
-        scale = self.variance.clamp(min=MIN_VARIANCE).rsqrt()
-        return (x - self.mean).mul_(scale).clamp_(-CLIP, CLIP)
+    def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
+        mean, variance = self.mean, self.variance
+        if rows is not None:
+            mean, variance = (torch.tensordot(rows, table, 1) for table in (mean, variance))
+        scale = variance.clamp(min=MIN_VARIANCE).rsqrt()
+        return (x - mean).mul_(scale).clamp_(-CLIP, CLIP)
 
     @torch.no_grad()
-    def update(self, x: Tensor, steps: int, total: Reduce = torch.clone) -> None:
+    def update(
+        self, x: Tensor, steps: int, total: Reduce = torch.clone, rows: Tensor | None = None
+    ) -> None:
         """Take in `[nodes, samples, features]`, this rank's part of so many control steps.
 
         `total` sums over the ranks.
         """
-        axes = (0, 1) if self.mean.ndim == 1 else (1,)
-        mean = x.mean(axes).view_as(self.mean)
+        axes = (0, 1) if rows is None else (1,)
+        mean = x.mean(axes, keepdim=rows is not None)
         variance = (x - mean).square_().mean(axes).view_as(mean)
         powers = torch.stack([torch.ones_like(mean), mean, variance + mean.double().square()])
-        count, first, second = total(powers * x.numel())
+        powers *= x.numel() / mean.numel()
+        if rows is not None:
+            powers = torch.einsum("nr,pnsf->prsf", rows.double(), powers)
+        count, first, second = total(powers)
         mean, variance = (first / count).float(), (second / count - (first / count) ** 2).float()
+        mean, variance = mean.where(count > 0, self.mean), variance.where(count > 0, self.variance)
         self.count += steps
         share, shift = float(steps / self.count), mean - self.mean
         self.variance.lerp_(variance, share).add_(shift.square(), alpha=share * (1 - share))
@@ -57,16 +66,17 @@ class ValueHead(nn.Module):
     std: Tensor
     updates: Tensor
 
-    def __init__(self, width: int, rate: float = 0.05) -> None:
+    def __init__(self, width: int, options: int = 0, rate: float = 0.05) -> None:
         super().__init__()
-        self.linear, self.rate = nn.Linear(width, 1), rate
+        self.linear, self.options, self.rate = nn.Linear(width, options or 1), options, rate
         self.register_buffer("mean", torch.zeros(()))
         self.register_buffer("std", torch.ones(()))
         self.register_buffer("updates", torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        """Return values in the units of the return, dropping the last axis."""
-        return self.linear(x).squeeze(-1) * self.std + self.mean
+        """Return values in the units of the return, with a last axis only if it has `options`."""
+        values = self.linear(x) * self.std + self.mean
+        return values if self.options else values.squeeze(-1)
 
     @torch.no_grad()
     def rescale(self, target_mean: Tensor, target_variance: Tensor) -> None:

@@ -26,7 +26,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def encode(state: dict[str, Any]) -> bytes:
-    """Return `state` as a file's content. Its tensors are named by their keys, joined with slashes."""
+    """Return `state` as a file's content. Tensors are named by their keys, with slashes."""
     tensors: dict[str, Tensor] = {}
 
     def set_aside(value: Any, name: str) -> Any:

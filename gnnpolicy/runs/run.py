@@ -4,7 +4,8 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from importlib.resources import files
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,20 @@ from gnnpolicy.bodies.body import Origin
 from gnnpolicy.bodies.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
 from gnnpolicy.bodies.graph import EDGE_TYPES, NODE_TYPES
 from gnnpolicy.bodies.stored import StoredBody
-from gnnpolicy.config import Config
+from gnnpolicy.config import POLICIES, BodyConfig, Config
 from gnnpolicy.errors import Error
 from gnnpolicy.features import FEATURES
-from gnnpolicy.networks.factory import make_networks
+from gnnpolicy.networks.contract import Actor, Critic
+from gnnpolicy.networks.factory import Layout, make_networks
 from gnnpolicy.policy import Policy
 from gnnpolicy.runs.checkpoint import decode
+from gnnpolicy.usercode import NO_CODE, USER_PREFIX, UserCode
 
 FORMAT, VERSION = "gnnpolicy run", 1
 MANIFEST, CONFIG, METRICS = "run.json", "config.toml", "metrics.jsonl"
 CHECKPOINT, BODIES = "checkpoint.safetensors", "bodies"
+GENOMES, BEST = "genomes.jsonl", "best"
+SHIPPED = Path(str(files("gnnpolicy.assets"))) / "policies"
 INPUTS = {
     "features": list(FEATURES),
     "node_descriptors": list(NODE_DESCRIPTORS),
@@ -33,9 +38,28 @@ INPUTS = {
 }
 
 
+@dataclass(frozen=True)
+class Best:
+    """A body that a search has found."""
+
+    file: Path
+    """A self-contained robot file."""
+    fitness: float
+
+
+@dataclass
+class Search:
+    """What a run of `evolve` has besides. Its policy's bodies are the best ones, in order."""
+
+    space: str
+    origins: list[StoredBody]
+    """The body that the search was set up with."""
+    fitnesses: list[float] = field(default_factory=list)
+
+
 @dataclass
 class Run:
-    """A training run. Get one from `train` or `load_run`."""
+    """A run. Get one from `train`, `evolve` or `load_run`."""
 
     path: Path
     config: Config = field(repr=False)
@@ -44,11 +68,33 @@ class Run:
     metrics: list[dict[str, Any]] = field(repr=False)
     """A flat dict for each update."""
     init: str | None = field(default=None, repr=False)
+    search: Search | None = field(default=None, repr=False)
+
+    @property
+    def best(self) -> Best:
+        """The best body that `evolve` has found."""
+        if not self.search or not self.search.fitnesses:
+            raise Error(f"{self.path} is not a search that has scored a body, so it has no best.")
+        return Best(self.policy.bodies[0].file, self.search.fitnesses[0])
 
 
-def load_run(path: str | os.PathLike[str]) -> Run:
-    """Open a run's folder, as of its last checkpoint. No body is compiled."""
-    return open_run(Path(path).expanduser())[0]
+def load_run(path: str | os.PathLike[str], *, layer: Any = None, network: Any = None) -> Run:
+    """Open a run's folder as of its last checkpoint, or a shipped policy. No body is compiled.
+
+    Args:
+        path: the folder, or a shipped policy's name.
+        layer: the run's own, if it was trained with one. Without it, all but the policy opens.
+        network: likewise.
+    """
+    return open_run(find_run(path), UserCode(layer=layer, network=network))[0]
+
+
+def find_run(path: Run | str | os.PathLike[str]) -> Path:
+    """Return the folder of a run, or else of the shipped policy of that name."""
+    if isinstance(path, Run):
+        return path.path
+    folder, name = Path(path).expanduser(), os.fspath(path).strip().lower()
+    return SHIPPED / name if name in POLICIES and not (folder / MANIFEST).exists() else folder
 
 
 PolicySource = Policy | Run | str | os.PathLike[str]
@@ -61,27 +107,58 @@ def as_policy(source: PolicySource) -> Policy:
     return (source if isinstance(source, Run) else load_run(source)).policy
 
 
-def open_run(path: Path) -> tuple[Run, dict[str, Any]]:
+def open_run(path: Path, code: UserCode = NO_CODE) -> tuple[Run, dict[str, Any]]:
     """Return a run and its checkpoint."""
     manifest = _read_manifest(path)
     with reading(path / MANIFEST):
         bodies = [_stored_body(path, entry) for entry in manifest["bodies"]]
-        layout, init = manifest["layout"], manifest["init"]
-        if not bodies:
+        layout, init, space = Layout(**manifest["layout"]), manifest["init"], manifest["space"]
+        if not bodies and not layout.environment:
             raise ValueError("it lists no body")
     config = _read_config(path / CONFIG)
+    search = Search(space, bodies) if space else None
     with reading(path / CHECKPOINT):
         # One read, so that a trainer which replaces the file meanwhile cannot mix two versions.
         checkpoint = decode((path / CHECKPOINT).read_bytes())
-        actor, _ = make_networks(config.network, layout, config.seed)
-        actor.load_state_dict(checkpoint["actor"])
-    with reading(path / METRICS), (path / METRICS).open(encoding="utf-8") as file:
-        # Lines after the checkpoint's describe updates whose weights were never saved.
-        metrics = [json.loads(line) for line in islice(file, checkpoint["updates"])]
-        if len(metrics) < checkpoint["updates"]:
-            raise ValueError(f"it has {len(metrics)} lines of {checkpoint['updates']}")
-    policy = Policy(actor, config, bodies, layout)
-    return Run(path, config, policy, metrics, init), checkpoint
+        if search and (best := checkpoint["best"]):
+            bodies = [_stored_body(path, entry, BEST) for entry in best["bodies"]]
+            layout, search.fitnesses = Layout(**best["layout"]), best["fitnesses"]
+    actor = None
+    if code.layer is not None or code.network is not None or not (layout.layer or layout.network):
+        actor = load_networks(path, config, layout, checkpoint, code)[0]
+    metrics = read_lines(path / METRICS, checkpoint["updates"])
+    return Run(
+        path, config, Policy(actor, config, bodies, layout), metrics, init, search
+    ), checkpoint
+
+
+def load_networks(
+    path: Path, config: Config, layout: Layout, checkpoint: dict[str, Any], code: UserCode
+) -> tuple[Actor, Critic]:
+    """Return the policy and the baseline that a run's checkpoint holds."""
+    layout.check_code(code)
+    actor, critic = make_networks(config.network, layout, config.seed, code)
+    with reading(path / CHECKPOINT):
+        try:
+            actor.load_state_dict(checkpoint["actor"])
+            critic.load_state_dict(checkpoint["critic"])
+        except RuntimeError as error:
+            if own := (layout.layer or layout.network).removeprefix(USER_PREFIX):
+                cause = " ".join(str(error).split())[:300]
+                raise Error(
+                    f"{path} was trained with {own}. Pass that unchanged: {cause}"
+                ) from error
+            raise
+    return actor, critic
+
+
+def read_lines(file: Path, count: int) -> list[dict[str, Any]]:
+    """Return the first lines of a JSON Lines file. Any later ones were never checkpointed."""
+    with reading(file), file.open(encoding="utf-8") as lines:
+        rows = [json.loads(line) for line in islice(lines, count)]
+        if len(rows) < count:
+            raise ValueError(f"it has {len(rows)} lines of {count}")
+    return rows
 
 
 @contextmanager
@@ -99,7 +176,10 @@ def reading(file: Path) -> Iterator[None]:
 
 def _read_manifest(path: Path) -> dict[str, Any]:
     if not path.exists():
-        raise Error(f"There is no run at {path}. Give the folder that `train` wrote.")
+        raise Error(
+            f"There is no run at {path}. Give the folder that `train` wrote, "
+            f"or a shipped policy: {', '.join(POLICIES)}."
+        )
     foreign = Error(f"{path} is not a gnnpolicy run. Give the folder that `train` wrote.")
     if not (path / MANIFEST).is_file():
         raise foreign
@@ -125,9 +205,25 @@ def _read_config(file: Path) -> Config:
     return settings.apply(Config(), stored)
 
 
-def _stored_body(path: Path, entry: dict[str, Any]) -> StoredBody:
+def body_entry(body: StoredBody) -> dict[str, Any]:
+    """Return what a run records of a body, beside its file."""
+    return {
+        "name": body.origin.name,
+        "file": body.file.name,
+        "own_task": body.origin.task,
+        "repairs": body.origin.notes,
+        "settings": asdict(body.config),
+        "task": body.task,
+        "dt": body.dt,
+        "fingerprint": body.fingerprint,
+        "nodes": body.nodes,
+    }
+
+
+def _stored_body(path: Path, entry: dict[str, Any], folder: str = BODIES) -> StoredBody:
     origin = Origin(entry["name"], entry["own_task"], tuple(entry["repairs"]))
     # Only the name, so that a run cannot point outside its own folder.
-    file = path.absolute() / BODIES / Path(entry["file"]).name
-    config = settings.apply(Config(), settings.read({"body": entry["settings"]})).body
-    return StoredBody(origin, file, config, entry["task"], float(entry["dt"]), entry["fingerprint"])
+    file = path.absolute() / folder / Path(entry["file"]).name
+    config = settings.apply(BodyConfig(), settings.read({"body": entry["settings"]}), "body.")
+    task, dt = entry["task"], float(entry["dt"])
+    return StoredBody(origin, file, config, task, dt, entry["fingerprint"], int(entry["nodes"]))

@@ -2,9 +2,10 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,11 @@ from typing import Any
 import tomli_w
 from filelock import FileLock, Timeout
 
-from gnnpolicy.bodies.stored import StoredBody, fingerprint, write_body
+from gnnpolicy.bodies.stored import StoredBody
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
 from gnnpolicy.runs import run as stored
 from gnnpolicy.runs.checkpoint import encode, write_atomically
-from gnnpolicy.tasks.task import Task
 
 LOCK, UNFINISHED = "writer.lock", "being-created"
 _PACKAGES = ("gnnpolicy", "mujoco", "torch", "torch-geometric", "numpy", "gymnasium")
@@ -44,7 +44,7 @@ class RunWriter:
         self._lock = FileLock(path / LOCK, timeout=0)
 
     def __enter__(self) -> "RunWriter":
-        with self._writing():
+        with self.writing():
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 self._lock.acquire()
@@ -57,66 +57,51 @@ class RunWriter:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    def write_bodies(self, tasks: Sequence[Task]) -> list[StoredBody]:
-        """Begin a new run by storing its bodies."""
+    def write_bodies(self, staged: Sequence[StoredBody]) -> list[StoredBody]:
+        """Begin a new run by copying its bodies in."""
         folder = self.path.absolute() / stored.BODIES
-        with self._writing():
+        with self.writing():
             (self.path / UNFINISHED).touch()
             folder.mkdir(exist_ok=True)
-            files = [write_body(task.body, folder / str(i)) for i, task in enumerate(tasks)]
-        return [
-            StoredBody(
-                task.body.origin, file, task.body.config, task.name, task.dt, fingerprint(task.body)
-            )
-            for task, file in zip(tasks, files, strict=True)
-        ]
+            return [replace(body, file=Path(shutil.copy(body.file, folder))) for body in staged]
 
     def write_manifest(self, run: stored.Run) -> None:
         """Finish creating the run. Until now the folder was not one."""
+        bodies = run.search.origins if run.search else run.policy.bodies
         manifest = {
             "format": stored.FORMAT,
             "version": stored.VERSION,
             "packages": {name: version(name) for name in _PACKAGES},
             "inputs": stored.INPUTS,
             "init": run.init,
-            "layout": run.policy.layout,
-            "bodies": [
-                {
-                    "name": body.origin.name,
-                    "file": body.file.name,
-                    "own_task": body.origin.task,
-                    "repairs": body.origin.notes,
-                    "settings": asdict(body.config),
-                    "task": body.task,
-                    "dt": body.dt,
-                    "fingerprint": body.fingerprint,
-                }
-                for body in run.policy.bodies
-            ],
+            "space": run.search.space if run.search else None,
+            "layout": asdict(run.policy.layout),
+            "bodies": [stored.body_entry(body) for body in bodies],
         }
-        with self._writing():
+        with self.writing():
             write_atomically(self.path / stored.MANIFEST, json.dumps(manifest, indent=1).encode())
             (self.path / UNFINISHED).unlink()
 
     def write_start(self, config: Config, metrics: list[dict[str, Any]]) -> None:
         """Store the settings, and the metrics that training continues from."""
-        with self._writing():
+        with self.writing():
             write_atomically(self.path / stored.CONFIG, tomli_w.dumps(asdict(config)).encode())
-            write_atomically(self.path / stored.METRICS, b"".join(map(_line, metrics)))
+            write_atomically(self.path / stored.METRICS, b"".join(map(as_line, metrics)))
 
     def append_metrics(self, metrics: dict[str, Any]) -> None:
-        with self._writing(), (self.path / stored.METRICS).open("ab") as file:
-            file.write(_line(metrics))
+        with self.writing(), (self.path / stored.METRICS).open("ab") as file:
+            file.write(as_line(metrics))
 
     def write_checkpoint(self, state: dict[str, Any]) -> None:
-        with self._writing():
+        with self.writing():
             # The checkpoint counts the metrics' lines, so they must reach the disk first.
             with (self.path / stored.METRICS).open("ab") as file:
                 os.fsync(file.fileno())
             write_atomically(self.path / stored.CHECKPOINT, encode(state))
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
+        """Report a failure to write as a mistake that the user can put right."""
         try:
             yield
         except OSError as error:
@@ -126,5 +111,6 @@ class RunWriter:
             ) from error
 
 
-def _line(metrics: dict[str, Any]) -> bytes:
-    return json.dumps(metrics).encode() + b"\n"
+def as_line(row: dict[str, Any]) -> bytes:
+    """Return a line of a JSON Lines file."""
+    return json.dumps(row).encode() + b"\n"

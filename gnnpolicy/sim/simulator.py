@@ -1,7 +1,6 @@
 """`Simulator`: several bodies stepped as one, with tensors in and out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,38 +12,10 @@ from gnnpolicy.config import RandomConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.features import join, node_features
 from gnnpolicy.sensors import noisy, onboard
+from gnnpolicy.sim.stepping import Episode, Step
 from gnnpolicy.sim.variation import NOMINAL
 from gnnpolicy.sim.world import World
 from gnnpolicy.tasks.task import Task
-
-
-@dataclass(frozen=True)
-class Episode:
-    """One finished episode."""
-
-    group: int
-    sim: int
-    total: float
-    length: int
-    shift: np.ndarray
-    """How far the task's point moved, as a world vector."""
-    diverged: bool
-    measures: dict[str, float]
-    """The task's own measures of the last state."""
-
-
-@dataclass(frozen=True)
-class Step:
-    """What a control step gave. A group is a body; `reward` and the flags are `[groups, sims]`."""
-
-    observation: Tensor
-    """What to act on next: after a reset, where an episode ended."""
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    final_observation: Tensor | None
-    """The observation before those resets, if a time limit makes its value matter."""
-    episodes: list[Episode]
 
 
 def check_actuated(body: Body) -> None:
@@ -68,13 +39,24 @@ class Simulator:
         sensors: str = "full",
         random: RandomConfig = NOMINAL,
     ) -> None:
-        for task in tasks:
-            check_actuated(task.body)
-        self.rng = np.random.default_rng(seed)
-        self.worlds = [World(task, sims, threads, self.rng, random) for task in tasks]
-        self.topology = join([task.body for task in tasks])
+        self.sims, self._threads, self._random = sims, threads, random
+        self._seed = np.ravel(seed).tolist()
         self._onboard, self._noise = sensors == "onboard", random.noise
-        self._splits = np.cumsum([len(task.body.actions) for task in tasks])[:-1]
+        self.rng = np.random.default_rng(self._seed)
+        if tasks:
+            self.hold([self.new_world(task, key) for key, task in enumerate(tasks)])
+
+    def new_world(self, task: Task, key: int) -> World:
+        """Return simulations of a body. They are the same whenever the key is."""
+        check_actuated(task.body)
+        rng = np.random.default_rng([*self._seed, 1 + key])
+        return World(task, self.sims, self._threads, rng, self._random)
+
+    def hold(self, worlds: Sequence[World]) -> None:
+        """Step these from now on."""
+        self.worlds = list(worlds)
+        self.topology = join([world.task.body for world in worlds])
+        self._splits = np.cumsum([len(world.task.body.actions) for world in worlds])[:-1]
 
     def observe(self) -> Tensor:
         """Return `[nodes, sims, features]`, in one view or two: see `sensors`."""
@@ -87,8 +69,11 @@ class Simulator:
             [onboard(sensed, self.topology) if self._onboard else sensed, features], -1
         )
 
-    def step(self, action: Tensor) -> Step:
-        """Apply `[actions, sims]`, the bodies' actions one after the other."""
+    def step(self, action: Tensor, always_final: bool = False) -> Step:
+        """Apply `[actions, sims]`, the bodies' actions one after the other.
+
+        With `always_final`, a termination has its final observation too.
+        """
         actions = np.split(action.numpy().T.astype(np.float64), self._splits, axis=1)
         results = [world.step(own) for world, own in zip(self.worlds, actions, strict=True)]
         reward, terminated, truncated, diverged = map(np.stack, zip(*results, strict=True))
@@ -97,9 +82,11 @@ class Simulator:
         # to the advantages, the learner sees a time limit there, though the episode goes on.
         due = np.stack([world.goals_due() for world in self.worlds])
         truncated |= due
-        final = self.observe().nan_to_num() if (truncated & ~terminated).any() else None
+        wanted = ended if always_final else truncated & ~terminated
+        final = self.observe().nan_to_num() if wanted.any() else None
         episodes = []
-        for group, world in enumerate(self.worlds):
+        for group in np.flatnonzero((ended | due).any(axis=1)).tolist():
+            world = self.worlds[group]
             if due[group].any():
                 world.draw_goals(np.flatnonzero(due[group] & ~ended[group]))
             sims = np.flatnonzero(ended[group])
@@ -115,18 +102,25 @@ class Simulator:
                     Episode(group, sim, total, length, shift, diverged[group, sim], own)
                 )
             world.reset(sims)
-        return Step(self.observe(), reward, terminated, truncated, final, episodes)
+        flags = terminated, truncated, ended, np.ones_like(ended)
+        return Step(self.observe(), reward, *flags, final, episodes)
+
+    def restart(self) -> None:
+        """Begin a new episode everywhere."""
+        for world in self.worlds:
+            world.reset(np.arange(world.state.sims))
+
+    def under_way(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return each body's returns and lengths so far, `[sims]`."""
+        return [(world.returns, world.state.steps) for world in self.worlds]
 
     def state_dict(self) -> dict[str, Any]:
-        """Return all that is needed to continue exactly."""
-        worlds = {
-            str(group): {name: torch.tensor(array) for name, array in world.memory().items()}
-            for group, world in enumerate(self.worlds)
-        }
+        """Return all that is needed to continue exactly, with the same bodies."""
+        worlds = {str(group): world.state_dict() for group, world in enumerate(self.worlds)}
         return {"worlds": worlds, "rng": self.rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`."""
         self.rng.bit_generator.state = state["rng"]
         for group, world in enumerate(self.worlds):
-            world.restore({name: t.numpy() for name, t in state["worlds"][str(group)].items()})
+            world.load_state_dict(state["worlds"][str(group)])

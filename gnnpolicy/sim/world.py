@@ -1,9 +1,11 @@
 """`World`: many simulations of one body at one task, in NumPy."""
 
 from contextlib import suppress
+from typing import Any
 
 import mujoco
 import numpy as np
+import torch
 from mujoco.batch import SimulationError
 
 from gnnpolicy.config import RandomConfig
@@ -133,7 +135,7 @@ class World:
         """Return what `node_features` needs, `[sims, readings]`."""
         return pack(self._arrays, self.task.aim(self.state))
 
-    def memory(self) -> dict[str, np.ndarray]:
+    def _memory(self) -> dict[str, np.ndarray]:
         """Return the live arrays that, with the generator, decide all that follows."""
         state = self.state
         return {
@@ -149,10 +151,18 @@ class World:
             "limit": self.limit,
         }
 
-    def restore(self, memory: dict[str, np.ndarray]) -> None:
-        """Continue from copies of `memory()`."""
-        for name, array in self.memory().items():
-            array[:] = memory[name]
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that is needed to continue exactly."""
+        # One tensor, since a checkpoint may hold hundreds of worlds.
+        arrays = [array.reshape(self.state.sims, -1) for array in self._memory().values()]
+        return {"arrays": torch.from_numpy(np.hstack(arrays)), "rng": self.rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state_dict()`."""
+        self.rng.bit_generator.state, arrays = state["rng"], self._memory().values()
+        ends = np.cumsum([array[0].size for array in arrays])[:-1]
+        for array, stored in zip(arrays, np.hsplit(state["arrays"].numpy(), ends), strict=True):
+            array[:] = stored.reshape(array.shape)
         self.state.batch.forward(stage=VELOCITY_STAGE)
 
     def _score(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,15 +1,14 @@
 """Which task a body gets, and at which control period."""
 
-import runpy
 from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path
 
+from gnnpolicy import usercode
 from gnnpolicy.bodies.body import Body
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error, suggest
-from gnnpolicy.tasks import general, gymnasium, nervenet, reach
-from gnnpolicy.tasks.task import USER_PREFIX, Task
+from gnnpolicy.tasks import general, gymnasium, nervenet, reach, walkers
+from gnnpolicy.tasks.task import OwnTask, Task
 
 TaskChoice = str | type[Task] | None
 
@@ -22,6 +21,9 @@ _BUILT_IN: tuple[type[Task], ...] = (
     general.Balance,
     nervenet.Centipede,
     nervenet.Snake,
+    nervenet.Reacher,
+    nervenet.Pendulum,
+    *walkers.TASKS,
     *gymnasium.TASKS,
 )
 TASKS = {task.name: task for task in _BUILT_IN}
@@ -32,26 +34,15 @@ def describe_tasks() -> dict[str, str]:
     return {
         name: f"{task.__doc__} It needs {task.needs}."
         for name, task in TASKS.items()
-        if task not in gymnasium.TASKS
+        if not issubclass(task, OwnTask)
     }
 
 
 def from_caller(task: object) -> type[Task] | None:
-    """Return the task that a caller asks for: a class, a name or `file.py:name`. None is auto.
-
-    This runs the file, so it must never be given a name that a run has stored.
-    """
+    """Return the task that a caller asks for: a class, a name or `file.py:name`. None is auto."""
+    task = usercode.find(task)
     if isinstance(task, str):
-        file, _, name = task.rpartition(":")
-        if not file.lower().endswith(".py"):
-            return find_task(task)
-        if not Path(file).is_file():
-            raise Error(f"There is no file {file}. Give the task as path/to/file.py:ClassName.")
-        defined = runpy.run_path(file)
-        if name not in defined:
-            names = [key for key, value in defined.items() if isinstance(value, type)]
-            raise Error(f"{file} defines no '{name}'. {suggest(name, names)}")
-        task = defined[name]
+        return find_task(task)
     if task is None or (isinstance(task, type) and issubclass(task, Task)):
         return task
     raise Error(f"A task is a name, or a subclass of gnnpolicy.Task itself, not {task!r}.")
@@ -61,12 +52,8 @@ def find_task(name: str) -> type[Task] | None:
     """Return the built-in task of that name, in any letter case, or None for `auto`."""
     if name.strip().lower() == "auto":
         return None
-    if name.startswith(USER_PREFIX):
-        own = name.removeprefix(USER_PREFIX)
-        raise Error(
-            f"The run's task, {own}, is your own code, which a run does not store. "
-            f"Pass it again: --task file.py:{own}, or task={own} in Python."
-        )
+    if name.startswith(usercode.USER_PREFIX):
+        raise usercode.not_stored("task", name, "--task file.py:{0}, or task={0} in Python")
     for known, task in TASKS.items():
         if known.lower() == name.strip().lower():
             return task

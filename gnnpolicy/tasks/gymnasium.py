@@ -4,26 +4,22 @@ from typing import ClassVar
 
 import numpy as np
 
-from gnnpolicy.bodies.body import Body
 from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import OwnTask, jitter
 
 
 def _within(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return (low < values) & (values < high)
 
 
-class _Locomotion(Task):
-    needs = "the Gymnasium body of the same name"
+class Locomotion(OwnTask):
+    """Speed along x, a reward for staying healthy, and a cost of effort."""
+
     speed_weight: ClassVar[float] = 1.0
     healthy_reward: ClassVar[float] = 0.0
     ctrl_weight: ClassVar[float]
     noise: ClassVar[float]
     gaussian_speeds: ClassVar[bool] = False
-
-    @classmethod
-    def fits(cls, body: Body) -> bool:
-        return body.origin.task == cls.name
 
     def position(self, state: State) -> np.ndarray:
         position = np.zeros((state.sims, 3))
@@ -35,16 +31,10 @@ class _Locomotion(Task):
         return gain - self.ctrl_weight * np.square(state.ctrl).sum(axis=1)
 
     def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
-        model, noise = self.body.model, self.noise
-        state.qpos[sims] = model.qpos0 + rng.uniform(-noise, noise, (len(sims), model.nq))
-        shape = (len(sims), model.nv)
-        if self.gaussian_speeds:
-            state.qvel[sims] = noise * rng.standard_normal(shape)
-        else:
-            state.qvel[sims] = rng.uniform(-noise, noise, shape)
+        jitter(state, sims, rng, self.noise, None if self.gaussian_speeds else self.noise)
 
 
-class Hopper(_Locomotion):
+class Hopper(Locomotion):
     name, own_dt, healthy_reward, ctrl_weight, noise = "Hopper-v5", 0.008, 1.0, 1e-3, 5e-3
 
     def ended(self, state: State) -> np.ndarray:
@@ -52,22 +42,22 @@ class Hopper(_Locomotion):
         return ~(sane & (state.qpos[:, 1] > 0.7) & _within(state.qpos[:, 2], -0.2, 0.2))
 
 
-class HalfCheetah(_Locomotion):
+class HalfCheetah(Locomotion):
     name, own_dt, ctrl_weight, noise, gaussian_speeds = "HalfCheetah-v5", 0.05, 0.1, 0.1, True
 
 
-class Walker2d(_Locomotion):
+class Walker2d(Locomotion):
     name, own_dt, healthy_reward, ctrl_weight, noise = "Walker2d-v5", 0.008, 1.0, 1e-3, 5e-3
 
     def ended(self, state: State) -> np.ndarray:
         return ~(_within(state.qpos[:, 1], 0.8, 2.0) & _within(state.qpos[:, 2], -1, 1))
 
 
-class Swimmer(_Locomotion):
+class Swimmer(Locomotion):
     name, own_dt, ctrl_weight, noise = "Swimmer-v5", 0.04, 1e-4, 0.1
 
 
-class Ant(_Locomotion):
+class Ant(Locomotion):
     name, own_dt, healthy_reward, ctrl_weight, noise = "Ant-v5", 0.05, 1.0, 0.5, 0.1
     gaussian_speeds = lagged = True
 
@@ -82,7 +72,7 @@ class Ant(_Locomotion):
         return (state.qpos[:, 2] < 0.2) | (state.qpos[:, 2] > 1.0)
 
 
-class Humanoid(_Locomotion):
+class Humanoid(Locomotion):
     name, own_dt, healthy_reward, ctrl_weight, noise = "Humanoid-v5", 0.015, 5.0, 0.1, 0.01
     speed_weight, lagged = 1.25, True
 

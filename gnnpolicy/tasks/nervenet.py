@@ -1,4 +1,7 @@
-"""The tasks of NerveNet's centipedes and snakes. They read a body's structure, not its names."""
+"""The tasks of NerveNet's centipedes, snakes, reachers and pendulums.
+
+They read a body's structure, not its names.
+"""
 
 from functools import cached_property
 
@@ -7,8 +10,9 @@ import numpy as np
 
 from gnnpolicy.bodies import ground
 from gnnpolicy.bodies.body import Body
+from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import Task, jitter
 
 
 def _spheres(body: Body) -> np.ndarray:
@@ -99,6 +103,60 @@ class Snake(Task):
         return state.velocity[:, 0] - 0.0003 * effort / len(self.body.robot.bodies)
 
     def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
-        model = self.body.model
-        state.qpos[sims] = model.qpos0 + rng.uniform(-0.1, 0.1, (len(sims), model.nq))
-        state.qvel[sims] = rng.uniform(-0.1, 0.1, (len(sims), model.nv))
+        jitter(state, sims, rng, 0.1, 0.1)
+
+
+class Reacher(Reach):
+    """Bring the tip to a point in a square around the base, with little effort."""
+
+    name = "reacher"
+    needs = "a fixed chain of upright hinges, such as reacher-3"
+    own_dt, default_length = 0.02, 50
+
+    @classmethod
+    def fits(cls, body: Body) -> bool:
+        upright = np.allclose(np.abs(body.home.data.xaxis[list(body.robot.joints), 2]), 1)
+        return not body.robot.mobile and upright and {n.type for n in body.nodes[1:]} == {"hinge"}
+
+    def reward(self, state: State) -> np.ndarray:
+        links = len(self.body.robot.joints)
+        before = state.tip - state.velocity * self.dt  # as published, the miss is one step old
+        miss = np.linalg.norm(state.goal - before, axis=1)
+        return -2 / links * miss - 2 / (links // 2 + 1) * np.square(state.raw_action).sum(axis=1)
+
+    def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
+        jitter(state, sims, rng, 0.1, 0.005)
+
+    def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        half = 0.1 * len(self.body.robot.joints) * np.array([1, 1, 0])
+        return self.body.nodes[0].com + rng.uniform(-half, half, (count, 3))
+
+
+class Pendulum(Task):
+    """Keep a stack of poles upright and still, above the middle of the rail."""
+
+    name = "pendulum"
+    needs = "a cart with a chain of poles, such as pendulum-2"
+    own_dt, lagged = 0.05, True
+
+    @classmethod
+    def fits(cls, body: Body) -> bool:
+        types = [node.type for node in body.nodes[1:]]
+        return not body.robot.mobile and types[0] == "slide" and set(types[1:]) == {"hinge"}
+
+    def position(self, state: State) -> np.ndarray:
+        return state.tip
+
+    def reward(self, state: State) -> np.ndarray:
+        (x, _, z), poles = state.tip.T, len(self.body.nodes) - 2
+        spins = np.square(
+            state.qvel[:, self.body.model.jnt_dofadr[list(self.body.robot.joints[1:])]]
+        )
+        motion = 0.001 * spins[:, 0] + 0.01 / poles * spins[:, 1:].sum(axis=1)
+        return 10 - 0.01 * x**2 - (z - 0.6 * poles - 0.8) ** 2 - motion
+
+    def ended(self, state: State) -> np.ndarray:
+        return state.tip[:, 2] <= 0.4 * (len(self.body.nodes) - 2)
+
+    def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
+        jitter(state, sims, rng, 0.1, None)

@@ -10,8 +10,7 @@ from gnnpolicy.bodies.body import Body
 from gnnpolicy.config import TaskConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.tasks.state import State
-
-USER_PREFIX = "user:"
+from gnnpolicy.usercode import USER_PREFIX
 
 
 class Task:
@@ -91,6 +90,28 @@ class Task:
         aim = np.zeros((state.sims, 7))
         aim[:, 0] = state.goal[:, 0]
         return aim
+
+
+class OwnTask(Task):
+    """A task that only the body of its name can do."""
+
+    needs = "the built-in body of the same name"
+
+    @classmethod
+    def fits(cls, body: Body) -> bool:
+        return body.origin.task == cls.name
+
+
+def jitter(
+    state: State, sims: np.ndarray, rng: np.random.Generator, pose: float, speed: float | None
+) -> None:
+    """Start from qpos0 with uniform noise. Speeds get that of `speed`, or at None 0.1 N(0, 1)."""
+    model = state.body.model
+    state.qpos[sims] = model.qpos0 + rng.uniform(-pose, pose, (len(sims), model.nq))
+    shape = len(sims), model.nv
+    state.qvel[sims] = (
+        0.1 * rng.standard_normal(shape) if speed is None else rng.uniform(-speed, speed, shape)
+    )
 
 
 def goal_numbers(goal: Any, count: int, meaning: str) -> np.ndarray:

@@ -1,33 +1,25 @@
-"""The `train` function: open or create the run, gather the team, and set it going."""
+"""The `train` function."""
 
-import logging
-import os
-from collections.abc import Iterable
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 from gnnpolicy import settings
 from gnnpolicy.bodies.loading import BodySource, expand
 from gnnpolicy.errors import Error
-from gnnpolicy.learning.team import Team
-from gnnpolicy.learning.trainer import Trainer
-from gnnpolicy.policy import Policy
-from gnnpolicy.runs.run import Run, open_run
-from gnnpolicy.runs.writer import RunWriter, holds_run
-from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller
-from gnnpolicy.tasks.task import Task
-from gnnpolicy.training.iteration import Callback, follow, lead, new_trainer, resumed_trainer
-from gnnpolicy.training.plan import Plan, default_folder, plan_new, plan_resumed
-from gnnpolicy.training.ranks import launched_team, send_run
-from gnnpolicy.training.workers import local_team
-
-PathLike = str | os.PathLike[str]
-
-log = logging.getLogger("gnnpolicy")
+from gnnpolicy.runs.run import Run, find_run
+from gnnpolicy.sim.environments import find_environment
+from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.training.conduct import PathLike, Request, conduct, run_folder
+from gnnpolicy.training.iteration import Callback
+from gnnpolicy.training.job import Training
+from gnnpolicy.training.plan import plan_bodies, plan_environment
+from gnnpolicy.training.resuming import plan_resumed
+from gnnpolicy.usercode import UserCode
 
 
 def train(
-    bodies: BodySource | Iterable[BodySource] = (),
+    bodies: BodySource | Iterable[BodySource] | Callable[[], Any] = (),
     *,
     task: TaskChoice = None,
     steps: float | None = None,
@@ -37,6 +29,8 @@ def train(
     resume: bool = False,
     preset: str | None = None,
     config: settings.ConfigSource = None,
+    layer: Any = None,
+    network: Any = None,
     sensors: str | None = None,
     checkpoint_seconds: float | None = None,
     threads: int | None = None,
@@ -44,19 +38,22 @@ def train(
     device: str | None = None,
     callback: Callback | None = None,
 ) -> Run:
-    """Train one policy on one body or several, and return the run.
+    """Train one policy on one body or several, or on an environment or a game, and return the run.
 
     Args:
-        bodies: paths, folders, names, `Body` or `MjSpec` objects. A resumed run needs none.
+        bodies: paths, folders, names, `Body` or `MjSpec` objects; or one Gymnasium id, function
+            that makes an environment, or `openspiel:GAME`. A resumed run needs none.
         task: a name, a `Task` subclass or `file.py:name`. By default a named body's own,
             else `run`, or `reach` for a fixed robot.
         steps: control steps in all, over every body, rounded up to a whole rollout.
         seed: of every random number.
         out: the run's folder. By default, a new one under `runs/`.
-        init: a run, or its folder, whose weights to start from.
+        init: a run, its folder or a shipped policy, whose weights to start from.
         resume: start a missing run, continue an unfinished one, and return a finished one.
-        preset: `default` or `mlp`.
+        preset: `default`, `mlp`, `nervenet` or `snowflake`.
         config: a TOML path or a nested dict of settings. It beats the preset; keywords beat it.
+        layer: `layer(width)` returns a PyG layer to pass the messages. Or `file.py:name`.
+        network: a flat network of your own, in place of the MLP. Or `file.py:name`.
         sensors: `full`, or `onboard` for only what joint encoders and an IMU can tell.
         checkpoint_seconds: seconds between checkpoints.
         threads: CPU threads, which the workers share. By default, one per core.
@@ -76,75 +73,30 @@ def train(
         workers=workers,
         device=device,
     )
-    chosen = from_caller(task or given.get("task.name"))
-    team = launched_team()
-    if team.size > 1 and given.get("workers", 0) not in (0, team.size):
-        raise Error(f"torchrun has started {team.size} ranks. Leave --workers out.")
-    if team.rank:
-        return follow(team, chosen)
-    if task or "task.name" in given:
+    task = name_task(task, given)
+    sources, earlier = expand(bodies), find_run(init) if init else None
+    environment = next(filter(None, map(find_environment, sources)), None)
+    if environment and len(sources) > 1:
+        raise Error(f"An environment trains alone, so name {environment.name} and nothing else.")
+    code = UserCode(task, layer, network, environment.source if environment else None)
+    request = Request(
+        Training,
+        code,
+        partial(plan_environment, environment, given, code, earlier)
+        if environment
+        else partial(plan_bodies, sources, given, code, earlier),
+        partial(plan_resumed, environment or sources, given, earlier),
+        given.get("workers", 0),
+    )
+    return conduct(
+        request, run_folder(out, sources[0] if sources else "run", resume), resume, callback
+    )
+
+
+def name_task(task: TaskChoice, given: dict[str, Any]) -> TaskChoice:
+    """Return the task that the argument or the settings give, and leave only its name in those."""
+    task = task or given.get("task.name")
+    if task:
+        chosen = from_caller(task)
         given["task.name"] = chosen.name if chosen else "auto"
-    sources = expand(bodies)
-    path = default_folder(sources, resume) if out is None else Path(out).expanduser()
-    start = init.path if isinstance(init, Run) else Path(init).expanduser() if init else None
-    exists = Error(f"The run {path} exists. Continue it with --resume, or choose another --out.")
-    plan = None
-    if not holds_run(path):
-        plan = plan_new(sources, chosen, given, start)
-    elif not resume:
-        raise exists
-
-    with RunWriter(path) as writer, ExitStack() as stack:
-        if plan and not holds_run(path):
-            if team.size == 1:
-                team = stack.enter_context(local_team(plan.config, chosen))
-            run, trainer = _create(writer, plan, chosen, team)
-        elif not resume:
-            raise exists
-        else:
-            run, checkpoint = open_run(path)
-            continued = plan_resumed(run, sources, given, start)
-            if checkpoint["steps"] >= continued.steps:
-                log.info("%s has already trained for %d steps.", path, checkpoint["steps"])
-                send_run(team, run, finished=True)
-                return run
-            run.config = run.policy.config = continued
-            if team.size == 1:
-                team = stack.enter_context(local_team(continued, chosen))
-            trainer = resumed_trainer(run, checkpoint, chosen, team)
-            writer.write_start(continued, run.metrics)
-        send_run(team, run, finished=False)
-        _describe(trainer)
-        lead(run, trainer, writer, _watched(run.policy, trainer, chosen), callback)
-    return run
-
-
-def _create(
-    writer: RunWriter, plan: Plan, chosen: type[Task] | None, team: Team
-) -> tuple[Run, Trainer]:
-    policy = Policy(plan.actor, plan.config, writer.write_bodies(plan.tasks), plan.layout)
-    trainer = new_trainer(policy, plan.critic, chosen, team)
-    if plan.init:
-        trainer.learner.ease_in()
-    writer.write_start(plan.config, [])
-    writer.write_checkpoint(trainer.state_dict())
-    run = Run(writer.path, plan.config, policy, [], plan.init)
-    writer.write_manifest(run)
-    return run, trainer
-
-
-def _describe(trainer: Trainer) -> None:
-    for task in trainer.tasks:
-        log.info("%s: task %s, an action every %g s.", task.body.name, task.name, task.dt)
-        for note in task.body.notes:
-            log.info("%s: %s", task.body.name, note)
-    if trainer.team.size > 1:
-        log.info("%d workers share %d simulations.", trainer.team.size, trainer.share.total_sims)
-
-
-def _watched(policy: Policy, trainer: Trainer, chosen: type[Task] | None) -> list[Task]:
-    """Return the tasks to score as training goes."""
-    config = policy.config
-    chosen = chosen or find_task(config.task.name)
-    named = [policy.task_on(body, chosen) for body in expand(config.eval.bodies)]
-    return named or (list(trainer.tasks) if config.eval.every else [])
+    return task

@@ -1,37 +1,38 @@
-"""Settle what a new run or a resumed one will do, and check it, before anything is written."""
+"""Settle what a new run will do, before anything is written."""
 
-import math
-import os
-import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from itertools import count
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import psutil
+from gymnasium import Space
 
-from gnnpolicy import settings
-from gnnpolicy.bodies import limits
+from gnnpolicy import settings, spaces, usercode
 from gnnpolicy.bodies.body import Body
 from gnnpolicy.bodies.loading import BodySource, expand, resolve
-from gnnpolicy.bodies.stored import fingerprint
+from gnnpolicy.bodies.stored import StoredBody, store
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
-from gnnpolicy.features import FEATURES
-from gnnpolicy.learning.team import ALONE, deal
+from gnnpolicy.evaluation import subjects_of
+from gnnpolicy.learning.objective import ALL_ACTION
+from gnnpolicy.learning.turns import side_count
 from gnnpolicy.networks.contract import Actor, Critic
-from gnnpolicy.networks.factory import Layout, layout_of, make_networks
-from gnnpolicy.processors import find_device
-from gnnpolicy.runs.run import Run, open_run
+from gnnpolicy.networks.factory import PUBLISHED, Layout, layout_of, make_networks
+from gnnpolicy.networks.transfer import inherit
+from gnnpolicy.policy import Policy
+from gnnpolicy.runs.run import SHIPPED, Run, load_networks, open_run
+from gnnpolicy.sim.environments import Environment
+from gnnpolicy.sim.games import Game
 from gnnpolicy.sim.simulator import check_actuated
-from gnnpolicy.tasks.choice import DEFAULT_DT, make_task
+from gnnpolicy.tasks.choice import from_caller, make_task
 from gnnpolicy.tasks.task import Task
+from gnnpolicy.training import checks, defaults
+from gnnpolicy.training.resuming import refuse_changes
+from gnnpolicy.usercode import UserCode
 
-FREE_ON_RESUME = ("steps", "threads", "workers", "device")
-# A normaliser that has seen millions of samples would never adapt to a new body.
-INHERITED_SAMPLES = 50_000
+_BODIES_DESCRIBED = 8
 
 
 @dataclass(frozen=True)
@@ -39,133 +40,150 @@ class Plan:
     """A new run."""
 
     config: Config
-    tasks: list[Task]
     actor: Actor
     critic: Critic
     layout: Layout
     init: str | None
+    bodies: list[StoredBody] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    space: str = ""
+    """The name of a search's design space."""
 
 
-def default_folder(sources: Sequence[BodySource], resume: bool) -> Path:
-    """Return `runs/<body>`, or without `resume` the first of `runs/<body>-2`... that is free."""
-    first = sources[0] if sources else "run"
-    name = first if isinstance(first, str | os.PathLike) else getattr(first, "name", "run")
-    stem = re.sub(r"[^\w-]+", "_", Path(name).stem) or "run"
-    paths = (Path("runs") / (stem if n == 1 else f"{stem}-{n}") for n in count(1))
-    return next(path for path in paths if resume or not path.exists())
+@dataclass(frozen=True)
+class _Earlier:
+    """The run that `--init` names."""
+
+    run: Run
+    networks: tuple[Actor, Critic]
+    settings: dict[str, Any]
+    """Those that the new run takes over."""
 
 
-def plan_new(
-    sources: Sequence[BodySource], task: type[Task] | None, given: dict[str, Any], init: Path | None
+def _open_earlier(init: Path | None, given: dict[str, Any], code: UserCode) -> _Earlier | None:
+    if init is None:
+        return None
+    run, checkpoint = open_run(init)
+    networks = load_networks(init, run.config, run.policy.layout, checkpoint, code)
+    network = settings.flatten(asdict(run.config.network), "network.")
+    refuse_changes(network, given, f"The network of {init}", "Leave it out, or drop --init.")
+    body = settings.flatten(asdict(run.config.body), "body.")
+    return _Earlier(run, networks, network | body | {"sensors": run.config.sensors})
+
+
+def plan_bodies(
+    sources: Sequence[BodySource],
+    given: dict[str, Any],
+    code: UserCode,
+    init: Path | None,
+    scratch: Path,
+    suited: dict[str, Any] | None = None,
 ) -> Plan:
-    """Load the bodies and build the networks, with the weights of the run `init` if given."""
+    """Load the bodies one at a time and store them in `scratch`. `suited` are further defaults."""
     if not sources:
         raise Error("No body is given. Name a robot file, or a built-in body such as centipede-6.")
-    earlier, weights = open_run(init) if init else (None, {})
-    inherited = settings.flatten(asdict(earlier.config.network), "network.") if earlier else {}
-    _refuse_changes(inherited, given, f"The network of {init}", "Leave it out, or drop --init.")
-    if earlier:
-        inherited["sensors"] = earlier.config.sensors
-        inherited |= settings.flatten(asdict(earlier.config.body), "body.")
+    earlier, chosen = _open_earlier(init, given, code), from_caller(code.task)
+    asked = (suited or {}) | ({} if code.network is None else {"network.kind": "mlp"})
+    asked |= earlier.settings if earlier else {}
     if isinstance(sources[0], Body):
-        inherited |= settings.flatten(asdict(sources[0].config), "body.")
-    config = settings.apply(Config(), inherited | given)
-    find_device(config.device)
-
-    trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
-    bodies = [resolve(source, config.body) for source in sources]
-    tasks = [make_task(body, config, task, trained=trained) for body in bodies]
-    config = _suited(config, tasks, inherited | given)
-    watched = [resolve(source, config.body) for source in expand(config.eval.bodies)]
-    for body in watched:
-        make_task(body, config, task)
-        check_actuated(body)
-    for body in bodies:
-        check_actuated(body)
-        if body.source is None:
-            raise Error("A run cannot store a compiled MjModel. Train on its MjSpec or its file.")
-        if body.depth > limits.MAX_STORED_DEPTH:
-            raise Error(
-                f"{body.name} has a chain of {body.depth} bodies, and a run can store one of "
-                f"{limits.MAX_STORED_DEPTH}. Train on a shorter one; the weights fit both."
-            )
-    _check_memory(bodies, config)
-    if config.network.kind == "mlp" and len(bodies) > 1:
+        asked |= settings.flatten(asdict(sources[0].config), "body.")
+    asked |= given
+    config = settings.apply(Config(), asked)
+    checks.check_settings(config, code, None)
+    if len(sources) > 1 and config.network.kind == "mlp":
         raise Error("An MLP policy fits one body. Name only one, or train without --preset mlp.")
+    if len(sources) > 1 and config.network.baseline == "mlp":
+        raise Error("A flat baseline fits one body. Add --network.baseline graph.")
 
-    layout = layout_of(bodies[0])
-    if config.network.kind == "mlp" and any(layout_of(body) != layout for body in watched):
-        raise Error("An MLP policy fits one body, so eval.bodies cannot name others.")
-    actor, critic = make_networks(config.network, layout, config.seed)
-    if earlier:
-        earlier.policy.check_fit(bodies[0])
-        for network, name in ((actor, "actor"), (critic, "critic")):
-            network.load_state_dict(weights[name])
-            network.normaliser.count.clamp_(max=INHERITED_SAMPLES)
-    return Plan(config, tasks, actor, critic, layout, str(init) if init else None)
-
-
-def _suited(config: Config, tasks: Sequence[Task], given: dict[str, Any]) -> Config:
-    """Fit the defaults that depend on a body's control period and its number of actions."""
-    periods = max(0.8, (fmean(task.dt for task in tasks) / DEFAULT_DT) ** 0.5)
-    actions = fmean(len(task.body.actions) or 1 for task in tasks)
-    # With few actions, each needs more noise to shake a body out of its first habit.
-    std = min(max(1.6 / actions**0.5, 0.45), 0.85)
-    suited = {
-        "learner.gamma": round(config.learner.gamma**periods, 5),
-        "learner.gae_lambda": round(config.learner.gae_lambda**periods, 5),
-        "learner.entropy_weight": round(min(0.01, 0.06 / actions), 5),
-        "network.log_std": round(math.log(std), 2),
-    }
-    return settings.apply(config, suited | given)
-
-
-def _check_memory(bodies: Sequence[Body], config: Config) -> None:
-    """Refuse a run that would clearly not fit in this machine's memory."""
-    learner, network = config.learner, config.network
-    sizes = [len(body.nodes) for body in bodies]
-    sims, nodes = deal(ALONE, sizes, learner.sims).sims, sum(sizes)
-    samples = sims * learner.horizon
-    rollout = 4 * 4 * samples * nodes * len(FEATURES)  # float32, with the copies that it needs
-    layers = 2 + network.rounds + network.baseline_rounds
-    batch = min(samples, max(1, learner.minibatch // len(bodies)))
-    gradients = 4 * 6 * layers * (batch + network.width) * nodes * network.width
-    physics = sims * sum(2 * body.home.data.nbuffer + 100_000 for body in bodies)
-    needed, available = rollout + gradients + physics, psutil.virtual_memory().total
-    if needed > available:
-        raise Error(
-            f"{sims} simulations of {nodes} nodes would need about {needed / 1e9:.0f} GB, and this "
-            f"machine has {available / 1e9:.0f}. Lower --learner.sims, .horizon or .minibatch."
-        )
+    trained = [(body.task, body.dt) for body in earlier.run.policy.bodies] if earlier else []
+    bodies, sizes, actions, layout = [], [], [], Layout()
+    notes: dict[tuple[str, int], str] = {}
+    for index, source in enumerate(sources):
+        body = resolve(source, config.body)
+        task = make_task(body, config, chosen, trained=trained)
+        checks.check_storable(body)
+        if earlier:
+            earlier.run.policy.check_fit(body)
+        layout = layout if index else layout_of(body)
+        layout = layout.with_joints([body]) if config.network.kind in PUBLISHED else layout
+        try:
+            bodies.append(store(body, scratch / str(index), task.name, task.dt))
+        except OSError as error:
+            raise Error(f"Cannot write to {scratch}: {error}. Free some space there.") from error
+        sizes.append((len(body.nodes), body.home.data.nbuffer, task.length))
+        actions.append(len(body.actions))
+        for note in [f"task {task.name}, an action every {task.dt:g} s.", *body.notes]:
+            # Hundreds of bodies would say the same things hundreds of times.
+            key = (note, index if len(sources) <= _BODIES_DESCRIBED else 0)
+            notes.setdefault(key, f"{body.name}: {note}")
+    suits = defaults.for_bodies(fmean(body.dt for body in bodies), fmean(actions))
+    config = settings.apply(
+        config, suits | defaults.for_algorithm(config.learner.algorithm) | asked
+    )
+    checks.check_memory(config, sizes)
+    plan = _with_networks(config, layout, code, earlier)
+    policy = Policy(plan.actor, config, bodies, layout)
+    for subject in subjects_of(policy, expand(config.eval.bodies), chosen, own=False):
+        assert isinstance(subject, Task)
+        check_actuated(subject.body)
+    return replace(plan, bodies=bodies, notes=list(notes.values()))
 
 
-def plan_resumed(
-    run: Run, sources: Sequence[BodySource], given: dict[str, Any], init: Path | None
-) -> Config:
-    """Return the settings to continue with, after checking that this is the same job."""
-    remedy = "Repeat the run's own command, or start a new run from it with --init."
-    stored = settings.flatten(asdict(run.config))
-    fixed = {key: value for key, value in stored.items() if key not in FREE_ON_RESUME}
-    _refuse_changes(fixed, given, f"The run {run.path}", remedy)
+def plan_environment(
+    environment: Environment | Game,
+    given: dict[str, Any],
+    code: UserCode,
+    init: Path | None,
+    _: Path,
+) -> Plan:
+    """Read an environment's spaces."""
+    for_robots = ("body.", "task.", "sensors")
+    usual = settings.flatten(asdict(Config()))
+    for key in given:
+        if key.startswith(for_robots) and key != "task.length" and given[key] != usual[key]:
+            raise Error(
+                f"{key} is for robots, and {environment.name} is an environment. Leave it out."
+            )
+    earlier, is_game = _open_earlier(init, given, code), isinstance(environment, Game)
+    suited = defaults.GAME if is_game else defaults.ENVIRONMENT
+    suited = suited | defaults.for_algorithm(given.get("learner.algorithm", "ppo"))
+    config = settings.apply(Config(), suited | (earlier.settings if earlier else {}) | given)
+    layout = Layout(environment=environment.name)
+    seen: Space[Any]
+    actions: Space[Any]
+    if isinstance(environment, Game):
+        seen, actions = environment.observation_space, environment.action_space
+        layout = replace(layout, players=environment.players, sides=side_count(environment, config))
+        if config.workers > 1:
+            raise Error("A game trains in one process. Leave --workers out.")
+    else:
+        with closing(environment.open(1, config.task.length)) as envs:
+            seen, actions = envs.single_observation_space, envs.single_action_space
+    spaces.choices(actions)
+    layout = replace(
+        layout, observation_space=spaces.describe(seen), action_space=spaces.describe(actions)
+    )
+    if earlier and not earlier.run.policy.layout.has_spaces_of(layout):
+        raise Error(f"{init} was not trained on the spaces of {environment.name}. Drop --init.")
+    checks.check_settings(config, code, actions)
+    plan = _with_networks(config, layout, code, earlier)
+    list(subjects_of(Policy(plan.actor, config, [], layout), config.eval.bodies, None, own=False))
+    return plan
 
-    if init and (not run.init or init.resolve() != Path(run.init).resolve()):
-        began = f"the weights of {run.init}" if run.init else "fresh weights"
-        raise Error(f"The run {run.path} began with {began}, not with --init {init}. {remedy}")
 
-    names = ", ".join(body.origin.name for body in run.policy.bodies)
-    if sources and len(sources) != len(run.policy.bodies):
-        raise Error(f"The run {run.path} trains other bodies: {names}. {remedy}")
-    for source, body in zip(sources, run.policy.bodies, strict=False):
-        same_name = isinstance(source, str | os.PathLike) and os.fspath(source) == body.origin.name
-        if same_name and not Path(body.origin.name).is_file():
-            continue  # built in, or its file is gone: the run has its own copy
-        if fingerprint(resolve(source, run.config.body)) != body.fingerprint:
-            cause = "has changed since it began" if same_name else "is not the body now given"
-            raise Error(f"The run {run.path} trains {body.origin.name}, which {cause}. {remedy}")
-    return settings.apply(run.config, given)
-
-
-def _refuse_changes(fixed: dict[str, Any], given: dict[str, Any], owner: str, remedy: str) -> None:
-    for key in sorted(fixed.keys() & given.keys()):
-        if fixed[key] != given[key]:
-            raise Error(f"{owner} has {key} = {fixed[key]!r}, not {given[key]!r}. {remedy}")
+def _with_networks(
+    config: Config, layout: Layout, code: UserCode, earlier: _Earlier | None
+) -> Plan:
+    layer, network = (
+        "" if own is None else usercode.name_of(own) for own in (code.layer, code.network)
+    )
+    values = config.learner.algorithm in ALL_ACTION
+    layout = replace(layout, layer=layer, network=network, action_values=values)
+    networks = make_networks(config.network, layout, config.seed, code)
+    checks.check_chunks(config, networks[0])
+    if not earlier:
+        return Plan(config, *networks, layout, None)
+    for new, old in zip(networks, earlier.networks, strict=True):
+        inherit(new, old)
+    path = earlier.run.path
+    return Plan(config, *networks, layout, path.name if path.parent == SHIPPED else str(path))

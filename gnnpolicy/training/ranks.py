@@ -5,7 +5,6 @@ import tempfile
 from datetime import timedelta
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -44,24 +43,24 @@ def send_run(team: Team, run: stored.Run, finished: bool) -> None:
     """From rank 0, send a run's files to the others, so that they need no disk in common."""
     if team.size == 1:
         return
-    names = (stored.MANIFEST, stored.CONFIG, stored.METRICS, stored.CHECKPOINT)
-    job = {
-        "path": str(run.path.absolute()),
-        "finished": finished,
-        "files": {name: _content(run.path / name) for name in names},
-        "bodies": {body.file.name: _content(body.file) for body in run.policy.bodies},
+    names = (stored.MANIFEST, stored.CONFIG, stored.METRICS, stored.CHECKPOINT, stored.GENOMES)
+    files = [*(run.path / name for name in names), *(run.path / stored.BODIES).glob("*")]
+    contents = {
+        file.relative_to(run.path).as_posix(): _content(file) for file in files if file.exists()
     }
-    team.broadcast(encode(job))
+    team.broadcast(
+        encode({"path": str(run.path.absolute()), "finished": finished, "files": contents})
+    )
 
 
-def receive_run(team: Team) -> tuple[tempfile.TemporaryDirectory[str], dict[str, Any]]:
-    """Return a temporary copy of rank 0's run, and that run's `path` and whether `finished`."""
-    job, copy = decode(team.broadcast()), tempfile.TemporaryDirectory()
-    for folder, files in ((".", job.pop("files")), (stored.BODIES, job.pop("bodies"))):
-        Path(copy.name, folder).mkdir(exist_ok=True)
-        for name, content in files.items():
-            Path(copy.name, folder, Path(name).name).write_bytes(content.numpy().tobytes())
-    return copy, job
+def receive_run(team: Team) -> tuple[tempfile.TemporaryDirectory[str], Path, bool]:
+    """Return a temporary copy of rank 0's run, that run's path, and whether it is finished."""
+    sent, copy = decode(team.broadcast()), tempfile.TemporaryDirectory()
+    Path(copy.name, stored.BODIES).mkdir()
+    for name, content in sent["files"].items():
+        folder = stored.BODIES if name.startswith(stored.BODIES) else ""
+        Path(copy.name, folder, Path(name).name).write_bytes(content.numpy().tobytes())
+    return copy, Path(sent["path"]), sent["finished"]
 
 
 def _content(file: Path) -> torch.Tensor:

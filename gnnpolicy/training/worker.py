@@ -1,4 +1,4 @@
-"""What a local worker runs. Its task comes on stdin, and its last words go to stdout."""
+"""What a local worker runs. Its job comes on stdin, and its last words go to stdout."""
 
 import os
 import pickle
@@ -22,11 +22,11 @@ def _end_with_parent() -> None:
 
 def _work(to_parent: BinaryIO, meeting: str, rank: str, size: str) -> int:
     try:
-        task = pickle.load(sys.stdin.buffer)
+        start, code = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_end_with_parent, daemon=True).start()
         to_parent.write(READY)
         team = meet(meeting, int(rank), int(size))
-        follow(team, task)
+        follow(team, start, code)
     except RankLost:
         pass
     except Exception as error:

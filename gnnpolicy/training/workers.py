@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import cloudpickle
@@ -26,8 +27,9 @@ from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
 from gnnpolicy.learning.team import ALONE, RankLost, Team
 from gnnpolicy.processors import core_count
-from gnnpolicy.tasks.task import USER_PREFIX, Task
+from gnnpolicy.training.job import Starter
 from gnnpolicy.training.ranks import PATIENCE
+from gnnpolicy.usercode import UserCode
 
 READY = b"ready\n"
 # Below these, a worker's start and its fixed cost per step outweigh what it brings.
@@ -56,10 +58,13 @@ def worker_count(config: Config) -> int:
 
 
 @contextmanager
-def local_team(config: Config, task: type[Task] | None) -> Iterator[Team]:
-    """Yield a team of this process and its workers, none of which outlives the block."""
-    size = worker_count(config)
-    pickled = _pickled(task, required=config.workers > 1) if size > 1 else None
+def local_team(config: Config, start: Starter, code: UserCode, alone: bool) -> Iterator[Team]:
+    """Yield a team of this process and its workers, none of which outlives the block.
+
+    With `alone`, workers are started only if the settings ask for them.
+    """
+    size = 1 if alone and not config.workers else worker_count(config)
+    pickled = _pickled(start, code, required=config.workers > 1) if size > 1 else None
     if pickled is None:
         yield ALONE
         return
@@ -123,16 +128,21 @@ def _worker(meeting: str, rank: int, size: int) -> Iterator[subprocess.Popen[byt
             process.kill()
 
 
-def _pickled(task: type[Task] | None, required: bool) -> bytes | None:
-    """Return the task for a worker. A user's goes whole, since its module may not be importable."""
-    classes = [c for c in task.__mro__ if _is_users(c)] if task else []
-    modules = {sys.modules[c.__module__] for c in classes if c.__module__ in sys.modules}
+def _pickled(start: Starter, code: UserCode, required: bool) -> bytes | None:
+    """Return the job for a worker. Code from a module that it could not import goes whole."""
+    owners = [
+        part.__module__
+        for given in vars(code).values()
+        for part in (given, type(given), *getattr(given, "__mro__", ()))
+        if isinstance(getattr(part, "__module__", None), str)
+    ]
+    modules = {sys.modules[name] for name in owners if _hidden(name)}
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(task)
+        return cloudpickle.dumps((start, code))
     except (pickle.PicklingError, TypeError) as error:
-        cause = f"The task cannot be sent to other processes ({error})"
+        cause = f"Your code cannot be sent to other processes ({error})"
         if required:
             raise Error(f"{cause}. Create that object inside it, or use --workers 1.") from error
         log.info("%s, so it trains in one.", cause)
@@ -142,8 +152,11 @@ def _pickled(task: type[Task] | None, required: bool) -> bytes | None:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _is_users(kind: type) -> bool:
-    return issubclass(kind, Task) and kind.name.startswith(USER_PREFIX)
+def _hidden(module: str) -> bool:
+    """Whether a module is loaded here, but cannot be found by its name."""
+    top = module.partition(".")[0]
+    known = top == "gnnpolicy" or top in sys.stdlib_module_names or PathFinder.find_spec(top)
+    return module in sys.modules and not known
 
 
 def _explain(workers: list[subprocess.Popen[bytes]]) -> Error:

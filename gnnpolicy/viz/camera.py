@@ -15,6 +15,7 @@ import numpy as np
 
 from gnnpolicy.bodies.body import Body
 from gnnpolicy.bodies.files import compile_spec
+from gnnpolicy.bodies.reshape import editable
 from gnnpolicy.errors import Error
 
 WIDTH, HEIGHT = 640, 480
@@ -82,12 +83,7 @@ def _with_scenery(body: Body) -> mujoco.MjModel:
     if body.source is None:
         model = copy.copy(body.model)
     else:
-        source = body.source
-        spec = (
-            mujoco.MjSpec.from_string(source.decode())
-            if isinstance(source, bytes)
-            else source.copy()
-        )
+        spec = editable(body)
         _add_scenery(spec, body.size)
         model = compile_spec(spec)
     model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT

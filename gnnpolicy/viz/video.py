@@ -51,7 +51,7 @@ def render(
     if suffix == ".mp4":
         require("imageio_ffmpeg", "viz", "Writing an MP4")
     policy = as_policy(policy)
-    chosen = policy.task_on(policy.bodies[0] if body is None else body, from_caller(task))
+    chosen = policy.task_on(body, from_caller(task))
     stride = max(1, round(_FRAME_SECONDS / chosen.dt))
     period = stride * chosen.dt
     pace = {"fps": 1 / period} if suffix == ".mp4" else {"duration": 1000 * period, "loop": 0}
@@ -72,9 +72,11 @@ def _poses(
     """Yield each frame's qpos, and the target if the task has one."""
     simulator = Simulator([task], 1, seed, sensors=policy.config.sensors)
     act, state = policy.actor.on(simulator.topology), simulator.worlds[0].state
-    observation = simulator.observe()
+    observation, memory = simulator.observe(), None
     for _ in range(frames):
         yield state.qpos[0], state.goal[0] if isinstance(task, Reach) else None
         with torch_threads(1):
             for _ in range(stride):
-                observation = simulator.step(act(observation).mean).observation
+                distribution, memory = act(observation, memory)
+                step = simulator.step(distribution.mode)
+                observation, memory = step.observation, None if step.restarted.any() else memory

@@ -1,0 +1,53 @@
+"""Train the policies that come with the package, and copy them into it without their ballast."""
+
+import json
+import shutil
+from pathlib import Path
+
+import record
+
+from gnnpolicy.runs import run as stored
+from gnnpolicy.runs.checkpoint import decode, encode
+
+RECIPES = {
+    "centipede": (["centipede-6"], 1e6),
+    "generalist": (["planar-0..191", "legged-0..63"], 4e6),
+}
+KEPT_BODIES, KEPT_METRICS = 4, 100
+
+
+def slim(run, folder):
+    """Copy a run with its networks, its first bodies and a sample of its metrics."""
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / stored.BODIES).mkdir(parents=True)
+    shutil.copy(run.path / stored.CONFIG, folder)
+    manifest = json.loads((run.path / stored.MANIFEST).read_text())
+    del manifest["bodies"][KEPT_BODIES:]
+    for body in manifest["bodies"]:
+        shutil.copy(run.path / stored.BODIES / body["file"], folder / stored.BODIES)
+    (folder / stored.MANIFEST).write_text(json.dumps(manifest, indent=1))
+    rows = run.metrics[:: -max(1, len(run.metrics) // KEPT_METRICS)][::-1]
+    lines = [json.dumps({key: x for key, x in row.items() if "/" not in key}) for row in rows]
+    (folder / stored.METRICS).write_text("\n".join(lines) + "\n")
+    state = decode((run.path / stored.CHECKPOINT).read_bytes())
+    kept = {key: state[key] for key in ("steps", "seconds", "actor", "critic")}
+    (folder / stored.CHECKPOINT).write_bytes(encode(kept | {"updates": len(rows)}))
+
+
+def main(words=None):
+    parser = record.parser(__doc__, seeds=[0])
+    parser.add_argument("names", nargs="*", default=list(RECIPES))
+    parser.add_argument("--into", type=Path, default=stored.SHIPPED)
+    flags = parser.parse_args(words)
+    for name in flags.names:
+        bodies, steps = RECIPES[name]
+        run = record.train(
+            flags, name, "planar-0" if flags.quick else bodies, flags.seeds[0], steps
+        )
+        slim(run, flags.into / name)
+        size = sum(file.stat().st_size for file in (flags.into / name).rglob("*.*"))
+        record.save(flags, "ship", {name: record.cost(run) | {"bytes": size}})
+
+
+if __name__ == "__main__":
+    main()

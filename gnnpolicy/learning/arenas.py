@@ -1,0 +1,186 @@
+"""Where one rank's experience comes from: bodies, or an environment."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnnpolicy.config import Config
+from gnnpolicy.features import Topology
+from gnnpolicy.learning.rollout import Rollout, collect
+from gnnpolicy.learning.scores import RECENT_EPISODES, Scoreboard
+from gnnpolicy.learning.team import Share, Team, deal
+from gnnpolicy.networks.contract import Acting, Memory
+from gnnpolicy.processors import core_count
+from gnnpolicy.sim.environments import Environment, GymSimulator
+from gnnpolicy.sim.simulator import Simulator
+from gnnpolicy.sim.stepping import Stepper
+from gnnpolicy.tasks.task import Task
+
+# Bodies that take turns stay for this many rollouts, or fewer, so that all come round this soon.
+_LONGEST_STAY, _LONGEST_ROUND = 8, 64
+
+
+class Arena:
+    """Gives each learner its rollouts."""
+
+    share: Share
+    topology: Topology
+    scores: Scoreboard
+
+    def __init__(self, config: Config, team: Team) -> None:
+        self.config, self.team = config, team
+        self.threads = max(1, (config.threads or core_count()) // team.local_size)
+        seeds = np.random.SeedSequence([config.seed, team.rank]).generate_state(2).tolist()
+        self.seed, self.generator = seeds[0], torch.Generator().manual_seed(seeds[1])
+
+    def advance(self) -> None:
+        """Get ready for the next rollout. This may change the topology."""
+
+    def collect(self, policies: Sequence[Acting]) -> list[Rollout | None]:
+        """Return a rollout for each learner that is to learn now."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release what the simulations hold."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what differs between ranks."""
+        return {"generator": self.generator.get_state(), "scores": self.scores.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.set_state(state["generator"])
+        self.scores.load_state_dict(state["scores"])
+
+
+class SteppedArena(Arena):
+    """Simulations that one policy steps together."""
+
+    simulator: Stepper
+    held: list[int]
+    """The body of each group."""
+    memory: Memory = None
+
+    def collect(self, policies: Sequence[Acting]) -> list[Rollout | None]:
+        learner = self.config.learner
+        whole = learner.collect == "episodes"
+        horizon = learner.chunk if whole else learner.horizon
+        rollout = collect(self.simulator, policies[0], horizon, self.generator, self.memory, whole)
+        self.memory = rollout.last_memory
+        self.note(rollout)
+        return [rollout]
+
+    def note(self, rollout: Rollout) -> None:
+        ended = [(self.held[episode.group], episode) for episode in rollout.episodes]
+        self.scores.note(ended, dict(zip(self.held, self.simulator.under_way(), strict=True)))
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"simulator": self.simulator.state_dict(), "memory": self.memory}
+        return super().state_dict() | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.simulator.load_state_dict(state["simulator"])
+        self.memory = state["memory"]
+
+
+class EnvironmentArena(SteppedArena):
+    """Copies of a Gymnasium environment."""
+
+    simulator: GymSimulator
+
+    def __init__(self, environment: Environment, config: Config, team: Team) -> None:
+        super().__init__(config, team)
+        sims = -(-config.learner.sims // team.size)
+        self.simulator = GymSimulator(environment, sims, self.seed, config.task.length)
+        sims, self.topology, self.held = self.simulator.sims, self.simulator.topology, [0]
+        self.share = Share(team, [0], sims, sims * team.size, 1, team.size == 1)
+        self.scores = Scoreboard([environment.name], team)
+
+    def close(self) -> None:
+        self.simulator.envs.close()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state | {"memory": None})
+
+
+class SwappingArena(SteppedArena):
+    """Our simulator, in which some bodies can make way for others while the rest run on."""
+
+    simulator: Simulator
+
+    def __init__(self, share: Share, config: Config) -> None:
+        super().__init__(config, share.team)
+        self.share, self.held = share, []
+        settings = self.threads, config.sensors, config.task.random
+        self.simulator = Simulator([], share.sims, self.seed, *settings)
+
+    def hold(self, bodies: Sequence[int], task_of: Callable[[int], Task]) -> dict[int, Any]:
+        """Simulate these bodies from now on. Return the world and memory of each that has left."""
+        there: dict[int, Any] = {}
+        for group, body in enumerate(self.held):
+            own = None if self.memory is None else self.memory[self.topology.batch == group]
+            there[body] = self.simulator.worlds[group], own
+        pairs = [there.pop(body, None) or self.arrive(body, task_of(body)) for body in bodies]
+        self.simulator.hold([world for world, _ in pairs])
+        self.held, self.topology = list(bodies), self.simulator.topology
+        known, self.memory = [own for _, own in pairs if own is not None], None
+        if known:
+            shapes = [(len(world.task.body.nodes), *known[0].shape[1:]) for world, _ in pairs]
+            each = zip(pairs, shapes, strict=True)
+            self.memory = torch.cat([torch.zeros(s) if m is None else m for (_, m), s in each])
+        return there
+
+    def arrive(self, body: int, task: Task) -> tuple[Any, Memory]:
+        """Return the world and the memory that a body begins its stay with."""
+        return self.simulator.new_world(task, body), None
+
+
+class BodyArena(SwappingArena):
+    """Robots. Too many to simulate at once take turns, and each resumes where it left off."""
+
+    def __init__(
+        self,
+        task_of: Callable[[int], Task],
+        names: Sequence[str],
+        costs: Sequence[float],
+        config: Config,
+        team: Team,
+    ) -> None:
+        super().__init__(deal(team, costs, config.learner.sims, config.learner.bodies), config)
+        self._task_of, self._rollouts = task_of, 0
+        self._parked: dict[str, Any] = {}
+        kept = RECENT_EPISODES if self.share.whole_bodies else -(-RECENT_EPISODES // team.size)
+        self.scores = Scoreboard(names, team, kept)
+        self._turn()
+
+    def advance(self) -> None:
+        self._turn()
+        self._rollouts += 1
+
+    def _turn(self) -> None:
+        hand, at_once = self.share.bodies, self.share.at_once
+        pace = min(at_once, max(at_once / _LONGEST_STAY, len(hand) / _LONGEST_ROUND))
+        first = int(self._rollouts * pace) if len(hand) > at_once else 0
+        bodies = [hand[place % len(hand)] for place in range(first, first + at_once)]
+        if bodies != self.held:
+            for body, (world, memory) in self.hold(bodies, self._task_of).items():
+                self._parked[str(body)] = {"world": world.state_dict(), "memory": memory}
+
+    def arrive(self, body: int, task: Task) -> tuple[Any, Memory]:
+        world, parked = self.simulator.new_world(task, body), self._parked.pop(str(body), None)
+        if parked:
+            world.load_state_dict(parked["world"])
+        elif self.config.learner.collect == "horizon":
+            world.stagger()
+        return world, parked["memory"] if parked else None
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"parked": self._parked, "rollouts": self._rollouts, "held": self.held}
+        return super().state_dict() | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.hold(state["held"], self._task_of)
+        self._parked, self._rollouts = state["parked"], state["rollouts"]
+        super().load_state_dict(state)

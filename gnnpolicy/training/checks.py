@@ -1,0 +1,87 @@
+"""Refuse a run that cannot work, before anything is written."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import psutil
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from gnnpolicy.bodies import limits
+from gnnpolicy.bodies.body import Body
+from gnnpolicy.config import Config, NetworkConfig
+from gnnpolicy.errors import Error
+from gnnpolicy.features import FEATURES
+from gnnpolicy.learning.objective import ALL_ACTION
+from gnnpolicy.learning.team import ALONE, deal
+from gnnpolicy.networks.contract import Actor
+from gnnpolicy.networks.factory import PUBLISHED
+from gnnpolicy.processors import find_device
+from gnnpolicy.sim.simulator import check_actuated
+from gnnpolicy.usercode import UserCode
+
+
+def check_storable(body: Body) -> None:
+    """Refuse a body that cannot be trained on."""
+    check_actuated(body)
+    if body.source is None:
+        raise Error("A run cannot store a compiled MjModel. Train on its MjSpec or its file.")
+    if body.depth > limits.MAX_STORED_DEPTH:
+        raise Error(
+            f"{body.name} has a chain of {body.depth} bodies, and a run can store one of "
+            f"{limits.MAX_STORED_DEPTH}. Train on a shorter one; the weights fit both."
+        )
+
+
+def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -> None:
+    """Refuse settings that do not go together. `actions` is None for a robot's."""
+    network, algorithm, usual = config.network, config.learner.algorithm, NetworkConfig()
+    find_device(config.device)
+    if algorithm in ALL_ACTION and not isinstance(actions, Discrete):
+        raise Error(
+            f"{algorithm} needs one Discrete action, and these are {actions or 'continuous'}. "
+            "Use --learner.algorithm ppo or a2c."
+        )
+    if actions is not None and network.kind != "mlp":
+        raise Error("An environment has no graph. Leave --preset and --network.kind out.")
+    if code.layer is not None and network.kind != "graph":
+        raise Error("A layer of your own goes into the default graph network, on robots only.")
+    if code.network is not None and (network.kind != "mlp" or network.memory):
+        raise Error("Your own network replaces ours. Leave --preset and --network.memory out.")
+    published_only = (network.embedding, network.links) != (usual.embedding, usual.links)
+    if published_only and network.kind not in PUBLISHED:
+        raise Error("network.embedding and network.links need --preset nervenet or snowflake.")
+
+
+def check_chunks(config: Config, actor: Actor) -> None:
+    """Refuse a horizon that a policy with memory cannot cut into chunks."""
+    learner, remembers = config.learner, getattr(actor.members()[0], "state_size", 0)
+    uneven = learner.collect == "horizon" and learner.horizon % min(learner.chunk, learner.horizon)
+    if uneven and (config.network.memory or remembers):
+        raise Error(
+            f"With memory, learner.horizon must be a multiple of learner.chunk, {learner.chunk}."
+        )
+
+
+def check_memory(config: Config, sizes: Sequence[tuple[int, int, int]]) -> None:
+    """Refuse a run that would clearly not fit in this machine's memory.
+
+    `sizes` are each body's nodes, bytes of `MjData` and episode length.
+    """
+    learner, network = config.learner, config.network
+    share = deal(ALONE, [size[0] for size in sizes], learner.sims, learner.bodies)
+    counts, buffers, lengths = zip(*sorted(sizes)[-share.at_once :], strict=True)
+    sims, nodes = share.sims, sum(counts)
+    samples = sims * (learner.horizon if learner.collect == "horizon" else max(lengths))
+    # float32, with the copies that it needs
+    rollout = 4 * 4 * samples * nodes * (len(FEATURES) + network.memory)
+    layers = 2 + network.rounds + network.baseline_rounds
+    width, batch = max(network.width, network.baseline_width), learner.minibatch // share.at_once
+    gradients = 4 * 6 * layers * (min(samples, batch) + width) * nodes * width
+    physics = sims * sum(2 * size + 100_000 for size in buffers)
+    needed, available = rollout + gradients + physics, psutil.virtual_memory().total
+    if needed > available:
+        raise Error(
+            f"{sims} simulations of {nodes} nodes would need about {needed / 1e9:.0f} GB, and this "
+            f"machine has {available / 1e9:.0f}. Lower --learner.sims, .horizon or .minibatch."
+        )

@@ -1,0 +1,112 @@
+"""Open or create a run, gather the team, and set its job going."""
+
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from gnnpolicy.config import Config
+from gnnpolicy.errors import Error
+from gnnpolicy.learning.team import Team
+from gnnpolicy.policy import Policy
+from gnnpolicy.runs.run import Run, Search, open_run
+from gnnpolicy.runs.writer import RunWriter, holds_run
+from gnnpolicy.training.iteration import Callback, follow, lead, resumed_job
+from gnnpolicy.training.job import Job, Starter
+from gnnpolicy.training.plan import Plan
+from gnnpolicy.training.ranks import launched_team, send_run
+from gnnpolicy.training.workers import local_team
+from gnnpolicy.usercode import UserCode
+
+PathLike = str | os.PathLike[str]
+
+log = logging.getLogger("gnnpolicy")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call of `train` or `evolve`."""
+
+    start: Starter
+    code: UserCode
+    plan_new: Callable[[Path], Plan]
+    """Gets a scratch folder to store the bodies in."""
+    plan_resumed: Callable[[Run], Config]
+    workers: int
+    """As the caller gave them, or 0."""
+
+
+def run_folder(out: PathLike | None, subject: object, resume: bool) -> Path:
+    """Return `out`; else `runs/<subject>`, numbered if that is taken and not to be resumed."""
+    if out is not None:
+        return Path(out).expanduser()
+    name = subject if isinstance(subject, str | os.PathLike) else getattr(subject, "name", "run")
+    stem = re.sub(r"[^\w-]+", "_", Path(name).stem) or "run"
+    paths = (Path("runs") / (stem if n == 1 else f"{stem}-{n}") for n in count(1))
+    return next(path for path in paths if resume or not path.exists())
+
+
+def conduct(request: Request, path: Path, resume: bool, callback: Callback | None) -> Run:
+    """Carry out a request, on whichever rank this is."""
+    start, code, launched = request.start, request.code, launched_team()
+    if launched.size > 1 and request.workers not in (0, launched.size):
+        raise Error(f"torchrun has started {launched.size} ranks. Leave --workers out.")
+    if launched.rank:
+        return follow(launched, start, code)
+    exists = Error(f"The run {path} exists. Continue it with --resume, or choose another --out.")
+    if holds_run(path) and not resume:
+        raise exists
+
+    with ExitStack() as stack:
+
+        def gather(config: Config, environment: str) -> Team:
+            if launched.size > 1:
+                return launched
+            # An environment may hold a port, a device or a licence, which workers would fight over.
+            return stack.enter_context(local_team(config, start, code, alone=bool(environment)))
+
+        scratch = tempfile.TemporaryDirectory()
+        stack.callback(scratch.cleanup)
+        plan = None if holds_run(path) else request.plan_new(Path(scratch.name))
+        writer = stack.enter_context(RunWriter(path))
+        if plan and not holds_run(path):
+            run, job = _create(writer, plan, request, gather(plan.config, plan.layout.environment))
+        elif not resume:
+            raise exists
+        else:
+            run, checkpoint = open_run(path, code)
+            config = request.plan_resumed(run)
+            if checkpoint["steps"] >= config.steps:
+                log.info("%s has already trained for %d steps.", path, checkpoint["steps"])
+                send_run(launched, run, finished=True)
+                return run
+            run.config = config
+            team = gather(config, run.policy.layout.environment)
+            job = resumed_job(start, run, checkpoint, code, team)
+            writer.write_start(config, run.metrics)
+        stack.enter_context(closing(job))
+        scratch.cleanup()
+        send_run(job.team, run, finished=False)
+        if job.team.size > 1:
+            log.info("%d workers share the simulations.", job.team.size)
+        lead(run, job, writer, callback)
+    return run
+
+
+def _create(writer: RunWriter, plan: Plan, request: Request, team: Team) -> tuple[Run, Job]:
+    bodies = writer.write_bodies(plan.bodies)
+    policy = Policy(plan.actor, plan.config, bodies, plan.layout)
+    search = Search(plan.space, bodies) if plan.space else None
+    run = Run(writer.path, plan.config, policy, [], plan.init, search)
+    job = request.start(run, plan.critic, request.code, team)
+    writer.write_start(plan.config, [])
+    job.save(writer, [])
+    writer.write_manifest(run)
+    for note in plan.notes:
+        log.info("%s", note)
+    return run, job
