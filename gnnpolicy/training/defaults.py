@@ -21,7 +21,7 @@ ENVIRONMENT: dict[str, Any] = {
     "learner.gae_lambda": 0.95,
     "learner.lr": 1e-3,
     "learner.kl_target": 0.02,
-    "learner.entropy_weight": 0.0,
+    "learner.entropy_weight": 0.01,
 }
 # Without an entropy bonus, players would chase one another round an equilibrium for ever.
 GAME = ENVIRONMENT | {
@@ -35,12 +35,12 @@ GAME = ENVIRONMENT | {
 
 
 def for_algorithm(algorithm: str) -> dict[str, Any]:
-    """All but PPO take one step of the policy for each rollout, so their rollouts are short."""
+    """All but PPO take one step of the policy for each rollout, and nothing checks its size."""
     if algorithm == "ppo":
         return {}
     once = {"learner.epochs": 1, "learner.minibatch": _WHOLE_ROLLOUT, "learner.kl": "off"}
     critic = {"learner.critic_updates": 8} if algorithm in ALL_ACTION else {}
-    return once | critic | {"learner.horizon": 16}
+    return once | critic | {"learner.horizon": 32, "learner.lr": 5e-4}
 
 
 def for_bodies(dt: float, actions: float) -> dict[str, Any]:
@@ -50,9 +50,11 @@ def for_bodies(dt: float, actions: float) -> dict[str, Any]:
     periods = max(0.8, (dt / DEFAULT_DT) ** 0.5)
     # With few actions, each needs more noise to shake a body out of its first habit.
     std = min(max(1.6 / actions**0.5, 0.45), 0.85)
+    # One short step matters so little that a full bonus would drown the policy in noise.
+    bonus = min(0.01, 0.06 / actions) * min(1.0, dt / DEFAULT_DT) ** 2
     return {
         "learner.gamma": round(usual.gamma**periods, 5),
         "learner.gae_lambda": round(usual.gae_lambda**periods, 5),
-        "learner.entropy_weight": round(min(0.01, 0.06 / actions), 5),
+        "learner.entropy_weight": round(bonus, 5),
         "network.log_std": round(math.log(std), 2),
     }
