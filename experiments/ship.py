@@ -10,8 +10,13 @@ from gnnpolicy.runs import run as stored
 from gnnpolicy.runs.checkpoint import decode, encode
 
 RECIPES = {
-    "centipede": (["centipede-6"], 1e6),
-    "generalist": (["planar-0..191", "legged-0..63"], 4e6),
+    "centipede": (["centipede-6"], 1e6, {}),
+    # With a long view, standing still is the first thing that works on every body, and it stays.
+    "generalist": (
+        ["planar-0..191", "legged-0..63"],
+        6e6,
+        {"learner.gamma": 0.97, "learner.gae_lambda": 0.85},
+    ),
 }
 KEPT_BODIES, KEPT_METRICS = 4, 100
 
@@ -40,10 +45,9 @@ def main(words=None):
     parser.add_argument("--into", type=Path, default=stored.SHIPPED)
     flags = parser.parse_args(words)
     for name in flags.names:
-        bodies, steps = RECIPES[name]
-        run = record.train(
-            flags, name, "planar-0" if flags.quick else bodies, flags.seeds[0], steps
-        )
+        bodies, steps, config = RECIPES[name]
+        bodies = "planar-0" if flags.quick else bodies
+        run = record.train(flags, name, bodies, flags.seeds[0], steps, config)
         slim(run, flags.into / name)
         size = sum(file.stat().st_size for file in (flags.into / name).rglob("*.*"))
         record.save(flags, "ship", {name: record.cost(run) | {"bytes": size}})
