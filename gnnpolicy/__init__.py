@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from gnnpolicy.envs import make_env
     from gnnpolicy.errors import Error
     from gnnpolicy.evaluation import evaluate
+    from gnnpolicy.evolution.loop import evolve
+    from gnnpolicy.evolution.space import Space
     from gnnpolicy.inspection import inspect
     from gnnpolicy.policy import Controller, Policy
     from gnnpolicy.runs.run import Run, load_run
@@ -27,8 +29,10 @@ __all__ = [
     "Error",
     "Policy",
     "Run",
+    "Space",
     "Task",
     "evaluate",
+    "evolve",
     "inspect",
     "list_bodies",
     "load_body",
@@ -47,8 +51,10 @@ _MODULES = {
     "Error": "errors",
     "Policy": "policy",
     "Run": "runs.run",
+    "Space": "evolution.space",
     "Task": "tasks.task",
     "evaluate": "evaluation",
+    "evolve": "evolution.loop",
     "inspect": "inspection",
     "list_bodies": "bodies.loading",
     "load_body": "bodies.loading",

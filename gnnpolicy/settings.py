@@ -83,6 +83,13 @@ def apply(group: Any, settings: Mapping[str, Any], prefix: str = "") -> Any:
     return replace(group, **changes)
 
 
+def refuse_idle(given: Mapping[str, Any], prefixes: tuple[str, ...], subject: str) -> None:
+    """Refuse a setting that begins with one of the prefixes, unless it has its default."""
+    for key, value in given.items():
+        if key.startswith(prefixes) and value != SETTINGS[key].default:
+            raise Error(f"{key} has no effect on {subject}. Leave it out.")
+
+
 def _checked(nested: Mapping[str, Any]) -> dict[str, Any]:
     settings = {}
     for written, value in flatten(nested).items():

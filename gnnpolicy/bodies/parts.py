@@ -24,6 +24,15 @@ def new_spec(
     return spec
 
 
+def name_task(spec: mujoco.MjSpec, task: str | None) -> None:
+    """Make a spec name this task as its own, or none."""
+    for text in spec.texts:
+        if text.name == TASK_TEXT:
+            spec.delete(text)
+    if task:
+        spec.add_text(name=TASK_TEXT, data=task)
+
+
 def add_capsule(body: mujoco.MjsBody, start: Any, end: Any, radius: float, **more: Any) -> None:
     """Add a capsule that touches the floor, and by default not the rest of the robot."""
     attributes = {"conaffinity": 0, "rgba": LIMB_COLOUR} | more

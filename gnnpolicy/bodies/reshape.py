@@ -77,9 +77,16 @@ def rigid_links(body: Body) -> dict[int, str]:
 
 
 def reshaped(
-    body: Body, changes: Mapping[int, Change], removed: Iterable[int] = (), dead: Iterable[int] = ()
+    body: Body,
+    changes: Mapping[int, Change],
+    removed: Iterable[int] = (),
+    dead: Iterable[int] = (),
+    copied: Iterable[tuple[int, float]] = (),
 ) -> mujoco.MjSpec:
-    """Return a body's spec with links changed, links `removed`, and the actuators `dead` gone."""
+    """Return a body's spec with links changed, links `removed`, and the actuators `dead` gone.
+
+    Each of `copied` is a limb, and how many metres further forward a second one is added.
+    """
     spec, model = editable(body), body.model
     bodies, actuators = spec.bodies, spec.actuators
     # Every mass is written out, so that those of untouched links stay as MuJoCo computed them.
@@ -102,6 +109,13 @@ def reshaped(
             _strengthen(actuators[action.actuator], changes[node.body].strength)
     for joint in spec.joints:
         joint.actfrcrange *= changes.get(joint.parent.id, Change()).strength
+    donors = [(spec.copy(), link, ahead) for link, ahead in copied]
+    for number, (donor, link, ahead) in enumerate(donors):
+        for key in donor.keys:
+            donor.delete(key)
+        parent = model.body_parentid[link]
+        shift = ahead * body.home.frame[:, 0] @ body.home.data.xmat[parent].reshape(3, 3)
+        bodies[parent].add_frame(pos=shift).attach_body(donor.bodies[link], f"copy{number}_", "")
     _remove(spec, [bodies[link] for link in removed], [actuators[index] for index in dead])
     if body.stands:
         _stand(spec, body, bodies[model.body_rootid[body.robot.root_body]], rest)

@@ -80,8 +80,7 @@ class GraphActor(NodeNetwork, Actor):
             self.cell = nn.GRUCell(config.width, self.memory)
             self.recall = nn.Linear(self.memory, config.width)
         self.first_log_std = config.log_std
-        self.log_std: float | None = None
-        """If set, the noise of every action, in place of the learned one."""
+        self._noise: float | None = None
         with torch.no_grad():
             for parameter in self.heads[-1].parameters():
                 parameter.mul_(0.1)
@@ -89,6 +88,12 @@ class GraphActor(NodeNetwork, Actor):
         # without these factors one update would throw the actions far off.
         scale = torch.tensor([1 / config.width] * config.width + [0.1, 0.1])
         self.register_buffer("scale", scale, persistent=False)
+
+    @torch.no_grad()
+    def fix_noise(self, log_std: float) -> None:
+        """Give every action this noise, and stop learning it. The stored weights give it too."""
+        self._noise, last = log_std, cast(nn.Linear, self.heads[-1])
+        last.weight[-1], last.bias[-1] = 0.0, (log_std - self.first_log_std) / self.scale[-1]
 
     def encode(self, topology: Topology) -> Encoding:
         trunk = self.trunk.on(topology)
@@ -109,8 +114,8 @@ class GraphActor(NodeNetwork, Actor):
         head = self.heads(descriptors) * self.scale
         weight, bias = head[:, None, :-2], head[:, -2:-1]
         log_std = (head[:, -1:] + self.first_log_std).clamp(*LOG_STD_RANGE)
-        if self.log_std is not None:
-            log_std = torch.full_like(log_std, self.log_std)
+        if self._noise is not None:
+            log_std = torch.full_like(log_std, self._noise)
 
         def apply(observation: Tensor, memory: Memory = None) -> tuple[Gaussian, Memory]:
             x, memory = encode(observation, memory)

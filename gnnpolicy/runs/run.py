@@ -52,9 +52,13 @@ class Search:
     """What a run of `evolve` has besides. Its policy's bodies are the best ones, in order."""
 
     space: str
+    fitness: str
+    """The name of the caller's fitness function, if there is one."""
     origins: list[StoredBody]
     """The body that the search was set up with."""
     fitnesses: list[float] = field(default_factory=list)
+    born: int = 0
+    """The number of genomes."""
 
 
 @dataclass
@@ -74,8 +78,16 @@ class Run:
     def best(self) -> Best:
         """The best body that `evolve` has found."""
         if not self.search or not self.search.fitnesses:
-            raise Error(f"{self.path} is not a search that has scored a body, so it has no best.")
+            cause = "is not a search. Start one with evolve"
+            if self.search:
+                cause = f"has saved no body, or dropped them all: {GENOMES} there says why"
+            raise Error(f"{self.path} {cause}.")
         return Best(self.policy.bodies[0].file, self.search.fitnesses[0])
+
+    @property
+    def genomes(self) -> list[dict[str, Any]]:
+        """Every genome of a search, each with its `id`, `parent` and `fitness`."""
+        return read_lines(self.path / GENOMES, self.search.born) if self.search else []
 
 
 def load_run(path: str | os.PathLike[str], *, layer: Any = None, network: Any = None) -> Run:
@@ -112,14 +124,16 @@ def open_run(path: Path, code: UserCode = NO_CODE) -> tuple[Run, dict[str, Any]]
     manifest = _read_manifest(path)
     with reading(path / MANIFEST):
         bodies = [_stored_body(path, entry) for entry in manifest["bodies"]]
-        layout, init, space = Layout(**manifest["layout"]), manifest["init"], manifest["space"]
+        layout, init, search = Layout(**manifest["layout"]), manifest["init"], manifest["search"]
+        search = search and Search(search["space"], search["fitness"], bodies)
         if not bodies and not layout.environment:
             raise ValueError("it lists no body")
     config = _read_config(path / CONFIG)
-    search = Search(space, bodies) if space else None
     with reading(path / CHECKPOINT):
         # One read, so that a trainer which replaces the file meanwhile cannot mix two versions.
         checkpoint = decode((path / CHECKPOINT).read_bytes())
+        if search:
+            search.born = checkpoint["born"]
         if search and (best := checkpoint["best"]):
             bodies = [_stored_body(path, entry, BEST) for entry in best["bodies"]]
             layout, search.fitnesses = Layout(**best["layout"]), best["fitnesses"]

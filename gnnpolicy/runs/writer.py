@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -74,7 +74,7 @@ class RunWriter:
             "packages": {name: version(name) for name in _PACKAGES},
             "inputs": stored.INPUTS,
             "init": run.init,
-            "space": run.search.space if run.search else None,
+            "search": run.search and {"space": run.search.space, "fitness": run.search.fitness},
             "layout": asdict(run.policy.layout),
             "bodies": [stored.body_entry(body) for body in bodies],
         }
@@ -98,6 +98,24 @@ class RunWriter:
             with (self.path / stored.METRICS).open("ab") as file:
                 os.fsync(file.fileno())
             write_atomically(self.path / stored.CHECKPOINT, encode(state))
+
+    def best_folder(self) -> Path:
+        """Return the folder for a search's best bodies."""
+        folder = self.path.absolute() / stored.BEST
+        with self.writing():
+            folder.mkdir(exist_ok=True)
+        return folder
+
+    def write_search(
+        self, state: dict[str, Any], genomes: Iterable[dict[str, Any]], best: Sequence[Path]
+    ) -> None:
+        """Write a search's checkpoint. Only then do the bodies that it no longer names go."""
+        with self.writing():
+            write_atomically(self.path / stored.GENOMES, b"".join(map(as_line, genomes)))
+            self.write_checkpoint(state)
+            for file in self.best_folder().iterdir():
+                if file.stem.isdigit() and file not in best:
+                    file.unlink()
 
     @contextmanager
     def writing(self) -> Iterator[None]:

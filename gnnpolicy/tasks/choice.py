@@ -7,7 +7,7 @@ from gnnpolicy import usercode
 from gnnpolicy.bodies.body import Body
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error, suggest
-from gnnpolicy.tasks import general, gymnasium, nervenet, reach, walkers
+from gnnpolicy.tasks import designs, general, gymnasium, nervenet, reach, walkers
 from gnnpolicy.tasks.task import OwnTask, Task
 
 TaskChoice = str | type[Task] | None
@@ -25,6 +25,7 @@ _BUILT_IN: tuple[type[Task], ...] = (
     nervenet.Pendulum,
     *walkers.TASKS,
     *gymnasium.TASKS,
+    *designs.TASKS,
 )
 TASKS = {task.name: task for task in _BUILT_IN}
 

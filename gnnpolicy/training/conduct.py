@@ -16,6 +16,7 @@ from gnnpolicy.learning.team import Team
 from gnnpolicy.policy import Policy
 from gnnpolicy.runs.run import Run, Search, open_run
 from gnnpolicy.runs.writer import RunWriter, holds_run
+from gnnpolicy.training.board import Board
 from gnnpolicy.training.iteration import Callback, follow, lead, resumed_job
 from gnnpolicy.training.job import Job, Starter
 from gnnpolicy.training.plan import Plan
@@ -39,6 +40,7 @@ class Request:
     plan_resumed: Callable[[Run], Config]
     workers: int
     """As the caller gave them, or 0."""
+    tensorboard: bool
 
 
 def run_folder(out: PathLike | None, subject: object, resume: bool) -> Path:
@@ -70,6 +72,7 @@ def conduct(request: Request, path: Path, resume: bool, callback: Callback | Non
             # An environment may hold a port, a device or a licence, which workers would fight over.
             return stack.enter_context(local_team(config, start, code, alone=bool(environment)))
 
+        board = stack.enter_context(closing(Board(path))) if request.tensorboard else None
         scratch = tempfile.TemporaryDirectory()
         stack.callback(scratch.cleanup)
         plan = None if holds_run(path) else request.plan_new(Path(scratch.name))
@@ -94,14 +97,14 @@ def conduct(request: Request, path: Path, resume: bool, callback: Callback | Non
         send_run(job.team, run, finished=False)
         if job.team.size > 1:
             log.info("%d workers share the simulations.", job.team.size)
-        lead(run, job, writer, callback)
+        lead(run, job, writer, board.before(callback) if board else callback)
     return run
 
 
 def _create(writer: RunWriter, plan: Plan, request: Request, team: Team) -> tuple[Run, Job]:
     bodies = writer.write_bodies(plan.bodies)
     policy = Policy(plan.actor, plan.config, bodies, plan.layout)
-    search = Search(plan.space, bodies) if plan.space else None
+    search = Search(plan.space, plan.fitness, bodies) if plan.space else None
     run = Run(writer.path, plan.config, policy, [], plan.init, search)
     job = request.start(run, plan.critic, request.code, team)
     writer.write_start(plan.config, [])

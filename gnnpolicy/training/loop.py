@@ -36,6 +36,7 @@ def train(
     threads: int | None = None,
     workers: int | None = None,
     device: str | None = None,
+    tensorboard: bool = False,
     callback: Callback | None = None,
 ) -> Run:
     """Train one policy on one body or several, or on an environment or a game, and return the run.
@@ -60,6 +61,7 @@ def train(
         workers: processes that train together. By default, as many as pay on this machine.
             Under torchrun, its ranks are the workers, and only rank 0 writes and calls back.
         device: `cpu` or `cuda`, for the networks.
+        tensorboard: also log the metrics for TensorBoard, inside the run's folder.
         callback: called as `callback(run, metrics)` after each update. `False` saves and stops.
     """
     given = settings.gather(
@@ -73,6 +75,7 @@ def train(
         workers=workers,
         device=device,
     )
+    settings.refuse_idle(given, ("search.",), "train, being for evolve")
     task = name_task(task, given)
     sources, earlier = expand(bodies), find_run(init) if init else None
     environment = next(filter(None, map(find_environment, sources)), None)
@@ -87,6 +90,7 @@ def train(
         else partial(plan_bodies, sources, given, code, earlier),
         partial(plan_resumed, environment or sources, given, earlier),
         given.get("workers", 0),
+        tensorboard,
     )
     return conduct(
         request, run_folder(out, sources[0] if sources else "run", resume), resume, callback

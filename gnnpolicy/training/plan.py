@@ -47,7 +47,8 @@ class Plan:
     bodies: list[StoredBody] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     space: str = ""
-    """The name of a search's design space."""
+    """The name of a search's design space, as `fitness` is of the caller's function."""
+    fitness: str = ""
 
 
 @dataclass(frozen=True)
@@ -137,13 +138,9 @@ def plan_environment(
     _: Path,
 ) -> Plan:
     """Read an environment's spaces."""
-    for_robots = ("body.", "task.", "sensors")
-    usual = settings.flatten(asdict(Config()))
-    for key in given:
-        if key.startswith(for_robots) and key != "task.length" and given[key] != usual[key]:
-            raise Error(
-                f"{key} is for robots, and {environment.name} is an environment. Leave it out."
-            )
+    others = {key: value for key, value in given.items() if key != "task.length"}
+    subject = f"the environment {environment.name}, being for robots"
+    settings.refuse_idle(others, ("body.", "task.", "sensors"), subject)
     earlier, is_game = _open_earlier(init, given, code), isinstance(environment, Game)
     suited = defaults.GAME if is_game else defaults.ENVIRONMENT
     suited = suited | defaults.for_algorithm(given.get("learner.algorithm", "ppo"))

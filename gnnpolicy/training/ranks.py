@@ -43,11 +43,9 @@ def send_run(team: Team, run: stored.Run, finished: bool) -> None:
     """From rank 0, send a run's files to the others, so that they need no disk in common."""
     if team.size == 1:
         return
-    names = (stored.MANIFEST, stored.CONFIG, stored.METRICS, stored.CHECKPOINT, stored.GENOMES)
+    names = (stored.MANIFEST, stored.CONFIG, stored.METRICS, stored.CHECKPOINT)
     files = [*(run.path / name for name in names), *(run.path / stored.BODIES).glob("*")]
-    contents = {
-        file.relative_to(run.path).as_posix(): _content(file) for file in files if file.exists()
-    }
+    contents = {file.relative_to(run.path).as_posix(): _content(file) for file in files}
     team.broadcast(
         encode({"path": str(run.path.absolute()), "finished": finished, "files": contents})
     )

@@ -1,0 +1,1 @@
+"""Evolving bodies: design spaces, selection, and the controllers that try bodies out."""

@@ -1,0 +1,36 @@
+"""The final: whole fresh episodes with mean actions, and the same again at half the timestep."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gnnpolicy.config import Config
+from gnnpolicy.evaluation import body_row, first_episodes
+from gnnpolicy.evolution.trial import Tally, Trial
+from gnnpolicy.networks.contract import Actor
+from gnnpolicy.sim.variation import NOMINAL
+from gnnpolicy.tasks.task import Task
+
+TIMESTEP = "its score depends on the timestep"
+_MOST_LOSS = 0.1
+_FEWEST_LENGTHS = 5  # of its own size: a body that has not travelled has exploited nothing
+
+
+def examine(
+    actor: Actor, task: Task, finer: Task, episodes: int, config: Config
+) -> dict[str, float] | str:
+    """Return a finalist's result, or why it must be dropped."""
+    rows, config = [], replace(config, task=replace(config.task, random=NOMINAL))
+    for version in (task, finer):
+        trial = Trial([version], episodes, [config.seed, 1], 1, config)
+        rows.append(body_row(version, first_episodes(actor, trial, None)))
+        if flaw := Tally(*trial.tallies()[0]).flaw():
+            return flaw
+    row, half = rows
+    loss = row["return_mean"] - half["return_mean"]
+    chance = 3 * np.hypot(row["return_std"], half["return_std"]) / episodes**0.5
+    travelled = episodes > 1 and abs(row["distance"]) > _FEWEST_LENGTHS * task.body.size
+    if travelled and loss > chance + _MOST_LOSS * abs(row["return_mean"]):
+        return TIMESTEP
+    result = {key: row[key] for key in ("return_mean", "length", "distance", "speed")}
+    return result | {"mass": task.body.mass}

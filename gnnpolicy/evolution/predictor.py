@@ -1,0 +1,90 @@
+"""A graph network that guesses which bodies will do well, from the bodies alone."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gnnpolicy.bodies.body import Body
+from gnnpolicy.bodies.descriptors import NODE_DESCRIPTORS
+from gnnpolicy.features import Topology, join
+from gnnpolicy.learning.descent import Descent
+from gnnpolicy.learning.team import ALONE, deal
+from gnnpolicy.networks.layers import Round, pool
+from gnnpolicy.networks.normaliser import Normaliser
+from gnnpolicy.processors import torch_threads
+
+_WIDTH, _HIDDEN, _ROUNDS = 32, 64, 2
+_STEPS, _RATE = 8, 3e-3
+
+
+class _Network(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.normaliser = Normaliser(len(NODE_DESCRIPTORS))
+        self.encoder = nn.Linear(len(NODE_DESCRIPTORS), _WIDTH)
+        self.rounds = nn.ModuleList(Round(_WIDTH) for _ in range(_ROUNDS))
+        self.hidden, self.output = nn.Linear(2 * _WIDTH, _HIDDEN), nn.Linear(_HIDDEN, 1)
+
+    def forward(self, topology: Topology, masks: Tensor) -> Tensor:
+        """Return `[bodies]`. `masks` are `[2, bodies or 1, hidden]`, for the head's two inputs."""
+        x = self.encoder(self.normaliser(topology.node_descriptors[:, None])).relu()
+        for one_round in cast(list[Round], self.rounds):
+            x = one_round.on(topology, x.new_zeros(len(x), 1, _WIDTH))(x)
+        hidden = self.hidden(pool(x, topology)[:, 0] * masks[0]).relu()
+        return self.output(hidden * masks[1])[:, 0]
+
+
+class Predictor:
+    """Learns how bodies compare within a generation, which is what selection goes by."""
+
+    def __init__(self, seed: int) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            self._network = _Network()
+        self._descent = Descent([self._network], 1.0)
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def draw_masks(self, count: int = 1) -> Tensor:
+        """Return dropout masks. One that all candidates share is a Thompson sample."""
+        return 2.0 * (torch.rand(2, count, _HIDDEN, generator=self._generator) < 0.5)
+
+    @torch.no_grad()
+    @torch_threads(1)
+    def predict(self, bodies: Sequence[Body], masks: Tensor | None = None) -> np.ndarray:
+        """Return a score for each body, in standard deviations of a generation's fitness."""
+        return self._network(join(bodies), torch.ones(2) if masks is None else masks).numpy()
+
+    @torch_threads(1)
+    def learn(self, generations: Sequence[tuple[Sequence[Body], Sequence[float]]]) -> None:
+        """Take a few steps on the bodies and fitnesses of some generations, the last one new."""
+        newest = join(generations[-1][0])
+        self._network.normaliser.update(newest.node_descriptors[:, None], newest.num_graphs)
+        drawn = torch.randint(len(generations), (_STEPS - 1,), generator=self._generator).tolist()
+        for bodies, fitnesses in (generations[index] for index in [*drawn, -1]):
+            target = torch.tensor(fitnesses)
+            target = (target - target.mean()) / (target.std(correction=0) + 1e-9)
+            guess = self._network(join(bodies), self.draw_masks(len(bodies)))
+            loss = (guess - guess.mean() - target).square().mean()
+            gradient, _ = self._descent.gradient([(loss, loss[None])], deal(ALONE, [1], 1, 1))
+            self._descent.step(gradient, [_RATE])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "network": self._network.state_dict(),
+            "optimiser": self._descent.state_dict(),
+            "generator": self._generator.get_state(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._network.load_state_dict(state["network"])
+        self._descent.load_state_dict(state["optimiser"])
+        self._generator.set_state(state["generator"])
+
+
+def rank_correlation(first: Any, second: Any) -> float:
+    """Return Spearman's correlation. Ties share a rank, and a constant gives 0."""
+    a, b = (np.sign(np.subtract.outer(x, x)).sum(axis=1) for x in (first, second))
+    return float(a @ b / max(np.sqrt((a @ a) * (b @ b)), 1))
