@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from gnnpolicy.evaluation import evaluate
     from gnnpolicy.evolution.loop import evolve
     from gnnpolicy.evolution.space import Space
+    from gnnpolicy.exporting import export
     from gnnpolicy.inspection import inspect
     from gnnpolicy.policy import Controller, Policy
     from gnnpolicy.runs.run import Run, load_run
     from gnnpolicy.tasks.task import Task
     from gnnpolicy.training.loop import train
     from gnnpolicy.viz.diagram import plot_body
+    from gnnpolicy.viz.page import report
     from gnnpolicy.viz.video import render
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "Task",
     "evaluate",
     "evolve",
+    "export",
     "inspect",
     "list_bodies",
     "load_body",
@@ -40,6 +43,7 @@ __all__ = [
     "make_env",
     "plot_body",
     "render",
+    "report",
     "train",
 ]
 
@@ -55,6 +59,7 @@ _MODULES = {
     "Task": "tasks.task",
     "evaluate": "evaluation",
     "evolve": "evolution.loop",
+    "export": "exporting",
     "inspect": "inspection",
     "list_bodies": "bodies.loading",
     "load_body": "bodies.loading",
@@ -62,6 +67,7 @@ _MODULES = {
     "make_env": "envs",
     "plot_body": "viz.diagram",
     "render": "viz.video",
+    "report": "viz.page",
     "train": "training.loop",
 }
 

@@ -25,6 +25,12 @@ QUICK = {
     "task.length": 25,
     "threads": 1,
 }
+SEARCH = QUICK | {
+    "learner.horizon": 8,
+    "task.length": 10,
+    "search.population": 4,
+    "search.updates": 1,
+}
 CLOCKED = ("seconds", "steps_per_second")
 
 
@@ -58,10 +64,9 @@ def random_networks(seed=0, **network):
     return networks
 
 
-def random_policy(seed=0, config=None):
-    return Policy(
-        random_networks(seed)[0], settings.apply(Config(), settings.read(config)), [], Layout()
-    )
+def random_policy(seed=0, config=None, **network):
+    chosen = settings.apply(Config(), settings.read(config))
+    return Policy(random_networks(seed, **network)[0], chosen, [], Layout())
 
 
 def random_state(body, seed=0):

@@ -115,14 +115,15 @@ class Body:
         return graph
 
     @cached_property
-    def _scaling(self) -> tuple[np.ndarray, ...]:
+    def scaling(self) -> tuple[np.ndarray, ...]:
+        """Each action's control, and its neutral, span, low and high."""
         names = ("ctrl", "neutral", "span", "low", "high")
         return tuple(np.array([getattr(action, name) for action in self.actions]) for name in names)
 
     def write_ctrl(self, ctrl: np.ndarray, action: np.ndarray) -> None:
         """Write the controls `[..., nu]` that actions `[..., actions]` ask for."""
         if self.actions:
-            index, neutral, span, low, high = self._scaling
+            index, neutral, span, low, high = self.scaling
             ctrl[..., index] = np.clip(neutral + span * action, low, high)
 
     def put_home(self, data: mujoco.MjData) -> None:

@@ -41,8 +41,8 @@ def show(command: str, result: dict[str, Any]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    views = {"train": _train, "eval": _eval, "inspect": _inspect, "render": _render, "list": _list}
-    views[command](console, result)
+    views = {"train": _train, "evolve": _evolve, "eval": _eval, "inspect": _inspect, "list": _list}
+    views.get(command, _written)(console, result)
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]], text: int) -> Table:
@@ -63,6 +63,16 @@ def _train(console: Console, result: dict[str, Any]) -> None:
         f"({result['steps_per_second']:,.0f} steps/s). "
         f"Return, with exploration noise: {result['return']:.4g}.\n"
         f"Score it with: gnnpolicy eval {shlex.quote(result['run'])}",
+        soft_wrap=True,
+    )
+
+
+def _evolve(console: Console, result: dict[str, Any]) -> None:
+    console.print(
+        f"Tried {result['bodies']:,} bodies in {result['steps']:,} steps and "
+        f"{result['seconds']:.0f} s, and dropped {result['dropped']:,} as unsound.\n"
+        f"The best has fitness {result['best']['fitness']:.4g}: {result['best']['file']}\n"
+        f"Watch it with: gnnpolicy render {shlex.quote(result['run'])} --out best.mp4",
         soft_wrap=True,
     )
 
@@ -114,12 +124,13 @@ def _inspect(console: Console, result: dict[str, Any]) -> None:
         print(f"note: {note}", file=sys.stderr)
 
 
-def _render(console: Console, result: dict[str, Any]) -> None:
+def _written(console: Console, result: dict[str, Any]) -> None:
     console.print(f"Wrote {result['file']}", soft_wrap=True)
 
 
 def _list(console: Console, result: dict[str, Any]) -> None:
     console.print(_table(("body", ""), result["bodies"].items(), 2), "")
     console.print(_table(("task", ""), result["tasks"].items(), 2), "")
+    console.print(_table(("design space", ""), result["spaces"].items(), 2), "")
     console.print(_table(("shipped policy", ""), result["policies"].items(), 2), "")
     console.print(f"presets: {', '.join(result['presets'])}")

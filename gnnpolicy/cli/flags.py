@@ -1,29 +1,20 @@
 """The commands and their flags. Settings' flags are made from the config dataclasses."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from gnnpolicy.config import PRESETS
+from gnnpolicy.config import PRESETS, SPACES
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.settings import SETTINGS
 
-COMMANDS = {
-    "train": "train a policy on one body or several",
-    "eval": "score a run's policy, on its own bodies or on others",
-    "inspect": "show a body's graph, actions and notes",
-    "render": "film a run's policy, as MP4 or GIF",
-    "list": "list the built-in bodies, tasks and presets",
-}
-_USAGE = {
-    "train": "BODY... [flags]",
-    "eval": "RUN [BODY...] [flags]",
-    "inspect": "BODY [flags]",
-    "render": "RUN [BODY] --out FILE [flags]",
-    "list": "[--json]",
-}
 _METAVARS: dict[object, str] = {int: "N", float: "X"}
 _BODY = "a robot file, a folder of them, or a name from `gnnpolicy list`"
+_RUN = "a run's folder, or a shipped policy"
+_NEW_TASK = "a name from `gnnpolicy list`, or file.py:Class (default: one that suits the body)"
+_TASK = "the task; by default the body's own, else the run's"
+_TOML = "a TOML file of settings; flags beat it"
+_CODE = "FILE.py:NAME"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -75,80 +66,142 @@ def _overview() -> _Parser:
     parser = _Parser(
         prog="gnnpolicy",
         description="Graph policies for robots: train on one body, run on another.",
-        epilog="Try: gnnpolicy train centipede-6 --out runs/six",
+        epilog="Try: gnnpolicy eval centipede centipede-20",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, text in COMMANDS.items():
+    for name, (_, text, _) in COMMANDS.items():
         commands.add_parser(name, help=text)
     return parser
 
 
 def command_parser(command: str) -> argparse.ArgumentParser:
     """Return one command's parser. A flag that is not given is absent from what it parses."""
+    usage, text, fill = COMMANDS[command]
     parser = _Parser(
         prog=f"gnnpolicy {command}",
-        description=COMMANDS[command].capitalize() + ".",
-        usage=f"%(prog)s {_USAGE[command]}",
+        description=f"{text[0].upper()}{text[1:]}.",
+        usage=f"%(prog)s {usage}",
         argument_default=argparse.SUPPRESS,
     )
-    add = parser.add_argument
-    task = "a name from `gnnpolicy list`, or file.py:Class (default: one that suits the body)"
-    toml = "a TOML file of settings; flags beat it"
-    if command == "train":
-        add("bodies", nargs="*", metavar="BODY", help=_BODY)
-        add("--task", metavar="T", help=task)
-        _add_settings(parser, "")
-        add("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
-        add("--init", metavar="RUN", help="start from this run's weights")
-        add("--resume", action="store_true", help="start, continue or skip the run, as needed")
-        add("--preset", metavar="P", help=f"one of: {', '.join(PRESETS)}")
-        add("--config", metavar="FILE", help=toml)
-        _add_code(parser)
-        for group in ("body", "task", "network", "learner", "eval"):
-            _add_settings(parser.add_argument_group(f"{group} settings"), group)
-    elif command == "eval":
-        add("policy", metavar="RUN", help="a run's folder")
-        add("bodies", nargs="*", metavar="BODY", help=f"{_BODY} (default: the run's own)")
-        add("--task", metavar="T", help="the task; by default the body's own, else the run's")
-        add("--episodes", metavar="N", help="episodes per body (default: 10)")
-        add("--stochastic", action="store_true", help="sample actions instead of taking the mean")
-        add("--seed", metavar="S", help="seed of the starts and the samples (default: 0)")
-        add("--config", metavar="FILE", help="a TOML file of body and task settings")
-        _add_code(parser)
-        for group in ("body", "task"):
-            title = f"{group} settings (by default the run's, without randomisation)"
-            _add_settings(parser.add_argument_group(title), group, show_defaults=False)
-    elif command == "render":
-        add("policy", metavar="RUN", help="a run's folder")
-        add("body", nargs="?", metavar="BODY", help="a robot file or a name (default: the run's)")
-        add("--out", metavar="FILE", required=True, help="an .mp4 or .gif file")
-        add("--task", metavar="T", help="the task; by default the body's own, else the run's")
-        add("--seconds", metavar="X", help="the video's length (default: 8)")
-        add("--seed", metavar="S", help="seed of the starts (default: 0)")
-        _add_code(parser)
-    elif command == "inspect":
-        add("body", metavar="BODY", help="a robot file, or a name from `gnnpolicy list`")
-        add("--task", dest="task.name", metavar="T", help=task)
-        add("--plot", metavar="FILE", help="draw the graph on the robot, as .png, .svg or .pdf")
-        add("--config", metavar="FILE", help=toml)
-        _add_settings(parser.add_argument_group("body settings"), "body")
-    add("--json", action="store_true", default=False, help="print one JSON object, and no table")
+    fill(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object, and no table")
     return parser
 
 
-def _add_code(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--layer", metavar="FILE.py:NAME", help="your PyG layer, for the messages")
-    parser.add_argument(
-        "--network", metavar="FILE.py:NAME", help="your network, in the MLP's place"
-    )
+def _train(parser: _Parser) -> None:
+    text = f"{_BODY}; or a Gymnasium id, or openspiel:GAME"
+    parser.add_argument("bodies", nargs="*", metavar="BODY", help=text)
+    _add_training(parser, ("layer", "network"), ("body", "task", "network", "learner", "eval"))
+
+
+def _evolve(parser: _Parser) -> None:
+    add, methods = parser.add_argument, get_args(SETTINGS["search.method"].type)
+    add("space", metavar="SPACE", help=f"{', '.join(SPACES)}; a robot, to vary; or file.py:Class")
+    add("--method", metavar="M", help=f"one of: {', '.join(methods)} (default: {methods[0]})")
+    add("--fitness", metavar=_CODE, help="your function to maximise, in place of the return")
+    _add_training(parser, ("layer",), ("search", "body", "task", "network", "learner"))
+
+
+def _add_training(parser: _Parser, code: Sequence[str], groups: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
+    add("--task", metavar="T", help=_NEW_TASK)
+    _add_settings(parser, ("steps", "seed", "sensors"))
+    add("--init", metavar="RUN", help="start from the weights of a run, or of a shipped policy")
+    add("--resume", action="store_true", help="start, continue or skip the run, as needed")
+    add("--preset", metavar="P", help=f"one of: {', '.join(PRESETS)}")
+    add("--config", metavar="FILE", help=_TOML)
+    _add_settings(parser, ("workers", "device"))
+    rarer = parser.add_argument_group("further options")
+    _add_settings(rarer, ("threads", "checkpoint_seconds"))
+    rarer.add_argument("--tensorboard", action="store_true", help="also log to RUN/tensorboard")
+    _add_code(rarer, code)
+    for group in groups:
+        _add_settings(parser.add_argument_group(f"{group} settings"), _keys_of(group))
+
+
+def _eval(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("policy", metavar="RUN", help=_RUN)
+    add("bodies", nargs="*", metavar="BODY", help=f"{_BODY} (default: the run's own)")
+    add("--task", metavar="T", help=_TASK)
+    add("--episodes", metavar="N", help="episodes per body (default: 10)")
+    add("--stochastic", action="store_true", help="sample actions instead of taking the mean")
+    add("--seed", metavar="S", help="seed of the starts and the samples (default: 0)")
+    add("--config", metavar="FILE", help="a TOML file of body and task settings")
+    _add_code(parser)
+    for group in ("body", "task"):
+        title = f"{group} settings (by default the run's, without randomisation)"
+        _add_settings(parser.add_argument_group(title), _keys_of(group), show_defaults=False)
+
+
+def _inspect(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("body", metavar="BODY", help="a robot file, or a name from `gnnpolicy list`")
+    add("--task", dest="task.name", metavar="T", help=_NEW_TASK)
+    add("--plot", metavar="FILE", help="draw the graph on the robot, as .png, .svg or .pdf")
+    add("--config", metavar="FILE", help=_TOML)
+    _add_settings(parser.add_argument_group("body settings"), _keys_of("body"))
+
+
+def _render(parser: _Parser) -> None:
+    _add_binding(parser, "an .mp4 or .gif file")
+    parser.add_argument("--seconds", metavar="X", help="the video's length (default: 8)")
+    parser.add_argument("--seed", metavar="S", help="seed of the starts (default: 0)")
+
+
+def _export(parser: _Parser) -> None:
+    _add_binding(parser, "an .onnx file; the prepared body is written beside it")
+
+
+def _add_binding(parser: _Parser, out: str) -> None:
+    add = parser.add_argument
+    add("policy", metavar="RUN", help=_RUN)
+    add("body", nargs="?", metavar="BODY", help="a robot file or a name (default: the run's)")
+    add("--out", metavar="FILE", required=True, help=out)
+    add("--task", metavar="T", help=_TASK)
+    _add_code(parser)
+
+
+def _report(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="RUN", help=_RUN)
+    add("--out", metavar="FILE", required=True, help="an .html file")
+    add("--bodies", nargs="+", metavar="BODY", help="bodies to score on (default: the runs' own)")
+    add("--task", metavar="T", help=_TASK)
+    add("--episodes", metavar="N", help="episodes per body and run; 0 scores none (default: 3)")
+    _add_code(parser)
+
+
+COMMANDS: dict[str, tuple[str, str, Callable[[_Parser], None]]] = {
+    "train": ("BODY... [flags]", "train a policy on one body or several", _train),
+    "evolve": ("SPACE [flags]", "search for a body, and train its policy", _evolve),
+    "eval": ("RUN [BODY...] [flags]", "score a policy, on its own bodies or on others", _eval),
+    "inspect": ("BODY [flags]", "show a body's graph, actions and notes", _inspect),
+    "render": ("RUN [BODY] --out FILE [flags]", "film a policy, as MP4 or GIF", _render),
+    "report": ("RUN... --out FILE [flags]", "write an HTML page that compares runs", _report),
+    "export": ("RUN [BODY] --out FILE [flags]", "write a policy on one body as ONNX", _export),
+    "list": ("[--json]", "list the built-in bodies, tasks, spaces and policies", lambda _: None),
+}
+
+
+def _add_code(
+    parser: argparse._ActionsContainer, kinds: Sequence[str] = ("layer", "network")
+) -> None:
+    texts = {"layer": "your PyG layer, for the messages", "network": "your network, for the MLP"}
+    for kind in kinds:
+        parser.add_argument(f"--{kind}", metavar=_CODE, help=texts[kind])
+
+
+def _keys_of(group: str) -> list[str]:
+    return [key for key in SETTINGS if key.startswith(f"{group}.")]
 
 
 def _add_settings(
-    parser: argparse._ActionsContainer, group: str, show_defaults: bool = True
+    parser: argparse._ActionsContainer, keys: Sequence[str], show_defaults: bool = True
 ) -> None:
-    for key, item in SETTINGS.items():
-        if key.rpartition(".")[0].split(".")[0] != group:
-            continue
+    for key in keys:
+        item = SETTINGS[key]
         shape: dict[str, Any] = {"metavar": _METAVARS.get(item.type, "TEXT")}
         if get_origin(item.type) is Literal:
             shape = {"metavar": "|".join(get_args(item.type))}

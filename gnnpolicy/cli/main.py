@@ -3,14 +3,14 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
 import gnnpolicy
 from gnnpolicy import settings
 from gnnpolicy.cli import flags
-from gnnpolicy.config import POLICIES, PRESETS
+from gnnpolicy.config import POLICIES, PRESETS, SPACES
 from gnnpolicy.errors import Error
 
 
@@ -21,16 +21,14 @@ def main(words: Sequence[str] | None = None) -> int:
         from gnnpolicy.cli import display  # after parsing, so that --help stays quick
 
         _import_mujoco_without_opengl()
-        as_json = arguments.pop("json")
+        as_json = arguments.pop("json", False)
         if given:
             arguments["config"] = settings.read(arguments.get("config")) | settings.read(given)
         with display.notes():
             result = _run(command, arguments)
-        if os.environ.get("RANK", "0") != "0" and command == "train":
-            return 0  # under torchrun, rank 0 speaks for all
-        if as_json:
+        if result and as_json:
             print(json.dumps(result), flush=True)
-        else:
+        elif result:
             display.show(command, result)
     except Error as error:
         print(f"gnnpolicy: {error}", file=sys.stderr)
@@ -53,32 +51,51 @@ def _import_mujoco_without_opengl() -> None:
 
 
 def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    if command == "train":
-        from gnnpolicy.cli.progress import progress_bar
+    if command in ("train", "evolve"):
+        return _train(getattr(gnnpolicy, command), arguments)
+    if command == "list":
+        from gnnpolicy.tasks.choice import describe_tasks
 
-        with progress_bar() as callback:
-            run = gnnpolicy.train(**arguments, callback=callback)
-        last = run.metrics[-1]
-        return {
-            "run": str(run.path),
-            "steps": last["steps"],
-            "seconds": last["seconds"],
-            "steps_per_second": last["steps"] / last["seconds"],
-            "return": last["return"],
-            "diverged": sum(row["diverged"] for row in run.metrics),
-        }
-    if "policy" in arguments:
-        code = {name: arguments.pop(name, None) for name in ("layer", "network")}
-        arguments["policy"] = gnnpolicy.load_run(arguments["policy"], **code)
-    if command == "eval":
-        return {"results": gnnpolicy.evaluate(**arguments)}
+        names = {"spaces": SPACES, "presets": list(PRESETS), "policies": POLICIES}
+        return {"bodies": gnnpolicy.list_bodies(), "tasks": describe_tasks()} | names
     if command == "inspect":
         if "plot" in arguments:
             gnnpolicy.plot_body(out=arguments.pop("plot"), **arguments)
         return gnnpolicy.inspect(**arguments)
-    if command == "render":
-        return {"file": str(gnnpolicy.render(**arguments))}
-    from gnnpolicy.tasks.choice import describe_tasks
+    code = {name: arguments.pop(name, None) for name in ("layer", "network")}
+    if command == "report":
+        arguments["runs"] = [_load_with_its_code(path, code) for path in arguments["runs"]]
+    else:
+        arguments["policy"] = gnnpolicy.load_run(arguments["policy"], **code)
+    if command == "eval":
+        return {"results": gnnpolicy.evaluate(**arguments)}
+    return {"file": str(getattr(gnnpolicy, command)(**arguments))}
 
-    names = {"presets": list(PRESETS), "policies": POLICIES}
-    return {"bodies": gnnpolicy.list_bodies(), "tasks": describe_tasks()} | names
+
+def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    from gnnpolicy.cli.progress import progress_bar
+
+    with progress_bar() as callback:
+        run = function(**arguments, callback=callback)
+    if os.environ.get("RANK", "0") != "0":
+        return {}  # under torchrun, rank 0 speaks for all
+    last = run.metrics[-1]
+    result = {
+        "run": str(run.path),
+        "steps": last["steps"],
+        "seconds": last["seconds"],
+        "steps_per_second": last["steps"] / last["seconds"],
+    }
+    if run.search:
+        best = {"file": str(run.best.file), "fitness": run.best.fitness}
+        dropped = sum(row["dropped"] for row in run.metrics)
+        return result | {"best": best, "bodies": run.search.born, "dropped": dropped}
+    diverged = sum(row["diverged"] for row in run.metrics)
+    return result | {"return": last["return"], "diverged": diverged}
+
+
+def _load_with_its_code(path: str, code: dict[str, Any]) -> Any:
+    """Among several runs, only some may have a layer or a network of the user's."""
+    run = gnnpolicy.load_run(path)
+    own = {name: x for name, x in code.items() if x and getattr(run.policy.layout, name)}
+    return gnnpolicy.load_run(path, **own) if own else run

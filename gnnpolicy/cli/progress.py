@@ -13,7 +13,7 @@ _SECONDS_PER_LINE = 15
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[Any, dict[str, Any]], None]]:
-    """Yield a callback for `train`."""
+    """Yield a callback for `train` or `evolve`."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = BarColumn(24), TaskProgressColumn(), TimeRemainingColumn(), "{task.description}"
     bar = Progress(*columns, console=console, auto_refresh=False, redirect_stdout=False)
@@ -24,7 +24,11 @@ def progress_bar() -> Iterator[Callable[[Any, dict[str, Any]], None]]:
         nonlocal printed_at, reached
         steps = metrics["steps"]
         reached = run.path, steps
-        status = f"return {metrics['return']:.4g}, {metrics['steps_per_second']:,.0f} steps/s"
+        status = f"return {metrics['return']:.4g}"
+        if "best" in metrics:
+            best = f"body {metrics['best']}, fitness {metrics['best_fitness']:.4g}"
+            status = f"generation {metrics['generation']}, best so far {best}"
+        status += f", {metrics['steps_per_second']:,.0f} steps/s"
         scores = [f"{key[5:]} {value:.4g}" for key, value in metrics.items() if key[:5] == "eval/"]
         if scores:
             console.print(f"{steps:,} steps, with mean actions: {', '.join(scores)}")

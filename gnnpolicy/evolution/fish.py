@@ -20,7 +20,10 @@ _GENES = {"u": (0, 2 * np.pi), "v": (0, np.pi), "twist": (-np.pi / 2, np.pi / 2)
 _GENES |= dict.fromkeys("abc", (0.002, 0.03))
 _TORSO = np.array([0.01, 0.08, 0.04])
 _DAMPING = 2e-5
-_TAIL = (1.5 * np.pi, np.pi / 2, 0, 0.001, 0.008, 0.016), (np.pi / 2, np.pi / 2, 0, 0.001, 0.018, 0.035)
+_TAIL = (
+    (1.5 * np.pi, np.pi / 2, 0, 0.001, 0.008, 0.016),
+    (np.pi / 2, np.pi / 2, 0, 0.001, 0.018, 0.035),
+)
 _FIN = 0, np.pi / 2, 0, 0.02, 0.015, 0.001
 
 

@@ -108,7 +108,9 @@ class Cheetah(_OnLand):
         spec, torso = super().begin()
         spec.compiler.settotalmass = 14
         head = self.trunk + 0.2 * (X + Z)
-        parts.add_capsule(torso, self.trunk, head, self.radius, rgba=parts.TRUNK_COLOUR, **self.geom)
+        parts.add_capsule(
+            torso, self.trunk, head, self.radius, rgba=parts.TRUNK_COLOUR, **self.geom
+        )
         return spec, torso
 
 

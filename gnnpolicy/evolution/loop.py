@@ -83,7 +83,9 @@ def evolve(
     )
     name, earlier = space_name(space), find_run(init) if init else None
     if fitness is not None and not callable(usercode.find(fitness)):
-        raise Error(f"A fitness is a function of (genome, result), or file.py:name, not {fitness!r}.")
+        raise Error(
+            f"A fitness is a function of (genome, result), or file.py:name, not {fitness!r}."
+        )
     own = space if name.startswith(usercode.USER_PREFIX) else None
     code = UserCode(name_task(task, given), layer, space=own, fitness=fitness)
     request = Request(

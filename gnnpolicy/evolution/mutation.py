@@ -118,7 +118,9 @@ def _graft(tree: Limb, branch: Limb, rules: Rules, rng: Generator) -> Limb:
     def grown_on(host: Limb) -> Limb:
         new = replace(branch, paired=rules.symmetric and not host.id)
         return tree.mapped(
-            lambda limb: replace(limb, children=(*limb.children, new)) if limb.id == host.id else limb
+            lambda limb: (
+                replace(limb, children=(*limb.children, new)) if limb.id == host.id else limb
+            )
         )
 
     return pick([*filter(rules.allow, map(grown_on, tree.walk()))] or [tree], rng)

@@ -98,7 +98,9 @@ class RobotSpace:
                 return None
             for _ in range(12):
                 middle = (low + high) / 2
-                low, high = (low, middle) if fits(self._shrunk(genome, names, middle)) else (middle, high)
+                low, high = (
+                    (low, middle) if fits(self._shrunk(genome, names, middle)) else (middle, high)
+                )
             genome = self._shrunk(genome, names, high)
         return genome
 
@@ -121,7 +123,9 @@ class RobotSpace:
         masses, motors = counts * np.transpose([(one.mass, one.strength) for one in each])
         return masses @ self._masses, motors @ self._motors
 
-    def _edits(self, genome: Genome) -> tuple[dict[int, reshape.Change], list[int], list[tuple[int, float]]]:
+    def _edits(
+        self, genome: Genome
+    ) -> tuple[dict[int, reshape.Change], list[int], list[tuple[int, float]]]:
         changes = {
             twin: replace(reshape.Change(), **{name: float(np.exp(x)) for name, x in genes.items()})
             for link, genes in genome["links"].items()

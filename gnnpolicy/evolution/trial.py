@@ -88,7 +88,9 @@ class Trial(Simulator):
                 continue
             ahead, thrust = velocity @ task.body.home.frame[:, 0], np.zeros(0)
             if _is_ballistic(task.body):
-                thrust = thrust_in_flight(centre, restarted, task.dt, task.body.model.opt.gravity[2])
+                thrust = thrust_in_flight(
+                    centre, restarted, task.dt, task.body.model.opt.gravity[2]
+                )
             sums = reward.sum(), ended.sum(), ahead.sum(), 0, thrust.sum(), thrust @ thrust
             rows.append([reward.size, *sums])
         return np.array(rows, dtype=float)

@@ -63,7 +63,7 @@ class Walk(Mobile):
     _SECONDS_AVERAGED = 0.2
 
     @cached_property
-    def _scale(self) -> np.ndarray:
+    def largest(self) -> np.ndarray:
         """The largest command: m/s ahead, m/s again, and rad/s."""
         body, config = self.body, self.config
         speed = config.max_speed or 0.6 * body.pace
@@ -79,7 +79,7 @@ class Walk(Mobile):
     def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
         # Mostly forward. Were all ways equally likely, no gait would pay until it could be steered,
         # and the robot would learn to stand still.
-        command = rng.uniform([0, -0.3, -1], [1, 0.3, 1], (count, 3)) * self._scale
+        command = rng.uniform([0, -0.3, -1], [1, 0.3, 1], (count, 3)) * self.largest
         command[:, 0] *= rng.choice([1, 0, -0.5], count, p=[0.65, 0.15, 0.2])
         command[:, 1:] *= rng.random((count, 2)) < [0.3, 0.85]
         return command * (rng.random((count, 1)) < 0.94) * self._possible
@@ -88,7 +88,7 @@ class Walk(Mobile):
         motion = np.column_stack([*_along(state.velocity, state.heading), state.spin[:, 2]])
         # Every stride sways and surges. Charging for that would teach the robot not to step.
         state.memory += min(1.0, self.dt / self._SECONDS_AVERAGED) * (motion - state.memory)
-        ahead, aside, turn = ((state.memory - state.goal) / self._scale).T
+        ahead, aside, turn = ((state.memory - state.goal) / self.largest).T
         miss = 1.5 * np.hypot(ahead, aside) + self.config.turn_weight * np.abs(turn)
         return 1 - miss + self.upkeep(state)
 
@@ -96,7 +96,9 @@ class Walk(Mobile):
         return goal_numbers((0, 0, 0) if goal is None else goal, 3, "(vx, vy, yaw_rate)")
 
     def aim(self, state: State) -> np.ndarray:
-        return np.column_stack([state.heading, state.goal / self._scale, np.zeros((state.sims, 3))])
+        return np.column_stack(
+            [state.heading, state.goal / self.largest, np.zeros((state.sims, 3))]
+        )
 
 
 class Balance(Mobile):

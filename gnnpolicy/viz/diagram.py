@@ -13,15 +13,16 @@ from gnnpolicy.bodies.body import Body
 from gnnpolicy.bodies.graph import NODE_TYPES
 from gnnpolicy.bodies.loading import BodySource, load_body
 from gnnpolicy.errors import require
-from gnnpolicy.viz.output import output_path, replacing
+from gnnpolicy.output import output_path, replacing
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _PALETTE = ("#000000", "#0072B2", "#009E73", "#E69F00", "#56B4E9", "#D55E00", "#CC79A7", "#F0E442")
 COLOURS = dict(zip(NODE_TYPES, _PALETTE, strict=True))
+SIDE, TOP, ANGLE = "from the right, facing →", "from above, facing →", "at an angle"
 _VIEWS = {  # the page's right and up, in the robot's forward, left and up
-    "from the right, facing →": [[1, 0, 0], [0, 0, 1]],
-    "from above, facing →": [[1, 0, 0], [0, 1, 0]],
-    "at an angle": [[0.82, 0.57, 0], [-0.24, 0.35, 0.91]],
+    SIDE: [[1, 0, 0], [0, 0, 1]],
+    TOP: [[1, 0, 0], [0, 1, 0]],
+    ANGLE: [[0.82, 0.57, 0], [-0.24, 0.35, 0.91]],
 }
 _MOST_LABELS = 60
 
@@ -40,21 +41,21 @@ def plot_body(
     figures = require("matplotlib.figure", "viz", "Plotting")
     loaded = load_body(body, config=config)
     figure = figures.Figure(figsize=(12, 8), layout="constrained")
-    side, top, angle = _VIEWS
-    panels = figure.subplot_mosaic([[side, angle], [top, angle]], width_ratios=[2, 3])
+    panels = figure.subplot_mosaic([[SIDE, ANGLE], [TOP, ANGLE]], width_ratios=[2, 3])
     for title, axes in panels.items():
-        _draw(axes, loaded, loaded.home.frame @ np.array(_VIEWS[title]).T, title == angle)
+        draw(axes, loaded, title, title == ANGLE)
         axes.set_title(title, fontsize=10, color="0.35")
     figure.suptitle(loaded.name, parse_math=False)
-    handles, labels = panels[angle].get_legend_handles_labels()
+    handles, labels = panels[ANGLE].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=6, frameon=False)
     with replacing(path) as partial:
         figure.savefig(partial, dpi=110)
     return path
 
 
-def _draw(axes: Any, body: Body, view: np.ndarray, labelled: bool) -> None:
-    model = body.model
+def draw(axes: Any, body: Body, seen: str, labelled: bool) -> None:
+    """Draw a body's shape and graph in one of the three views."""
+    model, view = body.model, body.home.frame @ np.array(_VIEWS[seen]).T
     own = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
     for geom in np.flatnonzero(own[model.geom_bodyid] & (model.geom_group < 4)).tolist():
         axes.fill(*_outline(body, geom, view).T, fc="0.85", ec="0.7", lw=0.4, alpha=0.6)

@@ -10,6 +10,7 @@ import torch
 from gnnpolicy import settings
 from gnnpolicy.bodies.loading import BodySource
 from gnnpolicy.errors import require
+from gnnpolicy.output import output_path, replacing
 from gnnpolicy.policy import Policy
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.runs.run import PolicySource, as_policy
@@ -18,7 +19,6 @@ from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.viz.camera import following_camera
-from gnnpolicy.viz.output import output_path, replacing
 
 MAX_SECONDS = {".mp4": 600, ".gif": 60}  # a GIF's frames are all held in memory
 _FRAME_SECONDS = 0.04

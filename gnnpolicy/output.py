@@ -1,4 +1,4 @@
-"""Write a picture or a video so that a failure leaves any earlier file as it was."""
+"""Write a picture, a video or a model so that a failure leaves any earlier file as it was."""
 
 import os
 from collections.abc import Iterator, Sequence

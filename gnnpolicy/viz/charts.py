@@ -1,0 +1,85 @@
+"""The pictures of a report, as data URIs. No text of the user's goes into them."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from gnnpolicy.bodies.body import Body
+from gnnpolicy.errors import require
+from gnnpolicy.viz.diagram import ANGLE, SIDE, draw
+
+Curve = tuple[np.ndarray, np.ndarray]
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_POINTS = 200
+
+
+def colour(index: int) -> str:
+    """Return the colour of a line, in a chart and in its legend."""
+    return PALETTE[index % len(PALETTE)]
+
+
+def band(curves: Sequence[Curve]) -> tuple[np.ndarray, ...]:
+    """Return x, and the lowest, median and highest y of the curves, as far as all of them go."""
+    shortest = min((x for x, _ in curves), key=lambda x: x[-1])
+    x = shortest[:: -max(1, len(shortest) // _POINTS)][::-1]
+    return x, *np.percentile([np.interp(x, *curve) for curve in curves], [0, 50, 100], axis=0)
+
+
+def lines(groups: Sequence[Sequence[Curve]], across: str) -> str:
+    """Draw each group's median, and its range as a band."""
+    axes = _axes(4.4, 2.7)
+    for index, curves in enumerate(groups):
+        if curves:
+            x, low, middle, high = band(curves)
+            axes.plot(x, middle, color=colour(index), lw=1.4, marker="o" if len(x) < 3 else None)
+            axes.fill_between(x, low, high, color=colour(index), alpha=0.18, lw=0)
+    axes.set(xlabel=across, xlim=(0, None))
+    axes.xaxis.set_major_formatter(require("matplotlib.ticker", "viz", "Plotting").EngFormatter())
+    axes.grid(color="0.92")
+    return _uri(axes)
+
+
+def portrait(body: Body) -> str:
+    """Draw a body with its graph."""
+    axes = _axes(3.6, 2.7)
+    upright = body.robot.root == "planar" and body.stands
+    draw(axes, body, SIDE if upright else ANGLE, labelled=False)
+    return _uri(axes)
+
+
+def family_tree(genomes: Sequence[Mapping[str, Any]], winner: int | None) -> str:
+    """Draw who descends from whom, coloured by fitness, with the winner's ancestry in red."""
+    tried = {one["id"]: one for one in genomes if one["fitness"] is not None}
+    family = nx.DiGraph()
+    family.add_node(-1)
+    family.add_edges_from((-1 if x["parent"] is None else x["parent"], i) for i, x in tried.items())
+    rows = enumerate(nx.dfs_preorder_nodes(family, -1))
+    place = {i: (tried[i]["generation"], row) for row, i in rows if i >= 0}
+    axes = _axes(9, 4.5)
+    line = nx.ancestors(family, winner) | {winner} if winner in tried else set()
+    for chosen, style in ((tried, {"c": "0.75", "lw": 0.4}), (line, {"c": "#D55E00", "lw": 2})):
+        edges = [(place[a], place[b], (np.nan,) * 2) for a, b in family.in_edges(chosen) if a >= 0]
+        axes.plot(*np.reshape(edges, (-1, 2)).T, zorder=1, **style)
+    fitness = [tried[i]["fitness"] for i in place]
+    dots = axes.scatter(*np.reshape([*place.values()], (-1, 2)).T, c=fitness, s=7, linewidths=0)
+    axes.figure.colorbar(dots, label="last fitness")
+    axes.set(xlabel="generation of birth", yticks=[])
+    axes.locator_params(axis="x", integer=True)
+    return _uri(axes)
+
+
+def _axes(width: float, height: float) -> Any:
+    figures = require("matplotlib.figure", "viz", "Plotting")
+    axes = figures.Figure(figsize=(width, height), layout="constrained").add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _uri(axes: Any) -> str:
+    file = io.BytesIO()
+    axes.figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

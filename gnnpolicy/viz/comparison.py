@@ -1,0 +1,93 @@
+"""Runs side by side: which differ only in seed, how the others differ, and how they score."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from os.path import commonpath
+from statistics import median
+from typing import Any
+
+from gnnpolicy import settings
+from gnnpolicy.bodies.stored import StoredBody
+from gnnpolicy.errors import Error, listed
+from gnnpolicy.evaluation import evaluate
+from gnnpolicy.runs.run import Run
+from gnnpolicy.tasks.choice import TaskChoice
+
+_INCIDENTAL = ("seed", "threads", "workers", "device", "checkpoint_seconds")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ only in their seed, and in how they used the machine."""
+
+    runs: list[Run]
+    names: list[str]
+
+    @property
+    def name(self) -> str:
+        return listed(self.names, 3)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A group's score on a body: the median of its runs', or why there is none."""
+
+    returns: list[float]
+    problem: str = ""
+
+    @property
+    def median(self) -> float:
+        return median(self.returns)
+
+
+def describe(run: Run) -> dict[str, Any]:
+    """Return what a run was trained on, and with which settings."""
+    layout, search = run.policy.layout, run.search
+    names = listed([body.origin.name for body in _given(run)]) or layout.environment
+    own = {
+        "trained on": names if not search or search.space == "robot" else search.space,
+        "task": ", ".join(dict.fromkeys(body.task for body in _given(run))),
+        "init": run.init or "",
+        "own code": " ".join(
+            filter(None, (layout.layer, layout.network, search and search.fitness))
+        ),
+    }
+    chosen = settings.flatten(asdict(run.config))
+    return own | {key: value for key, value in chosen.items() if key not in _INCIDENTAL}
+
+
+def _given(run: Run) -> Sequence[StoredBody]:
+    return run.search.origins if run.search else run.policy.bodies
+
+
+def group_by_seed(runs: Sequence[Run]) -> list[Group]:
+    """Group runs. Each is named by as much of its path as tells it from the others."""
+    paths = [run.path.resolve() for run in runs]
+    shared, groups = commonpath([path.parent for path in paths]), dict[str, Group]()
+    for run, path in zip(runs, paths, strict=True):
+        drawn = run.search and run.search.space != "robot"  # its first body comes from the seed
+        bodies = [] if drawn else [body.fingerprint for body in _given(run)]
+        group = groups.setdefault(repr([describe(run), bodies, bool(run.search)]), Group([], []))
+        group.runs.append(run)
+        group.names.append(path.relative_to(shared).as_posix())
+    return list(groups.values())
+
+
+def differences(groups: Sequence[Group]) -> dict[str, list[Any]]:
+    """Return each group's value of every setting on which they disagree."""
+    described = [describe(group.runs[0]) for group in groups]
+    values = {key: [one[key] for one in described] for key in described[0]}
+    return {key: row for key, row in values.items() if len(set(row)) > 1}
+
+
+def cell(group: Group, subject: Any, task: TaskChoice, episodes: int) -> Cell:
+    """Score a group on a body, or at None on the environment or game that it was trained on."""
+    returns = []
+    for run in group.runs:
+        own = isinstance(subject, StoredBody) and subject in run.policy.bodies
+        try:
+            source = subject.load() if isinstance(subject, StoredBody) and not own else subject
+            returns.append(evaluate(run, source, task=task, episodes=episodes)[0]["return_mean"])
+        except Error as error:
+            return Cell([], str(error))
+    return Cell(returns)

@@ -1,0 +1,167 @@
+"""`report`: one self-contained HTML page about one run or several."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gnnpolicy import settings
+from gnnpolicy.bodies.body import Body
+from gnnpolicy.bodies.loading import BodySource, expand, resolve
+from gnnpolicy.bodies.stored import StoredBody
+from gnnpolicy.errors import Error, require
+from gnnpolicy.output import output_path, replacing
+from gnnpolicy.runs.run import Run, load_run
+from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.viz import charts
+from gnnpolicy.viz.comparison import Cell, Group, cell, describe, differences, group_by_seed
+from gnnpolicy.viz.diagram import COLOURS
+
+RunSource = Run | str | os.PathLike[str]
+MOST_RUNS, MOST_BODIES = 100, 12
+_DIAGNOSTICS = {
+    "length": "Episode length",
+    "kl": "KL per update",
+    "clip_fraction": "Clip fraction",
+    "explained_variance": "Explained variance",
+    "action_std": "Action noise",
+    "entropy": "Entropy",
+    "lr": "Learning rate",
+    "steps_per_second": "Steps per second",
+}
+_SEARCH = {
+    "best_fitness": "Best fitness",
+    "mean_fitness": "Mean fitness",
+    "rank_correlation": "The predictor's rank correlation",
+}
+
+
+def report(
+    runs: RunSource | Iterable[RunSource],
+    *,
+    out: str | os.PathLike[str],
+    bodies: BodySource | Iterable[BodySource] | None = None,
+    task: TaskChoice = None,
+    episodes: int = 3,
+) -> Path:
+    """Write a page of curves, scores, bodies and settings, and return the file.
+
+    Args:
+        runs: one or many runs, runs' folders or shipped policies' names.
+        out: an .html file.
+        bodies: to draw, and to score every policy on. By default, the first 12 of the runs' own.
+        task: as for `evaluate`.
+        episodes: for each body and run. 0 leaves the scores out.
+    """
+    path, task = output_path(out, (".html",)), from_caller(task)
+    episodes = settings.number("episodes", episodes, int, 0, 100_000)
+    jinja = require("jinja2", "viz", "A report")
+    sources = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)
+    if not 0 < len(sources) <= MOST_RUNS:
+        raise Error(f"A report takes 1 to {MOST_RUNS} runs, and {len(sources)} are given.")
+    loaded = [one if isinstance(one, Run) else load_run(one) for one in sources]
+    loaded = list({run.path.resolve(): run for run in loaded}.values())
+    groups, own = group_by_seed(loaded), _own_bodies(loaded)
+    subjects = own[:MOST_BODIES] if bodies is None else expand(bodies)
+    shown = [_load(one, loaded[0]) for one in subjects]
+    evaluated = [key for run in loaded for row in run.metrics for key in row if "eval/" in key]
+    learning = {"return": "Return, with exploration noise"}
+    learning |= {key: f"With mean actions: {key[5:]}" for key in [*dict.fromkeys(evaluated)][:12]}
+    page = {
+        "groups": groups,
+        "describe": describe,
+        "colour": charts.colour,
+        "learning": _charts(groups, learning)
+        + _charts(groups, {"return": "Return against the clock"}, "seconds"),
+        "diagnostics": _charts(groups, _DIAGNOSTICS),
+        "fitness": _charts(groups, _SEARCH),
+        "searches": [
+            _search(run, name)
+            for group in groups
+            for run, name in zip(group.runs, group.names, strict=True)
+            if run.search
+        ],
+        "episodes": episodes,
+        "scores": _scores(groups, subjects, shown, task, episodes) if episodes else [],
+        "bodies": [(body, charts.portrait(body)) for body in shown],
+        "left_out": max(0, len(own) - MOST_BODIES) if bodies is None else 0,
+        "node_colours": COLOURS,
+        "differences": differences(groups),
+    }
+    environment = jinja.Environment(autoescape=True, undefined=jinja.StrictUndefined)
+    environment.filters["number"] = lambda x: f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}"
+    template = (files("gnnpolicy.assets") / "report.html").read_text(encoding="utf-8")
+    with replacing(path) as partial:
+        text = environment.from_string(template).render(page)
+        partial.write_text(text, encoding="utf-8", errors="replace")
+    return path
+
+
+def _own_bodies(runs: Sequence[Run]) -> list[StoredBody]:
+    """Return each run's first body, then each one's second, and so on. A search has its winner."""
+    places = [
+        (place, body)
+        for run in runs
+        for place, body in enumerate(run.policy.bodies[: 1 if run.search else None])
+    ]
+    distinct: dict[str, StoredBody] = {}
+    for _, body in sorted(places, key=lambda pair: pair[0]):
+        distinct.setdefault(body.fingerprint, body)
+    return list(distinct.values())
+
+
+def _load(source: Any, run: Run) -> Body:
+    return source.load() if isinstance(source, StoredBody) else resolve(source, run.config.body)
+
+
+def _charts(
+    groups: Sequence[Group], titles: dict[str, str], across: str = "steps"
+) -> list[tuple[str, str]]:
+    def curves(group: Group, key: str) -> list[charts.Curve]:
+        points = [[(r[across], r[key]) for r in run.metrics if key in r] for run in group.runs]
+        return [(np.array(some)[:, 0], np.array(some)[:, 1]) for some in points if some]
+
+    found = {title: [curves(group, key) for group in groups] for key, title in titles.items()}
+    return [(title, charts.lines(each, across)) for title, each in found.items() if any(each)]
+
+
+def _scores(
+    groups: Sequence[Group],
+    subjects: Sequence[Any],
+    shown: Sequence[Body],
+    task: TaskChoice,
+    episodes: int,
+) -> list[tuple[str, list[Cell]]]:
+    """Return the table's rows: the bodies, and then the environments that were trained on."""
+    rows = [
+        (body.name, [cell(group, subject, task, episodes) for group in groups])
+        for subject, body in zip(subjects, shown, strict=True)
+    ]
+    places = [group.runs[0].policy.layout.environment for group in groups]
+    for name in filter(None, dict.fromkeys(places)):
+        cells = [
+            cell(group, None, None, episodes) if place == name else Cell([], "Not trained on it.")
+            for group, place in zip(groups, places, strict=True)
+        ]
+        rows.append((name, cells))
+    return rows
+
+
+def _search(run: Run, name: str) -> dict[str, Any]:
+    assert run.search
+    genomes, found = run.genomes, run.policy.bodies[: len(run.search.fitnesses)]
+    best = [stored.load() for stored in found]
+    return {
+        "name": name,
+        "born": len(genomes),
+        "dropped": Counter(one["dropped"] for one in genomes if one["dropped"]).most_common(5),
+        "gallery": [
+            (body, charts.portrait(body), fitness)
+            for body, fitness in zip(best, run.search.fitnesses, strict=True)
+        ],
+        "tree": charts.family_tree(genomes, int(found[0].file.stem) if found else None),
+    }
