@@ -8,7 +8,8 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import SEARCH, case, same_weights, unclocked
+from support import SEARCH, same_weights, unclocked
+from urdf import mesh, quadruped, write, write_mesh
 
 import gnnpolicy
 from gnnpolicy import Error, evaluate, evolve, load_run
@@ -105,10 +106,12 @@ def test_a_users_fitness_is_maximised_and_broken_bodies_are_counted_and_never_wi
 
 def test_a_robot_with_a_mesh_keeps_it_and_comes_back_as_one_file(caplog):
     caplog.set_level("INFO", "gnnpolicy")
-    run = evolve(case(11), steps=200, config=SEARCH)
+    write_mesh("foot.stl", 0.03)
+    robot = write(quadruped(shape=mesh("foot.stl")))
+    run = evolve(robot, steps=200, config=SEARCH)
     assert run.best.file.suffix == ".mjz" and "mesh" in caplog.text
     moved = gnnpolicy.load_body(shutil.copy(run.best.file, "moved.mjz"))
-    assert moved.model.nmesh and moved.mass <= gnnpolicy.load_body(case(11)).mass * 1.0001
+    assert moved.model.nmesh and moved.mass <= gnnpolicy.load_body(robot).mass * 1.0001
 
 
 def test_surviving_limbs_keep_their_own_inherited_entries():

@@ -1,5 +1,6 @@
 """An exported policy gives what `Controller` gives, from what a robot measures."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -42,14 +43,14 @@ TWISTED = """<mujoco><worldbody><body pos=".3 .2 1" euler="20 30 40"><freejoint/
         (quadruped(), "run", "onboard", None, IMU | {"last_ctrl"}),
         (quadruped(), "walk", "full", (0.3, -0.1, 0.5), FULL | {"goal", "last_ctrl"}),
         (arm(), None, "full", (0.2, 0.1, 0.3), JOINTS | {"goal", "last_ctrl"}),
-        (TWISTED, None, "full", -2.0, FULL | {"goal", "last_ctrl", "actuator_act"}),
+        (mujoco.MjSpec.from_string(TWISTED), None, "full", -2.0, FULL | {"goal", "last_ctrl", "actuator_act"}),
         *((case(number), None, "full", None, None) for number in range(1, 10)),
     ],
-    ids=lambda value: str(value)[-20:] if isinstance(value, str | Path) else "",
+    ids=range(16),
 )
 def test_the_function_that_is_exported_equals_the_controller(body, task, sensors, goal, inputs):
-    if str(body).lstrip().startswith("<"):
-        body = write(body, "robot.xml" if "<mujoco>" in body else "robot.urdf")
+    if "<link" in str(body):
+        body = write(body)
     policy = random_policy(config={"sensors": sensors})
     controller = policy.bind(body, task=task)
     chosen = controller._task
@@ -95,7 +96,7 @@ def test_the_file_matches_the_controller_on_each_step_and_runs_without_torch():
 
 
 def test_the_command_exports_a_published_network_and_leaves_the_robots_file(capsys):
-    robot = write(case(3).read_text(), "robot.xml")
+    robot = shutil.copy(case(3), "robot.xml")
     run = gnnpolicy.train(robot, steps=1, preset="nervenet", config=QUICK | {"network.rounds": 1})
     assert main(["export", str(run.path), "--out", "robot.onnx"]) == 0
     assert "robot.body.mjz" in capsys.readouterr().err

@@ -114,7 +114,7 @@ class Line:
 
 
 def test_selection_climbs_by_ask_and_tell_and_the_dropped_never_breed():
-    selection = Selection(Line(), 0, lambda x: "too low" if x < -1 else None)
+    selection = Selection(Line(), 0, lambda x: "too low" if x < 0.5 else None)
     for _ in range(30):
         asked = selection.ask(Intake(8, 0.5))
         selection.tell({one.id: "cheat" if one.genome > 5 else one.genome for one in asked})
