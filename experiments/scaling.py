@@ -10,6 +10,7 @@ from mujoco.batch import Batch
 import gnnpolicy
 from gnnpolicy.config import LearnerConfig, NetworkConfig
 from gnnpolicy.features import FEATURES, join
+from gnnpolicy.learning.learner import cpu_piece
 from gnnpolicy.networks.factory import Layout, make_networks
 
 BODIES = ["HalfCheetah-v5", "Ant-v5"]
@@ -51,7 +52,8 @@ def workers(flags, body):
 def network_cost(legs, samples):
     """Return a function that times one minibatch, and the bytes that it keeps for the gradient."""
     body = gnnpolicy.load_body(f"centipede-{legs}")
-    inputs = join([body]), torch.randn(len(body.nodes), samples, len(FEATURES))
+    pieces = -(-samples // cpu_piece(len(body.nodes)))  # as the learner cuts it up
+    inputs = join([body]), torch.randn(len(body.nodes), samples // pieces, len(FEATURES))
     networks, kept = make_networks(NetworkConfig(), Layout(), 0), {}
 
     def keep(tensor):
@@ -60,9 +62,12 @@ def network_cost(legs, samples):
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         record.forward_and_backward(*networks, *inputs)
-    return lambda: record.seconds(record.forward_and_backward, *networks, *inputs), sum(
-        kept.values()
-    )
+
+    def minibatch():
+        for _ in range(pieces):
+            record.forward_and_backward(*networks, *inputs)
+
+    return lambda: record.seconds(minibatch), sum(kept.values())
 
 
 def sizes(flags):

@@ -6,14 +6,18 @@ import shlex
 from pathlib import Path
 
 import pytest
-from support import PROJECT, QUICK
+from support import PROJECT, QUICK, SEARCH
 from urdf import quadruped, write
 
 import gnnpolicy
 from gnnpolicy import settings
 from gnnpolicy.cli import flags
 from gnnpolicy.cli.main import main
-from gnnpolicy.training import loop
+
+PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in (PROJECT / "docs").glob("*.md"))]
+EXAMPLES = [
+    name for name in PAGES if re.search("```(sh\ngnn|python)", (PROJECT / name).read_text("utf-8"))
+]
 
 
 def page(name):
@@ -25,31 +29,49 @@ def blocks(name, language):
 
 
 @pytest.fixture
-def brief_training(monkeypatch):
-    def train(bodies, config=None, **keywords):
-        return loop.train(bodies, **keywords | {"steps": 1, "config": QUICK | (config or {})})
+def brief(monkeypatch):
+    """Cut training and episodes short. What is slow and has tests of its own is only parsed."""
 
-    monkeypatch.setattr(gnnpolicy, "train", train, raising=False)
+    def shortened(function, settings):
+        def call(subject=None, config=None, **keywords):
+            chosen = keywords | {"steps": 1, "workers": 1, "config": settings | (config or {})}
+            return function(*[subject] * (subject is not None), **chosen)
+
+        return call
+
+    monkeypatch.setattr(gnnpolicy, "train", shortened(gnnpolicy.train, QUICK))
+    monkeypatch.setattr(gnnpolicy, "evolve", shortened(gnnpolicy.evolve, SEARCH))
+    monkeypatch.setattr(gnnpolicy.Task, "default_length", 5)
 
 
-@pytest.mark.usefixtures("brief_training")
-@pytest.mark.parametrize("name", ["README.md", "docs/your-robot.md", "docs/api.md"])
+@pytest.mark.usefixtures("brief")
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_the_examples_run(name):
     write(quadruped())
     scripts = blocks(name, "python")
     for script in scripts:
         if named := re.match(r"# (\w+\.py)", script):
             Path(named[1]).write_text(script)
-    for line in "".join(blocks(name, "sh")).replace("\\\n", "").splitlines():
-        words = shlex.split(line, comments=True)
-        if words[:2] == ["gnnpolicy", "render"]:
-            flags.parse(words[1:])  # test_viz renders
-        elif words[:1] == ["gnnpolicy"]:
-            assert main(words[1:]) == 0, line
-    assert scripts
+    lines = "".join(blocks(name, "sh")).replace("\\\n", "").splitlines()
+    commands = [shlex.split(x, comments=True)[1:] for x in lines if x.startswith("gnnpolicy")]
+    for words in commands:
+        assert flags.parse(words) if words[0] in ("render", "export") else main(words) == 0, words
+    assert scripts or commands
     for script in scripts:
         Path("example.py").write_text(script)
         runpy.run_path("example.py")
+
+
+@pytest.mark.parametrize("name", [*PAGES, "CONTRIBUTING.md"])
+def test_every_link_leads_somewhere(name):
+    for target, _, anchor in (
+        link.partition("#") for link in re.findall(r"]\((\S+?)\)", page(name))
+    ):
+        file = (PROJECT / name).parent / target if target else PROJECT / name
+        assert file.exists()
+        if anchor:
+            titles = re.findall("^#+ (.*)", page(file).lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
 def test_the_settings_table_has_every_setting_with_its_default():
@@ -62,11 +84,13 @@ def test_the_settings_table_has_every_setting_with_its_default():
 
 
 def test_every_flag_public_name_and_metric_is_documented(small_run):
+    usage = blocks("docs/commands.md", "")[0]
+    parts = dict(re.findall(r"^(?:gnnpolicy )?(\w+):? ?(.*(?:\n .*)*)", usage, re.M))
     for command in flags.COMMANDS:
-        usage = re.search(
-            f"gnnpolicy {command} .*?(?=\ngnnpolicy|```)", page("docs/commands.md"), re.S
+        own = parts[command] + "".join(
+            text for name, text in parts.items() if name in parts[command]
         )
         for flag in flags.flags_of(flags.command_parser(command)):
-            assert "." in flag or flag == "-h" or flag in usage[0]
+            assert "." in flag or flag in ("-h", "--json") or flag in own
     assert all(re.search(f"`{name}[`(]", page("docs/api.md")) for name in gnnpolicy.__all__)
     assert all(f"`{key}`" in page("docs/run-format.md") for key in small_run.metrics[0])

@@ -28,6 +28,32 @@ def test_a_script_records_its_measure(script, words, key):
     assert key in entry and entry["steps"] == 32
 
 
+@pytest.mark.parametrize(
+    ("script", "words", "key"),
+    [
+        ("transfer", ["centipede-4", "snake-3"], "returns"),
+        ("baselines", [], "centipede-8"),
+        ("finetuning", ["generalist", case(3)], "from scratch"),
+        ("walkers", [], "shared"),
+        ("robustness", ["walker-hopper"], "strength"),
+        ("unseen", [], "returns"),
+        ("evolution", ["shared", "design-alone"], "return"),
+        ("family", [], "steps"),
+    ],
+)
+def test_a_script_records_each_entry_and_resumes(script, words, key, capsys):
+    results = results_of(script, *words)
+    assert all(key in entry and entry["commit"] is not None for entry in results.values())
+    table = capsys.readouterr().out
+    assert results_of(script, *words) == results and capsys.readouterr().out == table != ""
+
+
+def test_the_benchmark_compares_curves_and_speeds(capsys):
+    results_of("peer", "Hopper-v5")
+    assert results_of("benchmark", "Hopper-v5")["Hopper-v5, seed 0"]["curve"]
+    assert "| Hopper-v5 |" in capsys.readouterr().out and Path("results/benchmark.png").exists()
+
+
 def test_every_case_trains_but_the_one_in_global_coordinates():
     outcomes = {name: entry["outcome"] for name, entry in results_of("sweep", CASES).items()}
     assert outcomes.pop("cases/14_broken_global_coordinates.xml") == "refused"

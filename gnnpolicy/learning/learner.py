@@ -126,7 +126,7 @@ class Learner:
         reward, observation = objective.rollout.reward, objective.rollout.observation
         most = max(1, self.config.minibatch // reward.shape[1])
         if isinstance(observation, Tensor) and reward.is_cpu:
-            return min(2 * most, max(32, _CPU_PIECE // len(observation)))
+            return min(2 * most, cpu_piece(len(observation)))
         return 2 * most
 
     def _minibatches(self, rollout: Rollout, share: Share) -> list[Tensor]:
@@ -178,6 +178,11 @@ class Learner:
         self.rate, self.coefficient = state["rate"], state["coefficient"]
         self.warm_up = state["warm_up"]
         self.descent.load_state_dict(state["optimiser"])
+
+
+def cpu_piece(nodes: int) -> int:
+    """Return how many samples of a graph fit the CPU's caches at once."""
+    return max(32, _CPU_PIECE // nodes)
 
 
 def _not_finite() -> Error:
