@@ -1,4 +1,4 @@
-"""One control step's time through `Controller` and through an exported file. It needs idle cores."""
+"""One control step's time through `Controller` and an exported file. It needs idle cores."""
 
 import runpy
 import tempfile

@@ -100,7 +100,7 @@ def test_a_users_fitness_is_maximised_and_broken_bodies_are_counted_and_never_wi
     assert 0.7 < run.best.fitness <= 0.8
     assert {one["dropped"] == "it diverged" for one in dropped} == {True, False}
     assert sum(row["dropped"] for row in run.metrics) == len(dropped)
-    with pytest.raises(Error, match="--fitness file.py:longest"):
+    with pytest.raises(Error, match=r"--fitness file\.py:longest"):
         evolve(Hammer(), steps=2000, out="r", resume=True)
 
 

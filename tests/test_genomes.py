@@ -122,7 +122,7 @@ def test_selection_climbs_by_ask_and_tell_and_the_dropped_never_breed():
     assert len(asked) == 8 and 4.8 < selection.living[0].fitness <= 5
     assert {one.dropped for one in history} == {None, "too low", "cheat"}
     assert not any(history[one.parent].dropped for one in history if one.parent is not None)
-    with pytest.raises(Error, match="in a row could not be used.*never"):
+    with pytest.raises(Error, match=r"in a row could not be used.*never"):
         Selection(Line(), 0, lambda _: "never").ask(Intake(2, 0.5))
 
 

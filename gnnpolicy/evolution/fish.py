@@ -1,7 +1,7 @@
 """NGE's fish: ellipsoids on an ellipsoid, each with three servos, in a dense medium.
 
 A limb sits at the longitude `u` and the colatitude `v` of its parent, points along the normal
-there, and is turned about that by `twist`. `a`, `b` and `c` are its semi-axes, `b` along the normal.
+there, and is turned about that by `twist`. `a`, `b` and `c` are its semi-axes, with `b` outward.
 """
 
 from dataclasses import replace

@@ -39,7 +39,7 @@ class Rules:
 
 def pick(items: Sequence[T], rng: Generator) -> T:
     """Return one item at random."""
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]
 
 
 def sample(rules: Rules, rng: Generator) -> Limb:

@@ -67,7 +67,7 @@ def as_json(genome: Any) -> Any:
         return json.loads(json.dumps(genome, allow_nan=False, default=plain))
     except (TypeError, ValueError) as error:
         raise Error(
-            f"A genome cannot be stored as JSON: {error}. Make it of dicts, lists, text and numbers."
+            f"A genome must be JSON, but {error}. Make it of dicts, lists, text and numbers."
         ) from error
 
 

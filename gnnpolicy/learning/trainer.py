@@ -24,7 +24,8 @@ class Trainer:
         self.device = find_device(config.device, self.team.local_rank)
         # The caller's actor stays on the CPU, where it is scored and bound, and is kept up to date.
         self._callers_actor = actor
-        self.actor, self.critic = (one.to(self.device) for one in copy.deepcopy((actor, critic)))
+        actor, critic = copy.deepcopy((actor, critic))  # together, since they may share a trunk
+        self.actor, self.critic = actor.to(self.device), critic.to(self.device)
         self.learners = [
             Learner(*pair, config.learner, arena.generator)
             for pair in zip(self.actor.members(), self.critic.members(), strict=True)

@@ -49,7 +49,7 @@ def describe(run: Run) -> dict[str, Any]:
         "task": ", ".join(dict.fromkeys(body.task for body in _given(run))),
         "init": run.init or "",
         "own code": " ".join(
-            filter(None, (layout.layer, layout.network, search and search.fitness))
+            filter(None, (layout.layer, layout.network, search.fitness if search else ""))
         ),
     }
     chosen = settings.flatten(asdict(run.config))

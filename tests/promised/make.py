@@ -1,0 +1,30 @@
+"""Store a small run of each kind, for a new format version. Never run it over a released one."""
+
+import json
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from support import QUICK, SEARCH
+
+import gnnpolicy
+from gnnpolicy.runs.run import VERSION
+
+SMALL = {f"network.{name}": 2 for name in ("width", "baseline_width", "hidden")}
+SMALL |= {"network.rounds": 1, "learner.sims": 2}
+KINDS = {
+    "graph": (gnnpolicy.train, ["snake-2", "reacher-1"], {"config": QUICK | SMALL}),
+    "nervenet": (gnnpolicy.train, "Hopper-v5", {"config": QUICK | SMALL, "preset": "nervenet"}),
+    "mlp": (gnnpolicy.train, "snake-2", {"config": QUICK | SMALL, "preset": "mlp"}),
+    "environment": (gnnpolicy.train, "Pendulum-v1", {"config": QUICK | SMALL}),
+    "game": (gnnpolicy.train, "openspiel:kuhn_poker", {"config": SMALL}),
+    "search": (gnnpolicy.evolve, "walker", {"config": SEARCH | SMALL | {"search.population": 2}}),
+}
+
+if __name__ == "__main__":
+    folder, returns = Path(__file__).parent / f"format-{VERSION}", {}
+    for name, (verb, subject, keywords) in KINDS.items():
+        run = verb(subject, steps=100, out=folder / name, **keywords)
+        (run.path / "writer.lock").unlink(missing_ok=True)
+        returns[name] = gnnpolicy.evaluate(run, episodes=2)[0]["returns"]
+    (folder / "returns.json").write_text(json.dumps(returns, indent=1) + "\n")
