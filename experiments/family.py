@@ -6,7 +6,7 @@ import record
 from matplotlib.figure import Figure
 
 CLASSIC = [("CartPole-v1", "ppo", 1e5), ("CartPole-v1", "a2c", 3e5), ("Pendulum-v1", "ppo", 2e5)]
-POKER, POKER_STEPS, POINTS = ["a2c", "qpg", "rpg", "rmpg"], 4e5, 20
+POKER, POKER_STEPS, POINTS = ["a2c", "qpg", "rpg", "rmpg"], 3e5, 20
 UNIFORM = 11 / 12
 
 

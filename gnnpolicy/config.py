@@ -136,6 +136,7 @@ class LearnerConfig:
     kl_target: float = setting(0.03, "KL per update, summed over a body's actions", 1e-9)
     lr: float = setting(3e-3, "the policy's first learning rate, and its highest", 1e-12)
     value_lr: float = setting(3e-3, "the baseline's learning rate", 1e-12)
+    momentum: float = setting(0.9, "the optimiser's memory of earlier gradients", high=0.999)
     value_weight: float = setting(1.0, "weight of the baseline's loss")
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)

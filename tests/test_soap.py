@@ -10,7 +10,7 @@ CPU = torch.device("cpu")
 
 
 def adam(weights, rate):
-    return torch.optim.Adam([weights], rate, (soap.MOMENTUM, soap.MEMORY), soap.EPSILON)
+    return torch.optim.Adam([weights], rate, (0.9, soap.MEMORY), soap.EPSILON)
 
 
 @given(st.lists(st.lists(st.integers(1, 70), max_size=3), min_size=1, max_size=4))

@@ -16,14 +16,18 @@ class Descent:
     All weights become views of one vector, so that a step is one exchange and a few operations.
     """
 
-    def __init__(self, networks: Sequence[nn.Module], max_norm: float) -> None:
+    def __init__(
+        self, networks: Sequence[nn.Module], max_norm: float, momentum: float = 0.9
+    ) -> None:
         groups = [[p for p in network.parameters() if p.requires_grad] for network in networks]
         self._max_norm = max_norm
         self._parameters = [parameter for group in groups for parameter in group]
         self._sizes = [sum(p.numel() for p in group) for group in groups]
         self.weights = nn.utils.parameters_to_vector(self._parameters).detach()
         nn.utils.vector_to_parameters(self.weights, self._parameters)
-        self._optimisers = [Soap([p.shape for p in own], self.weights.device) for own in groups]
+        self._optimisers = [
+            Soap([p.shape for p in own], self.weights.device, momentum) for own in groups
+        ]
 
     def gradient(
         self, pieces: Iterable[tuple[Tensor, Tensor]], share: Share

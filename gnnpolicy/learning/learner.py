@@ -34,7 +34,7 @@ class Learner:
         self.rate, self.coefficient = config.lr, 1.0
         self.warm_up = 0
         """Gradient steps left until the policy learns at its full rate."""
-        self.descent = Descent([actor, critic], config.max_grad_norm)
+        self.descent = Descent([actor, critic], config.max_grad_norm, config.momentum)
 
     def update(self, rollout: Rollout, topology: Topology, share: Share) -> dict[str, float]:
         """Learn from one rollout, and return the diagnostics."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 TILE = 32
-MOMENTUM, MEMORY, EPSILON = 0.9, 0.99, 1e-6
+MEMORY, EPSILON = 0.99, 1e-6
 STEPS_PER_TURN = 24
 
 
@@ -40,7 +40,10 @@ def lay_out(shapes: Sequence[torch.Size]) -> tuple[Tensor, int]:
 class Soap:
     """Turns gradients into steps of about unit size for each weight, as Adam does."""
 
-    def __init__(self, shapes: Sequence[torch.Size], device: torch.device) -> None:
+    def __init__(
+        self, shapes: Sequence[torch.Size], device: torch.device, momentum: float = 0.9
+    ) -> None:
+        self._momentum = momentum
         places, self._turning = lay_out(shapes)
         self._places = places.flatten().to(device)
         self.steps = 0
@@ -59,14 +62,14 @@ class Soap:
         self.spread[1].baddbmm_(tiles.mT, tiles, beta=MEMORY)
         left, right = self.axes
         turned = left.mT @ tiles @ right
-        self.mean.lerp_(turned, 1 - MOMENTUM)
+        self.mean.lerp_(turned, 1 - self._momentum)
         self.square.lerp_(turned.square_(), 1 - MEMORY)
         size = (self.square / (1 - MEMORY**self.steps)).sqrt_().add_(EPSILON)
         step = left @ (self.mean / size) @ right.mT
         if self.steps % STEPS_PER_TURN == 0 or self.steps in (2, 4, 8, 16):
             self._turn()
         padded.index_copy_(0, self._places, step.flatten())
-        return padded[:-1].div_(1 - MOMENTUM**self.steps)
+        return padded[:-1].div_(1 - self._momentum**self.steps)
 
     def _turn(self) -> None:
         """Bring the axes nearer the principal ones by a power iteration, and the moments along."""

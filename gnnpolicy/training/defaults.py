@@ -23,14 +23,15 @@ ENVIRONMENT: dict[str, Any] = {
     "learner.kl_target": 0.02,
     "learner.entropy_weight": 0.01,
 }
-# Without an entropy bonus, players would chase one another round an equilibrium for ever.
-GAME = ENVIRONMENT | {
+# With momentum, or without an entropy bonus, players chase one another round an equilibrium.
+GAME = {
     "learner.sims": 256,
     "learner.collect": "episodes",
     "learner.gamma": 1.0,
     "learner.gae_lambda": 1.0,
-    "learner.entropy_weight": 0.05,
-    "learner.lr": 3e-4,
+    "learner.entropy_weight": 0.1,
+    "learner.lr": 1.5e-3,
+    "learner.momentum": 0.0,
 }
 
 

@@ -142,8 +142,8 @@ def plan_environment(
     subject = f"the environment {environment.name}, being for robots"
     settings.refuse_idle(others, ("body.", "task.", "sensors"), subject)
     earlier, is_game = _open_earlier(init, given, code), isinstance(environment, Game)
-    suited = defaults.GAME if is_game else defaults.ENVIRONMENT
-    suited = suited | defaults.for_algorithm(given.get("learner.algorithm", "ppo"))
+    suited = defaults.ENVIRONMENT | defaults.for_algorithm(given.get("learner.algorithm", "ppo"))
+    suited |= defaults.GAME if is_game else {}
     config = settings.apply(Config(), suited | (earlier.settings if earlier else {}) | given)
     layout = Layout(environment=environment.name)
     seen: Space[Any]
