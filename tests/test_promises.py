@@ -64,11 +64,13 @@ def test_the_interface_is_the_promised_one():
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 @pytest.mark.parametrize("kind", ["graph", "nervenet", "mlp", "environment", "game", "search"])
 def test_a_stored_run_opens_scores_as_it_did_and_resumes(version, kind):
-    folder = PROMISED / f"format-{version}"
-    run = gnnpolicy.load_run(shutil.copytree(folder / kind, "run"))
-    expected = json.loads((folder / "returns.json").read_text())[kind]
-    assert gnnpolicy.evaluate(run, episodes=2)[0]["returns"] == pytest.approx(expected, abs=1e-3)
-    more = {"steps": run.metrics[-1]["steps"] + 1, "out": "run", "resume": True}
+    shutil.unpack_archive(PROMISED / f"format-{version}.zip")
+    run, then = gnnpolicy.load_run(kind), json.loads(Path(kind, "score.json").read_text())
+    now = gnnpolicy.evaluate(run, episodes=2)[0]
+    assert {key: now[key] for key in then} == {
+        k: pytest.approx(x, abs=1e-3) for k, x in then.items()
+    }
+    more = {"steps": run.metrics[-1]["steps"] + 1, "out": kind, "resume": True}
     resumed = gnnpolicy.evolve("walker", **more) if kind == "search" else gnnpolicy.train(**more)
     assert resumed.metrics[:-1] == run.metrics
 

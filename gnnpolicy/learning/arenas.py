@@ -105,40 +105,10 @@ class EnvironmentArena(SteppedArena):
         super().load_state_dict(state | {"memory": None})
 
 
-class SwappingArena(SteppedArena):
-    """Our simulator, in which some bodies can make way for others while the rest run on."""
+class BodyArena(SteppedArena):
+    """Robots. Too many to simulate at once take turns, and each resumes where it left off."""
 
     simulator: Simulator
-
-    def __init__(self, share: Share, config: Config) -> None:
-        super().__init__(config, share.team)
-        self.share, self.held = share, []
-        settings = self.threads, config.sensors, config.task.random
-        self.simulator = Simulator([], share.sims, self.seed, *settings)
-
-    def hold(self, bodies: Sequence[int], task_of: Callable[[int], Task]) -> dict[int, Any]:
-        """Simulate these bodies from now on. Return the world and memory of each that has left."""
-        there: dict[int, Any] = {}
-        for group, body in enumerate(self.held):
-            own = None if self.memory is None else self.memory[self.topology.batch == group]
-            there[body] = self.simulator.worlds[group], own
-        pairs = [there.pop(body, None) or self.arrive(body, task_of(body)) for body in bodies]
-        self.simulator.hold([world for world, _ in pairs])
-        self.held, self.topology = list(bodies), self.simulator.topology
-        known, self.memory = [own for _, own in pairs if own is not None], None
-        if known:
-            shapes = [(len(world.task.body.nodes), *known[0].shape[1:]) for world, _ in pairs]
-            each = zip(pairs, shapes, strict=True)
-            self.memory = torch.cat([torch.zeros(s) if m is None else m for (_, m), s in each])
-        return there
-
-    def arrive(self, body: int, task: Task) -> tuple[Any, Memory]:
-        """Return the world and the memory that a body begins its stay with."""
-        return self.simulator.new_world(task, body), None
-
-
-class BodyArena(SwappingArena):
-    """Robots. Too many to simulate at once take turns, and each resumes where it left off."""
 
     def __init__(
         self,
@@ -148,7 +118,10 @@ class BodyArena(SwappingArena):
         config: Config,
         team: Team,
     ) -> None:
-        super().__init__(deal(team, costs, config.learner.sims, config.learner.bodies), config)
+        super().__init__(config, team)
+        self.share, self.held = deal(team, costs, config.learner.sims, config.learner.bodies), []
+        settings = self.threads, config.sensors, config.task.random
+        self.simulator = Simulator([], self.share.sims, self.seed, *settings)
         self._task_of, self._rollouts = task_of, 0
         self._parked: dict[str, Any] = {}
         kept = RECENT_EPISODES if self.share.whole_bodies else -(-RECENT_EPISODES // team.size)
@@ -165,11 +138,29 @@ class BodyArena(SwappingArena):
         first = int(self._rollouts * pace) if len(hand) > at_once else 0
         bodies = [hand[place % len(hand)] for place in range(first, first + at_once)]
         if bodies != self.held:
-            for body, (world, memory) in self.hold(bodies, self._task_of).items():
+            for body, (world, memory) in self._hold(bodies).items():
                 self._parked[str(body)] = {"world": world.state_dict(), "memory": memory}
 
-    def arrive(self, body: int, task: Task) -> tuple[Any, Memory]:
-        world, parked = self.simulator.new_world(task, body), self._parked.pop(str(body), None)
+    def _hold(self, bodies: Sequence[int]) -> dict[int, Any]:
+        """Simulate these bodies from now on. Return the world and memory of each that has left."""
+        there: dict[int, Any] = {}
+        for group, body in enumerate(self.held):
+            own = None if self.memory is None else self.memory[self.topology.batch == group]
+            there[body] = self.simulator.worlds[group], own
+        pairs = [there.pop(body, None) or self._arrive(body) for body in bodies]
+        self.simulator.hold([world for world, _ in pairs])
+        self.held, self.topology = list(bodies), self.simulator.topology
+        known, self.memory = [own for _, own in pairs if own is not None], None
+        if known:
+            shapes = [(len(world.task.body.nodes), *known[0].shape[1:]) for world, _ in pairs]
+            each = zip(pairs, shapes, strict=True)
+            self.memory = torch.cat([torch.zeros(s) if m is None else m for (_, m), s in each])
+        return there
+
+    def _arrive(self, body: int) -> tuple[Any, Memory]:
+        """Return the world and the memory that a body begins its stay with."""
+        world = self.simulator.new_world(self._task_of(body), body)
+        parked = self._parked.pop(str(body), None)
         if parked:
             world.load_state_dict(parked["world"])
         elif self.config.learner.collect == "horizon":
@@ -181,6 +172,6 @@ class BodyArena(SwappingArena):
         return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.hold(state["held"], self._task_of)
+        self._hold(state["held"])
         self._parked, self._rollouts = state["parked"], state["rollouts"]
         super().load_state_dict(state)

@@ -1,7 +1,9 @@
 """Store a small run of each kind, for a new format version. Never run it over a released one."""
 
 import json
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -22,9 +24,9 @@ KINDS = {
 }
 
 if __name__ == "__main__":
-    folder, returns = Path(__file__).parent / f"format-{VERSION}", {}
-    for name, (verb, subject, keywords) in KINDS.items():
-        run = verb(subject, steps=100, out=folder / name, **keywords)
-        (run.path / "writer.lock").unlink(missing_ok=True)
-        returns[name] = gnnpolicy.evaluate(run, episodes=2)[0]["returns"]
-    (folder / "returns.json").write_text(json.dumps(returns, indent=1) + "\n")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (verb, subject, keywords) in KINDS.items():
+            run = verb(subject, steps=100, out=Path(folder) / name, **keywords)
+            row = gnnpolicy.evaluate(run, episodes=2)[0]
+            (run.path / "score.json").write_text(json.dumps(row))
+        shutil.make_archive(str(Path(__file__).parent / f"format-{VERSION}"), "zip", folder)
