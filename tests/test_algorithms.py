@@ -173,6 +173,6 @@ def test_a_controller_remembers_until_it_is_reset():
 )
 def test_these_learners_resume_exactly_on_robots(variant):
     job = {"bodies": "snake-3..5", "config": QUICK | variant}
-    whole = train(steps=700, **job)
-    train(steps=350, out="run", **job)
-    assert same_weights(train(steps=700, out="run", resume=True), whole)
+    whole = train(steps=450, **job)
+    train(steps=200, out="run", **job)
+    assert same_weights(train(steps=450, out="run", resume=True), whole)

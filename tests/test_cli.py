@@ -96,7 +96,7 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(run):
         ("train snake-3 --task rnu", "Did you mean 'run'"),
         ("train snake-3 --config none.toml", "Cannot read none.toml"),
         ("eval nowhere", "There is no run"),
-        ("eval nowhere --episodes 0", "episodes must be"),
+        ("eval centipede --episodes 0", "episodes must be"),
         ("inspect", "required"),
         ("inspect snake-3 snake-4", "Too many"),
     ],

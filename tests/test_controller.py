@@ -24,7 +24,7 @@ def test_a_plain_mujoco_loop_follows_the_simulator(source):
         goal = state.goal[0].copy()
     for _ in range(4):
         with torch.no_grad():
-            assert not sim.step(policy.actor.on(sim.topology)(sim.observe()).mean).episodes
+            assert not sim.step(policy.actor.on(sim.topology)(sim.observe())[0].mean).episodes
         data.ctrl[:] = controller.act(data, goal=goal)
         mujoco.mj_step(model, data, round(controller.dt / model.opt.timestep))
         assert np.allclose(data.ctrl, state.ctrl[0], atol=1e-4)

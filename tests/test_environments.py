@@ -157,7 +157,7 @@ def altered(**attributes):
         ({"bodies": Nested, "config": {"learner.algorithm": "rpg"}}, "ppo or a2c"),
         ({"bodies": "snake-3", "config": {"learner.algorithm": "rmpg"}}, "ppo or a2c"),
         ({"bodies": ["CartPole-v1", "snake-3"]}, "trains alone"),
-        ({"bodies": "CartPole-v1", "task": "run"}, "is for robots"),
+        ({"bodies": "CartPole-v1", "task": "run"}, "being for robots"),
         ({"bodies": "CartPole-v1", "preset": "nervenet"}, "has no graph"),
         ({"bodies": "CartPole-v9"}, "no file, built-in body or Gymnasium id"),
         ({"bodies": Counter()}, "Give a function"),

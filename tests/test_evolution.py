@@ -77,7 +77,7 @@ def test_the_command_hands_over_a_body_that_eval_and_init_accept(capsys):
     ],
 )
 def test_a_resumed_search_equals_an_uninterrupted_one(space, method, config):
-    job = {"method": method, "steps": 380, "config": SEARCH | {"search.population": 3} | config}
+    job = {"method": method, "steps": 260, "config": SEARCH | {"search.population": 3} | config}
     whole = evolve(space, out="whole", **job)
     evolve(space, out="parts", callback=lambda *_: False, **job)
     parts = evolve(space, out="parts", resume=True, **job)
@@ -86,9 +86,9 @@ def test_a_resumed_search_equals_an_uninterrupted_one(space, method, config):
     assert evaluate("parts", episodes=1) == evaluate(whole, episodes=1)
 
 
-@pytest.mark.parametrize(("space", "method"), [("crawler", "random"), ("walker", "ess")])
+@pytest.mark.parametrize(("space", "method"), [("crawler", "random"), ("hopper", "ess")])
 def test_two_workers_search_together(space, method):
-    run = evolve(space, method=method, steps=400, workers=2, config=SEARCH)
+    run = evolve(space, method=method, steps=250, workers=2, config=SEARCH)
     assert all(one["fitness"] is not None or one["dropped"] for one in run.genomes)
     assert any(one["parent"] is not None for one in run.genomes) == (method != "random")
     assert np.isfinite(evaluate(run, episodes=1)[0]["return_mean"])

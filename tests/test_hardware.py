@@ -48,7 +48,7 @@ def test_the_baseline_sees_everything_and_the_policy_what_the_controller_sees():
     controller, state = random_policy(config=config).bind(case(1)), sim.worlds[0].state
     data = mujoco.MjData(controller.model)
     data.qpos[:], data.qvel[:] = state.qpos[0], state.qvel[0]
-    mean = actor.on(sim.topology)(observation).mean[:, 0].detach()
+    mean = actor.on(sim.topology)(observation)[0].mean[:, 0].detach()
     assert np.allclose(controller.act(data), mean.clamp(-1, 1), atol=1e-5)
 
 
@@ -119,4 +119,4 @@ def test_a_randomised_onboard_run_resumes_exactly_and_evaluates_on_request():
     for name, size in EVERYTHING.items():
         assert evaluate(whole, config={f"task.random.{name}": size}) != nominal
     with pytest.raises(Error, match="no effect on a trained policy"):
-        evaluate(whole, config={"learner.epochs": 2})
+        evaluate(whole, config={"learner.epochs": 7})

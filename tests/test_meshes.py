@@ -122,5 +122,5 @@ def test_mjcf_meshes_follow_the_same_rules():
 def test_without_trimesh_the_error_names_the_extra(monkeypatch):
     write_mesh("part.stl")
     monkeypatch.setitem(sys.modules, "trimesh", None)
-    with pytest.raises(Error, match=r'pip install "\.\[meshes\]"'):
+    with pytest.raises(Error, match=r'pip install "gnnpolicy\[meshes\]"'):
         load_body(write(arm(shape=mesh("part.stl"))))
