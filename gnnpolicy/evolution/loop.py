@@ -120,7 +120,8 @@ def _plan_new(
     method, network = plan.config.search.method, plan.config.network
     if method in SHARING and "mlp" in (network.kind, network.baseline):
         raise Error(f"The method {method} needs networks that fit every body. Leave --preset out.")
-    notes = plan.notes + (space.notes if isinstance(space, RobotSpace) else [])
+    # Of a body drawn at random, only the note on its task holds for the others.
+    notes = plan.notes + space.notes if isinstance(space, RobotSpace) else plan.notes[:1]
     return replace(plan, notes=notes, space=name, fitness=_fitness_name(code))
 
 

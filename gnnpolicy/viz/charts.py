@@ -29,7 +29,7 @@ def band(curves: Sequence[Curve]) -> tuple[np.ndarray, ...]:
     return x, *np.percentile([np.interp(x, *curve) for curve in curves], [0, 50, 100], axis=0)
 
 
-def lines(groups: Sequence[Sequence[Curve]], across: str) -> str:
+def lines(groups: Sequence[Sequence[Curve]], across: str, logarithmic: bool) -> str:
     """Draw each group's median, and its range as a band."""
     axes = _axes(4.4, 2.7)
     for index, curves in enumerate(groups):
@@ -37,17 +37,17 @@ def lines(groups: Sequence[Sequence[Curve]], across: str) -> str:
             x, low, middle, high = band(curves)
             axes.plot(x, middle, color=colour(index), lw=1.4, marker="o" if len(x) < 3 else None)
             axes.fill_between(x, low, high, color=colour(index), alpha=0.18, lw=0)
-    axes.set(xlabel=across, xlim=(0, None))
+    axes.set(xlabel=across, xlim=(0, None), yscale="log" if logarithmic else "linear")
     axes.xaxis.set_major_formatter(require("matplotlib.ticker", "viz", "Plotting").EngFormatter())
     axes.grid(color="0.92")
     return _uri(axes)
 
 
-def portrait(body: Body) -> str:
+def portrait(body: Body, qpos: Any = None) -> str:
     """Draw a body with its graph."""
     axes = _axes(3.6, 2.7)
     upright = body.robot.root == "planar" and body.stands
-    draw(axes, body, SIDE if upright else ANGLE, labelled=False)
+    draw(axes, body, SIDE if upright else ANGLE, labelled=False, qpos=qpos)
     return _uri(axes)
 
 

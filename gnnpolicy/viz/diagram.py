@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mujoco import mjtGeom
+from mujoco import MjData, MjModel, mjtGeom
 
 from gnnpolicy import settings
+from gnnpolicy.bodies import ground
 from gnnpolicy.bodies.body import Body
 from gnnpolicy.bodies.graph import NODE_TYPES
 from gnnpolicy.bodies.loading import BodySource, load_body
@@ -53,13 +54,17 @@ def plot_body(
     return path
 
 
-def draw(axes: Any, body: Body, seen: str, labelled: bool) -> None:
-    """Draw a body's shape and graph in one of the three views."""
+def draw(axes: Any, body: Body, seen: str, labelled: bool, qpos: Any = None) -> None:
+    """Draw a body's shape and graph in one of the three views, by default in its home pose."""
+    home, links = body.home.data, [node.body for node in body.nodes]
+    data = home if qpos is None else ground.posed(body.model, qpos)
     model, view = body.model, body.home.frame @ np.array(_VIEWS[seen]).T
     own = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
     for geom in np.flatnonzero(own[model.geom_bodyid] & (model.geom_group < 4)).tolist():
-        axes.fill(*_outline(body, geom, view).T, fc="0.85", ec="0.7", lw=0.4, alpha=0.6)
-    points = np.array([node.anchor for node in body.nodes]) @ view
+        axes.fill(*_outline(model, data, geom, view).T, fc="0.85", ec="0.7", lw=0.4, alpha=0.6)
+    offsets = np.array([node.anchor for node in body.nodes]) - home.xpos[links]
+    then, now = (pose.xmat[links].reshape(-1, 3, 3) for pose in (home, data))
+    points = (data.xpos[links] + np.einsum("nij,nkj,nk->ni", now, then, offsets)) @ view
     for kind, style, name in (("parent", "-", "tree edge"), ("coupling", "--", "coupling")):
         ends = [points[[e.source, e.target]] for e in body.edges if e.type == kind]
         if ends:  # one line, lifted between the edges
@@ -90,9 +95,8 @@ def draw(axes: Any, body: Body, seen: str, labelled: bool) -> None:
     axes.axis("off")
 
 
-def _outline(body: Body, geom: int, view: np.ndarray) -> np.ndarray:
+def _outline(model: MjModel, data: MjData, geom: int, view: np.ndarray) -> np.ndarray:
     """Return a geom's convex silhouette, `[corners, 2]`: its furthest point in each direction."""
-    model, data = body.model, body.home.data
     angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
     rotation = data.geom_xmat[geom].reshape(3, 3)
     ways = np.column_stack([np.cos(angles), np.sin(angles)]) @ view.T @ rotation

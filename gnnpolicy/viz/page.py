@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.viz import charts
 from gnnpolicy.viz.comparison import Cell, Group, cell, describe, differences, group_by_seed
 from gnnpolicy.viz.diagram import COLOURS
+from gnnpolicy.viz.video import poses
 
 RunSource = Run | str | os.PathLike[str]
 MOST_RUNS, MOST_BODIES = 100, 12
@@ -125,8 +127,12 @@ def _charts(
         points = [[(r[across], r[key]) for r in run.metrics if key in r] for run in group.runs]
         return [(np.array(some)[:, 0], np.array(some)[:, 1]) for some in points if some]
 
-    found = {title: [curves(group, key) for group in groups] for key, title in titles.items()}
-    return [(title, charts.lines(each, across)) for title, each in found.items() if any(each)]
+    found = {key: [curves(group, key) for group in groups] for key in titles}
+    return [
+        (titles[key], charts.lines(each, across, logarithmic=key == "kl"))
+        for key, each in found.items()
+        if any(each)
+    ]
 
 
 def _scores(
@@ -154,14 +160,25 @@ def _scores(
 def _search(run: Run, name: str) -> dict[str, Any]:
     assert run.search
     genomes, found = run.genomes, run.policy.bodies[: len(run.search.fitnesses)]
-    best = [stored.load() for stored in found]
     return {
         "name": name,
         "born": len(genomes),
         "dropped": Counter(one["dropped"] for one in genomes if one["dropped"]).most_common(5),
         "gallery": [
-            (body, charts.portrait(body), fitness)
-            for body, fitness in zip(best, run.search.fitnesses, strict=True)
+            (*_in_motion(run, stored), fitness)
+            for stored, fitness in zip(found, run.search.fitnesses, strict=True)
         ],
         "tree": charts.family_tree(genomes, int(found[0].file.stem) if found else None),
     }
+
+
+def _in_motion(run: Run, stored: StoredBody) -> tuple[Body, str]:
+    """Return a body and its picture, in mid-stride: at home its limbs may hide one another."""
+    body, moving = stored.load(), []
+    with suppress(Error):  # the user's own task or layer may not be given
+        moving = [
+            qpos.copy() for qpos, _ in poses(run.policy, run.policy.task_on(stored), 40, 1, 0)
+        ]
+    joints = body.model.jnt_qposadr[list(body.robot.joints)]
+    widest = max(moving, key=lambda q: np.abs(q - body.home.data.qpos)[joints].sum(), default=None)
+    return body, charts.portrait(body, widest)

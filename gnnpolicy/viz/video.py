@@ -60,13 +60,13 @@ def render(
         replacing(path) as partial,
         imageio.get_writer(partial, **pace) as writer,
     ):
-        for pose in _poses(policy, chosen, max(1, round(seconds / period)), stride, seed):
+        for pose in poses(policy, chosen, max(1, round(seconds / period)), stride, seed):
             writer.append_data(shoot(*pose))
     return path
 
 
 @torch.no_grad()
-def _poses(
+def poses(
     policy: Policy, task: Task, frames: int, stride: int, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield each frame's qpos, and the target if the task has one."""
