@@ -1,6 +1,7 @@
 """Train the policies that come with the package, and copy them into it without their ballast."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,8 @@ RECIPES = {
         {"learner.gamma": 0.97, "learner.gae_lambda": 0.85},
     ),
 }
+# Training leaves too little noise to explore a new body with. Mean actions stay as they are.
+RESTORED_NOISE = {"generalist": 0.5}
 KEPT_BODIES, KEPT_METRICS = 4, 100
 
 
@@ -35,7 +38,10 @@ def slim(run, folder):
     lines = [json.dumps({key: x for key, x in row.items() if "/" not in key}) for row in rows]
     (folder / stored.METRICS).write_text("\n".join(lines) + "\n")
     state = decode((run.path / stored.CHECKPOINT).read_bytes())
-    kept = {key: state[key] for key in ("steps", "seconds", "actor", "critic")}
+    kept = {key: state[key] for key in ("steps", "seconds", "critic")}
+    if folder.name in RESTORED_NOISE:
+        run.policy.actor.fix_noise(math.log(RESTORED_NOISE[folder.name]))
+    kept["actor"] = run.policy.actor.state_dict()
     (folder / stored.CHECKPOINT).write_bytes(encode(kept | {"updates": len(rows)}))
 
 

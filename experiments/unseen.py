@@ -27,6 +27,10 @@ def tree(name):
     return below(0)
 
 
+def size(name):
+    return len(gnnpolicy.load_body(name).nodes)
+
+
 def unseen(family, known):
     for name in (f"{family}-{seed}" for seed in count(1000)):
         if (shape := tree(name)) not in known:
@@ -55,6 +59,16 @@ def main(words=None):
             for side in ("trained", "unseen")
         )
         rows.append([label, f"{old:.0f}", f"{new:.0f}", f"{new / old:.0%}"])
+    # New topologies are the larger ones, and more legs make a body easier to keep upright.
+    new, old = [], []
+    for family in UNSEEN:
+        others, known = (results[f"{family}, {side}"]["returns"] for side in ("unseen", "trained"))
+        smallest = min(map(size, others))
+        new += others.values()
+        old += [value for name, value in known.items() if size(name) >= smallest]
+    if old:
+        share = f"{fmean(new) / fmean(old):.0%}"
+        rows.append([f"the {len(old)} as large", f"{fmean(old):.0f}", f"{fmean(new):.0f}", share])
     record.print_table(["bodies", "trained on", "unseen", "share"], rows)
 
 

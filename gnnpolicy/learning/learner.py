@@ -19,7 +19,7 @@ from gnnpolicy.learning.team import Share
 from gnnpolicy.networks.contract import Actor, Critic
 from gnnpolicy.networks.distributions import Gaussian
 
-WARM_UP_STEPS = 200
+WARM_UP_STEPS = 36
 # Nodes times samples in one pass. Past this, a CPU spends its time on fetching fresh memory.
 _CPU_PIECE = 24_000
 
