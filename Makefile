@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/gnnpolicy eval runs/demo centipede-6 centipede-8 centipede-8-crippled centipede-12 centipede-20
 
 test: install
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
 check: install
 	$(BIN)/ruff check .

@@ -88,7 +88,7 @@ def test_a_resumed_search_equals_an_uninterrupted_one(space, method, config):
 
 @pytest.mark.parametrize(("space", "method"), [("crawler", "random"), ("hopper", "ess")])
 def test_two_workers_search_together(space, method):
-    run = evolve(space, method=method, steps=250, workers=2, config=SEARCH)
+    run = evolve(space, method=method, steps=400, workers=2, config=SEARCH)
     assert all(one["fitness"] is not None or one["dropped"] for one in run.genomes)
     assert any(one["parent"] is not None for one in run.genomes) == (method != "random")
     assert np.isfinite(evaluate(run, episodes=1)[0]["return_mean"])
