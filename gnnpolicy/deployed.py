@@ -1,7 +1,6 @@
 """`Deployed`: a policy on one body, as one function from what a robot measures to its controls."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from gnnpolicy.errors import Error
 from gnnpolicy.features import AIM, FEATURES, FIELDS, join, node_features
-from gnnpolicy.kinematics import Kinematics
+from gnnpolicy.kinematics import Kinematics, constant
 from gnnpolicy.networks.contract import Actor
 from gnnpolicy.sensors import onboard
 from gnnpolicy.tasks.general import Walk
@@ -80,9 +79,9 @@ class Deployed(nn.Module):
         features = node_features(readings[:, None], topology)
         seen = onboard(features, topology) if self._onboard else features
         action, memory = self._policy(seen, given.get("state"))
-        index, neutral, span, low, high = map(_constant, self._task.body.scaling)
+        index, neutral, span, low, high = map(constant, self._task.body.scaling)
         asked = (neutral + span * action.mode[:, 0]).clamp(low, high)
-        ctrl = _constant(self.home.ctrl).scatter(0, index, asked)
+        ctrl = constant(self.home.ctrl).scatter(0, index.long(), asked)
         return (ctrl,) if memory is None else (ctrl, memory)
 
     def _arrays(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -100,10 +99,10 @@ class Deployed(nn.Module):
             )
         arrays = kinematics(q, v, root)
         if kinematics.joints:
-            arrays["qpos"] = torch.zeros(body.model.nq).scatter(0, _constant(kinematics.qpos), q)
-            arrays["qvel"] = torch.zeros(body.model.nv).scatter(0, _constant(kinematics.qvel), v)
+            arrays["qpos"] = torch.zeros(body.model.nq).scatter(0, torch.tensor(kinematics.qpos), q)
+            arrays["qvel"] = torch.zeros(body.model.nv).scatter(0, torch.tensor(kinematics.qvel), v)
         if self._tendons and kinematics.joints:
-            length, speed = map(_constant, self._tendons)
+            length, speed = map(constant, self._tendons)
             arrays |= {"actuator_length": length @ q, "actuator_velocity": speed @ v}
         names = {"last_ctrl": "ctrl", "actuator_act": "act"}
         names |= {"actuator_pos": "actuator_length", "actuator_vel": "actuator_velocity"}
@@ -112,16 +111,16 @@ class Deployed(nn.Module):
     def _aim(self, given: Mapping[str, Tensor], arrays: Mapping[str, Tensor]) -> Tensor:
         """Return what `Task.aim` does."""
         task, body = self._task, self._task.body
-        heading = _constant([body.home.heading])
+        heading = constant([body.home.heading])
         if isinstance(task, Walk):
             root = body.robot.root_body
             ahead = body.home.data.xmat[root].reshape(3, 3).T @ body.home.frame[:, 0]
-            x, y, _ = (arrays["xmat"][root] @ _constant(ahead)).split(1)
-            return torch.cat([y.atan2(x), given["goal"] / _constant(task.largest), torch.zeros(3)])
+            x, y, _ = (arrays["xmat"][root] @ constant(ahead)).split(1)
+            return torch.cat([y.atan2(x), given["goal"] / constant(task.largest), torch.zeros(3)])
         if isinstance(task, Reach):
             link = body.tip.body
-            tip = arrays["xpos"][link] + arrays["xmat"][link] @ _constant(body.tip.offset)
-            miss = (given["goal"] - tip) @ _constant(body.home.frame / body.size)
+            tip = arrays["xpos"][link] + arrays["xmat"][link] @ constant(body.tip.offset)
+            miss = (given["goal"] - tip) @ constant(body.home.frame / body.size)
             return torch.cat([heading, miss, tip])
         return torch.cat([given.get("goal", heading), torch.zeros(6)])
 
@@ -148,7 +147,3 @@ def _fixed_tendons(task: Task, qpos: list[int], qvel: list[int]) -> tuple[np.nda
             length[out, qpos.index(model.jnt_qposadr[joint])] += factor
             speed[out, qvel.index(model.jnt_dofadr[joint])] += factor
     return length, speed
-
-
-def _constant(values: Any) -> Tensor:
-    return torch.tensor(np.asarray(values).tolist())

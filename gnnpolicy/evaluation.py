@@ -77,14 +77,12 @@ def evaluate(
     subjects = subjects_of(policy, named, chosen)
     # A few are loaded first, so that a mistake shows at once. Many would fill the memory.
     subjects = chain(list(islice(subjects, _LOADED_AHEAD)), subjects)
-    how = (
-        episodes,
-        seed,
-        policy.config.threads or core_count(),
-        stochastic,
-        policy.config.task.random,
-    )
-    return [row for subject in subjects for row in score(policy, subject, *how)]
+    threads, random = policy.config.threads or core_count(), policy.config.task.random
+    return [
+        row
+        for subject in subjects
+        for row in score(policy, subject, episodes, seed, threads, stochastic, random)
+    ]
 
 
 def subjects_of(

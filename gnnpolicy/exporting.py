@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-import os
 import shutil
 import tempfile
 import warnings
@@ -19,7 +18,7 @@ from gnnpolicy.bodies.robot import label
 from gnnpolicy.bodies.stored import write_body
 from gnnpolicy.deployed import Deployed
 from gnnpolicy.errors import Error, require
-from gnnpolicy.output import output_path, replacing
+from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.runs.run import PolicySource, as_policy
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.task import Task
@@ -32,7 +31,7 @@ def export(
     policy: PolicySource,
     body: BodySource | None = None,
     *,
-    out: str | os.PathLike[str],
+    out: PathLike,
     task: TaskChoice = None,
 ) -> Path:
     """Write a policy on one body as an ONNX file, and the prepared body beside it. Return the file.

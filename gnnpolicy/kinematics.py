@@ -48,13 +48,13 @@ class Kinematics:
 
         rest, ids = ground.posed(model, model.qpos0), [node.joint for node in joints]
         links = [body.robot.root_body, *(node.body for node in joints)]
-        self._position, self._rotation = _tensor(rest.xpos), _tensor(rest.xmat).view(-1, 3, 3)
+        self._position, self._rotation = constant(rest.xpos), constant(rest.xmat).view(-1, 3, 3)
         self._frame = self._rotation[links]
-        self._anchor = _tensor([rest.xpos[links[0]], *rest.xanchor[ids]])
-        self._axis = _tensor([np.zeros(3), *rest.xaxis[ids]])
-        self._zero = _tensor([0, *model.qpos0[model.jnt_qposadr[ids]]])
+        self._anchor = constant([rest.xpos[links[0]], *rest.xanchor[ids]])
+        self._axis = constant([np.zeros(3), *rest.xaxis[ids]])
+        self._zero = constant([0, *model.qpos0[model.jnt_qposadr[ids]]])
         self._hinge, self._slide = (
-            _tensor([0, *(node.type == kind for node in joints)]) for kind in ("hinge", "slide")
+            constant([0, *(node.type == kind for node in joints)]) for kind in ("hinge", "slide")
         )
         self._parents = [-1, *(node.parent for node in joints)]
         of_link = {link: row for row, link in enumerate(links)}
@@ -71,7 +71,7 @@ class Kinematics:
         `root` is a mobile robot's root link: its position and quaternion, its angular velocity in
         its own frame, and its linear velocity in the world's.
         """
-        q, v = (torch.cat([values, _tensor([0, 1])]) for values in (joint_pos, joint_vel))
+        q, v = (torch.cat([values, constant([0, 1])]) for values in (joint_pos, joint_vel))
         scalar, quaternion, rate, spin = (
             x[i] for x, i in zip((q, q, v, v), self._indices, strict=True)
         )
@@ -86,7 +86,7 @@ class Kinematics:
             turn = torch.cat([first, turn[1:]])
             shift = torch.cat([position - _apply(first, self._anchor[:1]), shift[1:]])
             spin = torch.cat([gyro[None], spin[1:]])
-        last_row = _tensor([[0, 0, 0, 1]]).expand(len(turn), 1, 4)
+        last_row = constant([[0, 0, 0, 1]]).expand(len(turn), 1, 4)
         motion = torch.cat([torch.cat([turn, shift[..., None]], dim=2), last_row], dim=1)
         motion = down_the_tree(motion, self._parents, torch.matmul, torch.eye(4))
         turn, shift = motion[:, :3, :3], motion[:, :3, 3]
@@ -132,5 +132,6 @@ def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (matrices @ vectors[..., None])[..., 0]
 
 
-def _tensor(values: Any) -> Tensor:
+def constant(values: Any) -> Tensor:
+    """Return numbers as float32. The exporter can trace a list, but not an array."""
     return torch.tensor(np.array(values, dtype=np.float32).tolist())

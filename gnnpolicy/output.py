@@ -7,8 +7,10 @@ from pathlib import Path
 
 from gnnpolicy.errors import Error
 
+PathLike = str | os.PathLike[str]
 
-def output_path(out: str | os.PathLike[str], suffixes: Sequence[str]) -> Path:
+
+def output_path(out: PathLike, suffixes: Sequence[str]) -> Path:
     """Return `out` as a path, if it names one of the formats."""
     path = Path(out).expanduser()
     if path.suffix.lower() not in suffixes:

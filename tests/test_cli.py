@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ from support import QUICK, case
 
 from gnnpolicy import load_run
 from gnnpolicy.cli.main import main
+from gnnpolicy.learning.learner import Learner
 
 FLAGS = [word for key, value in QUICK.items() for word in (f"--{key}", str(value))]
 
@@ -115,13 +115,10 @@ def test_help_imports_nothing_heavy(words):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_exits(number):
-    command = [sys.executable, "-m", "gnnpolicy", "train", "snake-3", "--out", "r", *FLAGS]
-    metrics, deadline = Path("r/metrics.jsonl"), time.monotonic() + 120
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while not (metrics.exists() and metrics.stat().st_size) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        process.send_signal(number)
-        assert "--resume" in process.communicate(timeout=60)[1]
-    assert process.returncode == 128 + number
-    assert len(load_run("r").metrics) == len(metrics.read_text().splitlines()) > 0
+def test_a_signal_saves_and_exits(number, monkeypatch, capsys):
+    update = Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *a: signal.raise_signal(number) or update(*a))
+    with pytest.raises(SystemExit) as stopped:
+        sys.exit(main(["train", "snake-3", "--out", "r", *FLAGS]))
+    assert stopped.value.code == 128 + number and "--resume" in capsys.readouterr().err
+    assert len(load_run("r").metrics) == 1

@@ -24,7 +24,10 @@ def test_the_tiles_hold_each_weight_once(shapes):
 def test_on_vectors_it_is_adam():
     generator = torch.Generator().manual_seed(0)
     ours, theirs = torch.zeros(50), torch.zeros(50, requires_grad=True)
-    optimiser, oracle = soap.Soap([torch.Size([10]), torch.Size([40, 1])], CPU), adam(theirs, 0.1)
+    optimiser, oracle = (
+        soap.Soap([torch.Size([10]), torch.Size([40, 1])], CPU, 0.9),
+        adam(theirs, 0.1),
+    )
     for _ in range(30):
         theirs.grad = torch.randn(50, generator=generator)
         ours -= 0.1 * optimiser.direction(theirs.grad.clone())
@@ -42,7 +45,7 @@ def test_it_fits_correlated_inputs_better_than_adam():
         return (inputs @ (weights - answer) + noise).square().mean()
 
     ours, theirs = (torch.zeros(20, 20, requires_grad=True) for _ in range(2))
-    optimiser, oracle = soap.Soap([ours.shape], CPU), adam(theirs, 0.03)
+    optimiser, oracle = soap.Soap([ours.shape], CPU, 0.9), adam(theirs, 0.03)
     for _ in range(400):
         noise = torch.randn(500, 20, generator=generator)  # as in a policy gradient
         gradient, theirs.grad = (torch.autograd.grad(loss(w, noise), w)[0] for w in (ours, theirs))

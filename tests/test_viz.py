@@ -32,7 +32,7 @@ def test_the_plot_shows_the_colour_of_each_node_type_that_the_body_has():
 
 def test_names_stay_text_in_a_plot():
     Path("r.xml").write_text(case(1).read_text().replace("front_hip", r"$\bad{&lt;script&gt;--$"))
-    tree = ElementTree.parse(plot_body("r.xml", "graph.svg"))
+    tree = ElementTree.parse(plot_body("r.xml", out="graph.svg"))
     assert not [element for element in tree.iter() if element.tag.endswith("script")]
 
 
@@ -86,4 +86,4 @@ def test_a_wrong_format_or_a_missing_extra_is_named(small_run, monkeypatch):
         render(small_run, out="clip.avi")
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     with pytest.raises(Error, match=r"\[viz\]"):
-        plot_body("snake-3", "graph.png")
+        plot_body("snake-3", out="graph.png")

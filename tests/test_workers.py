@@ -42,10 +42,16 @@ def wait_until(condition, seconds=120):
         time.sleep(0.02)
 
 
-def test_a_run_resumes_exactly_and_with_another_number_of_workers(two_workers):
+def test_a_run_whose_worker_is_stopped_resumes_exactly_and_with_fewer_workers(two_workers):
     assert [row["steps"] for row in two_workers.metrics] == list(range(128, 641, 64))
     assert sum(row["episodes"] for row in two_workers.metrics) == 4 * (160 // 25)
-    train(steps=600, workers=2, out="run", callback=lambda run, _: len(run.metrics) < 3, **JOB)
+
+    def stop_the_worker(*_):
+        psutil.Process().children()[0].send_signal(signal.SIGTERM)
+
+    with pytest.raises(Error, match="told to stop"):
+        train(steps=600, workers=2, out="run", callback=stop_the_worker, **JOB)
+    assert load_run("run").metrics
     resumed = train(out="run", resume=True)
     assert same_weights(resumed, two_workers)
     assert unclocked(resumed.metrics) == unclocked(two_workers.metrics)
@@ -99,17 +105,6 @@ def test_a_worker_killed_as_it_starts_is_an_error_too():
     threading.Thread(target=kill).start()
     with pytest.raises(Error, match="Worker 1 died of SIGKILL"):
         train(workers=2, **JOB)
-
-
-def test_a_worker_that_is_told_to_stop_saves_the_run():
-    with pytest.raises(Error, match="told to stop"):
-        train(
-            workers=2,
-            out="run",
-            callback=lambda *_: psutil.Process().children()[0].send_signal(signal.SIGTERM),
-            **JOB,
-        )
-    assert load_run("run").metrics
 
 
 class FailsInAWorker(gnnpolicy.Task):

@@ -20,10 +20,11 @@ from gnnpolicy.evolution.search import Evolving
 from gnnpolicy.evolution.selection import MOST_FAILURES, broken_space
 from gnnpolicy.evolution.space import ROBOT, Space, as_json, space_name
 from gnnpolicy.evolution.workshop import Workshop
-from gnnpolicy.runs.run import Run, find_run
+from gnnpolicy.output import PathLike
+from gnnpolicy.runs.run import Run, RunSource, find_run
 from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.training import resuming
-from gnnpolicy.training.conduct import PathLike, Request, conduct, run_folder
+from gnnpolicy.training.conduct import Request, conduct, run_folder
 from gnnpolicy.training.iteration import Callback
 from gnnpolicy.training.loop import name_task
 from gnnpolicy.training.plan import Plan, plan_bodies
@@ -43,7 +44,7 @@ def evolve(
     steps: float | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
-    init: Run | PathLike | None = None,
+    init: RunSource | None = None,
     resume: bool = False,
     preset: str | None = None,
     config: settings.ConfigSource = None,

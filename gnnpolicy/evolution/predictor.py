@@ -44,7 +44,7 @@ class Predictor:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self._network = _Network()
-        self._descent = Descent([self._network], 1.0)
+        self._descent = Descent([self._network], max_norm=1.0, momentum=0.9)
         self._generator = torch.Generator().manual_seed(seed)
 
     def draw_masks(self, count: int = 1) -> Tensor:

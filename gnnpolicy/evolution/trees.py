@@ -14,6 +14,7 @@ from gnnpolicy.config import SearchConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.evolution import mutation
 from gnnpolicy.evolution.genome import Limb
+from gnnpolicy.evolution.schedule import SHARING
 
 Genome = dict[str, Any]
 COARSE, FINE = 1 / 4, 1 / 12
@@ -35,7 +36,7 @@ class TreeSpace:
         self._start = self.design if config.start == "design" else None
         symmetric = {"on": True, "off": False}.get(config.symmetry, rules.symmetric)
         self.rules = replace(rules, limbs=config.limbs, symmetric=symmetric)
-        self._reshaping = 0.2 if config.method in ("shared", "random") else 0.4  # as published
+        self._reshaping = 0.2 if config.method in SHARING else 0.4  # as published
         if config.start == "design":
             self._include_design()
         elif symmetric and min(rules.on_torso, config.limbs) < 2:

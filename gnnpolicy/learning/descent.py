@@ -16,9 +16,7 @@ class Descent:
     All weights become views of one vector, so that a step is one exchange and a few operations.
     """
 
-    def __init__(
-        self, networks: Sequence[nn.Module], max_norm: float, momentum: float = 0.9
-    ) -> None:
+    def __init__(self, networks: Sequence[nn.Module], max_norm: float, momentum: float) -> None:
         groups = [[p for p in network.parameters() if p.requires_grad] for network in networks]
         self._max_norm = max_norm
         self._parameters = [parameter for group in groups for parameter in group]

@@ -40,9 +40,7 @@ def lay_out(shapes: Sequence[torch.Size]) -> tuple[Tensor, int]:
 class Soap:
     """Turns gradients into steps of about unit size for each weight, as Adam does."""
 
-    def __init__(
-        self, shapes: Sequence[torch.Size], device: torch.device, momentum: float = 0.9
-    ) -> None:
+    def __init__(self, shapes: Sequence[torch.Size], device: torch.device, momentum: float) -> None:
         self._momentum = momentum
         places, self._turning = lay_out(shapes)
         self._places = places.flatten().to(device)

@@ -20,6 +20,7 @@ from gnnpolicy.errors import Error
 from gnnpolicy.features import FEATURES
 from gnnpolicy.networks.contract import Actor, Critic
 from gnnpolicy.networks.factory import Layout, make_networks
+from gnnpolicy.output import PathLike
 from gnnpolicy.policy import Policy
 from gnnpolicy.runs.checkpoint import decode
 from gnnpolicy.usercode import NO_CODE, USER_PREFIX, UserCode
@@ -90,7 +91,11 @@ class Run:
         return read_lines(self.path / GENOMES, self.search.born) if self.search else []
 
 
-def load_run(path: str | os.PathLike[str], *, layer: Any = None, network: Any = None) -> Run:
+RunSource = Run | PathLike
+PolicySource = Policy | RunSource
+
+
+def load_run(path: PathLike, *, layer: Any = None, network: Any = None) -> Run:
     """Open a run's folder as of its last checkpoint, or a shipped policy. No body is compiled.
 
     Args:
@@ -101,15 +106,12 @@ def load_run(path: str | os.PathLike[str], *, layer: Any = None, network: Any = 
     return open_run(find_run(path), UserCode(layer=layer, network=network))[0]
 
 
-def find_run(path: Run | str | os.PathLike[str]) -> Path:
+def find_run(path: RunSource) -> Path:
     """Return the folder of a run, or else of the shipped policy of that name."""
     if isinstance(path, Run):
         return path.path
     folder, name = Path(path).expanduser(), os.fspath(path).strip().lower()
     return SHIPPED / name if name in POLICIES and not (folder / MANIFEST).exists() else folder
-
-
-PolicySource = Policy | Run | str | os.PathLike[str]
 
 
 def as_policy(source: PolicySource) -> Policy:

@@ -13,6 +13,7 @@ from pathlib import Path
 from gnnpolicy.config import Config
 from gnnpolicy.errors import Error
 from gnnpolicy.learning.team import Team
+from gnnpolicy.output import PathLike
 from gnnpolicy.policy import Policy
 from gnnpolicy.runs.run import Run, Search, open_run
 from gnnpolicy.runs.writer import RunWriter, holds_run
@@ -23,8 +24,6 @@ from gnnpolicy.training.plan import Plan
 from gnnpolicy.training.ranks import launched_team, send_run
 from gnnpolicy.training.workers import local_team
 from gnnpolicy.usercode import UserCode
-
-PathLike = str | os.PathLike[str]
 
 log = logging.getLogger("gnnpolicy")
 

@@ -7,10 +7,11 @@ from typing import Any
 from gnnpolicy import settings
 from gnnpolicy.bodies.loading import BodySource, expand
 from gnnpolicy.errors import Error
-from gnnpolicy.runs.run import Run, find_run
+from gnnpolicy.output import PathLike
+from gnnpolicy.runs.run import Run, RunSource, find_run
 from gnnpolicy.sim.environments import find_environment
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
-from gnnpolicy.training.conduct import PathLike, Request, conduct, run_folder
+from gnnpolicy.training.conduct import Request, conduct, run_folder
 from gnnpolicy.training.iteration import Callback
 from gnnpolicy.training.job import Training
 from gnnpolicy.training.plan import plan_bodies, plan_environment
@@ -25,7 +26,7 @@ def train(
     steps: float | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
-    init: Run | PathLike | None = None,
+    init: RunSource | None = None,
     resume: bool = False,
     preset: str | None = None,
     config: settings.ConfigSource = None,

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 from gnnpolicy import settings
+from gnnpolicy.bodies.body import Body
 from gnnpolicy.bodies.stored import StoredBody
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.evaluation import evaluate
@@ -80,13 +81,16 @@ def differences(groups: Sequence[Group]) -> dict[str, list[Any]]:
     return {key: row for key, row in values.items() if len(set(row)) > 1}
 
 
-def cell(group: Group, subject: Any, task: TaskChoice, episodes: int) -> Cell:
-    """Score a group on a body, or at None on the environment or game that it was trained on."""
+def cell(group: Group, subject: Any, body: Body | None, task: TaskChoice, episodes: int) -> Cell:
+    """Score a group on a subject, or at None on the environment or game that it was trained on.
+
+    `body` is the subject once loaded, which serves for another run's stored body.
+    """
     returns = []
     for run in group.runs:
-        own = isinstance(subject, StoredBody) and subject in run.policy.bodies
+        foreign = isinstance(subject, StoredBody) and subject not in run.policy.bodies
+        source = body if foreign else subject
         try:
-            source = subject.load() if isinstance(subject, StoredBody) and not own else subject
             returns.append(evaluate(run, source, task=task, episodes=episodes)[0]["return_mean"])
         except Error as error:
             return Cell([], str(error))

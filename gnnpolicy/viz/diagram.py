@@ -1,6 +1,5 @@
 """`plot_body`: the graph, drawn on the robot's shape. It needs no OpenGL."""
 
-import os
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from gnnpolicy.bodies.body import Body
 from gnnpolicy.bodies.graph import NODE_TYPES
 from gnnpolicy.bodies.loading import BodySource, load_body
 from gnnpolicy.errors import require
-from gnnpolicy.output import output_path, replacing
+from gnnpolicy.output import PathLike, output_path, replacing
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _PALETTE = ("#000000", "#0072B2", "#009E73", "#E69F00", "#56B4E9", "#D55E00", "#CC79A7", "#F0E442")
@@ -28,9 +27,7 @@ _VIEWS = {  # the page's right and up, in the robot's forward, left and up
 _MOST_LABELS = 60
 
 
-def plot_body(
-    body: BodySource, out: str | os.PathLike[str], *, config: settings.ConfigSource = None
-) -> Path:
+def plot_body(body: BodySource, *, out: PathLike, config: settings.ConfigSource = None) -> Path:
     """Draw a body in its home pose, with its nodes coloured by type, and return the file.
 
     Args:

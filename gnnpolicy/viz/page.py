@@ -15,15 +15,14 @@ from gnnpolicy.bodies.body import Body
 from gnnpolicy.bodies.loading import BodySource, expand, resolve
 from gnnpolicy.bodies.stored import StoredBody
 from gnnpolicy.errors import Error, require
-from gnnpolicy.output import output_path, replacing
-from gnnpolicy.runs.run import Run, load_run
+from gnnpolicy.output import PathLike, output_path, replacing
+from gnnpolicy.runs.run import Run, RunSource, load_run
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.viz import charts
 from gnnpolicy.viz.comparison import Cell, Group, cell, describe, differences, group_by_seed
 from gnnpolicy.viz.diagram import COLOURS
 from gnnpolicy.viz.video import poses
 
-RunSource = Run | str | os.PathLike[str]
 MOST_RUNS, MOST_BODIES = 100, 12
 _DIAGNOSTICS = {
     "length": "Episode length",
@@ -45,7 +44,7 @@ _SEARCH = {
 def report(
     runs: RunSource | Iterable[RunSource],
     *,
-    out: str | os.PathLike[str],
+    out: PathLike,
     bodies: BodySource | Iterable[BodySource] | None = None,
     task: TaskChoice = None,
     episodes: int = 3,
@@ -144,13 +143,14 @@ def _scores(
 ) -> list[tuple[str, list[Cell]]]:
     """Return the table's rows: the bodies, and then the environments that were trained on."""
     rows = [
-        (body.name, [cell(group, subject, task, episodes) for group in groups])
+        (body.name, [cell(group, subject, body, task, episodes) for group in groups])
         for subject, body in zip(subjects, shown, strict=True)
     ]
     places = [group.runs[0].policy.layout.environment for group in groups]
+    untrained = Cell([], "Not trained on it.")
     for name in filter(None, dict.fromkeys(places)):
         cells = [
-            cell(group, None, None, episodes) if place == name else Cell([], "Not trained on it.")
+            cell(group, None, None, None, episodes) if place == name else untrained
             for group, place in zip(groups, places, strict=True)
         ]
         rows.append((name, cells))

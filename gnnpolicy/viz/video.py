@@ -1,6 +1,5 @@
 """`render`: a video of a policy driving a body."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import torch
 from gnnpolicy import settings
 from gnnpolicy.bodies.loading import BodySource
 from gnnpolicy.errors import require
-from gnnpolicy.output import output_path, replacing
+from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.policy import Policy
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.runs.run import PolicySource, as_policy
@@ -28,7 +27,7 @@ def render(
     policy: PolicySource,
     body: BodySource | None = None,
     *,
-    out: str | os.PathLike[str],
+    out: PathLike,
     task: TaskChoice = None,
     seconds: float = 8.0,
     seed: int = 0,
