@@ -17,16 +17,23 @@ from gnnpolicy.tasks.choice import from_caller, make_task
 
 CASES = Path(__file__).parent / "cases"
 PROJECT = Path(__file__).parent.parent
-QUICK = {
-    "learner.sims": 4,
-    "learner.horizon": 16,
+SMALL_NETWORK = {"network.rounds": 1, "network.baseline_width": 16, "network.hidden": 32}
+QUICK = SMALL_NETWORK | {
+    "learner.sims": 8,
+    "learner.horizon": 8,
     "learner.minibatch": 32,
-    "learner.epochs": 2,
+    "learner.epochs": 1,
     "task.length": 25,
     "threads": 1,
 }
+LEARNS = SMALL_NETWORK | {
+    "learner.sims": 64,
+    "learner.horizon": 16,
+    "learner.minibatch": 256,
+    "threads": 1,
+}
 SEARCH = QUICK | {
-    "learner.horizon": 8,
+    "learner.sims": 4,
     "task.length": 10,
     "search.population": 4,
     "search.updates": 1,

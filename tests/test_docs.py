@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from support import PROJECT, QUICK, SEARCH
+from support import PROJECT, QUICK, SEARCH, SMALL_NETWORK
 from urdf import quadruped, write
 
 import gnnpolicy
@@ -34,7 +34,9 @@ def brief(monkeypatch):
 
     def shortened(function, settings):
         def call(subject=None, config=None, **keywords):
-            chosen = keywords | {"steps": 1, "workers": 1, "config": settings | (config or {})}
+            fixed = SMALL_NETWORK if "init" in keywords else ()
+            config = {key: settings[key] for key in settings if key not in fixed} | (config or {})
+            chosen = keywords | {"steps": 1, "workers": 1, "config": config}
             return function(*[subject] * (subject is not None), **chosen)
 
         return call

@@ -19,7 +19,7 @@ from gnnpolicy.learning.rollout import collect
 from gnnpolicy.networks.distributions import Gaussian
 from gnnpolicy.sim.environments import GymSimulator, find_environment
 
-SMALL = {"learner.sims": 4, "learner.horizon": 16, "threads": 1}
+SMALL = {"learner.sims": 4, "learner.horizon": 16, "network.hidden": 32, "threads": 1}
 LEAVES = st.sampled_from(
     [
         gym_spaces.Discrete(3, start=-2),
@@ -114,7 +114,10 @@ def test_only_a_policy_with_memory_recalls_the_cue(memory, low, high):
     config = {
         "network.memory": memory,
         "learner.lr": 3e-3,
+        "learner.sims": 32,
+        "learner.epochs": 3,
         "learner.horizon": 24,
+        "network.hidden": 32,
         "learner.chunk": 12,
     }
     run = train(Recall, steps=12_000, threads=1, config=config)
@@ -124,7 +127,7 @@ def test_only_a_policy_with_memory_recalls_the_cue(memory, low, high):
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 @pytest.mark.parametrize("collect", ["horizon", "episodes"])
 def test_a_vector_factory_trains_and_the_same_seed_repeats(mode, collect):
-    job = {"steps": 50, "config": SMALL | {"learner.collect": collect, "network.memory": 4}}
+    job = {"steps": 20, "config": SMALL | {"learner.collect": collect, "network.memory": 4}}
     first, again = (train(counters(mode), **job) for _ in range(2))
     assert same_weights(first, again)
     assert evaluate(first, counters(mode), episodes=3)[0]["returns"] == [3, 6, 3]

@@ -45,9 +45,9 @@ def test_the_vector_steps_as_one_does_and_gives_the_last_observation():
         many.step(np.zeros((3, 4)))
 
 
-def test_stable_baselines3_learns_on_one_and_so_does_our_flat_learner():
+def test_stable_baselines3_learns_on_one_and_our_flat_learner_takes_a_vector():
     env = gymnasium.wrappers.RecordEpisodeStatistics(make_env("pendulum-1"), 10_000)
-    PPO("MlpPolicy", env, 3e-3, 256, n_epochs=4, seed=0, device="cpu").learn(3000)
+    PPO("MlpPolicy", env, 5e-3, 256, n_epochs=4, seed=0, device="cpu").learn(1536)
     lengths = list(env.length_queue)
     assert np.mean(lengths[-20:]) > 1.5 * np.mean(lengths[:20])
     assert train(lambda: make_env("snake-3", num_envs=2), steps=1).metrics[-1]["steps"] == 256

@@ -72,7 +72,7 @@ def test_the_command_hands_over_a_body_that_eval_and_init_accept(capsys):
     ("space", "method", "config"),
     [
         ("fish", "shared", {"search.prune": "thompson", "task.name": "fish-target"}),
-        ("hopper", "nge", {"network.rounds": 1, "network.width": 8, "network.memory": 8}),
+        ("hopper", "nge", {"network.width": 8, "network.memory": 8}),
         ("cheetah", "ess-af", {"search.start": "design"}),
     ],
 )
@@ -115,7 +115,7 @@ def test_a_robot_with_a_mesh_keeps_it_and_comes_back_as_one_file(caplog):
 
 
 def test_surviving_limbs_keep_their_own_inherited_entries():
-    config = SEARCH | {"search.start": "design", "search.population": 1, "network.rounds": 1}
+    config = SEARCH | {"search.start": "design", "search.population": 1}
     run = evolve("walker", method="nge", steps=200, config=config)
     run, checkpoint = open_run(run.path)
     critic = load_networks(run.path, run.config, run.policy.layout, checkpoint, NO_CODE)[1]

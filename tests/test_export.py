@@ -76,7 +76,7 @@ def test_the_function_that_is_exported_equals_the_controller(body, task, sensors
 
 def test_the_file_matches_the_controller_on_each_step_and_runs_without_torch():
     original = write(quadruped(), "my robot é.urdf")
-    policy = random_policy(config={"sensors": "onboard"}, memory=8)
+    policy = random_policy(config={"sensors": "onboard"}, memory=8, rounds=1)
     file = gnnpolicy.export(policy, original, out="my robot é.onnx", task="walk")
     onnx.checker.check_model(file)
     assert str(Path(gnnpolicy.__file__).parent).encode() not in file.read_bytes()
@@ -103,7 +103,7 @@ def test_the_file_matches_the_controller_on_each_step_and_runs_without_torch():
 
 def test_the_command_exports_a_published_network_and_leaves_the_robots_file(capsys):
     robot = shutil.copy(case(3), "robot.xml")
-    run = gnnpolicy.train(robot, steps=1, preset="nervenet", config=QUICK | {"network.rounds": 1})
+    run = gnnpolicy.train(robot, steps=1, preset="nervenet", config=QUICK)
     assert main(["export", str(run.path), "--out", "robot.onnx"]) == 0
     assert "robot.body.mjz" in capsys.readouterr().err
     assert Path(robot).read_text() == case(3).read_text()

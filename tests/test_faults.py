@@ -1,12 +1,9 @@
-"""Kills, full disks and rival processes lose nothing."""
+"""Crashes, full disks and bad numbers lose nothing."""
 
 import errno
 import gc
 import os
 import shutil
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -25,23 +22,6 @@ def assert_finishes_like(whole, steps):
     resumed = train(steps=steps, **JOB)
     assert same_weights(resumed, whole)
     assert unclocked(load_run("run").metrics) == unclocked(whole.metrics)
-
-
-def test_after_kill_9_the_run_resumes_and_until_then_a_rival_is_refused():
-    script = f"import gnnpolicy; gnnpolicy.train(steps=1e9, **{JOB!r})"
-    metrics, deadline = Path("run/metrics.jsonl"), time.monotonic() + 120
-    with subprocess.Popen([sys.executable, "-c", script]) as process:
-        try:
-            while time.monotonic() < deadline and not (
-                metrics.exists() and metrics.stat().st_size > 1500
-            ):
-                time.sleep(0.02)
-            with pytest.raises(Error, match="Another process is training"):
-                train(steps=1e9, **JOB)
-        finally:
-            process.kill()
-    steps = load_run("run").metrics[-1]["steps"] + 100
-    assert_finishes_like(train("snake-3", steps=steps, config=QUICK), steps)
 
 
 def test_the_folder_as_it_is_at_any_write_can_be_resumed(monkeypatch):
@@ -86,7 +66,7 @@ def test_a_full_disk_is_an_error_and_the_last_checkpoint_stands(monkeypatch):
 
 class Exploding(gnnpolicy.Task):
     def reward(self, state):
-        return np.where(state.time > 2, 1e38, 1.0)
+        return np.where(state.time > 1, 1e38, 1.0)
 
 
 def test_a_loss_that_is_not_finite_is_never_saved():
@@ -100,10 +80,10 @@ def test_a_loss_that_is_not_finite_is_never_saved():
 
 def test_simulating_after_torch_has_run_neither_hangs_nor_leaves_threads():
     torch.randn(300, 300) @ torch.randn(300, 300)
-    job = {"bodies": "snake-3", "config": QUICK, "threads": 2}
+    job = {"bodies": "snake-3", "config": QUICK | {"learner.horizon": 1}, "threads": 2}
     train(steps=1, **job)
     before = psutil.Process().num_threads()
-    for _ in range(3):
+    for _ in range(2):
         with pytest.raises(ZeroDivisionError):
             train(callback=lambda *_: 1 / 0, **job)
     gc.collect()

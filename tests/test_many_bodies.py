@@ -157,13 +157,8 @@ def test_bodies_take_turns_with_few_in_memory_and_each_finishes_its_episodes():
             alive.append(sum(type(thing) is Body for thing in gc.get_objects()))
 
     count(type("Nothing", (), {"metrics": []}), None)
-    config = QUICK | {
-        "learner": {"bodies": 4},
-        "learner.horizon": 2,
-        "learner.epochs": 1,
-        "task.length": 40,
-    }
-    config["learner.minibatch"] = 8
+    config = QUICK | {f"learner.{key}": 4 for key in ("bodies", "sims")}
+    config |= {"learner.horizon": 2, "task.length": 40}
     run = train("snake-2@masses-0..11", steps=8 * 73, config=config, callback=count)
     turns = Counter(key for row in run.metrics for key in row if key.startswith("return/"))
     assert len(turns) == 12 and set(turns.values()) == {24}

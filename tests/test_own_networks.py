@@ -140,4 +140,5 @@ def test_a_broken_contract_gives_the_expected_and_the_actual_shape(make, message
 
 def test_a_network_can_drive_one_robot():
     network = Returns(lambda x, s: (x.repeat(1, 2), None), state_size=0)
-    assert evaluate(train("snake-3", steps=1, network=network, config=QUICK))[0]["length"] == 25
+    config = QUICK | {"network.hidden": 128}
+    assert evaluate(train("snake-3", steps=1, network=network, config=config))[0]["length"] == 25

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import QUICK, case, columns, simulator, task_for
+from support import LEARNS, QUICK, case, columns, simulator, task_for
 from urdf import arm, quadruped, write
 
 import gnnpolicy
@@ -106,12 +106,12 @@ def test_pull_is_how_fast_a_joint_closes_on_the_target():
 
 
 def test_an_arm_really_learns_to_reach():
-    config = {"task.length": 40, "threads": 1}
+    config = LEARNS | {"task.length": 40}
     before, after = (
         np.median(
             evaluate(train(write(arm()), steps=steps, config=config), episodes=40)[0]["misses"]
         )
-        for steps in (1, 40_000)
+        for steps in (1, 16_000)
     )
     assert after < before / 2
 
@@ -165,7 +165,7 @@ class Holey(gnnpolicy.Task):
 @pytest.mark.parametrize(
     ("task", "message"),
     [
-        (Scalar, r"shape \(4,\), but returned shape \(\)"),
+        (Scalar, r"shape \(8,\), but returned shape \(\)"),
         (gnnpolicy.Task, "has no reward"),
         (print, "subclass of gnnpolicy.Task"),
         ("gone.py:Task", "There is no file gone.py"),

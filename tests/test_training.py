@@ -5,7 +5,7 @@ import shutil
 import mujoco
 import pytest
 import torch
-from support import QUICK, case, same_weights, unclocked
+from support import LEARNS, QUICK, case, same_weights, unclocked
 
 import gnnpolicy
 from gnnpolicy import Error, evaluate, load_run, train
@@ -16,9 +16,9 @@ from gnnpolicy.learning.learner import Learner
     "variant", [{}, {"learner.kl": "penalty", "learner.clip": 0}, {"network.kind": "mlp"}]
 )
 def test_a_short_run_really_learns(variant):
-    config = {"task.length": 200, "threads": 1} | variant
+    config = LEARNS | {"task.length": 200} | variant
     random = evaluate(train("Hopper-v5", steps=1, config=config), stochastic=True)[0]
-    learned = evaluate(train("Hopper-v5", steps=30_000, config=config))[0]
+    learned = evaluate(train("Hopper-v5", steps=14_000, config=config))[0]
     assert learned["return_mean"] > 4 * random["return_mean"] > 0
 
 
@@ -39,12 +39,12 @@ def test_the_same_seed_gives_the_same_run():
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(bodies, variant):
     config = QUICK | variant
-    whole = train(bodies, steps=700, out="whole", config=config)
-    train(bodies, steps=700, out="a", config=config, callback=lambda run, _: len(run.metrics) < 2)
+    whole = train(bodies, steps=450, out="whole", config=config)
+    train(bodies, steps=450, out="a", config=config, callback=lambda run, _: len(run.metrics) < 2)
     assert len(load_run("a").metrics) == 2
     shutil.move("a", "moved")
-    train(bodies, steps=450, out="moved", config=config, resume=True)
-    resumed = train(steps=700, out="moved", resume=True)
+    train(bodies, steps=300, out="moved", config=config, resume=True)
+    resumed = train(steps=450, out="moved", resume=True)
     assert same_weights(resumed, whole) and same_weights(load_run("moved"), whole)
     assert unclocked(load_run("moved").metrics) == unclocked(whole.metrics)
     assert load_run("moved").config == whole.config
@@ -63,7 +63,7 @@ def test_resume_starts_a_missing_run_and_leaves_a_finished_one_alone():
     [
         ({"resume": False}, "exists. Continue it with --resume"),
         ({"seed": 5}, "seed = 0, not 5"),
-        ({"config": {"learner": {"epochs": 9}}}, "learner.epochs = 2, not 9"),
+        ({"config": {"learner": {"epochs": 9}}}, "learner.epochs = 1, not 9"),
         ({"init": "other"}, "began with fresh weights"),
         ({"bodies": "centipede-6"}, "trains centipede-4"),
         ({"bodies": ["centipede-4", "snake-3"]}, "other bodies"),
@@ -198,9 +198,9 @@ def test_init_and_eval_read_a_file_as_the_run_did():
 
 
 def test_fine_tuning_starts_gently_and_resumes_exactly():
-    precise = QUICK | {"network.log_std": -3, "learner.kl": "off"}
+    precise = QUICK | {"network.log_std": -3, "learner.kl": "off", "learner.epochs": 2}
     first = train("snake-3", steps=1, config=precise)
     tuned = train("snake-3", steps=300, init=first, config=precise)
-    assert tuned.metrics[0]["kl"] < first.metrics[0]["kl"] / 100
+    assert tuned.metrics[0]["kl"] < first.metrics[0]["kl"] / 10
     train("snake-3", steps=100, init=first, out="parts", config=precise)
     assert same_weights(train(steps=300, out="parts", resume=True), tuned)

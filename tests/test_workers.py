@@ -44,7 +44,8 @@ def wait_until(condition, seconds=120):
 
 def test_a_run_whose_worker_is_stopped_resumes_exactly_and_with_fewer_workers(two_workers):
     assert [row["steps"] for row in two_workers.metrics] == list(range(128, 641, 64))
-    assert sum(row["episodes"] for row in two_workers.metrics) == 4 * (160 // 25)
+    # Of 8 simulations of 80 steps, half spend their first 13 on an episode that is cut short.
+    assert sum(row["episodes"] for row in two_workers.metrics) == 4 * (80 // 25 + 67 // 25)
 
     def stop_the_worker(*_):
         psutil.Process().children()[0].send_signal(signal.SIGTERM)
@@ -87,11 +88,11 @@ def test_a_killed_worker_ends_the_run_at_once_and_the_checkpoint_stands():
 
     def kill(run, _):
         if len(run.metrics) == 3:
-            psutil.Process().children()[-1].kill()
+            psutil.Process().children()[0].kill()
             killed_at.append(time.monotonic())
 
-    with pytest.raises(Error, match=r"Worker [12] died of SIGKILL.*--resume"):
-        train(steps=1e9, workers=3, out="run", checkpoint_seconds=0, callback=kill, **JOB)
+    with pytest.raises(Error, match=r"Worker 1 died of SIGKILL.*--resume"):
+        train(steps=1e9, workers=2, out="run", checkpoint_seconds=0, callback=kill, **JOB)
     assert time.monotonic() - killed_at[0] < 5
     assert len(load_run("run").metrics) == 2
     assert train(steps=400, workers=1, out="run", resume=True).metrics[-1]["steps"] >= 400
@@ -126,22 +127,30 @@ def test_a_task_that_cannot_be_sent_trains_alone_unless_workers_were_asked_for()
 
     with pytest.raises(Error, match=r"cannot be sent.*--workers 1"):
         train("snake-3", task=Locked, workers=2)
-    assert train("snake-3", task=Locked, threads=2, callback=lambda *_: False).metrics
+    config = QUICK | {"learner.sims": 32, "learner.horizon": 1, "learner.minibatch": 64}
+    assert train(
+        "snake-3", task=Locked, threads=2, config=config, callback=lambda *_: False
+    ).metrics
 
 
-def test_a_script_needs_no_main_guard_and_its_workers_die_with_it():
+def test_a_script_needs_no_main_guard_and_after_kill_9_its_workers_die_and_its_run_resumes():
     Path("script.py").write_text(
-        f"import gnnpolicy; gnnpolicy.train(workers=2, out='a', **{JOB!r})"
+        f"import gnnpolicy; gnnpolicy.train(workers=2, out='a', checkpoint_seconds=0, **{JOB!r})"
     )
     metrics = Path("a/metrics.jsonl")
     with subprocess.Popen([sys.executable, "script.py"]) as script:
         try:
-            wait_until(lambda: metrics.exists() and metrics.stat().st_size)
+            wait_until(lambda: metrics.exists() and metrics.read_text().count("\n") > 1)
             [worker] = psutil.Process(script.pid).children()
             assert {link.laddr.ip for link in worker.net_connections()} == {"127.0.0.1"}
+            with pytest.raises(Error, match="Another process is training"):
+                train(out="a", resume=True)
         finally:
             script.kill()
     wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 5)
+    saved = load_run("a").metrics
+    resumed = train(steps=saved[-1]["steps"] + 1, workers=1, out="a", resume=True)
+    assert resumed.metrics[:-1] == saved
 
 
 @pytest.mark.parametrize(
