@@ -94,11 +94,12 @@ def test_two_workers_search_together(space, method):
     assert np.isfinite(evaluate(run, episodes=1)[0]["return_mean"])
 
 
-def test_a_users_fitness_is_maximised_and_broken_bodies_are_counted_and_never_win():
+def test_a_users_fitness_is_maximised_and_broken_bodies_are_counted_and_never_win(caplog):
     run = evolve(Hammer(), fitness=longest, steps=1000, out="r", config=SEARCH)
     dropped = [one for one in run.genomes if one["dropped"]]
     assert 0.7 < run.best.fitness <= 0.8
     assert {one["dropped"] == "it diverged" for one in dropped} == {True, False}
+    assert "smaller timestep" not in caplog.text
     assert sum(row["dropped"] for row in run.metrics) == len(dropped)
     with pytest.raises(Error, match=r"--fitness file\.py:longest"):
         evolve(Hammer(), steps=2000, out="r", resume=True)

@@ -47,7 +47,8 @@ def lead(run: Run, job: Job, writer: RunWriter, callback: Callback | None) -> No
         while not stop:
             before = job.steps
             metrics = job.iterate() | job.extra_metrics(before)
-            if metrics["diverged"] and not any(row["diverged"] for row in run.metrics):
+            # A search expects some bodies to diverge, and drops them.
+            if metrics["diverged"] and not (run.search or any(r["diverged"] for r in run.metrics)):
                 log.warning(
                     "A simulation diverged. Such episodes end without reward, and are counted in "
                     "the metrics. If many do, use a smaller timestep or softer servos."
