@@ -12,6 +12,8 @@ from urdf import arm, quadruped, write
 import gnnpolicy
 from gnnpolicy import Error, evaluate, load_run, train
 from gnnpolicy.cli.main import main
+from gnnpolicy.config import SearchConfig
+from gnnpolicy.evolution.land import Crawler
 from gnnpolicy.sim.world import World
 
 HIGH = """
@@ -179,3 +181,15 @@ def test_a_broken_task_is_explained(task, message):
 def test_a_reward_that_is_not_a_number_counts_as_a_divergence():
     run = train(case(1), task=Holey, steps=1, config=QUICK)
     assert run.metrics[0]["diverged"] > 0 and run.metrics[0]["return"] == 4
+
+
+@pytest.mark.parametrize(
+    ("quaternion", "cost"), [([1, 0, 0, 0], 0), ([1, 0, 0, 1], 0.5), ([0, 0, 1, 0], 2)]
+)
+def test_a_crawler_in_flight_earns_its_speed_less_its_turn_and_its_tilt(quaternion, cost):
+    space, rng = Crawler(SearchConfig()), np.random.default_rng(0)
+    world = World(task_for(space.build(space.sample(rng))), 1, 1, rng)
+    state, still = world.state, np.zeros((1, len(world.task.body.actions)))
+    state.qpos[0, 2:7], state.qvel[0, 0] = [9, *quaternion], 2
+    world.step(still)  # whose speed includes the jump
+    assert world.step(still)[0] == pytest.approx(2 - cost, abs=0.01)

@@ -134,7 +134,7 @@ class Hopper(_OnLand):
 class Crawler(_OnLand):
     """A limb points `out` and `ahead` of its parent by degrees, and `twist` turns its hinge."""
 
-    task, height, trunk, radius = "sprint", 0.3, 0.25 * X, 0.08
+    task, height, trunk, radius = "crawl", 0.3, 0.25 * X, 0.08
     rules = Rules(
         {"at": (-1.0, 1.0), "out": (-30, 90), "ahead": (-70, 70), "twist": (-90, 90)}
         | {"back": (0.0, 1.0), "radius": (0.025, 0.05), "half_length": (0.06, 0.2)}

@@ -34,6 +34,15 @@ class Gallop(Sprint):
     name, own_dt = "gallop", 0.02
 
 
+class Crawl(Sprint):
+    """In space a body can turn away or roll over, and speed alone takes long to teach it not to."""
+
+    name = "crawl"
+
+    def reward(self, state: State) -> np.ndarray:
+        return super().reward(state) - 0.5 * (2 - state.forward[:, 0] - state.up[:, 2])
+
+
 class Hop(Sprint):
     name, own_dt, default_length = "hop", 0.05, 500
 
@@ -118,4 +127,4 @@ class FishCircle(FishSine):
         return state.goal[:, :2] + 0.5 * np.column_stack([np.sin(angle), 1 - np.cos(angle)])
 
 
-TASKS = (Sprint, Gallop, Hop, FishSpeed, FishTarget, FishAhead, FishSine, FishCircle)
+TASKS = (Sprint, Gallop, Crawl, Hop, FishSpeed, FishTarget, FishAhead, FishSine, FishCircle)
