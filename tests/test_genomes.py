@@ -145,3 +145,9 @@ def test_the_predictor_ranks_unseen_bodies_and_a_thompson_sample_is_one_function
     assert rank_correlation(predictor.predict(unseen), [body.mass for body in unseen]) > 0.6
     first, second = (predictor.predict(unseen[:1] * 2, predictor.draw_masks()) for _ in range(2))
     assert first[0] == pytest.approx(first[1]) and first[0] != pytest.approx(second[0])
+
+
+@pytest.mark.parametrize(("method", "limbs"), [("shared", {3}), ("random", {3, 4, 5, 6})])
+def test_a_random_search_draws_larger_bodies_too(method, limbs):
+    space, rng = BUILT_IN["walker"](SearchConfig(method)), np.random.default_rng(0)
+    assert {Limb.from_json(space.sample(rng)).size - 1 for _ in range(40)} == limbs

@@ -37,6 +37,7 @@ class TreeSpace:
         symmetric = {"on": True, "off": False}.get(config.symmetry, rules.symmetric)
         self.rules = replace(rules, limbs=config.limbs, symmetric=symmetric)
         self._reshaping = 0.2 if config.method in SHARING else 0.4  # as published
+        self._drawn_only = config.method == "random"
         if config.start == "design":
             self._include_design()
         elif symmetric and min(rules.on_torso, config.limbs) < 2:
@@ -56,7 +57,9 @@ class TreeSpace:
     def sample(self, rng: Generator) -> Genome:
         if self._start:
             return mutation.perturb(self._start, self.rules, rng, FINE).to_json()
-        return mutation.sample(self.rules, rng).to_json()
+        # A random search grows no body, so its draws must cover the larger ones too.
+        more = int(rng.integers(self.rules.first + 1)) if self._drawn_only else 0
+        return mutation.sample(replace(self.rules, first=self.rules.first + more), rng).to_json()
 
     def mutate(self, genome: Genome, rng: Generator) -> Genome:
         return self._mutated(genome, rng, self._reshaping, COARSE)
