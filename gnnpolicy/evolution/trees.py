@@ -19,6 +19,7 @@ from gnnpolicy.evolution.schedule import SHARING
 Genome = dict[str, Any]
 COARSE, FINE = 1 / 4, 1 / 12
 """Steps of a gene, as shares of its range."""
+_FARTHEST_RELATIVE = 8  # mutations from the hand-made design, in the first generation
 
 
 class TreeSpace:
@@ -56,7 +57,11 @@ class TreeSpace:
 
     def sample(self, rng: Generator) -> Genome:
         if self._start:
-            return mutation.perturb(self._start, self.rules, rng, FINE).to_json()
+            # Near and far relatives: a population of near ones settles on the design's first gait.
+            genome = mutation.perturb(self._start, self.rules, rng, FINE).to_json()
+            for _ in range(rng.integers(_FARTHEST_RELATIVE + 1)):
+                genome = self._mutated(genome, rng, 0.4, COARSE)
+            return genome
         # A random search grows no body, so its draws must cover the larger ones too.
         more = int(rng.integers(self.rules.first + 1)) if self._drawn_only else 0
         return mutation.sample(replace(self.rules, first=self.rules.first + more), rng).to_json()
