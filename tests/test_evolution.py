@@ -77,11 +77,11 @@ def test_the_command_hands_over_a_body_that_eval_and_init_accept(capsys):
     ],
 )
 def test_a_resumed_search_equals_an_uninterrupted_one(space, method, config):
-    job = {"method": method, "steps": 260, "config": SEARCH | {"search.population": 3} | config}
+    job = {"method": method, "steps": 370, "config": SEARCH | {"search.population": 3} | config}
     whole = evolve(space, out="whole", **job)
     evolve(space, out="parts", callback=lambda *_: False, **job)
     parts = evolve(space, out="parts", resume=True, **job)
-    assert len(whole.metrics) > 1 and unclocked(parts.metrics) == unclocked(whole.metrics)
+    assert len(whole.metrics) > 2 and unclocked(parts.metrics) == unclocked(whole.metrics)
     assert parts.genomes == whole.genomes and same_weights(load_run("parts"), whole)
     assert evaluate("parts", episodes=1) == evaluate(whole, episodes=1)
 

@@ -5,7 +5,7 @@ import shutil
 import mujoco
 import pytest
 import torch
-from support import LEARNS, QUICK, case, same_weights, unclocked
+from support import LEARNS, QUICK, SMALL_NETWORK, case, same_weights, unclocked
 
 import gnnpolicy
 from gnnpolicy import Error, evaluate, load_run, train
@@ -198,9 +198,11 @@ def test_init_and_eval_read_a_file_as_the_run_did():
 
 
 def test_fine_tuning_starts_gently_and_resumes_exactly():
-    precise = QUICK | {"network.log_std": -3, "learner.kl": "off", "learner.epochs": 2}
+    usual = {key: value for key, value in QUICK.items() if key not in SMALL_NETWORK}
+    precise = usual | {"learner.sims": 4, "learner.horizon": 16, "learner.epochs": 2}
+    precise |= {"network.log_std": -3, "learner.kl": "off"}
     first = train("snake-3", steps=1, config=precise)
     tuned = train("snake-3", steps=300, init=first, config=precise)
-    assert tuned.metrics[0]["kl"] < first.metrics[0]["kl"] / 10
+    assert tuned.metrics[0]["kl"] < first.metrics[0]["kl"] / 100
     train("snake-3", steps=100, init=first, out="parts", config=precise)
     assert same_weights(train(steps=300, out="parts", resume=True), tuned)
