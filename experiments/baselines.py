@@ -12,12 +12,12 @@ import torch
 from torch import nn
 
 import gnnpolicy
-from gnnpolicy.features import FEATURES, join
-from gnnpolicy.networks.factory import layout_of, make_networks
-from gnnpolicy.networks.nervenet import channel_keys, joint_keys
-from gnnpolicy.networks.transfer import matching
-from gnnpolicy.policy import Policy
-from gnnpolicy.usercode import UserCode
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs.features import FEATURES, join
+from gnnpolicy.models.factory import make_networks, spec_of
+from gnnpolicy.models.nervenet import channel_keys, joint_keys
+from gnnpolicy.models.transfer import matching
 
 SOURCE, TARGET, EPISODES = "centipede-6", "centipede-8", 20
 
@@ -45,7 +45,7 @@ def carried(run, target, keep_inputs, network=None):
     joints = matching(joint_keys(new), joint_keys(old))
     channels = matching(channel_keys(new), channel_keys(old))
     shared = torch.tensor([key in joint_keys(old) for key in joint_keys(new)])
-    layout = replace(layout_of(gnnpolicy.load_body(target)), network=run.policy.layout.network)
+    layout = replace(spec_of(gnnpolicy.load_body(target)), network=run.policy.layout.network)
     actor, _ = make_networks(run.config.network, layout, 1, UserCode(network=network))
     weights = actor.state_dict()
     for name, tensor in run.policy.actor.state_dict().items():

@@ -14,7 +14,7 @@ import record
 import torch
 from matplotlib.figure import Figure
 
-from gnnpolicy.sim.simulator import Simulator
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.tasks.state import VELOCITY_STAGE
 
 STAGES = ("curves", "speeds", "report")
@@ -24,8 +24,8 @@ STEPS, ROUNDS, SECONDS = 1e6, 3, 6.0
 @torch.no_grad()
 def score(policy, name, quick=False):
     """Score a policy in Gymnasium's own environments. Our simulator only supplies kinematics."""
-    simulator = Simulator([policy.task_on(name)], peer.EPISODES, seed=0)
-    state, network = simulator.worlds[0].state, policy.actor.on(simulator.topology)
+    simulator = MultiRobotEnv([policy.task_on(name)], peer.EPISODES, seed=0)
+    state, network = simulator.worlds[0].state, policy.actor.on(simulator.graph)
 
     def act(envs, _):
         state.qpos[:] = [env.unwrapped.data.qpos for env in envs]

@@ -11,9 +11,9 @@ import torch
 from record import forward_and_backward, seconds
 
 import gnnpolicy
-from gnnpolicy.config import LearnerConfig, NetworkConfig
-from gnnpolicy.features import FEATURES, join
-from gnnpolicy.networks.factory import layout_of, make_networks
+from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
+from gnnpolicy.envs.features import FEATURES, join
+from gnnpolicy.models.factory import make_networks, spec_of
 
 COMMAND = [sys.executable, "-m", "gnnpolicy"]
 
@@ -23,9 +23,7 @@ def main(words=None):
     torch.set_num_threads(1)
     body, samples = gnnpolicy.load_body("centipede-6"), LearnerConfig().minibatch
     inputs = join([body]), torch.randn(len(body.nodes), samples, len(FEATURES))
-    networks = {
-        k: make_networks(NetworkConfig(kind=k), layout_of(body), 0) for k in ("graph", "mlp")
-    }
+    networks = {k: make_networks(NetworkConfig(kind=k), spec_of(body), 0) for k in ("graph", "mlp")}
     times = {kind: [] for kind in networks}
     for _ in range(2 if flags.quick else 200):  # in turn, so that both meet the same machine
         for kind, pair in networks.items():

@@ -8,10 +8,10 @@ import record
 from matplotlib.figure import Figure
 
 import gnnpolicy
-from gnnpolicy.config import SearchConfig
-from gnnpolicy.evaluation import first_episodes
-from gnnpolicy.evolution.land import Walker
+from gnnpolicy.config.schema import SearchConfig
+from gnnpolicy.evolution.spaces.land import Walker
 from gnnpolicy.evolution.trial import Trial
+from gnnpolicy.training.evaluation import first_episodes
 
 METHODS = {
     # With a pool of one the predictor chooses nothing, and is only marked on the newcomers.

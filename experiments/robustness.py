@@ -6,8 +6,8 @@ import record
 import walkers
 
 import gnnpolicy
-from gnnpolicy.bodies import reshape
-from gnnpolicy.bodies.loading import build
+from gnnpolicy.robots.generators import reshape
+from gnnpolicy.robots.loading import build
 
 # The paper's five levels for its hopper, as factors.
 LEVELS = {"density": [0.95, 0.9, 0.85, 0.8, 0.75], "strength": [1.25, 1.5, 1.75, 2.0, 2.25]}

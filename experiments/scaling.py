@@ -8,10 +8,10 @@ import torch
 from mujoco.batch import Batch
 
 import gnnpolicy
-from gnnpolicy.config import LearnerConfig, NetworkConfig
-from gnnpolicy.features import FEATURES, join
-from gnnpolicy.learning.learner import cpu_piece
-from gnnpolicy.networks.factory import Layout, make_networks
+from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
+from gnnpolicy.envs.features import FEATURES, join
+from gnnpolicy.models.factory import ModelSpec, make_networks
+from gnnpolicy.rl.ppo import cpu_piece
 
 BODIES = ["HalfCheetah-v5", "Ant-v5"]
 ROUNDS, SECONDS = 3, 4.0
@@ -54,7 +54,7 @@ def network_cost(legs, samples):
     body = gnnpolicy.load_body(f"centipede-{legs}")
     pieces = -(-samples // cpu_piece(len(body.nodes)))  # as the learner cuts it up
     inputs = join([body]), torch.randn(len(body.nodes), samples // pieces, len(FEATURES))
-    networks, kept = make_networks(NetworkConfig(), Layout(), 0), {}
+    networks, kept = make_networks(NetworkConfig(), ModelSpec(), 0), {}
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
@@ -84,7 +84,7 @@ def sizes(flags):
 
 
 def exchange():
-    config, networks = LearnerConfig(), make_networks(NetworkConfig(), Layout(), 0)
+    config, networks = LearnerConfig(), make_networks(NetworkConfig(), ModelSpec(), 0)
     weights = sum(p.numel() for network in networks for p in network.parameters())
     steps = config.epochs * config.sims * config.horizon // config.minibatch
     return {"MB": 4 * weights / 1e6, "per update": steps}

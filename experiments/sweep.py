@@ -13,7 +13,7 @@ import numpy as np
 import record
 
 import gnnpolicy
-from gnnpolicy.bodies.files import ROBOT_SUFFIXES
+from gnnpolicy.robots.io.files import ROBOT_SUFFIXES
 
 # Few simulations, so that each lives for 64 steps; one epoch, since learning is not the point.
 SETTINGS = {"learner.sims": 16, "learner.horizon": 64, "learner.epochs": 1}

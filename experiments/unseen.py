@@ -11,7 +11,7 @@ import record
 import ship
 
 import gnnpolicy
-from gnnpolicy.bodies.loading import expand
+from gnnpolicy.robots.loading import expand
 
 UNSEEN, TRAINED = {"planar": 15, "legged": 5}, {"planar": 45, "legged": 15}
 EPISODES = 3

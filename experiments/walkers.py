@@ -4,7 +4,7 @@ from statistics import fmean
 
 import record
 
-from gnnpolicy.bodies.walkers import WALKERS
+from gnnpolicy.robots.generators.walkers import WALKERS
 
 BODIES = [f"walker-{kind}" for kind in WALKERS]
 STEPS, EPISODES = 2.5e5, 10

@@ -3,24 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gnnpolicy.registration import register as _register
+from gnnpolicy.envs.registration import register as _register
 
 if TYPE_CHECKING:
-    from gnnpolicy.agent import Agent
-    from gnnpolicy.bodies.body import Body
-    from gnnpolicy.bodies.loading import list_bodies, load_body
-    from gnnpolicy.envs import make_env
+    from gnnpolicy.deploy.agent import Agent
+    from gnnpolicy.deploy.policy import Controller, Policy
+    from gnnpolicy.envs.make_env import make_env
     from gnnpolicy.errors import Error
-    from gnnpolicy.evaluation import evaluate
-    from gnnpolicy.evolution.loop import evolve
-    from gnnpolicy.evolution.space import Space
-    from gnnpolicy.exporting import export
-    from gnnpolicy.inspection import inspect
-    from gnnpolicy.policy import Controller, Policy
-    from gnnpolicy.runs.run import Run, load_run
+    from gnnpolicy.evolution.evolve import evolve
+    from gnnpolicy.evolution.spaces.space import Space
+    from gnnpolicy.robots.body import Body
+    from gnnpolicy.robots.loading import list_bodies, load_body
     from gnnpolicy.tasks.task import Task
-    from gnnpolicy.training.loop import train
+    from gnnpolicy.training.evaluation import evaluate
+    from gnnpolicy.training.export import export
+    from gnnpolicy.training.runs.run import Run, load_run
+    from gnnpolicy.training.train import train
     from gnnpolicy.viz.diagram import plot_body
+    from gnnpolicy.viz.inspection import inspect
     from gnnpolicy.viz.page import report
     from gnnpolicy.viz.video import render
 
@@ -49,26 +49,26 @@ __all__ = [
 
 # Imported on first use: torch and PyG take seconds, and `--help` needs neither.
 _MODULES = {
-    "Agent": "agent",
-    "Body": "bodies.body",
-    "Controller": "policy",
+    "Agent": "deploy.agent",
+    "Body": "robots.body",
+    "Controller": "deploy.policy",
     "Error": "errors",
-    "Policy": "policy",
-    "Run": "runs.run",
-    "Space": "evolution.space",
+    "Policy": "deploy.policy",
+    "Run": "training.runs.run",
+    "Space": "evolution.spaces.space",
     "Task": "tasks.task",
-    "evaluate": "evaluation",
-    "evolve": "evolution.loop",
-    "export": "exporting",
-    "inspect": "inspection",
-    "list_bodies": "bodies.loading",
-    "load_body": "bodies.loading",
-    "load_run": "runs.run",
-    "make_env": "envs",
+    "evaluate": "training.evaluation",
+    "evolve": "evolution.evolve",
+    "export": "training.export",
+    "inspect": "viz.inspection",
+    "list_bodies": "robots.loading",
+    "load_body": "robots.loading",
+    "load_run": "training.runs.run",
+    "make_env": "envs.make_env",
     "plot_body": "viz.diagram",
     "render": "viz.video",
     "report": "viz.page",
-    "train": "training.loop",
+    "train": "training.train",
 }
 
 _register()

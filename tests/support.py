@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 import gnnpolicy
-from gnnpolicy import settings
-from gnnpolicy.config import Config, NetworkConfig
-from gnnpolicy.features import FEATURES, FIELDS, join, node_features, pack
-from gnnpolicy.networks.factory import Layout, make_networks
-from gnnpolicy.policy import Policy
-from gnnpolicy.sim.simulator import Simulator
+from gnnpolicy.config import settings
+from gnnpolicy.config.schema import Config, NetworkConfig
+from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs.features import FEATURES, FIELDS, join, node_features, pack
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.tasks.choice import from_caller, make_task
 
 CASES = Path(__file__).parent / "cases"
@@ -57,12 +57,12 @@ def task_for(source, task=None, config=None):
 def simulator(*sources, sims=3, seed=0, task=None, config=None):
     chosen = settings.apply(Config(), settings.read(config))
     tasks = [task_for(source, task, config) for source in sources]
-    return Simulator(tasks, sims, seed, 1, chosen.sensors, chosen.task.random)
+    return MultiRobotEnv(tasks, sims, seed, 1, chosen.sensors, chosen.task.random)
 
 
 def random_networks(seed=0, **network):
     """Return a policy and a baseline in which every weight matters, residuals included."""
-    networks = make_networks(NetworkConfig(baseline_rounds=1, **network), Layout(), seed)
+    networks = make_networks(NetworkConfig(baseline_rounds=1, **network), ModelSpec(), seed)
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for network in networks:
@@ -73,7 +73,7 @@ def random_networks(seed=0, **network):
 
 def random_policy(seed=0, config=None, **network):
     chosen = settings.apply(Config(), settings.read(config))
-    return Policy(random_networks(seed, **network)[0], chosen, [], Layout())
+    return Policy(random_networks(seed, **network)[0], chosen, [], ModelSpec())
 
 
 def random_state(body, seed=0):
@@ -86,10 +86,10 @@ def random_state(body, seed=0):
     return data
 
 
-def features_of(body, data, aim=None):
+def features_of(body, data, command=None):
     """Return `[nodes, features]` from data that `mj_forward` has been run on."""
     arrays = {name: getattr(data, name)[None] for name in FIELDS}
-    readings = pack(arrays, np.zeros((1, 7)) if aim is None else aim)
+    readings = pack(arrays, np.zeros((1, 7)) if command is None else command)
     return node_features(torch.from_numpy(readings.T.copy()), join([body]))[:, 0].numpy()
 
 

@@ -10,9 +10,9 @@ from support import PROJECT, QUICK, SEARCH, SMALL_NETWORK
 from urdf import quadruped, write
 
 import gnnpolicy
-from gnnpolicy import settings
 from gnnpolicy.cli import flags
 from gnnpolicy.cli.main import main
+from gnnpolicy.config import settings
 
 PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in (PROJECT / "docs").glob("*.md"))]
 EXAMPLES = [

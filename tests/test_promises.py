@@ -11,10 +11,10 @@ import pytest
 
 import gnnpolicy
 from gnnpolicy.cli import flags
-from gnnpolicy.config import POLICIES, PRESETS, SPACES
-from gnnpolicy.runs.run import SHIPPED, VERSION
-from gnnpolicy.settings import SETTINGS
+from gnnpolicy.config.schema import POLICIES, PRESETS, SPACES
+from gnnpolicy.config.settings import SETTINGS
 from gnnpolicy.tasks.choice import TASKS
+from gnnpolicy.training.runs.run import SHIPPED, VERSION
 
 PROMISED = Path(__file__).parent / "promised"
 MEMBERS = {

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from gnnpolicy.config import PRESETS, SPACES
+from gnnpolicy.config.schema import PRESETS, SPACES
+from gnnpolicy.config.settings import SETTINGS
 from gnnpolicy.errors import Error, suggest
-from gnnpolicy.settings import SETTINGS
 
 _METAVARS: dict[object, str] = {int: "N", float: "X"}
 _BODY = "a robot file, a folder of them, or a name from `gnnpolicy list`"

@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import Any
 
 import gnnpolicy
-from gnnpolicy import settings
 from gnnpolicy.cli import flags
-from gnnpolicy.config import POLICIES, PRESETS, SPACES
+from gnnpolicy.config import settings
+from gnnpolicy.config.schema import POLICIES, PRESETS, SPACES
 from gnnpolicy.errors import Error
 
 
@@ -18,7 +18,7 @@ def main(words: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     try:
         command, arguments, given = flags.parse(sys.argv[1:] if words is None else words)
-        from gnnpolicy.cli import display  # after parsing, so that --help stays quick
+        from gnnpolicy.cli import display
 
         _import_mujoco_without_opengl()
         as_json = arguments.pop("json", False)

@@ -10,21 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnpolicy.evolution.trial import Tally, TrialArena
-from gnnpolicy.learning.team import ALONE, Team, deal
-from gnnpolicy.learning.trainer import Trainer
-from gnnpolicy.networks.contract import Actor, Critic
-from gnnpolicy.networks.factory import PUBLISHED, Layout, layout_of, make_networks
-from gnnpolicy.networks.graph import GraphActor
-from gnnpolicy.networks.transfer import inherit
-from gnnpolicy.runs.checkpoint import decode, encode
-from gnnpolicy.runs.run import Run
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.evolution.trial import RolloutStats, TrialCollector
+from gnnpolicy.models.base import Actor, Critic
+from gnnpolicy.models.factory import PUBLISHED, ModelSpec, make_networks, spec_of
+from gnnpolicy.models.gnn import GraphActor
+from gnnpolicy.models.transfer import inherit
+from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
+from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.usercode import UserCode
+from gnnpolicy.training.runs.checkpoint import decode, encode
+from gnnpolicy.training.runs.run import Run
 
 
 @dataclass(frozen=True)
-class Heat:
+class Generation:
     """A generation's trial, as rank 0 announces it. The lists have an entry for each body."""
 
     generation: int
@@ -37,12 +37,12 @@ class Heat:
 
 
 @dataclass(frozen=True)
-class Driver:
+class ActorCritic:
     """The networks that drive a body."""
 
     actor: Actor
     critic: Critic
-    layout: Layout
+    layout: ModelSpec
     rate: float = 0.0
     """A species' learning rate."""
 
@@ -54,28 +54,28 @@ Outcome = tuple[Tensor, int, dict[str, float]]
 class Shared:
     """One policy and one baseline, trained on the whole population in one batch."""
 
-    def __init__(self, run: Run, critic: Critic, code: UserCode, team: Team) -> None:
-        self._config, self._team = run.config, team
-        self._arena = TrialArena(run.config, team)
-        self._trainer = Trainer(self._arena, run.policy.actor, critic)
-        self._own = Driver(run.policy.actor, self._trainer.critic, run.policy.layout)
+    def __init__(self, run: Run, critic: Critic, code: UserCode, pg: ProcessGroup) -> None:
+        self._config, self._pg = run.config, pg
+        self._collector = TrialCollector(run.config, pg)
+        self._trainer = Trainer(self._collector, run.policy.actor, critic)
+        self._own = ActorCritic(run.policy.actor, self._trainer.critic, run.policy.layout)
         if run.init:
             self._trainer.learners[0].ease_in()
 
-    def train(self, heat: Heat, task_of: Callable[[Any], Task]) -> Outcome:
+    def train(self, heat: Generation, task_of: Callable[[Any], Task]) -> Outcome:
         """Run a generation's trial, learning all the while."""
         config, trainer, before = self._config, self._trainer, self._trainer.steps
-        share = deal(self._team, heat.nodes, config.learner.sims, len(heat.ids))
-        tasks = [task_of(heat.genomes[place]) for place in share.bodies]
-        self._arena.begin(tasks, share, [heat.generation])
+        shard = partition(self._pg, heat.nodes, config.learner.sims, len(heat.ids))
+        tasks = [task_of(heat.genomes[place]) for place in shard.bodies]
+        self._collector.begin(tasks, shard, [heat.generation])
         if isinstance(trainer.actor, GraphActor):
             trainer.actor.fix_noise(config.network.log_std + math.log(heat.noise))
         measured = [trainer.learn() for _ in range(heat.updates)]
         tallies = _blank_tallies(heat)
-        tallies[share.bodies] = torch.from_numpy(self._arena.simulator.tallies())
-        return self._team.sum(tallies), trainer.steps - before, _means(measured)
+        tallies[shard.bodies] = torch.from_numpy(self._collector.env.tallies())
+        return self._pg.sum(tallies), trainer.steps - before, _means(measured)
 
-    def of(self, candidate: int | None) -> Driver:
+    def of(self, candidate: int | None) -> ActorCritic:
         """Return a candidate's controller."""
         return self._own
 
@@ -90,43 +90,45 @@ class Shared:
 class Species:
     """A controller for each body. The method says what children and survivors take over."""
 
-    def __init__(self, run: Run, critic: Critic, code: UserCode, team: Team) -> None:
-        self._config, self._code, self._team = run.config, code, team
-        self._first = Driver(run.policy.actor, critic, run.policy.layout, run.config.learner.lr)
+    def __init__(self, run: Run, critic: Critic, code: UserCode, pg: ProcessGroup) -> None:
+        self._config, self._code, self._pg = run.config, code, pg
+        self._first = ActorCritic(
+            run.policy.actor, critic, run.policy.layout, run.config.learner.lr
+        )
         self._has_init = bool(run.init)
-        self._living: dict[int, Driver] = {}
+        self._living: dict[int, ActorCritic] = {}
 
-    def train(self, heat: Heat, task_of: Callable[[Any], Task]) -> Outcome:
+    def train(self, heat: Generation, task_of: Callable[[Any], Task]) -> Outcome:
         """Train each species alone. The ranks share them out, and then exchange the weights."""
-        team, tallies, steps = self._team, _blank_tallies(heat), 0
+        pg, tallies, steps = self._pg, _blank_tallies(heat), 0
         trained, measured = {}, []
-        for place in range(team.rank, len(heat.ids), team.size):
+        for place in range(pg.rank, len(heat.ids), pg.size):
             number, task = heat.ids[place], task_of(heat.genomes[place])
             own = self.heir(task, number, heat.parents[place], heat.generation)
-            arena = TrialArena(self._config, ALONE)
-            arena.threads = max(1, arena.threads // team.local_size)
-            share = deal(ALONE, [1], self._config.learner.sims, 1)
-            arena.begin([task], share, [heat.generation, number])
-            trainer = Trainer(arena, own.actor, own.critic)
+            collector = TrialCollector(self._config, ALONE)
+            collector.threads = max(1, collector.threads // pg.local_size)
+            shard = partition(ALONE, [1], self._config.learner.sims, 1)
+            collector.begin([task], shard, [heat.generation, number])
+            trainer = Trainer(collector, own.actor, own.critic)
             [learner] = trainer.learners
             learner.rate = own.rate
             measured += [trainer.learn() for _ in range(heat.updates)]
-            tallies[place] = torch.from_numpy(arena.simulator.tallies()[0])
+            tallies[place] = torch.from_numpy(collector.env.tallies()[0])
             steps += trainer.steps
-            after = Driver(trainer.actor, trainer.critic, own.layout, learner.rate)
+            after = ActorCritic(trainer.actor, trainer.critic, own.layout, learner.rate)
             trained[str(number)] = _state_of(after)
-        for part in team.gather(encode(trained)) if team.size > 1 else ():
+        for part in pg.gather(encode(trained)) if pg.size > 1 else ():
             trained |= decode(part)
-        self.load_state_dict(decode(team.broadcast(encode(trained))) if team.size > 1 else trained)
-        return team.sum(tallies), int(team.sum(torch.tensor([steps]))), _means(measured)
+        self.load_state_dict(decode(pg.broadcast(encode(trained))) if pg.size > 1 else trained)
+        return pg.sum(tallies), int(pg.sum(torch.tensor([steps]))), _means(measured)
 
-    def heir(self, task: Task, number: int, parent: int | None, generation: int) -> Driver:
+    def heir(self, task: Task, number: int, parent: int | None, generation: int) -> ActorCritic:
         """Return the controller that a body begins a generation with."""
         config, method = self._config, self._config.search.method
         if number in self._living and method != "ess":
             return self._living[number]
         own = self._first.layout
-        layout = replace(layout_of(task.body), layer=own.layer, network=own.network)
+        layout = replace(spec_of(task.body), layer=own.layer, network=own.network)
         layout = layout.with_joints([task.body]) if config.network.kind in PUBLISHED else layout
         seed = hash((config.seed, generation, number)) % 2**32
         networks = make_networks(config.network, layout, seed, self._code)
@@ -135,9 +137,9 @@ class Species:
             elder = self._living[parent]
         for new, old in zip(networks, (elder.actor, elder.critic), strict=True) if elder else ():
             inherit(new, old)
-        return Driver(*networks, layout, elder.rate if elder else config.learner.lr)
+        return ActorCritic(*networks, layout, elder.rate if elder else config.learner.lr)
 
-    def of(self, candidate: int | None) -> Driver:
+    def of(self, candidate: int | None) -> ActorCritic:
         """Return a candidate's controller."""
         return self._first if candidate is None else self._living[candidate]
 
@@ -148,7 +150,7 @@ class Species:
         known, self._living = self._living, {}
         for number in map(int, state):
             own = state[str(number)]
-            layout, config = Layout(**own["layout"]), self._config.network
+            layout, config = ModelSpec(**own["layout"]), self._config.network
             actor, critic = (
                 copy.deepcopy((known[number].actor, known[number].critic))
                 if number in known
@@ -156,16 +158,16 @@ class Species:
             )
             actor.load_state_dict(own["actor"])
             critic.load_state_dict(own["critic"])
-            self._living[number] = Driver(actor, critic, layout, own["rate"])
+            self._living[number] = ActorCritic(actor, critic, layout, own["rate"])
 
 
-def _state_of(one: Driver) -> dict[str, Any]:
+def _state_of(one: ActorCritic) -> dict[str, Any]:
     weights = {"actor": one.actor.state_dict(), "critic": one.critic.state_dict()}
     return weights | {"layout": asdict(one.layout), "rate": one.rate}
 
 
-def _blank_tallies(heat: Heat) -> Tensor:
-    return torch.zeros(len(heat.ids), len(fields(Tally)), dtype=torch.float64)
+def _blank_tallies(heat: Generation) -> Tensor:
+    return torch.zeros(len(heat.ids), len(fields(RolloutStats)), dtype=torch.float64)
 
 
 def _means(rows: Sequence[dict[str, float]]) -> dict[str, float]:

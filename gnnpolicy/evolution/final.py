@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnnpolicy.config import Config
-from gnnpolicy.evaluation import body_row, first_episodes
-from gnnpolicy.evolution.trial import Tally, Trial
-from gnnpolicy.networks.contract import Actor
-from gnnpolicy.sim.variation import NOMINAL
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.randomization import NOMINAL
+from gnnpolicy.evolution.trial import RolloutStats, Trial
+from gnnpolicy.models.base import Actor
 from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.evaluation import body_row, first_episodes
 
 TIMESTEP = "its score depends on the timestep"
 _MOST_LOSS = 0.1
@@ -24,7 +24,7 @@ def examine(
     for version in (task, finer):
         trial = Trial([version], episodes, [config.seed, 1], 1, config)
         rows.append(body_row(version, first_episodes(actor, trial, None)))
-        if flaw := Tally(*trial.tallies()[0]).flaw():
+        if flaw := RolloutStats(*trial.tallies()[0]).flaw():
             return flaw
     row, half = rows
     loss = row["return_mean"] - half["return_mean"]

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnnpolicy.bodies.body import Body
-from gnnpolicy.bodies.descriptors import NODE_DESCRIPTORS
-from gnnpolicy.features import Topology, join
-from gnnpolicy.learning.descent import Descent
-from gnnpolicy.learning.team import ALONE, deal
-from gnnpolicy.networks.layers import Round, pool
-from gnnpolicy.networks.normaliser import Normaliser
+from gnnpolicy.envs.features import GraphBatch, join
+from gnnpolicy.models.layers import MessagePassingLayer, pool
+from gnnpolicy.models.normaliser import Normaliser
 from gnnpolicy.processors import torch_threads
+from gnnpolicy.rl.distributed import ALONE, partition
+from gnnpolicy.rl.optim import Optimizer
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS
 
 _WIDTH, _HIDDEN, _ROUNDS = 32, 64, 2
 _STEPS, _RATE = 8, 3e-3
@@ -25,15 +25,15 @@ class _Network(nn.Module):
         super().__init__()
         self.normaliser = Normaliser(len(NODE_DESCRIPTORS))
         self.encoder = nn.Linear(len(NODE_DESCRIPTORS), _WIDTH)
-        self.rounds = nn.ModuleList(Round(_WIDTH) for _ in range(_ROUNDS))
+        self.rounds = nn.ModuleList(MessagePassingLayer(_WIDTH) for _ in range(_ROUNDS))
         self.hidden, self.output = nn.Linear(2 * _WIDTH, _HIDDEN), nn.Linear(_HIDDEN, 1)
 
-    def forward(self, topology: Topology, masks: Tensor) -> Tensor:
+    def forward(self, graph: GraphBatch, masks: Tensor) -> Tensor:
         """Return `[bodies]`. `masks` are `[2, bodies or 1, hidden]`, for the head's two inputs."""
-        x = self.encoder(self.normaliser(topology.node_descriptors[:, None])).relu()
-        for one_round in cast(list[Round], self.rounds):
-            x = one_round.on(topology, x.new_zeros(len(x), 1, _WIDTH))(x)
-        hidden = self.hidden(pool(x, topology)[:, 0] * masks[0]).relu()
+        x = self.encoder(self.normaliser(graph.node_descriptors[:, None])).relu()
+        for one_round in cast(list[MessagePassingLayer], self.rounds):
+            x = one_round.on(graph, x.new_zeros(len(x), 1, _WIDTH))(x)
+        hidden = self.hidden(pool(x, graph)[:, 0] * masks[0]).relu()
         return self.output(hidden * masks[1])[:, 0]
 
 
@@ -44,7 +44,7 @@ class Predictor:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self._network = _Network()
-        self._descent = Descent([self._network], max_norm=1.0, momentum=0.9)
+        self._optimizer = Optimizer([self._network], max_norm=1.0, momentum=0.9)
         self._generator = torch.Generator().manual_seed(seed)
 
     def draw_masks(self, count: int = 1) -> Tensor:
@@ -68,19 +68,21 @@ class Predictor:
             target = (target - target.mean()) / (target.std(correction=0) + 1e-9)
             guess = self._network(join(bodies), self.draw_masks(len(bodies)))
             loss = (guess - guess.mean() - target).square().mean()
-            gradient, _ = self._descent.gradient([(loss, loss[None])], deal(ALONE, [1], 1, 1))
-            self._descent.step(gradient, [_RATE])
+            gradient, _ = self._optimizer.gradient(
+                [(loss, loss[None])], partition(ALONE, [1], 1, 1)
+            )
+            self._optimizer.step(gradient, [_RATE])
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "network": self._network.state_dict(),
-            "optimiser": self._descent.state_dict(),
+            "optimiser": self._optimizer.state_dict(),
             "generator": self._generator.get_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._network.load_state_dict(state["network"])
-        self._descent.load_state_dict(state["optimiser"])
+        self._optimizer.load_state_dict(state["optimiser"])
         self._generator.set_state(state["generator"])
 
 

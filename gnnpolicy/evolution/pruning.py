@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gnnpolicy.bodies.body import Body
 from gnnpolicy.evolution.predictor import Predictor, rank_correlation
 from gnnpolicy.evolution.selection import Candidate
+from gnnpolicy.robots.body import Body
 
 _GENERATIONS_KEPT = 16
 _FEWEST_TO_RANK = 4

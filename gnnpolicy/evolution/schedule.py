@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gnnpolicy.config import SearchConfig
+from gnnpolicy.config.schema import SearchConfig
 from gnnpolicy.evolution.selection import Intake
 
 SHARING = ("shared", "random")

@@ -9,59 +9,59 @@ from numbers import Real
 from statistics import fmean
 from typing import Any
 
-from gnnpolicy import usercode
+from gnnpolicy.config import usercode
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.errors import Error
 from gnnpolicy.evolution import schedule
-from gnnpolicy.evolution.catalogue import open_space
-from gnnpolicy.evolution.controllers import Heat, Shared, Species
+from gnnpolicy.evolution.body_cache import BodyCache
+from gnnpolicy.evolution.controllers import Generation, Shared, Species
 from gnnpolicy.evolution.final import examine
 from gnnpolicy.evolution.pruning import Pruner
 from gnnpolicy.evolution.selection import Candidate, Selection
-from gnnpolicy.evolution.space import as_json
-from gnnpolicy.evolution.trial import DIVERGED, Tally
-from gnnpolicy.evolution.workshop import Workshop
-from gnnpolicy.learning.team import Team
-from gnnpolicy.networks.contract import Critic
-from gnnpolicy.policy import Policy
-from gnnpolicy.runs import run as stored
-from gnnpolicy.runs.writer import RunWriter
+from gnnpolicy.evolution.spaces.catalogue import open_space
+from gnnpolicy.evolution.spaces.space import as_json
+from gnnpolicy.evolution.trial import DIVERGED, RolloutStats
+from gnnpolicy.models.base import Critic
+from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.tasks.choice import find_task, from_caller
-from gnnpolicy.usercode import UserCode
+from gnnpolicy.training.runs import run as stored
+from gnnpolicy.training.runs.writer import RunWriter
 
 
 class Evolving:
     """One iteration is one generation. The last one ends with the final."""
 
-    def __init__(self, run: stored.Run, critic: Critic, code: UserCode, team: Team) -> None:
+    def __init__(self, run: stored.Run, critic: Critic, code: UserCode, pg: ProcessGroup) -> None:
         assert run.search
-        self._run, self._search, self.team, config = run, run.search, team, run.config
+        self._run, self._search, self.pg, config = run, run.search, pg, run.config
         [origin], search = run.search.origins, config.search
         space = open_space(run.search.space, code.space, origin.load, search)
         task = from_caller(code.task) or find_task(origin.task)
         assert task
         self._length = config.task.length or task.default_length
         self._fitness = usercode.find(code.fitness) or getattr(space, "fitness", None)
-        self._workshop = shop = Workshop(space, config, task, origin.dt)
+        self._cache = cache = BodyCache(space, config, task, origin.dt)
         self._sharing = search.method in schedule.SHARING
-        self._controllers = (Shared if self._sharing else Species)(run, critic, code, team)
-        self._selection = Selection(space, config.seed, shop.flaw, 0.5 * self._sharing)
+        self._controllers = (Shared if self._sharing else Species)(run, critic, code, pg)
+        self._selection = Selection(space, config.seed, cache.flaw, 0.5 * self._sharing)
         self._pruner = None
         if search.prune != "off":
             thompson = search.prune == "thompson"
-            self._pruner = Pruner(config.seed, thompson, lambda genome: shop.task_of(genome).body)
+            self._pruner = Pruner(config.seed, thompson, lambda genome: cache.task_of(genome).body)
         self.steps, self._seconds = 0, 0.0
 
     def iterate(self) -> dict[str, Any]:
-        began, before, team = time.perf_counter(), self.steps, self.team
+        began, before, pg = time.perf_counter(), self.steps, self.pg
         born = len(self._selection.history)
-        announced = b"" if team.rank else json.dumps(asdict(self._next_heat())).encode()
-        heat = Heat(**json.loads(team.broadcast(announced) if team.size > 1 else announced))
-        self._workshop.keep(heat.genomes + (self._pruner.genomes() if self._pruner else []))
-        tallies, steps, metrics = self._controllers.train(heat, self._workshop.task_of)
+        announced = b"" if pg.rank else json.dumps(asdict(self._next_generation())).encode()
+        heat = Generation(**json.loads(pg.broadcast(announced) if pg.size > 1 else announced))
+        self._cache.keep(heat.genomes + (self._pruner.genomes() if self._pruner else []))
+        tallies, steps, metrics = self._controllers.train(heat, self._cache.task_of)
         self.steps += steps
-        if team.rank:
+        if pg.rank:
             return {"steps": self.steps}
-        metrics |= self._score([Tally(*row) for row in tallies.tolist()])
+        metrics |= self._score([RolloutStats(*row) for row in tallies.tolist()])
         if self.steps >= self._budget():
             self._hold_final()
         history, seconds = self._selection.history, time.perf_counter() - began
@@ -88,28 +88,28 @@ class Evolving:
         """Return the steps that are not kept for the final."""
         return self._run.config.steps - 2 * self._length * math.prod(self._final_round())
 
-    def _next_heat(self) -> Heat:
+    def _next_generation(self) -> Generation:
         config, budget = self._run.config, max(1, self._budget())
         stage = schedule.stage_at(self.steps / budget, config.search)
         pruning = (config.search.pool, self._pruner.rater()) if self._pruner else ()
         entrants = self._selection.ask(stage.intake, *pruning)
         size, sims = len(entrants), config.learner.sims
         per_update = config.learner.horizon * size * (-(-sims // size) if self._sharing else sims)
-        return Heat(
+        return Generation(
             self._selection.generation,
             max(1, min(stage.updates, math.ceil((budget - self.steps) / per_update))),
             stage.noise,
             ids=[one.id for one in entrants],
             parents=[one.parent for one in entrants],
             genomes=[one.genome for one in entrants],
-            nodes=[len(self._workshop.task_of(one.genome).body.nodes) for one in entrants],
+            nodes=[len(self._cache.task_of(one.genome).body.nodes) for one in entrants],
         )
 
-    def _score(self, tallies: Sequence[Tally]) -> dict[str, float]:
+    def _score(self, tallies: Sequence[RolloutStats]) -> dict[str, float]:
         selection, outcomes, results = self._selection, {}, []
-        for one, tally in zip(selection.living, tallies, strict=True):
-            results.append(tally.result(self._workshop.task_of(one.genome)))
-            outcomes[one.id] = tally.flaw() or self._fitness_of(one, results[-1])
+        for one, stats in zip(selection.living, tallies, strict=True):
+            results.append(stats.result(self._cache.task_of(one.genome)))
+            outcomes[one.id] = stats.flaw() or self._fitness_of(one, results[-1])
         selection.tell(outcomes)
         metrics = {"return": fmean(result["return_mean"] for result in results)}
         if selection.living:
@@ -126,9 +126,9 @@ class Evolving:
 
     def _hold_final(self) -> None:
         count, episodes = self._final_round()
-        finalists, shop = self._selection.living[:count], self._workshop
+        finalists, cache = self._selection.living[:count], self._cache
         for one in finalists:
-            tasks = shop.task_of(one.genome), shop.at_half_step(one.genome)
+            tasks = cache.task_of(one.genome), cache.at_half_step(one.genome)
             result = examine(self._controllers.of(one.id).actor, *tasks, episodes, self._run.config)
             outcome = result if isinstance(result, str) else self._fitness_of(one, result)
             if isinstance(outcome, str):
@@ -156,7 +156,7 @@ class Evolving:
         with writer.writing():
             bodies = [
                 known.get(str(one.id))
-                or self._workshop.write(one.genome, f"body-{one.id}", folder / str(one.id))
+                or self._cache.write(one.genome, f"body-{one.id}", folder / str(one.id))
                 for one in best
             ]
         fitnesses = [one.fitness or 0.0 for one in best]
@@ -183,7 +183,7 @@ class Evolving:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self._seconds = state["steps"], state["seconds"]
         self._controllers.load_state_dict(state["controllers"], state)
-        if self.team.rank:
+        if self.pg.rank:
             return
         selection = self._selection
         selection.generation = state["updates"]

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from gnnpolicy.errors import Error
-from gnnpolicy.evolution.mutation import pick
-from gnnpolicy.evolution.space import Space, as_json, offspring
+from gnnpolicy.evolution.spaces.mutation import pick
+from gnnpolicy.evolution.spaces.space import Space, as_json, offspring
 
 MOST_FAILURES = 200
 """Bodies in a row that cannot be built, before a space counts as broken."""

@@ -8,13 +8,13 @@ import numpy as np
 from mujoco import mjtTrn
 from torch import Tensor
 
-from gnnpolicy.bodies.body import Body
-from gnnpolicy.config import Config
-from gnnpolicy.learning.arenas import SteppedArena
-from gnnpolicy.learning.rollout import Rollout
-from gnnpolicy.learning.team import Share
-from gnnpolicy.sim.simulator import Simulator
-from gnnpolicy.sim.stepping import Step
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.envs.vec_env import Step
+from gnnpolicy.rl.collectors import VecCollector
+from gnnpolicy.rl.distributed import Shard
+from gnnpolicy.rl.storage import Rollout
+from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.task import Task
 
 DIVERGED, THRUST = "it diverged", "it gains speed in flight"
@@ -24,7 +24,7 @@ _MOST_THRUST = 0.25  # m/s², as a mean over the whole trial
 
 
 @dataclass(frozen=True)
-class Tally:
+class RolloutStats:
     """One body's sums over its steps. Those of several ranks add up."""
 
     steps: float
@@ -56,7 +56,7 @@ class Tally:
         }
 
 
-class Trial(Simulator):
+class Trial(MultiRobotEnv):
     """A simulator that remembers what `tallies` needs."""
 
     def __init__(
@@ -76,7 +76,7 @@ class Trial(Simulator):
         return step
 
     def tallies(self) -> np.ndarray:
-        """Return the fields of each body's `Tally`, `[bodies, fields]`."""
+        """Return the fields of each body's `RolloutStats`, `[bodies, fields]`."""
         counted = self._log[int(_SETTLING * len(self._log)) :]
         columns = [np.nan_to_num(np.stack(column, axis=1)) for column in zip(*counted, strict=True)]
         rows = []
@@ -121,17 +121,17 @@ def _is_ballistic(body: Body) -> bool:
     return body.stands and not any(np.any(other) for other in others)
 
 
-class TrialArena(SteppedArena):
+class TrialCollector(VecCollector):
     """A new trial for each generation, so that a checkpoint needs no simulation's state."""
 
-    simulator: Trial
+    env: Trial
 
-    def begin(self, tasks: Sequence[Task], share: Share, key: Sequence[int]) -> None:
+    def begin(self, tasks: Sequence[Task], shard: Shard, key: Sequence[int]) -> None:
         """Start these bodies afresh. All that is random follows from the run's seed and `key`."""
         seeds = np.random.SeedSequence([self.seed, *key]).generate_state(2).tolist()
         self.generator.manual_seed(seeds[0])
-        self.simulator = Trial(tasks, share.sims, seeds[1], self.threads, self.config)
-        self.share, self.topology, self.memory = share, self.simulator.topology, None
+        self.env = Trial(tasks, shard.sims, seeds[1], self.threads, self.config)
+        self.shard, self.graph, self.memory = shard, self.env.graph, None
 
     def note(self, rollout: Rollout) -> None:
         """The trial keeps the scores."""

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from gnnpolicy import usercode
-from gnnpolicy.bodies.body import Body
-from gnnpolicy.config import Config
+from gnnpolicy.config import usercode
+from gnnpolicy.config.schema import Config
+from gnnpolicy.config.task import DEFAULT_DT
 from gnnpolicy.errors import Error, suggest
-from gnnpolicy.tasks import designs, general, gymnasium, nervenet, reach, walkers
+from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks import general, reach
+from gnnpolicy.tasks.benchmarks import designs, gymnasium, nervenet, walkers
 from gnnpolicy.tasks.task import OwnTask, Task
 
 TaskChoice = str | type[Task] | None
 
-DEFAULT_DT = 0.02
 _SMALL = 0.2  # m
 _BUILT_IN: tuple[type[Task], ...] = (
-    general.Run,
+    general.RunTask,
     general.Walk,
     reach.Reach,
     general.Balance,
@@ -90,7 +91,7 @@ def make_task(
             )
     else:
         runs = (find_task(name) for name, _ in trained)
-        candidates = chain([own], runs, [general.Run, reach.Reach])
+        candidates = chain([own], runs, [general.RunTask, reach.Reach])
         task = next(task for task in candidates if task and task.fits(body))
     prescribed = (own.own_dt if own else None) or task.own_dt
     run_dt = dict(reversed(trained)).get(task.name, trained[0][1]) if trained else None

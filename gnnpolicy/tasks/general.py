@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gnnpolicy.bodies import ground
-from gnnpolicy.bodies.body import GRAVITY, Body
+from gnnpolicy.robots import ground
+from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.tasks.state import State
 from gnnpolicy.tasks.task import Task, goal_numbers
 
@@ -20,7 +20,7 @@ class Mobile(Task):
     def fits(cls, body: Body) -> bool:
         return body.robot.mobile
 
-    def upkeep(self, state: State) -> np.ndarray:
+    def regularization(self, state: State) -> np.ndarray:
         """Return the reward for staying alive, less the costs of tilt, jerks and power."""
         config = self.config
         power = np.abs(state.qfrc_actuator * state.qvel).sum(axis=1)
@@ -38,14 +38,14 @@ class Mobile(Task):
         return low | (state.up[:, 2] < self.config.min_up)
 
 
-class Run(Mobile):
+class RunTask(Mobile):
     """Go as fast as possible in the direction faced at home."""
 
     name = "run"
 
     def reward(self, state: State) -> np.ndarray:
         ahead, aside = _along(state.velocity / self.body.pace, state.goal[:, 0])
-        reward = ahead + self.upkeep(state)
+        reward = ahead + self.regularization(state)
         if self.body.robot.root == "free":
             reward -= self.config.drift_weight * np.abs(aside)
             if self.body.stands:
@@ -90,12 +90,12 @@ class Walk(Mobile):
         state.memory += min(1.0, self.dt / self._SECONDS_AVERAGED) * (motion - state.memory)
         ahead, aside, turn = ((state.memory - state.goal) / self.largest).T
         miss = 1.5 * np.hypot(ahead, aside) + self.config.turn_weight * np.abs(turn)
-        return 1 - miss + self.upkeep(state)
+        return 1 - miss + self.regularization(state)
 
     def parse_goal(self, goal: Any) -> np.ndarray:
         return goal_numbers((0, 0, 0) if goal is None else goal, 3, "(vx, vy, yaw_rate)")
 
-    def aim(self, state: State) -> np.ndarray:
+    def command(self, state: State) -> np.ndarray:
         return np.column_stack(
             [state.heading, state.goal / self.largest, np.zeros((state.sims, 3))]
         )
@@ -123,7 +123,9 @@ class Balance(Mobile):
 
     def reward(self, state: State) -> np.ndarray:
         wandering = np.linalg.norm(state.velocity, axis=1) / self.body.pace
-        return 1 - self._sag(state) - self.config.drift_weight * wandering + self.upkeep(state)
+        return (
+            1 - self._sag(state) - self.config.drift_weight * wandering + self.regularization(state)
+        )
 
     def ended(self, state: State) -> np.ndarray:
         if self.body.robot.mobile:

@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from gnnpolicy.bodies.body import Body
+from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import State
 from gnnpolicy.tasks.task import Task, goal_numbers
 
@@ -71,7 +71,7 @@ class Reach(Task):
     def parse_goal(self, goal: Any) -> np.ndarray:
         return goal_numbers(self.body.tip.point if goal is None else goal, 3, "a point (x, y, z)")
 
-    def aim(self, state: State) -> np.ndarray:
+    def command(self, state: State) -> np.ndarray:
         home, tip = self.body.home, state.tip
         error = (state.goal - tip) @ home.frame / self.body.size
         return np.column_stack([np.full(state.sims, home.heading), error, tip])

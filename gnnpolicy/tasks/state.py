@@ -7,9 +7,9 @@ import mujoco
 import numpy as np
 from mujoco.batch import DATA_FIELDS, Batch
 
-from gnnpolicy.bodies import ground
-from gnnpolicy.bodies.body import Body
 from gnnpolicy.errors import suggest
+from gnnpolicy.robots import ground
+from gnnpolicy.robots.body import Body
 
 VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
 

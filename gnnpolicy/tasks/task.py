@@ -6,11 +6,11 @@ import mujoco
 import numpy as np
 from mujoco import mjtJoint
 
-from gnnpolicy.bodies.body import Body
-from gnnpolicy.config import TaskConfig
+from gnnpolicy.config.task import TaskConfig
+from gnnpolicy.config.usercode import USER_PREFIX
 from gnnpolicy.errors import Error
+from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import State
-from gnnpolicy.usercode import USER_PREFIX
 
 
 class Task:
@@ -85,11 +85,11 @@ class Task:
         heading = self.body.home.heading if goal is None else goal
         return np.array([*goal_numbers(heading, 1, "a heading in radians"), 0.0, 0.0])
 
-    def aim(self, state: State) -> np.ndarray:
+    def command(self, state: State) -> np.ndarray:
         """Return `[sims, 7]`: the task frame's heading, a goal in that frame, and the tip."""
-        aim = np.zeros((state.sims, 7))
-        aim[:, 0] = state.goal[:, 0]
-        return aim
+        command = np.zeros((state.sims, 7))
+        command[:, 0] = state.goal[:, 0]
+        return command
 
 
 class OwnTask(Task):

@@ -7,18 +7,17 @@ import psutil
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from gnnpolicy.bodies import limits
-from gnnpolicy.bodies.body import Body
-from gnnpolicy.config import Config, NetworkConfig
+from gnnpolicy.config.schema import ALL_ACTION, Config, NetworkConfig
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.envs.features import FEATURES
+from gnnpolicy.envs.multi_robot_env import check_actuated
 from gnnpolicy.errors import Error
-from gnnpolicy.features import FEATURES
-from gnnpolicy.learning.objective import ALL_ACTION
-from gnnpolicy.learning.team import ALONE, deal
-from gnnpolicy.networks.contract import Actor
-from gnnpolicy.networks.factory import PUBLISHED
+from gnnpolicy.models.base import Actor
+from gnnpolicy.models.factory import PUBLISHED
 from gnnpolicy.processors import find_device
-from gnnpolicy.sim.simulator import check_actuated
-from gnnpolicy.usercode import UserCode
+from gnnpolicy.rl.distributed import ALONE, partition
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.io import limits
 
 
 def check_storable(body: Body) -> None:
@@ -69,14 +68,14 @@ def check_memory(config: Config, sizes: Sequence[tuple[int, int, int]]) -> None:
     `sizes` are each body's nodes, bytes of `MjData` and episode length.
     """
     learner, network = config.learner, config.network
-    share = deal(ALONE, [size[0] for size in sizes], learner.sims, learner.bodies)
-    counts, buffers, lengths = zip(*sorted(sizes)[-share.at_once :], strict=True)
-    sims, nodes = share.sims, sum(counts)
+    shard = partition(ALONE, [size[0] for size in sizes], learner.sims, learner.bodies)
+    counts, buffers, lengths = zip(*sorted(sizes)[-shard.at_once :], strict=True)
+    sims, nodes = shard.sims, sum(counts)
     samples = sims * (learner.horizon if learner.collect == "horizon" else max(lengths))
     # float32, with the copies that it needs
     rollout = 4 * 4 * samples * nodes * (len(FEATURES) + network.memory)
     layers = 2 + network.rounds + network.baseline_rounds
-    width, batch = max(network.width, network.baseline_width), learner.minibatch // share.at_once
+    width, batch = max(network.width, network.baseline_width), learner.minibatch // shard.at_once
     gradients = 4 * 6 * layers * (min(samples, batch) + width) * nodes * width
     physics = sims * sum(2 * size + 100_000 for size in buffers)
     needed, available = rollout + gradients + physics, psutil.virtual_memory().total

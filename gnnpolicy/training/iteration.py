@@ -10,43 +10,43 @@ from typing import Any
 
 import torch
 
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.errors import Error
-from gnnpolicy.learning.team import Team
-from gnnpolicy.policy import Policy
-from gnnpolicy.runs.checkpoint import decode, encode
-from gnnpolicy.runs.run import CHECKPOINT, Run, load_networks, open_run, reading
-from gnnpolicy.runs.writer import RunWriter
-from gnnpolicy.training.job import Job, Starter
+from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.training.ranks import receive_run
+from gnnpolicy.training.runner import Runner, Starter
+from gnnpolicy.training.runs.checkpoint import decode, encode
+from gnnpolicy.training.runs.run import CHECKPOINT, Run, load_networks, open_run, reading
+from gnnpolicy.training.runs.writer import RunWriter
 from gnnpolicy.training.signals import deferred_stop
-from gnnpolicy.usercode import UserCode
 
 Callback = Callable[[Run, dict[str, Any]], bool | None]
 
 log = logging.getLogger("gnnpolicy")
 
 
-def resumed_job(
-    start: Starter, run: Run, checkpoint: dict[str, Any], code: UserCode, team: Team
-) -> Job:
+def resumed_runner(
+    start: Starter, run: Run, checkpoint: dict[str, Any], code: UserCode, pg: ProcessGroup
+) -> Runner:
     """Return a job that continues from a run's checkpoint."""
     bodies, layout = run.policy.bodies, run.policy.layout
     actor, critic = load_networks(run.path, run.config, layout, checkpoint, code)
     run.policy = Policy(actor, run.config, bodies, layout)  # the baseline may share its trunk
-    job = start(run, critic, code, team)
+    runner = start(run, critic, code, pg)
     with reading(run.path / CHECKPOINT):
-        job.load_state_dict(checkpoint)
-    return job
+        runner.load_state_dict(checkpoint)
+    return runner
 
 
-def lead(run: Run, job: Job, writer: RunWriter, callback: Callback | None) -> None:
+def run_main(run: Run, runner: Runner, writer: RunWriter, callback: Callback | None) -> None:
     """Work as rank 0 until the run is finished or stopped."""
     config, saved_at = run.config, time.monotonic()
     with deferred_stop() as signals:
         stop = False
         while not stop:
-            before = job.steps
-            metrics = job.iterate() | job.extra_metrics(before)
+            before = runner.steps
+            metrics = runner.iterate() | runner.extra_metrics(before)
             # A search expects some bodies to diverge, and drops them.
             if metrics["diverged"] and not (run.search or any(r["diverged"] for r in run.metrics)):
                 log.warning(
@@ -59,30 +59,30 @@ def lead(run: Run, job: Job, writer: RunWriter, callback: Callback | None) -> No
             try:
                 wish = bool(callback and callback(run, metrics) in (False,))
             finally:
-                wish = wish or bool(signals) or job.steps >= config.steps
+                wish = wish or bool(signals) or runner.steps >= config.steps
                 due = time.monotonic() - saved_at >= config.checkpoint_seconds
-                stop, states = _agree(job, wish, due)
+                stop, states = _agree(runner, wish, due)
                 if states:
-                    job.save(writer, states)
+                    runner.save(writer, states)
                     saved_at = time.monotonic()
     if not wish:
         raise Error(
-            f"A worker was told to stop, so {run.path} was saved at {job.steps:,} steps. "
+            f"A worker was told to stop, so {run.path} was saved at {runner.steps:,} steps. "
             "Continue it with --resume."
         )
 
 
-def follow(team: Team, start: Starter, code: UserCode) -> Run:
+def run_worker(pg: ProcessGroup, start: Starter, code: UserCode) -> Run:
     """Work as another rank for as long as rank 0 does, and return the run as this rank has it."""
-    copy, path, finished = receive_run(team)
+    copy, path, finished = receive_run(pg)
     with copy:
         run, checkpoint = open_run(Path(copy.name), code)
         if not finished:
-            job = resumed_job(start, run, checkpoint, code, team)
-            with closing(job), deferred_stop() as signals:
+            runner = resumed_runner(start, run, checkpoint, code, pg)
+            with closing(runner), deferred_stop() as signals:
                 while True:
-                    run.metrics.append(job.iterate())
-                    if _agree(job, bool(signals), False)[0]:
+                    run.metrics.append(runner.iterate())
+                    if _agree(runner, bool(signals), False)[0]:
                         break
     run.path = path
     run.policy.bodies = [
@@ -91,8 +91,8 @@ def follow(team: Team, start: Starter, code: UserCode) -> Run:
     return run
 
 
-def _agree(job: Job, stop: bool, save: bool) -> tuple[bool, list[dict[str, Any]]]:
+def _agree(runner: Runner, stop: bool, save: bool) -> tuple[bool, list[dict[str, Any]]]:
     """Return whether any rank would stop and, on rank 0 when it must save, each rank's state."""
-    stop, save = (job.team.sum(torch.tensor([int(stop), int(save)])) > 0).tolist()
-    states = job.team.gather(encode(job.own_state())) if stop or save else []
+    stop, save = (runner.pg.sum(torch.tensor([int(stop), int(save)])) > 0).tolist()
+    states = runner.pg.gather(encode(runner.own_state())) if stop or save else []
     return stop, [decode(state) for state in states]

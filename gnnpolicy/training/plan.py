@@ -9,28 +9,28 @@ from typing import Any
 
 from gymnasium import Space
 
-from gnnpolicy import settings, spaces, usercode
-from gnnpolicy.bodies.body import Body
-from gnnpolicy.bodies.loading import BodySource, expand, resolve
-from gnnpolicy.bodies.stored import StoredBody, store
-from gnnpolicy.config import Config
+from gnnpolicy.config import defaults, settings, usercode
+from gnnpolicy.config.schema import ALL_ACTION, Config
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs import spaces
+from gnnpolicy.envs.gym import Environment
+from gnnpolicy.envs.multi_robot_env import check_actuated
 from gnnpolicy.errors import Error
-from gnnpolicy.evaluation import subjects_of
-from gnnpolicy.learning.objective import ALL_ACTION
-from gnnpolicy.learning.turns import side_count
-from gnnpolicy.networks.contract import Actor, Critic
-from gnnpolicy.networks.factory import PUBLISHED, Layout, layout_of, make_networks
-from gnnpolicy.networks.transfer import inherit
-from gnnpolicy.policy import Policy
-from gnnpolicy.runs.run import SHIPPED, Run, load_networks, open_run
-from gnnpolicy.sim.environments import Environment
-from gnnpolicy.sim.games import Game
-from gnnpolicy.sim.simulator import check_actuated
+from gnnpolicy.games.openspiel import Game
+from gnnpolicy.games.self_play import side_count
+from gnnpolicy.models.base import Actor, Critic
+from gnnpolicy.models.factory import PUBLISHED, ModelSpec, make_networks, spec_of
+from gnnpolicy.models.transfer import inherit
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.loading import BodySource, expand, resolve
+from gnnpolicy.robots.stored import StoredBody, store
 from gnnpolicy.tasks.choice import from_caller, make_task
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.training import checks, defaults
+from gnnpolicy.training import checks
+from gnnpolicy.training.evaluation import subjects_of
 from gnnpolicy.training.resuming import refuse_changes
-from gnnpolicy.usercode import UserCode
+from gnnpolicy.training.runs.run import SHIPPED, Run, load_networks, open_run
 
 _BODIES_DESCRIBED = 8
 
@@ -42,7 +42,7 @@ class Plan:
     config: Config
     actor: Actor
     critic: Critic
-    layout: Layout
+    layout: ModelSpec
     init: str | None
     bodies: list[StoredBody] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -97,7 +97,7 @@ def plan_bodies(
         raise Error("A flat baseline fits one body. Add --network.baseline graph.")
 
     trained = [(body.task, body.dt) for body in earlier.run.policy.bodies] if earlier else []
-    bodies, sizes, actions, layout = [], [], [], Layout()
+    bodies, sizes, actions, layout = [], [], [], ModelSpec()
     notes: dict[tuple[str, int], str] = {}
     for index, source in enumerate(sources):
         body = resolve(source, config.body)
@@ -105,7 +105,7 @@ def plan_bodies(
         checks.check_storable(body)
         if earlier:
             earlier.run.policy.check_fit(body)
-        layout = layout if index else layout_of(body)
+        layout = layout if index else spec_of(body)
         layout = layout.with_joints([body]) if config.network.kind in PUBLISHED else layout
         try:
             bodies.append(store(body, scratch / str(index), task.name, task.dt))
@@ -145,7 +145,7 @@ def plan_environment(
     suited = defaults.ENVIRONMENT | defaults.for_algorithm(given.get("learner.algorithm", "ppo"))
     suited |= defaults.GAME if is_game else {}
     config = settings.apply(Config(), suited | (earlier.settings if earlier else {}) | given)
-    layout = Layout(environment=environment.name)
+    layout = ModelSpec(environment=environment.name)
     seen: Space[Any]
     actions: Space[Any]
     if isinstance(environment, Game):
@@ -169,7 +169,7 @@ def plan_environment(
 
 
 def _with_networks(
-    config: Config, layout: Layout, code: UserCode, earlier: _Earlier | None
+    config: Config, layout: ModelSpec, code: UserCode, earlier: _Earlier | None
 ) -> Plan:
     layer, network = (
         "" if own is None else usercode.name_of(own) for own in (code.layer, code.network)

@@ -10,16 +10,16 @@ import torch
 import torch.distributed as dist
 
 from gnnpolicy.errors import Error
-from gnnpolicy.learning.team import ALONE, Team
-from gnnpolicy.runs import run as stored
-from gnnpolicy.runs.checkpoint import decode, encode
+from gnnpolicy.rl.distributed import ALONE, ProcessGroup
+from gnnpolicy.training.runs import run as stored
+from gnnpolicy.training.runs.checkpoint import decode, encode
 
 PATIENCE = timedelta(hours=1)
 """How long a rank waits for one that is alive but silent, as rank 0 is during a callback."""
 _teams = count()
 
 
-def launched_team() -> Team:
+def launched_group() -> ProcessGroup:
     """Return the team that torchrun has started this process in, if it has."""
     if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "RANK" not in os.environ:
         return ALONE
@@ -36,24 +36,24 @@ def launched_team() -> Team:
     local = (
         int(os.environ.get(*name)) for name in (("LOCAL_RANK", "0"), ("LOCAL_WORLD_SIZE", "1"))
     )
-    return Team(group, *local)
+    return ProcessGroup(group, *local)
 
 
-def send_run(team: Team, run: stored.Run, finished: bool) -> None:
+def send_run(pg: ProcessGroup, run: stored.Run, finished: bool) -> None:
     """From rank 0, send a run's files to the others, so that they need no disk in common."""
-    if team.size == 1:
+    if pg.size == 1:
         return
     names = (stored.MANIFEST, stored.CONFIG, stored.METRICS, stored.CHECKPOINT)
     files = [*(run.path / name for name in names), *(run.path / stored.BODIES).glob("*")]
     contents = {file.relative_to(run.path).as_posix(): _content(file) for file in files}
-    team.broadcast(
+    pg.broadcast(
         encode({"path": str(run.path.absolute()), "finished": finished, "files": contents})
     )
 
 
-def receive_run(team: Team) -> tuple[tempfile.TemporaryDirectory[str], Path, bool]:
+def receive_run(pg: ProcessGroup) -> tuple[tempfile.TemporaryDirectory[str], Path, bool]:
     """Return a temporary copy of rank 0's run, that run's path, and whether it is finished."""
-    sent, copy = decode(team.broadcast()), tempfile.TemporaryDirectory()
+    sent, copy = decode(pg.broadcast()), tempfile.TemporaryDirectory()
     Path(copy.name, stored.BODIES).mkdir()
     for name, content in sent["files"].items():
         folder = stored.BODIES if name.startswith(stored.BODIES) else ""

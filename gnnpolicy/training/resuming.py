@@ -6,14 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gnnpolicy import settings
-from gnnpolicy.bodies.loading import BodySource, resolve
-from gnnpolicy.bodies.stored import StoredBody, fingerprint
-from gnnpolicy.config import Config
+from gnnpolicy.config import settings
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.gym import Environment
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.runs.run import Run, find_run
-from gnnpolicy.sim.environments import Environment
-from gnnpolicy.sim.games import Game
+from gnnpolicy.games.openspiel import Game
+from gnnpolicy.robots.loading import BodySource, resolve
+from gnnpolicy.robots.stored import StoredBody, fingerprint
+from gnnpolicy.training.runs.run import Run, find_run
 
 FREE_ON_RESUME = ("steps", "threads", "workers", "device")
 REMEDY = "Repeat the run's own command, or start a new run from it with --init."

@@ -8,8 +8,8 @@ import traceback
 from typing import BinaryIO
 
 from gnnpolicy.errors import Error
-from gnnpolicy.learning.team import RankLost
-from gnnpolicy.training.iteration import follow
+from gnnpolicy.rl.distributed import RankLost
+from gnnpolicy.training.iteration import run_worker
 from gnnpolicy.training.workers import READY, meet
 
 _MOST_WORDS = 4000  # characters: few enough to fit in a pipe that nobody is reading yet
@@ -25,8 +25,8 @@ def _work(to_parent: BinaryIO, meeting: str, rank: str, size: str) -> int:
         start, code = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_end_with_parent, daemon=True).start()
         to_parent.write(READY)
-        team = meet(meeting, int(rank), int(size))
-        follow(team, start, code)
+        pg = meet(meeting, int(rank), int(size))
+        run_worker(pg, start, code)
     except RankLost:
         pass
     except Exception as error:

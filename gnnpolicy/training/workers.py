@@ -23,13 +23,13 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from gnnpolicy.config import Config
+from gnnpolicy.config.schema import Config
+from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error
-from gnnpolicy.learning.team import ALONE, RankLost, Team
 from gnnpolicy.processors import core_count
-from gnnpolicy.training.job import Starter
+from gnnpolicy.rl.distributed import ALONE, ProcessGroup, RankLost
 from gnnpolicy.training.ranks import PATIENCE
-from gnnpolicy.usercode import UserCode
+from gnnpolicy.training.runner import Starter
 
 READY = b"ready\n"
 # Below these, a worker's start and its fixed cost per step outweigh what it brings.
@@ -58,7 +58,9 @@ def worker_count(config: Config) -> int:
 
 
 @contextmanager
-def local_team(config: Config, start: Starter, code: UserCode, alone: bool) -> Iterator[Team]:
+def local_group(
+    config: Config, start: Starter, code: UserCode, alone: bool
+) -> Iterator[ProcessGroup]:
     """Yield a team of this process and its workers, none of which outlives the block.
 
     With `alone`, workers are started only if the settings ask for them.
@@ -79,18 +81,18 @@ def local_team(config: Config, start: Starter, code: UserCode, alone: bool) -> I
                 if worker.stdout.readline() != READY:
                     raise _explain(workers)
             try:
-                team = meet(meeting, 0, size)
+                pg = meet(meeting, 0, size)
             except (RuntimeError, RankLost) as error:
                 raise _explain(workers) from error
         try:
-            yield team
+            yield pg
         except RankLost as error:
             raise _explain(workers) from error
         finally:
-            team.group = None  # which closes its sockets and ends its threads
+            pg.group = None  # which closes its sockets and ends its threads
 
 
-def meet(file: str, rank: int, size: int) -> Team:
+def meet(file: str, rank: int, size: int) -> ProcessGroup:
     """Join the ranks on this machine that meet at `file`. They listen on loopback only."""
     before = os.environ.get("GLOO_SOCKET_IFNAME")
     os.environ["GLOO_SOCKET_IFNAME"] = _LOOPBACK
@@ -99,10 +101,10 @@ def meet(file: str, rank: int, size: int) -> Team:
     finally:
         os.environ.pop("GLOO_SOCKET_IFNAME")
         os.environ.update({} if before is None else {"GLOO_SOCKET_IFNAME": before})
-    team = Team(group, rank, size)
-    team.sum(torch.zeros(1))  # after this, nobody needs the file
+    pg = ProcessGroup(group, rank, size)
+    pg.sum(torch.zeros(1))  # after this, nobody needs the file
     group.set_timeout(PATIENCE)
-    return team
+    return pg
 
 
 @contextmanager

@@ -13,10 +13,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from gnnpolicy.bodies.body import Body
-from gnnpolicy.bodies.files import compile_spec
-from gnnpolicy.bodies.reshape import editable
 from gnnpolicy.errors import Error
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.generators.reshape import editable
+from gnnpolicy.robots.io.files import compile_spec
 
 WIDTH, HEIGHT = 640, 480
 

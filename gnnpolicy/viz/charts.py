@@ -8,8 +8,8 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from gnnpolicy.bodies.body import Body
 from gnnpolicy.errors import require
+from gnnpolicy.robots.body import Body
 from gnnpolicy.viz.diagram import ANGLE, SIDE, draw
 
 Curve = tuple[np.ndarray, np.ndarray]

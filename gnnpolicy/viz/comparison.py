@@ -6,13 +6,13 @@ from os.path import commonpath
 from statistics import median
 from typing import Any
 
-from gnnpolicy import settings
-from gnnpolicy.bodies.body import Body
-from gnnpolicy.bodies.stored import StoredBody
+from gnnpolicy.config import settings
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.evaluation import evaluate
-from gnnpolicy.runs.run import Run
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.stored import StoredBody
 from gnnpolicy.tasks.choice import TaskChoice
+from gnnpolicy.training.evaluation import evaluate
+from gnnpolicy.training.runs.run import Run
 
 _INCIDENTAL = ("seed", "threads", "workers", "device", "checkpoint_seconds")
 

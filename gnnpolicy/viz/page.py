@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from gnnpolicy import settings
-from gnnpolicy.bodies.body import Body
-from gnnpolicy.bodies.loading import BodySource, expand, resolve
-from gnnpolicy.bodies.stored import StoredBody
+from gnnpolicy.config import settings
 from gnnpolicy.errors import Error, require
 from gnnpolicy.output import PathLike, output_path, replacing
-from gnnpolicy.runs.run import Run, RunSource, load_run
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.loading import BodySource, expand, resolve
+from gnnpolicy.robots.stored import StoredBody
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.training.runs.run import Run, RunSource, load_run
 from gnnpolicy.viz import charts
 from gnnpolicy.viz.comparison import Cell, Group, cell, describe, differences, group_by_seed
 from gnnpolicy.viz.diagram import COLOURS

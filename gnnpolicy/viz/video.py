@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from gnnpolicy import settings
-from gnnpolicy.bodies.loading import BodySource
+from gnnpolicy.config import settings
+from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.errors import require
 from gnnpolicy.output import PathLike, output_path, replacing
-from gnnpolicy.policy import Policy
 from gnnpolicy.processors import torch_threads
-from gnnpolicy.runs.run import PolicySource, as_policy
-from gnnpolicy.sim.simulator import Simulator
+from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.runs.run import PolicySource, as_policy
 from gnnpolicy.viz.camera import following_camera
 
 MAX_SECONDS = {".mp4": 600, ".gif": 60}  # a GIF's frames are all held in memory
@@ -69,13 +69,13 @@ def poses(
     policy: Policy, task: Task, frames: int, stride: int, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield each frame's qpos, and the target if the task has one."""
-    simulator = Simulator([task], 1, seed, sensors=policy.config.sensors)
-    act, state = policy.actor.on(simulator.topology), simulator.worlds[0].state
-    observation, memory = simulator.observe(), None
+    env = MultiRobotEnv([task], 1, seed, sensors=policy.config.sensors)
+    act, state = policy.actor.on(env.graph), env.worlds[0].state
+    observation, memory = env.observe(), None
     for _ in range(frames):
         yield state.qpos[0], state.goal[0] if isinstance(task, Reach) else None
         with torch_threads(1):
             for _ in range(stride):
                 distribution, memory = act(observation, memory)
-                step = simulator.step(distribution.mode)
+                step = env.step(distribution.mode)
                 observation, memory = step.observation, None if step.restarted.any() else memory

@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from support import QUICK, SEARCH
 
 import gnnpolicy
-from gnnpolicy.runs.run import VERSION
+from gnnpolicy.training.runs.run import VERSION
 
 SMALL = {f"network.{name}": 2 for name in ("width", "baseline_width", "hidden")}
 SMALL |= {"network.rounds": 1, "learner.sims": 2}

@@ -1,0 +1,167 @@
+"""Every setting, with its default, its bounds and its line of help."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.config.field import setting
+from gnnpolicy.config.task import TaskConfig
+
+ALL_ACTION = ("qpg", "rpg", "rmpg")
+"""The algorithms whose loss sums over every action, and whose critic is Q."""
+
+
+@dataclass(frozen=True)
+class NetworkConfig:
+    """The policy and its baseline."""
+
+    kind: Literal["graph", "mlp", "nervenet", "snowflake"] = setting(
+        "graph", "our message passing, a flat network, or a published network"
+    )
+    width: int = setting(32, "size of a node's state", 1, 4096)
+    rounds: int = setting(2, "message rounds in the policy", high=64)
+    memory: int = setting(0, "size of the state that the policy keeps between steps", high=4096)
+    embedding: Literal["learned", "parameter"] = setting(
+        "learned", "nervenet: a vector for each kind of joint, or one made from its descriptors"
+    )
+    links: Literal["tree", "siblings", "root", "both"] = setting(
+        "tree", "nervenet: further edges, between siblings, from the root to every node, or both"
+    )
+    baseline: Literal["graph", "mlp", "shared"] = setting(
+        "graph", "a graph policy's baseline: a graph network, a flat one, or a head on the policy"
+    )
+    baseline_width: int = setting(64, "size of a node's state in the baseline", 1, 4096)
+    baseline_rounds: int = setting(0, "message rounds in the baseline, before it pools", high=64)
+    hidden: int = setting(128, "width of the baseline's head and of the MLPs", 1, 8192)
+    log_std: float = setting(
+        -0.8, "log of the action noise at the start; the default rises for under 12 actions", -4, 1
+    )
+
+
+@dataclass(frozen=True)
+class LearnerConfig:
+    """How experience is gathered, and learned from."""
+
+    algorithm: Literal["ppo", "a2c", "qpg", "rpg", "rmpg"] = setting(
+        "ppo", "the policy's loss; the last three need one discrete action"
+    )
+    sims: int = setting(128, "simulations, shared out between the bodies", 1)
+    bodies: int = setting(16, "the most bodies simulated at once; more of them take turns", 1)
+    collect: Literal["horizon", "episodes"] = setting(
+        "horizon", "between updates, each simulation runs for `horizon` steps or one whole episode"
+    )
+    horizon: int = setting(32, "control steps per simulation between updates", 1)
+    chunk: int = setting(16, "with memory, the steps in a row that gradients flow through", 1)
+    minibatch: int = setting(1024, "samples per gradient step", 1)
+    epochs: int = setting(3, "passes over each rollout", 1)
+    critic_updates: int = setting(1, "gradient steps of the baseline for each of the policy", 1)
+    gamma: float = setting(
+        0.995, "discount per control step; the default is for 20 ms, and scaled to others", high=1
+    )
+    gae_lambda: float = setting(
+        0.92, "GAE's trade of bias for variance, scaled likewise; 1 is return minus value", high=1
+    )
+    standardise: Literal["body", "all"] = setting(
+        "body", "advantages are standardised for each body, or over all together"
+    )
+    clip: float = setting(0.2, "limit on the probability ratio's change; 0 turns clipping off")
+    kl: Literal["rate", "penalty", "off"] = setting(
+        "rate", "what adapts to the KL: the learning rate, a penalty's coefficient, or nothing"
+    )
+    kl_target: float = setting(0.03, "KL per update, summed over a body's actions", 1e-9)
+    lr: float = setting(3e-3, "the policy's first learning rate, and its highest", 1e-12)
+    value_lr: float = setting(3e-3, "the baseline's learning rate", 1e-12)
+    momentum: float = setting(0.9, "the optimiser's memory of earlier gradients", high=0.999)
+    value_weight: float = setting(1.0, "weight of the baseline's loss")
+    entropy_weight: float = setting(0.0, "weight of the entropy bonus")
+    max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
+    sides: Literal["players", "teams"] = setting(
+        "players",
+        "in a game, each player learns; or even and odd players are teams that take turns",
+    )
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    """Scoring during training, with mean actions."""
+
+    bodies: tuple[str, ...] = setting((), "bodies to score; if none, and `every` is set, the run's")
+    every: int = setting(0, "control steps between scorings; 0 is 100000 with bodies, else never")
+    episodes: int = setting(5, "episodes per body and scoring", 1)
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    """How `evolve` searches."""
+
+    method: Literal["shared", "nge", "random", "ess", "ess-af"] = setting(
+        "shared", "one controller for all bodies, Neural Graph Evolution, or one of its baselines"
+    )
+    population: int = setting(32, "bodies in a generation; 8 if each has a controller", 1, 4096)
+    updates: int = setting(4, "a controller's updates in a generation, at first", 1)
+    turnover: float = setting(0.5, "share of the population replaced in a generation", high=0.95)
+    islands: int = setting(4, "groups that compete only within themselves, until they merge", 1)
+    start: Literal["auto", "random", "design"] = setting(
+        "auto", "the first bodies: random, or the hand-made design; auto is design for a robot"
+    )
+    topology: Literal["auto", "free", "fixed"] = setting(
+        "auto", "whether limbs may come and go; auto is fixed for a robot"
+    )
+    symmetry: Literal["auto", "on", "off"] = setting(
+        "auto", "whether limbs come in mirrored pairs; auto is on, except in a plane"
+    )
+    limbs: int = setting(9, "the most limbs of a body in a built-in space", 1, 100)
+    scale: float = setting(1.5, "a robot's sizes and motors change by at most this factor", 1, 10)
+    mass_budget: float = setting(1.0, "a robot's highest mass, as a share of its own", 0.01)
+    motor_budget: float = setting(1.0, "the same for the sum of its motors' strengths", 0.01)
+    prune: Literal["off", "greedy", "thompson"] = setting(
+        "off", "how a fitness predictor chooses which new bodies get a trial"
+    )
+    pool: int = setting(3, "with pruning, the bodies drawn for each that is kept", 1, 100)
+
+
+@dataclass(frozen=True)
+class Config:
+    """All that decides a run."""
+
+    steps: int = setting(1_000_000, "control steps in all, over every body; 1e6 is accepted", 1)
+    seed: int = setting(0, "seed of every random number", high=2**32 - 1)
+    sensors: Literal["full", "onboard"] = setting(
+        "full", "onboard gives the policy only what joint encoders and an IMU can tell"
+    )
+    checkpoint_seconds: float = setting(60.0, "seconds between checkpoints")
+    threads: int = setting(0, "CPU threads, shared by a host's workers; 0 is every core", high=1024)
+    workers: int = setting(0, "processes that train together; 0 chooses by the cores", high=256)
+    device: Literal["cpu", "cuda"] = setting("cpu", "where the networks train")
+    body: BodyConfig = field(default_factory=BodyConfig)
+    task: TaskConfig = field(default_factory=TaskConfig)
+    network: NetworkConfig = field(default_factory=NetworkConfig)
+    learner: LearnerConfig = field(default_factory=LearnerConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    search: SearchConfig = field(default_factory=SearchConfig)
+
+
+_NERVENET: dict[str, dict[str, Any]] = {
+    "network": {"kind": "nervenet", "width": 64, "rounds": 4, "baseline": "mlp", "hidden": 64},
+    "learner": {"lr": 1e-3},
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "mlp": {"network.kind": "mlp", "learner.lr": 1e-3},
+    "nervenet": _NERVENET,
+    "snowflake": {
+        "network": _NERVENET["network"] | {"kind": "snowflake"},
+        "learner": {"lr": 1e-3, "clip": 0.1, "minibatch": 256},
+    },
+}
+SPACES = {
+    "walker": "NGE's planar walker: a torso and up to two chains of limbs",
+    "cheetah": "a planar runner with a level trunk and springy joints",
+    "hopper": "a planar chain that must stay upright",
+    "fish": "NGE's fish; its other tasks are fish-target, fish-ahead, fish-sine and fish-circle",
+    "crawler": "a free body in space, with pairs of legs",
+}
+POLICIES = {
+    "centipede": "trained on centipede-6; it drives longer ones too",
+    "generalist": "trained on generated legged bodies; a head start for --init",
+}

@@ -1,0 +1,141 @@
+"""From presets, TOML files, dicts and flags to a checked `Config`.
+
+Settings travel as flat dicts with dotted keys, such as `{"learner.epochs": 4}`.
+"""
+
+import math
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import Field, asdict, fields, is_dataclass, replace
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from gnnpolicy.config.schema import PRESETS, Config
+from gnnpolicy.errors import Error, suggest
+
+ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | Config | None
+
+
+def _declared(group: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
+    for item in fields(group):
+        if is_dataclass(item.type):
+            yield from _declared(item.type, f"{prefix}{item.name}.")
+        else:
+            yield prefix + item.name, item
+
+
+SETTINGS = dict(_declared(Config))
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested tables into dotted keys."""
+    flat = {}
+    for name, value in nested.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def read(source: ConfigSource) -> dict[str, Any]:
+    """Return the checked settings that a TOML file, a nested dict or a `Config` holds."""
+    if source is None:
+        return {}
+    if isinstance(source, Config):
+        source = asdict(source)
+    if isinstance(source, Mapping):
+        return _checked(source)
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"config must be a TOML file's path or a dict, not {type(source).__name__}.")
+    try:
+        return _checked(tomllib.loads(Path(source).read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise Error(f"Cannot read {source}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise Error(f"{source} is not UTF-8 text. Save it again as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise Error(f"{source} is not valid TOML: {error}. Correct that line.") from error
+    except Error as error:
+        raise Error(f"In {source}: {error}") from error
+
+
+def gather(preset: str | None, config: ConfigSource, **keywords: Any) -> dict[str, Any]:
+    """Return what the caller set: keywords beat `config`, and that beats the preset."""
+    preset = (preset or "default").lower()
+    if preset not in PRESETS:
+        raise Error(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
+    given = {key: value for key, value in keywords.items() if value is not None}
+    return read(PRESETS[preset]) | read(config) | read(given)
+
+
+def apply(group: Any, settings: Mapping[str, Any], prefix: str = "") -> Any:
+    """Return a copy of a config dataclass with the checked `settings` in place."""
+    changes = {}
+    for item in fields(group):
+        key = prefix + item.name
+        if is_dataclass(item.type):
+            changes[item.name] = apply(getattr(group, item.name), settings, f"{key}.")
+        elif key in settings:
+            changes[item.name] = settings[key]
+    return replace(group, **changes)
+
+
+def refuse_idle(given: Mapping[str, Any], prefixes: tuple[str, ...], subject: str) -> None:
+    """Refuse a setting that begins with one of the prefixes, unless it has its default."""
+    for key, value in given.items():
+        if key.startswith(prefixes) and value != SETTINGS[key].default:
+            raise Error(f"{key} has no effect on {subject}. Leave it out.")
+
+
+def _checked(nested: Mapping[str, Any]) -> dict[str, Any]:
+    settings = {}
+    for written, value in flatten(nested).items():
+        key = written.strip().lower().replace("-", "_")
+        key = "task.name" if key == "task" else key
+        if key not in SETTINGS:
+            same_leaf = [known for known in SETTINGS if known.endswith("." + key.split(".")[-1])]
+            advice = f"Did you mean '{same_leaf[0]}'?" if same_leaf else suggest(key, SETTINGS)
+            raise Error(f"There is no setting '{written}'. {advice}")
+        if key in settings:
+            raise Error(f"The setting '{key}' is given twice. Keep one.")
+        settings[key] = _convert(key, value)
+    return settings
+
+
+def _convert(key: str, value: Any) -> Any:
+    kind = SETTINGS[key].type
+    if kind in (int, float):
+        return number(key, value, kind, *(SETTINGS[key].metadata[end] for end in ("low", "high")))
+    if get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_text(key, item) for item in items)
+    if get_origin(kind) is Literal:
+        choice = _text(key, value).strip().lower()
+        if choice not in get_args(kind):
+            raise Error(f"{key} cannot be '{value}'. Choose from: {', '.join(get_args(kind))}.")
+        return choice
+    return _text(key, value)
+
+
+def _text(key: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise Error(f"{key} must be text, not {value!r}. Put it in quotes.")
+    return os.fspath(value)
+
+
+def number(name: str, value: Any, kind: Any, low: float, high: float = math.inf) -> Any:
+    """Return `value` as an int or a float within [low, high]. Text such as `1e6` is accepted."""
+    try:
+        parsed = float(value) if isinstance(value, str | Real) else math.nan
+    except (ValueError, OverflowError):
+        parsed = math.nan
+    if isinstance(value, bool) or not math.isfinite(parsed) or (kind is int and parsed % 1):
+        example = "a whole number, such as 4 or 1e6" if kind is int else "a number, such as 0.5"
+        raise Error(f"{name} must be {example}, not {value!r}.")
+    if not low <= parsed <= high:
+        bounds = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise Error(f"{name} must be {bounds}, not {value}.")
+    return kind(parsed)

@@ -1,0 +1,55 @@
+"""`Agent`: a policy in the caller's own loop over an environment or a game."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnnpolicy.envs import spaces
+from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.gym import as_observation
+from gnnpolicy.errors import Error
+from gnnpolicy.models.base import Actor, Memory
+from gnnpolicy.models.factory import ModelSpec
+
+
+class Agent:
+    """Chooses actions in an environment's own spaces. Get one from `Policy.agent`."""
+
+    def __init__(self, actor: Actor, layout: ModelSpec) -> None:
+        assert layout.observation_space and layout.action_space
+        self._space = spaces.rebuild(layout.observation_space)
+        self._actions = spaces.rebuild(layout.action_space)
+        with torch.no_grad():
+            self._policy = actor.on(GraphBatch())
+        self._memory: Memory = None
+        self._generator = torch.Generator().manual_seed(0)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Begin an episode: clear the memory, and with a seed restart the samples."""
+        self._memory = None
+        if seed is not None:
+            self._generator.manual_seed(seed)
+
+    @torch.no_grad()
+    def act(self, observation: Any, *, mask: Any = None, stochastic: bool = False) -> Any:
+        """Return the likeliest action, or with `stochastic` a sample.
+
+        Args:
+            observation: as the environment gives it.
+            mask: for discrete actions, which options are legal. By default, the observation's
+                `action_mask` if it has one, and else all.
+            stochastic: sample the action, as a game with hidden information needs.
+        """
+        try:
+            batch = spaces.stack(self._space, [observation])
+        except (ValueError, TypeError, LookupError) as error:
+            raise Error(f"The observation is not of the space {self._space}: {error}.") from error
+        seen = as_observation(
+            self._space, self._actions, batch, None if mask is None else [np.hstack(mask)]
+        )
+        if "legal" in seen and not seen["legal"].any(-1).all():
+            raise Error("The action mask allows nothing. Allow at least one option.")
+        distribution, self._memory = self._policy(seen, self._memory)
+        action = distribution.sample(self._generator) if stochastic else distribution.mode
+        return spaces.as_actions(self._actions, action)[0]

@@ -1,0 +1,146 @@
+"""`make_env`: our bodies and tasks as Gymnasium environments, for other libraries."""
+
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from torch_geometric.data import Data
+
+from gnnpolicy.config import settings
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.features import FEATURES, LIMIT, join
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
+from gnnpolicy.envs.sensors import sensed
+from gnnpolicy.errors import Error
+from gnnpolicy.processors import core_count, torch_threads
+from gnnpolicy.robots.loading import BodySource, resolve
+from gnnpolicy.tasks.choice import TaskChoice, from_caller, make_task
+
+
+def make_env(
+    body: BodySource,
+    task: TaskChoice = None,
+    *,
+    num_envs: int | None = None,
+    config: settings.ConfigSource = None,
+) -> Any:
+    """Return a Gymnasium `Env` or, with `num_envs`, a `VectorEnv` on batched physics.
+
+    An observation is the node features, `[nodes, features]`, and an action is in [-1, 1]. The
+    attribute `graph` is a PyG `Data` with `edge_index`, `edge_type`, `node_type`, `action_node`,
+    `node_descriptors` and `action_descriptors`.
+
+    Args:
+        body: a path, a name, a `Body` or an `MjSpec`.
+        task: as for `train`.
+        num_envs: simulations in a vector environment, which resets in the step that ends one.
+        config: a TOML path or a nested dict, whose `body`, `task`, `sensors` and `threads` apply.
+    """
+    if num_envs is None:
+        return BodyEnv(body, task, config)
+    return BodyVectorEnv(body, task, config, settings.number("num_envs", num_envs, int, 1, 100_000))
+
+
+class _Simulations:
+    """What the two kinds of environment share."""
+
+    def __init__(
+        self, body: BodySource, task: TaskChoice, config: settings.ConfigSource, sims: int
+    ) -> None:
+        self.config = settings.apply(Config(), settings.read(config))
+        loaded = resolve(body, self.config.body)
+        check_actuated(loaded)
+        self.task = make_task(loaded, self.config, from_caller(task or self.config.task.name))
+        self.sims, graph = sims, join([loaded])
+        names = "edge_index edge_type node_type action_node node_descriptors action_descriptors"
+        self.graph = Data(num_nodes=len(loaded.nodes), **{n: graph[n] for n in names.split()})
+        self.observation_space = Box(-LIMIT, LIMIT, (len(loaded.nodes), len(FEATURES)), np.float32)
+        self.action_space = Box(-1, 1, (len(loaded.actions),), np.float32)
+        self._simulator: MultiRobotEnv | None = None
+
+    @torch_threads(1)
+    def reset(self, rng: np.random.Generator, seeded: bool) -> np.ndarray:
+        config = self.config
+        if seeded or self._simulator is None:
+            how = config.threads or core_count(), config.sensors, config.task.random
+            self._simulator = MultiRobotEnv([self.task], self.sims, rng.integers(2**62), *how)
+        else:
+            self._simulator.restart()
+        return self.shown(self._simulator.observe())
+
+    @torch_threads(1)
+    def step(self, actions: Any) -> tuple[np.ndarray, ...]:
+        """Return the observations, those before resets, rewards, terminations and time limits."""
+        if self._simulator is None:
+            raise Error("The environment has not begun. Call reset() before step().")
+        array, shape = np.asarray(actions, dtype=np.float32), (self.sims, *self.action_space.shape)
+        if array.shape != shape or not np.isfinite(array).all():
+            raise Error(
+                f"An action must be {shape[1]} finite numbers, not an array of {array.shape[1:]}."
+            )
+        step = self._simulator.step(torch.tensor(array.T), always_final=True)
+        seen = self.shown(step.observation)
+        last = seen if step.final_observation is None else self.shown(step.final_observation)
+        # Our learner also sees a time limit where a goal changes. Gymnasium's ends the episode.
+        return seen, last, step.reward[0], step.terminated[0], (step.truncated & step.restarted)[0]
+
+    def shown(self, observation: torch.Tensor) -> np.ndarray:
+        return sensed(observation).transpose(0, 1).numpy().clip(-LIMIT, LIMIT, order="C")
+
+
+class BodyEnv(gymnasium.Env[np.ndarray, np.ndarray]):
+    """One simulation."""
+
+    def __init__(
+        self, body: BodySource, task: TaskChoice = None, config: settings.ConfigSource = None
+    ) -> None:
+        self._one = one = _Simulations(body, task, config, 1)
+        self.observation_space, self.action_space = one.observation_space, one.action_space
+        self.graph, self.dt = one.graph, one.task.dt
+
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._one.reset(self.np_random, seed is not None)[0], {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        _, last, reward, terminated, truncated = self._one.step([action])
+        return last[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), {}
+
+
+class BodyVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+    """Many simulations. The last observation of an episode is in `info["final_obs"]`."""
+
+    metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.SAME_STEP}  # type: ignore[misc]
+
+    def __init__(
+        self,
+        body: BodySource,
+        task: TaskChoice = None,
+        config: settings.ConfigSource = None,
+        num_envs: int = 1,
+    ) -> None:
+        self._all = many = _Simulations(body, task, config, num_envs)
+        self.num_envs, self.graph, self.dt = num_envs, many.graph, many.task.dt
+        self.single_observation_space = many.observation_space
+        self.single_action_space = many.action_space
+        self.observation_space = batch_space(many.observation_space, num_envs)
+        self.action_space = batch_space(many.action_space, num_envs)
+
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._all.reset(self.np_random, seed is not None), {}
+
+    def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        seen, last, reward, terminated, truncated = self._all.step(actions)
+        info: dict[str, Any] = {}
+        for sim in np.flatnonzero(terminated | truncated).tolist():
+            info = self._add_info(info, {"final_obs": last[sim], "final_info": {}}, sim)
+        return seen, reward, terminated, truncated, info

@@ -1,0 +1,180 @@
+"""`RobotEnv`: many simulations of one body at one task, in NumPy."""
+
+from contextlib import suppress
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+from mujoco.batch import SimulationError
+
+from gnnpolicy.config.task import RandomConfig
+from gnnpolicy.envs.features import FIELDS, pack
+from gnnpolicy.envs.randomization import NOMINAL, SECONDS_PER_PUSH, Delay, vary_models
+from gnnpolicy.errors import Error
+from gnnpolicy.tasks.state import VELOCITY_STAGE, State
+from gnnpolicy.tasks.task import Task
+
+# MuJoCo notices a blow-up only at 1e10, and only on the next step. No robot moves this fast.
+MAX_SPEED = 1e4
+_RESET_TRIES = 50
+_NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
+_BLOWN_UP = [
+    mujoco.mjtWarning.__members__[f"mjWARN_BAD{name}"].value
+    for name in ("QPOS", "QVEL", "QACC", "CTRL")
+]
+
+
+class RobotEnv:
+    """Steps, scores and resets the simulations of one body."""
+
+    def __init__(
+        self,
+        task: Task,
+        sims: int,
+        threads: int,
+        rng: np.random.Generator,
+        random: RandomConfig = NOMINAL,
+    ) -> None:
+        self.task, self.rng = task, rng
+        self.state = state = State(task.body, sims, threads)
+        self._arrays = {name: getattr(state, name) for name in FIELDS}
+        vary_models(state, random, rng)
+        self._push, self._delay = random.push, Delay(state, random.delay / task.dt, rng)
+        self.position, self.start = np.zeros((2, sims, 3))
+        """Where `Task.position` is now, and was when the episode began."""
+        self.returns = np.zeros(sims)
+        self.limit = np.full(sims, task.length)
+        """The step at which each episode is cut off."""
+        model, data = task.body.model, mujoco.MjData(task.body.model)
+        task.body.put_home(data)
+        self._home = np.empty(state.batch.nstate)
+        mujoco.mj_getState(model, data, self._home, mujoco.mjtState.mjSTATE_INTEGRATION)
+        self.reset(np.arange(sims))
+        # A trial, so that a broken task fails before a run is made, and binds the fields it reads.
+        memory = state.memory.copy()
+        self._score()
+        state.memory[:] = memory
+
+    def reset(self, sims: np.ndarray) -> None:
+        """Start new episodes, drawing again any start that would be an ending."""
+        state, pending = self.state, sims
+        state.memory[sims] = 0
+        self.draw_goals(sims)
+        for _ in range(_RESET_TRIES):
+            state.batch.reset(pending, stage=_NO_STAGE)
+            state.batch.state[pending] = self._home
+            self.task.reset(state, pending, self.rng)
+            try:
+                state.batch.forward(pending, stage=VELOCITY_STAGE)
+            except SimulationError as error:
+                raise Error(
+                    f"{state.body.name} cannot be simulated from its home pose: "
+                    f"{state.batch.error(error.ids[0])} Correct that in its file."
+                ) from error
+            pending = pending[self._per_sim("ended", self.task.ended(state), bool)[pending]]
+            if not len(pending):
+                break
+        state.batch.warning[sims] = 0
+        state.action[sims] = state.steps[sims] = self.returns[sims] = 0
+        self._delay.history[sims] = 0
+        self.limit[sims] = self.task.length
+        self.position[sims] = self.start[sims] = self.task.position(state)[sims]
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Apply `[sims, actions]`. Return reward, terminated, truncated and diverged, `[sims]`.
+
+        The caller resets the simulations that ended. A diverged one earns nothing and terminates.
+        """
+        task, state, batch = self.task, self.state, self.state.batch
+        state.last_action, state.raw_action = state.action, action
+        state.action = np.clip(action, -1, 1)
+        task.body.write_ctrl(state.ctrl, self._delay(state.action))
+        if self._push:
+            due = self.rng.random(state.sims) < task.dt / SECONDS_PER_PUSH
+            state.shove(np.flatnonzero(due), self._push, self.rng)
+        with suppress(SimulationError):  # `status` marks the simulations that it struck
+            batch.step(nstep=task.substeps, stage=_NO_STAGE if task.lagged else VELOCITY_STAGE)
+        diverged = (batch.status != 0) | batch.warning[:, _BLOWN_UP, 1].any(axis=1)
+        diverged |= ~(np.abs(state.qvel).max(axis=1) < MAX_SPEED)
+        state.steps += 1
+        if self._delay.steps:  # a robot knows what it last asked for, not what has arrived
+            task.body.write_ctrl(state.ctrl, state.action)
+
+        with np.errstate(invalid="ignore", over="ignore"):
+            position = task.position(state)
+            state.velocity = (position - self.position) / task.dt
+            state.lagging = task.lagged
+            reward, ended = self._score()
+            state.lagging = False
+        diverged |= ~np.isfinite(reward)
+        self.position[~diverged] = position[~diverged]
+        if task.lagged:
+            batch.forward(~diverged, stage=VELOCITY_STAGE)
+        reward[diverged] = 0.0
+        self.returns += reward
+        return reward, ended | diverged, state.steps >= self.limit, diverged
+
+    def stagger(self) -> None:
+        """Cut the first episodes short by differing amounts.
+
+        Else all would start together for ever, and each rollout would see one phase of an episode.
+        """
+        sims = self.state.sims
+        self.limit[:] = -(-self.task.length * np.arange(sims, 0, -1) // sims)
+
+    def goals_due(self) -> np.ndarray:
+        """Return which simulations have had their goal for long enough, `[sims]`."""
+        steps = round(self.task.goal_seconds / self.task.dt)
+        return self.state.steps % steps == 0 if steps else np.zeros(self.state.sims, dtype=bool)
+
+    def draw_goals(self, sims: np.ndarray) -> None:
+        self.state.goal[sims] = self.task.draw_goals(len(sims), self.rng)
+
+    def readings(self) -> np.ndarray:
+        """Return what `node_features` needs, `[sims, readings]`."""
+        return pack(self._arrays, self.task.command(self.state))
+
+    def _memory(self) -> dict[str, np.ndarray]:
+        """Return the live arrays that, with the generator, decide all that follows."""
+        state = self.state
+        return {
+            "physics": state.batch.state,
+            "action": state.action,
+            "delayed": self._delay.history,
+            "goal": state.goal,
+            "memory": state.memory,
+            "steps": state.steps,
+            "position": self.position,
+            "start": self.start,
+            "returns": self.returns,
+            "limit": self.limit,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that is needed to continue exactly."""
+        # One tensor, since a checkpoint may hold hundreds of worlds.
+        arrays = [array.reshape(self.state.sims, -1) for array in self._memory().values()]
+        return {"arrays": torch.from_numpy(np.hstack(arrays)), "rng": self.rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state_dict()`."""
+        self.rng.bit_generator.state, arrays = state["rng"], self._memory().values()
+        ends = np.cumsum([array[0].size for array in arrays])[:-1]
+        for array, stored in zip(arrays, np.hsplit(state["arrays"].numpy(), ends), strict=True):
+            array[:] = stored.reshape(array.shape)
+        self.state.batch.forward(stage=VELOCITY_STAGE)
+
+    def _score(self) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            self._per_sim("reward", self.task.reward(self.state), float),
+            self._per_sim("ended", self.task.ended(self.state), bool),
+        )
+
+    def _per_sim(self, method: str, values: np.ndarray, dtype: type) -> np.ndarray:
+        if np.shape(values) != (self.state.sims,):
+            raise Error(
+                f"{type(self.task).__name__}.{method} must return one value per simulation, shape "
+                f"({self.state.sims},), but returned shape {np.shape(values)}."
+            )
+        return np.array(values, dtype=dtype)

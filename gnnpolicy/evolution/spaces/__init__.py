@@ -1,0 +1,1 @@
+"""Design spaces: genomes, their mutations, and the bodies that they build."""

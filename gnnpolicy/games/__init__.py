@@ -1,0 +1,1 @@
+"""Players that take turns. They learn with `rl`, which knows nothing of them."""

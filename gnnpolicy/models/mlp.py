@@ -1,0 +1,149 @@
+"""Networks on one flat vector: ours or the user's, for an environment or for one body."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+from gymnasium.vector.utils import create_empty_array
+from torch import Tensor, nn
+
+from gnnpolicy.envs import nests, spaces
+from gnnpolicy.envs.features import FEATURES, GraphBatch
+from gnnpolicy.errors import Error
+from gnnpolicy.models.base import Acting, Actor, Critic, Memory, Network, Valuing
+from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical, Distribution, Gaussian
+from gnnpolicy.models.normaliser import Normaliser, ValueHead
+
+
+def hidden_layers(inputs: int, width: int) -> nn.Sequential:
+    """Return two hidden layers."""
+    first, second = nn.Linear(inputs, width), nn.Linear(width, width)
+    for layer in (first, second):
+        nn.init.orthogonal_(layer.weight, 2**0.5)
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
+
+
+def node_space(nodes: int) -> Box:
+    """Return the observation space of a body."""
+    return Box(-np.inf, np.inf, (nodes, len(FEATURES)), np.float32)
+
+
+class Mlp(nn.Module):
+    """Two hidden layers, and a GRU if it has memory. It meets the same contract as a user's."""
+
+    def __init__(self, space: Space[Any], width: int, memory: int = 0) -> None:
+        super().__init__()
+        self.layers, self.state_size = hidden_layers(spaces.flat_width(space), width), memory
+        if memory:
+            self.cell, self.recall = nn.GRUCell(width, memory), nn.Linear(memory, width)
+
+    def forward(self, observation: Any, flat: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        x = self.layers(flat)
+        if self.state_size:
+            state = self.cell(x, state)
+            x = (x + self.recall(state)).relu()
+        return x, state
+
+
+class _Flat(Network):
+    """A module with a normaliser before it, and a check of what it returns."""
+
+    def __init__(self, module: nn.Module, space: Space[Any], width: int) -> None:
+        super().__init__()
+        self.module, self.space, self.width = module, space, width
+        self.normaliser = Normaliser(spaces.flat_width(space))
+        self.state_size = getattr(module, "state_size", 0)
+        if not isinstance(self.state_size, int) or self.state_size < 0:
+            raise Error(f"A network's state_size must be a whole number, not {self.state_size!r}.")
+
+    def _seen(self, observation: nests.Nest) -> nests.Nest:
+        if isinstance(observation, dict):
+            return observation["seen"]
+        return super().view(observation).transpose(0, 1)[None]  # a body's nodes
+
+    def view(self, observation: nests.Nest) -> Tensor:
+        return spaces.flatten(self.space, self._seen(observation))
+
+    @torch.no_grad()
+    def try_out(self) -> None:
+        """Give a lazy module its weights, and show a wrong one before a run is made."""
+        batch = create_empty_array(self.space, 3, np.zeros)
+        self.eval().features({"seen": spaces.as_tensors(batch)}, None)
+
+    def features(self, observation: nests.Nest, memory: Memory) -> tuple[Tensor, Memory]:
+        """Return the module's `[sims, width]`, and its memory."""
+        seen = self._seen(observation)
+        flat = self.normaliser(spaces.flatten(self.space, seen))[0]
+        if memory is None or not self.state_size:
+            memory = flat.new_zeros(1, len(flat), self.state_size)
+        state = memory[0]
+        result = self.module(nests.each(lambda leaf: leaf[0], seen), flat, state)
+        name = f"{type(self.module).__name__}.forward"
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise Error(f"{name} must return a pair, (features, state), not {shown(result)}.")
+        expect(result[0], (len(flat), self.width), f"{name}'s features", "[sims, width]")
+        if self.state_size or result[1] is not None:
+            expect(result[1], state.shape, f"{name}'s state", "[sims, state_size]")
+        return result[0], result[1][None] if self.state_size else None
+
+
+def shown(value: object) -> str:
+    """Describe what a user's module has returned."""
+    if isinstance(value, Tensor):
+        return f"a {str(value.dtype).removeprefix('torch.')} tensor of shape {list(value.shape)}"
+    return f"a {type(value).__name__}"
+
+
+def expect(value: object, shape: tuple[int, ...], what: str, meaning: str) -> None:
+    """Refuse anything but a float32 tensor of this shape."""
+    if not (isinstance(value, Tensor) and value.shape == shape and value.dtype == torch.float32):
+        raise Error(
+            f"{what} must be a float32 tensor of shape {list(shape)}, which is {meaning}, "
+            f"not {shown(value)}."
+        )
+
+
+class FlatActor(_Flat, Actor):
+    """All actions from one vector of features."""
+
+    def __init__(
+        self, module: nn.Module, space: Space[Any], width: int, actions: Space[Any], log_std: float
+    ) -> None:
+        super().__init__(module, space, width)
+        counts, size = spaces.choices(actions), math.prod(actions.shape or ())
+        self.output = nn.Linear(width, size * max(counts, default=1))
+        nn.init.orthogonal_(self.output.weight, 0.01)
+        nn.init.zeros_(self.output.bias)
+        self.log_std = None if counts else nn.Parameter(torch.full((size, 1), log_std))
+
+    def on(self, graph: GraphBatch) -> Acting:
+        log_std = None if self.log_std is None else self.log_std.clamp(*LOG_STD_RANGE)
+
+        def apply(observation: nests.Nest, memory: Memory = None) -> tuple[Distribution, Memory]:
+            x, memory = self.features(observation, memory)
+            output = self.output(x)
+            if log_std is not None:
+                return Gaussian(output.T, log_std, log_std.new_zeros(0), 1), memory
+            legal = observation["legal"]
+            logits = output.unflatten(1, (len(legal), -1)).transpose(0, 1)
+            return Categorical.among(legal, logits), memory
+
+        return apply
+
+
+class FlatCritic(_Flat, Critic):
+    """One value from one vector of features, or one for each of `options`."""
+
+    def __init__(self, module: nn.Module, space: Space[Any], width: int, options: int = 0) -> None:
+        super().__init__(module, space, width)
+        self.head = ValueHead(width, options)
+
+    def on(self, graph: GraphBatch) -> Valuing:
+        def apply(observation: nests.Nest, memory: Memory = None) -> Tensor:
+            return self.head(self.features(observation, memory)[0])[None]
+
+        return apply

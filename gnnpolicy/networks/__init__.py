@@ -1,1 +1,0 @@
-"""Policies and baselines. Tensors are `[nodes, sims, features]`; no weight belongs to a body."""

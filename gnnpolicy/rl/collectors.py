@@ -1,0 +1,180 @@
+"""Where one rank's experience comes from: bodies, or an environment."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.gym import Environment, GymVecEnv
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.envs.vec_env import VecEnv
+from gnnpolicy.models.base import Acting, Memory
+from gnnpolicy.processors import core_count
+from gnnpolicy.rl.distributed import ProcessGroup, Shard, partition
+from gnnpolicy.rl.scores import RECENT_EPISODES, Scoreboard
+from gnnpolicy.rl.storage import Rollout, collect
+from gnnpolicy.tasks.task import Task
+
+# Bodies that take turns stay for this many rollouts, or fewer, so that all come round this soon.
+_LONGEST_STAY, _LONGEST_ROUND = 8, 64
+
+
+class Collector:
+    """Gives each learner its rollouts."""
+
+    shard: Shard
+    graph: GraphBatch
+    scores: Scoreboard
+
+    def __init__(self, config: Config, pg: ProcessGroup) -> None:
+        self.config, self.pg = config, pg
+        self.threads = max(1, (config.threads or core_count()) // pg.local_size)
+        seeds = np.random.SeedSequence([config.seed, pg.rank]).generate_state(2).tolist()
+        self.seed, self.generator = seeds[0], torch.Generator().manual_seed(seeds[1])
+
+    def advance(self) -> None:
+        """Get ready for the next rollout. This may change the topology."""
+
+    def collect(self, policies: Sequence[Acting]) -> list[Rollout | None]:
+        """Return a rollout for each learner that is to learn now."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release what the simulations hold."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what differs between ranks."""
+        return {"generator": self.generator.get_state(), "scores": self.scores.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.set_state(state["generator"])
+        self.scores.load_state_dict(state["scores"])
+
+
+class VecCollector(Collector):
+    """Simulations that one policy steps together."""
+
+    env: VecEnv
+    held: list[int]
+    """The body of each group."""
+    memory: Memory = None
+
+    def collect(self, policies: Sequence[Acting]) -> list[Rollout | None]:
+        learner = self.config.learner
+        whole = learner.collect == "episodes"
+        horizon = learner.chunk if whole else learner.horizon
+        rollout = collect(self.env, policies[0], horizon, self.generator, self.memory, whole)
+        self.memory = rollout.last_memory
+        self.note(rollout)
+        return [rollout]
+
+    def note(self, rollout: Rollout) -> None:
+        ended = [(self.held[episode.group], episode) for episode in rollout.episodes]
+        self.scores.note(ended, dict(zip(self.held, self.env.under_way(), strict=True)))
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"simulator": self.env.state_dict(), "memory": self.memory}
+        return super().state_dict() | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.env.load_state_dict(state["simulator"])
+        self.memory = state["memory"]
+
+
+class GymCollector(VecCollector):
+    """Copies of a Gymnasium environment."""
+
+    env: GymVecEnv
+
+    def __init__(self, environment: Environment, config: Config, pg: ProcessGroup) -> None:
+        super().__init__(config, pg)
+        sims = -(-config.learner.sims // pg.size)
+        self.env = GymVecEnv(environment, sims, self.seed, config.task.length)
+        sims, self.graph, self.held = self.env.sims, self.env.graph, [0]
+        self.shard = Shard(pg, [0], sims, sims * pg.size, 1, pg.size == 1)
+        self.scores = Scoreboard([environment.name], pg)
+
+    def close(self) -> None:
+        self.env.envs.close()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state | {"memory": None})
+
+
+class RobotCollector(VecCollector):
+    """Robots. Too many to simulate at once take turns, and each resumes where it left off."""
+
+    env: MultiRobotEnv
+
+    def __init__(
+        self,
+        task_of: Callable[[int], Task],
+        names: Sequence[str],
+        costs: Sequence[float],
+        config: Config,
+        pg: ProcessGroup,
+    ) -> None:
+        super().__init__(config, pg)
+        self.shard, self.held = (
+            partition(pg, costs, config.learner.sims, config.learner.bodies),
+            [],
+        )
+        settings = self.threads, config.sensors, config.task.random
+        self.env = MultiRobotEnv([], self.shard.sims, self.seed, *settings)
+        self._task_of, self._rollouts = task_of, 0
+        self._parked: dict[str, Any] = {}
+        kept = RECENT_EPISODES if self.shard.whole_bodies else -(-RECENT_EPISODES // pg.size)
+        self.scores = Scoreboard(names, pg, kept)
+        self._turn()
+
+    def advance(self) -> None:
+        self._turn()
+        self._rollouts += 1
+
+    def _turn(self) -> None:
+        hand, at_once = self.shard.bodies, self.shard.at_once
+        pace = min(at_once, max(at_once / _LONGEST_STAY, len(hand) / _LONGEST_ROUND))
+        first = int(self._rollouts * pace) if len(hand) > at_once else 0
+        bodies = [hand[place % len(hand)] for place in range(first, first + at_once)]
+        if bodies != self.held:
+            for body, (world, memory) in self._hold(bodies).items():
+                self._parked[str(body)] = {"world": world.state_dict(), "memory": memory}
+
+    def _hold(self, bodies: Sequence[int]) -> dict[int, Any]:
+        """Simulate these bodies from now on. Return the world and memory of each that has left."""
+        there: dict[int, Any] = {}
+        for group, body in enumerate(self.held):
+            own = None if self.memory is None else self.memory[self.graph.batch == group]
+            there[body] = self.env.worlds[group], own
+        pairs = [there.pop(body, None) or self._arrive(body) for body in bodies]
+        self.env.hold([world for world, _ in pairs])
+        self.held, self.graph = list(bodies), self.env.graph
+        known, self.memory = [own for _, own in pairs if own is not None], None
+        if known:
+            shapes = [(len(world.task.body.nodes), *known[0].shape[1:]) for world, _ in pairs]
+            each = zip(pairs, shapes, strict=True)
+            self.memory = torch.cat([torch.zeros(s) if m is None else m for (_, m), s in each])
+        return there
+
+    def _arrive(self, body: int) -> tuple[Any, Memory]:
+        """Return the world and the memory that a body begins its stay with."""
+        world = self.env.new_world(self._task_of(body), body)
+        parked = self._parked.pop(str(body), None)
+        if parked:
+            world.load_state_dict(parked["world"])
+        elif self.config.learner.collect == "horizon":
+            world.stagger()
+        return world, parked["memory"] if parked else None
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"parked": self._parked, "rollouts": self._rollouts, "held": self.held}
+        return super().state_dict() | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._hold(state["held"])
+        self._parked, self._rollouts = state["parked"], state["rollouts"]
+        super().load_state_dict(state)

@@ -1,0 +1,160 @@
+"""`Body`: a compiled model, with all that the rest of the library needs to know about it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import mujoco
+import networkx as nx
+import numpy as np
+
+from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.robots.actuators import Action, build_actions
+from gnnpolicy.robots.graph import Edge, Node, build_graph
+from gnnpolicy.robots.home import Home, find_home
+from gnnpolicy.robots.robot import Robot, find_robot
+from gnnpolicy.robots.tip import Tip, find_tip
+
+GRAVITY = 9.81
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a model does not say about itself."""
+
+    name: str
+    task: str | None = None
+    """A named body's own task."""
+    notes: tuple[str, ...] = ()
+    """The repairs made on the way from the file to the model."""
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A robot, ready to simulate. Make one with `load_body`.
+
+    Its stable attributes are `name`, `model`, `graph` and `notes`.
+    """
+
+    origin: Origin
+    notes: tuple[str, ...]
+    """Each assumption and repair that loading made."""
+    model: mujoco.MjModel = field(repr=False)
+    source: mujoco.MjSpec | bytes | None = field(repr=False)
+    """What a run stores: the prepared spec, or XML to keep verbatim."""
+    config: BodyConfig = field(repr=False)
+    """The settings that it was read with."""
+    robot: Robot = field(repr=False)
+    home: Home = field(repr=False)
+    nodes: list[Node] = field(repr=False)
+    edges: list[Edge] = field(repr=False)
+    actions: list[Action] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def mass(self) -> float:
+        """The mass of the robot's moving parts, in kg."""
+        return float(self.model.body_mass[self.robot.bodies].sum())
+
+    @property
+    def level(self) -> float:
+        """The height that counts as zero: the floor's, or without one the root's at home."""
+        return float(self.nodes[0].com[2]) if self.home.floor is None else self.home.floor
+
+    @property
+    def stands(self) -> bool:
+        """Whether the robot is on a floor, unlike one that swims or is fixed."""
+        return self.home.floor is not None
+
+    @property
+    def height(self) -> float:
+        """The root's height when the robot stands in its home pose, in metres."""
+        return max(float(self.nodes[0].com[2]) - self.level - self.home.gap, 1e-3)
+
+    @cached_property
+    def pace(self) -> float:
+        """A brisk speed for this robot, in m/s: on legs, that of Froude number 1."""
+        return float(np.sqrt(GRAVITY * self.height)) if self.stands else 0.25 * self.size
+
+    @cached_property
+    def size(self) -> float:
+        """The distance from the root to the furthest link or tip at home, in metres."""
+        points = np.array([self.tip.point] + [node.com for node in self.nodes])
+        return max(float(np.linalg.norm(points - self.nodes[0].com, axis=1).max()), 0.01)
+
+    @property
+    def depth(self) -> int:
+        """The most bodies that are inside one another."""
+        depths = [0]
+        for parent in self.model.body_parentid[1:]:
+            depths.append(depths[parent] + 1)
+        return max(depths)
+
+    @cached_property
+    def tip(self) -> Tip:
+        driven = {action.node for action in self.actions}
+        return find_tip(self.model, self.home.data, self.nodes, driven)
+
+    def chain_to(self, node: int) -> set[int]:
+        """Return a node and those above it, without the root."""
+        chain = set()
+        while node > 0:
+            chain.add(node)
+            node = self.nodes[node].parent
+        return chain
+
+    @cached_property
+    def graph(self) -> nx.MultiDiGraph:
+        """The nodes, each with `type` and `name`, and the edges, each with `type`."""
+        graph = nx.MultiDiGraph()
+        for index, node in enumerate(self.nodes):
+            graph.add_node(index, type=node.type, name=node.name)
+        graph.add_edges_from((edge.source, edge.target, {"type": edge.type}) for edge in self.edges)
+        return graph
+
+    @cached_property
+    def scaling(self) -> tuple[np.ndarray, ...]:
+        """Each action's control, and its neutral, span, low and high."""
+        names = ("ctrl", "neutral", "span", "low", "high")
+        return tuple(np.array([getattr(action, name) for action in self.actions]) for name in names)
+
+    def write_ctrl(self, ctrl: np.ndarray, action: np.ndarray) -> None:
+        """Write the controls `[..., nu]` that actions `[..., actions]` ask for."""
+        if self.actions:
+            index, neutral, span, low, high = self.scaling
+            ctrl[..., index] = np.clip(neutral + span * action, low, high)
+
+    def put_home(self, data: mujoco.MjData) -> None:
+        """Reset `data` to the home pose, with the controls of a zero action."""
+        if self.home.keyframe >= 0:
+            mujoco.mj_resetDataKeyframe(self.model, data, self.home.keyframe)
+        else:
+            mujoco.mj_resetData(self.model, data)
+        data.time, data.qpos[:], data.qvel[:] = 0.0, self.home.data.qpos, 0.0
+        self.write_ctrl(data.ctrl, np.zeros(len(self.actions)))
+        for action in self.actions:
+            # A servo that keeps its set point in `act` would else pull away from home.
+            model, actuator = self.model, action.actuator
+            if model.actuator_actnum[actuator] == 1 and model.actuator_biasprm[actuator, 1] < 0:
+                length = self.home.data.actuator_length[model.actuator_outadr[actuator]]
+                if model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_FIXED:
+                    held = action.neutral if action.kind == "position" else length
+                    data.act[model.actuator_actadr[actuator]] = held
+
+
+def analyse(
+    model: mujoco.MjModel,
+    source: mujoco.MjSpec | bytes | None,
+    origin: Origin,
+    config: BodyConfig,
+    urdf: bool = False,
+) -> Body:
+    """Find the robot, its home pose, its graph and its actions in a model, which is not changed."""
+    notes = list(origin.notes)
+    robot = find_robot(model, config.robot, notes, urdf)
+    home = find_home(model, robot, config.forward, notes)
+    nodes, edges, node_of = build_graph(model, robot, home.data)
+    actions = build_actions(model, robot, home, nodes, node_of, config.servo.span, notes)
+    return Body(origin, tuple(notes), model, source, config, robot, home, nodes, edges, actions)

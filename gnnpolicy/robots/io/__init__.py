@@ -1,0 +1,1 @@
+"""Reading MJCF, URDF and meshes, and repairing what they get wrong."""

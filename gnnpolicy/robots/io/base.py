@@ -1,0 +1,112 @@
+"""Decide whether a robot's base floats or is bolted down, and make it so."""
+
+import mujoco
+import numpy as np
+from mujoco import mjtJoint
+
+from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.errors import Error
+from gnnpolicy.robots import ground
+from gnnpolicy.robots.couplings import qpos_joints
+from gnnpolicy.robots.io.files import compile_spec
+from gnnpolicy.robots.robot import Robot, find_robot
+from gnnpolicy.robots.wheels import find_wheels
+
+
+def lift_free_joints(spec: mujoco.MjSpec) -> None:
+    """Move each floating joint above any dummy link, such as `odom`, as MuJoCo requires."""
+    for joint in [joint for joint in spec.joints if joint.type == mjtJoint.mjJNT_FREE]:
+        top = joint.parent
+        while top.parent.name != spec.worldbody.name:
+            top = top.parent
+        if not top.joints:
+            spec.delete(joint)
+            top.add_freejoint()
+
+
+def choose_urdf_base(spec: mujoco.MjSpec, on_world: bool, wanted: str, notes: list[str]) -> None:
+    """Float a URDF's base if the file or the robot's shape calls for it.
+
+    Args:
+        spec: changed in place.
+        on_world: whether the file's root link is `world`.
+        wanted: `auto`, `free` or `fixed`.
+        notes: added to.
+    """
+    top = max(spec.worldbody.bodies, key=lambda body: len(body.find_all("joint")))
+    floating = any(joint.type == mjtJoint.mjJNT_FREE for joint in spec.joints)
+    if floating or top.joints or wanted != "auto":
+        return
+    if on_world:
+        floats, reason = False, "the file fixes it to the link 'world'"
+    else:
+        model = compile_spec(spec)
+        if find_robot(model, "", [], urdf=True).mobile:
+            return
+        floats, reason = _looks_mobile(model, model.body(top.name).id)
+    if floats:
+        top.add_freejoint()
+    choice, other = ("floats", "fixed") if floats else ("is fixed", "free")
+    notes.append(f"The base '{top.name}' {choice}, since {reason}. --body.root {other} overrides.")
+
+
+def _looks_mobile(model: mujoco.MjModel, top: int) -> tuple[bool, str]:
+    """Judge a robot, compiled with a fixed base, by its shape. Return the verdict and reason."""
+    data = ground.posed(model, model.qpos0)
+    lowest = data.xipos[:, 2].copy()
+    lowest[(model.body_mass == 0)] = np.inf
+    for geom in np.flatnonzero(model.geom_contype).tolist():
+        body = model.geom_bodyid[geom]
+        lowest[body] = min(lowest[body], ground.lowest_point(model, data, geom))
+    own = model.body_rootid == top
+    base = own & (model.body_treeid < 0)
+    base_lowest, links = lowest[base].min(), np.flatnonzero(own & (model.body_jntnum > 0))
+    for body in range(model.nbody - 1, 0, -1):
+        lowest[model.body_parentid[body]] = min(lowest[[body, model.body_parentid[body]]])
+    above = model.body_weldid[model.body_parentid[links]]
+
+    # Wheels need not reach lower than the base does: it may have a skid.
+    wheels = find_wheels(model, data)[0]
+    if sum(lowest[model.jnt_bodyid[j]] < base_lowest + 0.25 * r for j, r in wheels.items()) > 1:
+        return True, "it stands on wheels"
+    # Legs: two branches of one link that reach under the base. Fingers are too light.
+    weighty = (above == 0) | (model.body_subtreemass[links] > 0.03 * model.body_subtreemass[top])
+    if np.bincount(above[weighty & (lowest[links] < base_lowest - 1e-3)], minlength=1).max() > 1:
+        return True, "two of its limbs reach under it"
+    centre = np.average(data.xipos[base], axis=0, weights=model.body_mass[base] + 1e-9)
+    limbs = data.subtree_com[links[above == 0]] - centre
+    limbs /= np.linalg.norm(limbs, axis=1, keepdims=True) + 1e-9
+    if len(limbs) > 2 and np.linalg.norm(limbs.mean(axis=0)) < 0.5:
+        return True, "it has limbs on all sides"
+    masses = [model.body_mass[base].sum(), *np.bincount(model.body_weldid, model.body_mass)[links]]
+    extent = np.ptp(data.xipos[links], axis=0) if len(links) > 3 else np.zeros(3)
+    if extent[2] < 0.1 * extent.max() and max(masses) < 2.5 * min(masses):
+        return True, "it is a level chain of like links"
+    return False, "it has no legs or wheels"
+
+
+def override_base(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, config: BodyConfig, notes: list[str]
+) -> bool:
+    """Obey `body.root`. Return whether the spec changed."""
+    if config.root in ("auto", robot.root):
+        return False
+    top = int(model.body_rootid[robot.root_body or robot.bodies[0]])
+    if config.root == "free" and not robot.mobile and model.body_jntnum[top]:
+        raise Error(
+            "body.root cannot be free: the limbs hang on the world itself, and there is no base to "
+            "set free. Put them in one body, or leave body.root out."
+        )
+    owner = qpos_joints(model)
+    places = np.isin(owner, robot.root_joints)
+    joints, bodies = spec.joints, spec.bodies
+    for joint in [joints[index] for index in robot.root_joints]:
+        spec.delete(joint)
+    start, pose = np.count_nonzero(model.jnt_bodyid[owner] < top), []
+    if config.root == "free":
+        bodies[top].add_freejoint()
+        pose = [*model.body_pos[top], *model.body_quat[top]]
+    for key, qpos in zip(spec.keys, model.key_qpos, strict=False):
+        key.qpos, key.qvel = np.insert(qpos[~places], start, pose), []
+    notes.append(f"The base is made {config.root}, as body.root asks.")
+    return True

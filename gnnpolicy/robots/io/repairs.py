@@ -1,0 +1,113 @@
+"""Make a robot's file fit to train on. Each change leaves a note."""
+
+import mujoco
+import numpy as np
+
+from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.errors import Error, listed
+from gnnpolicy.robots import ground
+from gnnpolicy.robots.body import Body, Origin, analyse
+from gnnpolicy.robots.io.base import override_base
+from gnnpolicy.robots.io.files import Parsed, compile_spec
+from gnnpolicy.robots.io.meshes import blank_missing_textures, gather_meshes
+from gnnpolicy.robots.io.urdf import repair_urdf
+from gnnpolicy.robots.robot import find_robot, label
+from gnnpolicy.robots.servos import add_servos
+
+_EVERY_GROUP = 2**31 - 1
+
+
+def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjModel:
+    """Repair the parsed spec in place, and return its model."""
+    spec, urdf = parsed.spec, parsed.urdf is not None
+    if parsed.urdf:
+        repair_urdf(spec, parsed.urdf, config, notes)
+    elif config.servo.kp or config.servo.torque or config.servo.speed:
+        notes.append(
+            "An MJCF keeps its own actuators: body.servo.kp, .torque and .speed are ignored."
+        )
+    model = compile_spec(spec) if urdf else _compile_mjcf(spec, notes)
+    robot = find_robot(model, config.robot, [], urdf)
+    if override_base(spec, model, robot, config, notes):
+        model = compile_spec(spec)
+        robot = find_robot(model, config.robot, [], urdf)
+
+    data = ground.posed(model, model.qpos0)
+    if ground.can_fall(model, robot, data) and ground.floor_height(model, robot, data) is None:
+        if not len(ground.solid_geoms(model, robot)):
+            raise Error(
+                "No geom of the robot can collide, so it would fall for ever. Set contype and "
+                "conaffinity to 1 on its feet, or use --body.root fixed."
+            )
+        _add_floor(spec)
+        notes.append("There is no floor under the robot, so one is added at height 0.")
+        model = compile_spec(spec)
+
+    body = analyse(model, spec, Origin(""), config, urdf)
+    overlaps = _overlaps(body)
+    names = [" and ".join(label(model, "body", end) for end in pair) for pair in overlaps]
+    if parsed.urdf is None:
+        if overlaps:
+            notes.append(
+                f"Parts overlap at rest, and may jam: {listed(names)}. <exclude> frees them."
+            )
+        return model
+    for pair in sorted({*overlaps, *_base_neighbours(body)}):
+        spec.add_exclude(bodyname1=model.body(pair[0]).name, bodyname2=model.body(pair[1]).name)
+    if overlaps:
+        notes.append(f"Links that overlap at rest do not collide with each other: {listed(names)}.")
+    add_servos(spec, body, parsed.urdf.speeds, config.servo, notes)
+    return compile_spec(spec)
+
+
+def _add_floor(spec: mujoco.MjSpec) -> None:
+    plane = mujoco.mjtGeom.mjGEOM_PLANE
+    floor = spec.worldbody.add_geom(type=plane, contype=_EVERY_GROUP, conaffinity=_EVERY_GROUP)
+    # The file's own defaults may describe something else, such as a mesh that is only seen.
+    floor.size, floor.pos, floor.quat = [0, 0, 1], [0, 0, 0], [1, 0, 0, 0]
+    floor.group, floor.condim, floor.meshname, floor.fromto = 0, 3, "", [np.nan] * 6
+
+
+def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
+    try:
+        model = compile_spec(spec)
+    except Error:
+        if not spec.meshes and not spec.textures:
+            raise
+        gather_meshes(spec, notes)
+        blank_missing_textures(spec, notes)
+        model = compile_spec(spec)
+    # A flat plate's inertia is on the very limit of the possible, and storing it rounds it.
+    small, middle, large = np.sort(model.body_inertia, axis=1).T
+    flat = np.flatnonzero((small > 0) & (small + middle < large * (1 + 2e-5)))
+    bodies = spec.bodies
+    for index in flat:
+        if np.isnan(bodies[index].fullinertia[0]):
+            bodies[index].inertia += 2e-5 * large[index] * bodies[index].explicitinertial
+        else:
+            bodies[index].fullinertia[:3] += 2e-5 * large[index]
+    return compile_spec(spec) if len(flat) else model
+
+
+def _overlaps(body: Body) -> list[tuple[int, int]]:
+    """Return the pairs of the robot's bodies, its fixed base included, that collide at home."""
+    model, data = body.model, mujoco.MjData(body.model)
+    data.qpos[:] = body.home.data.qpos
+    mujoco.mj_fwdPosition(model, data)
+    own = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
+    geoms = data.contact.geom[(data.contact.dist < -1e-5) & (data.contact.geom >= 0).all(axis=1)]
+    pairs = np.sort(model.geom_bodyid[geoms], axis=1)
+    return sorted({(int(a), int(b)) for a, b in pairs if own[a] and own[b]})
+
+
+def _base_neighbours(body: Body) -> list[tuple[int, int]]:
+    """Return each fixed link with each first moving one.
+
+    MuJoCo keeps a parent and its child from colliding, except when the parent is fixed.
+    """
+    model = body.model
+    shaped = np.unique(model.geom_bodyid[model.geom_contype == 1]).tolist()
+    firsts = {node.body for node in body.nodes if node.parent == 0 and not body.robot.mobile}
+    fixed = [link for link in shaped if model.body_treeid[link] < 0]
+    moving = [link for link in shaped if model.body_weldid[link] in firsts]
+    return [(min(a, b), max(a, b)) for a in fixed for b in moving]

@@ -1,0 +1,154 @@
+"""Turn whatever a caller gives as a body into a `Body`."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import mujoco
+
+from gnnpolicy.config import settings
+from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.config.schema import Config
+from gnnpolicy.errors import Error, suggest
+from gnnpolicy.robots.body import Body, Origin, analyse
+from gnnpolicy.robots.generators import variations
+from gnnpolicy.robots.generators.named import FAMILIES, find_named, is_named
+from gnnpolicy.robots.generators.parts import TASK_TEXT
+from gnnpolicy.robots.io import limits
+from gnnpolicy.robots.io.files import ROBOT_SUFFIXES, compile_spec, from_spec, read_file
+from gnnpolicy.robots.io.repairs import prepare
+
+BodySource: TypeAlias = str | os.PathLike[str] | Body | mujoco.MjSpec | mujoco.MjModel
+
+
+def load_body(body: BodySource, *, config: settings.ConfigSource = None) -> Body:
+    """Load a robot file, a built-in name or an `MjSpec`.
+
+    Args:
+        body: a path, a name from `list_bodies`, or an `MjSpec`, which is left unchanged.
+        config: a TOML path or a nested dict, whose `body` settings apply.
+    """
+    return resolve(body, settings.apply(Config(), settings.read(config)).body)
+
+
+def list_bodies() -> dict[str, str]:
+    """Return a built-in name of each kind, with a line that describes it."""
+    return dict(FAMILIES)
+
+
+def expand(bodies: Any) -> list[BodySource]:
+    """Return one body or many as a list, with folders and ranges (`planar-0..9`) spelt out."""
+    many = bodies if isinstance(bodies, Iterable) and not isinstance(bodies, str) else [bodies]
+    expanded: list[BodySource] = []
+    for body in many:
+        if isinstance(body, str | os.PathLike) and Path(body).is_dir():
+            inside = [
+                path
+                for path in sorted(Path(body).iterdir())
+                if path.suffix.lower() in ROBOT_SUFFIXES and not path.name.startswith(".")
+            ]
+            if not inside and not is_named(str(body)):
+                raise Error(f"The folder {body} holds no robot file. Name a file, or its folder.")
+            expanded += inside or [body]
+        elif isinstance(body, str) and not Path(body).exists():
+            expanded += _spelt_out(body)
+        else:
+            expanded.append(body)
+    return expanded
+
+
+def _spelt_out(name: str) -> list[str]:
+    match = re.fullmatch(r"(.+-)(\d{1,9})\.\.(\d{1,9})(-\w+)?", name.strip())
+    if not match:
+        return [name]
+    numbers = range(int(match[2]), int(match[3]) + 1)
+    if not 0 < len(numbers) <= limits.MAX_BODIES:
+        raise Error(
+            f"{name} is {len(numbers):,} bodies. Give a range of 1 to {limits.MAX_BODIES:,}."
+        )
+    return [f"{match[1]}{number}{match[4] or ''}" for number in numbers]
+
+
+def resolve(body: BodySource, config: BodyConfig) -> Body:
+    """Return one body. An `MjModel` is never repaired, and a `Body` is taken as it is."""
+    quieten_mujoco()
+    if isinstance(body, Body):
+        return body
+    if isinstance(body, mujoco.MjModel):
+        return build(body, Origin("model"), config)
+    if isinstance(body, mujoco.MjSpec):
+        return build(body.copy(), Origin(body.modelname or "spec"), config, repair=True)
+    if not isinstance(body, str | os.PathLike):
+        raise Error(f"A body is a path, a name, a Body or an MjSpec, not {type(body).__name__}.")
+    name, path = os.fspath(body), Path(body).expanduser()
+    if path.is_file():
+        return build(path, Origin(name), config, repair=True)
+    if named := find_named(name):
+        source, origin = named
+        # Its task fixes which way it runs, so a run's settings for some other file must not apply.
+        own = replace(config, forward="auto", root="auto")
+        if own != config:
+            origin = replace(origin, notes=("A named body ignores body.forward and body.root.",))
+        return build(source, origin, own)
+    if variation := variations.parse(name):
+        return _varied(name, resolve(variation[0], config), *variation[1:])
+    if _spelt_out(name) != [name]:
+        raise Error(f"{name} is a range, and one body is needed here. Give one number.")
+    if path.is_dir():
+        raise Error(f"{name} is a folder, and one body is needed here. Name a file in it.")
+    if path.suffix or len(path.parts) > 1:
+        beside = [str(path.parent / other.name) for other in path.parent.glob("*.*")]
+        advice = suggest(name, beside) if beside else ""
+        raise Error(
+            f"There is no file {name}. {advice if advice.endswith('?') else 'Check the path.'}"
+        )
+    raise Error(f"'{name}' is no file, built-in body or Gymnasium id. {suggest(name, FAMILIES)}")
+
+
+def _varied(name: str, base: Body, kind: str, seed: int) -> Body:
+    try:
+        spec, notes = variations.vary(base, kind, seed)
+    except Error as error:
+        raise Error(f"Cannot make {name}. {error}") from error
+    return build(
+        spec, replace(base.origin, name=name, notes=(*base.origin.notes, *notes)), base.config
+    )
+
+
+def build(
+    source: Path | bytes | mujoco.MjSpec | mujoco.MjModel,
+    origin: Origin,
+    config: BodyConfig,
+    repair: bool = False,
+) -> Body:
+    """Compile and analyse a source. Errors are prefixed with the body's name."""
+    quieten_mujoco()
+    try:
+        if isinstance(source, mujoco.MjModel):
+            return analyse(source, None, origin, config)
+        if isinstance(source, bytes):
+            model = compile_spec(mujoco.MjSpec.from_string(source.decode()))
+            return analyse(model, source, origin, config)
+        notes = list(origin.notes)
+        parsed = read_file(source) if isinstance(source, Path) else from_spec(source)
+        model = prepare(parsed, config, notes) if repair else compile_spec(parsed.spec)
+        own = next((text.data for text in parsed.spec.texts if text.name == TASK_TEXT), origin.task)
+        return analyse(model, parsed.spec, replace(origin, task=own, notes=tuple(notes)), config)
+    except UnicodeDecodeError as error:
+        remedy = "A file that it includes is not UTF-8. Save that file again as UTF-8."
+        raise Error(f"Cannot use {origin.name}. {remedy}") from error
+    except Error as error:
+        raise Error(f"Cannot use {origin.name}. {error}") from error
+
+
+def quieten_mujoco() -> None:
+    """Keep MuJoCo from writing MUJOCO_LOG.TXT into the working directory.
+
+    Nothing is lost: the simulator reads the warning counters, and reports them in the metrics.
+    """
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(logging.getLogger("gnnpolicy.mujoco").debug)

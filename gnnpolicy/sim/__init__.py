@@ -1,1 +1,0 @@
-"""Batched stepping of one body or many."""

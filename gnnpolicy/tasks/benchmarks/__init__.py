@@ -1,0 +1,1 @@
+"""The tasks of Gymnasium and of the papers, exactly as published."""

@@ -1,0 +1,228 @@
+"""`evaluate`: score a policy on bodies."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnnpolicy.config import settings
+from gnnpolicy.config.task import RandomConfig
+from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs import spaces
+from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.gym import Environment, GymVecEnv
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.envs.randomization import NOMINAL
+from gnnpolicy.envs.vec_env import LONGEST_EPISODE, Episode, VecEnv
+from gnnpolicy.errors import Error
+from gnnpolicy.games.openspiel import Game
+from gnnpolicy.games.self_play import play
+from gnnpolicy.models.base import Actor, Memory
+from gnnpolicy.models.distributions import Categorical
+from gnnpolicy.processors import core_count, torch_threads
+from gnnpolicy.robots.loading import BodySource, expand
+from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.environments import find_environment, stored_environment
+from gnnpolicy.training.runs.run import PolicySource, as_policy
+
+Subject = Task | Environment | Game
+
+_MOST_SIMS, _LOADED_AHEAD = 50, 20
+
+
+def evaluate(
+    policy: PolicySource,
+    bodies: BodySource | Iterable[BodySource] | Callable[[], Any] | None = None,
+    *,
+    task: TaskChoice = None,
+    episodes: int = 10,
+    stochastic: bool = False,
+    seed: int = 0,
+    config: settings.ConfigSource = None,
+) -> list[dict[str, Any]]:
+    """Run whole episodes, and return a row for each body.
+
+    Args:
+        policy: a policy, a run, a run's folder or a shipped policy's name.
+        bodies: one body or many, or an environment. By default, what it was trained on.
+        task: by default a named body's own, else the run's if it fits, else a general one.
+        episodes: per body.
+        stochastic: sample actions as in training, instead of taking their mean.
+        seed: of the starting states and the samples.
+        config: a TOML path or a nested dict of `body`, `task` and `threads` settings, in place
+            of the run's. Randomisation is off unless it is given here.
+
+    Returns:
+        Dicts with `body`, `task`, `returns`, `return_mean`, `return_std`, and the means of
+        `length` (control steps), `distance` and `sideways` (m) and `speed` (m/s), and the number of
+        episodes that `fell` or `diverged`. For `reach`, `misses` lists each episode's last distance
+        from the target (m). An environment's row ends at `distance`, which is 0. A game has a row
+        for each player against random ones, and if it is small their `nash_conv`.
+    """
+    episodes = settings.number("episodes", episodes, int, 1, 100_000)
+    seed = settings.number("seed", seed, int, 0, 2**32 - 1)
+    policy = as_policy(policy)
+    given = settings.read(config)
+    chosen = from_caller(task or given.get("task.name"))
+    named = [] if bodies is None else expand(bodies)
+    policy = _with_settings(policy, given, bool(named))
+    subjects = subjects_of(policy, named, chosen)
+    # A few are loaded first, so that a mistake shows at once. Many would fill the memory.
+    subjects = chain(list(islice(subjects, _LOADED_AHEAD)), subjects)
+    threads, random = policy.config.threads or core_count(), policy.config.task.random
+    return [
+        row
+        for subject in subjects
+        for row in score(policy, subject, episodes, seed, threads, stochastic, random)
+    ]
+
+
+def subjects_of(
+    policy: Policy, sources: Sequence[Any], task: type[Task] | None, own: bool = True
+) -> Iterator[Subject]:
+    """Yield what to score a policy on: the sources, or if there are none and `own`, its own."""
+    if not (name := policy.layout.environment):
+        for source in sources or (policy.bodies if own else ()):
+            if found := find_environment(source):
+                raise Error(f"This policy drives robots, and {found.name} is a plain environment.")
+            yield policy.task_on(source, task)
+    elif task:
+        raise Error(f"{name} is an environment with its own reward. Leave --task out.")
+    else:
+        yield from (stored_environment(name, source) for source in sources or [None] * own)
+
+
+def _with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> Policy:
+    stored = settings.flatten(asdict(policy.config))
+    for key in sorted(key for key in given if given[key] != stored[key]):
+        if not key.startswith(("body.", "task.", "threads")):
+            raise Error(
+                f"{key} has no effect on a trained policy. Give body and task settings only."
+            )
+        if key.startswith("body.") and key != "body.dt" and not has_bodies:
+            raise Error(f"{key} says how a robot file is read, so name the file as well.")
+    nominal = replace(policy.config, threads=0, task=replace(policy.config.task, random=NOMINAL))
+    return Policy(policy.actor, settings.apply(nominal, given), policy.bodies, policy.layout)
+
+
+@torch.no_grad()
+@torch_threads(1)
+def score(
+    policy: Policy,
+    subject: Subject,
+    episodes: int,
+    seed: int,
+    threads: int,
+    stochastic: bool = False,
+    random: RandomConfig = NOMINAL,
+) -> list[dict[str, Any]]:
+    """Return the row of `evaluate` for a body or an environment, or those of a game's players."""
+    generator = torch.Generator().manual_seed(seed)
+    if isinstance(subject, Game):
+        return _game_rows(policy, subject, episodes, generator, stochastic)
+    played: list[Episode] = []
+    while len(played) < episodes:
+        sims, sampler = min(_MOST_SIMS, episodes - len(played)), generator if stochastic else None
+        if isinstance(subject, Task):
+            seeds, sensors = (seed, len(played)), policy.config.sensors
+            env = MultiRobotEnv([subject], sims, seeds, threads, sensors, random)
+            played += first_episodes(policy.actor, env, sampler)
+        else:
+            copies = GymVecEnv(subject, sims, seed + len(played), policy.config.task.length)
+            with closing(copies.envs):
+                _check_spaces(policy, subject.name, copies)
+                played += first_episodes(policy.actor, copies, sampler)[:sims]
+    return [body_row(subject, played) if isinstance(subject, Task) else _row(subject.name, played)]
+
+
+def _row(name: str, played: Sequence[Episode]) -> dict[str, Any]:
+    returns = [episode.total for episode in played]
+    return {
+        "body": name,
+        "task": "own",
+        "returns": returns,
+        "return_mean": float(np.mean(returns)),
+        "return_std": float(np.std(returns)),
+        "length": float(np.mean([episode.length for episode in played])),
+        "distance": 0.0,
+    }
+
+
+def body_row(task: Task, played: Sequence[Episode]) -> dict[str, Any]:
+    """Return the row of `evaluate` that a body's episodes give."""
+    lengths = np.array([episode.length for episode in played])
+    ahead, sideways, _ = (np.array([e.shift for e in played]) @ task.body.home.frame).T
+    own = {
+        "task": task.name,
+        "distance": float(ahead.mean()),
+        "sideways": float(np.abs(sideways).mean()),
+        "speed": float(ahead.sum() / (lengths.sum() * task.dt)),
+        "fell": int((lengths < task.length).sum()),
+        "diverged": sum(bool(episode.diverged) for episode in played),
+    }
+    measures = {name: [e.measures[name] for e in played] for name in played[0].measures}
+    return _row(task.body.name, played) | own | measures
+
+
+def _check_spaces(policy: Policy, name: str, owner: GymVecEnv | Game) -> None:
+    seen, actions = map(spaces.describe, (owner.observation_space, owner.action_space))
+    layout, players = policy.layout, owner.players if isinstance(owner, Game) else 0
+    if not layout.has_spaces_of(
+        replace(layout, observation_space=seen, action_space=actions, players=players)
+    ):
+        raise Error(f"{name} has other spaces than {layout.environment}. Train a policy on it.")
+
+
+def _game_rows(
+    policy: Policy, game: Game, episodes: int, generator: torch.Generator, stochastic: bool
+) -> list[dict[str, Any]]:
+    """Score each player against opponents that move at random, and all of them together."""
+    _check_spaces(policy, game.name, game)
+    sides = policy.actor.members()
+    players = [sides[player % len(sides)].on(GraphBatch()) for player in range(game.players)]
+
+    def at_random(observation: Any, memory: Memory = None) -> tuple[Categorical, Memory]:
+        legal = observation["legal"]
+        return Categorical.among(legal, torch.zeros(legal.shape)), None
+
+    # A table of one move for each state cannot describe a policy that remembers.
+    gap = (
+        None
+        if sides[0].state_size
+        else game.nash_conv(lambda p, x: players[p](x)[0].probs[0].numpy())
+    )
+    rows = []
+    for player, own in enumerate(players):
+        table = [own if other == player else at_random for other in range(game.players)]
+        record = play(game, table, episodes, generator, None if stochastic else player)
+        played = [
+            Episode(0, i, total, len(record.turns.get((i, player), ())))
+            for i, total in enumerate(record.returns[:, player].tolist())
+        ]
+        row = _row(f"{game.name}, player {player}", played)
+        rows.append(row if gap is None else row | {"nash_conv": gap})
+    return rows
+
+
+@torch.no_grad()
+@torch_threads(1)
+def first_episodes(actor: Actor, env: VecEnv, generator: torch.Generator | None) -> list[Episode]:
+    """Return each simulation's first episode, by body. Later ones would favour the short."""
+    policy, observation, memory = actor.on(env.graph), env.observe(), None
+    first: dict[tuple[int, int], Episode] = {}
+    for _ in range(LONGEST_EPISODE):
+        distribution, memory = policy(observation, memory)
+        step = env.step(distribution.sample(generator) if generator else distribution.mode)
+        observation = step.observation
+        for episode in step.episodes:
+            first.setdefault((episode.group, episode.sim), episode)
+        if len(first) == step.reward.size:
+            return [first[key] for key in sorted(first)]
+    raise Error(
+        f"An episode has not ended in {LONGEST_EPISODE:,} steps. Limit it with --task.length."
+    )

@@ -1,0 +1,246 @@
+"""`Run`, and reading one from its folder. Nothing in the folder is ever executed."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from importlib.resources import files
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from gnnpolicy.config import settings
+from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.config.schema import POLICIES, Config
+from gnnpolicy.config.usercode import NO_CODE, USER_PREFIX, UserCode
+from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs.features import FEATURES
+from gnnpolicy.errors import Error
+from gnnpolicy.models.base import Actor, Critic
+from gnnpolicy.models.factory import ModelSpec, make_networks
+from gnnpolicy.output import PathLike
+from gnnpolicy.robots.body import Origin
+from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
+from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES
+from gnnpolicy.robots.stored import StoredBody
+from gnnpolicy.training.runs.checkpoint import decode
+
+FORMAT, VERSION = "gnnpolicy run", 1
+MANIFEST, CONFIG, METRICS = "run.json", "config.toml", "metrics.jsonl"
+CHECKPOINT, BODIES = "checkpoint.safetensors", "bodies"
+GENOMES, BEST = "genomes.jsonl", "best"
+SHIPPED = Path(str(files("gnnpolicy.assets"))) / "policies"
+INPUTS = {
+    "features": list(FEATURES),
+    "node_descriptors": list(NODE_DESCRIPTORS),
+    "action_descriptors": list(ACTION_DESCRIPTORS),
+    "node_types": list(NODE_TYPES),
+    "edge_types": list(EDGE_TYPES),
+}
+
+
+@dataclass(frozen=True)
+class Best:
+    """A body that a search has found."""
+
+    file: Path
+    """A self-contained robot file."""
+    fitness: float
+
+
+@dataclass
+class Search:
+    """What a run of `evolve` has besides. Its policy's bodies are the best ones, in order."""
+
+    space: str
+    fitness: str
+    """The name of the caller's fitness function, if there is one."""
+    origins: list[StoredBody]
+    """The body that the search was set up with."""
+    fitnesses: list[float] = field(default_factory=list)
+    born: int = 0
+    """The number of genomes."""
+
+
+@dataclass
+class Run:
+    """A run. Get one from `train`, `evolve` or `load_run`."""
+
+    path: Path
+    config: Config = field(repr=False)
+    """Every setting, such as `run.config.learner.epochs`."""
+    policy: Policy = field(repr=False)
+    metrics: list[dict[str, Any]] = field(repr=False)
+    """A flat dict for each update."""
+    init: str | None = field(default=None, repr=False)
+    search: Search | None = field(default=None, repr=False)
+
+    @property
+    def best(self) -> Best:
+        """The best body that `evolve` has found."""
+        if not self.search or not self.search.fitnesses:
+            cause = "is not a search. Start one with evolve"
+            if self.search:
+                cause = f"has saved no body, or dropped them all: {GENOMES} there says why"
+            raise Error(f"{self.path} {cause}.")
+        return Best(self.policy.bodies[0].file, self.search.fitnesses[0])
+
+    @property
+    def genomes(self) -> list[dict[str, Any]]:
+        """Every genome of a search, each with its `id`, `parent` and `fitness`."""
+        return read_lines(self.path / GENOMES, self.search.born) if self.search else []
+
+
+RunSource = Run | PathLike
+PolicySource = Policy | RunSource
+
+
+def load_run(path: PathLike, *, layer: Any = None, network: Any = None) -> Run:
+    """Open a run's folder as of its last checkpoint, or a shipped policy. No body is compiled.
+
+    Args:
+        path: the folder, or a shipped policy's name.
+        layer: the run's own, if it was trained with one. Without it, all but the policy opens.
+        network: likewise.
+    """
+    return open_run(find_run(path), UserCode(layer=layer, network=network))[0]
+
+
+def find_run(path: RunSource) -> Path:
+    """Return the folder of a run, or else of the shipped policy of that name."""
+    if isinstance(path, Run):
+        return path.path
+    folder, name = Path(path).expanduser(), os.fspath(path).strip().lower()
+    return SHIPPED / name if name in POLICIES and not (folder / MANIFEST).exists() else folder
+
+
+def as_policy(source: PolicySource) -> Policy:
+    """Return a policy itself, or that of a run or of a run's folder."""
+    if isinstance(source, Policy):
+        return source
+    return (source if isinstance(source, Run) else load_run(source)).policy
+
+
+def open_run(path: Path, code: UserCode = NO_CODE) -> tuple[Run, dict[str, Any]]:
+    """Return a run and its checkpoint."""
+    manifest = _read_manifest(path)
+    with reading(path / MANIFEST):
+        bodies = [_stored_body(path, entry) for entry in manifest["bodies"]]
+        layout, init, search = ModelSpec(**manifest["layout"]), manifest["init"], manifest["search"]
+        search = search and Search(search["space"], search["fitness"], bodies)
+        if not bodies and not layout.environment:
+            raise ValueError("it lists no body")
+    config = _read_config(path / CONFIG)
+    with reading(path / CHECKPOINT):
+        # One read, so that a trainer which replaces the file meanwhile cannot mix two versions.
+        checkpoint = decode((path / CHECKPOINT).read_bytes())
+        if search:
+            search.born = checkpoint["born"]
+        if search and (best := checkpoint["best"]):
+            bodies = [_stored_body(path, entry, BEST) for entry in best["bodies"]]
+            layout, search.fitnesses = ModelSpec(**best["layout"]), best["fitnesses"]
+    actor = None
+    if code.layer is not None or code.network is not None or not (layout.layer or layout.network):
+        actor = load_networks(path, config, layout, checkpoint, code)[0]
+    metrics = read_lines(path / METRICS, checkpoint["updates"])
+    return Run(
+        path, config, Policy(actor, config, bodies, layout), metrics, init, search
+    ), checkpoint
+
+
+def load_networks(
+    path: Path, config: Config, layout: ModelSpec, checkpoint: dict[str, Any], code: UserCode
+) -> tuple[Actor, Critic]:
+    """Return the policy and the baseline that a run's checkpoint holds."""
+    layout.check_code(code)
+    actor, critic = make_networks(config.network, layout, config.seed, code)
+    with reading(path / CHECKPOINT):
+        try:
+            actor.load_state_dict(checkpoint["actor"])
+            critic.load_state_dict(checkpoint["critic"])
+        except RuntimeError as error:
+            if own := (layout.layer or layout.network).removeprefix(USER_PREFIX):
+                cause = " ".join(str(error).split())[:300]
+                raise Error(
+                    f"{path} was trained with {own}. Pass that unchanged: {cause}"
+                ) from error
+            raise
+    return actor, critic
+
+
+def read_lines(file: Path, count: int) -> list[dict[str, Any]]:
+    """Return the first lines of a JSON Lines file. Any later ones were never checkpointed."""
+    with reading(file), file.open(encoding="utf-8") as lines:
+        rows = [json.loads(line) for line in islice(lines, count)]
+        if len(rows) < count:
+            raise ValueError(f"it has {len(rows)} lines of {count}")
+    return rows
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Report whatever goes wrong with a file's content as damage to the run."""
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        reason = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
+        raise Error(
+            f"The run {file.parent} is damaged: cannot use {file.name} ({reason}). "
+            "Restore the folder from a copy, or train again."
+        ) from error
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise Error(
+            f"There is no run at {path}. Give the folder that `train` wrote, "
+            f"or a shipped policy: {', '.join(POLICIES)}."
+        )
+    foreign = Error(f"{path} is not a gnnpolicy run. Give the folder that `train` wrote.")
+    if not (path / MANIFEST).is_file():
+        raise foreign
+    with reading(path / MANIFEST):
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            raise foreign
+        if manifest["version"] > VERSION:
+            raise Error(
+                f"The run {path} has format version {manifest['version']}, and this gnnpolicy "
+                f"reads up to {VERSION}. Upgrade gnnpolicy."
+            )
+        if manifest["inputs"] != INPUTS:
+            raise ValueError("it lists other inputs than its format version has")
+    return manifest
+
+
+def _read_config(file: Path) -> Config:
+    stored = settings.read(file)
+    with reading(file):
+        if missing := sorted(settings.SETTINGS.keys() - stored.keys()):
+            raise ValueError(f"it lacks {missing[0]}")
+    return settings.apply(Config(), stored)
+
+
+def body_entry(body: StoredBody) -> dict[str, Any]:
+    """Return what a run records of a body, beside its file."""
+    return {
+        "name": body.origin.name,
+        "file": body.file.name,
+        "own_task": body.origin.task,
+        "repairs": body.origin.notes,
+        "settings": asdict(body.config),
+        "task": body.task,
+        "dt": body.dt,
+        "fingerprint": body.fingerprint,
+        "nodes": body.nodes,
+    }
+
+
+def _stored_body(path: Path, entry: dict[str, Any], folder: str = BODIES) -> StoredBody:
+    origin = Origin(entry["name"], entry["own_task"], tuple(entry["repairs"]))
+    # Only the name, so that a run cannot point outside its own folder.
+    file = path.absolute() / folder / Path(entry["file"]).name
+    config = settings.apply(BodyConfig(), settings.read({"body": entry["settings"]}), "body.")
+    task, dt = entry["task"], float(entry["dt"])
+    return StoredBody(origin, file, config, task, dt, entry["fingerprint"], int(entry["nodes"]))

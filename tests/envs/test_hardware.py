@@ -1,0 +1,120 @@
+"""Onboard sensors and randomisation."""
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+from support import QUICK, case, columns, random_networks, random_policy, random_state, simulator
+from urdf import arm, quadruped, write
+
+from gnnpolicy import Error, evaluate, load_body, train
+from gnnpolicy.envs.sensors import actual, sensed
+
+EVERYTHING = {"mass": 0.2, "friction": 0.3, "motor": 0.2, "push": 1, "noise": 0.05, "delay": 0.03}
+
+
+def varied(source, sims=40, **random):
+    return simulator(source, sims=sims, config={"task": {"random": random, "reset_noise": 0}})
+
+
+@pytest.mark.parametrize("task", ["run", "walk", "balance"])
+@pytest.mark.parametrize("change", ["height", "velocity", "heading"])
+def test_an_onboard_policy_is_blind_to_what_no_sensor_tells(task, change):
+    body = load_body(case(1))
+    data, changed = random_state(body), random_state(body)
+    if change == "height":
+        changed.qpos[2] += 0.5
+    elif change == "velocity":
+        changed.qvel[:3] += 2
+    else:
+        mujoco.mju_mulQuat(changed.qpos[3:7], np.array([0.8, 0, 0, 0.6]), data.qpos[3:7])
+    blind, seeing = (
+        random_policy(config={"sensors": s}).bind(body, task=task) for s in ("onboard", "full")
+    )
+    assert np.allclose(blind.act(changed), blind.act(data), atol=1e-5)
+    assert not np.allclose(seeing.act(changed), seeing.act(data), atol=1e-5)
+    changed.qvel[4] += 1  # the gyro
+    assert not np.allclose(blind.act(changed), blind.act(data), atol=1e-5)
+
+
+def test_the_baseline_sees_everything_and_the_policy_what_the_controller_sees():
+    config = {"sensors": "onboard"}
+    sim, full = simulator(case(1), config=config), simulator(case(1))
+    observation, (actor, critic) = sim.observe(), random_networks()
+    assert torch.equal(actual(observation), full.observe())
+    assert torch.allclose(critic.on(sim.graph)(observation), critic.on(sim.graph)(full.observe()))
+    controller, state = random_policy(config=config).bind(case(1)), sim.worlds[0].state
+    data = mujoco.MjData(controller.model)
+    data.qpos[:], data.qvel[:] = state.qpos[0], state.qvel[0]
+    mean = actor.on(sim.graph)(observation)[0].mean[:, 0].detach()
+    assert np.allclose(controller.act(data), mean.clamp(-1, 1), atol=1e-5)
+
+
+def test_the_floor_carries_each_simulations_own_mass():
+    world = varied(write(quadruped()), 8, mass=0.3).worlds[0]
+    for _ in range(50):
+        world.step(np.zeros((8, 4)))
+    masses = np.array([world.state.batch.get_model(sim).body_mass.sum() for sim in range(8)])
+    assert 0.2 < np.ptp(masses) < 0.6 * 5
+    assert np.allclose(world.state.contact_forces()[:, 1:, 5].sum(axis=1), 9.81 * masses, rtol=0.01)
+
+
+def test_friction_varies_for_floor_and_feet_alike():
+    friction = varied(case(1), friction=0.5).worlds[0].state.batch.expanded("geom_friction")[..., 0]
+    assert (
+        np.ptp(friction, axis=1).max() == 0
+        and 0.5 <= friction.min() < 0.7 < 1.3 < friction.max() <= 1.5
+    )
+
+
+@pytest.mark.parametrize("number", [1, 4, 6, 9])
+def test_each_motors_force_varies_within_its_share(number):
+    forces = []
+    for share in (0, 0.3):
+        state = varied(case(number), motor=share).worlds[0].state
+        force = state.actuator_force
+        state.ctrl[:], state.act[:] = 0.7, 0.5
+        state.batch.forward()
+        forces.append(force.copy())
+    ratio = forces[1] / forces[0]
+    assert np.all(np.abs(ratio - 1) <= 0.3) and ratio.std(axis=0).min() > 0.1
+
+
+def test_pushes_come_now_and_then():
+    world, speeds = varied("snake-3", push=1).worlds[0], []
+    for _ in range(50):  # 2 s
+        world.state.qvel[:] = 0
+        world.step(np.zeros((40, 2)))
+        speeds.append(np.linalg.norm(world.state.qvel[:, :2], axis=1))
+    assert 20 < np.count_nonzero(speeds) < 60 and 0.5 < np.max(speeds) < 1.1
+
+
+def test_noise_reaches_the_policy_but_not_the_baseline_or_the_goal():
+    observation = varied(write(arm()), 400, noise=0.1).observe()
+    error = sensed(observation) - actual(observation)
+    assert columns(error, "position").std() == pytest.approx(0.1, rel=0.1)
+    assert not columns(error, "goal").any() and not columns(actual(observation), "position").any()
+
+
+def test_each_simulation_gets_its_actions_late_by_its_own_delay():
+    world, arrived = varied(case(2), delay=0.05).worlds[0], []
+    for step in range(5):
+        world.step(np.full((40, 6), 0.5 * (step == 0)))
+        arrived.append(world.state.actuator_force[:, 0] / 0.5)
+    delays = 0.02 * np.arange(5) @ arrived
+    assert np.allclose(np.sum(arrived, axis=0), 1)
+    assert 0 <= delays.min() < 0.01 and 0.04 < delays.max() <= 0.05
+
+
+def test_a_randomised_onboard_run_resumes_exactly_and_evaluates_on_request():
+    file, config = write(quadruped()), QUICK | {"sensors": "onboard", "task.random": EVERYTHING}
+    whole = train(file, task="walk", steps=500, config=config)
+    train(file, task="walk", steps=200, out="parts", config=config)
+    resumed = train(steps=500, out="parts", resume=True)
+    assert [row["kl"] for row in resumed.metrics] == [row["kl"] for row in whole.metrics]
+    nominal = evaluate(whole)
+    assert evaluate(whole, config={"task.random": dict.fromkeys(EVERYTHING, 0)}) == nominal
+    for name, size in EVERYTHING.items():
+        assert evaluate(whole, config={f"task.random.{name}": size}) != nominal
+    with pytest.raises(Error, match="no effect on a trained policy"):
+        evaluate(whole, config={"learner.epochs": 7})

@@ -1,0 +1,162 @@
+"""Whole searches."""
+
+import json
+import shutil
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+from support import SEARCH, same_weights, unclocked
+from urdf import mesh, quadruped, write, write_mesh
+
+import gnnpolicy
+from gnnpolicy import Error, evaluate, evolve, load_run
+from gnnpolicy.cli.main import main
+from gnnpolicy.config.usercode import NO_CODE
+from gnnpolicy.envs.features import join
+from gnnpolicy.evolution.search import Evolving
+from gnnpolicy.evolution.spaces import mutation
+from gnnpolicy.evolution.spaces.genome import Limb
+from gnnpolicy.evolution.trial import THRUST, RolloutStats, thrust_in_flight
+from gnnpolicy.models.nervenet import joint_keys
+from gnnpolicy.rl.distributed import ALONE
+from gnnpolicy.training.runs.run import load_networks, open_run
+
+FLAGS = [word for key, value in SEARCH.items() for word in (f"--{key}", str(value))]
+
+
+class Hammer:
+    """Over a length of 0.9 it does not compile, and over 0.8 it blows up."""
+
+    def sample(self, rng):
+        return {"length": rng.uniform(0.1, 1)}
+
+    def mutate(self, genome, rng):
+        return {"length": max(0.1, genome["length"] + 0.2 * rng.normal())}
+
+    def build(self, genome):
+        length = genome["length"]
+        return mujoco.MjSpec.from_string(
+            f"""<mujoco><worldbody><body pos="0 0 .1"><freejoint/><geom size=".1"/><body>
+            <joint name="j"/><geom type="capsule" size="{0.03 * (length <= 0.9)}"
+            fromto="0 0 0 {length} 0 0"/></body></body></worldbody><actuator>
+            <motor joint="j" gear="{1e12 if length > 0.8 else 1}"/></actuator></mujoco>"""
+        )
+
+
+def longest(genome, result):
+    return genome["length"] + 0 * result["return_mean"]
+
+
+def test_the_command_hands_over_a_body_that_eval_and_init_accept(capsys):
+    assert main(["evolve", "Walker", "--steps", "600", "--out", "r", *FLAGS, "--json"]) == 0
+    result, run = json.loads(capsys.readouterr().out), load_run("r")
+    assert result["best"] == {"file": str(run.best.file), "fitness": run.best.fitness}
+    assert 600 <= result["steps"] <= 600 + 32
+    shutil.copy(run.best.file, "winner.xml")
+    assert mujoco.MjModel.from_xml_path("winner.xml").nu
+    own, [alone] = evaluate(run, episodes=2)[0], evaluate(run, "winner.xml", episodes=2)
+    assert (alone["task"], alone["returns"]) == ("sprint", own["returns"])
+    genomes = run.genomes
+    assert [one["id"] for one in genomes] == list(range(result["bodies"]))
+    assert any(one["parent"] is not None for one in genomes)
+    assert genomes[int(run.best.file.stem)]["fitness"] == run.best.fitness
+    assert gnnpolicy.train("winner.xml", init=run, steps=1, config={"learner.sims": 2}).metrics
+    assert main(["evolve", "walker", "--out", "r", "--resume"]) == 0
+    assert "The best has fitness" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("space", "method", "config"),
+    [
+        ("fish", "shared", {"search.prune": "thompson", "task.name": "fish-target"}),
+        ("hopper", "nge", {"network.width": 8, "network.memory": 8}),
+        ("cheetah", "ess-af", {"search.start": "design"}),
+    ],
+)
+def test_a_resumed_search_equals_an_uninterrupted_one(space, method, config):
+    job = {"method": method, "steps": 370, "config": SEARCH | {"search.population": 3} | config}
+    whole = evolve(space, out="whole", **job)
+    evolve(space, out="parts", callback=lambda *_: False, **job)
+    parts = evolve(space, out="parts", resume=True, **job)
+    assert len(whole.metrics) > 2 and unclocked(parts.metrics) == unclocked(whole.metrics)
+    assert parts.genomes == whole.genomes and same_weights(load_run("parts"), whole)
+    assert evaluate("parts", episodes=1) == evaluate(whole, episodes=1)
+
+
+@pytest.mark.parametrize(("space", "method"), [("crawler", "random"), ("hopper", "ess")])
+def test_two_workers_search_together(space, method):
+    run = evolve(space, method=method, steps=400, workers=2, config=SEARCH)
+    assert all(one["fitness"] is not None or one["dropped"] for one in run.genomes)
+    assert any(one["parent"] is not None for one in run.genomes) == (method != "random")
+    assert np.isfinite(evaluate(run, episodes=1)[0]["return_mean"])
+
+
+def test_a_users_fitness_is_maximised_and_broken_bodies_are_counted_and_never_win(caplog):
+    run = evolve(Hammer(), fitness=longest, steps=1000, out="r", config=SEARCH)
+    dropped = [one for one in run.genomes if one["dropped"]]
+    assert 0.7 < run.best.fitness <= 0.8
+    assert {one["dropped"] == "it diverged" for one in dropped} == {True, False}
+    assert "smaller timestep" not in caplog.text
+    assert sum(row["dropped"] for row in run.metrics) == len(dropped)
+    with pytest.raises(Error, match=r"--fitness file\.py:longest"):
+        evolve(Hammer(), steps=2000, out="r", resume=True)
+
+
+def test_a_robot_with_a_mesh_keeps_it_and_comes_back_as_one_file(caplog):
+    caplog.set_level("INFO", "gnnpolicy")
+    write_mesh("foot.stl", 0.03)
+    robot = write(quadruped(shape=mesh("foot.stl")))
+    run = evolve(robot, steps=200, config=SEARCH)
+    assert run.best.file.suffix == ".mjz" and "mesh" in caplog.text
+    moved = gnnpolicy.load_body(shutil.copy(run.best.file, "moved.mjz"))
+    assert moved.model.nmesh and moved.mass <= gnnpolicy.load_body(robot).mass * 1.0001
+
+
+def test_surviving_limbs_keep_their_own_inherited_entries():
+    config = SEARCH | {"search.start": "design", "search.population": 1}
+    run = evolve("walker", method="nge", steps=200, config=config)
+    run, checkpoint = open_run(run.path)
+    critic = load_networks(run.path, run.config, run.policy.layout, checkpoint, NO_CODE)[1]
+    job = Evolving(run, critic, NO_CODE, ALONE)
+    job.load_state_dict(checkpoint)
+    [parent], rules = job._selection.living, job._cache._space.rules
+    elder = job._controllers.of(parent.id)
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        tree = mutation.delete_subtree(Limb.from_json(parent.genome), rules, rng)
+        task = job._cache.task_of(mutation.add_limb(tree, rules, rng).to_json())
+        heir = job._controllers.heir(task, 99, parent.id, 5)
+        keys = joint_keys(join([task.body]))
+        assert heir.rate == elder.rate and len(set(keys) - set(elder.layout.joints)) == 1
+        for key in set(keys) & set(elder.layout.joints):
+            new, old = (x.actor.normaliser.mean[x.layout.joints.index(key)] for x in (heir, elder))
+            assert new.any() and torch.equal(new, old)
+
+
+@pytest.mark.parametrize(("push", "flaw"), [(0.0, None), (2.0, THRUST)])
+def test_speed_gained_in_flight_is_noticed(push, flaw):
+    t = 0.025 * np.arange(40)[:, None, None]
+    centre = [3, 0, 4] * t + np.array([push, 0, -9.81]) * t**2 / 2
+    thrust = thrust_in_flight(centre, np.zeros((40, 1), bool), 0.025, -9.81)
+    assert thrust == pytest.approx(np.full(38, push), abs=1e-6)
+    assert RolloutStats(40, 0, 0, 0, 0, thrust.sum(), thrust @ thrust).flaw() == flaw
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("walkr", "Did you mean 'walker'"),
+        ("walker --method ngee", "shared, nge"),
+        ("walker --preset mlp", "fit every body"),
+        ("walker --search.scale 2", "no effect on the space walker"),
+        ("crawler --search.start design", "no hand-made design"),
+        ("Ant-v5 --search.mass-budget 0.01", "over the budget"),
+        ("walker --fitness nonsense", "A fitness is a function"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_run(words, message, capsys):
+    assert main(["evolve", *words.split()]) == 2
+    assert message in capsys.readouterr().err and not Path("runs").exists()

@@ -1,0 +1,88 @@
+"""Players that take turns."""
+
+import numpy as np
+import pyspiel
+import pytest
+import torch
+from support import same_weights
+
+from gnnpolicy import Error, evaluate, train
+from gnnpolicy.games.openspiel import Game
+from gnnpolicy.games.self_play import play, rollout_of
+from gnnpolicy.models.distributions import Categorical
+from gnnpolicy.training.runs.run import open_run
+
+KUHN = "openspiel:kuhn_poker"
+
+
+def always(option):
+    def policy(observation, memory=None):
+        legal = observation["legal"]
+        return Categorical.among(
+            legal, 99.0 * (torch.arange(legal.shape[-1]) == option) * legal
+        ), None
+
+    return policy
+
+
+def test_each_player_gets_its_own_turns_and_what_it_won():
+    # The first passes, the second bets, and the first folds, whatever their cards.
+    record = play(Game("kuhn_poker"), [always(0), always(1)], 3, torch.Generator())
+    first, second = (rollout_of(record, [p], np.eye(2)[p], 1) for p in range(2))
+    assert first.reward[:, 0].tolist() == [[0] * 3, [-1] * 3] and second.reward.tolist() == [
+        [[1] * 3]
+    ]
+    assert first.terminated[:, 0, 0].tolist() == [False, True]
+    assert (first.action.tolist(), second.action.tolist()) == ([[0] * 6], [[1] * 3])
+    assert first.observation["seen"][0, :, :2].tolist() == [[1, 0]] * 6  # who is to move
+
+
+def test_the_uniform_policy_has_the_known_nash_conv():
+    gap = Game("Kuhn_Poker").nash_conv(lambda _, seen: np.full(seen["legal"].shape[1:], 0.5))
+    assert gap == pytest.approx(11 / 12)
+
+
+@pytest.mark.parametrize("algorithm", ["a2c", "rpg"])
+def test_self_play_nears_the_equilibrium(algorithm):
+    config = {"learner.algorithm": algorithm, "learner.sims": 64, "learner.lr": 3e-3}
+    rows = evaluate(train(KUHN, steps=12_000, threads=1, config=config), episodes=300)
+    assert rows[0]["nash_conv"] < 0.6 and rows[0]["return_mean"] + rows[1]["return_mean"] > 0
+
+
+def test_teams_learn_in_turn_and_resume_exactly():
+    config = {"learner.sides": "teams", "learner.algorithm": "a2c", "learner.sims": 8, "threads": 1}
+    job = {"bodies": f"{KUHN}(players=4)", "config": config | {"network.memory": 4}}
+    whole = train(steps=300, **job)
+    learners = open_run(whole.path)[1]["learners"].values()
+    steps = [learner["optimiser"]["0"]["steps"] for learner in learners]
+    assert len(steps) == 2 and sum(steps) == len(whole.metrics) and abs(steps[0] - steps[1]) <= 1
+    train(steps=150, out="run", **job)
+    assert same_weights(train(steps=300, out="run", resume=True), whole)
+
+
+def test_an_agent_plays_a_game_with_legal_moves_only():
+    run = train("openspiel:tic_tac_toe", steps=1, threads=1, config={"learner.sims": 8})
+    agents, state = (
+        [run.policy.agent(p) for p in (0, 1)],
+        pyspiel.load_game("tic_tac_toe").new_initial_state(),
+    )
+    while not state.is_terminal():
+        move = agents[state.current_player()].act(
+            state.observation_tensor(), mask=state.legal_actions_mask()
+        )
+        assert move in state.legal_actions()
+        state.apply_action(move)
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "message"),
+    [
+        ("kuhn_pokr", {}, "Did you mean 'kuhn_poker'"),
+        ("kuhn_poker(cards=3)", {}, "Correct its parameters"),
+        ("tiny_hanabi", {"learner.sides": "teams"}, "not zero-sum"),
+        ("kuhn_poker", {"workers": 2}, "one process"),
+    ],
+)
+def test_a_mistake_is_named(name, config, message):
+    with pytest.raises(Error, match=message):
+        train(f"openspiel:{name}", config=config)

@@ -1,0 +1,195 @@
+"""The general tasks, and tasks that users write."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import LEARNS, QUICK, case, columns, simulator, task_for
+from urdf import arm, quadruped, write
+
+import gnnpolicy
+from gnnpolicy import Error, evaluate, load_run, train
+from gnnpolicy.cli.main import main
+from gnnpolicy.config.schema import SearchConfig
+from gnnpolicy.envs.robot_env import RobotEnv
+from gnnpolicy.evolution.spaces.land import Crawler
+
+HIGH = """
+import pathlib
+import gnnpolicy
+
+pathlib.Path("ran").touch()
+
+class High(gnnpolicy.Task):
+    def reward(self, state):
+        return state.geom_xpos[:, 1, 2]
+"""
+
+
+def at_home(source, task, sims=4, **config):
+    world = RobotEnv(task_for(source, task, {"task": config}), sims, 1, np.random.default_rng(0))
+    world.state.qpos[:], world.state.qvel[:] = world.task.body.home.data.qpos, 0
+    world.state.batch.forward()
+    return world.task, world.state
+
+
+def test_walk_pays_most_for_the_command_in_the_robots_own_frame():
+    task, state = at_home(write(quadruped()), "walk")
+    state.qpos[:, 3:7] = np.array([1, 0, 0, 1]) / 2**0.5  # facing +y
+    state.qvel[:, 5] = 0.3, 0.3, 0.3, -0.3
+    state.batch.forward()
+    state.goal[:] = 0.5, 0, 0.3
+    state.velocity = np.array([[0, 0.5, 0], [0.5, 0, 0], [0, 1, 0], [0, 0.5, 0]])
+    reward = [task.reward(state) for _ in range(200)][-1]  # the motion is averaged over a stride
+    assert reward[0] == pytest.approx(1 + task.config.alive_weight)
+    assert np.all(reward[1:] < reward[0] - 0.1)
+
+
+def test_walks_commands_change_include_stops_and_respect_a_planar_root():
+    config = {"task": {"max_speed": 2, "min_height": 0, "min_up": -1}, "body.dt": 1}
+    sim = simulator(case(3), sims=100, task="walk", config=config)
+    goal = sim.worlds[0].state.goal
+    before = goal.copy()
+    *earlier, step = [sim.step(torch.zeros(1, 100)) for _ in range(3)]
+    assert not earlier[-1].truncated.any() and np.count_nonzero(goal != before) > 80
+    # The learner bootstraps from the old command, and the episode goes on.
+    assert step.truncated.all() and not step.episodes
+    assert np.allclose(columns(step.final_observation[0], "goal"), before / 2, atol=1e-6)
+    assert 1.8 < goal[:, 0].max() <= 2 and np.any(goal[:, 0] == 0) and not goal[:, 1:].any()
+    assert np.allclose(columns(step.observation[0], "goal"), goal / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("task", ["run", "walk", "balance"])
+def test_a_fall_is_a_low_or_a_tilted_root_and_both_are_settings(task):
+    def ended(**config):
+        chosen, state = at_home(write(quadruped()), task, 3, **config)
+        state.qpos[1, 2] = 0.1
+        state.qpos[2, 3:7] = np.cos(0.6), np.sin(0.6), 0, 0
+        state.batch.forward()
+        return chosen.ended(state).tolist()
+
+    assert ended() == [False, True, True]
+    assert ended(min_height=0, min_up=-1) == [False, False, False]
+
+
+def test_balance_shoves_a_mobile_robot_and_watches_a_fixed_ones_tip():
+    state = simulator(write(quadruped()), sims=20, task="balance").worlds[0].state
+    assert state.qvel[:, :2].all() and not state.qvel[:, 2:].any()
+    task, state = at_home(write(arm()), "balance", 2)
+    state.qpos[1, 1] = 1.5
+    state.batch.forward()
+    assert task.ended(state).tolist() == [False, True]
+
+
+def test_reachs_targets_are_reachable_and_its_tip_is_the_arms_end():
+    task, state = at_home(write(arm()), "reach", 200)
+    assert np.allclose(state.tip, [0, 0, 0.8])
+    from_shoulder = np.linalg.norm(state.goal - [0, 0, 0.4], axis=1)
+    assert np.all((from_shoulder <= 0.4) & (from_shoulder >= 0.4 * np.cos(0.5)))
+    assert np.ptp(state.goal, axis=0).min() > 0.2
+    assert np.argmax(task.reward(state)) == np.argmin(task.measures(state)["misses"])
+
+
+def test_pull_is_how_fast_a_joint_closes_on_the_target():
+    sim = simulator(write(arm()), sims=1)
+    state, size = sim.worlds[0].state, sim.worlds[0].task.body.size
+    pull = columns(sim.observe()[1:, 0], "pull")
+
+    def cost():
+        state.batch.forward()
+        return 0.5 * np.square((state.goal - state.tip) / size).sum()
+
+    for joint in range(3):
+        before = cost()
+        state.qpos[0, joint] += 1e-6
+        assert pull[joint] == pytest.approx((before - cost()) / 1e-6, abs=1e-4)
+
+
+def test_an_arm_really_learns_to_reach():
+    config = LEARNS | {"task.length": 40}
+    before, after = (
+        np.median(
+            evaluate(train(write(arm()), steps=steps, config=config), episodes=40)[0]["misses"]
+        )
+        for steps in (1, 16_000)
+    )
+    assert after < before / 2
+
+
+def test_a_users_task_from_a_file_is_passed_again_and_never_run_by_loading(capsys):
+    Path("my task.py").write_text(HIGH)
+    run = train(case(1), task="my task.py:High", steps=100, out="run", config=QUICK)
+    assert 0.1 < run.metrics[-1]["return"] / run.metrics[-1]["length"] < 0.6
+    Path("ran").unlink()
+    for call in (
+        lambda: evaluate("run"),
+        lambda: load_run("run").policy.bind(),
+        lambda: train(out="run", steps=300, resume=True),
+    ):
+        with pytest.raises(Error, match=r"Pass it again: --task file\.py:High"):
+            call()
+    assert not Path("ran").exists()
+    assert (
+        train(task="my task.py:High", out="run", steps=300, resume=True).metrics[-1]["steps"] == 320
+    )
+    assert main(["eval", "run", "--task", "my task.py:High", "--episodes", "1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["results"][0]["task"] == "user:High"
+
+
+def test_a_file_name_planted_in_a_run_is_not_run():
+    Path("planted.py").write_text(HIGH)
+    train(case(1), task="run", steps=1, out="run", config=QUICK)
+    for file in (Path("run/config.toml"), Path("run/run.json")):
+        file.write_text(file.read_text().replace('"run"', '"planted.py:High"'))
+    for call in (
+        lambda: evaluate("run"),
+        lambda: evaluate("run", case(3)),
+        lambda: train(out="run", steps=999, resume=True),
+        lambda: train(case(3), init="run", steps=1),
+    ):
+        with pytest.raises(Error, match="There is no task"):
+            call()
+    assert not Path("ran").exists()
+
+
+class Scalar(gnnpolicy.Task):
+    def reward(self, state):
+        return state.height.sum()
+
+
+class Holey(gnnpolicy.Task):
+    def reward(self, state):
+        return np.where(state.steps == 5, np.nan, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        (Scalar, r"shape \(8,\), but returned shape \(\)"),
+        (gnnpolicy.Task, "has no reward"),
+        (print, "subclass of gnnpolicy.Task"),
+        ("gone.py:Task", "There is no file gone.py"),
+    ],
+)
+def test_a_broken_task_is_explained(task, message):
+    with pytest.raises(Error, match=message):
+        train(case(1), task=task, config=QUICK)
+
+
+def test_a_reward_that_is_not_a_number_counts_as_a_divergence():
+    run = train(case(1), task=Holey, steps=1, config=QUICK)
+    assert run.metrics[0]["diverged"] > 0 and run.metrics[0]["return"] == 4
+
+
+@pytest.mark.parametrize(
+    ("quaternion", "cost"), [([1, 0, 0, 0], 0), ([1, 0, 0, 1], 0.5), ([0, 0, 1, 0], 2)]
+)
+def test_a_crawler_in_flight_earns_its_speed_less_its_turn_and_its_tilt(quaternion, cost):
+    space, rng = Crawler(SearchConfig()), np.random.default_rng(0)
+    world = RobotEnv(task_for(space.build(space.sample(rng))), 1, 1, rng)
+    state, still = world.state, np.zeros((1, len(world.task.body.actions)))
+    state.qpos[0, 2:7], state.qvel[0, 0] = [9, *quaternion], 2
+    world.step(still)  # whose speed includes the jump
+    assert world.step(still)[0] == pytest.approx(2 - cost, abs=0.01)
