@@ -29,6 +29,8 @@ class UrdfFacts:
     """The joints of a type that should have limits."""
     unrated: set[str] = field(default_factory=set)
     """The joints whose effort is negative, which means none. MuJoCo drops the sign."""
+    initial: dict[str, float] = field(default_factory=dict)
+    """The position that `<ros2_control>` gives each joint as its `initial_value`."""
     mimics: dict[str, str] = field(default_factory=dict)
     roots: list[str] = field(default_factory=list)
     """The links without a parent, that of the largest tree first."""
@@ -93,6 +95,13 @@ class XmlScan(HTMLParser):
         if any(tag == name for name, _, _ in self._open):
             while self._open.pop()[0] != tag:
                 pass
+
+    def handle_data(self, data: str) -> None:
+        named = [(tag, name) for tag, name, _ in self._open]
+        match named:
+            case [_, ("ros2_control", _), ("joint", joint), (_, "position"), (_, "initial_value")]:
+                with suppress(ValueError):
+                    self.urdf.initial[joint] = float(data)
 
     def _urdf_element(self, path: tuple[str, ...], values: dict[str, str]) -> None:
         line, column = self.getpos()
