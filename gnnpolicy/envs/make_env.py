@@ -49,8 +49,18 @@ class _Simulations:
     """What the two kinds of environment share."""
 
     def __init__(
-        self, body: BodySource, task: TaskChoice, config: settings.ConfigSource, sims: int
+        self,
+        body: BodySource,
+        task: TaskChoice,
+        config: settings.ConfigSource,
+        sims: int,
+        render_mode: str | None,
     ) -> None:
+        if render_mode is not None:
+            raise Error(
+                f"This environment draws nothing, so render_mode cannot be {render_mode!r}. "
+                "Leave it out."
+            )
         self.config = settings.apply(Config(), settings.read(config))
         loaded = resolve(body, self.config.body)
         check_actuated(loaded)
@@ -70,6 +80,17 @@ class _Simulations:
             self._simulator = MultiRobotEnv([self.task], self.sims, rng.integers(2**62), *how)
         else:
             self._simulator.restart()
+        return self.shown(self._simulator.observe())
+
+    @torch_threads(1)
+    def reset_some(self, mask: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """Restart the simulations that `mask` marks, drawing from `rng` from now on if given."""
+        if self._simulator is None:
+            raise Error("The environment has not begun. Call reset() without a reset_mask first.")
+        (world,) = self._simulator.worlds
+        world.rng = rng or world.rng
+        if mask.any():
+            world.reset(np.flatnonzero(mask))
         return self.shown(self._simulator.observe())
 
     @torch_threads(1)
@@ -96,9 +117,13 @@ class BodyEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     """One simulation."""
 
     def __init__(
-        self, body: BodySource, task: TaskChoice = None, config: settings.ConfigSource = None
+        self,
+        body: BodySource,
+        task: TaskChoice = None,
+        config: settings.ConfigSource = None,
+        render_mode: str | None = None,
     ) -> None:
-        self._one = one = _Simulations(body, task, config, 1)
+        self._one = one = _Simulations(body, task, config, 1, render_mode)
         self.observation_space, self.action_space = one.observation_space, one.action_space
         self.graph, self.dt = one.graph, one.task.dt
 
@@ -124,8 +149,13 @@ class BodyVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         task: TaskChoice = None,
         config: settings.ConfigSource = None,
         num_envs: int = 1,
+        render_mode: str | None = None,
+        max_episode_steps: int | None = None,
     ) -> None:
-        self._all = many = _Simulations(body, task, config, num_envs)
+        self._all = many = _Simulations(body, task, config, num_envs, render_mode)
+        self._steps, self._max_steps = np.zeros(num_envs, dtype=int), np.inf
+        if max_episode_steps not in (None, -1):  # Gymnasium's two ways to say "no limit"
+            self._max_steps = settings.number("max_episode_steps", max_episode_steps, int, 1, 2**31)
         self.num_envs, self.graph, self.dt = num_envs, many.graph, many.task.dt
         self.single_observation_space = many.observation_space
         self.single_action_space = many.action_space
@@ -136,10 +166,23 @@ class BodyVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         self, *, seed: int | None = None, options: Any = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        return self._all.reset(self.np_random, seed is not None), {}
+        if not options or "reset_mask" not in options:
+            self._steps[:] = 0
+            return self._all.reset(self.np_random, seed is not None), {}
+        mask = np.asarray(options["reset_mask"])
+        if mask.shape != (self.num_envs,) or mask.dtype != bool:
+            raise Error(f"A reset_mask must be {self.num_envs} booleans, one for each simulation.")
+        self._steps[mask] = 0
+        return self._all.reset_some(mask, None if seed is None else self.np_random), {}
 
     def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         seen, last, reward, terminated, truncated = self._all.step(actions)
+        self._steps += 1
+        late = self._steps >= self._max_steps
+        if (running := late & ~terminated & ~truncated).any():
+            seen = np.where(running[:, None, None], self._all.reset_some(running), seen)
+        truncated = truncated | late
+        self._steps[terminated | truncated] = 0
         info: dict[str, Any] = {}
         for sim in np.flatnonzero(terminated | truncated).tolist():
             info = self._add_info(info, {"final_obs": last[sim], "final_info": {}}, sim)

@@ -12,6 +12,7 @@ from gnnpolicy.envs import nests
 from gnnpolicy.errors import Error
 
 MAX_WIDTH = 1_000_000
+_ENDLESS = 1e15  # People write the largest float, or the like, for "no bound".
 
 
 def describe(space: Space[Any]) -> dict[str, Any]:
@@ -132,9 +133,17 @@ def as_actions(space: Space[Any], action: Tensor) -> np.ndarray:
     values = action.numpy().T.reshape(action.shape[1], *space.shape or ())
     if not isinstance(space, spaces.Box):
         return np.asarray(values + space.start, space.dtype)
-    low, high = (
-        np.where(space.bounded_below & space.bounded_above, end, unit)
-        for end, unit in ((space.low, -1.0), (space.high, 1.0))
-    )
+    low, high = _unit_ends(space)
     scaled = low / 2 + high / 2 + values * (high / 2 - low / 2)
     return np.asarray(np.clip(scaled, space.low, space.high), space.dtype)
+
+
+def _unit_ends(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """Return what outputs of -1 and 1 stand for.
+
+    Without two bounds, an output stands for itself. If a single bound would clip all of them to
+    one value, they begin at that bound instead.
+    """
+    bounded = (space.low > -np.float64(_ENDLESS)) & (space.high < np.float64(_ENDLESS))
+    start = np.select([space.low >= 1, space.high <= -1], [space.low, space.high - 2], -1)
+    return np.where(bounded, space.low, start), np.where(bounded, space.high, start + 2)

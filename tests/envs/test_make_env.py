@@ -3,11 +3,14 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
+from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import check_env
 from stable_baselines3 import PPO
 from support import case
 
 from gnnpolicy import Error, make_env, train
+from gnnpolicy.envs.spaces import as_actions
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:gymnasium")
 
@@ -51,3 +54,46 @@ def test_stable_baselines3_learns_on_one_and_our_flat_learner_takes_a_vector():
     lengths = list(env.length_queue)
     assert np.mean(lengths[-20:]) > 1.5 * np.mean(lengths[:20])
     assert train(lambda: make_env("snake-3", num_envs=2), steps=1).metrics[-1]["steps"] == 256
+
+
+def test_gymnasiums_own_arguments_are_taken():
+    name, still = "gnnpolicy/snake-3-v0", np.zeros((2, 2))
+    assert gymnasium.make(name, render_mode=None).render_mode is None
+    with pytest.raises(Error, match="draws nothing"):
+        gymnasium.make_vec(name, 2, render_mode="human")
+    many = gymnasium.make_vec(name, 2, max_episode_steps=3, render_mode=None)
+    many.reset(seed=0)
+    steps = [many.step(still) for _ in range(6)]
+    assert [step[3].all() for step in steps] == [False, False, True] * 2
+    assert not np.array_equal(steps[2][4]["final_obs"][0], steps[2][0][0])
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_reset_mask_restarts_only_its_simulations(seed):
+    many = gymnasium.make_vec("gnnpolicy/snake-3-v0", 2, max_episode_steps=2)
+    many.reset(seed=0)
+    before = many.step(np.ones((2, 2)))[0]
+    after, _ = many.reset(seed=seed, options={"reset_mask": np.array([True, False])})
+    assert np.array_equal(after[1], before[1]) and not np.array_equal(after[0], before[0])
+    assert many.step(np.ones((2, 2)))[3].tolist() == [False, True]
+    with pytest.raises(Error, match="2 booleans"):
+        many.reset(options={"reset_mask": [0]})
+
+
+LARGEST = np.finfo(np.float32).max
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "actions"),
+    [
+        (2, 6, [2, 4.2, 6]),
+        (5, np.inf, [5, 6.1, 7]),
+        (-np.inf, -5, [-7, -5.9, -5]),
+        (0, np.inf, [0, 0.1, 1]),
+        (-LARGEST, LARGEST, [-1, 0.1, 1]),
+        (5, LARGEST, [5, 6.1, 7]),
+    ],
+)
+def test_outputs_reach_into_a_box_whatever_its_bounds(low, high, actions):
+    outputs = torch.tensor([[-1, 0.1, 1]])
+    assert as_actions(Box(low, high, (1,)), outputs)[:, 0] == pytest.approx(actions)
