@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from gnnpolicy.config.schema import PRESETS, SPACES
-from gnnpolicy.config.settings import SETTINGS
+from gnnpolicy.config.settings import SETTINGS, TRUTHS
 from gnnpolicy.errors import Error, suggest
 
-_METAVARS: dict[object, str] = {int: "N", float: "X"}
+_METAVARS: dict[object, str] = {int: "N", float: "X", bool: "[true|false]"}
 _BODY = "a robot file, a folder of them, or a name from `gnnpolicy list`"
 _RUN = "a run's folder, or a shipped policy"
 _NEW_TASK = "a name from `gnnpolicy list`, or file.py:Class (default: one that suits the body)"
@@ -52,13 +52,17 @@ def flags_of(parser: argparse.ArgumentParser) -> list[str]:
 
 
 def _joined(words: Sequence[str]) -> list[str]:
-    """Keep `--body.forward -y` together, which argparse would read as two flags."""
-    joined: list[str] = []
-    for word in words:
-        if joined and joined[-1] == "--body.forward":
-            joined[-1] += f"={word}"
-        else:
-            joined.append(word)
+    """Join a setting's flag to its value wherever argparse would misread the two."""
+    joined, rest = [], list(words)
+    while rest:
+        word = rest.pop(0)
+        item = SETTINGS.get(word[2:].replace("-", "_")) if word.startswith("--") else None
+        following = rest[0].lower() if rest else None
+        if item and item.type is bool:  # alone it is true, and a body may follow it
+            word += "=" + (rest.pop(0) if following in TRUTHS else "true")
+        elif item and following in get_args(item.type):  # -y would pass for a flag
+            word += "=" + rest.pop(0)
+        joined.append(word)
     return joined
 
 
@@ -207,9 +211,8 @@ def _add_settings(
             shape = {"metavar": "|".join(get_args(item.type))}
         elif get_origin(item.type) is tuple:
             shape = {"metavar": "BODY", "nargs": "+", "action": "extend"}
-        default = (
-            f" (default: {item.default})" if show_defaults and item.default not in ("", ()) else ""
-        )
+        shown = show_defaults and item.default not in ("", ())
+        default = f" (default: {str(item.default).lower()})" if shown else ""
         spellings = dict.fromkeys([f"--{key.replace('_', '-')}", f"--{key}"])
         action = parser.add_argument(
             *spellings, dest=key, help=item.metadata["help"] + default, **shape

@@ -7,6 +7,20 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def setting(default: T, text: str, low: float = 0, high: float = inf) -> T:
-    """Declare a setting. Numbers must lie in [low, high]."""
-    return field(default=default, metadata={"help": text, "low": low, "high": high})
+class Table(dict[str, float]):
+    """Names and numbers, for a setting of type `str | Table`. Never change one: it is hashed."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+def setting(
+    default: T, text: str, low: float = 0, high: float = inf, *, before: T | None = None
+) -> T:
+    """Declare a setting. Numbers must lie in [low, high].
+
+    A setting that is newer than the first release needs `before`: the value that gives the old
+    behaviour, which a stored run gets if it lacks the setting.
+    """
+    metadata = {"help": text, "low": low, "high": high, "before": before}
+    return field(default=default, metadata=metadata)

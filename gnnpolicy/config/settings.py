@@ -12,6 +12,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from gnnpolicy.config.field import Table
 from gnnpolicy.config.schema import PRESETS, Config
 from gnnpolicy.errors import Error, suggest
 
@@ -27,13 +28,22 @@ def _declared(group: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
 
 
 SETTINGS = dict(_declared(Config))
+TRUTHS = {"true": True, "false": False}
+
+
+def _key(written: str) -> str:
+    return written.strip().lower().replace("-", "_")
+
+
+def _takes_table(key: str) -> bool:
+    return key in SETTINGS and Table in get_args(SETTINGS[key].type)
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Turn nested tables into dotted keys."""
+    """Turn nested tables into dotted keys. A table that is one setting's value stays whole."""
     flat = {}
     for name, value in nested.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not _takes_table(_key(f"{prefix}{name}")):
             flat.update(flatten(value, f"{prefix}{name}."))
         else:
             flat[f"{prefix}{name}"] = value
@@ -83,6 +93,15 @@ def apply(group: Any, settings: Mapping[str, Any], prefix: str = "") -> Any:
     return replace(group, **changes)
 
 
+def migrate(stored: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return a run's settings under `prefix`, with those added since at their old behaviour."""
+    settings = {key: item.metadata["before"] for key, item in SETTINGS.items()} | dict(stored)
+    settings = {key: value for key, value in settings.items() if key.startswith(prefix)}
+    if missing := [key for key, value in settings.items() if value is None]:
+        raise ValueError(f"it lacks {min(missing)}")
+    return settings
+
+
 def refuse_idle(given: Mapping[str, Any], prefixes: tuple[str, ...], subject: str) -> None:
     """Refuse a setting that begins with one of the prefixes, unless it has its default."""
     for key, value in given.items():
@@ -93,7 +112,7 @@ def refuse_idle(given: Mapping[str, Any], prefixes: tuple[str, ...], subject: st
 def _checked(nested: Mapping[str, Any]) -> dict[str, Any]:
     settings = {}
     for written, value in flatten(nested).items():
-        key = written.strip().lower().replace("-", "_")
+        key = _key(written)
         key = "task.name" if key == "task" else key
         if key not in SETTINGS:
             same_leaf = [known for known in SETTINGS if known.endswith("." + key.split(".")[-1])]
@@ -109,6 +128,12 @@ def _convert(key: str, value: Any) -> Any:
     kind = SETTINGS[key].type
     if kind in (int, float):
         return number(key, value, kind, *(SETTINGS[key].metadata[end] for end in ("low", "high")))
+    if kind is bool:
+        if (word := str(value).strip().lower()) not in TRUTHS:
+            raise Error(f"{key} must be true or false, not {value!r}.")
+        return TRUTHS[word]
+    if _takes_table(key) and (isinstance(value, Mapping) or "=" in _text(key, value)):
+        return _table(key, value)
     if get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_text(key, item) for item in items)
@@ -118,6 +143,21 @@ def _convert(key: str, value: Any) -> Any:
             raise Error(f"{key} cannot be '{value}'. Choose from: {', '.join(get_args(kind))}.")
         return choice
     return _text(key, value)
+
+
+def _table(key: str, value: Mapping[str, Any] | str) -> Table:
+    """Read a table, or text such as `hip=0.7,knee=-1.4`."""
+    if isinstance(value, Mapping):
+        pairs = list(flatten(value).items())  # TOML nests a bare name that has dots
+    else:
+        parts = [part.rpartition("=") for part in value.strip(", ").split(",")]
+        pairs = [(name.strip(), amount) for name, _, amount in parts]
+    table = Table()
+    for name, amount in pairs:
+        if not name or name in table:
+            raise Error(f"{key} needs each name once, as in hip=0.7,knee=-1.4, not {value!r}.")
+        table[name] = number(f"{name} in {key}", amount, float, -math.inf)
+    return table
 
 
 def _text(key: str, value: Any) -> str:

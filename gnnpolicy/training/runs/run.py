@@ -217,9 +217,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
 def _read_config(file: Path) -> Config:
     stored = settings.read(file)
     with reading(file):
-        if missing := sorted(settings.SETTINGS.keys() - stored.keys()):
-            raise ValueError(f"it lacks {missing[0]}")
-    return settings.apply(Config(), stored)
+        return settings.apply(Config(), settings.migrate(stored))
 
 
 def body_entry(body: StoredBody) -> dict[str, Any]:
@@ -241,6 +239,7 @@ def _stored_body(path: Path, entry: dict[str, Any], folder: str = BODIES) -> Sto
     origin = Origin(entry["name"], entry["own_task"], tuple(entry["repairs"]))
     # Only the name, so that a run cannot point outside its own folder.
     file = path.absolute() / folder / Path(entry["file"]).name
-    config = settings.apply(BodyConfig(), settings.read({"body": entry["settings"]}), "body.")
+    own = settings.migrate(settings.read({"body": entry["settings"]}), "body.")
+    config = settings.apply(BodyConfig(), own, "body.")
     task, dt = entry["task"], float(entry["dt"])
     return StoredBody(origin, file, config, task, dt, entry["fingerprint"], int(entry["nodes"]))
