@@ -10,7 +10,7 @@ import mujoco
 
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Origin
-from gnnpolicy.robots.generators import legged, nervenet
+from gnnpolicy.robots.generators import legged, nervenet, realistic
 from gnnpolicy.robots.generators.walkers import WALKERS, walker
 
 GYMNASIUM_FILES = {
@@ -36,6 +36,7 @@ _NUMBERED: dict[str, tuple[Callable[[int], mujoco.MjSpec], int, int, str | None]
     "pendulum-N": (nervenet.pendulum, 1, MAX_PARTS, "pendulum"),
     "planar-N": (legged.planar, 0, MAX_SEED, None),
     "legged-N": (legged.spatial, 0, MAX_SEED, None),
+    "robot-N": (realistic.robot, 0, MAX_SEED, None),
 }
 FAMILIES = {
     "centipede-6": f"NerveNet's centipede, with any number of legs from 1 to {MAX_PARTS}",
@@ -46,6 +47,7 @@ FAMILIES = {
     **{f"walker-{kind}": "one of NerveNet's five planar walkers" for kind in WALKERS},
     "planar-0": "a random legged body in a plane, from any seed; planar-0..99 is a hundred",
     "legged-0": "a random legged body in space, likewise",
+    "robot-0": "a realistic robot of 2 to 8 legs, with servos and a stance, likewise",
     "centipede-6@varied-0": "a variation of any body: varied, lengths, masses, limb or motor",
 } | dict.fromkeys(GYMNASIUM_FILES, "Gymnasium's environment: its physics, reward, ending and reset")
 
