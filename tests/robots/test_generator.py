@@ -5,6 +5,7 @@ from functools import cache
 import mujoco
 import numpy as np
 import pytest
+from disguise import AXES, PLAIN, disguised
 from mujoco.batch import Batch
 
 from gnnpolicy.robots.generators.realistic import PLANS, robot
@@ -49,3 +50,45 @@ def test_a_robot_holds_its_keyframe(plan):
         mujoco.mj_step(model, data, round(seconds / model.opt.timestep))
         assert data.body("trunk").xmat[8] > np.cos(np.radians(6))
         assert data.qpos[2] == pytest.approx(height, rel=0.1)
+
+
+@pytest.mark.parametrize("number", range(2 * len(PLANS)))
+def test_a_disguise_is_the_same_robot(number):
+    """At any pose, upright, every part is where the original's is, and has the same inertia."""
+    original = models_of(number % len(PLANS))[number // len(PLANS)]
+    disguise = disguised(number, seed=0, keyframe=True)
+    model, scale = disguise.spec.compile(), disguise.choices["scale"]
+    data, truth = at_home(model), at_home(original)
+    frame = data.body("trunk").xmat.reshape(3, 3)
+    np.testing.assert_allclose(frame @ AXES[disguise.up], [0, 0, 1], atol=1e-9)
+    np.testing.assert_allclose(frame @ AXES[disguise.forward], [1, 0, 0], atol=1e-9)
+    np.testing.assert_allclose(data.subtree_com[1], scale * truth.subtree_com[1], atol=1e-9)
+
+    rng = np.random.default_rng(number)
+    angles = {name: rng.uniform(*model.joint(name).range) for name in disguise.home}
+    for name, angle in disguise.undisguised(angles).items():
+        data.joint(name).qpos, truth.joint(name).qpos = angles[name], angle
+    mujoco.mj_forward(model, data)
+    mujoco.mj_forward(original, truth)
+    for name in angles:
+        ends = [disguise.undisguised({name: end})[name] for end in model.joint(name).range]
+        np.testing.assert_allclose(sorted(ends), original.joint(name).range, atol=1e-9)
+        np.testing.assert_allclose(data.body(name).xipos, scale * truth.body(name).xipos, atol=1e-9)
+        inertia = scale**5 * truth.body(name).crb
+        np.testing.assert_allclose(data.body(name).crb[:6], inertia[:6], rtol=1e-6, atol=1e-9)
+    for leg, (_, foot) in enumerate(disguise.legs):
+        name = f"leg{leg}_foot"
+        assert model.geom(name).bodyid == model.body(foot).id
+        np.testing.assert_allclose(data.geom(name).xpos, scale * truth.geom(name).xpos, atol=1e-9)
+        np.testing.assert_allclose(data.geom(name).xmat, truth.geom(name).xmat, atol=1e-9)
+
+
+def test_zero_poses_are_straight_flat_and_folded():
+    drops = {}
+    for zero in ("straight", "standing", "folded", "flat"):
+        model = disguised(0, seed=0, **PLAIN | {"zero": zero}).spec.compile()
+        data = mujoco.MjData(model)
+        mujoco.mj_kinematics(model, data)
+        drops[zero] = data.joint("leg0_1").xanchor[2] - data.geom("leg0_foot").xpos[2]
+    assert drops["straight"] > drops["standing"] > drops["folded"] > 0.01
+    assert drops["flat"] == pytest.approx(0, abs=1e-9)
