@@ -49,7 +49,10 @@ class Disguise:
 
 
 def disguised(number, seed, **chosen):
-    """Return robot `number` in disguise. Those of `CHOICES` that are not given are drawn."""
+    """Return robot `number` in disguise. Those of `CHOICES` that are not given are drawn.
+
+    Its floor has no slope. The legs of a `rough` plan still differ in length by up to 3%.
+    """
     assert chosen.keys() <= CHOICES.keys(), f"Choose among {list(CHOICES)}."
     rng = np.random.default_rng([number, seed])
     choices = {name: values[rng.integers(len(values))] for name, values in CHOICES.items()} | chosen

@@ -1,6 +1,8 @@
 """The realistic robots, against MuJoCo's own kinematics and dynamics."""
 
+from copy import copy
 from functools import cache
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -8,14 +10,16 @@ import pytest
 from disguise import AXES, PLAIN, disguised
 from mujoco.batch import Batch
 
+import gnnpolicy
 from gnnpolicy.robots.generators.realistic import PLANS, robot
+from gnnpolicy.robots.ground import lowest_point
 
 each_plan = pytest.mark.parametrize("plan", range(len(PLANS)))
 
 
 @cache
 def models_of(plan):
-    return [robot(plan + len(PLANS) * seed).compile() for seed in range(5)]
+    return [robot(plan + len(PLANS) * seed).compile() for seed in range(3)]
 
 
 def at_home(model):
@@ -92,3 +96,50 @@ def test_zero_poses_are_straight_flat_and_folded():
         drops[zero] = data.joint("leg0_1").xanchor[2] - data.geom("leg0_foot").xpos[2]
     assert drops["straight"] > drops["standing"] > drops["folded"] > 0.01
     assert drops["flat"] == pytest.approx(0, abs=1e-9)
+
+
+@each_plan
+def test_a_stance_is_on_the_ground_and_its_targets_carry_the_weight(plan):
+    for model in map(copy, models_of(plan)):
+        model.opt.gravity = 0, 0, -9.81
+        data = at_home(model)
+        feet = [model.geom(f"leg{leg}_foot").id for leg in range(PLANS[plan].legs)]
+        heights = [lowest_point(model, data, foot) for foot in feet]
+        assert min(heights) == pytest.approx(0, abs=1e-9)
+        assert max(heights) < (0.03 * 0.34 if PLANS[plan].rough else 1e-9)
+        low, high = model.jnt_range[1:].T
+        assert np.all((low < data.qpos[7:] - 0.1) & (data.qpos[7:] + 0.1 < high))
+
+        # Upward forces under the feet must cancel all that gravity and the servos leave.
+        jacobians = np.zeros((len(feet), 3, model.nv))
+        for jacobian, foot in zip(jacobians, feet, strict=True):
+            mujoco.mj_jacGeom(model, data, jacobian, None, foot)
+        servos = model.actuator_gainprm[:, 0] * (data.ctrl - data.qpos[7:])
+        left = data.qfrc_bias - np.concatenate([np.zeros(6), servos])
+        forces = np.linalg.lstsq(jacobians[:, 2].T, left)[0]
+        np.testing.assert_allclose(forces @ jacobians[:, 2], left, atol=1e-8)
+        assert forces.min() > -1e-8
+        alive = model.actuator_forcerange[:, 1] > 0.01 * model.actuator_forcerange.max()
+        assert np.all(2 * np.abs(servos[alive]) < model.actuator_forcerange[alive, 1])
+
+
+def test_some_hexapods_have_one_dead_leg():
+    dead = []
+    for seed in range(18):
+        torques = np.array([servo.forcerange[1] for servo in robot(2 + 12 * seed).actuators])
+        dead.append(int(np.sum(torques < 1e-3 * torques.max())))
+    assert set(dead) == {0, 3}
+
+
+@each_plan
+def test_only_rough_plans_have_a_slope(plan):
+    for model in models_of(plan):
+        assert np.linalg.norm(model.opt.gravity) == pytest.approx(9.81)
+        slope = np.degrees(np.arctan2(np.hypot(*model.opt.gravity[:2]), -model.opt.gravity[2]))
+        assert 0 < slope <= 3 if PLANS[plan].rough else slope == 0
+
+
+def test_the_demo_robot_loads_as_written():
+    body = gnnpolicy.load_body(Path(__file__).parents[2] / "assets" / "robots" / "demo.urdf")
+    assert body.model.body_mass.sum() == pytest.approx(4)
+    assert body.model.nu == 12

@@ -8,9 +8,9 @@ from gnnpolicy.robots.generators.anatomy import Role, log_uniform
 
 # Each kind's range of top speeds, and of rotor inertias as the joint feels them.
 GEARINGS = {
-    "direct": ((6, 80), (0.001, 0.012)),
+    "direct": ((6, 80), (0.003, 0.012)),
     "geared": ((2, 8), (0.004, 0.05)),
-    "hobby": ((0.9, 2.5), (0.005, 0.15)),
+    "hobby": ((0.9, 2.5), (0.01, 0.22)),
 }
 GEARING_CHANCES = 0.45, 0.33, 0.22
 RESERVE = 3.0
@@ -48,7 +48,7 @@ class Drives:
             "ankle": max(0.09, hip * log_uniform(rng, 0.17, 1.1)),
             "arm": log_uniform(rng, 0.06, 0.3),
         }
-        self.kp, self.lag = (0.7, 0.1) if legs == 2 else (1.3 * 4 / legs, 0.14)
+        self.kp, self.lag = (1.2, 0.1) if legs == 2 else (1.3 * 4 / legs, 0.14)
         usual = rng.random() < 0.6
         self.stiffness = log_uniform(rng, 0.75, 1.4) if usual else log_uniform(rng, 0.6, 4)
         self.lag *= log_uniform(rng, 0.7, 1.4) if usual else log_uniform(rng, 0.6, 2.2)

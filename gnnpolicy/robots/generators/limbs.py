@@ -44,6 +44,8 @@ def bend(thigh: float, shin: float, ahead: float, down: float, way: int) -> tupl
 class _PointLegs:
     """What legs with round feet share. `mass` is one leg's."""
 
+    thigh_share: float
+
     def __init__(self, rng: np.random.Generator, joints: int, mass: float) -> None:
         self.joints = joints
         self.hip_mass, self.thigh_mass, self.shin_mass = 0.97 * mass * rng.dirichlet([6, 6, 2])
@@ -73,8 +75,6 @@ class _PointLegs:
     def _with_foot(self, links: list[Link], foot: np.ndarray) -> Limb:
         links[-1].shapes.append(ball(foot, self.foot_radius, self.foot_mass))
         return Limb(links, foot - self.foot_radius * Z)
-
-    thigh_share: float
 
 
 class MammalLegs(_PointLegs):
@@ -138,7 +138,7 @@ class SprawledLegs(_PointLegs):
         if self.joints == 3:
             links += self._thigh_and_shin(hip, foot, 1 / self.crouch, -1, out)
         else:
-            # Two shapes, like the thigh and the housing of a mammal's leg of two joints.
+            # The first link gets two shapes, as a mammal's has, so that both fit one plan.
             axis, limits = out[0] * Y - out[1] * X, _around(-self.splay, self.hip_room)
             links[0].shapes.append(drum(hip, axis, 2.2 * self.radius, self.thigh_mass / 2))
             mass = self.thigh_mass / 2 + self.shin_mass
@@ -154,14 +154,16 @@ class BipedLegs:
         draw = rng.uniform
         self.rolls = joints == 6
         self.masses = mass * rng.dirichlet([12, 12, 8, 4])  # hip, thigh, shin, foot
-        self.ankle_height, self.lead = draw(0.05, 0.17), draw(-0.07, 0.01)
+        self.ankle_height = draw(0.05, 0.17)
         bones = 1 / draw(0.88, 0.97) - self.ankle_height
         self.thigh = bones * draw(0.45, 0.55)
         self.shin = bones - self.thigh
         self.way = 1 if rng.random() < 0.08 else -1  # a few bend like a bird's
         self.radius = draw(0.055, 0.08)
-        self.foot = [draw(0.11, 0.3), draw(0.05, 0.16) if self.rolls else draw(0.012, 0.06), 0.02]
+        self.foot = [draw(0.11, 0.3), draw(0.05, 0.16) if self.rolls else draw(0.012, 0.06)]
         self.toe = draw(0, 0.3) * self.foot[0]
+        # The sole lies a little toward the knee, as the centre of mass does.
+        self.lead = -self.way * draw(0, 0.07) - self.toe
         self.order, self.hip_gaps = _choose(rng, HIP_ORDERS), draw(0, 0.16, size=2)
         self.hip_flare = draw(0, 0.06)
         slants = rng.random(3) < [0.15, 0.12, 0.15]
@@ -184,14 +186,14 @@ class BipedLegs:
         links.append(Link("knee", knee, Y, knee_angle, limits, [shin]))
 
         level = -swing - knee_angle
-        joint = ball(ankle, 0.9 * self.ankle_height, 0.3 * self.masses[3])
-        joint.size[0] = min(joint.size[0], 1.2 * self.radius)
+        radius = min(0.8 * self.ankle_height, 1.2 * self.radius)
+        joint = ball(ankle, radius, 0.3 * self.masses[3])
         links.append(Link("ankle", ankle, Y, level, _around(level, self.ankle_room[0]), [joint]))
         if self.rolls:
             links.append(Link("ankle", ankle, X, 0, _around(0, self.ankle_room[1]), []))
         sole = ankle + self.toe * X - self.ankle_height * Z
-        thickness = max(self.foot[2], (self.ankle_height - joint.size[0]) / 2)
-        size = [*self.foot[:2], thickness]
+        thickness = max(0.02, (self.ankle_height - radius) / 2)
+        size = [*self.foot, thickness]
         links[-1].shapes.append(box(sole + thickness * Z, size, 0.7 * self.masses[3]))
         return Limb(links, sole)
 
@@ -220,6 +222,13 @@ class BipedLegs:
             limits = _around(angle, self.room[name])
             links.append(Link("hip", anchor, axis, angle, limits, [housing]))
         return links
+
+
+def lengthen(leg: Limb, extra: float) -> None:
+    """Lower a leg's foot, at the same joint angles."""
+    assert leg.sole is not None
+    foot = leg.links[-1].shapes[-1]
+    foot.centre, leg.sole = foot.centre - extra * Z, leg.sole - extra * Z
 
 
 def hanging_arm(shoulder: np.ndarray, length: float, elbow_angle: float, mass: float) -> Limb:

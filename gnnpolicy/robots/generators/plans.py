@@ -21,7 +21,7 @@ class Plan:
     arms: int = 0
     payload: bool = False
     rough: bool = False
-    """Whether the floor has bumps."""
+    """Whether a slope and unequal legs imitate rough ground, which is slow to simulate."""
 
 
 def draw_anatomy(rng: np.random.Generator, plan: Plan) -> Anatomy:
@@ -42,11 +42,17 @@ def _many_legged(rng: np.random.Generator, plan: Plan) -> Anatomy:
     else:
         kind = limbs.MammalLegs(rng, plan.joints, leg_mass)
         length, width, bulge = draw(0.21, 0.45) * pairs, draw(0.12, 0.45), 0.0
+        # With feet any closer, it would roll over: on soft servos, or toward a leg that it lacks.
+        track = 0.3 + 0.3 * cargo if pairs == 2 else 0.5
+        width = max(width, track - kind.outward)
     legs = []
     for side in (1, -1):
         for along in np.linspace(1, -1, pairs):
             mount = along * length * X + side * (width + bulge * (1 - along**2)) * Y
             legs.append(kind.build(mount, along, side))
+    if plan.rough:
+        for leg in legs:
+            limbs.lengthen(leg, draw(0, 0.03))
     middle = np.mean(np.array([leg.sole for leg in legs]), axis=0)
     if plan.legs % 2:
         del legs[rng.integers(len(legs))]

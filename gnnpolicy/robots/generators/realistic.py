@@ -5,7 +5,7 @@ plan differ only in their numbers, so they can share a batch through `Batch.set_
 about one size, since a robot of any other size is one of these in slower or faster motion.
 """
 
-from math import sqrt
+from math import cos, pi, radians, sin, sqrt
 
 import mujoco
 import numpy as np
@@ -30,10 +30,10 @@ PLANS = (
     Plan("biped", legs=2, joints=6),
     Plan("hexapod", legs=6, joints=3, sprawled=0.8),
     Plan("biped without ankle roll", legs=2, joints=5),
-    Plan("quadruped, often sprawled", legs=4, joints=3, sprawled=0.5),
+    Plan("quadruped, often sprawled", legs=4, joints=3, sprawled=0.5, rough=True),
     Plan("humanoid", legs=2, joints=6, arms=2),
     Plan("quadruped of two joints a leg", legs=4, joints=2, sprawled=0.4),
-    Plan("quadruped with a payload", legs=4, joints=3, payload=True),
+    Plan("quadruped with a payload", legs=4, joints=3, payload=True, rough=True),
     Plan("octopod", legs=8, joints=3, sprawled=0.85),
     Plan("hexapod that lost a leg", legs=5, joints=3, sprawled=0.8),
     Plan("quadruped with ankles and an arm", legs=4, joints=4, arms=1),
@@ -41,6 +41,7 @@ PLANS = (
 )
 TIMESTEP = 0.02 / 3
 LEG_LENGTHS = 0.24, 0.34
+MAX_SLOPE = radians(3)
 DARK = [0.16, 0.17, 0.2, 1]
 
 
@@ -57,6 +58,11 @@ def robot(number: int) -> mujoco.MjSpec:
     drives = Drives(rng, plan.legs, TIMESTEP / builder.time)
     builder.add_robot(anatomy, drives, _draw_contact(rng, builder.length, plan))
     builder.spec.worldbody.add_geom(name="floor", type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])
+    if plan.rough:
+        # Tilting gravity makes a slope, and leaves the floor at z = 0 however far the robot walks.
+        slope, downhill = rng.uniform(0, MAX_SLOPE), rng.uniform(-pi, pi)
+        pull = [sin(slope) * cos(downhill), sin(slope) * sin(downhill), -cos(slope)]
+        builder.spec.option.gravity = GRAVITY * np.array(pull)
     return builder.spec
 
 
@@ -69,7 +75,7 @@ def _draw_contact(rng: np.random.Generator, length: float, plan: Plan) -> dict:
         "solref": [rng.uniform(2 * TIMESTEP, 0.03), 1],
     }
     if plan.legs > 2 and rng.random() < 0.25:  # rubber, which gives way at first
-        contact["solimp"] = [0.015, 0.99, rng.uniform(0.03, 0.09) * length, 0.5, 2]
+        contact["solimp"] = [0.1, 0.95, rng.uniform(0.03, 0.09) * length, 0.5, 2]
     return contact
 
 
@@ -79,7 +85,7 @@ def _empty_spec(name: str) -> mujoco.MjSpec:
     spec.modelname, spec.memory = name, 200_000
     spec.compiler.degree = spec.compiler.usethread = False
     spec.option.timestep, spec.option.integrator = TIMESTEP, mjtIntegrator.mjINT_IMPLICITFAST
-    spec.option.iterations, spec.option.ls_iterations, spec.option.tolerance = 4, 6, 1e-4
+    spec.option.iterations, spec.option.ls_iterations, spec.option.tolerance = 10, 15, 1e-3
     spec.option.disableflags = mjtDisableBit.mjDSBL_ISLAND.value
     return spec
 
@@ -94,9 +100,8 @@ class _Builder:
         self._targets: list[float] = []
 
     def add_robot(self, anatomy: Anatomy, drives: Drives, contact: dict) -> None:
-        sole = anatomy.legs[0].sole
-        assert sole is not None
-        place, origin = [0, 0, -sole[2] * self.length], np.zeros(3)
+        height = -min(leg.sole[2] for leg in anatomy.legs if leg.sole is not None)
+        place, origin = [0, 0, height * self.length], np.zeros(3)
         trunk = self.spec.worldbody.add_body(name="trunk", pos=place)
         trunk.add_freejoint(name="root")
         for shape in anatomy.trunk:
