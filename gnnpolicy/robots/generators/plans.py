@@ -58,6 +58,8 @@ def _many_legged(rng: np.random.Generator, plan: Plan) -> Anatomy:
         del legs[rng.integers(len(legs))]
     if plan.legs >= 6 and rng.random() < 1 / 6:
         legs[rng.integers(len(legs))].dead = True
+    if isinstance(kind, limbs.MammalLegs):  # too narrow to stand with all its weight near a gap
+        middle = np.mean(np.array([leg.sole for leg in legs if not leg.dead]), axis=0)
 
     size = [length * draw(0.9, 1.3), width + bulge / 2, draw(0.1, 0.22)]
     hull = box(draw(-0.03, 0.12) * Z, size, 0)
