@@ -1,21 +1,31 @@
 """The `body` settings."""
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import Literal
 
-from gnnpolicy.config.field import setting
+from gnnpolicy.config.field import Table, setting
+
+AS_IN_FILE = "file"
+"""The `body.home` that takes a file's pose, axes and limits as they are."""
 
 
 @dataclass(frozen=True)
 class ServoConfig:
-    """Servos. `span` is for every file; the others override what a URDF says or implies."""
+    """Servos. All but `span` and `motors` override what a file says or implies."""
 
     span: float = setting(
         0.4, "radians from the home pose that a full action asks of a mobile robot's servo", 1e-3
     )
-    torque: float = setting(0.0, "a URDF servo's highest torque, in N m; 0 takes the file's")
-    speed: float = setting(0.0, "a URDF servo's highest speed, in rad/s; 0 takes the file's")
-    kp: float = setting(0.0, "a URDF servo's stiffness, in N m/rad; 0 sizes it to the robot")
+    torque: float = setting(0.0, "a servo's highest torque, in N m; 0 takes the file's")
+    speed: float = setting(0.0, "a servo's highest speed, in rad/s; 0 takes the file's")
+    kp: float = setting(0.0, "a servo's stiffness, in N m/rad; 0 takes the file's, or sizes it")
+    kd: float = setting(
+        0.0, "a servo's damping, in N m s/rad; 0 takes the file's, or sizes it", before=0.0
+    )
+    motors: bool = setting(
+        False, "put a position servo over each torque motor, with gains for walking", before=False
+    )
 
 
 @dataclass(frozen=True)
@@ -27,8 +37,18 @@ class BodyConfig:
         "seconds between actions, in whole physics steps; 0 takes the body's or the task's",
         high=10,
     )
-    forward: Literal["auto", "+x", "-x", "+y", "-y"] = setting(
-        "auto", "the way the robot faces at home; auto is +x, unless its root cannot move that way"
+    forward: Literal["auto", "+x", "-x", "+y", "-y", "+z", "-z"] = setting(
+        "auto", "the file's axis that the robot faces; auto is +x, unless it cannot go that way"
+    )
+    up: Literal["auto", "+x", "-x", "+y", "-y", "+z", "-z"] = setting(
+        "auto", "the file's axis that is up; auto is +z, unless its legs say y", before="auto"
+    )
+    home: str | Table = setting(  # noqa: RUF009
+        "auto",
+        "the pose at rest: a keyframe's name, or a table of joints and positions; auto solves a "
+        "stance for legs that need one, and file never does",
+        low=-inf,
+        before=AS_IN_FILE,
     )
     root: Literal["auto", "free", "fixed"] = setting(
         "auto", "whether the base floats; auto follows the file, or a URDF's shape"

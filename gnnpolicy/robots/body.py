@@ -1,17 +1,22 @@
 """`Body`: a compiled model, with all that the rest of the library needs to know about it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import mujoco
 import networkx as nx
 import numpy as np
 
-from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
+from gnnpolicy.robots import statics
 from gnnpolicy.robots.actuators import Action, build_actions
+from gnnpolicy.robots.generators.parts import TASK_TEXT
 from gnnpolicy.robots.graph import Edge, Node, build_graph
 from gnnpolicy.robots.home import Home, find_home
+from gnnpolicy.robots.legs import Leg, standing_length
+from gnnpolicy.robots.poses import home_keyframe
 from gnnpolicy.robots.robot import Robot, find_robot
+from gnnpolicy.robots.standing import find_legs
 from gnnpolicy.robots.tip import Tip, find_tip
 
 GRAVITY = 9.81
@@ -72,6 +77,23 @@ class Body:
     def height(self) -> float:
         """The root's height when the robot stands in its home pose, in metres."""
         return max(float(self.nodes[0].com[2]) - self.level - self.home.gap, 1e-3)
+
+    @cached_property
+    def legs(self) -> tuple[Leg, ...]:
+        """The left legs from front to rear, and then the right ones. Most robots have none."""
+        if self.home.legs is not None:
+            return self.home.legs
+        return find_legs(self.model, self.robot, self.home.data, self.home.frame[:, 0])
+
+    @cached_property
+    def leg_length(self) -> float:
+        """The length of a leg that is bent to stand, in metres. Without legs, the root's height."""
+        return standing_length(self.legs) if self.legs else self.height
+
+    @cached_property
+    def holding_torques(self) -> np.ndarray:
+        """The torques that hold a legged robot's home pose on the floor, `[nv]`."""
+        return statics.holding_torques(self.model, self.robot, self.legs, self.home.data)
 
     @cached_property
     def pace(self) -> float:
@@ -150,11 +172,55 @@ def analyse(
     origin: Origin,
     config: BodyConfig,
     urdf: bool = False,
+    repairing: bool = False,
 ) -> Body:
-    """Find the robot, its home pose, its graph and its actions in a model, which is not changed."""
+    """Find the robot, its home pose, its graph and its actions in a model, which is not changed.
+
+    A stance is looked for in a file that is being repaired, in a caller's model, and wherever a
+    keyframe claims to stand. Built-in bodies have none, and keep the pose that their task expects.
+    """
     notes = list(origin.notes)
     robot = find_robot(model, config.robot, notes, urdf)
-    home = find_home(model, robot, config.forward, notes)
+    own_task = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXT, TASK_TEXT) >= 0
+    solve = (repairing or source is None or home_keyframe(model, robot) >= 0) and not own_task
+    home = find_home(model, robot, config, solve)
+    notes += home.notes
     nodes, edges, node_of = build_graph(model, robot, home.data)
     actions = build_actions(model, robot, home, nodes, node_of, config.servo.span, notes)
-    return Body(origin, tuple(notes), model, source, config, robot, home, nodes, edges, actions)
+    body = Body(origin, tuple(notes), model, source, config, robot, home, nodes, edges, actions)
+    if config.home == AS_IN_FILE or not (home.chosen or home.legs) or not body.legs:
+        return body
+    torques = body.holding_torques
+    notes += filter(None, [statics.weakness(model, robot, torques)])
+    if len(body.legs) == 2:
+        notes.append("On two legs it needs active balance: servos alone may not keep it up.")
+    # A keyframe's own targets are its author's choice.
+    if config.servo.motors or home.keyframe < 0 or not model.key_ctrl[home.keyframe].any():
+        joints = statics.joint_actuators(model, robot)
+        actions = [
+            _carrying(model, home, action, torques, joints)
+            if action.kind == "position" and action.actuator in joints
+            else action
+            for action in actions
+        ]
+    return replace(body, notes=tuple(notes), actions=actions, home=replace(home, legs=body.legs))
+
+
+def _carrying(
+    model: mujoco.MjModel, home: Home, action: Action, torques: np.ndarray, joints: dict[int, int]
+) -> Action:
+    """Return a servo's action with its target moved just far enough to carry the standing load."""
+    actuator, joint = action.actuator, joints[action.actuator]
+    out = model.actuator_outadr[actuator]
+    torque = torques[model.jnt_dofadr[joint]] / list(joints.values()).count(joint)
+    force = np.clip(torque, *statics.torque_range(model, actuator)) / model.actuator_gear[out, 0]
+    offset, slope = model.actuator_biasprm[actuator, :2]
+    ctrl = (force - offset - slope * home.data.actuator_length[out]) / model.actuator_gainprm[
+        actuator, 0
+    ]
+    low, high = model.actuator_ctrlrange[action.ctrl]
+    if low >= high:
+        low, high = -np.inf, np.inf
+    neutral = float(np.clip(ctrl, low, high))
+    low, high = max(low, neutral - action.span), min(high, neutral + action.span)
+    return replace(action, neutral=neutral, low=low, high=high)

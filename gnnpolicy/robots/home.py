@@ -1,18 +1,23 @@
 """The home pose: where episodes start, and what orientations and servo offsets refer to."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mujoco
 import numpy as np
-from mujoco import mjtJoint
+from mujoco import mjtJoint, mjtObj
 
-from gnnpolicy.errors import listed
-from gnnpolicy.robots import ground
-from gnnpolicy.robots.couplings import joints_of, qpos_joints
+from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
+from gnnpolicy.errors import Error, suggest
+from gnnpolicy.robots import ground, poses
+from gnnpolicy.robots.axes import AXES, Axes, X, Y, nearest_axis, upright_matrix
+from gnnpolicy.robots.legs import Leg
+from gnnpolicy.robots.limbs import find_limbs
 from gnnpolicy.robots.robot import Robot, label
+from gnnpolicy.robots.standing import Legged, Stance, frame_of, guess_up, turned_upright
+from gnnpolicy.robots.wheels import find_wheels
 
-HOME_KEYFRAMES = ("home", "stand", "standing")
+RECORD = "gnnpolicy/home"
+"""The name of the keyframe and the `<numeric>` that keep a chosen pose with its robot."""
 HEADINGS = {"+x": 0.0, "+y": np.pi / 2, "-x": np.pi, "-y": -np.pi / 2}
 
 
@@ -23,135 +28,279 @@ class Home:
     data: mujoco.MjData
     """The pose, with its kinematics."""
     keyframe: int
-    """The keyframe it came from, or -1."""
+    """The keyframe that gives its controls, or -1."""
     heading: float
     """The world direction that the robot faces, in radians."""
     floor: float | None
     """The height of the floor, for a robot that stands on one."""
     gap: float
     """The distance from the floor up to the robot's lowest point."""
+    axes: Axes
+    legs: tuple[Leg, ...] | None = None
+    """None if they were not looked for, as in a pose that is taken as it is."""
+    chosen: bool = False
+    """Whether the pose or the heading is other than the file alone would give."""
+    notes: tuple[str, ...] = ()
+    """How it was arrived at."""
 
     @property
     def frame(self) -> np.ndarray:
         """The robot's forward, left and up as world vectors, in the columns of a `[3, 3]`."""
-        cos, sin = np.cos(self.heading), np.sin(self.heading)
-        return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+        return frame_of(np.array([np.cos(self.heading), np.sin(self.heading)]))
 
 
-def find_home(model: mujoco.MjModel, robot: Robot, forward: str, notes: list[str]) -> Home:
-    """Return the home keyframe's pose, or else the default pose made legal, clear of the floor."""
-    keyframe = _home_keyframe(model, robot)
+@dataclass(frozen=True)
+class _Start:
+    """The pose that the file and the settings give."""
+
+    qpos: np.ndarray
+    keyframe: int
+    held: frozenset[int] = frozenset()
+    """The joints that the settings place."""
+    record: np.ndarray | None = None
+
+
+def find_home(model: mujoco.MjModel, robot: Robot, config: BodyConfig, solve: bool) -> Home:
+    """Return a pose clear of the floor: the file's own or, with `solve`, one that stands."""
+    said: list[str] = []
+    start = _start(model, robot, config, said)
+    data = ground.posed(model, start.qpos)
+    free = robot.mobile and model.jnt_type[robot.root_joints[0]] == mjtJoint.mjJNT_FREE
+    if start.record is not None:
+        up, forward = (list(AXES)[int(index)] for index in start.record[:2])
+        home = Home(data, start.keyframe, start.record[2], None, 0.0, Axes(up, forward), None, True)
+        if np.allclose(start.record[3:], _signature(robot, data), atol=1e-4):
+            return _on_the_floor(model, robot, home, [])
+        if free:  # its sizes have been changed since
+            home = _stood_up(model, robot, config, start, home, said)
+    elif solve and free and config.home != AS_IN_FILE and ground.can_fall(model, robot, data):
+        home = _stood_up(model, robot, config, start, None, said)
+    else:
+        up = "+z" if config.up == "auto" else config.up
+        if free and up != "+z":  # any other base is turned in its spec
+            data = ground.posed(model, turned_upright(model, robot, start.qpos, up))
+        home = _facing(data, start, up, _plain_forward(model, robot, data, config, up, said))
+    home = _on_the_floor(model, robot, home, said)
+    return replace(home, notes=tuple(said))
+
+
+def record_home(spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, home: Home) -> None:
+    """Write a pose into a spec, so that a stored copy has it whatever later solvers would find."""
+    forget_home(spec)
+    key = spec.add_key(name=RECORD, qpos=home.data.qpos)
+    if home.keyframe >= 0:
+        for name in ("ctrl", "act", "mpos", "mquat"):
+            setattr(key, name, getattr(model, f"key_{name}")[home.keyframe])
+    axes = [list(AXES).index(name) for name in (home.axes.up, home.axes.forward)]
+    values = [*axes, home.heading, *_signature(robot, home.data)]
+    spec.add_numeric(name=RECORD, data=values, size=len(values))
+
+
+def recorded_up(model: mujoco.MjModel) -> str:
+    """Return the axis that was up when a pose was recorded, or +z if none was."""
+    if mujoco.mj_name2id(model, mjtObj.mjOBJ_NUMERIC, RECORD) < 0:
+        return "+z"
+    return list(AXES)[int(model.numeric(RECORD).data[0])]
+
+
+def forget_home(spec: mujoco.MjSpec) -> bool:
+    """Take a recorded pose out of a spec, and return whether it had one."""
+    records = [element for element in [*spec.keys, *spec.numerics] if element.name == RECORD]
+    for element in records:
+        spec.delete(element)
+    return bool(records)
+
+
+def _signature(robot: Robot, data: mujoco.MjData) -> np.ndarray:
+    """Return six lengths, of which any change to a robot's sizes or masses moves some."""
+    centre = data.subtree_com[robot.root_body]
+    offsets = data.xipos[robot.bodies] - centre
+    return np.concatenate([offsets.mean(axis=0), np.abs(offsets).mean(axis=0)])
+
+
+def _start(model: mujoco.MjModel, robot: Robot, config: BodyConfig, notes: list[str]) -> _Start:
+    recorded = mujoco.mj_name2id(model, mjtObj.mjOBJ_KEY, RECORD)
+    if recorded >= 0 and mujoco.mj_name2id(model, mjtObj.mjOBJ_NUMERIC, RECORD) >= 0:
+        return _Start(model.key_qpos[recorded].copy(), recorded, record=model.numeric(RECORD).data)
+    named = isinstance(config.home, str) and config.home not in ("auto", AS_IN_FILE)
+    keyframe = _keyframe(model, str(config.home)) if named else poses.home_keyframe(model, robot)
     if keyframe >= 0:
-        qpos = model.key_qpos[keyframe].copy()
-        if model.key(keyframe).name.strip().lower() not in HOME_KEYFRAMES:
-            # An attached robot's keyframe knows nothing of where it was put in the scene.
-            addresses, directions = ground.travel(model, robot, ground.posed(model, qpos))
-            level = np.array(addresses, dtype=int)[np.abs(directions[:, 2]) < 0.1]
-            qpos[level] = model.qpos0[level]
+        qpos = poses.keyframe_pose(model, robot, keyframe)
         notes.append(f"The home pose is the keyframe '{label(model, 'keyframe', keyframe)}'.")
     else:
-        qpos = _within_limits(model, robot, notes)
-    data = ground.posed(model, qpos)
-    heading = _heading(model, robot, data, forward, notes)
-    floor = ground.floor_height(model, robot, data) if ground.can_fall(model, robot, data) else None
-    if floor is None:
-        return Home(data, keyframe, heading, None, 0.0)
-
-    lowest = min(ground.lowest_point(model, data, g) for g in ground.solid_geoms(model, robot))
-    gap, stature = lowest - floor, data.subtree_com[robot.root_body, 2] - lowest
-    # Keep the author's height if it is nearly right. A keyframe may hover, or sink in a little.
-    low, high = (-0.1 * stature, np.inf) if keyframe >= 0 else (-1e-6, 0.3 * stature)
-    if not low <= gap <= high:
-        addresses, directions = ground.travel(model, robot, data)
-        lift = 0.01 * stature - gap
-        qpos[addresses] += np.linalg.lstsq(directions.T, -lift * ground.DOWN)[0]
-        data, gap = ground.posed(model, qpos), gap + lift
-        notes.append(f"The robot is moved {lift:+.3f} m in height, to stand on the floor.")
-    return Home(data, keyframe, heading, floor, gap)
+        qpos = poses.default_pose(model, robot, notes)
+    if isinstance(config.home, str):
+        return _Start(qpos, keyframe, frozenset(robot.joints if named else ()))
+    held = {_joint(model, robot, name, at): at for name, at in config.home.items()}
+    qpos[model.jnt_qposadr[list(held)]] = list(held.values())
+    poses.follow_leaders(model, qpos)
+    notes[:] = [f"The home pose has {len(held)} joints where body.home puts them."]
+    return _Start(qpos, -1, frozenset(held))
 
 
-def _home_keyframe(model: mujoco.MjModel, robot: Robot) -> int:
-    names = [model.key(key).name.strip().lower() for key in range(model.nkey)]
-    for name in HOME_KEYFRAMES:
-        if name in names:
-            return names.index(name)
-    # <attach> prefixes a robot's keyframes, and they leave the other robots at qpos0.
-    own = np.isin(qpos_joints(model), robot.root_joints + robot.joints)
-    for key, name in enumerate(names):
-        ends_so = re.search(f"[^a-z]({'|'.join(HOME_KEYFRAMES)})$", name)
-        if ends_so and not np.allclose(model.key_qpos[key, own], model.qpos0[own]):
-            return key
-    # Several other keyframes are samples of a motion, and empty ones only repeat qpos0.
-    return 0 if model.nkey == 1 and not np.allclose(model.key_qpos[0], model.qpos0) else -1
+def _keyframe(model: mujoco.MjModel, name: str) -> int:
+    names = [model.key(key).name for key in range(model.nkey)]
+    if name not in names:
+        advice = suggest(name, filter(None, names)) if any(names) else "Give a table of joints."
+        raise Error(f"body.home: it has no keyframe named '{name}'. {advice}")
+    return names.index(name)
 
 
-def _within_limits(model: mujoco.MjModel, robot: Robot, notes: list[str]) -> np.ndarray:
-    qpos = model.qpos0.copy()
-    moved = []
-    for joint in robot.joints:
-        address, (low, high) = model.jnt_qposadr[joint], model.jnt_range[joint]
-        scalar = mjtJoint(model.jnt_type[joint]) in (mjtJoint.mjJNT_HINGE, mjtJoint.mjJNT_SLIDE)
-        # A limit that is missed by a hair, as by a knee that stops at 2 degrees, means "straight".
-        slack = 0.05 * (high - low)
-        if scalar and model.jnt_limited[joint] and not low <= qpos[address] <= high:
-            near = low - slack <= qpos[address] <= high + slack
-            qpos[address] = np.clip(qpos[address], low, high) if near else (low + high) / 2
-            moved.append(joint)
-    if moved:
-        names = listed([label(model, "joint", joint) for joint in moved])
-        notes.append(f"The home pose moves joints that start outside their limits inside: {names}.")
-    if moved and robot.mobile:
-        _keep_feet_in_place(model, robot, qpos, moved)
-    for mimic in np.flatnonzero(model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value):
-        if model.eq_active0[mimic] and model.eq_obj2id[mimic] >= 0:
-            follower, leader = model.jnt_qposadr[[model.eq_obj1id[mimic], model.eq_obj2id[mimic]]]
-            turned = np.polyval(model.eq_data[mimic, 4::-1], qpos[leader] - model.qpos0[leader])
-            qpos[follower] = model.qpos0[follower] + turned
+def _joint(model: mujoco.MjModel, robot: Robot, name: str, position: float) -> int:
+    scalar = [joint for joint in robot.joints if model.jnt_type[joint] >= int(mjtJoint.mjJNT_SLIDE)]
+    joints = {label(model, "joint", joint): joint for joint in scalar}
+    if name not in joints:
+        raise Error(f"body.home: it has no hinge or slide named '{name}'. {suggest(name, joints)}")
+    low, high = model.jnt_range[joints[name]]
+    if model.jnt_limited[joints[name]] and not low - 1e-6 <= position <= high + 1e-6:
+        raise Error(
+            f"body.home puts '{name}' at {position:g}, outside its limits. Give a position from "
+            f"{low:.4g} to {high:.4g}, in radians or metres."
+        )
+    return joints[name]
+
+
+def _stood_up(
+    model: mujoco.MjModel,
+    robot: Robot,
+    config: BodyConfig,
+    start: _Start,
+    before: Home | None,
+    notes: list[str],
+) -> Home:
+    """Return a robot with a free root turned upright, and on its legs if it has any."""
+    data = ground.posed(model, start.qpos)
+    limbs = find_limbs(model, robot, data)
+    legged = Legged(model, robot, data, limbs)
+    given = start.keyframe >= 0
+    stands = given and legged.skeletons and not legged.judge(data, X).flaw
+    if before or (stands and config.up == "auto"):
+        up = "+z"
+    else:
+        qpos = start.qpos if len(start.held) == len(robot.joints) else _level(model, robot, start)
+        level = ground.posed(model, qpos)
+        up = guess_up(model, robot, limbs, level) if config.up == "auto" else config.up
+        upright = ground.posed(model, turned_upright(model, robot, qpos, up))
+        legged = Legged(model, robot, upright, limbs)
+        if legged.skeletons or config.up != "auto":
+            data = upright
+        else:
+            up = "+z"
+
+    if before:
+        home = before
+    elif legged.skeletons and config.forward == "auto":
+        home = _facing(data, start, up, legged.forward())
+    else:
+        home = _facing(data, start, up, _plain_forward(model, robot, data, config, up, notes))
+    if not legged.skeletons:
+        return replace(home, legs=())
+
+    stance = _stance(legged, home.frame[:, 0], start, config.servo.motors, notes)
+    if up != "+z" and config.up == "auto":
+        notes.append(f"Up is {up}, by how its legs are laid out. --body.up overrides.")
+    if home.heading and not before and config.forward == "auto":
+        way = f"{home.axes.forward}, by how its legs are laid out"
+        notes.append(f"Forward is {way}. --body.forward overrides.")
+    if stance.data is data:
+        return replace(home, legs=stance.legs, chosen=home.chosen or bool(home.heading))
+    return replace(home, data=stance.data, keyframe=-1, legs=stance.legs, chosen=True)
+
+
+def _level(model: mujoco.MjModel, robot: Robot, start: _Start) -> np.ndarray:
+    """Return the starting pose, with the root as the file draws it if a keyframe tilts it."""
+    qpos = start.qpos.copy()
+    root = slice(*model.jnt_qposadr[robot.root_joints[0]] + np.array([3, 7]))
+    inverse, turn = model.qpos0[root] * [1, -1, -1, -1], np.zeros(4)
+    mujoco.mju_mulQuat(turn, qpos[root], inverse)
+    if np.abs(turn[1:3]).max() > 1e-6:
+        qpos[root] = model.qpos0[root]
     return qpos
 
 
-def _keep_feet_in_place(
-    model: mujoco.MjModel, robot: Robot, qpos: np.ndarray, moved: list[int]
-) -> None:
-    """Turn the other hinges of each bent limb until its tip is again where it was, from above."""
-    data, solid = ground.posed(model, model.qpos0), ground.solid_geoms(model, robot)
-    links = np.unique(model.jnt_bodyid[list(robot.joints)])
-    above = model.body_weldid[model.body_parentid]
-    branches = np.bincount(above[links], minlength=model.nbody)
-    limbs = []
-    for foot in links[branches[links] == 0]:
-        joints, link = list(joints_of(model, foot)), above[foot]
-        while link in links and branches[link] == 1:
-            joints, link = joints + list(joints_of(model, link)), above[link]
-        geoms = solid[model.body_weldid[model.geom_bodyid[solid]] == foot]
-        hinges = [j for j in joints if j not in moved and model.jnt_type[j] == mjtJoint.mjJNT_HINGE]
-        if len(geoms) and hinges and set(joints) & set(moved):
-            arms = data.geom_xpos[geoms] - data.xanchor[joints[0]]
-            lengths = np.linalg.norm(arms, axis=1, keepdims=True) + 1e-9
-            arms *= 1 + model.geom_rbound[geoms, None] / lengths
-            tip = data.xanchor[joints[0]] + max(arms, key=np.linalg.norm)
-            limbs.append(
-                (foot, hinges, tip, (tip - data.xpos[foot]) @ data.xmat[foot].reshape(3, 3))
+def _stance(
+    legged: Legged, forward: np.ndarray, start: _Start, motors: bool, notes: list[str]
+) -> Stance:
+    """Return the pose that was given if it will do, and else a solved one."""
+    own = legged.judge(legged.poses[0], forward)
+    joints = {joint for leg in own.legs for joint in leg.joints}
+    given = start.keyframe >= 0
+    # Thighs and shins alone, as toys have, are drawn as they stand. To walk, they too must bend.
+    stilts = all(len(leg.joints) == 2 for leg in own.legs) and not motors and not start.held
+    stance = own
+    if legged.solvable and joints - start.held and (own.flaw or not (given or stilts)):
+        solved = legged.solve(forward, set(start.held), follow=given or bool(start.held))
+        if own.flaw or not solved.flaw:
+            stance = solved
+            why = f"its keyframe does not stand: {own.flaw}" if given else "the file gives none"
+            why = "body.home leaves some joints out" if start.held else why
+            notes[:] = [f"A stance on {len(own.legs)} legs is solved, since {why}."]
+    if stance.flaw:
+        limits = legged.limits_in_the_way(stance)
+        notes.append(f"It cannot stand: {stance.flaw}.{limits} --body.home sets a pose.")
+    return stance
+
+
+def _plain_forward(
+    model: mujoco.MjModel,
+    robot: Robot,
+    data: mujoco.MjData,
+    config: BodyConfig,
+    up: str,
+    notes: list[str],
+) -> np.ndarray:
+    """Return the direction that the settings, the root or the wheels give as forward."""
+    if config.forward != "auto":
+        forward = upright_matrix(up) @ AXES[config.forward]
+        if forward[2]:
+            raise Error(
+                f"body.forward cannot be {config.forward}, since up is {up}. Choose a level axis, "
+                "or set body.up as well."
             )
-    for _ in range(20):
-        data.qpos[:] = qpos
-        mujoco.mj_kinematics(model, data)
-        for foot, hinges, target, offset in limbs:
-            tip = data.xpos[foot] + data.xmat[foot].reshape(3, 3) @ offset
-            jacobian = np.cross(data.xaxis[hinges], tip - data.xanchor[hinges])[:, :2].T
-            step = np.linalg.lstsq(jacobian, (target - tip)[:2], rcond=0.05)[0].round(6)
-            ends = np.where(model.jnt_limited[hinges, None], model.jnt_range[hinges], [-9, 9]).T
-            addresses = model.jnt_qposadr[hinges]
-            qpos[addresses] = np.clip(qpos[addresses] + step.clip(-0.2, 0.2), *ends)
-
-
-def _heading(
-    model: mujoco.MjModel, robot: Robot, data: mujoco.MjData, forward: str, notes: list[str]
-) -> float:
-    if forward != "auto":
-        return HEADINGS[forward]
+        return forward
     directions = ground.travel(model, robot, data)[1]
     if robot.root == "planar" and np.all(np.abs(directions[:, 0]) < 0.1):
         notes.append("Forward is +y, since the root cannot move along x.")
-        return HEADINGS["+y"]
-    return 0.0
+        return Y
+    if robot.root == "free" and config.home != AS_IN_FILE:
+        axles = data.xaxis[list(find_wheels(model, data)[0])]
+        if len(axles) > 1 and np.all(np.abs(axles[:, 0]) > 0.9):
+            way = nearest_axis(Y @ upright_matrix(up))
+            notes.append(f"Forward is {way}, as its wheels roll. --body.forward overrides.")
+            return Y
+    return X
+
+
+def _facing(data: mujoco.MjData, start: _Start, up: str, forward: np.ndarray) -> Home:
+    level = nearest_axis(forward)
+    on_axis = np.array_equal(forward, AXES[level])
+    heading = HEADINGS[level] if on_axis else float(np.arctan2(forward[1], forward[0]))
+    axes = Axes(up, nearest_axis(forward @ upright_matrix(up)))
+    chosen = up != "+z" or bool(start.held)
+    return Home(data, start.keyframe, heading, None, 0.0, axes, None, chosen)
+
+
+def _on_the_floor(model: mujoco.MjModel, robot: Robot, home: Home, notes: list[str]) -> Home:
+    """Return a pose with its floor, and moved to stand on it if the file's height is far off."""
+    data = home.data
+    if not ground.can_fall(model, robot, data):
+        return replace(home, legs=())
+    floor = ground.floor_height(model, robot, data)
+    if floor is None:
+        return home
+    lowest = min(ground.lowest_point(model, data, g) for g in ground.solid_geoms(model, robot))
+    gap, stature = lowest - floor, data.subtree_com[robot.root_body, 2] - lowest
+    # Keep the author's height if it is nearly right. A keyframe may hover, or sink in a little.
+    low, high = (-0.1 * stature, np.inf) if home.keyframe >= 0 else (-1e-6, 0.3 * stature)
+    solved = home.chosen and home.keyframe < 0
+    if low <= gap <= high and not solved:
+        return replace(home, floor=floor, gap=gap)
+    addresses, directions = ground.travel(model, robot, data)
+    lift = (0.002 if solved else 0.01) * stature - gap
+    qpos = data.qpos.copy()
+    qpos[addresses] += np.linalg.lstsq(directions.T, -lift * ground.DOWN)[0]
+    notes.append(f"The robot is moved {lift:+.3f} m in height, to stand on the floor.")
+    legs = home.legs and tuple(
+        replace(leg, patch=leg.patch - lift * ground.DOWN) for leg in home.legs
+    )
+    return replace(home, data=ground.posed(model, qpos), floor=floor, gap=gap + lift, legs=legs)

@@ -1,90 +1,144 @@
 """URDF has no actuators. Add servos, sized from the file's limits and the robot's inertia."""
 
-from collections.abc import Container
-from dataclasses import dataclass
+from collections import defaultdict
+from math import log10, sqrt
 
 import mujoco
 import numpy as np
 from mujoco import mjtJoint
 
-from gnnpolicy.config.body import ServoConfig
+from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.errors import listed
 from gnnpolicy.robots.body import GRAVITY, Body
-from gnnpolicy.robots.graph import Node
-from gnnpolicy.robots.wheels import find_wheels
+from gnnpolicy.robots.gains import Need, joint_needs, servo_gains
+from gnnpolicy.robots.wheels import find_rotary_legs, find_wheels
 
-_ARM_FREQUENCY = 15.0  # rad/s, of an arm's servo with its whole load stretched out
-_ARM_SAG = 0.1  # rad, under that load's weight
+_LEG_SPEED = 4.0  # rad in the time sqrt(L/g), which real legs' motors reach
+_PLACEHOLDER = "look like placeholders"
+_REPLACED = f"{_PLACEHOLDER}, so ones that suit its size are taken; set --body.servo"
+_NOTES = {
+    "driven": "URDF has no actuators, so servos are added to",
+    "wheels": "These are wheels, whose speed is controlled",
+    "rotary": "These legs turn without end, so their speed is controlled",
+    "casters": "These are casters, which roll freely",
+    "mimics": "These mimic another joint, and get no servo",
+    "unrated": "No effort limit is given, so one is estimated for",
+    "weak": f"Efforts too low to move it {_PLACEHOLDER}; set --body.servo.torque",
+    "strong": f"Very high efforts {_PLACEHOLDER}; set --body.servo.torque",
+    "new efforts": f"Efforts {_REPLACED}.torque",
+    "odd": f"Velocity limits {_PLACEHOLDER}; set --body.servo.speed",
+    "new speeds": f"Velocity limits {_REPLACED}.speed",
+}
 
 
-@dataclass(frozen=True)
-class _Need:
-    """What a joint must do. For a slide, read forces and metres."""
-
-    torque: float
-    stiffness: float
-    inertia: float
-
-
-def add_servos(
-    spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], config: ServoConfig, notes: list[str]
-) -> None:
+def add_servos(spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], notes: list[str]) -> None:
     """Add actuators to `spec`, of which `body` is the analysis so far."""
-    model = body.model
-    is_mimic = model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value
-    mimics = set(model.eq_obj1id[is_mimic].tolist())
-    loads = _loads(body)
+    model, config = body.model, body.config.servo
+    mimics = set(model.eq_obj1id[model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value].tolist())
     wheels, casters = find_wheels(model, body.home.data) if body.robot.mobile else ({}, set())
-    unrated: list[str] = []
-    weak: list[str] = []
-    strong: list[str] = []
-    driven, odd = [], []
-    for index, node in enumerate(body.nodes):
-        if node.type not in ("hinge", "slide", "ball"):
-            continue
-        joint, need = spec.joint(node.name), _need(body, node, *loads[index])
-        stiffness = config.kp or need.stiffness
+    as_in_file = body.config.home == AS_IN_FILE
+    legged = not as_in_file and bool(body.legs)
+    ankles = {leg.joints[-1] for leg in body.legs} if legged else set()
+    wheels = {joint: radius for joint, radius in wheels.items() if joint not in ankles}
+    rotary = find_rotary_legs(model, body.home.data) if body.stands and not as_in_file else {}
+    radii = wheels | rotary
+    needs = joint_needs(body)
+    driven = {joint: need for joint, need in needs.items() if joint not in mimics | casters}
+    found = defaultdict(list, driven=list(driven), wheels=sorted(wheels), rotary=sorted(rotary))
+    found.update(casters=sorted(casters), mimics=sorted(mimics & set(needs)))
+    torques = _torques(body, driven, legged, found)
+    limits = _speeds(body, driven, speeds, radii, legged, found)
+    walking = servo_gains(body) if config.motors and legged else None
+
+    for index, need in needs.items():
+        joint = spec.joint(model.joint(index).name)
+        stiffness = walking[0][index] if walking else config.kp or need.stiffness
         # Without this much rotor inertia, so stiff a servo would be unstable.
         joint.armature = max(joint.armature, stiffness * (2 * model.opt.timestep) ** 2)
-        if node.joint in casters:
+        if index in casters:
             joint.armature = 0.0
-        if node.joint in mimics or node.joint in casters:
+        if index not in driven:
             joint.actfrcrange = [0, 0]
             continue
-        rated = float(joint.actfrcrange[1])
-        torque = config.torque or rated or need.torque
-        speed = config.speed or max(speeds.get(node.name, 0.0), 0.0)
+        torque, speed = torques[index], limits[index]
         joint.actfrcrange, joint.actfrclimited = [-torque, torque], True
-        if not config.torque and not 0.15 * need.torque <= rated <= 20 * need.torque:
-            (unrated if not rated else weak if rated < need.torque else strong).append(node.name)
-        if not config.speed and node.type != "slide" and (0 < speed < 0.6 or speed >= 100):
-            odd.append(node.name)
-        driven.append(node.name)
-        if node.joint in wheels:
-            top = config.speed or min(speed or np.inf, 4 * body.pace / wheels[node.joint])
+        if index in radii:
+            top = config.speed or min(speed or np.inf, 4 * body.pace / radii[index])
             gain = 4 * min(torque, need.torque) / top
             joint.armature = max(joint.armature, gain * model.opt.timestep)
-            _add(spec, node.name, 0, [-top, top]).set_to_velocity(kv=gain)
+            _add(spec, joint.name, 0, [-top, top]).set_to_velocity(kv=gain)
+            continue
+        own = joint.damping[0]
+        if speed:
+            limit_speed(joint, min(torque, stiffness), speed)
+        if walking:
+            wanted = walking[1][index]
+            damping = max(wanted + own - joint.damping[0], 0.1 * wanted)
+            joint.armature = max(joint.armature, 0.5 * damping * model.opt.timestep)
         else:
-            _add_position_servo(spec, joint, stiffness, need.inertia, torque, speed)
+            critical = 2 * np.sqrt(stiffness * (need.inertia + joint.armature))
+            damping = max(critical - joint.damping[0], 0.0)
+        _add_position_servo(spec, joint, stiffness, config.kd or damping, torque)
 
-    def among(joints: Container[int]) -> list[str]:
-        return [node.name for node in body.nodes if node.joint in joints]
+    for kind, text in _NOTES.items():
+        if found[kind]:
+            notes.append(f"{text}: {listed([model.joint(joint).name for joint in found[kind]])}.")
 
-    placeholder = "look like placeholders; set --body.servo"
-    for names, text in (
-        (driven, "URDF has no actuators, so servos are added to"),
-        (among(wheels), "These are wheels, whose speed is controlled"),
-        (among(casters), "These are casters, which roll freely"),
-        (among(mimics), "These mimic another joint, and get no servo"),
-        (unrated, "No effort limit is given, so one is estimated for"),
-        # A neck or a wrist may well be far weaker or stronger than it needs to be, but not all.
-        (weak * (2 * len(weak) > len(driven)), f"Efforts too low to move it {placeholder}.torque"),
-        (strong * (len(strong) == len(driven)), f"Very high efforts {placeholder}.torque"),
-        (odd, f"Velocity limits {placeholder}.speed"),
-    ):
-        if names:
-            notes.append(f"{text}: {listed(names)}.")
+
+def limit_speed(joint: mujoco.MjsJoint, torque: float, speed: float) -> None:
+    """Add the damping that, like a motor's back-EMF, uses up a torque at the top speed."""
+    joint.damping[0] = max(joint.damping[0], torque / speed)
+
+
+def _torques(
+    body: Body, needs: dict[int, Need], legged: bool, found: dict[str, list[int]]
+) -> dict[int, float]:
+    """Return each joint's highest torque, and add those that deserve a note to `found`."""
+    if body.config.servo.torque:
+        return dict.fromkeys(needs, body.config.servo.torque)
+    rated = {joint: float(body.model.jnt_actfrcrange[joint, 1]) for joint in needs}
+    found["unrated"] = [joint for joint in needs if not rated[joint]]
+    weak = [joint for joint, need in needs.items() if 0 < rated[joint] < 0.15 * need.torque]
+    strong = [joint for joint, need in needs.items() if rated[joint] > 20 * need.torque]
+    # A neck or a wrist may well be far weaker or stronger than it needs to be, but not all.
+    weak = weak if 2 * len(weak) > len(needs) else []
+    strong = strong if len(strong) == len(needs) else []
+    # Low efforts may be true, unless they are an exporter's round number.
+    if legged and (strong or all(_is_round(rated[joint]) for joint in weak)):
+        found["new efforts"] = weak + strong
+    else:
+        found["weak"], found["strong"] = weak, strong
+    estimated = found["unrated"] + found["new efforts"]
+    return {joint: needs[joint].torque if joint in estimated else rated[joint] for joint in needs}
+
+
+def _speeds(
+    body: Body,
+    needs: dict[int, Need],
+    given: dict[str, float],
+    radii: dict[int, float],
+    legged: bool,
+    found: dict[str, list[int]],
+) -> dict[int, float]:
+    """Return each joint's top speed or 0, and add those that deserve a note to `found`."""
+    if body.config.servo.speed:
+        return dict.fromkeys(needs, body.config.servo.speed)
+    speeds = {joint: max(given.get(body.model.joint(joint).name, 0.0), 0.0) for joint in needs}
+    for joint, speed in speeds.items():
+        if body.model.jnt_type[joint] == mjtJoint.mjJNT_SLIDE:
+            continue
+        # A wheel may really turn at over 100 rad/s.
+        fast = speed >= 100 and (joint not in radii or _is_round(speed) or speed >= 1000)
+        if legged and joint not in radii and (fast or 0 < speed < 0.6 or speed == 1):
+            speeds[joint] = _LEG_SPEED * sqrt(GRAVITY / body.leg_length)
+            found["new speeds"].append(joint)
+        elif fast or 0 < speed < 0.6:
+            found["odd"].append(joint)
+    return speeds
+
+
+def _is_round(limit: float) -> bool:
+    return limit >= 1 and log10(limit).is_integer()
 
 
 def _add(spec: mujoco.MjSpec, joint: str, axis: int, ends: list[float]) -> mujoco.MjsActuator:
@@ -98,56 +152,14 @@ def _add(spec: mujoco.MjSpec, joint: str, axis: int, ends: list[float]) -> mujoc
 
 
 def _add_position_servo(
-    spec: mujoco.MjSpec,
-    joint: mujoco.MjsJoint,
-    stiffness: float,
-    inertia: float,
-    torque: float,
-    speed: float,
+    spec: mujoco.MjSpec, joint: mujoco.MjsJoint, stiffness: float, damping: float, torque: float
 ) -> None:
     is_ball = joint.type == mjtJoint.mjJNT_BALL
-    if speed:
-        # Like a motor's back-EMF, this damping uses up the servo's whole torque at its top speed.
-        joint.damping[0] = max(joint.damping[0], min(torque, stiffness) / speed)
     if is_ball:
         joint.actfrcrange, joint.actfrclimited = [0, 0], False
-    critical = 2 * np.sqrt(stiffness * (inertia + joint.armature))
     ends = list(joint.range) if joint.range[0] < joint.range[1] else [-np.pi, np.pi]
     for axis in range(3 if is_ball else 1):
         servo = _add(spec, joint.name, axis, [-1.5, 1.5] if is_ball else ends)
-        servo.set_to_position(kp=stiffness, kv=max(critical - joint.damping[0], 0.0))
+        servo.set_to_position(kp=stiffness, kv=damping)
         if is_ball:
             servo.forcerange = [-torque, torque]
-
-
-def _loads(body: Body) -> np.ndarray:
-    """Return, `[nodes, 3]`, the mass, moment and inertia that each carries when stretched out."""
-    loads = np.zeros((len(body.nodes), 3))
-    for index in reversed(range(1, len(body.nodes))):
-        node = body.nodes[index]
-        arm = np.linalg.norm(node.com - node.anchor)
-        own = body.model.body_inertia[node.body].max()
-        loads[index] += node.mass, node.mass * arm, node.mass * arm**2 + own
-        if node.parent > 0:
-            mass, moment, inertia = loads[index]
-            arm = np.linalg.norm(node.anchor - body.nodes[node.parent].anchor)
-            loads[node.parent] += (
-                mass,
-                moment + mass * arm,
-                inertia + arm * (2 * moment + mass * arm),
-            )
-    return loads
-
-
-def _need(body: Body, node: Node, mass: float, moment: float, inertia: float) -> _Need:
-    if body.stands:
-        # Any limb may have to carry the robot. A low one, such as a lizard, has long levers.
-        weight, lever = body.mass * GRAVITY, max(body.height, min(0.5 * body.size, 2 * body.height))
-        own = body.model.dof_M0[body.model.jnt_dofadr[node.joint]]
-        if node.type == "slide":
-            return _Need(2 * weight, 5 * weight / lever, own)
-        return _Need(0.75 * weight * lever, weight * lever / 0.64, own)
-    if node.type == "slide":
-        return _Need(4 * mass * GRAVITY, mass * GRAVITY / 0.01, mass)
-    stiffness = max(inertia * _ARM_FREQUENCY**2, moment * GRAVITY / _ARM_SAG)
-    return _Need(2 * moment * GRAVITY + 20 * inertia, stiffness, inertia)

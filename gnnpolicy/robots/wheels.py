@@ -1,4 +1,4 @@
-"""Tell wheels and casters from other joints, by their shape."""
+"""Tell wheels, casters and rotary legs from other joints, by their shape."""
 
 import mujoco
 import numpy as np
@@ -11,9 +11,7 @@ def find_wheels(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[dict[int, f
     A wheel is an endless last hinge, about level, with a shape centred on its axis.
     """
     shapes = {
-        joint: geom
-        for joint in range(model.njnt)
-        if (geom := _round_shape(model, data, joint)) >= 0
+        joint: geom for joint in range(model.njnt) if (geom := round_shape(model, data, joint)) >= 0
     }
     radii = {
         joint: float(model.geom_rbound[geom])
@@ -37,15 +35,12 @@ def _endless(model: mujoco.MjModel, joint: int) -> bool:
     return bool(model.jnt_type[joint] == mjtJoint.mjJNT_HINGE and not model.jnt_limited[joint])
 
 
-def _round_shape(model: mujoco.MjModel, data: mujoco.MjData, joint: int) -> int:
+def round_shape(model: mujoco.MjModel, data: mujoco.MjData, joint: int) -> int:
     """Return the geom that an endless last hinge spins in place, or -1."""
     link = model.jnt_bodyid[joint]
-    carried = model.body_weldid[model.body_parentid[model.jnt_bodyid]] == link
-    if not _endless(model, joint) or carried.any():
+    if not _endless(model, joint) or _carries_a_joint(model, link):
         return -1
-    geoms = np.flatnonzero(
-        (model.body_weldid[model.geom_bodyid] == link) & (model.geom_contype != 0)
-    )
+    geoms = _solid_on(model, link)
     if not len(geoms):
         return -1
     largest = int(geoms[model.geom_rbound[geoms].argmax()])
@@ -60,3 +55,28 @@ def _endless_above(model: mujoco.MjModel, joint: int) -> list[int]:
     if model.body_jntnum[link] != 1 or not _endless(model, above):
         return []
     return [above, *_endless_above(model, above)]
+
+
+def find_rotary_legs(model: mujoco.MjModel, data: mujoco.MjData) -> dict[int, float]:
+    """Return the length of each leg that is one spoke on an endless axle, if there are four."""
+    lengths = {}
+    for joint in range(model.njnt):
+        link = model.jnt_bodyid[joint]
+        above = model.body_weldid[model.body_parentid[link]]
+        on_trunk = model.body_dofnum[above] == 6 and model.body_jntnum[link] == 1
+        if not on_trunk or not _endless(model, joint) or abs(data.xaxis[joint, 2]) > 0.3:
+            continue
+        geoms = _solid_on(model, link)
+        if len(geoms) and not _carries_a_joint(model, link) and round_shape(model, data, joint) < 0:
+            centres = np.linalg.norm(data.geom_xpos[geoms] - data.xanchor[joint], axis=1)
+            lengths[joint] = float((centres + model.geom_rbound[geoms]).max())
+    return lengths if len(lengths) >= 4 else {}
+
+
+def _carries_a_joint(model: mujoco.MjModel, link: int) -> bool:
+    return bool((model.body_weldid[model.body_parentid[model.jnt_bodyid]] == link).any())
+
+
+def _solid_on(model: mujoco.MjModel, link: int) -> np.ndarray:
+    on_link = model.body_weldid[model.geom_bodyid] == link
+    return np.flatnonzero(on_link & (model.geom_contype != 0))

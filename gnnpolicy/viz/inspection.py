@@ -6,11 +6,15 @@ from typing import Any
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.robots.loading import BodySource, resolve
+from gnnpolicy.robots.robot import label
 from gnnpolicy.tasks.choice import from_caller, make_task
 
 
 def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[str, Any]:
     """Return a body's root, mass (kg), control period (s), task, graph, actions and notes.
+
+    Also its legs, the file's axes that are forward and up, its root's standing height (m), and the
+    position of each hinge and slide in the home pose.
 
     Args:
         body: a path, a name, a `Body` or an `MjSpec`.
@@ -19,6 +23,7 @@ def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[s
     chosen = settings.apply(Config(), settings.read(config))
     loaded = resolve(body, chosen.body)
     task = make_task(loaded, chosen, from_caller(chosen.task.name))
+    model = loaded.model
     action_keys = ("ctrl", "node", "target", "kind", "low", "high", "neutral")
     return {
         "body": loaded.name,
@@ -29,5 +34,20 @@ def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[s
         "nodes": [{"id": index, **node} for index, node in loaded.graph.nodes(data=True)],
         "edges": [asdict(edge) for edge in loaded.edges],
         "actions": [{key: getattr(a, key) for key in action_keys} for a in loaded.actions],
+        "legs": [
+            {
+                "joints": [label(model, "joint", joint) for joint in leg.joints],
+                "foot": label(model, "body", leg.foot),
+            }
+            for leg in loaded.legs
+        ],
+        "forward": loaded.home.axes.forward,
+        "up": loaded.home.axes.up,
+        "height": loaded.height,
+        "home": {
+            node.name: float(loaded.home.data.qpos[model.jnt_qposadr[node.joint]])
+            for node in loaded.nodes
+            if node.type in ("hinge", "slide")
+        },
         "notes": list(loaded.notes),
     }

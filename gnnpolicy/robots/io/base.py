@@ -4,13 +4,19 @@ import mujoco
 import numpy as np
 from mujoco import mjtJoint
 
-from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.robots import ground
+from gnnpolicy.robots.axes import upright_matrix, upright_turn
 from gnnpolicy.robots.couplings import qpos_joints
+from gnnpolicy.robots.home import recorded_up
 from gnnpolicy.robots.io.files import compile_spec
+from gnnpolicy.robots.limbs import find_limbs
 from gnnpolicy.robots.robot import Robot, find_robot
+from gnnpolicy.robots.standing import would_stand
 from gnnpolicy.robots.wheels import find_wheels
+
+_NO_LEGS = "it has no legs or wheels"
 
 
 def lift_free_joints(spec: mujoco.MjSpec) -> None:
@@ -46,8 +52,12 @@ def choose_urdf_base(spec: mujoco.MjSpec, on_world: bool, wanted: str, notes: li
         floats, reason = _looks_mobile(model, model.body(top.name).id)
     if floats:
         top.add_freejoint()
+    notes.append(_verdict(top.name, floats, reason))
+
+
+def _verdict(base: str, floats: bool, reason: str) -> str:
     choice, other = ("floats", "fixed") if floats else ("is fixed", "free")
-    notes.append(f"The base '{top.name}' {choice}, since {reason}. --body.root {other} overrides.")
+    return f"The base '{base}' {choice}, since {reason}. --body.root {other} overrides."
 
 
 def _looks_mobile(model: mujoco.MjModel, top: int) -> tuple[bool, str]:
@@ -82,7 +92,7 @@ def _looks_mobile(model: mujoco.MjModel, top: int) -> tuple[bool, str]:
     extent = np.ptp(data.xipos[links], axis=0) if len(links) > 3 else np.zeros(3)
     if extent[2] < 0.1 * extent.max() and max(masses) < 2.5 * min(masses):
         return True, "it is a level chain of like links"
-    return False, "it has no legs or wheels"
+    return False, _NO_LEGS
 
 
 def override_base(
@@ -109,4 +119,41 @@ def override_base(
     for key, qpos in zip(spec.keys, model.key_qpos, strict=False):
         key.qpos, key.qvel = np.insert(qpos[~places], start, pose), []
     notes.append(f"The base is made {config.root}, as body.root asks.")
+    return True
+
+
+def turn_base(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, config: BodyConfig, notes: list[str]
+) -> bool:
+    """Obey `body.up` for a base without a free joint to turn. Return whether the spec changed."""
+    free = robot.mobile and model.jnt_type[robot.root_joints[0]] == mjtJoint.mjJNT_FREE
+    if free or config.up in ("auto", "+z", recorded_up(model)):
+        return False
+    bodies = spec.bodies
+    for index in np.unique(model.body_rootid[robot.bodies]):
+        top = bodies[index]
+        top.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+        top.pos = upright_matrix(config.up) @ model.body_pos[index]
+        mujoco.mju_mulQuat(top.quat, upright_turn(config.up), model.body_quat[index])
+    notes.append(f"The base is turned so that its {config.up} is up, as body.up asks.")
+    return True
+
+
+def float_legged_base(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, config: BodyConfig, notes: list[str]
+) -> bool:
+    """Free a URDF's base that its zero pose made look fixed, if it has legs that can carry it."""
+    guesses = [note for note in notes if _NO_LEGS in note]
+    if not guesses or config.home == AS_IN_FILE:
+        return False
+    limbs = find_limbs(model, robot, ground.posed(model, model.qpos0))
+    if len(limbs) < 2:
+        return False
+    top = spec.bodies[model.body_rootid[robot.bodies[0]]]
+    joint = top.add_freejoint()
+    floating = compile_spec(spec)
+    if would_stand(floating, find_robot(floating, config.robot, [], urdf=True), config.up):
+        notes[notes.index(guesses[0])] = _verdict(top.name, True, "it has legs to stand on")
+    else:
+        spec.delete(joint)
     return True

@@ -3,15 +3,17 @@
 import mujoco
 import numpy as np
 
-from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.robots import ground
+from gnnpolicy.robots import ground, poses
 from gnnpolicy.robots.body import Body, Origin, analyse
-from gnnpolicy.robots.io.base import override_base
+from gnnpolicy.robots.home import forget_home, record_home
+from gnnpolicy.robots.io.base import float_legged_base, override_base, turn_base
 from gnnpolicy.robots.io.files import Parsed, compile_spec
 from gnnpolicy.robots.io.meshes import blank_missing_textures, gather_meshes
 from gnnpolicy.robots.io.urdf import repair_urdf
-from gnnpolicy.robots.robot import find_robot, label
+from gnnpolicy.robots.motors import fit_servos
+from gnnpolicy.robots.robot import Robot, find_robot, label
 from gnnpolicy.robots.servos import add_servos
 
 _EVERY_GROUP = 2**31 - 1
@@ -22,15 +24,20 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
     spec, urdf = parsed.spec, parsed.urdf is not None
     if parsed.urdf:
         repair_urdf(spec, parsed.urdf, config, notes)
-    elif config.servo.kp or config.servo.torque or config.servo.speed:
-        notes.append(
-            "An MJCF keeps its own actuators: body.servo.kp, .torque and .speed are ignored."
-        )
     model = compile_spec(spec) if urdf else _compile_mjcf(spec, notes)
     robot = find_robot(model, config.robot, [], urdf)
-    if override_base(spec, model, robot, config, notes):
+    for change in (float_legged_base, override_base, turn_base):
+        if change(spec, model, robot, config, notes):
+            model = compile_spec(spec)
+            robot = find_robot(model, config.robot, [], urdf)
+    # A file that this library wrote holds its pose, which the settings overrule.
+    asked = {config.home, config.up, config.forward, config.root} != {"auto"}
+    if asked and forget_home(spec):
         model = compile_spec(spec)
-        robot = find_robot(model, config.robot, [], urdf)
+    initial = parsed.urdf.initial if parsed.urdf and config.home != AS_IN_FILE else {}
+    if _add_initial(spec, model, robot, initial):
+        notes.append("The initial values of <ros2_control> are taken as the keyframe 'home'.")
+        model = compile_spec(spec)
 
     data = ground.posed(model, model.qpos0)
     if ground.can_fall(model, robot, data) and ground.floor_height(model, robot, data) is None:
@@ -43,7 +50,10 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
         notes.append("There is no floor under the robot, so one is added at height 0.")
         model = compile_spec(spec)
 
-    body = analyse(model, spec, Origin(""), config, urdf)
+    body = analyse(model, spec, Origin(""), config, urdf, repairing=True)
+    if body.home.chosen:
+        record_home(spec, model, body.robot, body.home)
+        notes += body.home.notes
     overlaps = _overlaps(body)
     names = [" and ".join(label(model, "body", end) for end in pair) for pair in overlaps]
     if parsed.urdf is None:
@@ -51,13 +61,32 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
             notes.append(
                 f"Parts overlap at rest, and may jam: {listed(names)}. <exclude> frees them."
             )
+        refitted = config.home != AS_IN_FILE or config.servo.motors
+        if (refitted and fit_servos(spec, body, notes)) or body.home.chosen:
+            return compile_spec(spec)
         return model
     for pair in sorted({*overlaps, *_base_neighbours(body)}):
         spec.add_exclude(bodyname1=model.body(pair[0]).name, bodyname2=model.body(pair[1]).name)
     if overlaps:
         notes.append(f"Links that overlap at rest do not collide with each other: {listed(names)}.")
-    add_servos(spec, body, parsed.urdf.speeds, config.servo, notes)
+    add_servos(spec, body, parsed.urdf.speeds, notes)
     return compile_spec(spec)
+
+
+def _add_initial(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, initial: dict[str, float]
+) -> bool:
+    """Add a URDF's initial positions as a keyframe. All zeros are only a template's default."""
+    joints = [joint for joint in robot.joints if model.joint(joint).name in initial]
+    positions = np.array([initial[model.joint(joint).name] for joint in joints])
+    if not positions.any() or not np.isfinite(positions).all():
+        return False
+    ends = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-np.inf, np.inf])
+    qpos = poses.default_pose(model, robot, [])
+    qpos[model.jnt_qposadr[joints]] = positions.clip(*ends.T)
+    poses.follow_leaders(model, qpos)
+    spec.add_key(name="home", qpos=qpos)
+    return True
 
 
 def _add_floor(spec: mujoco.MjSpec) -> None:

@@ -1,0 +1,81 @@
+"""Geoms as balls whose hull they are, so that feet of any shape are measured in one way."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import product
+
+import mujoco
+import numpy as np
+from mujoco import mjtGeom
+
+_CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
+_ENDS = np.array([[0.0, 0.0, -1.0], [0.0, 0.0, 1.0]])
+_ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+_RING = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES), np.zeros(len(_ANGLES))])
+_GLOBE = np.concatenate(
+    [np.cos(tilt) * _RING + [0, 0, np.sin(tilt)] for tilt in _ANGLES[:13] - np.pi / 2]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Hull:
+    """Balls fixed to geoms. A corner is a ball of radius 0."""
+
+    geoms: np.ndarray
+    """`[balls]`."""
+    offsets: np.ndarray
+    """`[balls, 3]`, each in its geom's frame."""
+    radii: np.ndarray
+    """`[balls]`."""
+
+    def centres(self, data: mujoco.MjData) -> np.ndarray:
+        """Return the balls' places in the world, `[balls, 3]`."""
+        rotations = data.geom_xmat[self.geoms].reshape(-1, 3, 3)
+        return data.geom_xpos[self.geoms] + np.einsum("nij,nj->ni", rotations, self.offsets)
+
+
+def hull_of(model: mujoco.MjModel, geoms: Iterable[int]) -> Hull:
+    """Return the balls of one geom or more."""
+    owners, offsets, radii = [], [], []
+    for geom in geoms:
+        points, radius = _balls(model, geom)
+        owners.append(np.full(len(points), geom))
+        offsets.append(points)
+        radii.append(np.full(len(points), radius))
+    return Hull(np.concatenate(owners), np.concatenate(offsets), np.concatenate(radii))
+
+
+def _balls(model: mujoco.MjModel, geom: int) -> tuple[np.ndarray, float]:
+    kind, size = mjtGeom(model.geom_type[geom]), model.geom_size[geom]
+    if kind == mjtGeom.mjGEOM_SPHERE:
+        return np.zeros((1, 3)), size[0]
+    if kind == mjtGeom.mjGEOM_CAPSULE:
+        return _ENDS * size[1], size[0]
+    if kind == mjtGeom.mjGEOM_CYLINDER:
+        return np.concatenate([_RING * size[0] + end for end in _ENDS * size[1]]), 0.0
+    if kind == mjtGeom.mjGEOM_ELLIPSOID:
+        return _GLOBE * size, 0.0
+    if kind == mjtGeom.mjGEOM_MESH:
+        return _outer_vertices(model, model.geom_dataid[geom]), 0.0
+    return _CORNERS * size, 0.0
+
+
+def _outer_vertices(model: mujoco.MjModel, mesh: int) -> np.ndarray:
+    start = model.mesh_vertadr[mesh]
+    vertices = model.mesh_vert[start : start + model.mesh_vertnum[mesh]]
+    if model.mesh_graphadr[mesh] < 0:
+        return vertices
+    # A convex hull's record: its counts of vertices and faces, their edges, then their ids.
+    record = model.mesh_graph[model.mesh_graphadr[mesh] :]
+    count = record[0]
+    return vertices[record[2 + count : 2 + 2 * count]]
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Return vectors `[..., n]` of length 1. A zero one stays zero."""
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12)
+
+
+def margin(points: np.ndarray, centre: np.ndarray) -> float:
+    """Return how far inside the hull of `[n, 3]` points a centre is, seen from above."""
+    return float(((points - centre) @ _RING.T).max(axis=0).min())

@@ -1,0 +1,176 @@
+"""Stand a legged robot up: keep the pose that its file gives if that stands, or else solve one."""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+from mujoco import mjtEq, mjtJoint
+
+from gnnpolicy.errors import listed
+from gnnpolicy.robots import ground, statics
+from gnnpolicy.robots.axes import Z, find_up, pick_legs, upright_turn
+from gnnpolicy.robots.legs import Leg, measure_legs
+from gnnpolicy.robots.limbs import Limb, find_limbs
+from gnnpolicy.robots.poses import default_pose, mid_range_pose
+from gnnpolicy.robots.robot import Robot, label
+from gnnpolicy.robots.shapes import margin, unit
+from gnnpolicy.robots.skeleton import Skeleton, find_forward, find_skeletons
+from gnnpolicy.robots.stance import StanceSolver
+
+# Heights to try in turn: a low belly or a weak knee needs a taller stance, a stiff knee a lower.
+_TALLER = (0.0, 0.4, 0.7, -0.5)
+_COMFORTABLE = 0.7  # of a joint's strength
+
+
+@dataclass(frozen=True, eq=False)
+class Stance:
+    """A pose on legs."""
+
+    data: mujoco.MjData
+    legs: tuple[Leg, ...]
+    flaw: str
+    """Why it does not stand, or ""."""
+
+
+def guess_up(model: mujoco.MjModel, robot: Robot, limbs: list[Limb], data: mujoco.MjData) -> str:
+    """Return the file's axis that is up, for a robot whose limbs may be legs."""
+    if len(limbs) < 2:
+        return "+z"
+    poses = [data, _at_mid_range(model, limbs, data)]
+    return find_up(limbs, poses, _trunk_centre(model, limbs, data))
+
+
+def _trunk_centre(model: mujoco.MjModel, limbs: list[Limb], data: mujoco.MjData) -> np.ndarray:
+    """Return the centre of mass of all but the limbs."""
+    tops = model.jnt_bodyid[[limb.joints[0] for limb in limbs]]
+    root = model.body_rootid[tops[0]]
+    moment = model.body_subtreemass[root] * data.subtree_com[root]
+    moment = moment - model.body_subtreemass[tops] @ data.subtree_com[tops]
+    mass = model.body_subtreemass[root] - model.body_subtreemass[tops].sum()
+    return moment / max(mass, 1e-9)
+
+
+def turned_upright(model: mujoco.MjModel, robot: Robot, qpos: np.ndarray, up: str) -> np.ndarray:
+    """Return a pose whose free root is turned so that the axis `up` points up."""
+    start = model.jnt_qposadr[robot.root_joints[0]] + 3
+    turned = qpos.copy()
+    mujoco.mju_mulQuat(turned[start : start + 4], upright_turn(up), qpos[start : start + 4])
+    return turned
+
+
+def frame_of(forward: np.ndarray) -> np.ndarray:
+    """Return forward, left and up in the columns of a `[3, 3]`."""
+    return np.array([[forward[0], -forward[1], 0], [forward[1], forward[0], 0], [0, 0, 1]])
+
+
+def _at_mid_range(model: mujoco.MjModel, limbs: list[Limb], data: mujoco.MjData) -> mujoco.MjData:
+    joints = [joint for limb in limbs for joint in limb.joints]
+    return ground.posed(model, mid_range_pose(model, data.qpos, joints))
+
+
+class Legged:
+    """An upright robot's legs, in the pose that its file gives. `skeletons` may be empty."""
+
+    def __init__(
+        self, model: mujoco.MjModel, robot: Robot, data: mujoco.MjData, limbs: list[Limb]
+    ) -> None:
+        self.model, self.robot = model, robot
+        legs = pick_legs(model, robot, limbs, data)
+        self.poses = [data, _at_mid_range(model, legs, data)]
+        self.skeletons = find_skeletons(model, robot, legs, self.poses)
+        if len(legs) == 2 and not self._is_biped():
+            self.skeletons = []
+
+    def _is_biped(self) -> bool:
+        """Tell two legs from the two halves of a snake: they have soles, or both hang down."""
+        if all(leg.normal.any() for leg in self.skeletons):
+            return True
+        hips = [leg.limb.joints[0] for leg in self.skeletons]
+        for data in self.poses:
+            feet = np.array([leg.foot_point(data) for leg in self.skeletons])
+            if (unit(data.xanchor[hips] - feet) @ Z).min() > 0.3:
+                return True
+        return False
+
+    def forward(self) -> np.ndarray:
+        """Return the level direction in which the legs would carry it."""
+        return find_forward(self.skeletons, self.poses[1])
+
+    def judge(self, data: mujoco.MjData, forward: np.ndarray) -> Stance:
+        """Return a pose with its legs, and whether it stands."""
+        legs = measure_legs(self.model, self.skeletons, data, frame_of(forward))
+        return Stance(data, legs, statics.flaw(self.model, self.robot, self.skeletons, legs, data))
+
+    @property
+    def solvable(self) -> bool:
+        """Whether each leg is a plain chain of hinges that can be bent to a height."""
+        model = self.model
+        loops = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
+        return not (loops & model.eq_active0).any() and all(map(self._bends, self.skeletons))
+
+    def _bends(self, leg: Skeleton) -> bool:
+        hinges = self.model.jnt_type[list(leg.limb.joints)] == mjtJoint.mjJNT_HINGE.value
+        return bool(hinges.all() and (leg.hip < leg.knee or len(self.skeletons) > 2))
+
+    def solve(self, forward: np.ndarray, held: set[int], follow: bool) -> Stance:
+        """Return the first stance that stands with ease, or else the best.
+
+        Args:
+            forward: the level direction that the robot faces.
+            held: joints that stay as they are.
+            follow: whether knees should bend the way they do now.
+        """
+        model, robot = self.model, self.robot
+        solver = StanceSolver(model, robot, self.skeletons, self.poses, forward, held)
+        attempts = [(0.0, False)] * (follow and solver.bent) + [(up, True) for up in _TALLER]
+        tried = []
+        for taller, search in attempts:
+            stance = self.judge(ground.posed(model, solver.solve(taller, follow, search)), forward)
+            if stance.flaw:
+                tried.append((np.inf, stance))
+                continue
+            torques = statics.holding_torques(model, robot, stance.legs, stance.data)
+            joints = [joint for leg in stance.legs for joint in leg.joints]
+            strain = statics.strains(model, robot, torques)[joints].max()
+            if strain < _COMFORTABLE:
+                return stance
+            # One that is too weak at any height keeps the usual one.
+            tried.append((strain if strain < 1 else 1.0, stance))
+        return min(tried, key=lambda attempt: attempt[0])[1]
+
+    def limits_in_the_way(self, stance: Stance) -> str:
+        """Return a sentence that names the joints that a stance has pushed to their limits."""
+        model = self.model
+        joints = [joint for leg in stance.legs for joint in leg.joints if model.jnt_limited[joint]]
+        angles = stance.data.qpos[model.jnt_qposadr[joints]]
+        gaps = np.abs(model.jnt_range[joints] - angles[:, None]).min(axis=1)
+        names = [
+            label(model, "joint", j) for j, gap in zip(joints, gaps, strict=True) if gap < 0.04
+        ]
+        return f" The limits of these joints are in the way: {listed(names)}." if names else ""
+
+
+def would_stand(model: mujoco.MjModel, robot: Robot, up: str) -> bool:
+    """Whether a robot with a free root has legs that can carry it, and not fingers or arms."""
+    data = ground.posed(model, default_pose(model, robot, []))
+    limbs = find_limbs(model, robot, data)
+    up = guess_up(model, robot, limbs, data) if up == "auto" else up
+    upright = ground.posed(model, turned_upright(model, robot, data.qpos, up))
+    legged = Legged(model, robot, upright, limbs)
+    legs = [leg.limb for leg in legged.skeletons]
+    if len(legs) < 4 and not (legs and all(leg.normal.any() for leg in legged.skeletons)):
+        return False
+    # Fingers are in a row, or are all to one side of their palm's middle.
+    hips = upright.xanchor[[leg.joints[0] for leg in legs]]
+    centre = _trunk_centre(model, limbs, upright)
+    if margin(hips, centre) < (0.02 if len(legs) > 2 else -0.25) * legs[0].length:
+        return False
+    return legged.solvable and not legged.solve(legged.forward(), set(), follow=False).flaw
+
+
+def find_legs(
+    model: mujoco.MjModel, robot: Robot, data: mujoco.MjData, forward: np.ndarray
+) -> tuple[Leg, ...]:
+    """Return the legs of an upright robot, in the pose that it is in."""
+    legged = Legged(model, robot, data, find_limbs(model, robot, data))
+    return measure_legs(model, legged.skeletons, data, frame_of(forward))
