@@ -10,10 +10,15 @@ from gnnpolicy.errors import listed
 from gnnpolicy.robots.couplings import transmission
 from gnnpolicy.robots.graph import Node
 from gnnpolicy.robots.home import Home
+from gnnpolicy.robots.legacy import is_legacy
 from gnnpolicy.robots.robot import Robot, label
 
 KINDS = ("force", "position", "velocity", "muscle")
 _DEFAULT_REACH = {"force": 1.0, "position": np.pi, "velocity": 10.0}
+_PASSING_DYNAMICS = [
+    kind.value for kind in (mjtDyn.mjDYN_NONE, mjtDyn.mjDYN_FILTER, mjtDyn.mjDYN_FILTEREXACT)
+]
+"""Those whose force settles at the gain times the control."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +49,7 @@ def build_actions(
     notes: list[str],
 ) -> list[Action]:
     """Return the robot's control channels, in the order of `data.ctrl`."""
-    actions, unbounded = [], []
+    actions, unbounded, narrowed = [], [], []
     for actuator in robot.actuators:
         if _disabled(model, actuator):
             continue
@@ -57,6 +62,9 @@ def build_actions(
             if low >= high:
                 low, high = _assumed_range(model, actuator, kind)
                 unbounded.append(f"'{label(model, 'actuator', actuator)}' [{low:.3g}, {high:.3g}]")
+            elif kind == "force" and (useful := _unsaturated(model, actuator, low, high)):
+                low, high = useful
+                narrowed.append(f"'{label(model, 'actuator', actuator)}' [{low:.3g}, {high:.3g}]")
             neutral, span = (low + high) / 2, (high - low) / 2
             if kind == "position":
                 neutral = np.clip(_holding_ctrl(model, home, actuator, channel), low, high)
@@ -70,7 +78,7 @@ def build_actions(
             elif home.keyframe >= 0 and model.key_ctrl[home.keyframe, ctrl]:  # as a rotor hovers
                 neutral = np.clip(model.key_ctrl[home.keyframe, ctrl], low, high)
                 span = max(neutral - low, high - neutral)
-            effect = span * _gain(model, actuator, kind)
+            effect = span * _gain(model, actuator, kind, channel)
             effect *= _direction(model, home.data, actuator, channel, nodes[node])
             name = label(model, element, target)
             actions.append(
@@ -82,7 +90,19 @@ def build_actions(
         )
     if unbounded:
         notes.append(f"No ctrlrange is given, so one is assumed: {listed(unbounded)}.")
+    if narrowed:
+        notes.append(f"Controls keep to what a motor's force limit can use: {listed(narrowed)}.")
     return actions
+
+
+def hold_delayed_controls(model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    """Fill each delayed actuator's history with its present control. A reset leaves zeros."""
+    if is_legacy(model):
+        return
+    for actuator in np.flatnonzero(model.actuator_history[:, 0]):
+        start, count = model.actuator_ctrladr[actuator], model.actuator_ctrlnum[actuator]
+        values = np.tile(data.ctrl[start : start + count], (model.actuator_history[actuator, 0], 1))
+        mujoco.mj_initCtrlHistory(model, data, actuator, None, values)
 
 
 def _disabled(model: mujoco.MjModel, actuator: int) -> bool:
@@ -158,7 +178,32 @@ def _assumed_range(model: mujoco.MjModel, actuator: int, kind: str) -> tuple[flo
     return float(ends.min()), float(ends.max())
 
 
-def _gain(model: mujoco.MjModel, actuator: int, kind: str) -> float:
+def _unsaturated(
+    model: mujoco.MjModel, actuator: int, low: float, high: float
+) -> tuple[float, float] | None:
+    """Return the part of a plain motor's range that its force limits leave, if they cut it."""
+    gain = model.actuator_gainprm[actuator, 0]
+    plain = (
+        model.actuator_gaintype[actuator] == mjtGain.mjGAIN_FIXED.value
+        and model.actuator_biastype[actuator] == mjtBias.mjBIAS_NONE.value
+        and model.actuator_dyntype[actuator] in _PASSING_DYNAMICS
+    )
+    if not plain or not gain or is_legacy(model):
+        return None
+    ranges = [(low, high)]
+    if model.actuator_forcelimited[actuator]:
+        ranges.append(model.actuator_forcerange[actuator] / gain)
+    element, target, _ = transmission(model, actuator)
+    gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
+    if element == "joint" and gear and model.jnt_actfrclimited[target]:
+        ranges.append(model.jnt_actfrcrange[target] / (gain * gear))
+    if element == "tendon" and model.tendon_actfrclimited[target]:
+        ranges.append(model.tendon_actfrcrange[target] / gain)
+    start, end = max(map(min, ranges)), min(map(max, ranges))
+    return (float(start), float(end)) if 0 < end - start < 0.99 * (high - low) else None
+
+
+def _gain(model: mujoco.MjModel, actuator: int, kind: str, channel: int = 0) -> float:
     """Return roughly the force that one unit of control adds."""
     family, gain = model.actuator_gaintype[actuator], model.actuator_gainprm[actuator]
     if family == mjtGain.mjGAIN_MUSCLE:
@@ -167,7 +212,11 @@ def _gain(model: mujoco.MjModel, actuator: int, kind: str) -> float:
     if family == mjtGain.mjGAIN_PID:
         column = {"position": 1, "velocity": 2}.get(kind)
         return -float(model.actuator_biasprm[actuator, column]) if column else 1.0
-    return 1.0 if family == mjtGain.mjGAIN_DCMOTOR else float(gain[0])
+    if family == mjtGain.mjGAIN_DCMOTOR:
+        in_volts = mujoco.mj_actuatorInputName(model, actuator, channel) == "voltage"
+        resistance, constant = gain[:2]
+        return float(constant / resistance) if in_volts and not is_legacy(model) else 1.0
+    return float(gain[0])
 
 
 def _direction(

@@ -4,9 +4,11 @@ import mujoco
 import numpy as np
 from mujoco import mjtDisableBit, mjtGeom, mjtJoint
 
+from gnnpolicy.robots.legacy import is_legacy
 from gnnpolicy.robots.robot import Robot
 
 DOWN = np.array([0.0, 0.0, -1.0])
+_PROBES = 40
 
 
 def posed(model: mujoco.MjModel, qpos: np.ndarray) -> mujoco.MjData:
@@ -48,35 +50,89 @@ def solid_geoms(model: mujoco.MjModel, robot: Robot) -> np.ndarray:
 
 
 def floor_height(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> float | None:
-    """Return the height of the highest fixed surface under the robot that it can touch."""
+    """Return the height of the highest fixed surface that holds the robot up.
+
+    That is one geom as wide as the robot, or narrow ones that lie under most of it. A marker or a
+    pebble is no floor. The robot may start sunk into its floor, as one written at height 0 does.
+    """
     own = solid_geoms(model, robot)
+    fixed = _touchable(model, own) & (model.body_treeid[model.geom_bodyid] < 0)
+    start = data.subtree_com[robot.root_body] - 1e-3 * DOWN
+    footprint = np.linalg.norm((data.geom_xpos[own] - start)[:, :2], axis=1).max(initial=0)
+    wide = (model.geom_rbound == 0) | (model.geom_rbound > footprint)  # a plane's bound is 0
+    if is_legacy(model):
+        geoms = np.flatnonzero(fixed & wide & (model.body_weldid[model.geom_bodyid] == 0))
+        heights = [_hit(model, data, geom, start, DOWN) for geom in geoms]
+    else:
+        start[2] = max(start[2], data.xipos[robot.root_body, 2] + 1e-3)
+        heights = [_top(model, data, geom, start) for geom in np.flatnonzero(fixed & wide)]
+        heights.append(_top_of_tiles(model, data, np.flatnonzero(fixed & ~wide), own, start[2]))
+    highest = max(heights, default=-np.inf)
+    return float(highest) if np.isfinite(highest) else None
+
+
+def _touchable(model: mujoco.MjModel, own: np.ndarray) -> np.ndarray:
+    """Return which geoms can collide with one of `own`, `[ngeom]`."""
     touches = (model.geom_contype & np.bitwise_or.reduce(model.geom_conaffinity[own])) != 0
     touches |= (model.geom_conaffinity & np.bitwise_or.reduce(model.geom_contype[own])) != 0
     touches[model.pair_geom1[np.isin(model.pair_geom2, own)]] = True
     touches[model.pair_geom2[np.isin(model.pair_geom1, own)]] = True
-    start = data.subtree_com[robot.root_body] - 1e-3 * DOWN
-    # A marker or a pebble under the robot is not its floor. A plane's bound is 0, for endless.
-    footprint = np.linalg.norm((data.geom_xpos[own] - start)[:, :2], axis=1).max(initial=0)
-    wide = (model.geom_rbound == 0) | (model.geom_rbound > footprint)
-    heights = []
-    for geom in np.flatnonzero(touches & wide & (model.body_weldid[model.geom_bodyid] == 0)):
-        kind, rotation = mjtGeom(model.geom_type[geom]), data.geom_xmat[geom]
-        if kind == mjtGeom.mjGEOM_PLANE:
-            # A plane is endless, and holds up even what starts beneath it.
-            normal = rotation[2::3]
-            if normal[2] > 0.5:
-                heights.append(start[2] - normal @ (start - data.geom_xpos[geom]) / normal[2])
-            continue
-        if kind == mjtGeom.mjGEOM_HFIELD:
-            distance = mujoco.mj_rayHfield(model, data, geom, start, DOWN)
-        elif kind in (mjtGeom.mjGEOM_MESH, mjtGeom.mjGEOM_SDF):
-            distance = mujoco.mj_rayMesh(model, data, geom, start, DOWN)
-        else:
-            size = model.geom_size[geom]
-            distance = mujoco.mju_rayGeom(data.geom_xpos[geom], rotation, size, start, DOWN, kind)
-        if distance >= 0:
-            heights.append(start[2] - distance)
-    return float(max(heights)) if heights else None
+    return touches
+
+
+def _top_of_tiles(
+    model: mujoco.MjModel, data: mujoco.MjData, tiles: np.ndarray, own: np.ndarray, level: float
+) -> float:
+    """Return the height of narrow geoms that lie under at least half of the robot's, or -inf."""
+    if not len(tiles) or not len(own):
+        return -np.inf
+    tops = []
+    for x, y, _ in data.geom_xpos[own[:: 1 + len(own) // _PROBES]]:
+        # The offset keeps the probe off the seams, which lie at round numbers as robots do.
+        point = np.array([x + 1e-6, y + 2e-6, level])
+        distance = np.linalg.norm(data.geom_xpos[tiles, :2] - point[:2], axis=1)
+        near = tiles[distance <= model.geom_rbound[tiles]]
+        tops.append(max((_top(model, data, tile, point) for tile in near), default=-np.inf))
+    middle = sorted(tops)[len(tops) // 2]
+    if not np.isfinite(middle):
+        return -np.inf
+    # On uneven tiles it must clear the highest, but a post that it leans on is not one of them.
+    return max(top for top in tops if top <= max(middle, level))
+
+
+def _top(model: mujoco.MjModel, data: mujoco.MjData, geom: int, point: np.ndarray) -> float:
+    """Return the height of a geom's top at a point's x and y, or -inf if it is wholly overhead."""
+    kind = model.geom_type[geom]
+    if kind in (mjtGeom.mjGEOM_PLANE.value, mjtGeom.mjGEOM_SDF.value):  # an SDF may be a room
+        return _hit(model, data, geom, point, DOWN)
+    centre, reach = data.geom_xpos[geom, 2], 2 * model.geom_rbound[geom]
+    above, below = (np.array([*point[:2], centre + side]) for side in (reach, -reach))
+    # Terrain holds up even what starts beneath it, unless it is turned over as a ceiling.
+    is_terrain = kind == mjtGeom.mjGEOM_HFIELD.value and data.geom_xmat[geom, 8] > 0.5
+    if not is_terrain and _hit(model, data, geom, below, -DOWN) > point[2]:
+        return -np.inf
+    return _hit(model, data, geom, above, DOWN)
+
+
+def _hit(
+    model: mujoco.MjModel, data: mujoco.MjData, geom: int, start: np.ndarray, direction: np.ndarray
+) -> float:
+    """Return the height at which an upright ray meets a geom, or -inf."""
+    kind, rotation = mjtGeom(model.geom_type[geom]), data.geom_xmat[geom]
+    if kind == mjtGeom.mjGEOM_PLANE:
+        # A plane is endless, and holds up even what starts beneath it.
+        normal = rotation[2::3]
+        if normal[2] <= 0.5:
+            return -np.inf
+        return float(start[2] - normal @ (start - data.geom_xpos[geom]) / normal[2])
+    if kind == mjtGeom.mjGEOM_HFIELD:
+        distance = mujoco.mj_rayHfield(model, data, geom, start, direction)
+    elif kind in (mjtGeom.mjGEOM_MESH, mjtGeom.mjGEOM_SDF):
+        distance = mujoco.mj_rayMesh(model, data, geom, start, direction)
+    else:
+        position, size = data.geom_xpos[geom], model.geom_size[geom]
+        distance = mujoco.mju_rayGeom(position, rotation, size, start, direction, kind)
+    return float(start[2] + distance * direction[2]) if distance >= 0 else -np.inf
 
 
 def lowest_point(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:

@@ -14,13 +14,17 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error, suggest
+from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.generators import variations
 from gnnpolicy.robots.generators.named import FAMILIES, find_named, is_named
 from gnnpolicy.robots.generators.parts import TASK_TEXT
 from gnnpolicy.robots.io import limits
-from gnnpolicy.robots.io.files import ROBOT_SUFFIXES, compile_spec, from_spec, read_file
+from gnnpolicy.robots.io.files import ROBOT_SUFFIXES, Parsed, compile_spec, from_spec, read_file
+from gnnpolicy.robots.io.meshes import find_images
+from gnnpolicy.robots.io.mjcf import rate_dc_motors
 from gnnpolicy.robots.io.repairs import prepare
+from gnnpolicy.robots.io.urdf_limits import restore_hard_limits
 
 BodySource: TypeAlias = str | os.PathLike[str] | Body | mujoco.MjSpec | mujoco.MjModel
 
@@ -70,7 +74,10 @@ def _spelt_out(name: str) -> list[str]:
         raise Error(
             f"{name} is {len(numbers):,} bodies. Give a range of 1 to {limits.MAX_BODIES:,}."
         )
-    return [f"{match[1]}{number}{match[4] or ''}" for number in numbers]
+    names = [f"{match[1]}{number}{match[4] or ''}" for number in numbers]
+    for end in (names[0], names[-1]):
+        find_named(end)  # which refuses a size that is not offered, before any body is built
+    return names
 
 
 def resolve(body: BodySource, config: BodyConfig) -> Body:
@@ -134,15 +141,36 @@ def build(
             model = compile_spec(mujoco.MjSpec.from_string(source.decode()))
             return analyse(model, source, origin, config)
         notes = list(origin.notes)
-        parsed = read_file(source) if isinstance(source, Path) else from_spec(source)
-        model = prepare(parsed, config, notes) if repair else compile_spec(parsed.spec)
+        parsed = read_file(source, notes) if isinstance(source, Path) else from_spec(source)
+        model = _repaired(parsed, config, notes) if repair else compile_spec(parsed.spec)
         own = next((text.data for text in parsed.spec.texts if text.name == TASK_TEXT), origin.task)
-        return analyse(model, parsed.spec, replace(origin, task=own, notes=tuple(notes)), config)
+        body = analyse(model, parsed.spec, replace(origin, task=own, notes=tuple(notes)), config)
+        if (
+            repair
+            and body.home.floor is None
+            and ground.can_fall(model, body.robot, body.home.data)
+        ):
+            raise Error(
+                "Its geoms collide only through <pair>, and no pair has a floor, so it would fall "
+                "for ever. Load the scene that holds its floor, or set contype and conaffinity "
+                "to 1 on its feet."
+            )
+        return body
     except UnicodeDecodeError as error:
         remedy = "A file that it includes is not UTF-8. Save that file again as UTF-8."
         raise Error(f"Cannot use {origin.name}. {remedy}") from error
     except Error as error:
         raise Error(f"Cannot use {origin.name}. {error}") from error
+
+
+def _repaired(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjModel:
+    find_images(parsed.spec, notes)
+    rate_dc_motors(parsed.spec, parsed.nominals, notes)
+    model = prepare(parsed, config, notes)
+    if parsed.urdf and parsed.urdf.hard_limits:
+        restore_hard_limits(parsed.spec, parsed.urdf)
+        model = compile_spec(parsed.spec)
+    return model
 
 
 def quieten_mujoco() -> None:

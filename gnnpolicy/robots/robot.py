@@ -48,10 +48,12 @@ def find_robot(model: mujoco.MjModel, wanted: str, notes: list[str], urdf: bool 
     paths = [transmission(model, actuator)[2] for actuator in range(model.nactuator)]
     driven = {part.joint for path in paths for part in path}
     tree_of = [max(int(model.body_treeid[part.body]) for part in path) for path in paths]
+    motors = Counter(tree_of)
     if urdf:  # a gantry's slides have stops or motors, unlike those of a planar root
         powered = model.jnt_actfrclimited & (model.jnt_type == mjtJoint.mjJNT_SLIDE.value)
         driven = set(np.flatnonzero(model.jnt_limited | powered).tolist())
-    motors = Counter(range(model.ntree) if urdf else tree_of)
+        jointed = model.jnt_bodyid[model.jnt_type != mjtJoint.mjJNT_FREE.value]
+        motors = Counter(model.body_treeid[jointed].tolist())
     roots = [_root_joints(model, int(top), driven) for top in model.tree_bodyadr]
     for tree in welded_trees(model):
         roots[tree] = ()

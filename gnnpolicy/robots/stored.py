@@ -1,8 +1,9 @@
 """A body kept inside a run, so that the run outlives the robot's own files."""
 
 import hashlib
-import re
-from dataclasses import dataclass
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import mujoco
@@ -11,13 +12,13 @@ import numpy as np
 from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body, Origin
-from gnnpolicy.robots.loading import build
+from gnnpolicy.robots.comparison import PHYSICAL, is_source_of
+from gnnpolicy.robots.io.files import explained, read_file
+from gnnpolicy.robots.legacy import is_legacy, mark_legacy
+from gnnpolicy.robots.loading import build, quieten_mujoco
 
-# The model's arrays, less those for looks and the constants that MuJoCo derives at qpos0.
-_PHYSICAL = re.compile(
-    r"(body|jnt|dof|geom|site|tendon|wrap|actuator|eq|pair|exclude|key|hfield)_"
-    r"(?!rgba|matid|group|pathadr|.*0$)|qpos0|mesh_vert$"
-)
+_STAMP = b"<!-- gnnpolicy body 2 -->"
+"""Ends each stored file, as a comment of the XML or of the archive. The first release had none."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,42 @@ class StoredBody:
 
     def load(self) -> Body:
         """Compile the stored copy, which needs no further repair."""
+        spec = self.read()
+        try:
+            body = build(spec, self.origin, self.config)
+        except Error as error:
+            raise self._damaged() from error
+        if self.file.suffix == ".xml":  # kept verbatim, so that storing it again does not round it
+            return replace(body, source=self.file.read_bytes().removesuffix(_STAMP))
+        return body
+
+    def read(self) -> mujoco.MjSpec:
+        """Parse the stored copy. Whatever its name, only MuJoCo sees it, so nothing is run."""
         if not self.file.is_file():
             raise Error(
                 f"The run's copy of {self.origin.name} is missing: {self.file}. "
                 "Restore that file, or name a body to use instead."
             )
-        source = self.file.read_bytes() if self.file.suffix == ".xml" else self.file
-        return build(source, self.origin, self.config)
+        quieten_mujoco()
+        try:
+            with explained():
+                spec = mujoco.MjSpec.from_file(str(self.file))
+        except Error as error:
+            raise self._damaged() from error
+        if self.is_legacy:
+            mark_legacy(spec)
+        return spec
+
+    @property
+    def is_legacy(self) -> bool:
+        """Whether the first release stored it."""
+        return self.file.is_file() and not self.file.read_bytes().rstrip().endswith(_STAMP)
+
+    def _damaged(self) -> Error:
+        return Error(
+            f"The run's file {self.file} is damaged. Restore it from a copy of the run, or "
+            "name a body to use instead."
+        )
 
 
 def store(body: Body, stem: Path, task: str, dt: float) -> StoredBody:
@@ -53,25 +83,60 @@ def store(body: Body, stem: Path, task: str, dt: float) -> StoredBody:
 def write_body(body: Body, stem: Path) -> Path:
     """Write a body and its meshes as one file, and return its path."""
     assert body.source is not None
+    stamp = b"" if is_legacy(body.model) else _STAMP
     if isinstance(body.source, bytes):
         path = stem.with_suffix(".xml")
-        path.write_bytes(body.source)
+        path.write_bytes(body.source + stamp)
         return path
     path = stem.with_suffix(".mjz")
     try:
         body.source.encode(str(path), body.model)
     except (ValueError, mujoco.FatalError) as error:
         raise OSError(f"MuJoCo could not store {body.name} ({error})") from error
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = stamp
     return path
 
 
 def fingerprint(body: Body) -> str:
     """Return a digest of a body's physics."""
     model, digest = body.model, hashlib.sha256()
-    arrays = [getattr(model, name) for name in dir(model) if _PHYSICAL.match(name)]
+    arrays = [getattr(model, name) for name in dir(model) if PHYSICAL.match(name)]
     arrays += [getattr(model.opt, name) for name in dir(model.opt) if not name.startswith("_")]
     for array in arrays:
         if not callable(array):
             # Rounded, so that another CPU's last bits do not count as a change.
             digest.update((np.round(np.asarray(array, float), 9) + 0.0).astype("f4").tobytes())
     return digest.hexdigest()[:16]
+
+
+def same_robot(body: Body, stored: StoredBody) -> bool:
+    """Whether a freshly loaded body comes from the very robot that a run has stored.
+
+    A file that has been edited since does not. One that is now only read differently does.
+    """
+    if fingerprint(body) == stored.fingerprint:
+        return True
+    file = Path(body.origin.name).expanduser()
+    if not stored.is_legacy or not file.is_file():
+        return False
+    try:
+        return is_source_of(read_file(file, quaternions=False), stored.read(), stored.config)
+    except Error:  # the first release could not have read it, or the run's copy is damaged
+        return False
+
+
+def as_trained(body: Body, bodies: Sequence[StoredBody]) -> Body:
+    """Return the stored copy of a freshly loaded body, if the first release trained on it.
+
+    A caller's own `MjModel` stays the one to simulate. Any other body is returned as it is.
+    """
+    name = Path(body.origin.name).name
+    namesakes = [stored for stored in bodies if Path(stored.origin.name).name == name]
+    for stored in namesakes or bodies[:1]:  # the first may have been renamed
+        if stored.config == body.config and stored.is_legacy and same_robot(body, stored):
+            copy = stored.load()
+            if body.source is None:
+                return replace(copy, origin=body.origin, model=body.model, source=None)
+            return replace(copy, origin=replace(copy.origin, name=body.origin.name))
+    return body

@@ -1,12 +1,13 @@
 """Files as people save them, and the limits of size."""
 
 import time
+import zipfile
 from pathlib import Path
 
 import mujoco
 import numpy as np
 import pytest
-from support import QUICK, case, random_policy
+from support import CASES, QUICK, case, random_policy
 from urdf import joint, link, write
 
 import gnnpolicy
@@ -14,6 +15,7 @@ from gnnpolicy import Error, load_body, train
 from gnnpolicy.config import settings
 from gnnpolicy.robots.stored import fingerprint
 
+STRESS = CASES / "stress"
 SAVES = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -47,6 +49,34 @@ def test_utf_16_is_named_as_the_cause():
             call()
 
 
+def test_a_name_is_read_in_the_declared_encoding_and_never_garbled():
+    assert load_body(STRESS / "latin1.urdf").model.joint("hüfte_l").name == "hüfte_l"
+    Path("r.urdf").write_bytes(case(11).read_text().replace("left_hip", "hüfte").encode("cp1252"))
+    with pytest.raises(Error, match=r"Line \d+ has a name that is not UTF-8"):
+        load_body("r.urdf")
+
+
+def test_a_comment_may_come_before_the_declaration():
+    body = load_body(STRESS / "comment_first.urdf")
+    assert fingerprint(body) == fingerprint(load_body(case(11)))
+
+
+def test_a_fault_in_an_included_file_names_that_file():
+    with pytest.raises(Error, match=r"09_robot\.xml.*UTF-16"):
+        load_body(STRESS / "inc_u16" / "s.xml")
+    Path("part.xml").write_text('<!-- (c) -->\n<?xml version="1.0"?><mujoco/>')
+    Path("r.xml").write_text('<mujoco><include file="part.xml"/></mujoco>')
+    with pytest.raises(Error, match=r"part\.xml.*comment comes before"):
+        load_body("r.xml")
+
+
+def test_an_included_file_may_have_its_includers_name():
+    Path("parts").mkdir()
+    Path("parts/r.xml").write_text(case(1).read_text())
+    Path("r.xml").write_text('<mujoco><include file="parts/r.xml"/></mujoco>')
+    assert fingerprint(load_body("r.xml")) == fingerprint(load_body(case(1)))
+
+
 def test_odd_names_survive_a_stored_run():
     name = 'genou <é> & "co"'
     escaped = "genou &lt;é&gt; &amp; &quot;co&quot;"
@@ -74,7 +104,7 @@ def test_a_mistake_in_a_config_file_is_named(text, message):
 
 
 def test_keys_and_choices_may_be_in_any_case():
-    read = settings.read({"PPO": {"KL": "Penalty", "gae-lambda": 1}})
+    read = settings.read({"Learner": {"KL": "Penalty", "gae-lambda": 1}})
     assert read == {"learner.kl": "penalty", "learner.gae_lambda": 1.0}
 
 
@@ -91,7 +121,10 @@ def test_keys_and_choices_may_be_in_any_case():
         ('<sdf version="1.6"/>', "MJCF or URDF"),
         (f"<robot>{joint('a', 'b')}{joint('b', 'a')}</robot>", "loop"),
         ("<![ nonsense", "MJCF or URDF"),
-        ("", "MJCF or URDF"),
+        ("", "is empty"),
+        ("<!DOCTYPE html>\n<html><body><p>robot.urdf", "web page"),
+        ('<?xml version="1.0"?><sdf><model name="r"/></sdf>', "is SDF"),
+        ("version https://git-lfs.github.com/spec/v1", "git lfs pull"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused_with_its_cause(text, message):
@@ -144,6 +177,62 @@ def test_past_a_limit_the_refusal_is_quick(text, message):
     began = time.process_time()
     with pytest.raises(Error, match=f"{message}.*the limit is"):
         load_body("r.xml")
+    assert time.process_time() - began < 3
+
+
+def packed(files, archive):
+    """Write files, of which the first is r.xml, into a folder or an archive."""
+    if not archive:
+        for name, text in files.items():
+            Path(name).write_text(text)
+        return "r.xml"
+    with zipfile.ZipFile("r.mjz", "w") as out:
+        for name, text in files.items():
+            out.writestr(name, text)
+    return "r.mjz"
+
+
+def attaching(file, count=1):
+    attach = f'<replicate count="{count}"><attach model="m" body="b" prefix="p"/></replicate>'
+    asset = f'<asset><model name="m" file="{file}"/></asset>'
+    return f'<mujoco>{asset}<worldbody><body name="b">{attach}</body></worldbody></mujoco>'
+
+
+INCLUDES = '<mujoco><include file="a.xml"/></mujoco>'
+GEOMS = '<mujoco><worldbody><replicate count="{}"><geom size="1"/></replicate></worldbody></mujoco>'
+
+
+@pytest.mark.parametrize("archive", [False, True])
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"r.xml": attaching("r.xml")}, "attaches itself: r.xml -> r.xml"),
+        ({"r.xml": INCLUDES, "a.xml": attaching("./r.xml")}, "r.xml -> a.xml -> r.xml"),
+        ({"r.xml": INCLUDES, "a.xml": GEOMS.format(50_001)}, "the limit is"),
+        ({"r.xml": GEOMS.format(49_000)}, "replicate.*the limit is"),
+        ({"r.xml": attaching("a.xml", 100), "a.xml": GEOMS.format(1000)}, "parts.*the limit is"),
+        ({"r.xml": INCLUDES, "a.xml": "<mujoco/>" + " " * 2000}, "a.xml.*bytes, and the limit"),
+        ({"r.xml": '<mujoco><flexcomp count="99 99 99"/></mujoco>'}, "parts.*the limit is"),
+    ],
+)
+def test_cycles_and_limits_are_seen_through_other_files(files, message, archive, monkeypatch):
+    monkeypatch.setattr("gnnpolicy.robots.io.limits.MAX_FILE_BYTES", 2000)
+    with pytest.raises(Error, match=message):
+        load_body(packed(files, archive))
+
+
+def test_an_archive_loads_and_a_cut_one_is_called_damaged():
+    file = Path(packed({"r.xml": INCLUDES, "a.xml": case(1).read_text()}, archive=True))
+    assert fingerprint(load_body(file)) == fingerprint(load_body(case(1)))
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(Error, match=r"r\.mjz.*damaged"):
+        load_body(file)
+
+
+def test_a_range_is_refused_before_its_bodies_are_built():
+    began = time.process_time()
+    with pytest.raises(Error, match="no body 'centipede-401'"):
+        train("centipede-3..401")
     assert time.process_time() - began < 3
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from support import QUICK, case, noted
-from urdf import arm, mesh, write, write_mesh
+from support import CASES, QUICK, case, hold, noted
+from urdf import arm, joint, link, mesh, quadruped, write, write_mesh
 
 from gnnpolicy import Error, load_body, train
+from gnnpolicy.robots.stored import store
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 HANGER = """<mujoco><compiler meshdir="parts"/><asset><mesh file="{}"/></asset><worldbody><body>
@@ -124,3 +125,50 @@ def test_without_trimesh_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "trimesh", None)
     with pytest.raises(Error, match=r'pip install "gnnpolicy\[meshes\]"'):
         load_body(write(arm(shape=mesh("part.stl"))))
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("sensor_mesh_elsewhere", "small fixed parts are left out. The first, 'package://some_cam"),
+        ("empty_mesh", "Empty meshes are left out: header_only.STL"),
+        ("flat_mesh", "thickness: sheet.stl"),
+    ],
+)
+def test_a_mesh_that_the_robot_can_do_without(name, words):
+    body = load_body(CASES / "reported" / f"{name}.urdf")
+    assert (body.mass, len(body.actions)) == (pytest.approx(1.45), 8) and noted(body, words)
+    assert store(body, Path("copy"), "run", 0.02).load().model.ngeom == body.model.ngeom
+
+
+@pytest.mark.parametrize(("parent", "mass"), [("leg0", 0.01), ("trunk", 3)], ids=["foot", "hull"])
+def test_a_fixed_part_that_matters_needs_its_mesh(parent, mass):
+    part = link("part", mass, mesh("gone.stl")) + joint(parent, "part", kind="fixed")
+    with pytest.raises(Error, match=r"collision mesh 'gone\.stl'"):
+        load_body(write(quadruped() + part))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.stl", bytes(84)), ("a.stl", b"solid a\r\nendsolid a\r\n"), ("a.obj", b"# Blender\no a\n")],
+)
+def test_an_empty_mesh_in_any_form_is_left_out(name, content):
+    Path(name).write_bytes(content)
+    assert noted(load_body(write(arm(shape=mesh(name)))), "Empty meshes are left out")
+
+
+@pytest.mark.parametrize("faces", ["f 1 2 3", "f 1 2 3\nf 2 4 3"], ids=["triangle", "sheet"])
+def test_a_flat_foot_still_carries_the_robot(faces):
+    corners = [f"v {x} {y} -.1" for x in (-0.03, 0.03) for y in (-0.03, 0.03)]
+    Path("parts").mkdir()
+    Path("parts/part.obj").write_text("\n".join([*corners, faces]))
+    body = load_body(write(quadruped(shape=mesh("parts/part.obj"))))
+    assert hold(body, seconds=0.5).qpos[2] == pytest.approx(0.2, abs=0.02)
+    Path("robot.xml").write_text(HANGER.format("part.obj", ""))
+    assert noted(load_body("robot.xml"), "thickness")
+
+
+def test_a_height_field_is_looked_for_as_a_mesh_is():
+    given = load_body(CASES / "reported" / "terrain" / "terrain_path.xml")
+    for body in (given, store(given, Path("copy"), "run", 0.02).load()):
+        assert (body.model.nhfield, body.mass, len(body.actions)) == (1, pytest.approx(1.2), 4)

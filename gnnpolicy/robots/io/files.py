@@ -3,16 +3,29 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import mujoco
 
 from gnnpolicy.errors import Error
-from gnnpolicy.robots.io import limits
-from gnnpolicy.robots.io.xml_scan import UrdfFacts, XmlScan
+from gnnpolicy.robots.io import limits, urdf_text
+from gnnpolicy.robots.io.includes import survey_archive, survey_file
+from gnnpolicy.robots.io.mjcf import Nominal, read_nominals
+from gnnpolicy.robots.io.urdf_text import UrdfFacts
+from gnnpolicy.robots.io.xacro import expand_xacro, is_xacro
+from gnnpolicy.robots.io.xml_scan import Element, edited, read_text, scan
 
 ROBOT_SUFFIXES = (".xml", ".mjcf", ".mjz", ".urdf")
+"""Of the files that a folder stands for. Xacro files are run, and most are only parts."""
+_OTHER_FORMATS = {
+    "html": "It is a web page. Download the raw file, not the page that shows it.",
+    "sdf": "It is SDF, Gazebo's format. Convert it, and give an MJCF or URDF file.",
+    "collada": "It is a COLLADA mesh. Give the MJCF or URDF file that uses it.",
+    "mujocoinclude": "It is only a part of an MJCF. Give the file that includes it.",
+    "launch": "It is a ROS launch file. Give the URDF or xacro file that it names.",
+    "package": "It describes a ROS package. Give the URDF or xacro file in that package.",
+}
 _REMEDIES = {
     "global coordinates": (
         'Do not just delete coordinate="global": the file would then load as a different robot. '
@@ -39,6 +52,8 @@ class Parsed:
 
     spec: mujoco.MjSpec
     urdf: UrdfFacts | None = None
+    nominals: list[Nominal] = field(default_factory=list)
+    """The data sheets of an MJCF's DC motors."""
 
 
 def from_spec(spec: mujoco.MjSpec) -> Parsed:
@@ -48,29 +63,70 @@ def from_spec(spec: mujoco.MjSpec) -> Parsed:
     return Parsed(spec, UrdfFacts() if was_urdf else None)
 
 
-def read_file(path: Path) -> Parsed:
-    """Parse an MJCF, URDF or MJZ file, whatever its name ends in."""
-    path = path.resolve()
+def read_file(path: Path, notes: list[str] | None = None, quaternions: bool = True) -> Parsed:
+    """Parse an MJZ or xacro file, or an MJCF or URDF, whatever its name ends in.
+
+    Args:
+        path: the file.
+        notes: added to.
+        quaternions: whether to read a URDF's `quat_xyzw`. The first release did not.
+    """
+    given, path = path, path.resolve()
     try:
-        if path.suffix.lower() == ".mjz":
+        if given.suffix.lower() == ".mjz":
+            contents = survey_archive(path)
             with explained():
-                return Parsed(mujoco.MjSpec.from_file(str(path)))
-        limits.check(path.stat().st_size, limits.MAX_FILE_BYTES, "bytes")
-        scan = XmlScan(path.read_text(encoding="utf-8-sig", errors="replace"))
+                spec = mujoco.MjSpec.from_file(str(path))
+            return Parsed(spec, None, read_nominals(contents.dc_motors))
+        text = read_text(path)
+        root = scan(text)
+        if is_xacro(given) and root.tag in ("robot", "mujoco"):
+            text = expand_xacro(path, [] if notes is None else notes)
+            root = scan(text)
+        if root.tag == "robot":
+            return _read_urdf(path, text, root, quaternions)
+        if root.tag != "mujoco":
+            raise Error(_what_else(text, root))
+        contents = survey_file(path, root)
     except OSError as error:
         raise Error(f"It cannot be read: {error.strerror}. Check its permissions.") from error
-    if scan.root not in ("mujoco", "robot"):
+    return Parsed(_parse(path, text), None, read_nominals(contents.dc_motors))
+
+
+def _read_urdf(path: Path, text: str, robot: Element, quaternions: bool) -> Parsed:
+    if unexpanded := urdf_text.first_xacro(robot):
         raise Error(
-            "It begins with neither <mujoco> nor <robot>. Give an MJCF or URDF file, saved as "
-            "UTF-8 (not UTF-16). If it is a Git LFS pointer, run `git lfs pull`."
+            f"Line {unexpanded.line} holds unexpanded xacro, which MuJoCo would skip, building the "
+            "wrong robot. If you trust the file as you would a script, end its name in .xacro. "
+            "Or expand it first: xacro robot.urdf.xacro > robot.urdf"
         )
-    is_urdf = scan.root == "robot"
-    text = scan.keeping_visuals() if is_urdf else scan.text
-    # MuJoCo goes by the suffix, and finds included files beside the name that it is given.
-    name = str(path.with_suffix(".xml"))
+    facts = urdf_text.read_facts(robot)
+    if not facts.roots and is_xacro(path):
+        raise Error("It makes no link. If it only defines macros, give the file that calls them.")
+    edits = urdf_text.keep_visuals(robot) + urdf_text.unname_repeated_shapes(robot)
+    if quaternions:
+        edits += urdf_text.quaternions_to_rpy(robot)
+    return Parsed(_parse(path, edited(text, edits)), facts)
+
+
+def _parse(path: Path, text: str) -> mujoco.MjSpec:
+    # MuJoCo goes by the suffix, and finds included files beside the name that it is given. It
+    # would also take this text for any included file of the same name, in whatever folder.
+    name = f"{path}.xml"
     with explained():
-        spec = mujoco.MjSpec.from_file(name, include={name: text.encode()})
-    return Parsed(spec, scan.urdf if is_urdf else None)
+        return mujoco.MjSpec.from_file(name, include={name: text.encode()})
+
+
+def _what_else(text: str, root: Element) -> str:
+    """Say what a file is that is no robot file."""
+    if not text.strip():
+        return "It is empty. Give an MJCF or URDF file."
+    if text.startswith("version https://git-lfs"):
+        return "It is a Git LFS pointer. Run `git lfs pull` in its repository."
+    if "\0" in text:
+        return "It is not UTF-8 text. Give an MJCF or URDF file, saved as UTF-8."
+    other = _OTHER_FORMATS.get("html" if "<!doctype html" in text[:1000].lower() else root.tag)
+    return other or "It begins with neither <mujoco> nor <robot>. Give an MJCF or URDF file."
 
 
 def compile_spec(spec: mujoco.MjSpec) -> mujoco.MjModel:

@@ -4,6 +4,13 @@ from gnnpolicy.errors import Error
 
 MAX_FILE_BYTES = 20_000_000
 MAX_MESH_BYTES = 200_000_000
+MAX_ARCHIVE_BYTES = 2_000_000_000
+MAX_FILES = 1000
+"""That one robot file includes or attaches."""
+MAX_FILE_DEPTH = 50
+MAX_XACRO_ELEMENTS = 100_000
+MAX_REPLICATION = 25_000_000
+"""The counts of `<replicate>` times the parts: MuJoCo goes through all parts for each copy."""
 MAX_JOINTS = 2000
 MAX_BODIES = 20_000
 """In one range of names."""

@@ -1,58 +1,93 @@
-"""Find the meshes that a robot file names, and convert those that MuJoCo cannot read."""
+"""Load the meshes, height fields and textures that a robot file names into its spec."""
 
-import os
-import re
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from urllib.parse import unquote
 
 import mujoco
+from mujoco import mjtMeshInertia
 
-from gnnpolicy.errors import Error, listed, require
+from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.io import limits
+from gnnpolicy.robots.io.mesh_formats import read_mesh
+from gnnpolicy.robots.io.paths import MISSING, locate
 
-_PREFIX = re.compile(r"^(package|model|file):/+|^\$\(find ([^)]+)\)")
-_PARENTS_SEARCHED = 4
+_FITTING_SHARE = 0.25  # of the mass of the link that carries it
 
 
-def gather_meshes(spec: mujoco.MjSpec, notes: list[str]) -> None:
-    """Load every mesh file into the spec. A bad one is dropped if it is only there to be seen."""
+def gather_meshes(spec: mujoco.MjSpec, notes: list[str], urdf: bool = False) -> None:
+    """Load every mesh file into the spec. A bad one is dropped if the robot can do without it."""
     folder = Path(spec.modelfiledir or ".")
     users = defaultdict(list)
     for geom in spec.geoms:
         users[geom.meshname].append(geom)
-    assets, dropped, converted, moved = {}, [], [], []
+    assets, moved, converted, thickened, empty = {}, [], [], [], []
+    dropped: dict[str, list[str]] = defaultdict(list)
     for index, mesh in enumerate(spec.meshes):
         written = mesh.file
         if not written or written in spec.assets:
             continue
         mesh.name = mesh.name or PurePosixPath(written).stem
+        geoms = users[mesh.name]
+        only_seen = all(_only_seen(geom) for geom in geoms)
         try:
-            path = _locate(written, folder, spec.meshdir)
-            suffix, content, was_converted = _readable(path)
+            path = locate(written, folder, spec.meshdir)
+            if path is None:
+                raise Error(MISSING)
+            file = read_mesh(path)
         except Error as error:
-            if not all(map(_only_seen, users[mesh.name])):
+            if not all(_only_seen(geom) or _is_fitting(geom, urdf) for geom in geoms):
                 raise Error(f"The collision mesh '{written}' {error}") from error
-            dropped.append(f"'{written}' {error}")
-            for element in (*users[mesh.name], mesh):
-                spec.delete(element)
+            kind = "visual meshes" if only_seen else "collision meshes of small fixed parts"
+            dropped[kind].append(f"'{written}' {error}")
+            _delete(spec, mesh, geoms)
+            continue
+        if file is None:
+            empty.append(path.name)
+            _delete(spec, mesh, geoms)
             continue
         # Numbered, since one file name may come from two folders.
-        mesh.file, mesh.content_type = f"mesh_{index}{suffix}", ""
-        assets[mesh.file] = content
-        if all(map(_only_seen, users[mesh.name])):
-            mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL  # which a flat one has too
-        converted += [path.name] * was_converted
+        mesh.file, mesh.content_type = f"mesh_{index}{file.suffix}", ""
+        assets[mesh.file] = file.content
+        if only_seen:
+            mesh.inertia = mjtMeshInertia.mjMESH_INERTIA_SHELL  # which an open one has too
+        elif file.thickened:
+            mesh.inertia = mjtMeshInertia.mjMESH_INERTIA_CONVEX
+        converted += [path.name] * file.converted
+        thickened += [path.name] * (file.thickened and not only_seen)
         if path != folder / spec.meshdir / written:
             moved.append(f"'{written}' at {path}")
     spec.assets = dict(spec.assets) | assets
     if moved:
         notes.append(f"Meshes were looked for near the file, and found: {listed(moved, 1)}.")
-    if converted:
-        notes.append(f"Meshes that MuJoCo cannot read are converted: {listed(converted)}.")
-    if dropped:
-        notes.append(f"{len(dropped)} visual meshes are left out. The first, {dropped[0]}")
+    for names, text in (
+        (converted, "Meshes that MuJoCo cannot read are converted"),
+        (thickened, "Flat meshes are given a little thickness"),
+        (empty, "Empty meshes are left out"),
+    ):
+        if names:
+            notes.append(f"{text}: {listed(names)}.")
+    for kind, reasons in dropped.items():
+        notes.append(f"{len(reasons)} {kind} are left out. The first, {reasons[0]}")
+
+
+def find_images(spec: mujoco.MjSpec, notes: list[str]) -> None:
+    """Look for each height field and texture that is not where the file says, as for a mesh."""
+    folder, assets, moved = Path(spec.modelfiledir or "."), {}, []
+    images = [(field, spec.meshdir) for field in spec.hfields]
+    images += [(texture, spec.texturedir) for texture in spec.textures]
+    for index, (image, subfolder) in enumerate(images):
+        written = image.file
+        if not written or written in spec.assets or (folder / subfolder / written).exists():
+            continue
+        if path := locate(written, folder, subfolder):
+            limits.check(path.stat().st_size, limits.MAX_MESH_BYTES, f"bytes in {path.name}")
+            image.name = image.name or PurePosixPath(written).stem
+            image.file = f"image_{index}{path.suffix.lower()}"
+            assets[image.file] = path.read_bytes()
+            moved.append(f"'{written}' at {path}")
+    if moved:
+        spec.assets = dict(spec.assets) | assets
+        notes.append(f"Images were looked for near the file, and found: {listed(moved, 1)}.")
 
 
 def blank_missing_textures(spec: mujoco.MjSpec, notes: list[str]) -> None:
@@ -70,85 +105,37 @@ def blank_missing_textures(spec: mujoco.MjSpec, notes: list[str]) -> None:
         texture.width = texture.height = 2
 
 
+def _delete(spec: mujoco.MjSpec, mesh: mujoco.MjsMesh, geoms: list[mujoco.MjsGeom]) -> None:
+    for element in (*geoms, mesh):
+        spec.delete(element)
+
+
+def _collides(geom: mujoco.MjsGeom) -> bool:
+    return bool(geom.contype or geom.conaffinity)
+
+
+def _weightless(geom: mujoco.MjsGeom) -> bool:
+    return bool(geom.parent.explicitinertial or geom.density == 0 or geom.mass == 0)
+
+
 def _only_seen(geom: mujoco.MjsGeom) -> bool:
-    weightless = geom.parent.explicitinertial or geom.density == 0 or geom.mass == 0
-    return not geom.contype and not geom.conaffinity and bool(weightless)
+    return not _collides(geom) and _weightless(geom)
 
 
-def _locate(written: str, folder: Path, meshdir: str) -> Path:
-    if (folder / meshdir / written).is_file():
-        return folder / meshdir / written
-    for base, parts in _guesses(written, folder, meshdir):
-        if found := _in_any_case(base, parts):
-            return found
-    raise Error(
-        f"is not in {folder} or the folders above it. Keep the robot's folder whole, or put its "
-        "package on ROS_PACKAGE_PATH."
-    )
+def _is_fitting(geom: mujoco.MjsGeom, urdf: bool) -> bool:
+    """Whether a geom belongs to a small part, such as a camera, that is bolted to a solid link.
 
-
-def _guesses(written: str, folder: Path, meshdir: str) -> Iterator[tuple[Path, tuple[str, ...]]]:
-    """Yield folders and paths within them, the most specific first."""
-    text = _PREFIX.sub(lambda match: match[2] or "", unquote(written).replace("\\", "/"))
-    parts = PurePosixPath(text.strip().lstrip("/")).parts
-    if written.startswith("file:"):
-        yield Path("/"), parts
-    near = [folder / meshdir, folder, *folder.parents[:_PARENTS_SEARCHED]]
-    packages = [Path(p) for p in os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep) if p]
-    for base in near + packages:
-        yield base, parts
-    # Drop the author's own folders from the front. A bare name could be another link's mesh.
-    for start in range(1, len(parts) - 1):
-        for base in near:
-            yield base, parts[start:]
-    yield folder / meshdir, parts[-1:]
-
-
-def _in_any_case(base: Path, parts: tuple[str, ...]) -> Path | None:
-    for part in parts:
-        if not os.path.exists(base / part):  # noqa: PTH110 (false, not an error, if forbidden)
-            alike = [item for item in base.glob("*") if item.name.lower() == part.lower()]
-            if len(alike) != 1:
-                return None
-            part = alike[0].name
-        base /= part
-    return base if base.is_file() else None
-
-
-def _readable(path: Path) -> tuple[str, bytes, bool]:
-    """Return a mesh's suffix and content in a form that MuJoCo reads, and if it was converted."""
-    if path.stat().st_size > limits.MAX_MESH_BYTES:
-        raise Error(f"is larger than {limits.MAX_MESH_BYTES:,} bytes. Simplify it.")
-    suffix, content = path.suffix.lower(), path.read_bytes()
-    if content.startswith(b"version https://git-lfs"):
-        raise Error("is a Git LFS pointer, not a mesh. Run `git lfs pull` in its repository.")
-    if suffix in (".stl", ".obj", ".msh") and _compiles(suffix, content):
-        return suffix, content, False
-    trimesh = require("trimesh", "meshes", "is in a form that MuJoCo cannot read. Converting it")
-    try:
-        scene = trimesh.load_scene(str(path), file_type=suffix[1:])
-        # COLLADA states its unit of length. Its up axis is ignored, as ROS ignores it.
-        units = scene.units if suffix == ".dae" else None
-        mesh = scene.to_mesh()
-        if units:
-            mesh.apply_scale(trimesh.units.unit_conversion(units, "meters"))
-        plain = trimesh.Trimesh(mesh.vertices, mesh.faces)
-        content = plain.export(file_type="obj").encode()
-    except Exception as error:  # each of trimesh's readers fails in its own way
-        raise Error(f"cannot be read ({error}). Export it again as binary STL.") from error
-    if not _compiles(".obj", content):
-        raise Error("holds no usable surface. Export it again as binary STL.")
-    return ".obj", content, True
-
-
-def _compiles(suffix: str, content: bytes) -> bool:
-    spec = mujoco.MjSpec()
-    spec.assets = {f"mesh{suffix}": content}
-    spec.add_mesh(
-        name="mesh", file=f"mesh{suffix}", inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
-    )
-    try:
-        spec.compile()
-    except ValueError:
+    What is bolted to the end of a limb may be its foot or its tool, and is needed.
+    """
+    part = carrier = geom.parent
+    while carrier.parent and carrier.parent.parent and not carrier.joints:
+        carrier = carrier.parent
+    is_end = len(carrier.find_all("joint")) == len(carrier.joints)
+    if is_end or not carrier.parent or part.find_all("joint") or not (urdf or _weightless(geom)):
         return False
-    return True
+    links = [carrier]
+    for link in links:  # which grows, by what is bolted to each
+        links += [child for child in link.bodies if not child.joints]
+    others = [link for link in links if link is not part]
+    solid = any(_collides(other) for link in others for other in link.geoms)
+    return solid and part.mass <= _FITTING_SHARE * sum(link.mass for link in others)

@@ -6,13 +6,13 @@ from mujoco import mjtGeom, mjtJoint
 
 from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.errors import Error, listed
+from gnnpolicy.robots.io import urdf_limits
 from gnnpolicy.robots.io.base import choose_urdf_base, lift_free_joints
 from gnnpolicy.robots.io.links import repair_links
 from gnnpolicy.robots.io.meshes import gather_meshes
-from gnnpolicy.robots.io.xml_scan import UrdfFacts
+from gnnpolicy.robots.io.urdf_text import UrdfFacts
 
 TIMESTEP = 0.005
-_ENDLESS = 100.0  # rad or m. Converters write 999, 1e16 or inf for "no limit".
 _SIZES = {
     mjtGeom.mjGEOM_SPHERE: 1,
     mjtGeom.mjGEOM_CAPSULE: 2,
@@ -25,6 +25,17 @@ def repair_urdf(
     spec: mujoco.MjSpec, facts: UrdfFacts, config: BodyConfig, notes: list[str]
 ) -> None:
     """Repair `spec` in place. It has no servos yet."""
+    urdf_limits.lock_joints(spec, facts, notes)
+    _check_floating_joints(spec)
+    make_simulable(spec, facts, notes)
+    urdf_limits.enforce_limits(spec, facts)
+    urdf_limits.check_mimics(spec, facts, notes)
+    urdf_limits.soften_limits(spec, facts, notes)
+    choose_urdf_base(spec, facts.roots[:1] == ["world"], config.root, notes)
+
+
+def make_simulable(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> None:
+    """Make the repairs without which the links would not compile, weigh or collide."""
     loose = [name for name in facts.roots[1:] if name != spec.worldbody.name]
     for name in loose:
         spec.delete(spec.body(name))
@@ -35,41 +46,36 @@ def repair_urdf(
     if not spec.joints:
         raise Error("It has no moving joints. Give it a revolute, continuous or prismatic one.")
     spec.compiler.fusestatic = False  # which would melt the base into the world
-    if spec.option.timestep == mujoco.MjOption().timestep:
-        spec.option.timestep = TIMESTEP
-    if spec.option.integrator == mujoco.mjtIntegrator.mjINT_EULER:
-        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    _repair_limits(spec, facts, notes)
+    option, default = spec.option, mujoco.MjOption()
+    if "timestep" not in facts.options and option.timestep == default.timestep:
+        option.timestep = TIMESTEP
+    if "integrator" not in facts.options and option.integrator == default.integrator:
+        option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    urdf_limits.drop_unusable_limits(spec, facts, notes)
     _drop_empty_shapes(spec, notes)
-    gather_meshes(spec, notes)
+    gather_meshes(spec, notes, urdf=True)
     lift_free_joints(spec)
     repair_links(spec, notes)
     for link in spec.bodies:
         if any(not geom.contype for geom in link.geoms):
             for geom in link.geoms:
                 geom.group = 3 if geom.contype else geom.group  # hidden behind what is for show
-    choose_urdf_base(spec, facts.roots[:1] == ["world"], config.root, notes)
 
 
-def _repair_limits(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> None:
-    unusable = []
+def _check_floating_joints(spec: mujoco.MjSpec) -> None:
+    """Refuse a floating joint that frees one part of a robot from the rest."""
     for joint in spec.joints:
-        low, high = joint.range
-        scalar = joint.type in (mjtJoint.mjJNT_HINGE, mjtJoint.mjJNT_SLIDE)
-        if scalar and not -_ENDLESS < low < high < _ENDLESS:
-            joint.range, joint.limited = [0, 0], False
-            unusable += [joint.name] * (joint.name in facts.bounded)
-        if joint.name in facts.unrated or not np.isfinite(joint.actfrcrange[1]):
-            joint.actfrcrange = [0, 0]
-    if unusable:
-        notes.append(
-            f"Absent, equal, reversed or huge limits are taken as none: {listed(unusable)}."
-        )
-    joints = {joint.name for joint in spec.joints}
-    if orphans := [name for name, leader in facts.mimics.items() if leader not in joints]:
-        notes.append(
-            f"These mimic a missing or fixed joint, so they move alone: {listed(orphans)}."
-        )
+        if joint.type != mjtJoint.mjJNT_FREE:
+            continue
+        top = link = joint.parent
+        while top.parent.parent:
+            top = top.parent
+        is_real = link.mass > 0 or link.geoms or link.bodies
+        if is_real and len(top.find_all("joint")) > len(link.find_all("joint")):
+            raise Error(
+                f"The floating joint '{joint.name}' hangs on '{link.parent.name}', which is part "
+                "of a jointed robot. Give it a parent link named 'world', or make it fixed."
+            )
 
 
 def _drop_empty_shapes(spec: mujoco.MjSpec, notes: list[str]) -> None:

@@ -4,142 +4,137 @@ MuJoCo still does the parsing. The lenient HTML tokeniser is used because real U
 blocks that a strict XML parser rejects.
 """
 
+import codecs
 import re
-from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
-
-import networkx as nx
+from pathlib import Path
+from typing import NamedTuple
+from xml.sax.saxutils import quoteattr
 
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.io import limits
 
-_XACRO_VALUE = re.compile(r"\$\{|\$\((?!find )")
-_KEEP_VISUALS = ' discardvisual="false"'
+DECLARATION = re.compile(r"<\?xml\s[^>]*\?>")
+_ENCODING = re.compile(rb"""<\?xml\s[^>]*encoding=["']([\w-]+)""")
+_UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
 
-@dataclass
-class UrdfFacts:
-    """What a URDF says and MuJoCo does not keep. Joints and links go by name."""
+@dataclass(eq=False)
+class Element:
+    """An XML element, with the place of its start tag in the text."""
 
-    speeds: dict[str, float] = field(default_factory=dict)
-    """The velocity limit of each joint that states one."""
-    bounded: set[str] = field(default_factory=set)
-    """The joints of a type that should have limits."""
-    unrated: set[str] = field(default_factory=set)
-    """The joints whose effort is negative, which means none. MuJoCo drops the sign."""
-    initial: dict[str, float] = field(default_factory=dict)
-    """The position that `<ros2_control>` gives each joint as its `initial_value`."""
-    mimics: dict[str, str] = field(default_factory=dict)
-    roots: list[str] = field(default_factory=list)
-    """The links without a parent, that of the largest tree first."""
+    tag: str
+    attributes: dict[str, str] = field(default_factory=dict)
+    line: int = 0
+    start: int = 0
+    end: int = 0
+    closed: bool = False
+    """Whether it is written as `<tag/>`."""
+    text: str = ""
+    children: list["Element"] = field(default_factory=list)
+
+    def __getitem__(self, attribute: str) -> str:
+        return self.attributes.get(attribute, "")
+
+    def find(self, *path: str) -> list["Element"]:
+        """Return the elements at a path of tags below this one."""
+        found = [self]
+        for tag in path:
+            found = [child for parent in found for child in parent.children if child.tag == tag]
+        return found
+
+    def walk(self) -> Iterator["Element"]:
+        """Yield this element and all inside it, in the order of the text."""
+        pending = [self]
+        while pending:
+            element = pending.pop()
+            yield element
+            pending += reversed(element.children)
 
 
-class XmlScan(HTMLParser):
-    """Facts about one file."""
+class Edit(NamedTuple):
+    """New text for a span of the old."""
+
+    start: int
+    end: int
+    text: str
+
+
+def retagged(element: Element, attributes: dict[str, str]) -> Edit:
+    """Return the edit that gives an element these attributes in place of its own."""
+    written = "".join(f" {key}={quoteattr(value)}" for key, value in attributes.items())
+    return Edit(element.start, element.end, f"<{element.tag}{written}{'/' * element.closed}>")
+
+
+def edited(text: str, edits: Iterable[Edit]) -> str:
+    """Apply edits that do not overlap. Line numbers stay, since MuJoCo's errors quote them."""
+    pieces, done = [], 0
+    for start, end, new in sorted(edits):
+        pieces += [text[done:start], new, "\n" * text.count("\n", start, end)]
+        done = end
+    return "".join(pieces) + text[done:]
+
+
+def decode(content: bytes) -> str:
+    """Return a file's text. It is UTF-8, or else in the encoding that it declares."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Error("It is saved as UTF-16. Save it as UTF-8.")
+    text = content.decode("utf-8-sig", errors="replace")
+    if _UNDECODED in text and (declared := _ENCODING.search(content)):
+        with suppress(LookupError):  # `scan` refuses any name that stays garbled
+            text = content.removeprefix(codecs.BOM_UTF8).decode(declared[1].decode(), "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    """Return a file's text, without the XML declaration, which people put after a licence."""
+    limits.check(path.stat().st_size, limits.MAX_FILE_BYTES, "bytes")
+    text = decode(path.read_bytes())
+    return edited(text, [Edit(*match.span(), "") for match in DECLARATION.finditer(text)])
+
+
+def scan(text: str) -> Element:
+    """Return the root element, whose tag is empty if there is none."""
+    builder = _TreeBuilder(text)
+    with suppress(AssertionError):  # the tokeniser's word for garbage, which MuJoCo will report
+        builder.feed(text)
+    return next(iter(builder.open[0].children), Element(""))
+
+
+class _TreeBuilder(HTMLParser):
+    """Builds the elements, and stops as soon as there are too many."""
 
     def __init__(self, text: str) -> None:
         super().__init__()
-        self.text, self.root = text, ""
-        self.urdf = UrdfFacts()
-        self._names: dict[str, set[str]] = {"link": set(), "joint": set()}
-        self._open: list[tuple[str, str, float]] = []  # each open element's tag, name and copies
-        self._joints = self._parts = 0.0
-        self._insertion = (1, 0, "")
-        self._ends: dict[str, dict[str, str]] = defaultdict(dict)  # each URDF joint's two links
-        with suppress(AssertionError):  # the tokeniser's word for garbage, which MuJoCo will report
-            self.feed(text)
-        links = nx.DiGraph(
-            (ends["parent"], ends["child"]) for ends in self._ends.values() if len(ends) == 2
-        )
-        if links and not nx.is_branching(links):
-            raise Error(
-                "Its joints form a loop, or give a link two parents. URDF allows a tree only."
-            )
-        limits.check(nx.dag_longest_path_length(links), limits.MAX_DEPTH, "links in one chain")
-        links.add_nodes_from(sorted(self._names["link"]))
-        roots = [
-            name for name in links if name in self._names["link"] and not links.in_degree(name)
-        ]
-        self.urdf.roots = sorted(roots, key=lambda name: -len(nx.descendants(links, name)))
-
-    def keeping_visuals(self) -> str:
-        """Return a URDF with the switch that makes MuJoCo keep its visual shapes.
-
-        The parser takes that switch from the file alone. No line number changes.
-        """
-        line, column, addition = self._insertion
-        lines = self.text.split("\n")
-        at = sum(len(earlier) + 1 for earlier in lines[: line - 1]) + column
-        return self.text[:at] + addition + self.text[at:]
+        self.open = [Element("")]
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._joints = self._parts = 0
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        values = {key: value or "" for key, value in attrs}
-        self.root = self.root or tag
-        copies = self._open[-1][2] if self._open else 1.0
-        if tag == "replicate":
-            with suppress(ValueError):  # MuJoCo reports a count that is no number
-                copies *= max(1.0, float(values.get("count", 1)))
-        self._open.append((tag, values.get("name", ""), copies))
-        limits.check(len(self._open), limits.MAX_DEPTH, "levels of nesting")
-        if self.root == "robot":
-            self._urdf_element(tuple(tag for tag, _, _ in self._open[:4]), values)
-        elif len(self._open) > 2 and self._open[1][0] == "worldbody":
-            self._joints += copies * (tag in ("joint", "freejoint"))
-            self._parts += copies * (tag in ("body", "geom", "site", "attach"))
+        line, column = self.getpos()
+        start, written = self._line_starts[line - 1] + column, self.get_starttag_text() or ""
+        attributes = {key: value or "" for key, value in attrs}
+        element = Element(tag, attributes, line, start, start + len(written), written[-2:] == "/>")
+        if _UNDECODED in element["name"] and tag not in ("robot", "material"):
+            raise Error(f"Line {line} has a name that is not UTF-8. Save the file as UTF-8.")
+        parent = self.open[-1]
+        parent.children.append(element)
+        self.open.append(element)
+        if tag in ("joint", "freejoint") and parent.tag in ("body", "robot"):
+            self._joints += element["type"] != "fixed"
+        self._parts += tag in ("body", "geom", "site", "link")
+        limits.check(len(self.open) - 1, limits.MAX_DEPTH, "levels of nesting")
         limits.check(self._joints, limits.MAX_JOINTS, "joints or more")
         limits.check(self._parts, limits.MAX_PARTS, "parts or more")
 
     def handle_endtag(self, tag: str) -> None:
-        if any(tag == name for name, _, _ in self._open):
-            while self._open.pop()[0] != tag:
+        if any(element.tag == tag for element in reversed(self.open)):
+            while self.open.pop().tag != tag:
                 pass
 
     def handle_data(self, data: str) -> None:
-        named = [(tag, name) for tag, name, _ in self._open]
-        match named:
-            case [_, ("ros2_control", _), ("joint", joint), (_, "position"), (_, "initial_value")]:
-                with suppress(ValueError):
-                    self.urdf.initial[joint] = float(data)
-
-    def _urdf_element(self, path: tuple[str, ...], values: dict[str, str]) -> None:
-        line, column = self.getpos()
-        written = self.get_starttag_text() or ""
-        # Xacro inside <gazebo> or <ros2_control> cannot change the robot.
-        shapes_robot = len(path) > 1 and (path[1] in ("link", "joint") or "xacro:" in path[1])
-        unexpanded = "xacro:" in self._open[-1][0] or any(map(_XACRO_VALUE.search, values.values()))
-        if shapes_robot and unexpanded:
-            raise Error(
-                f"Line {line} holds unexpanded xacro, which MuJoCo would skip, building the wrong "
-                "robot. Expand it first: xacro robot.urdf.xacro > robot.urdf"
-            )
-        compiler = f"<compiler{_KEEP_VISUALS}/>"
-        if path == ("robot",):
-            self._insertion = line, column + len(written), f"<mujoco>{compiler}</mujoco>"
-        elif path == ("robot", "mujoco"):
-            closed = written.endswith("/>")
-            self._insertion = line, column + len(written), "" if closed else compiler
-        elif path == ("robot", "mujoco", "compiler"):
-            addition = "" if "discardvisual" in values else _KEEP_VISUALS
-            self._insertion = line, column + len("<compiler"), addition
-        elif path in (("robot", "joint"), ("robot", "link")):
-            name = values.get("name", "")
-            if name in self._names[path[1]]:
-                raise Error(
-                    f"Line {line} has a second {path[1]} named '{name}'. Rename one of them."
-                )
-            self._names[path[1]].add(name)
-            self._parts += path[1] == "link"
-            self._joints += path[1] == "joint" and values.get("type") != "fixed"
-            if values.get("type") in ("revolute", "prismatic"):
-                self.urdf.bounded.add(name)
-        elif path == ("robot", "joint", "mimic"):
-            self.urdf.mimics[self._open[1][1]] = values.get("joint", "")
-        elif path in (("robot", "joint", "parent"), ("robot", "joint", "child")):
-            self._ends[self._open[1][1]][path[2]] = values.get("link", "")
-        elif path == ("robot", "joint", "limit"):
-            if values.get("effort", "").strip().startswith("-"):
-                self.urdf.unrated.add(self._open[1][1])
-            with suppress(ValueError):
-                self.urdf.speeds[self._open[1][1]] = float(values.get("velocity", ""))
+        if not self.open[-1].children:
+            self.open[-1].text += data
