@@ -3,18 +3,26 @@
 import inspect
 import json
 import shutil
-from dataclasses import fields, is_dataclass
+import sys
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
 import pytest
+from torch.nn.functional import pad
 
 import gnnpolicy
 from gnnpolicy.cli import flags
-from gnnpolicy.config.schema import POLICIES, PRESETS, SPACES
+from gnnpolicy.config.field import setting
+from gnnpolicy.config.schema import POLICIES, PRESETS, SPACES, Config
 from gnnpolicy.config.settings import SETTINGS
+from gnnpolicy.envs import features
+from gnnpolicy.envs.features import FEATURES, node_features
+from gnnpolicy.robots import descriptors
+from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS, describe_nodes
 from gnnpolicy.tasks.choice import TASKS
-from gnnpolicy.training.runs.run import SHIPPED, VERSION
+from gnnpolicy.training.runs.run import SHIPPED
 
 PROMISED = Path(__file__).parent / "promised"
 MEMBERS = {
@@ -61,17 +69,62 @@ def test_the_interface_is_the_promised_one():
     assert not now - promised, "Add these to interface.txt, if they are meant to stay for ever."
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("kind", ["graph", "nervenet", "mlp", "environment", "game", "search"])
-def test_a_stored_run_opens_scores_as_it_did_and_resumes(version, kind):
-    shutil.unpack_archive(PROMISED / f"format-{version}.zip")
+KINDS = ["graph", "nervenet", "mlp", "environment", "game", "search", "urdf", "species"]
+
+
+def unpack():
+    for archive in PROMISED.glob("*.zip"):
+        shutil.unpack_archive(archive)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stored_run_opens_scores_as_it_did_and_resumes(kind):
+    unpack()
+    assert_scores_as_it_did_and_resumes(kind)
+
+
+@pytest.fixture
+def replace_everywhere(monkeypatch):
+    """Change something as an edit of the source would, in every module that has imported it."""
+
+    def replace(old, new, but=None):
+        for module in [x for name, x in sys.modules.items() if name.startswith("gnnpolicy.")]:
+            for name in [name for name, value in vars(module).items() if value is old]:
+                monkeypatch.setattr(module, name, old if module is but else new)
+
+    assert gnnpolicy.evolve and gnnpolicy.train and gnnpolicy.export  # which imports the modules
+    return replace
+
+
+@pytest.mark.parametrize("kind", ["graph", "nervenet", "mlp", "species"])
+def test_so_it_does_after_a_setting_and_inputs_are_added(kind, replace_everywhere, monkeypatch):
+    @dataclass(frozen=True)
+    class Later(Config):
+        added: float = setting(2.0, "a new setting", before=1.0)
+
+    replace_everywhere(Config, Later)
+    monkeypatch.setitem(SETTINGS, "added", fields(Later)[-1])
+    replace_everywhere(NODE_DESCRIPTORS, (*NODE_DESCRIPTORS, "added"), but=descriptors)
+    replace_everywhere(
+        describe_nodes, lambda body: np.c_[describe_nodes(body), np.ones(len(body.nodes))]
+    )
+    replace_everywhere(FEATURES, (*FEATURES, "added"), but=features)
+    replace_everywhere(node_features, lambda *given: pad(node_features(*given), (0, 1), value=3.0))
+    unpack()
+    if kind == "graph":
+        assert gnnpolicy.export(kind, out="old.onnx").exists()
+    assert_scores_as_it_did_and_resumes(kind)
+    assert gnnpolicy.load_run(kind).config.added == 1.0
+
+
+def assert_scores_as_it_did_and_resumes(kind):
     run, then = gnnpolicy.load_run(kind), json.loads(Path(kind, "score.json").read_text())
     now = gnnpolicy.evaluate(run, episodes=2)[0]
     assert {key: now[key] for key in then} == {
         k: pytest.approx(x, abs=1e-3) for k, x in then.items()
     }
     more = {"steps": run.metrics[-1]["steps"] + 1, "out": kind, "resume": True}
-    resumed = gnnpolicy.evolve("walker", **more) if kind == "search" else gnnpolicy.train(**more)
+    resumed = gnnpolicy.evolve("walker", **more) if run.search else gnnpolicy.train(**more)
     assert resumed.metrics[:-1] == run.metrics
 
 

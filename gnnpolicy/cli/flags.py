@@ -28,6 +28,9 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(words: Sequence[str]) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """Return the command, its arguments, and the settings that flags gave, by dotted key."""
+    for word in words:
+        if word != (readable := word.encode(errors="replace").decode()):
+            raise Error(f"{readable} is not UTF-8 text. Rename the file or folder.")
     if not words or words[0].startswith("-"):
         _overview().parse_args(words or ["--help"])
     command = words[0]

@@ -13,31 +13,51 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.schema import POLICIES, PRESETS, SPACES
 from gnnpolicy.errors import Error
 
+_CHECK = "Check its name, its permissions and the free space."
+_NO_MEMORY = "Memory ran out. Lower --learner.sims, .horizon or .minibatch, or --episodes."
+
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     try:
-        command, arguments, given = flags.parse(sys.argv[1:] if words is None else words)
-        from gnnpolicy.cli import display
-
-        _import_mujoco_without_opengl()
-        as_json = arguments.pop("json", False)
-        if given:
-            arguments["config"] = settings.read(arguments.get("config")) | settings.read(given)
-        with display.notes():
-            result = _run(command, arguments)
-        if result and as_json:
-            print(json.dumps(result), flush=True)
-        elif result:
-            display.show(command, result)
-    except Error as error:
-        print(f"gnnpolicy: {error}", file=sys.stderr)
-        return 2
+        _command(sys.argv[1:] if words is None else words)
+        return 0
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+        return 0
+    except Error as error:
+        message = str(error)
+    except OSError as error:
+        message = f"Cannot use {error.filename or 'a file'}: {error.strerror or error}. {_CHECK}"
+    except Exception as error:
+        # MuJoCo and torch have no error class for this.
+        if not isinstance(error, MemoryError) and "allocate memory" not in str(error):
+            raise
+        message = _NO_MEMORY
+    print(f"gnnpolicy: {message}", file=sys.stderr)
+    return 2
+
+
+def _command(words: Sequence[str]) -> None:
+    command, arguments, given = flags.parse(words)
+    from gnnpolicy.cli import display
+
+    _import_mujoco_without_opengl()
+    as_json = arguments.pop("json", False)
+    if given:
+        arguments["config"] = settings.read(arguments.get("config")) | settings.read(given)
+    with display.notes():
+        result = _run(command, arguments)
+    try:
+        if as_json and result is not None:
+            print(json.dumps(result), flush=True)
+        elif result:
+            display.show(command, result)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python retries at exit
+        error.filename = "the standard output"
+        raise
 
 
 def _import_mujoco_without_opengl() -> None:
@@ -50,7 +70,7 @@ def _import_mujoco_without_opengl() -> None:
             os.environ["MUJOCO_GL"] = asked
 
 
-def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
     if command in ("train", "evolve"):
         return _train(getattr(gnnpolicy, command), arguments)
     if command == "list":
@@ -72,13 +92,15 @@ def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any]:
     return {"file": str(getattr(gnnpolicy, command)(**arguments))}
 
 
-def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any] | None:
     from gnnpolicy.cli.progress import progress_bar
 
     with progress_bar() as callback:
         run = function(**arguments, callback=callback)
     if os.environ.get("RANK", "0") != "0":
-        return {}  # under torchrun, rank 0 speaks for all
+        return None  # under torchrun, rank 0 speaks for all
+    if not run.metrics:
+        return {}  # a finished run whose log is lost
     last = run.metrics[-1]
     result = {
         "run": str(run.path),

@@ -17,7 +17,7 @@ def progress_bar() -> Iterator[Callable[[Any, dict[str, Any]], None]]:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = BarColumn(24), TaskProgressColumn(), TimeRemainingColumn(), "{task.description}"
     bar = Progress(*columns, console=console, auto_refresh=False, redirect_stdout=False)
-    job = bar.add_task("")
+    row = bar.add_task("")
     printed_at, reached = time.monotonic(), None
 
     def update(run: Any, metrics: dict[str, Any]) -> None:
@@ -35,7 +35,7 @@ def progress_bar() -> Iterator[Callable[[Any, dict[str, Any]], None]]:
         if console.is_terminal:
             bar.start()
             bar.update(
-                job, completed=steps, total=run.config.steps, description=status, refresh=True
+                row, completed=steps, total=run.config.steps, description=status, refresh=True
             )
         elif time.monotonic() - printed_at >= _SECONDS_PER_LINE:
             printed_at = time.monotonic()

@@ -1,14 +1,23 @@
-"""The defaults that depend on what is trained, and how. A run stores what they came to."""
+"""The defaults that depend on what is trained, and how. A run stores what they came to.
+
+`complete` alone lays these tables over the schema's defaults.
+"""
 
 import math
 from typing import Any
 
-from gnnpolicy.config.schema import ALL_ACTION, LearnerConfig
+from gnnpolicy.config import settings
+from gnnpolicy.config.schema import ALL_ACTION, PRESETS, ROBOT, SHARING, Config, LearnerConfig
 from gnnpolicy.config.task import DEFAULT_DT
 
-_WHOLE_ROLLOUT = 1_000_000
+Settings = dict[str, Any]
 
-ENVIRONMENT: dict[str, Any] = {
+EVAL_EVERY = 100_000
+BY_NETWORK: dict[str, Settings] = {}
+"""By `network.kind`."""
+FINE_TUNING: dict[str, Settings] = {}
+"""By `network.kind`, for a run with `--init`. These beat what it takes over from the other run."""
+ENVIRONMENT: Settings = {
     "network.kind": "mlp",
     "network.hidden": 64,
     "network.log_std": -0.3,
@@ -32,18 +41,69 @@ GAME = {
     "learner.lr": 1.5e-3,
     "learner.momentum": 0.0,
 }
+# All algorithms but PPO take one step of the policy for each rollout, and nothing checks its size.
+ONE_STEP = {
+    "learner.epochs": 1,
+    "learner.minibatch": 1_000_000,
+    "learner.kl": "off",
+    "learner.horizon": 32,
+    "learner.lr": 5e-4,
+}
+Q_CRITIC = {"learner.critic_updates": 8}
+DESIGNS = {"learner.gamma": 0.98, "learner.gae_lambda": 0.9, "network.log_std": -0.36}
+BY_SPACE: dict[str, Settings] = {ROBOT: {}, "fish": DESIGNS | {"body.servo.span": 1.0}}
+"""Any other design space gets `DESIGNS`."""
+SHARED_CONTROLLER = {
+    "learner.sims": 64,
+    "learner.minibatch": 512,
+    "learner.standardise": "all",
+    "learner.entropy_weight": 0.0,
+}
+SPECIES = {
+    "search.population": 8,
+    "search.turnover": 0.3,
+    "learner.sims": 32,
+    "learner.horizon": 64,
+    "learner.minibatch": 512,
+}
+NERVENET_PLUS_PLUS = {"network.memory": 64, "network.embedding": "parameter", "learner.chunk": 4}
 
 
-def for_algorithm(algorithm: str) -> dict[str, Any]:
-    """All but PPO take one step of the policy for each rollout, and nothing checks its size."""
-    if algorithm == "ppo":
-        return {}
-    once = {"learner.epochs": 1, "learner.minibatch": _WHOLE_ROLLOUT, "learner.kl": "off"}
-    critic = {"learner.critic_updates": 8} if algorithm in ALL_ACTION else {}
-    return once | critic | {"learner.horizon": 32, "learner.lr": 5e-4}
+def complete(
+    given: Settings, suited: Settings, inherited: Settings, space: str = "", game: bool = False
+) -> Config:
+    """Return a new run's settings. Each line below beats those before it.
+
+    Args:
+        given: what the caller has set.
+        suited: `ENVIRONMENT`, or what `for_bodies` returns.
+        inherited: what is taken over from the run that `--init` names.
+        space: the name of a search's design space.
+        game: whether the environment is a game.
+    """
+    asked = settings.apply(Config(), given)
+    algorithm, method = asked.learner.algorithm, asked.search.method
+    chosen = suited | (ONE_STEP if algorithm != "ppo" else {})
+    chosen |= Q_CRITIC if algorithm in ALL_ACTION else {}
+    chosen |= GAME if game else {}
+    if space:
+        chosen |= BY_SPACE.get(space, DESIGNS) | _for_method(method)
+    kind = settings.apply(Config(), chosen | inherited | given).network.kind
+    chosen |= BY_NETWORK.get(kind, {})
+    if inherited:
+        chosen |= inherited | FINE_TUNING.get(kind, {})
+    return settings.apply(Config(), chosen | given)
 
 
-def for_bodies(dt: float, actions: float) -> dict[str, Any]:
+def _for_method(method: str) -> Settings:
+    if method in SHARING:
+        return SHARED_CONTROLLER
+    if method == "nge":
+        return SPECIES | PRESETS["nervenet"] | NERVENET_PLUS_PLUS
+    return SPECIES | PRESETS["mlp"] | {"network.hidden": 64}
+
+
+def for_bodies(dt: float, actions: float) -> Settings:
     """Fit the discounts to the mean control period, and the noise to the mean number of actions."""
     usual = LearnerConfig()
     # Short steps need a longer view, up to a point: past it, standing still pays too well.

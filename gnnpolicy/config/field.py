@@ -1,10 +1,10 @@
 """How a setting is declared."""
 
 from dataclasses import field
-from math import inf
 from typing import TypeVar
 
 T = TypeVar("T")
+LARGEST = 1e18  # which an int64 and a float32 both hold
 
 
 class Table(dict[str, float]):
@@ -15,7 +15,7 @@ class Table(dict[str, float]):
 
 
 def setting(
-    default: T, text: str, low: float = 0, high: float = inf, *, before: T | None = None
+    default: T, text: str, low: float = 0, high: float = LARGEST, *, before: T | None = None
 ) -> T:
     """Declare a setting. Numbers must lie in [low, high].
 

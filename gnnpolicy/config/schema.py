@@ -1,6 +1,7 @@
 """Every setting, with its default, its bounds and its line of help."""
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Literal
 
 from gnnpolicy.config.body import BodyConfig
@@ -9,6 +10,8 @@ from gnnpolicy.config.task import TaskConfig
 
 ALL_ACTION = ("qpg", "rpg", "rmpg")
 """The algorithms whose loss sums over every action, and whose critic is Q."""
+SHARING = ("shared", "random")
+"""The search methods with one controller for all bodies."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,16 @@ class LearnerConfig:
     algorithm: Literal["ppo", "a2c", "qpg", "rpg", "rmpg"] = setting(
         "ppo", "the policy's loss; the last three need one discrete action"
     )
-    sims: int = setting(128, "simulations, shared out between the bodies", 1)
+    sims: int = setting(128, "simulations, shared out between the bodies", 1, 1e6)
     bodies: int = setting(16, "the most bodies simulated at once; more of them take turns", 1)
     collect: Literal["horizon", "episodes"] = setting(
         "horizon", "between updates, each simulation runs for `horizon` steps or one whole episode"
     )
-    horizon: int = setting(32, "control steps per simulation between updates", 1)
+    horizon: int = setting(32, "control steps per simulation between updates", 1, 1e6)
     chunk: int = setting(16, "with memory, the steps in a row that gradients flow through", 1)
     minibatch: int = setting(1024, "samples per gradient step", 1)
-    epochs: int = setting(3, "passes over each rollout", 1)
-    critic_updates: int = setting(1, "gradient steps of the baseline for each of the policy", 1)
+    epochs: int = setting(3, "passes over each rollout", 1, 1e4)
+    critic_updates: int = setting(1, "the baseline's steps for each of the policy's", 1, 1e4)
     gamma: float = setting(
         0.995, "discount per control step; the default is for 20 ms, and scaled to others", high=1
     )
@@ -87,7 +90,7 @@ class EvalConfig:
 
     bodies: tuple[str, ...] = setting((), "bodies to score; if none, and `every` is set, the run's")
     every: int = setting(0, "control steps between scorings; 0 is 100000 with bodies, else never")
-    episodes: int = setting(5, "episodes per body and scoring", 1)
+    episodes: int = setting(5, "episodes per body and scoring", 1, 1e6)
 
 
 @dataclass(frozen=True)
@@ -124,12 +127,14 @@ class SearchConfig:
 class Config:
     """All that decides a run."""
 
-    steps: int = setting(1_000_000, "control steps in all, over every body; 1e6 is accepted", 1)
+    steps: int = setting(
+        1_000_000, "control steps in all, over every body; 1e6 is accepted", 1, inf
+    )
     seed: int = setting(0, "seed of every random number", high=2**32 - 1)
     sensors: Literal["full", "onboard"] = setting(
         "full", "onboard gives the policy only what joint encoders and an IMU can tell"
     )
-    checkpoint_seconds: float = setting(60.0, "seconds between checkpoints")
+    checkpoint_seconds: float = setting(60.0, "seconds between checkpoints", high=inf)
     threads: int = setting(0, "CPU threads, shared by a host's workers; 0 is every core", high=1024)
     workers: int = setting(0, "processes that train together; 0 chooses by the cores", high=256)
     device: Literal["cpu", "cuda"] = setting("cpu", "where the networks train")
@@ -141,19 +146,23 @@ class Config:
     search: SearchConfig = field(default_factory=SearchConfig)
 
 
-_NERVENET: dict[str, dict[str, Any]] = {
-    "network": {"kind": "nervenet", "width": 64, "rounds": 4, "baseline": "mlp", "hidden": 64},
-    "learner": {"lr": 1e-3},
+_NERVENET = {
+    "network.kind": "nervenet",
+    "network.width": 64,
+    "network.rounds": 4,
+    "network.baseline": "mlp",
+    "network.hidden": 64,
+    "learner.lr": 1e-3,
 }
+_SNOWFLAKE = {"network.kind": "snowflake", "learner.clip": 0.1, "learner.minibatch": 256}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "mlp": {"network.kind": "mlp", "learner.lr": 1e-3},
     "nervenet": _NERVENET,
-    "snowflake": {
-        "network": _NERVENET["network"] | {"kind": "snowflake"},
-        "learner": {"lr": 1e-3, "clip": 0.1, "minibatch": 256},
-    },
+    "snowflake": _NERVENET | _SNOWFLAKE,
 }
+ROBOT = "robot"
+"""The name of the design space of a robot's variations."""
 SPACES = {
     "walker": "NGE's planar walker: a torso and up to two chains of limbs",
     "cheetah": "a planar runner with a level trunk and springy joints",

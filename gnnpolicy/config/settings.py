@@ -12,7 +12,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from gnnpolicy.config.field import Table
+from gnnpolicy.config.field import LARGEST, Table
 from gnnpolicy.config.schema import PRESETS, Config
 from gnnpolicy.errors import Error, suggest
 
@@ -50,6 +50,11 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def of(group: Any, prefix: str = "") -> dict[str, Any]:
+    """Return a config dataclass as settings."""
+    return flatten(asdict(group), prefix)
+
+
 def read(source: ConfigSource) -> dict[str, Any]:
     """Return the checked settings that a TOML file, a nested dict or a `Config` holds."""
     if source is None:
@@ -68,17 +73,21 @@ def read(source: ConfigSource) -> dict[str, Any]:
         raise Error(f"{source} is not UTF-8 text. Save it again as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise Error(f"{source} is not valid TOML: {error}. Correct that line.") from error
+    except RecursionError:
+        raise Error(f"{source} nests lists or tables too deeply. Correct that line.") from None
     except Error as error:
         raise Error(f"In {source}: {error}") from error
 
 
-def gather(preset: str | None, config: ConfigSource, **keywords: Any) -> dict[str, Any]:
-    """Return what the caller set: keywords beat `config`, and that beats the preset."""
+def gather(
+    preset: str | None, config: ConfigSource, arguments: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return what a call sets: `arguments` named as settings beat `config`, and it the preset."""
     preset = (preset or "default").lower()
     if preset not in PRESETS:
         raise Error(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
-    given = {key: value for key, value in keywords.items() if value is not None}
-    return read(PRESETS[preset]) | read(config) | read(given)
+    given = {key: arguments[key] for key in SETTINGS if arguments.get(key) is not None}
+    return PRESETS[preset] | read(config) | read(given)
 
 
 def apply(group: Any, settings: Mapping[str, Any], prefix: str = "") -> Any:
@@ -107,6 +116,13 @@ def refuse_idle(given: Mapping[str, Any], prefixes: tuple[str, ...], subject: st
     for key, value in given.items():
         if key.startswith(prefixes) and value != SETTINGS[key].default:
             raise Error(f"{key} has no effect on {subject}. Leave it out.")
+
+
+def refuse_changes(fixed: dict[str, Any], given: dict[str, Any], owner: str, remedy: str) -> None:
+    """Refuse any given setting that differs from its fixed value."""
+    for key in sorted(fixed.keys() & given.keys()):
+        if fixed[key] != given[key]:
+            raise Error(f"{owner} has {key} = {fixed[key]!r}, not {given[key]!r}. {remedy}")
 
 
 def _checked(nested: Mapping[str, Any]) -> dict[str, Any]:
@@ -176,6 +192,7 @@ def number(name: str, value: Any, kind: Any, low: float, high: float = math.inf)
         example = "a whole number, such as 4 or 1e6" if kind is int else "a number, such as 0.5"
         raise Error(f"{name} must be {example}, not {value!r}.")
     if not low <= parsed <= high:
-        bounds = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        unbounded = parsed < low and high >= LARGEST
+        bounds = f"at least {low:g}" if unbounded else f"between {low:g} and {high:g}"
         raise Error(f"{name} must be {bounds}, not {value}.")
     return kind(parsed)

@@ -52,9 +52,9 @@ def find(source: Any) -> Any:
 
 
 def name_of(source: Any) -> str:
-    """Return the name under which a run remembers the caller's object."""
+    """Return the name under which a run remembers the caller's object, or "" for None."""
     found = find(source)
-    return USER_PREFIX + getattr(found, "__name__", type(found).__name__)
+    return "" if found is None else USER_PREFIX + getattr(found, "__name__", type(found).__name__)
 
 
 def not_stored(what: str, name: str, how: str) -> Error:

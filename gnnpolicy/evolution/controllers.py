@@ -1,6 +1,7 @@
 """The controllers that try bodies out: one that all share, or one for each species."""
 
 import copy
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
@@ -27,13 +28,19 @@ from gnnpolicy.training.runs.run import Run
 class Generation:
     """A generation's trial, as rank 0 announces it. The lists have an entry for each body."""
 
-    generation: int
+    number: int
     updates: int
     noise: float
     ids: list[int]
     parents: list[int | None]
     genomes: list[Any]
     nodes: list[int]
+
+    @staticmethod
+    def broadcast(own: "Generation | None", pg: ProcessGroup) -> "Generation":
+        """Return rank 0's generation on every rank."""
+        content = json.dumps(asdict(own)).encode() if own else b""
+        return Generation(**json.loads(pg.broadcast(content) if pg.size > 1 else content))
 
 
 @dataclass(frozen=True)
@@ -46,34 +53,38 @@ class ActorCritic:
     rate: float = 0.0
     """A species' learning rate."""
 
+    def state_dict(self) -> dict[str, Any]:
+        weights = {"actor": self.actor.state_dict(), "critic": self.critic.state_dict()}
+        return weights | {"layout": asdict(self.layout), "rate": self.rate}
+
 
 Outcome = tuple[Tensor, int, dict[str, float]]
-"""Over all ranks: each body's tally, the steps simulated, and the learner's diagnostics."""
+"""Over all ranks: each body's `RolloutStats`, the steps, and the learner's diagnostics."""
 
 
 class Shared:
-    """One policy and one baseline, trained on the whole population in one batch."""
+    """One actor and one critic, trained on the whole population in one batch."""
 
-    def __init__(self, run: Run, critic: Critic, code: UserCode, pg: ProcessGroup) -> None:
+    def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
         self._config, self._pg = run.config, pg
         self._collector = TrialCollector(run.config, pg)
-        self._trainer = Trainer(self._collector, run.policy.actor, critic)
+        self._trainer = Trainer(self._collector, *run.networks())
         self._own = ActorCritic(run.policy.actor, self._trainer.critic, run.policy.layout)
         if run.init:
             self._trainer.learners[0].ease_in()
 
-    def train(self, heat: Generation, task_of: Callable[[Any], Task]) -> Outcome:
+    def train(self, generation: Generation, task_of: Callable[[Any], Task]) -> Outcome:
         """Run a generation's trial, learning all the while."""
         config, trainer, before = self._config, self._trainer, self._trainer.steps
-        shard = partition(self._pg, heat.nodes, config.learner.sims, len(heat.ids))
-        tasks = [task_of(heat.genomes[place]) for place in shard.bodies]
-        self._collector.begin(tasks, shard, [heat.generation])
+        shard = partition(self._pg, generation.nodes, config.learner.sims, len(generation.ids))
+        tasks = [task_of(generation.genomes[place]) for place in shard.bodies]
+        self._collector.begin(tasks, shard, [generation.number])
         if isinstance(trainer.actor, GraphActor):
-            trainer.actor.fix_noise(config.network.log_std + math.log(heat.noise))
-        measured = [trainer.learn() for _ in range(heat.updates)]
-        tallies = _blank_tallies(heat)
-        tallies[shard.bodies] = torch.from_numpy(self._collector.env.tallies())
-        return self._pg.sum(tallies), trainer.steps - before, _means(measured)
+            trainer.actor.fix_noise(config.network.log_std + math.log(generation.noise))
+        measured = [trainer.learn() for _ in range(generation.updates)]
+        stats = _blank_stats(generation)
+        stats[shard.bodies] = torch.from_numpy(self._collector.env.tallies())
+        return self._pg.sum(stats), trainer.steps - before, _means(measured)
 
     def of(self, candidate: int | None) -> ActorCritic:
         """Return a candidate's controller."""
@@ -90,37 +101,35 @@ class Shared:
 class Species:
     """A controller for each body. The method says what children and survivors take over."""
 
-    def __init__(self, run: Run, critic: Critic, code: UserCode, pg: ProcessGroup) -> None:
+    def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
         self._config, self._code, self._pg = run.config, code, pg
-        self._first = ActorCritic(
-            run.policy.actor, critic, run.policy.layout, run.config.learner.lr
-        )
+        self._first = ActorCritic(*run.networks(), run.policy.layout, run.config.learner.lr)
         self._has_init = bool(run.init)
         self._living: dict[int, ActorCritic] = {}
 
-    def train(self, heat: Generation, task_of: Callable[[Any], Task]) -> Outcome:
+    def train(self, generation: Generation, task_of: Callable[[Any], Task]) -> Outcome:
         """Train each species alone. The ranks share them out, and then exchange the weights."""
-        pg, tallies, steps = self._pg, _blank_tallies(heat), 0
+        pg, stats, steps = self._pg, _blank_stats(generation), 0
         trained, measured = {}, []
-        for place in range(pg.rank, len(heat.ids), pg.size):
-            number, task = heat.ids[place], task_of(heat.genomes[place])
-            own = self.heir(task, number, heat.parents[place], heat.generation)
+        for place in range(pg.rank, len(generation.ids), pg.size):
+            number, task = generation.ids[place], task_of(generation.genomes[place])
+            own = self.heir(task, number, generation.parents[place], generation.number)
             collector = TrialCollector(self._config, ALONE)
             collector.threads = max(1, collector.threads // pg.local_size)
             shard = partition(ALONE, [1], self._config.learner.sims, 1)
-            collector.begin([task], shard, [heat.generation, number])
+            collector.begin([task], shard, [generation.number, number])
             trainer = Trainer(collector, own.actor, own.critic)
             [learner] = trainer.learners
             learner.rate = own.rate
-            measured += [trainer.learn() for _ in range(heat.updates)]
-            tallies[place] = torch.from_numpy(collector.env.tallies()[0])
+            measured += [trainer.learn() for _ in range(generation.updates)]
+            stats[place] = torch.from_numpy(collector.env.tallies()[0])
             steps += trainer.steps
             after = ActorCritic(trainer.actor, trainer.critic, own.layout, learner.rate)
-            trained[str(number)] = _state_of(after)
+            trained[str(number)] = after.state_dict()
         for part in pg.gather(encode(trained)) if pg.size > 1 else ():
             trained |= decode(part)
         self.load_state_dict(decode(pg.broadcast(encode(trained))) if pg.size > 1 else trained)
-        return pg.sum(tallies), int(pg.sum(torch.tensor([steps]))), _means(measured)
+        return pg.sum(stats), int(pg.sum(torch.tensor([steps]))), _means(measured)
 
     def heir(self, task: Task, number: int, parent: int | None, generation: int) -> ActorCritic:
         """Return the controller that a body begins a generation with."""
@@ -144,7 +153,7 @@ class Species:
         return self._first if candidate is None else self._living[candidate]
 
     def state_dict(self) -> dict[str, Any]:
-        return {str(number): _state_of(one) for number, one in self._living.items()}
+        return {str(number): one.state_dict() for number, one in self._living.items()}
 
     def load_state_dict(self, state: dict[str, Any], checkpoint: Any = None) -> None:
         known, self._living = self._living, {}
@@ -161,13 +170,8 @@ class Species:
             self._living[number] = ActorCritic(actor, critic, layout, own["rate"])
 
 
-def _state_of(one: ActorCritic) -> dict[str, Any]:
-    weights = {"actor": one.actor.state_dict(), "critic": one.critic.state_dict()}
-    return weights | {"layout": asdict(one.layout), "rate": one.rate}
-
-
-def _blank_tallies(heat: Generation) -> Tensor:
-    return torch.zeros(len(heat.ids), len(fields(RolloutStats)), dtype=torch.float64)
+def _blank_stats(generation: Generation) -> Tensor:
+    return torch.zeros(len(generation.ids), len(fields(RolloutStats)), dtype=torch.float64)
 
 
 def _means(rows: Sequence[dict[str, float]]) -> dict[str, float]:

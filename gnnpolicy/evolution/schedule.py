@@ -1,14 +1,13 @@
 """What each method does in a generation, as the budget runs out."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gnnpolicy.config.schema import SearchConfig
+from gnnpolicy.config.schema import SHARING, SearchConfig
 from gnnpolicy.evolution.selection import Intake
 
-SHARING = ("shared", "random")
-"""The methods with one controller for all bodies."""
 FINALISTS = 4
 _MOST_EPISODES, _FINAL_SHARE = 4, 0.04
 _SMALLEST_ISLAND = 4
@@ -45,8 +44,18 @@ def stage_at(progress: float, config: SearchConfig) -> Stage:
     return Stage(intake, updates * (1 + late), noise)
 
 
-def final_round(steps: int, length: int, population: int) -> tuple[int, int]:
-    """Return how many finalists the budget affords, and their episodes at each of two timesteps."""
+class Final(NamedTuple):
+    """Each of the best bodies plays so many episodes at each of two timesteps."""
+
+    bodies: int
+    episodes: int
+    steps: int
+    """In all. They are charged in full, even if a body falls."""
+
+
+def final_round(steps: int, length: int, population: int) -> Final:
+    """Return the final that a search of so many steps affords."""
     pairs = max(1, int(_FINAL_SHARE * steps / (2 * length)))
-    finalists = min(FINALISTS, population, max(1, pairs // 2))
-    return finalists, min(_MOST_EPISODES, pairs // finalists)
+    bodies = min(FINALISTS, population, max(1, pairs // 2))
+    episodes = min(_MOST_EPISODES, pairs // bodies)
+    return Final(bodies, episodes, 2 * length * bodies * episodes)

@@ -1,7 +1,7 @@
 """`Selection`: who lives and who breeds, by ask and tell. It knows nothing of how bodies learn."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any, Literal
 
@@ -32,6 +32,13 @@ class Candidate:
     trials: int = 0
     dropped: str | None = None
     """Why it was thrown out, if not for its fitness."""
+
+    def take(self, outcome: float | str) -> None:
+        """Take a fitness, or the reason to be dropped."""
+        if isinstance(outcome, str):
+            self.dropped = outcome
+        else:
+            self.fitness = outcome
 
 
 @dataclass(frozen=True)
@@ -82,10 +89,7 @@ class Selection:
     def tell(self, outcomes: Mapping[int, float | str]) -> None:
         """Take each living candidate's fitness, or the reason to drop it, by id."""
         for one in self.living:
-            if isinstance(outcome := outcomes[one.id], str):
-                one.dropped = outcome
-            else:
-                one.fitness = outcome
+            one.take(outcomes[one.id])
         scored = [(one, one.fitness or 0.0) for one in self.living if not one.dropped]
         mean = fmean([fitness for _, fitness in scored] or [0])
         for one, fitness in scored:
@@ -94,6 +98,18 @@ class Selection:
             one.lead, one.trials = kept * one.lead + (1 - kept) * (fitness - mean), one.trials + 1
         self.living = sorted((one for one, _ in scored), key=lambda one: -one.lead)
         self.generation += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all but the history, which is a file of its own."""
+        living = [asdict(one) for one in self.living]
+        return {"updates": self.generation, "born": len(self.history), "living": living}
+
+    def load_state_dict(self, state: dict[str, Any], history: Sequence[dict[str, Any]]) -> None:
+        self.generation, self.history = state["updates"], [Candidate(**row) for row in history]
+        # The history may be newer than the checkpoint, and only the living can have changed.
+        self.living = [Candidate(**row) for row in state["living"]]
+        for one in self.living:
+            self.history[one.id] = one
 
     def _draw(
         self, survivors: Sequence[Candidate], island: int, intake: Intake, rng: np.random.Generator

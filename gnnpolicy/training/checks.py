@@ -7,7 +7,7 @@ import psutil
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from gnnpolicy.config.schema import ALL_ACTION, Config, NetworkConfig
+from gnnpolicy.config.schema import ALL_ACTION, SHARING, Config, NetworkConfig
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.features import FEATURES
 from gnnpolicy.envs.multi_robot_env import check_actuated
@@ -50,6 +50,17 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
     published_only = (network.embedding, network.links) != (usual.embedding, usual.links)
     if published_only and network.kind not in PUBLISHED:
         raise Error("network.embedding and network.links need --preset nervenet or snowflake.")
+
+
+def check_fits_all(config: Config, bodies: int, searching: bool) -> None:
+    """Refuse a flat network where one must drive several bodies."""
+    network, method = config.network, config.search.method
+    if searching and method in SHARING and "mlp" in (network.kind, network.baseline):
+        raise Error(f"The method {method} needs networks that fit every body. Leave --preset out.")
+    if bodies > 1 and network.kind == "mlp":
+        raise Error("An MLP policy fits one body. Name only one, or train without --preset mlp.")
+    if bodies > 1 and network.baseline == "mlp":
+        raise Error("A flat baseline fits one body. Add --network.baseline graph.")
 
 
 def check_chunks(config: Config, actor: Actor) -> None:

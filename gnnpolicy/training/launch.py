@@ -1,4 +1,4 @@
-"""Open or create a run, gather the team, and set its job going."""
+"""Create or reopen a run, start the other ranks, and hand it to a runner."""
 
 import logging
 import os
@@ -6,113 +6,83 @@ import re
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
-from gnnpolicy.config.schema import Config
-from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.config.usercode import USER_PREFIX, name_of
 from gnnpolicy.errors import Error
-from gnnpolicy.output import PathLike
-from gnnpolicy.rl.distributed import ProcessGroup
-from gnnpolicy.training.iteration import Callback, resumed_runner, run_main, run_worker
-from gnnpolicy.training.plan import Plan
-from gnnpolicy.training.ranks import launched_group, send_run
-from gnnpolicy.training.runner import Runner, Starter
-from gnnpolicy.training.runs.run import Run, Search, open_run
-from gnnpolicy.training.runs.writer import RunWriter, holds_run
-from gnnpolicy.training.tensorboard import TensorBoard
+from gnnpolicy.training.plan import Request
+from gnnpolicy.training.ranks import join_run, launched_group, send_run
+from gnnpolicy.training.resuming import continued
+from gnnpolicy.training.runner import Callback, Runner
+from gnnpolicy.training.runs.run import CHECKPOINT, Run, open_run, reading
+from gnnpolicy.training.runs.writer import RunWriter, holds_run, new_folder
+from gnnpolicy.training.tensorboard import logging_before
 from gnnpolicy.training.workers import local_group
 
 log = logging.getLogger("gnnpolicy")
 
 
-@dataclass(frozen=True)
-class Request:
-    """A call of `train` or `evolve`."""
-
-    start: Starter
-    code: UserCode
-    plan_new: Callable[[Path], Plan]
-    """Gets a scratch folder to store the bodies in."""
-    plan_resumed: Callable[[Run], Config]
-    workers: int
-    """As the caller gave them, or 0."""
-    tensorboard: bool
-
-
-def run_folder(out: PathLike | None, subject: object, resume: bool) -> Path:
-    """Return `out`; else `runs/<subject>`, numbered if that is taken and not to be resumed."""
-    if out is not None:
-        return Path(out).expanduser()
-    name = subject if isinstance(subject, str | os.PathLike) else getattr(subject, "name", "run")
-    stem = re.sub(r"[^\w-]+", "_", Path(name).stem) or "run"
-    paths = (Path("runs") / (stem if n == 1 else f"{stem}-{n}") for n in count(1))
-    return next(path for path in paths if resume or not path.exists())
-
-
-def launch(request: Request, path: Path, resume: bool, callback: Callback | None) -> Run:
-    """Carry out a request, on whichever rank this is."""
-    start, code, launched = request.start, request.code, launched_group()
-    if launched.size > 1 and request.workers not in (0, launched.size):
-        raise Error(f"torchrun has started {launched.size} ranks. Leave --workers out.")
-    if launched.rank:
-        return run_worker(launched, start, code)
-    exists = Error(f"The run {path} exists. Continue it with --resume, or choose another --out.")
-    if holds_run(path) and not resume:
-        raise exists
-
+def launch(
+    runner_type: type[Runner],
+    request: Request,
+    plan: Callable[[Request, Path], Run],
+    check_same: Callable[[Request, Run], None],
+    callback: Callback | None,
+    tensorboard: bool,
+) -> Run:
+    """Carry out a request on this rank. `plan` makes a new run; `check_same` vets a stored one."""
+    code, pg = request.code, launched_group()
+    if pg.size > 1 and request.given.get("workers", 0) not in (0, pg.size):
+        raise Error(f"torchrun has started {pg.size} ranks. Leave --workers out.")
+    if pg.rank:
+        return join_run(runner_type, code, pg)
     with ExitStack() as stack:
-
-        def gather(config: Config, environment: str) -> ProcessGroup:
-            if launched.size > 1:
-                return launched
-            # An environment may hold a port, a device or a licence, which workers would fight over.
-            return stack.enter_context(local_group(config, start, code, alone=bool(environment)))
-
-        board = stack.enter_context(closing(TensorBoard(path))) if request.tensorboard else None
-        scratch = tempfile.TemporaryDirectory()
-        stack.callback(scratch.cleanup)
-        plan = None if holds_run(path) else request.plan_new(Path(scratch.name))
-        writer = stack.enter_context(RunWriter(path))
-        if plan and not holds_run(path):
-            run, runner = _create(
-                writer, plan, request, gather(plan.config, plan.layout.environment)
-            )
-        elif not resume:
-            raise exists
-        else:
-            run, checkpoint = open_run(path, code)
-            config = request.plan_resumed(run)
-            if checkpoint["steps"] >= config.steps:
-                log.info("%s has already trained for %d steps.", path, checkpoint["steps"])
-                send_run(launched, run, finished=True)
-                return run
-            run.config = config
-            pg = gather(config, run.policy.layout.environment)
-            runner = resumed_runner(start, run, checkpoint, code, pg)
-            writer.write_start(config, run.metrics)
-        stack.enter_context(closing(runner))
-        scratch.cleanup()
-        send_run(runner.pg, run, finished=False)
-        if runner.pg.size > 1:
-            log.info("%d workers share the simulations.", runner.pg.size)
-        run_main(run, runner, writer, board.before(callback) if board else callback)
+        callback = stack.enter_context(logging_before(callback)) if tensorboard else callback
+        path, checkpoint = _folder(request), None
+        numbered = request.out is None and not request.resume
+        with tempfile.TemporaryDirectory() as scratch:
+            # Planning comes first, so that a mistake leaves no folder behind.
+            run = plan(request, Path(scratch)) if numbered or _is_new(path, request) else None
+            path = new_folder(path) if numbered else path
+            writer = stack.enter_context(closing(RunWriter(path)))
+            if run and _is_new(path, request):  # another process may have made it meanwhile
+                writer.move_in(run)
+            else:
+                run, checkpoint = open_run(path, code)
+                check_same(request, run)
+                run.config = run.policy.config = continued(run, request)
+        if checkpoint and checkpoint["steps"] >= run.config.steps:
+            log.info("%s has already trained for %d steps.", path, checkpoint["steps"])
+            send_run(pg, run, finished=True)
+            return run
+        if pg.size == 1:
+            pg = stack.enter_context(local_group(run, runner_type, code))
+        runner = stack.enter_context(closing(runner_type(run, code, pg)))
+        if checkpoint:
+            with reading(path / CHECKPOINT):
+                runner.load_state_dict(checkpoint)
+        writer.write_start(run)
+        if not checkpoint:
+            runner.save(writer, [])
+            writer.write_manifest(run)
+        send_run(pg, run, finished=False)
+        if pg.size > 1:
+            log.info("%d workers share the simulations.", pg.size)
+        runner.run_main(writer, callback)
     return run
 
 
-def _create(
-    writer: RunWriter, plan: Plan, request: Request, pg: ProcessGroup
-) -> tuple[Run, Runner]:
-    bodies = writer.write_bodies(plan.bodies)
-    policy = Policy(plan.actor, plan.config, bodies, plan.layout)
-    search = Search(plan.space, plan.fitness, bodies) if plan.space else None
-    run = Run(writer.path, plan.config, policy, [], plan.init, search)
-    runner = request.start(run, plan.critic, request.code, pg)
-    writer.write_start(plan.config, [])
-    runner.save(writer, [])
-    writer.write_manifest(run)
-    for note in plan.notes:
-        log.info("%s", note)
-    return run, runner
+def _folder(request: Request) -> Path:
+    """Return `out`, or else `runs/` and the name of what is trained."""
+    if request.out is not None:
+        return Path(request.out).expanduser()
+    first = request.sources[0] if request.sources else "run"
+    name = first if isinstance(first, str | os.PathLike) else getattr(first, "name", "run")
+    name = name if request.code.space is None else name_of(first).removeprefix(USER_PREFIX)
+    return Path("runs", re.sub(r"[^\w-]+", "_", Path(name).stem) or "run")
+
+
+def _is_new(path: Path, request: Request) -> bool:
+    if (exists := holds_run(path)) and not request.resume:
+        raise Error(f"The run {path} exists. Continue it with --resume, or choose another --out.")
+    return not exists

@@ -1,153 +1,126 @@
-"""Settle what a new run will do, before anything is written."""
+"""Settle what a new run will do, before its folder is made."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from gymnasium import Space
-
 from gnnpolicy.config import defaults, settings, usercode
-from gnnpolicy.config.schema import ALL_ACTION, Config
+from gnnpolicy.config.schema import ALL_ACTION, ROBOT, Config
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs import spaces
-from gnnpolicy.envs.gym import Environment
 from gnnpolicy.envs.multi_robot_env import check_actuated
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import side_count
-from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.factory import PUBLISHED, ModelSpec, make_networks, spec_of
-from gnnpolicy.models.transfer import inherit
+from gnnpolicy.output import PathLike
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.loading import BodySource, expand, resolve
+from gnnpolicy.robots.loading import expand, resolve
 from gnnpolicy.robots.stored import StoredBody, store
-from gnnpolicy.tasks.choice import from_caller, make_task
+from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.training import checks
+from gnnpolicy.training import checks, finetuning
+from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.evaluation import subjects_of
-from gnnpolicy.training.resuming import refuse_changes
-from gnnpolicy.training.runs.run import SHIPPED, Run, load_networks, open_run
+from gnnpolicy.training.runs.run import Run
+from gnnpolicy.training.runs.writer import writing
 
 _BODIES_DESCRIBED = 8
+log = logging.getLogger("gnnpolicy")
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A new run."""
+class Request:
+    """A call of `train` or `evolve`."""
 
-    config: Config
-    actor: Actor
-    critic: Critic
-    layout: ModelSpec
-    init: str | None
-    bodies: list[StoredBody] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    space: str = ""
-    """The name of a search's design space, as `fitness` is of the caller's function."""
-    fitness: str = ""
+    sources: Sequence[Any]
+    """The bodies, or the one environment, game or design space."""
+    given: dict[str, Any]
+    """The settings that the caller has set."""
+    code: UserCode
+    init: Path | None
+    out: PathLike | None
+    resume: bool
 
 
-@dataclass(frozen=True)
-class _Earlier:
-    """The run that `--init` names."""
-
-    run: Run
-    networks: tuple[Actor, Critic]
-    settings: dict[str, Any]
-    """Those that the new run takes over."""
-
-
-def _open_earlier(init: Path | None, given: dict[str, Any], code: UserCode) -> _Earlier | None:
-    if init is None:
-        return None
-    run, checkpoint = open_run(init)
-    networks = load_networks(init, run.config, run.policy.layout, checkpoint, code)
-    network = settings.flatten(asdict(run.config.network), "network.")
-    refuse_changes(network, given, f"The network of {init}", "Leave it out, or drop --init.")
-    body = settings.flatten(asdict(run.config.body), "body.")
-    return _Earlier(run, networks, network | body | {"sensors": run.config.sensors})
+def name_task(task: TaskChoice, given: dict[str, Any]) -> TaskChoice:
+    """Return the task that the argument or the settings give, and leave only its name in those."""
+    task = task or given.get("task.name")
+    if task:
+        chosen = from_caller(task)
+        given["task.name"] = chosen.name if chosen else "auto"
+    return task
 
 
-def plan_bodies(
-    sources: Sequence[BodySource],
-    given: dict[str, Any],
-    code: UserCode,
-    init: Path | None,
-    scratch: Path,
-    suited: dict[str, Any] | None = None,
-) -> Plan:
-    """Load the bodies one at a time and store them in `scratch`. `suited` are further defaults."""
+def chosen_task(config: Config, code: UserCode) -> type[Task] | None:
+    """Return the task that the caller gives, or else the one that the settings name."""
+    return from_caller(code.task) or find_task(config.task.name)
+
+
+def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
+    """Load the bodies one at a time and store them in `scratch`. A search names its `space`."""
+    sources, given, code = request.sources, request.given, request.code
     if not sources:
         raise Error("No body is given. Name a robot file, or a built-in body such as centipede-6.")
-    earlier, chosen = _open_earlier(init, given, code), from_caller(code.task)
-    asked = (suited or {}) | ({} if code.network is None else {"network.kind": "mlp"})
-    asked |= earlier.settings if earlier else {}
+    earlier, inherited = finetuning.open_earlier(request.init, given, code)
+    if code.network is not None:
+        given = {"network.kind": "mlp"} | given
     if isinstance(sources[0], Body):
-        asked |= settings.flatten(asdict(sources[0].config), "body.")
-    asked |= given
-    config = settings.apply(Config(), asked)
+        given = settings.of(sources[0].config, "body.") | given
+    config = defaults.complete(given, {}, inherited, space)
     checks.check_settings(config, code, None)
-    if len(sources) > 1 and config.network.kind == "mlp":
-        raise Error("An MLP policy fits one body. Name only one, or train without --preset mlp.")
-    if len(sources) > 1 and config.network.baseline == "mlp":
-        raise Error("A flat baseline fits one body. Add --network.baseline graph.")
+    checks.check_fits_all(config, len(sources), bool(space))
 
-    trained = [(body.task, body.dt) for body in earlier.run.policy.bodies] if earlier else []
+    trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
     bodies, sizes, actions, layout = [], [], [], ModelSpec()
     notes: dict[tuple[str, int], str] = {}
     for index, source in enumerate(sources):
         body = resolve(source, config.body)
-        task = make_task(body, config, chosen, trained=trained)
+        task = make_task(body, config, chosen_task(config, code), trained=trained)
         checks.check_storable(body)
         if earlier:
-            earlier.run.policy.check_fit(body)
+            earlier.policy.check_fit(body)
         layout = layout if index else spec_of(body)
         layout = layout.with_joints([body]) if config.network.kind in PUBLISHED else layout
-        try:
+        with writing():
             bodies.append(store(body, scratch / str(index), task.name, task.dt))
-        except OSError as error:
-            raise Error(f"Cannot write to {scratch}: {error}. Free some space there.") from error
         sizes.append((len(body.nodes), body.home.data.nbuffer, task.length))
         actions.append(len(body.actions))
-        for note in [f"task {task.name}, an action every {task.dt:g} s.", *body.notes]:
+        # Of a body that a search has drawn at random, only the task holds for the others.
+        own_notes = body.notes if space in ("", ROBOT) else []
+        for note in [f"task {task.name}, an action every {task.dt:g} s.", *own_notes]:
             # Hundreds of bodies would say the same things hundreds of times.
             key = (note, index if len(sources) <= _BODIES_DESCRIBED else 0)
             notes.setdefault(key, f"{body.name}: {note}")
-    suits = defaults.for_bodies(fmean(body.dt for body in bodies), fmean(actions))
-    config = settings.apply(
-        config, suits | defaults.for_algorithm(config.learner.algorithm) | asked
-    )
+    if earlier and all(body.task == earlier.config.task.name for body in bodies):
+        inherited["task.name"] = earlier.config.task.name
+    suited = defaults.for_bodies(fmean(body.dt for body in bodies), fmean(actions))
+    config = defaults.complete(given, suited, inherited, space)
     checks.check_memory(config, sizes)
-    plan = _with_networks(config, layout, code, earlier)
-    policy = Policy(plan.actor, config, bodies, layout)
-    for subject in subjects_of(policy, expand(config.eval.bodies), chosen, own=False):
-        assert isinstance(subject, Task)
-        check_actuated(subject.body)
-    return replace(plan, bodies=bodies, notes=list(notes.values()))
+    run = _new_run(request, scratch, config, bodies, layout, earlier)
+    for note in notes.values():
+        log.info("%s", note)
+    return run
 
 
-def plan_environment(
-    environment: Environment | Game,
-    given: dict[str, Any],
-    code: UserCode,
-    init: Path | None,
-    _: Path,
-) -> Plan:
-    """Read an environment's spaces."""
+def plan_environment(request: Request, scratch: Path) -> Run:
+    """Read the spaces of an environment or a game."""
+    given, environment = request.given, find_environment(request.sources[0])
+    assert environment
     others = {key: value for key, value in given.items() if key != "task.length"}
     subject = f"the environment {environment.name}, being for robots"
     settings.refuse_idle(others, ("body.", "task.", "sensors"), subject)
-    earlier, is_game = _open_earlier(init, given, code), isinstance(environment, Game)
-    suited = defaults.ENVIRONMENT | defaults.for_algorithm(given.get("learner.algorithm", "ppo"))
-    suited |= defaults.GAME if is_game else {}
-    config = settings.apply(Config(), suited | (earlier.settings if earlier else {}) | given)
+    earlier, inherited = finetuning.open_earlier(request.init, given, request.code)
+    game = isinstance(environment, Game)
+    config = defaults.complete(given, defaults.ENVIRONMENT, inherited, game=game)
     layout = ModelSpec(environment=environment.name)
-    seen: Space[Any]
-    actions: Space[Any]
+    seen: Any
+    actions: Any
     if isinstance(environment, Game):
         seen, actions = environment.observation_space, environment.action_space
         layout = replace(layout, players=environment.players, sides=side_count(environment, config))
@@ -160,27 +133,30 @@ def plan_environment(
     layout = replace(
         layout, observation_space=spaces.describe(seen), action_space=spaces.describe(actions)
     )
-    if earlier and not earlier.run.policy.layout.has_spaces_of(layout):
-        raise Error(f"{init} was not trained on the spaces of {environment.name}. Drop --init.")
-    checks.check_settings(config, code, actions)
-    plan = _with_networks(config, layout, code, earlier)
-    list(subjects_of(Policy(plan.actor, config, [], layout), config.eval.bodies, None, own=False))
-    return plan
+    if earlier and not earlier.policy.layout.has_spaces_of(layout):
+        raise Error(f"{earlier.path} has other spaces than {environment.name}. Drop --init.")
+    checks.check_settings(config, request.code, actions)
+    return _new_run(request, scratch, config, [], layout, earlier)
 
 
-def _with_networks(
-    config: Config, layout: ModelSpec, code: UserCode, earlier: _Earlier | None
-) -> Plan:
-    layer, network = (
-        "" if own is None else usercode.name_of(own) for own in (code.layer, code.network)
-    )
-    values = config.learner.algorithm in ALL_ACTION
+def _new_run(
+    request: Request,
+    path: Path,
+    config: Config,
+    bodies: list[StoredBody],
+    layout: ModelSpec,
+    earlier: Run | None,
+) -> Run:
+    code, values = request.code, config.learner.algorithm in ALL_ACTION
+    layer, network = usercode.name_of(code.layer), usercode.name_of(code.network)
     layout = replace(layout, layer=layer, network=network, action_values=values)
-    networks = make_networks(config.network, layout, config.seed, code)
-    checks.check_chunks(config, networks[0])
-    if not earlier:
-        return Plan(config, *networks, layout, None)
-    for new, old in zip(networks, earlier.networks, strict=True):
-        inherit(new, old)
-    path = earlier.run.path
-    return Plan(config, *networks, layout, path.name if path.parent == SHIPPED else str(path))
+    actor, critic = make_networks(config.network, layout, config.seed, code)
+    checks.check_chunks(config, actor)
+    run = Run(path, config, Policy(actor, config, bodies, layout), [], critic=critic)
+    if earlier:
+        finetuning.take_weights(run, earlier, request.given)
+    watched, task = expand(config.eval.bodies), chosen_task(config, code) if bodies else None
+    for subject in subjects_of(run.policy, watched, task, own=False):
+        if isinstance(subject, Task):
+            check_actuated(subject.body)
+    return run

@@ -1,36 +1,26 @@
-"""Check that a command which resumes a run asks for the same job."""
+"""Check that a command which resumes a run asks for the same training."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.gym import Environment
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.games.openspiel import Game
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.robots.stored import StoredBody, fingerprint
+from gnnpolicy.training.environments import find_environment
+from gnnpolicy.training.plan import Request
 from gnnpolicy.training.runs.run import Run, find_run
 
 FREE_ON_RESUME = ("steps", "threads", "workers", "device")
 REMEDY = "Repeat the run's own command, or start a new run from it with --init."
 
 
-def refuse_changes(fixed: dict[str, Any], given: dict[str, Any], owner: str, remedy: str) -> None:
-    """Refuse any given setting that differs from its fixed value."""
-    for key in sorted(fixed.keys() & given.keys()):
-        if fixed[key] != given[key]:
-            raise Error(f"{owner} has {key} = {fixed[key]!r}, not {given[key]!r}. {remedy}")
-
-
-def continued(run: Run, given: dict[str, Any], init: Path | None) -> Config:
+def continued(run: Run, request: Request) -> Config:
     """Return the settings to continue with."""
-    stored = settings.flatten(asdict(run.config))
+    stored, given, init = settings.of(run.config), request.given, request.init
     fixed = {key: value for key, value in stored.items() if key not in FREE_ON_RESUME}
-    refuse_changes(fixed, given, f"The run {run.path}", REMEDY)
+    settings.refuse_changes(fixed, given, f"The run {run.path}", REMEDY)
     if init and (not run.init or init.resolve() != find_run(run.init).resolve()):
         began = f"the weights of {run.init}" if run.init else "fresh weights"
         raise Error(f"The run {run.path} began with {began}, not with --init {init}. {REMEDY}")
@@ -47,30 +37,17 @@ def check_same_body(run: Run, source: BodySource, body: StoredBody) -> None:
         raise Error(f"The run {run.path} trains {body.origin.name}, which {cause}. {REMEDY}")
 
 
-def plan_resumed(
-    subject: Sequence[BodySource] | Environment | Game,
-    given: dict[str, Any],
-    init: Path | None,
-    run: Run,
-) -> Config:
-    """Return the settings that `train` continues with."""
+def check_same_training(request: Request, run: Run) -> None:
+    """Refuse a call of `train` that names other bodies, or another environment, than the run's."""
     if run.search:
-        raise Error(
-            f"The run {run.path} is a search. Continue it with evolve, or use it as --init."
-        )
-    config, bodies, environment = (
-        continued(run, given, init),
-        run.policy.bodies,
-        run.policy.layout.environment,
-    )
-    names = environment or listed([body.origin.name for body in bodies])
-    other = Error(f"The run {run.path} trains other bodies: {names}. {REMEDY}")
-    if isinstance(subject, Environment | Game):
-        if subject.name != environment:
-            raise other
-        return config
-    if subject and len(subject) != len(bodies):
-        raise other
-    for source, body in zip(subject, bodies, strict=False):
+        raise Error(f"{run.path} is a search. Continue it with evolve, or use it as --init.")
+    sources, bodies, own = request.sources, run.policy.bodies, run.policy.layout.environment
+    if not sources:
+        return
+    environment = find_environment(sources[0])
+    same = environment.name == own if environment else len(sources) == len(bodies)
+    if not same:
+        names = own or listed([body.origin.name for body in bodies])
+        raise Error(f"The run {run.path} trains other bodies: {names}. {REMEDY}")
+    for source, body in zip(sources, bodies, strict=False):
         check_same_body(run, source, body)
-    return config

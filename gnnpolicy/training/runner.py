@@ -1,107 +1,103 @@
-"""What a rank does for a run: a `Runner`, such as training on bodies, an environment or a game."""
+"""`Runner`: a rank's loop to the end of a run. Rank 0 also logs, calls back and saves."""
 
+import logging
+import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
+
+import torch
 
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.games.openspiel import Game
-from gnnpolicy.games.self_play import SelfPlayCollector
-from gnnpolicy.models.base import Critic
-from gnnpolicy.processors import core_count
-from gnnpolicy.rl.collectors import Collector, GymCollector, RobotCollector
+from gnnpolicy.errors import Error
 from gnnpolicy.rl.distributed import ProcessGroup
-from gnnpolicy.rl.scores import distinct
-from gnnpolicy.rl.trainer import Trainer
-from gnnpolicy.robots.loading import expand
-from gnnpolicy.tasks.choice import find_task, from_caller
-from gnnpolicy.tasks.task import Task
-from gnnpolicy.training.environments import stored_environment
-from gnnpolicy.training.evaluation import Subject, score, subjects_of
+from gnnpolicy.training.runs.checkpoint import decode, encode
 from gnnpolicy.training.runs.run import Run
 from gnnpolicy.training.runs.writer import RunWriter
+from gnnpolicy.training.signals import deferred_stop
 
-DEFAULT_EVAL_EVERY = 100_000
+Callback = Callable[[Run, dict[str, Any]], bool | None]
+
+_RUINOUS_KL = 10.0
+log = logging.getLogger("gnnpolicy")
 
 
-class Runner(Protocol):
+class Runner:
     """Every rank has one, and calls `iterate` in step with the others."""
 
-    pg: ProcessGroup
-    steps: int
+    def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
+        self.run, self.code, self.pg, self.steps = run, code, pg, 0
+        self._warned: set[str] = set()
 
     def iterate(self) -> dict[str, Any]:
-        """Do the next piece of work, and return its metrics."""
-
-    def extra_metrics(self, steps_before: int) -> dict[str, float]:
-        """Return what rank 0 alone measures after that."""
-
-    def own_state(self) -> dict[str, Any]:
-        """Return what differs between ranks."""
+        """Run an update or a generation, and return its metrics."""
+        raise NotImplementedError
 
     def save(self, writer: RunWriter, ranks: Sequence[dict[str, Any]]) -> None:
         """On rank 0, write a checkpoint, with each rank's own state."""
+        raise NotImplementedError
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from a checkpoint."""
+        raise NotImplementedError
 
-    def close(self) -> None: ...
-
-
-Starter = Callable[[Run, Critic, UserCode, ProcessGroup], Runner]
-
-
-def chosen_task(run: Run, code: UserCode) -> type[Task] | None:
-    """Return the task that the caller gives, or else the one that the run's settings name."""
-    return from_caller(code.task) or find_task(run.config.task.name)
-
-
-class Training(Trainer):
-    """The job of `train`."""
-
-    def __init__(self, run: Run, critic: Critic, code: UserCode, pg: ProcessGroup) -> None:
-        self._run, self._code = run, code
-        super().__init__(self._collector(pg), run.policy.actor, critic)
-        for learner in self.learners if run.init else ():
-            learner.ease_in()
-
-    def _collector(self, pg: ProcessGroup) -> Collector:
-        policy, config = self._run.policy, self._run.config
-        if name := policy.layout.environment:
-            environment = stored_environment(name, self._code.environment)
-            if isinstance(environment, Game):
-                return SelfPlayCollector(environment, config, pg)
-            return GymCollector(environment, config, pg)
-        chosen, bodies = chosen_task(self._run, self._code), policy.bodies
-        names, costs = [body.origin.name for body in bodies], [body.nodes for body in bodies]
-        # Storing a body rounds its numbers, so even a new run trains on the stored copies.
-        return RobotCollector(
-            lambda i: policy.task_on(bodies[i], chosen, bodies[i].dt), names, costs, config, pg
-        )
-
-    @cached_property
-    def _watched(self) -> list[Subject]:
-        policy, config, own = self._run.policy, self._run.config, self._code.environment
-        if not config.eval.bodies and not config.eval.every:
-            return []
-        sources = expand(config.eval.bodies) or ([] if own is None else [own])
-        return list(subjects_of(policy, sources, chosen_task(self._run, self._code)))
-
-    def extra_metrics(self, steps_before: int) -> dict[str, float]:
-        policy, config = self._run.policy, self._run.config
-        every = config.eval.every or DEFAULT_EVAL_EVERY
-        if self.steps < config.steps and self.steps // every == steps_before // every:
-            return {}
-        how = config.eval.episodes, config.seed, config.threads or core_count()
-        rows = [row for subject in self._watched for row in score(policy, subject, *how)]
-        names = distinct([row["body"] for row in rows])
-        scores = {f"eval/{name}": row["return_mean"] for name, row in zip(names, rows, strict=True)}
-        if rows and "nash_conv" in rows[0]:
-            scores["eval/nash_conv"] = rows[0]["nash_conv"]
-        return scores
-
-    def save(self, writer: RunWriter, ranks: Sequence[dict[str, Any]]) -> None:
-        writer.write_checkpoint(self.state_dict(ranks))
+    def own_state(self) -> dict[str, Any]:
+        """Return what differs between ranks."""
+        return {}
 
     def close(self) -> None:
-        self.collector.close()
+        """Release what the simulations hold."""
+
+    def run_main(self, writer: RunWriter, callback: Callback | None) -> None:
+        """Work as rank 0 until the run is finished or stopped."""
+        run, saved_at, stop = self.run, time.monotonic(), False
+        with deferred_stop() as signals:
+            while not stop:
+                metrics = self.iterate()
+                self._warn(metrics)
+                run.metrics.append(metrics)
+                writer.append_metrics(metrics)
+                wish = True  # should the callback raise, the work so far is still saved
+                try:
+                    wish = bool(callback and callback(run, metrics) in (False,))
+                finally:
+                    wish = wish or bool(signals) or self.steps >= run.config.steps
+                    due = time.monotonic() - saved_at >= run.config.checkpoint_seconds
+                    stop, states = self._agree(wish, due)
+                    if states:
+                        self.save(writer, states)
+                        saved_at = time.monotonic()
+        if not wish:
+            raise Error(
+                f"A worker was told to stop, so {run.path} was saved at {self.steps:,} steps. "
+                "Continue it with --resume."
+            )
+
+    def run_worker(self) -> None:
+        """Work as another rank for as long as rank 0 does."""
+        stop = False
+        with deferred_stop() as signals:
+            while not stop:
+                self.run.metrics.append(self.iterate())
+                stop, _ = self._agree(bool(signals), False)
+
+    def _agree(self, stop: bool, save: bool) -> tuple[bool, list[dict[str, Any]]]:
+        """Return whether any rank would stop and, if rank 0 must save, there each rank's state."""
+        stop, save = (self.pg.sum(torch.tensor([int(stop), int(save)])) > 0).tolist()
+        states = self.pg.gather(encode(self.own_state())) if stop or save else []
+        return stop, [decode(state) for state in states]
+
+    def _warn(self, metrics: dict[str, Any]) -> None:
+        """Say once what is going wrong."""
+        # A search expects some bodies to diverge, and drops them.
+        if metrics["diverged"] and not self.run.search and "diverged" not in self._warned:
+            self._warned.add("diverged")
+            log.warning(
+                "A simulation diverged. Such episodes end without reward, and are counted in "
+                "the metrics. If many do, use a smaller timestep or softer servos."
+            )
+        if not metrics.get("kl", 0) < _RUINOUS_KL and "kl" not in self._warned:
+            self._warned.add("kl")
+            log.warning(
+                f"One update moved the policy by a KL of {metrics['kl']:.3g}, which ruins it. "
+                f"Lower the learning rate: --learner.lr is {self.run.config.learner.lr:g}."
+            )

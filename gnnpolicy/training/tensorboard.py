@@ -1,35 +1,30 @@
 """Logging a run's metrics for TensorBoard."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from gnnpolicy.errors import require
-from gnnpolicy.training.iteration import Callback
+from gnnpolicy.training.runner import Callback
 from gnnpolicy.training.runs.run import Run
 
 
-class TensorBoard:
-    """Writes events to `tensorboard/` in a run's folder, from the first update on."""
+@contextmanager
+def logging_before(callback: Callback | None) -> Iterator[Callback]:
+    """Yield a callback that logs to `tensorboard/` in the run's folder, then calls the caller's."""
+    library, writer = require("tensorboardX", "tensorboard", "TensorBoard logging"), None
 
-    def __init__(self, run: Path) -> None:
-        self._open = require("tensorboardX", "tensorboard", "TensorBoard logging").SummaryWriter
-        # Absolute, since tensorboardX would upload to a folder that begins with s3: or gs:.
-        self._folder = str(run.absolute() / "tensorboard")
-        self._writer: Any = None
-
-    def before(self, callback: Callback | None) -> Callback:
-        """Return a callback that logs, and then calls the caller's."""
-
-        def log(run: Run, metrics: dict[str, Any]) -> bool | None:
-            steps = metrics["steps"]
+    def log(run: Run, metrics: dict[str, Any]) -> bool | None:
+        nonlocal writer
+        if writer is None:
+            # Absolute, since tensorboardX would upload to a folder that begins with s3: or gs:.
+            folder = str(run.path.absolute() / "tensorboard")
             # Purging hides what an interrupted run logged after its last checkpoint.
-            self._writer = self._writer or self._open(self._folder, purge_step=steps, flush_secs=10)
-            for name, value in metrics.items():
-                self._writer.add_scalar(name, value, steps)
-            return callback(run, metrics) if callback else None
+            writer = library.SummaryWriter(folder, purge_step=metrics["steps"], flush_secs=10)
+            stack.callback(writer.close)
+        for name, value in metrics.items():
+            writer.add_scalar(name, value, metrics["steps"])
+        return callback(run, metrics) if callback else None
 
-        return log
-
-    def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+    with ExitStack() as stack:
+        yield log

@@ -1,22 +1,31 @@
-"""The `train` function."""
+"""`train`, and the runner that takes it from a collector's rollouts to PPO's updates."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from gnnpolicy.config import settings
+from gnnpolicy.config.defaults import EVAL_EVERY
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error
+from gnnpolicy.games.openspiel import Game
+from gnnpolicy.games.self_play import SelfPlayCollector
 from gnnpolicy.output import PathLike
+from gnnpolicy.processors import core_count
+from gnnpolicy.rl.collectors import Collector, GymCollector, RobotCollector
+from gnnpolicy.rl.distributed import ProcessGroup
+from gnnpolicy.rl.scores import distinct
+from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.robots.loading import BodySource, expand
-from gnnpolicy.tasks.choice import TaskChoice, from_caller
-from gnnpolicy.training.environments import find_environment
-from gnnpolicy.training.iteration import Callback
-from gnnpolicy.training.launch import Request, launch, run_folder
-from gnnpolicy.training.plan import plan_bodies, plan_environment
-from gnnpolicy.training.resuming import plan_resumed
-from gnnpolicy.training.runner import Training
+from gnnpolicy.tasks.choice import TaskChoice
+from gnnpolicy.training.environments import find_environment, stored_environment
+from gnnpolicy.training.evaluation import Subject, score, subjects_of
+from gnnpolicy.training.launch import launch
+from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies, plan_environment
+from gnnpolicy.training.resuming import check_same_training
+from gnnpolicy.training.runner import Callback, Runner
 from gnnpolicy.training.runs.run import Run, RunSource, find_run
+from gnnpolicy.training.runs.writer import RunWriter
 
 
 def train(
@@ -65,43 +74,67 @@ def train(
         tensorboard: also log the metrics for TensorBoard, inside the run's folder.
         callback: called as `callback(run, metrics)` after each update. `False` saves and stops.
     """
-    given = settings.gather(
-        preset,
-        config,
-        sensors=sensors,
-        steps=steps,
-        seed=seed,
-        checkpoint_seconds=checkpoint_seconds,
-        threads=threads,
-        workers=workers,
-        device=device,
-    )
+    given = settings.gather(preset, config, locals())
     settings.refuse_idle(given, ("search.",), "train, being for evolve")
-    task = name_task(task, given)
-    sources, earlier = expand(bodies), find_run(init) if init else None
+    task, sources = name_task(task, given), expand(bodies)
     environment = next(filter(None, map(find_environment, sources)), None)
     if environment and len(sources) > 1:
         raise Error(f"An environment trains alone, so name {environment.name} and nothing else.")
     code = UserCode(task, layer, network, environment.source if environment else None)
-    request = Request(
-        Training,
-        code,
-        partial(plan_environment, environment, given, code, earlier)
-        if environment
-        else partial(plan_bodies, sources, given, code, earlier),
-        partial(plan_resumed, environment or sources, given, earlier),
-        given.get("workers", 0),
-        tensorboard,
-    )
-    return launch(
-        request, run_folder(out, sources[0] if sources else "run", resume), resume, callback
-    )
+    request = Request(sources, given, code, find_run(init) if init else None, out, resume)
+    plan = plan_environment if environment else plan_bodies
+    return launch(TrainRunner, request, plan, check_same_training, callback, tensorboard)
 
 
-def name_task(task: TaskChoice, given: dict[str, Any]) -> TaskChoice:
-    """Return the task that the argument or the settings give, and leave only its name in those."""
-    task = task or given.get("task.name")
-    if task:
-        chosen = from_caller(task)
-        given["task.name"] = chosen.name if chosen else "auto"
-    return task
+class TrainRunner(Trainer, Runner):
+    """Trains on bodies, an environment or a game. One iteration is one update."""
+
+    def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
+        Runner.__init__(self, run, code, pg)
+        Trainer.__init__(self, self._collector(), *run.networks())
+        for learner in self.learners if run.init else ():
+            learner.ease_in()
+
+    def _collector(self) -> Collector:
+        policy, config, pg = self.run.policy, self.run.config, self.pg
+        if name := policy.layout.environment:
+            environment = stored_environment(name, self.code.environment)
+            if isinstance(environment, Game):
+                return SelfPlayCollector(environment, config, pg)
+            return GymCollector(environment, config, pg)
+        chosen, bodies = chosen_task(config, self.code), policy.bodies
+        names, costs = [body.origin.name for body in bodies], [body.nodes for body in bodies]
+        # Storing a body rounds its numbers, so even a new run trains on the stored copies.
+        return RobotCollector(
+            lambda i: policy.task_on(bodies[i], chosen, bodies[i].dt), names, costs, config, pg
+        )
+
+    def iterate(self) -> dict[str, Any]:
+        config, before = self.run.config, self.steps
+        metrics, every = super().iterate(), config.eval.every or EVAL_EVERY
+        due = self.steps >= config.steps or self.steps // every > before // every
+        return metrics | self._evaluate() if due and self.pg.rank == 0 else metrics
+
+    @cached_property
+    def _watched(self) -> list[Subject]:
+        config, own = self.run.config, self.code.environment
+        if not config.eval.bodies and not config.eval.every:
+            return []
+        sources = expand(config.eval.bodies) or ([] if own is None else [own])
+        return list(subjects_of(self.run.policy, sources, chosen_task(config, self.code)))
+
+    def _evaluate(self) -> dict[str, float]:
+        policy, config = self.run.policy, self.run.config
+        how = config.eval.episodes, config.seed, config.threads or core_count()
+        rows = [row for subject in self._watched for row in score(policy, subject, *how)]
+        names = distinct([row["body"] for row in rows])
+        scores = {f"eval/{name}": row["return_mean"] for name, row in zip(names, rows, strict=True)}
+        if rows and "nash_conv" in rows[0]:
+            scores["eval/nash_conv"] = rows[0]["nash_conv"]
+        return scores
+
+    def save(self, writer: RunWriter, ranks: Sequence[dict[str, Any]]) -> None:
+        writer.write_checkpoint(self.state_dict(ranks))
+
+    def close(self) -> None:
+        self.collector.close()

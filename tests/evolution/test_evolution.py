@@ -16,13 +16,13 @@ from gnnpolicy import Error, evaluate, evolve, load_run
 from gnnpolicy.cli.main import main
 from gnnpolicy.config.usercode import NO_CODE
 from gnnpolicy.envs.features import join
-from gnnpolicy.evolution.search import Evolving
+from gnnpolicy.evolution.search import SearchRunner
 from gnnpolicy.evolution.spaces import mutation
 from gnnpolicy.evolution.spaces.genome import Limb
 from gnnpolicy.evolution.trial import THRUST, RolloutStats, thrust_in_flight
 from gnnpolicy.models.nervenet import joint_keys
 from gnnpolicy.rl.distributed import ALONE
-from gnnpolicy.training.runs.run import load_networks, open_run
+from gnnpolicy.training.runs.run import open_run
 
 FLAGS = [word for key, value in SEARCH.items() for word in (f"--{key}", str(value))]
 
@@ -119,8 +119,7 @@ def test_surviving_limbs_keep_their_own_inherited_entries():
     config = SEARCH | {"search.start": "design", "search.population": 1}
     run = evolve("walker", method="nge", steps=200, config=config)
     run, checkpoint = open_run(run.path)
-    critic = load_networks(run.path, run.config, run.policy.layout, checkpoint, NO_CODE)[1]
-    job = Evolving(run, critic, NO_CODE, ALONE)
+    job = SearchRunner(run, NO_CODE, ALONE)
     job.load_state_dict(checkpoint)
     [parent], rules = job._selection.living, job._cache._space.rules
     elder = job._controllers.of(parent.id)

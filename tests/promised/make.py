@@ -1,32 +1,51 @@
-"""Store a small run of each kind, for a new format version. Never run it over a released one."""
+"""Store a small run of each kind in a new archive: `make.py NAME KIND...`. Never replace one."""
 
 import json
+import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-from support import QUICK, SEARCH
+HERE = Path(__file__).absolute().parent
+sys.path.insert(0, str(HERE.parent))
+from urdf import quadruped, write  # noqa: E402
 
-import gnnpolicy
-from gnnpolicy.training.runs.run import VERSION
+import gnnpolicy  # noqa: E402
 
 SMALL = {f"network.{name}": 2 for name in ("width", "baseline_width", "hidden")}
-SMALL |= {"network.rounds": 1, "learner.sims": 2}
+SMALL |= {"network.rounds": 1, "learner.sims": 2, "threads": 1}
+QUICK = SMALL | {"learner.horizon": 8, "learner.epochs": 1, "task.length": 25}
+SEARCH = QUICK | {"task.length": 10, "search.population": 2, "search.updates": 1}
+RANDOM = {"mass": 0.2, "friction": 0.3, "motor": 0.1, "push": 0.3, "noise": 0.05, "delay": 0.02}
+HARDWARE = QUICK | {"task.random": RANDOM, "task.max_speed": 0.5, "network.memory": 2}
 KINDS = {
-    "graph": (gnnpolicy.train, ["snake-2", "reacher-1"], {"config": QUICK | SMALL}),
-    "nervenet": (gnnpolicy.train, "Hopper-v5", {"config": QUICK | SMALL, "preset": "nervenet"}),
-    "mlp": (gnnpolicy.train, "snake-2", {"config": QUICK | SMALL, "preset": "mlp"}),
-    "environment": (gnnpolicy.train, "Pendulum-v1", {"config": QUICK | SMALL}),
+    "graph": (gnnpolicy.train, ["snake-2", "reacher-1"], {"config": QUICK}),
+    "nervenet": (gnnpolicy.train, "Hopper-v5", {"config": QUICK, "preset": "nervenet"}),
+    "mlp": (gnnpolicy.train, "snake-2", {"config": QUICK, "preset": "mlp"}),
+    "environment": (gnnpolicy.train, "Pendulum-v1", {"config": QUICK}),
     "game": (gnnpolicy.train, "openspiel:kuhn_poker", {"config": SMALL}),
-    "search": (gnnpolicy.evolve, "walker", {"config": SEARCH | SMALL | {"search.population": 2}}),
+    "search": (gnnpolicy.evolve, "walker", {"config": SEARCH}),
+    "urdf": (
+        gnnpolicy.train,
+        "robot.urdf",
+        {"config": HARDWARE, "task": "walk", "sensors": "onboard"},
+    ),
+    "species": (
+        gnnpolicy.evolve,
+        "walker",
+        {"config": SEARCH | {"network.memory": 2, "search.prune": "greedy"}, "method": "nge"},
+    ),
 }
 
 if __name__ == "__main__":
+    archive, *kinds = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
-        for name, (verb, subject, keywords) in KINDS.items():
-            run = verb(subject, steps=100, out=Path(folder) / name, **keywords)
+        os.chdir(folder)
+        write(quadruped())
+        for name in kinds or KINDS:
+            verb, subject, keywords = KINDS[name]
+            run = verb(subject, steps=100, out=Path("made", name), **keywords)
             row = gnnpolicy.evaluate(run, episodes=2)[0]
             (run.path / "score.json").write_text(json.dumps(row))
-        shutil.make_archive(str(Path(__file__).parent / f"format-{VERSION}"), "zip", folder)
+        shutil.make_archive(str(HERE / archive), "zip", "made")

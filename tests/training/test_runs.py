@@ -103,9 +103,7 @@ def test_loading_compiles_no_body(copy, monkeypatch):
         policy.bind()
 
 
-@pytest.mark.parametrize(
-    "name", ["run.json", "config.toml", "metrics.jsonl", "checkpoint.safetensors"]
-)
+@pytest.mark.parametrize("name", ["run.json", "config.toml", "checkpoint.safetensors"])
 @pytest.mark.parametrize("damage", ["halved", "emptied", "garbled", "deleted"])
 def test_a_damaged_run_gets_a_clear_error(copy, name, damage):
     content = (copy / name).read_bytes()

@@ -22,7 +22,8 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.training.workers import worker_count
 
 JOB = {"bodies": ["snake-3", "snake-4"], "config": QUICK | {"task.random.mass": 0.2}}
-TEST_PROCESS = os.getpid()
+# Kept in the environment, since a worker may import this file anew.
+TEST_PROCESS = int(os.environ.setdefault("TEST_PROCESS", str(os.getpid())))
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +120,7 @@ class FailsInAWorker(gnnpolicy.Task):
 
 def test_a_users_task_reaches_the_workers_and_their_errors_come_back():
     with pytest.raises(Error, match=r"(?s)Worker 1 failed.*in reward.*only over here"):
-        train(task=FailsInAWorker, workers=2, **JOB)
+        train(task=FailsInAWorker, steps=600, workers=2, **JOB)
 
 
 def test_a_task_that_cannot_be_sent_trains_alone_unless_workers_were_asked_for():

@@ -5,7 +5,6 @@ there, and is turned about that by `twist`. `a`, `b` and `c` are its semi-axes, 
 """
 
 from dataclasses import replace
-from typing import Any, ClassVar
 
 import mujoco
 import numpy as np
@@ -33,7 +32,6 @@ class Fish(TreeSpace):
     design = Limb(
         children=(chain(1, [*_GENES], *_TAIL), replace(chain(3, [*_GENES], _FIN), paired=True))
     )
-    settings: ClassVar[dict[str, Any]] = {"body.servo.span": 1.0}
 
     def begin(self) -> tuple[mujoco.MjSpec, mujoco.MjsBody]:
         spec = parts.new_spec("fish", {"contype": 0, "conaffinity": 0}, 0.004)

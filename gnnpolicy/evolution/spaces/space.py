@@ -9,10 +9,9 @@ import mujoco
 from numpy.random import Generator
 
 from gnnpolicy.config import usercode
-from gnnpolicy.config.schema import SPACES
+from gnnpolicy.config.schema import ROBOT, SPACES
 from gnnpolicy.errors import Error
 
-ROBOT = "robot"
 _NEEDED = ("sample", "mutate", "build")
 
 

@@ -8,9 +8,8 @@ import mujoco
 import numpy as np
 from numpy.random import Generator
 
-from gnnpolicy.config.schema import SearchConfig
+from gnnpolicy.config.schema import SHARING, SearchConfig
 from gnnpolicy.errors import Error
-from gnnpolicy.evolution.schedule import SHARING
 from gnnpolicy.evolution.spaces import mutation
 from gnnpolicy.evolution.spaces.genome import Limb
 from gnnpolicy.robots import ground
@@ -29,8 +28,6 @@ class TreeSpace:
     task: ClassVar[str]
     design: ClassVar[Limb | None] = None
     """The hand-made body."""
-    settings: ClassVar[dict[str, Any]] = {}
-    """Defaults that suit the space."""
 
     def __init__(self, config: SearchConfig) -> None:
         rules, self._fixed = self.rules, config.topology == "fixed"

@@ -1,12 +1,13 @@
 """`Run`, and reading one from its folder. Nothing in the folder is ever executed."""
 
 import json
+import logging
+import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,29 +16,21 @@ from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.schema import POLICIES, Config
 from gnnpolicy.config.usercode import NO_CODE, USER_PREFIX, UserCode
 from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.envs.features import FEATURES
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.output import PathLike
 from gnnpolicy.robots.body import Origin
-from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
-from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES
 from gnnpolicy.robots.stored import StoredBody
 from gnnpolicy.training.runs.checkpoint import decode
+from gnnpolicy.training.runs.migrations import add_inputs, inputs_of
 
 FORMAT, VERSION = "gnnpolicy run", 1
 MANIFEST, CONFIG, METRICS = "run.json", "config.toml", "metrics.jsonl"
 CHECKPOINT, BODIES = "checkpoint.safetensors", "bodies"
 GENOMES, BEST = "genomes.jsonl", "best"
 SHIPPED = Path(str(files("gnnpolicy.assets"))) / "policies"
-INPUTS = {
-    "features": list(FEATURES),
-    "node_descriptors": list(NODE_DESCRIPTORS),
-    "action_descriptors": list(ACTION_DESCRIPTORS),
-    "node_types": list(NODE_TYPES),
-    "edge_types": list(EDGE_TYPES),
-}
+log = logging.getLogger("gnnpolicy")
 
 
 @dataclass(frozen=True)
@@ -75,6 +68,13 @@ class Run:
     """A flat dict for each update."""
     init: str | None = field(default=None, repr=False)
     search: Search | None = field(default=None, repr=False)
+    critic: Critic | None = field(default=None, repr=False)
+
+    def networks(self) -> tuple[Actor, Critic]:
+        """Return the actor and the critic, to train from."""
+        actor = self.policy.actor  # which says so if the user's code for it was not passed
+        assert self.critic is not None
+        return actor, self.critic
 
     @property
     def best(self) -> Best:
@@ -89,7 +89,12 @@ class Run:
     @property
     def genomes(self) -> list[dict[str, Any]]:
         """Every genome of a search, each with its `id`, `parent` and `fitness`."""
-        return read_lines(self.path / GENOMES, self.search.born) if self.search else []
+        if not self.search:
+            return []
+        with reading(self.path / GENOMES):
+            lines = (self.path / GENOMES).read_bytes().splitlines()
+            # Any later lines were never checkpointed.
+            return [json.loads(lines[number]) for number in range(self.search.born)]
 
 
 RunSource = Run | PathLike
@@ -131,28 +136,30 @@ def open_run(path: Path, code: UserCode = NO_CODE) -> tuple[Run, dict[str, Any]]
         search = search and Search(search["space"], search["fitness"], bodies)
         if not bodies and not layout.environment:
             raise ValueError("it lists no body")
-    config = _read_config(path / CONFIG)
+    stored = settings.read(path / CONFIG)
+    with reading(path / CONFIG):
+        config = settings.apply(Config(), settings.migrate(stored))
     with reading(path / CHECKPOINT):
         # One read, so that a trainer which replaces the file meanwhile cannot mix two versions.
         checkpoint = decode((path / CHECKPOINT).read_bytes())
+        if not layout.environment:
+            inputs = checkpoint.get("inputs", manifest["inputs"])
+            add_inputs(checkpoint, inputs, inputs_of(config.network))
         if search:
             search.born = checkpoint["born"]
         if search and (best := checkpoint["best"]):
             bodies = [_stored_body(path, entry, BEST) for entry in best["bodies"]]
             layout, search.fitnesses = ModelSpec(**best["layout"]), best["fitnesses"]
-    actor = None
+    actor = critic = None
     if code.layer is not None or code.network is not None or not (layout.layer or layout.network):
-        actor = load_networks(path, config, layout, checkpoint, code)[0]
-    metrics = read_lines(path / METRICS, checkpoint["updates"])
-    return Run(
-        path, config, Policy(actor, config, bodies, layout), metrics, init, search
-    ), checkpoint
+        actor, critic = _load_networks(path, config, layout, checkpoint, code)
+    policy, metrics = Policy(actor, config, bodies, layout), _read_metrics(path, checkpoint)
+    return Run(path, config, policy, metrics, init, search, critic), checkpoint
 
 
-def load_networks(
+def _load_networks(
     path: Path, config: Config, layout: ModelSpec, checkpoint: dict[str, Any], code: UserCode
 ) -> tuple[Actor, Critic]:
-    """Return the policy and the baseline that a run's checkpoint holds."""
     layout.check_code(code)
     actor, critic = make_networks(config.network, layout, config.seed, code)
     with reading(path / CHECKPOINT):
@@ -169,12 +176,16 @@ def load_networks(
     return actor, critic
 
 
-def read_lines(file: Path, count: int) -> list[dict[str, Any]]:
-    """Return the first lines of a JSON Lines file. Any later ones were never checkpointed."""
-    with reading(file), file.open(encoding="utf-8") as lines:
-        rows = [json.loads(line) for line in islice(lines, count)]
-        if len(rows) < count:
-            raise ValueError(f"it has {len(rows)} lines of {count}")
+def _read_metrics(path: Path, checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the readable lines up to the checkpoint. The weights need none of them."""
+    rows, file = [], path / METRICS
+    with suppress(OSError):
+        for line in file.read_bytes().splitlines():
+            with suppress(ValueError, LookupError, TypeError, RecursionError):
+                if (row := json.loads(line))["steps"] <= checkpoint["steps"]:
+                    rows.append({key: math.nan if x is None else x for key, x in row.items()})
+    if (missing := checkpoint["updates"] - len(rows)) > 0:
+        log.warning("%s lacks %d of its lines. The weights are intact.", file, missing)
     return rows
 
 
@@ -209,15 +220,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
                 f"The run {path} has format version {manifest['version']}, and this gnnpolicy "
                 f"reads up to {VERSION}. Upgrade gnnpolicy."
             )
-        if manifest["inputs"] != INPUTS:
-            raise ValueError("it lists other inputs than its format version has")
     return manifest
-
-
-def _read_config(file: Path) -> Config:
-    stored = settings.read(file)
-    with reading(file):
-        return settings.apply(Config(), settings.migrate(stored))
 
 
 def body_entry(body: StoredBody) -> dict[str, Any]:

@@ -1,0 +1,41 @@
+"""What a new run takes over from the one that `--init` names."""
+
+from pathlib import Path
+from typing import Any
+
+from gnnpolicy.config import settings
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.models.transfer import inherit
+from gnnpolicy.training.runs.run import SHIPPED, Run, open_run
+
+# The task's name is not among these: `make_task` gives it only to the bodies that it suits.
+_INHERITED = ("network.", "body.", "task.", "sensors")
+_NOISE = "network.log_std"
+
+
+def open_earlier(
+    init: Path | None, given: dict[str, Any], code: UserCode
+) -> tuple[Run | None, dict[str, Any]]:
+    """Return that run, and the settings that carry over unless the caller changes them."""
+    if init is None:
+        return None, {}
+    earlier, _ = open_run(init, code)
+    stored = settings.of(earlier.config)
+    shape = {key: stored[key] for key in stored if key.startswith("network.") and key != _NOISE}
+    settings.refuse_changes(shape, given, f"The network of {init}", "Leave it out, or drop --init.")
+    del stored["task.name"]
+    return earlier, {key: value for key, value in stored.items() if key.startswith(_INHERITED)}
+
+
+def take_weights(run: Run, earlier: Run, given: dict[str, Any]) -> None:
+    """Copy the networks' weights. The learned action noise comes too, unless another is set."""
+    log_std = run.config.network.log_std
+    if _NOISE in given or log_std != earlier.config.network.log_std:
+        for actor in earlier.policy.actor.members():
+            if hasattr(actor, "fix_noise"):  # whose weights hold the change from its first noise
+                actor.fix_noise(earlier.config.network.log_std)
+            elif actor.log_std is not None:
+                actor.log_std.detach().fill_(log_std)
+    for new, old in zip(run.networks(), earlier.networks(), strict=True):
+        inherit(new, old)
+    run.init = earlier.path.name if earlier.path.parent == SHIPPED else str(earlier.path)
