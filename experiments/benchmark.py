@@ -24,14 +24,16 @@ STEPS, ROUNDS, SECONDS = 1e6, 3, 6.0
 @torch.no_grad()
 def score(policy, name, quick=False):
     """Score a policy in Gymnasium's own environments. Our simulator only supplies kinematics."""
-    simulator = MultiRobotEnv([policy.task_on(name)], peer.EPISODES, seed=0)
-    state, network = simulator.worlds[0].state, policy.actor.on(simulator.graph)
+    simulator = MultiRobotEnv([policy.task_on(name)], peer.EPISODES, 0, 1, policy.config)
+    state, network = simulator.robots[0].state, policy.actor
 
     def act(envs, _):
         state.qpos[:] = [env.unwrapped.data.qpos for env in envs]
         state.qvel[:] = [env.unwrapped.data.qvel for env in envs]
         state.batch.forward(stage=VELOCITY_STAGE)
-        state.body.write_ctrl(state.ctrl, network(simulator.observe())[0].mean.numpy().T)
+        state.body.write_ctrl(
+            state.ctrl, network(simulator.observe(), simulator.graph)[0].mean.numpy().T
+        )
         return state.ctrl
 
     return peer.score(name, act, quick)

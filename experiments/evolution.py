@@ -11,7 +11,7 @@ import gnnpolicy
 from gnnpolicy.config.schema import SearchConfig
 from gnnpolicy.evolution.spaces.land import Walker
 from gnnpolicy.evolution.trial import Trial
-from gnnpolicy.training.evaluation import first_episodes
+from gnnpolicy.rl.acting import first_episodes
 
 METHODS = {
     # With a pool of one the predictor chooses nothing, and is only marked on the newcomers.

@@ -65,7 +65,7 @@ def seconds(function, *arguments, **keywords):
 
 
 def forward_and_backward(actor, critic, topology, observation):
-    policy, value = actor.on(topology)(observation)[0], critic.on(topology)(observation)
+    policy, value = actor(observation, topology)[0], critic(observation, topology)
     (policy.log_prob(torch.zeros_like(policy.mean)).mean() + value.square().mean()).backward()
 
 

@@ -7,7 +7,8 @@ from gnnpolicy.envs.registration import register as _register
 
 if TYPE_CHECKING:
     from gnnpolicy.deploy.agent import Agent
-    from gnnpolicy.deploy.policy import Controller, Policy
+    from gnnpolicy.deploy.controller import Controller
+    from gnnpolicy.deploy.policy import Policy
     from gnnpolicy.envs.make_env import make_env
     from gnnpolicy.errors import Error
     from gnnpolicy.evolution.evolve import evolve
@@ -51,7 +52,7 @@ __all__ = [
 _MODULES = {
     "Agent": "deploy.agent",
     "Body": "robots.body",
-    "Controller": "deploy.policy",
+    "Controller": "deploy.controller",
     "Error": "errors",
     "Policy": "deploy.policy",
     "Run": "training.runs.run",

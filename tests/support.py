@@ -10,7 +10,8 @@ import gnnpolicy
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config, NetworkConfig
 from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.envs.features import FEATURES, FIELDS, join, node_features, pack
+from gnnpolicy.envs.actions import JointActions
+from gnnpolicy.envs.features import FEATURES, FIELDS, join, node_features
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.tasks.choice import from_caller, make_task
@@ -57,7 +58,7 @@ def task_for(source, task=None, config=None):
 def simulator(*sources, sims=3, seed=0, task=None, config=None):
     chosen = settings.apply(Config(), settings.read(config))
     tasks = [task_for(source, task, config) for source in sources]
-    return MultiRobotEnv(tasks, sims, seed, 1, chosen.sensors, chosen.task.random)
+    return MultiRobotEnv(tasks, sims, seed, 1, chosen)
 
 
 def random_networks(seed=0, **network):
@@ -88,9 +89,9 @@ def random_state(body, seed=0):
 
 def features_of(body, data, command=None):
     """Return `[nodes, features]` from data that `mj_forward` has been run on."""
-    arrays = {name: getattr(data, name)[None] for name in FIELDS}
-    readings = pack(arrays, np.zeros((1, 7)) if command is None else command)
-    return node_features(torch.from_numpy(readings.T.copy()), join([body]))[:, 0].numpy()
+    command = np.zeros(7) if command is None else np.ravel(command)
+    readings = np.concatenate([[0], command, *(getattr(data, name).ravel() for name in FIELDS)])
+    return node_features(torch.from_numpy(readings[:, None]), join([body]))[:, 0].numpy()
 
 
 def columns(features, name):
@@ -99,6 +100,12 @@ def columns(features, name):
         return features[..., FEATURES.index(name)]
     start = FEATURES.index(f"{name}_x")
     return features[..., start : start + 3]
+
+
+def step_robot(robot, action):
+    """Step a `RobotEnv` with an action for each control channel, `[sims, actions]`."""
+    ctrl = JointActions([robot.task.body])(torch.tensor(np.array(action, float)).T, None)
+    return robot.step(action, ctrl.numpy().T)
 
 
 def unclocked(metrics):

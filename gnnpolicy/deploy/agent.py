@@ -20,8 +20,7 @@ class Agent:
         assert layout.observation_space and layout.action_space
         self._space = spaces.rebuild(layout.observation_space)
         self._actions = spaces.rebuild(layout.action_space)
-        with torch.no_grad():
-            self._policy = actor.on(GraphBatch())
+        self._actor = actor
         self._memory: Memory = None
         self._generator = torch.Generator().manual_seed(0)
 
@@ -50,6 +49,6 @@ class Agent:
         )
         if "legal" in seen and not seen["legal"].any(-1).all():
             raise Error("The action mask allows nothing. Allow at least one option.")
-        distribution, self._memory = self._policy(seen, self._memory)
+        distribution, self._memory = self._actor(seen, GraphBatch(), self._memory)
         action = distribution.sample(self._generator) if stochastic else distribution.mode
         return spaces.as_actions(self._actions, action)[0]

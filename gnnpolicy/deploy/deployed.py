@@ -1,51 +1,66 @@
 """`Deployed`: a policy on one body, as one function from what a robot measures to its controls."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import mujoco
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gnnpolicy.config.schema import Config
+from gnnpolicy.deploy.controller import ControlStep
 from gnnpolicy.deploy.kinematics import Kinematics, constant
-from gnnpolicy.envs.features import COMMAND, FEATURES, FIELDS, join, node_features
-from gnnpolicy.envs.sensors import onboard
+from gnnpolicy.envs.features import COMMAND, FIELDS
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
-from gnnpolicy.tasks.general import Walk
-from gnnpolicy.tasks.reach import Reach
+from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks.state import Pose
 from gnnpolicy.tasks.task import Task
+
+
+class Measured(Pose):
+    """One simulation's arrays, as tensors that were computed from a robot's sensors."""
+
+    xp = torch
+
+    def __init__(self, body: Body, arrays: Mapping[str, Tensor]) -> None:
+        super().__init__(body, sims=1)
+        vars(self).update({name: array[None] for name, array in arrays.items()})
+
+    def constant(self, values: Any) -> Tensor:
+        return constant(values)
 
 
 class Deployed(nn.Module):
     """Does what `Controller.act` does, in float32 and without MuJoCo."""
 
-    def __init__(self, actor: Actor, task: Task, sensors: str) -> None:
+    def __init__(self, actor: Actor, task: Task, config: Config) -> None:
         super().__init__()
-        if type(task).command not in (Task.command, Walk.command, Reach.command):
+        if not task.measurable:
             raise Error(
                 f"The task '{task.name}' needs the robot's place in the world, which it cannot "
                 "measure. Drive this policy with a Controller."
             )
         body = task.body
-        self.actor, self._task, self._onboard = actor, task, sensors == "onboard"
-        self.kinematics = Kinematics(body)
-        graph = join([body])
-        self._graph = graph.apply(lambda x: x.float() if x.is_floating_point() else x)
-        with torch.no_grad():
-            self._policy = actor.on(self._graph)
-            _, memory = self._policy(torch.zeros(len(body.nodes), 1, len(FEATURES)), None)
+        self._task, self._onboard = task, config.sensors == "onboard"
+        self.step, self.kinematics = ControlStep(actor, task, config), Kinematics(body)
+        self._graph = self.step.observation.graph
+        self._graph.apply(lambda x: x.float() if x.is_floating_point() else x)
         self.home = mujoco.MjData(body.model)
         body.put_home(self.home)
         mujoco.mj_forward(body.model, self.home)
         self._tendons = _fixed_tendons(task, self.kinematics.qpos, self.kinematics.qvel)
-        self.inputs = self._needed() | ({} if memory is None else {"state": 0 * memory.numpy()})
+        self.inputs = self._needed()
         """Each input that the policy uses, with its value at home."""
+        with torch.no_grad():
+            _, *state = self(*map(constant, self.inputs.values()))
+        self.inputs |= {"state": 0 * state[0].numpy()} if state else {}
 
     def _needed(self) -> dict[str, np.ndarray]:
         task, home, body = self._task, self.home, self._task.body
         root, full, mobile = body.robot.root_body, not self._onboard, body.robot.mobile
-        steered = type(task).command is not Task.command
+        steered = type(task).observed_command is not Task.observed_command
         goal = task.parse_goal(None)
         offered = {
             "joint_pos": (True, home.qpos[self.kinematics.qpos]),
@@ -54,7 +69,10 @@ class Deployed(nn.Module):
             "root_gyro": (mobile, np.zeros(3)),
             "root_linvel": (mobile and full, np.zeros(3)),
             "root_height": (mobile and full, home.xpos[root, 2:] - (body.home.floor or 0.0)),
-            "goal": (steered or (full and body.robot.root == "free"), goal[: 3 if steered else 1]),
+            "goal": (
+                steered or (full and body.robot.root == "free"),
+                goal if steered else goal[:1],
+            ),
             "last_ctrl": (self._reads("ctrl"), home.ctrl),
             "actuator_act": (self._reads("act"), home.act),
             "actuator_pos": (self._tendons is None, home.actuator_length),
@@ -69,19 +87,12 @@ class Deployed(nn.Module):
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
         """Return `ctrl`, and with memory the next state, from `inputs` in their order."""
-        given, graph = dict(zip(self.inputs, values, strict=True)), self._graph
-        arrays = self._arrays(given)
-        fields = [
-            arrays[name].flatten() if name in arrays else torch.zeros(getattr(self.home, name).size)
-            for name in FIELDS
-        ]
-        readings = torch.cat([torch.zeros(1), self._command(given, arrays), *fields])
-        features = node_features(readings[:, None], graph)
-        seen = onboard(features, graph) if self._onboard else features
-        action, memory = self._policy(seen, given.get("state"))
-        index, neutral, span, low, high = map(constant, self._task.body.scaling)
-        asked = (neutral + span * action.mode[:, 0]).clamp(low, high)
-        ctrl = constant(self.home.ctrl).scatter(0, index.long(), asked)
+        given, body = dict(zip(self.inputs, values, strict=True)), self._task.body
+        arrays = {name: torch.zeros(getattr(self.home, name).size) for name in FIELDS}
+        arrays["goal"] = given.get("goal", constant(self._task.parse_goal(None)))
+        pose = Measured(body, arrays | self._arrays(given))
+        own, _, memory = self.step(pose, self.step.blank, given.get("state"))
+        ctrl = constant(self.home.ctrl).scatter(0, constant(body.scaling[0]).long(), own.float())
         return (ctrl,) if memory is None else (ctrl, memory)
 
     def _arrays(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -107,22 +118,6 @@ class Deployed(nn.Module):
         names = {"last_ctrl": "ctrl", "actuator_act": "act"}
         names |= {"actuator_pos": "actuator_length", "actuator_vel": "actuator_velocity"}
         return arrays | {field: given[name] for name, field in names.items() if name in given}
-
-    def _command(self, given: Mapping[str, Tensor], arrays: Mapping[str, Tensor]) -> Tensor:
-        """Return what `Task.aim` does."""
-        task, body = self._task, self._task.body
-        heading = constant([body.home.heading])
-        if isinstance(task, Walk):
-            root = body.robot.root_body
-            ahead = body.home.data.xmat[root].reshape(3, 3).T @ body.home.frame[:, 0]
-            x, y, _ = (arrays["xmat"][root] @ constant(ahead)).split(1)
-            return torch.cat([y.atan2(x), given["goal"] / constant(task.largest), torch.zeros(3)])
-        if isinstance(task, Reach):
-            link = body.tip.body
-            tip = arrays["xpos"][link] + arrays["xmat"][link] @ constant(body.tip.offset)
-            miss = (given["goal"] - tip) @ constant(body.home.frame / body.size)
-            return torch.cat([heading, miss, tip])
-        return torch.cat([given.get("goal", heading), torch.zeros(6)])
 
 
 def _fixed_tendons(task: Task, qpos: list[int], qvel: list[int]) -> tuple[np.ndarray, ...] | None:

@@ -5,7 +5,7 @@ which readings belong to each node. Bodies join by stacking their readings, so `
 never loops over bodies, nodes or simulations.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -52,13 +52,6 @@ class GraphBatch(Data):
 
 # Bodies that take turns, or evolve, are joined anew each time that one of them changes.
 _graphs: WeakKeyDictionary[Body, GraphBatch] = WeakKeyDictionary()
-
-
-def pack(arrays: Mapping[str, np.ndarray], command: np.ndarray) -> np.ndarray:
-    """Return the readings `[sims, readings]` of `FIELDS`, each `[sims, ...]`, and an aim."""
-    sims = len(command)
-    columns = [arrays[name].reshape(sims, -1) for name in FIELDS]
-    return np.concatenate([np.zeros((sims, 1)), command, *columns], axis=1)
 
 
 def join(bodies: Sequence[Body]) -> GraphBatch:

@@ -13,7 +13,7 @@ from gymnasium.wrappers import TimeLimit
 from torch import Tensor
 
 from gnnpolicy.config import usercode
-from gnnpolicy.envs import nests, spaces
+from gnnpolicy.envs import spaces
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.envs.vec_env import Episode, Step
 from gnnpolicy.errors import Error
@@ -60,7 +60,7 @@ def as_observation(
     action_space: gymnasium.Space[Any],
     seen: Any,
     mask: Any,
-) -> nests.Nest:
+) -> Any:
     """Return what a network reads, from a batch of observations and of masks, if any."""
     observation = {"seen": spaces.as_tensors(seen)}
     flat = spaces.flatten(observation_space, observation["seen"])
@@ -94,7 +94,7 @@ class GymVecEnv:
         self._returns, self._lengths = np.zeros(self.sims), np.zeros(self.sims, dtype=int)
         self._observation = self._read(seen, self._masks(info), self._resetting)
 
-    def observe(self) -> nests.Nest:
+    def observe(self) -> Any:
         return self._observation
 
     def step(self, action: Tensor) -> Step:
@@ -136,7 +136,7 @@ class GymVecEnv:
         width = np.shape(rows[int(np.argmax(given))])
         return np.array([r if has else np.ones(width) for r, has in zip(rows, given, strict=True)])
 
-    def _read(self, seen: Any, masks: np.ndarray | None, over: np.ndarray) -> nests.Nest:
+    def _read(self, seen: Any, masks: np.ndarray | None, over: np.ndarray) -> Any:
         observation = as_observation(self.observation_space, self.action_space, seen, masks)
         if self._options:
             stuck = ~observation["legal"].any(-1).all(0).numpy()
@@ -149,7 +149,7 @@ class GymVecEnv:
 
     def _before_resets(
         self, seen: Any, masks: np.ndarray | None, info: dict[str, Any], ended: np.ndarray
-    ) -> nests.Nest:
+    ) -> Any:
         space = self.envs.single_observation_space
         each = zip(
             iterate(self.envs.observation_space, seen), info["final_obs"], ended, strict=True

@@ -14,7 +14,6 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.features import FEATURES, LIMIT, join
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
-from gnnpolicy.envs.sensors import sensed
 from gnnpolicy.errors import Error
 from gnnpolicy.processors import core_count, torch_threads
 from gnnpolicy.robots.loading import BodySource, resolve
@@ -76,8 +75,10 @@ class _Simulations:
     def reset(self, rng: np.random.Generator, seeded: bool) -> np.ndarray:
         config = self.config
         if seeded or self._simulator is None:
-            how = config.threads or core_count(), config.sensors, config.task.random
-            self._simulator = MultiRobotEnv([self.task], self.sims, rng.integers(2**62), *how)
+            threads = config.threads or core_count()
+            self._simulator = MultiRobotEnv(
+                [self.task], self.sims, rng.integers(2**62), threads, config
+            )
         else:
             self._simulator.restart()
         return self.shown(self._simulator.observe())
@@ -87,7 +88,7 @@ class _Simulations:
         """Restart the simulations that `mask` marks, drawing from `rng` from now on if given."""
         if self._simulator is None:
             raise Error("The environment has not begun. Call reset() without a reset_mask first.")
-        (world,) = self._simulator.worlds
+        (world,) = self._simulator.robots
         world.rng = rng or world.rng
         if mask.any():
             world.reset(np.flatnonzero(mask))
@@ -110,7 +111,8 @@ class _Simulations:
         return seen, last, step.reward[0], step.terminated[0], (step.truncated & step.restarted)[0]
 
     def shown(self, observation: torch.Tensor) -> np.ndarray:
-        return sensed(observation).transpose(0, 1).numpy().clip(-LIMIT, LIMIT, order="C")
+        sensed = observation[..., : len(FEATURES)]
+        return sensed.transpose(0, 1).numpy().clip(-LIMIT, LIMIT, order="C")
 
 
 class BodyEnv(gymnasium.Env[np.ndarray, np.ndarray]):

@@ -1,5 +1,6 @@
 """`MultiRobotEnv`: several bodies stepped as one, with tensors in and out."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpolicy.config.task import RandomConfig
-from gnnpolicy.envs.features import join, node_features
-from gnnpolicy.envs.randomization import NOMINAL
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.kinds import observation_and_actions
 from gnnpolicy.envs.robot_env import RobotEnv
-from gnnpolicy.envs.sensors import noisy, onboard
-from gnnpolicy.envs.vec_env import Episode, Step
+from gnnpolicy.envs.vec_env import Step
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.task import Task
@@ -31,94 +30,97 @@ class MultiRobotEnv:
     """The same number of simulations of each body. Episodes restart in the step that ends them."""
 
     def __init__(
-        self,
-        tasks: Sequence[Task],
-        sims: int,
-        seed: Any,
-        threads: int = 1,
-        sensors: str = "full",
-        random: RandomConfig = NOMINAL,
+        self, tasks: Sequence[Task], sims: int, seed: Any, threads: int, config: Config
     ) -> None:
-        self.sims, self._threads, self._random = sims, threads, random
+        self.sims, self._threads, self._config = sims, threads, config
         self._seed = np.ravel(seed).tolist()
-        self._onboard, self._noise = sensors == "onboard", random.noise
         self.rng = np.random.default_rng(self._seed)
         if tasks:
-            self.hold([self.new_world(task, key) for key, task in enumerate(tasks)])
+            self.hold([self.make_robot_env(task, key) for key, task in enumerate(tasks)])
 
-    def new_world(self, task: Task, key: int) -> RobotEnv:
+    def make_robot_env(self, task: Task, key: int) -> RobotEnv:
         """Return simulations of a body. They are the same whenever the key is."""
         check_actuated(task.body)
         rng = np.random.default_rng([*self._seed, 1 + key])
-        return RobotEnv(task, self.sims, self._threads, rng, self._random)
+        return RobotEnv(task, self.sims, self._threads, rng, self._config.task.random)
 
-    def hold(self, worlds: Sequence[RobotEnv]) -> None:
+    def hold(self, robots: Sequence[RobotEnv]) -> None:
         """Step these from now on."""
-        self.worlds = list(worlds)
-        self.graph = join([world.task.body for world in worlds])
-        self._splits = np.cumsum([len(world.task.body.actions) for world in worlds])[:-1]
+        self.robots, tasks = list(robots), [robot.task for robot in robots]
+        self.observation, self.actions = observation_and_actions(self._config, tasks)
+        self.graph = self.observation.graph
+        size, counts = self.observation.history_size, self.graph.ptr.diff().tolist()
+        self._history = np.zeros((sum(counts), self.sims, size), np.float32)
+        # Each robot keeps a view of its own part, which it blanks, stores and takes along.
+        for robot, own in zip(robots, np.split(self._history, np.cumsum(counts)[:-1]), strict=True):
+            own[:] = robot.history if robot.history.size else 0
+            robot.history = own
+        self._action_ends = np.cumsum(self.actions.counts)[:-1]
+        self._ctrl_ends = np.cumsum([len(task.body.actions) for task in tasks])[:-1]
+        self._seen = torch.zeros(0)
 
     def observe(self) -> Tensor:
-        """Return `[nodes, sims, features]`, in one view or two: see `sensors`."""
-        readings = np.concatenate([world.readings() for world in self.worlds], axis=1)
-        features = node_features(torch.from_numpy(readings.T.copy()), self.graph)
-        if not self._onboard and not self._noise:
-            return features
-        sensed = noisy(features, self._noise, self.rng) if self._noise else features
-        return torch.cat([onboard(sensed, self.graph) if self._onboard else sensed, features], -1)
+        """Return `[nodes, sims, features]`."""
+        states, noise = [robot.state for robot in self.robots], self._config.task.random.noise
+        history = torch.from_numpy(self._history)
+        self._seen = self.observation.for_training(states, history, noise, self.rng)
+        return self._seen
 
     def step(self, action: Tensor, always_final: bool = False) -> Step:
         """Apply `[actions, sims]`, the bodies' actions one after the other.
 
         With `always_final`, a termination has its final observation too.
         """
-        actions = np.split(action.numpy().T.astype(np.float64), self._splits, axis=1)
-        results = [world.step(own) for world, own in zip(self.worlds, actions, strict=True)]
+        controls = np.split(self.actions(action, self._seen).numpy().T, self._ctrl_ends, axis=1)
+        actions = np.split(action.numpy().T.astype(np.float64), self._action_ends, axis=1)
+        if self._history.size:
+            before = torch.from_numpy(self._history)
+            self._history[:] = self.observation.remember(before, self._seen, action).numpy()
+        results = list(map(RobotEnv.step, self.robots, actions, controls))
         reward, terminated, truncated, diverged = map(np.stack, zip(*results, strict=True))
         ended = terminated | truncated
         # A new goal changes the value by far more than any action does. So that it adds no noise
         # to the advantages, the learner sees a time limit there, though the episode goes on.
-        due = np.stack([world.goals_due() for world in self.worlds])
+        due = np.stack([robot.goals_due() for robot in self.robots])
         truncated |= due
         wanted = ended if always_final else truncated & ~terminated
         final = self.observe().nan_to_num() if wanted.any() else None
         episodes = []
         for group in np.flatnonzero((ended | due).any(axis=1)).tolist():
-            world = self.worlds[group]
+            robot = self.robots[group]
             if due[group].any():
-                world.draw_goals(np.flatnonzero(due[group] & ~ended[group]))
-            sims = np.flatnonzero(ended[group])
-            if not len(sims):
-                continue
-            measures = world.task.measures(world.state)
-            cut_short = ~terminated[group, sims] & (world.limit[sims] < world.task.length)
-            for sim in sims[~cut_short].tolist():
-                total, length = float(world.returns[sim]), int(world.state.steps[sim])
-                shift = world.position[sim] - world.start[sim]
-                own = {name: float(values[sim]) for name, values in measures.items()}
-                episodes.append(
-                    Episode(group, sim, total, length, shift, diverged[group, sim], own)
-                )
-            world.reset(sims)
+                robot.draw_goals(np.flatnonzero(due[group] & ~ended[group]))
+            if len(sims := np.flatnonzero(ended[group])):
+                episodes += robot.episodes(group, sims, terminated[group], diverged[group])
+                robot.reset(sims)
         flags = terminated, truncated, ended, np.ones_like(ended)
         return Step(self.observe(), reward, *flags, final, episodes)
 
+    def take_rewards(self) -> Counter[str]:
+        """Return the sum of each reward term, and the number of `STEPS`, since the last call."""
+        sums: Counter[str] = Counter()
+        for robot in self.robots:
+            sums.update(robot.reward_sums)
+            robot.reward_sums.clear()
+        return sums
+
     def restart(self) -> None:
         """Begin a new episode everywhere."""
-        for world in self.worlds:
-            world.reset(np.arange(world.state.sims))
+        for robot in self.robots:
+            robot.reset(np.arange(robot.state.sims))
 
     def under_way(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return each body's returns and lengths so far, `[sims]`."""
-        return [(world.returns, world.state.steps) for world in self.worlds]
+        return [(robot.returns, robot.state.steps) for robot in self.robots]
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that is needed to continue exactly, with the same bodies."""
-        worlds = {str(group): world.state_dict() for group, world in enumerate(self.worlds)}
-        return {"worlds": worlds, "rng": self.rng.bit_generator.state}
+        robots = {str(group): robot.state_dict() for group, robot in enumerate(self.robots)}
+        return {"worlds": robots, "rng": self.rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`."""
         self.rng.bit_generator.state = state["rng"]
-        for group, world in enumerate(self.worlds):
-            world.load_state_dict(state["worlds"][str(group)])
+        for group, robot in enumerate(self.robots):
+            robot.load_state_dict(state["worlds"][str(group)])
+        self.hold(self.robots)

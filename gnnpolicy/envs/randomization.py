@@ -1,15 +1,22 @@
 """Make each simulation differ from the model, as a real robot would."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from mujoco import mjtGain
 
+from gnnpolicy.config.schema import Config
 from gnnpolicy.config.task import RandomConfig
 from gnnpolicy.tasks.state import State
 
 NOMINAL = RandomConfig()
 SECONDS_PER_PUSH = 2.0
+
+
+def nominal(config: Config) -> Config:
+    """Return the settings with all randomisation off."""
+    return replace(config, task=replace(config.task, random=NOMINAL))
 
 
 def vary_models(state: State, config: RandomConfig, rng: np.random.Generator) -> None:
@@ -49,20 +56,22 @@ def vary_models(state: State, config: RandomConfig, rng: np.random.Generator) ->
 
 
 class Delay:
-    """Holds each simulation's actions back by its own time, of up to `steps` control steps."""
+    """Holds each simulation's controls back by its own time, of up to `steps` control steps."""
 
     def __init__(self, state: State, steps: float, rng: np.random.Generator) -> None:
         self.steps = steps
         ages = np.arange(math.ceil(steps) + 1)
         self.history = np.zeros((state.sims, len(ages), len(state.body.actions)))
-        """The latest actions, newest first."""
+        """The latest controls, newest first, in spans from neutral."""
+        _, self._neutral, self._span, *_ = state.body.scaling
         delays = rng.uniform(0, steps, (state.sims, 1)) if steps else np.zeros((state.sims, 1))
-        # A delay between two whole steps mixes their actions.
+        # A delay between two whole steps mixes their controls.
         self._weights = (1 - np.abs(delays - ages)).clip(0)[..., None]
 
-    def __call__(self, action: np.ndarray) -> np.ndarray:
-        """Take in the newest action, and return the one that reaches the motors."""
+    def __call__(self, ctrl: np.ndarray) -> np.ndarray:
+        """Take in the newest controls, and return those that reach the motors."""
         if not self.steps:
-            return action
-        self.history[:, 1:], self.history[:, 0] = self.history[:, :-1].copy(), action
-        return (self._weights * self.history).sum(axis=1)
+            return ctrl
+        self.history[:, 1:] = self.history[:, :-1].copy()
+        self.history[:, 0] = (ctrl - self._neutral) / self._span
+        return self._neutral + self._span * (self._weights * self.history).sum(axis=1)

@@ -1,5 +1,6 @@
 """`RobotEnv`: many simulations of one body at one task, in NumPy."""
 
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -9,14 +10,17 @@ import torch
 from mujoco.batch import SimulationError
 
 from gnnpolicy.config.task import RandomConfig
-from gnnpolicy.envs.features import FIELDS, pack
+from gnnpolicy.envs.features import FIELDS
 from gnnpolicy.envs.randomization import NOMINAL, SECONDS_PER_PUSH, Delay, vary_models
+from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.errors import Error
-from gnnpolicy.tasks.state import VELOCITY_STAGE, State
+from gnnpolicy.tasks.state import VELOCITY_STAGE
 from gnnpolicy.tasks.task import Task
 
 # MuJoCo notices a blow-up only at 1e10, and only on the next step. No robot moves this fast.
 MAX_SPEED = 1e4
+STEPS = "/steps"
+"""Among the sums of reward terms, the key of the number of steps."""
 _RESET_TRIES = 50
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _BLOWN_UP = [
@@ -37,13 +41,16 @@ class RobotEnv:
         random: RandomConfig = NOMINAL,
     ) -> None:
         self.task, self.rng = task, rng
-        self.state = state = State(task.body, sims, threads)
-        self._arrays = {name: getattr(state, name) for name in FIELDS}
+        self.state = state = task.new_state(sims, threads)
+        state.bind(FIELDS)
         vary_models(state, random, rng)
         self._push, self._delay = random.push, Delay(state, random.delay / task.dt, rng)
         self.position, self.start = np.zeros((2, sims, 3))
         """Where `Task.position` is now, and was when the episode began."""
         self.returns = np.zeros(sims)
+        self.history = np.zeros((0, sims, 0), np.float32)
+        """The observation's, `[nodes, sims, size]`."""
+        self.reward_sums: dict[str, float] = defaultdict(float)
         self.limit = np.full(sims, task.length)
         """The step at which each episode is cut off."""
         model, data = task.body.model, mujoco.MjData(task.body.model)
@@ -77,19 +84,21 @@ class RobotEnv:
                 break
         state.batch.warning[sims] = 0
         state.action[sims] = state.steps[sims] = self.returns[sims] = 0
-        self._delay.history[sims] = 0
+        self._delay.history[sims] = self.history[:, sims] = 0
         self.limit[sims] = self.task.length
         self.position[sims] = self.start[sims] = self.task.position(state)[sims]
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Apply `[sims, actions]`. Return reward, terminated, truncated and diverged, `[sims]`.
+    def step(self, action: np.ndarray, ctrl: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Apply the controls that actions have become, both `[sims, ...]`.
 
+        Return reward, terminated, truncated and diverged, `[sims]`.
         The caller resets the simulations that ended. A diverged one earns nothing and terminates.
         """
         task, state, batch = self.task, self.state, self.state.batch
         state.last_action, state.raw_action = state.action, action
         state.action = np.clip(action, -1, 1)
-        task.body.write_ctrl(state.ctrl, self._delay(state.action))
+        channels = task.body.scaling[0]
+        state.ctrl[:, channels] = self._delay(ctrl)
         if self._push:
             due = self.rng.random(state.sims) < task.dt / SECONDS_PER_PUSH
             state.shove(np.flatnonzero(due), self._push, self.rng)
@@ -99,15 +108,16 @@ class RobotEnv:
         diverged |= ~(np.abs(state.qvel).max(axis=1) < MAX_SPEED)
         state.steps += 1
         if self._delay.steps:  # a robot knows what it last asked for, not what has arrived
-            task.body.write_ctrl(state.ctrl, state.action)
+            state.ctrl[:, channels] = ctrl
 
         with np.errstate(invalid="ignore", over="ignore"):
             position = task.position(state)
             state.velocity = (position - self.position) / task.dt
             state.lagging = task.lagged
+            task.advance_memory(state)
             reward, ended = self._score()
             state.lagging = False
-        diverged |= ~np.isfinite(reward)
+        self._account(state.terms or {"task": reward}, reward, ~diverged)
         self.position[~diverged] = position[~diverged]
         if task.lagged:
             batch.forward(~diverged, stage=VELOCITY_STAGE)
@@ -131,9 +141,28 @@ class RobotEnv:
     def draw_goals(self, sims: np.ndarray) -> None:
         self.state.goal[sims] = self.task.draw_goals(len(sims), self.rng)
 
-    def readings(self) -> np.ndarray:
-        """Return what `node_features` needs, `[sims, readings]`."""
-        return pack(self._arrays, self.task.command(self.state))
+    def episodes(
+        self, group: int, sims: np.ndarray, terminated: np.ndarray, diverged: np.ndarray
+    ) -> list[Episode]:
+        """Return the episodes that have just ended in `sims`, except those that `stagger` cut."""
+        measures, episodes = self.task.measures(self.state), []
+        for sim in sims[terminated[sims] | (self.limit[sims] == self.task.length)].tolist():
+            total, length = float(self.returns[sim]), int(self.state.steps[sim])
+            shift = self.position[sim] - self.start[sim]
+            own = {name: float(values[sim]) for name, values in measures.items()}
+            episodes.append(Episode(group, sim, total, length, shift, diverged[sim], own))
+        return episodes
+
+    def _account(self, terms: dict[str, np.ndarray], reward: np.ndarray, sound: np.ndarray) -> None:
+        """Add a step's terms to their sums. Where the physics is sound, the reward must be too."""
+        if not np.isfinite(reward[sound]).all():
+            raise Error(
+                f"{type(self.task).__name__}.reward is not finite, though the simulation is sound. "
+                "Look in it for a division by zero, or a root or logarithm of a negative number."
+            )
+        self.reward_sums[STEPS] += len(reward)
+        for name, values in terms.items():
+            self.reward_sums[name] += float(values[sound].sum())
 
     def _memory(self) -> dict[str, np.ndarray]:
         """Return the live arrays that, with the generator, decide all that follows."""
@@ -155,7 +184,8 @@ class RobotEnv:
         """Return all that is needed to continue exactly."""
         # One tensor, since a checkpoint may hold hundreds of worlds.
         arrays = [array.reshape(self.state.sims, -1) for array in self._memory().values()]
-        return {"arrays": torch.from_numpy(np.hstack(arrays)), "rng": self.rng.bit_generator.state}
+        own = {"arrays": torch.from_numpy(np.hstack(arrays)), "rng": self.rng.bit_generator.state}
+        return own | ({"history": torch.tensor(self.history)} if self.history.size else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`."""
@@ -163,9 +193,11 @@ class RobotEnv:
         ends = np.cumsum([array[0].size for array in arrays])[:-1]
         for array, stored in zip(arrays, np.hsplit(state["arrays"].numpy(), ends), strict=True):
             array[:] = stored.reshape(array.shape)
+        self.history = np.asarray(state.get("history", self.history))
         self.state.batch.forward(stage=VELOCITY_STAGE)
 
     def _score(self) -> tuple[np.ndarray, np.ndarray]:
+        self.state.terms = {}
         return (
             self._per_sim("reward", self.task.reward(self.state), float),
             self._per_sim("ended", self.task.ended(self.state), bool),

@@ -7,8 +7,8 @@ import torch
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
-from gnnpolicy.envs import nests
 from gnnpolicy.errors import Error
 
 MAX_WIDTH = 1_000_000
@@ -87,7 +87,7 @@ def stack(space: Space[Any], observations: list[Any]) -> Any:
     return concatenate(space, observations, out)
 
 
-def as_tensors(batch: Any) -> nests.Nest:
+def as_tensors(batch: Any) -> Any:
     """Copy a vector environment's observations into tensors of `[1, sims, ...]`."""
 
     def leaf(values: Any) -> Tensor:
@@ -95,10 +95,10 @@ def as_tensors(batch: Any) -> nests.Nest:
         wide = array.dtype.kind == "u" and array.itemsize > 1  # which torch can hardly compute on
         return torch.from_numpy(array.astype(np.int64) if wide else array)[None]
 
-    return nests.each(leaf, batch)
+    return tree_map(leaf, batch)
 
 
-def flatten(space: Space[Any], nest: nests.Nest) -> Tensor:
+def flatten(space: Space[Any], nest: Any) -> Tensor:
     """Return `[1, sims, width]` in float32, as `gymnasium.spaces.flatten` lays it out."""
     if isinstance(space, spaces.Dict):
         return torch.cat([flatten(part, nest[key]) for key, part in space.items()], dim=-1)

@@ -7,7 +7,6 @@ import numpy as np
 from torch import Tensor
 
 from gnnpolicy.envs.features import GraphBatch
-from gnnpolicy.envs.nests import Nest
 
 LONGEST_EPISODE = 100_000
 """Steps, where whole episodes are waited for."""
@@ -32,7 +31,7 @@ class Episode:
 class Step:
     """What a control step gave. A group is a body; `reward` and the flags are `[groups, sims]`."""
 
-    observation: Nest
+    observation: Any
     """What to act on next: after a reset, where an episode ended."""
     reward: np.ndarray
     terminated: np.ndarray
@@ -41,7 +40,7 @@ class Step:
     """Whether `observation` is the first of an episode."""
     valid: np.ndarray
     """False where the step was spent on a reset, and its action ignored."""
-    final_observation: Nest | None
+    final_observation: Any | None
     """The observation before those resets, if a time limit makes its value matter."""
     episodes: list[Episode]
 
@@ -51,7 +50,7 @@ class VecEnv(Protocol):
 
     graph: GraphBatch
 
-    def observe(self) -> Nest: ...
+    def observe(self) -> Any: ...
 
     def step(self, action: Tensor) -> Step: ...
 

@@ -3,9 +3,8 @@
 import copy
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from gnnpolicy.models.factory import PUBLISHED, ModelSpec, make_networks, spec_o
 from gnnpolicy.models.gnn import GraphActor
 from gnnpolicy.models.transfer import inherit
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
+from gnnpolicy.rl.scores import mean_of
 from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.runs.checkpoint import decode, encode
@@ -84,7 +84,7 @@ class Shared:
         measured = [trainer.learn() for _ in range(generation.updates)]
         stats = _blank_stats(generation)
         stats[shard.bodies] = torch.from_numpy(self._collector.env.tallies())
-        return self._pg.sum(stats), trainer.steps - before, _means(measured)
+        return self._pg.sum(stats), trainer.steps - before, mean_of(measured)
 
     def of(self, candidate: int | None) -> ActorCritic:
         """Return a candidate's controller."""
@@ -129,7 +129,7 @@ class Species:
         for part in pg.gather(encode(trained)) if pg.size > 1 else ():
             trained |= decode(part)
         self.load_state_dict(decode(pg.broadcast(encode(trained))) if pg.size > 1 else trained)
-        return pg.sum(stats), int(pg.sum(torch.tensor([steps]))), _means(measured)
+        return pg.sum(stats), int(pg.sum(torch.tensor([steps]))), mean_of(measured)
 
     def heir(self, task: Task, number: int, parent: int | None, generation: int) -> ActorCritic:
         """Return the controller that a body begins a generation with."""
@@ -172,7 +172,3 @@ class Species:
 
 def _blank_stats(generation: Generation) -> Tensor:
     return torch.zeros(len(generation.ids), len(fields(RolloutStats)), dtype=torch.float64)
-
-
-def _means(rows: Sequence[dict[str, float]]) -> dict[str, float]:
-    return {key: fmean(row[key] for row in rows) for key in (rows[0] if rows else ())}

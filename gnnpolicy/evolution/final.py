@@ -1,15 +1,14 @@
 """The final: whole fresh episodes with mean actions, and the same again at half the timestep."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.randomization import NOMINAL
+from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.evolution.trial import RolloutStats, Trial
 from gnnpolicy.models.base import Actor
+from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.training.evaluation import body_row, first_episodes
+from gnnpolicy.training.evaluation import body_row
 
 TIMESTEP = "its score depends on the timestep"
 _MOST_LOSS = 0.1
@@ -20,7 +19,7 @@ def examine(
     actor: Actor, task: Task, finer: Task, episodes: int, config: Config
 ) -> dict[str, float] | str:
     """Return a finalist's result, or why it must be dropped."""
-    rows, config = [], replace(config, task=replace(config.task, random=NOMINAL))
+    rows, config = [], nominal(config)
     for version in (task, finer):
         trial = Trial([version], episodes, [config.seed, 1], 1, config)
         rows.append(body_row(version, first_episodes(actor, trial, None)))

@@ -1,7 +1,7 @@
 """A graph network that guesses which bodies will do well, from the bodies alone."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,8 +31,8 @@ class _Network(nn.Module):
     def forward(self, graph: GraphBatch, masks: Tensor) -> Tensor:
         """Return `[bodies]`. `masks` are `[2, bodies or 1, hidden]`, for the head's two inputs."""
         x = self.encoder(self.normaliser(graph.node_descriptors[:, None])).relu()
-        for one_round in cast(list[MessagePassingLayer], self.rounds):
-            x = one_round.on(graph, x.new_zeros(len(x), 1, _WIDTH))(x)
+        for layer in self.rounds:
+            x = layer(x, graph, x.new_zeros(len(x), 1, _WIDTH))
         hidden = self.hidden(pool(x, graph)[:, 0] * masks[0]).relu()
         return self.output(hidden * masks[1])[:, 0]
 

@@ -62,16 +62,16 @@ class Trial(MultiRobotEnv):
     def __init__(
         self, tasks: Sequence[Task], sims: int, seed: Any, threads: int, config: Config
     ) -> None:
-        super().__init__(tasks, sims, seed, threads, config.sensors, config.task.random)
+        super().__init__(tasks, sims, seed, threads, config)
         self._log: list[tuple[np.ndarray, ...]] = []
         self._diverged = np.zeros(len(tasks))
-        self._centres = [w.state.subtree_com[:, w.task.body.robot.root_body] for w in self.worlds]
+        self._centres = [w.state.subtree_com[:, w.task.body.robot.root_body] for w in self.robots]
 
     def step(self, action: Tensor, always_final: bool = False) -> Step:
         step = super().step(action, always_final)
         for episode in step.episodes:
             self._diverged[episode.group] += episode.diverged
-        motion = np.array([world.state.velocity for world in self.worlds]), np.array(self._centres)
+        motion = np.array([world.state.velocity for world in self.robots]), np.array(self._centres)
         self._log.append((step.reward, step.terminated, step.restarted, *motion))
         return step
 
@@ -80,7 +80,7 @@ class Trial(MultiRobotEnv):
         counted = self._log[int(_SETTLING * len(self._log)) :]
         columns = [np.nan_to_num(np.stack(column, axis=1)) for column in zip(*counted, strict=True)]
         rows = []
-        for group, world in enumerate(self.worlds):
+        for group, world in enumerate(self.robots):
             reward, ended, restarted, velocity, centre = (column[group] for column in columns)
             task, diverged = world.task, self._diverged[group]
             if diverged:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from gnnpolicy.envs import nests
 from gnnpolicy.errors import Error, require, suggest
 
 GAME_PREFIX = "openspiel:"
@@ -48,7 +47,7 @@ class Game:
         self.observation_space = Box(-np.inf, np.inf, (size(),), np.float32)
         self.action_space = Discrete(self.rules.num_distinct_actions())
 
-    def observe(self, states: Sequence[Any]) -> nests.Nest:
+    def observe(self, states: Sequence[Any]) -> Any:
         """Return what the player whose turn it is knows of each state."""
         seen = [
             s.information_state_tensor() if self._recalls else s.observation_tensor()
@@ -57,7 +56,7 @@ class Game:
         legal = torch.tensor([[state.legal_actions_mask() for state in states]], dtype=torch.bool)
         return {"seen": torch.tensor([seen]), "legal": legal}
 
-    def nash_conv(self, probabilities: Callable[[int, nests.Nest], np.ndarray]) -> float | None:
+    def nash_conv(self, probabilities: Callable[[int, Any], np.ndarray]) -> float | None:
         """Return what all players together could gain by deviating, or None for a large game.
 
         `probabilities(player, observation)` returns `[states, options]`.

@@ -1,7 +1,7 @@
 """The collector for games: whole games, as each player has seen its own turns."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +9,19 @@ import numpy as np
 import torch
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs import nests
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
-from gnnpolicy.models.base import Acting, Memory
+from gnnpolicy.models.base import Memory, Sides
+from gnnpolicy.processors import torch_threads
+from gnnpolicy.rl.acting import Acting
 from gnnpolicy.rl.collectors import Collector
 from gnnpolicy.rl.distributed import ProcessGroup, Shard
-from gnnpolicy.rl.scores import Scoreboard
-from gnnpolicy.rl.storage import Rollout, join_memories
+from gnnpolicy.rl.ppo import PPO
+from gnnpolicy.rl.scores import Scoreboard, mean_of
+from gnnpolicy.rl.storage import Rollout, concatenate, join_memories, select
+from gnnpolicy.rl.trainer import Trainer
 
 Seat = tuple[int, int]
 """A game and a player in it."""
@@ -36,6 +39,11 @@ class Record:
         default_factory=lambda: defaultdict(list)
     )
     """Each move of a seat: its decision, its place in that, and all players' returns before it."""
+
+    def episodes(self, player: int) -> list[Episode]:
+        """Return the games as one player had them."""
+        totals = enumerate(self.returns[:, player].tolist())
+        return [Episode(0, i, total, len(self.turns.get((i, player), ()))) for i, total in totals]
 
 
 @torch.no_grad()
@@ -66,14 +74,14 @@ def play(
             observation = game.observe([states[index] for index in games])
             before = [memories.get((index, player)) for index in games]
             memory = join_memories(before, next((m for m in before if m is not None), None))
-            behaviour, after = policies[player](observation, memory)
+            behaviour, after = policies[player](observation, GraphBatch(), memory)
             action = behaviour.mode if player == greedy else behaviour.sample(generator)
             for place, (index, move) in enumerate(zip(games, action[0].tolist(), strict=True)):
                 turn = len(record.decisions), place, states[index].returns()
                 record.turns[index, player].append(turn)
-                memories[index, player] = nests.select(after, slice(place, place + 1))
+                memories[index, player] = select(after, slice(place, place + 1))
                 states[index].apply_action(move)
-            memory = nests.each(torch.zeros_like, after) if memory is None else memory
+            memory = join_memories([memory], after)
             record.decisions.append((player, (observation, action, behaviour, memory)))
         going = [index for games in to_move.values() for index in games]
     record.returns[:] = [state.returns() for state in states]
@@ -102,13 +110,11 @@ def rollout_of(
         samples[: len(turns), column] = [starts[decision] + place for decision, place, _ in turns]
         won = np.array([*(before for _, _, before in turns), record.returns[index]]) @ stake
         reward[: len(turns), 0, column] = np.diff(won)
-    lengths, steps = (
-        torch.tensor([len(turns) for _, turns in seats]),
-        torch.arange(time)[:, None, None],
-    )
+    lengths = torch.tensor([len(turns) for _, turns in seats])
+    steps = torch.arange(time)[:, None, None]
     order, ended = torch.from_numpy(samples).flatten(), steps >= lengths - 1
     observation, action, memory = (
-        nests.select(nests.concatenate(parts), order) for parts in (observations, actions, memories)
+        select(concatenate(parts), order) for parts in (observations, actions, memories)
     )
     behaviour = behaviours[0].concatenate(behaviours).select(order)
     flags = ended, torch.zeros_like(ended), ended
@@ -141,15 +147,12 @@ class SelfPlayCollector(Collector):
         names = [f"player {player}" for player in range(game.players)]
         self.scores = Scoreboard(names, pg, config.learner.sims)
 
-    def collect(self, policies: Sequence[Acting]) -> list[Rollout | None]:
+    def collect_sides(self, policies: Sequence[Acting]) -> list[Rollout | None]:
+        """Return a rollout for each side that is to learn now."""
         learner, players = self.config.learner, np.arange(self.game.players)
         sides = players % len(policies)
         record = play(self.game, [policies[side] for side in sides], learner.sims, self.generator)
-        ended = [
-            (player, Episode(0, index, total, len(record.turns.get((index, player), ()))))
-            for index, totals in enumerate(record.returns.tolist())
-            for player, total in enumerate(totals)
-        ]
+        ended = [(player, one) for player in players.tolist() for one in record.episodes(player)]
         self.scores.note(ended, dict.fromkeys(players.tolist(), ((), ())))
         self._batches += 1
         rollouts = []
@@ -170,3 +173,28 @@ class SelfPlayCollector(Collector):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._batches = state["batches"]
+
+
+class SelfPlay(Trainer):
+    """A learner for each of a game's sides."""
+
+    collector: SelfPlayCollector
+
+    def _make_learners(self) -> list[PPO]:
+        assert isinstance(self.actor, Sides) and isinstance(self.critic, Sides)
+        pairs = zip(self.actor.sides, self.critic.sides, strict=True)
+        config, generator = self.collector.config.learner, self.collector.generator
+        return [PPO(actor, critic, config, generator) for actor, critic in pairs]
+
+    def _feed(self, method: Callable[..., Any]) -> dict[str, float]:
+        collector, graph = self.collector, self.collector.graph
+        with torch_threads(1):
+            actors = [self._from_cpu(learner.actor, graph) for learner in self.learners]
+            rollouts = collector.collect_sides(actors)
+        self.steps += sum(rollout.steps for rollout in rollouts if rollout)
+        measured = [
+            method(learner, rollout.to(self.device), graph, collector.shard) or {}
+            for learner, rollout in zip(self.learners, rollouts, strict=True)
+            if rollout
+        ]
+        return mean_of(measured)

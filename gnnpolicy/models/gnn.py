@@ -1,6 +1,5 @@
 """The default policy and baseline: graph networks that fit every body."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor, nn
 
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.features import FEATURES, GraphBatch
-from gnnpolicy.models.base import Acting, Actor, Critic, Memory, Network, Valuing
+from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Gaussian
 from gnnpolicy.models.layers import MessagePassingLayer, TypedWeight, UserLayer, pool
 from gnnpolicy.models.mlp import hidden_layers
@@ -16,8 +15,6 @@ from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
 from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
 from gnnpolicy.robots.graph import NODE_TYPES
 
-Encoding = Callable[[Tensor, Memory], tuple[Tensor, Memory]]
-"""From raw observations and memory to node states, `[nodes, sims, width]`, and memory."""
 _DESCRIPTOR_WIDTH = 64
 
 
@@ -39,21 +36,14 @@ class Trunk(nn.Module):
         )
         self.biases = _descriptor_network(len(NODE_DESCRIPTORS), (1 + rounds) * width)
 
-    def on(self, graph: GraphBatch) -> Callable[[Tensor], Tensor]:
-        """Return the function from normalised features to node states."""
+    def forward(self, features: Tensor, graph: GraphBatch) -> Tensor:
+        """Return node states, `[nodes, sims, width]`, from normalised features."""
         biases = self.biases(graph.node_descriptors).unsqueeze(1)
         first, *later = biases.chunk(1 + len(self.rounds), dim=-1)
-        encoder = self.encoder().index_select(0, graph.node_type)
-        layers = cast(list[MessagePassingLayer], self.rounds)
-        rounds = [layer.on(graph, bias) for layer, bias in zip(layers, later, strict=True)]
-
-        def apply(features: Tensor) -> Tensor:
-            x = torch.baddbmm(first, features, encoder).relu_()
-            for one_round in rounds:
-                x = one_round(x)
-            return x
-
-        return apply
+        x = torch.baddbmm(first, features, self.encoder().index_select(0, graph.node_type)).relu_()
+        for layer, bias in zip(self.rounds, later, strict=True):
+            x = layer(x, graph, bias)
+        return x
 
 
 class NodeNetwork(Network):
@@ -61,7 +51,8 @@ class NodeNetwork(Network):
 
     width: int
 
-    def encode(self, graph: GraphBatch) -> Encoding:
+    def encode(self, seen: Tensor, graph: GraphBatch, memory: Memory) -> tuple[Tensor, Memory]:
+        """Return the node states, `[nodes, sims, width]`, and the next memory."""
         raise NotImplementedError
 
 
@@ -96,34 +87,25 @@ class GraphActor(NodeNetwork, Actor):
         self._noise, last = log_std, cast(nn.Linear, self.heads[-1])
         last.weight[-1], last.bias[-1] = 0.0, (log_std - self.first_log_std) / self.scale[-1]
 
-    def encode(self, graph: GraphBatch) -> Encoding:
-        trunk = self.trunk.on(graph)
+    def encode(self, seen: Tensor, graph: GraphBatch, memory: Memory) -> tuple[Tensor, Memory]:
+        x = self.trunk(self.normaliser(self.view(seen)), graph)
+        if not self.memory:
+            return x, None
+        before = None if memory is None else memory.flatten(0, 1)
+        after = self.cell(x.flatten(0, 1), before).unflatten(0, x.shape[:2])
+        return x + self.recall(after), after
 
-        def apply(observation: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
-            x = trunk(self.normaliser(self.view(observation)))
-            if not self.memory:
-                return x, None
-            before = None if memory is None else memory.flatten(0, 1)
-            after = self.cell(x.flatten(0, 1), before).unflatten(0, x.shape[:2])
-            return x + self.recall(after), after
-
-        return apply
-
-    def on(self, graph: GraphBatch) -> Acting:
-        encode, node = self.encode(graph), graph.action_node
+    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Acted:
+        node = graph.action_node
         descriptors = torch.cat([graph.node_descriptors[node], graph.action_descriptors], -1)
         head = self.heads(descriptors) * self.scale
         weight, bias = head[:, None, :-2], head[:, -2:-1]
         log_std = (head[:, -1:] + self.first_log_std).clamp(*LOG_STD_RANGE)
         if self._noise is not None:
             log_std = torch.full_like(log_std, self._noise)
-
-        def apply(observation: Tensor, memory: Memory = None) -> tuple[Gaussian, Memory]:
-            x, memory = encode(observation, memory)
-            mean = (x.index_select(0, node) * weight).sum(-1) + bias
-            return Gaussian(mean, log_std, graph.action_group, len(graph.root_node)), memory
-
-        return apply
+        x, memory = self.encode(observation, graph, memory)
+        mean = (x.index_select(0, node) * weight).sum(-1) + bias
+        return Gaussian(mean, log_std, graph.action_group, len(graph.root_node)), memory
 
 
 class GraphCritic(Critic):
@@ -137,17 +119,12 @@ class GraphCritic(Critic):
         self.layers = hidden_layers(2 * (config.baseline_width + self.memory), config.hidden)
         self.head = ValueHead(config.hidden)
 
-    def on(self, graph: GraphBatch) -> Valuing:
-        trunk = self.trunk.on(graph)
-
-        def apply(observation: Tensor, memory: Memory = None) -> Tensor:
-            x = trunk(self.normaliser(self.view(observation)))
-            if self.memory:
-                known = x.new_zeros(*x.shape[:2], self.memory) if memory is None else memory
-                x = torch.cat([x, known], dim=-1)
-            return self.head(self.layers(pool(x, graph)))
-
-        return apply
+    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Tensor:
+        x = self.trunk(self.normaliser(self.view(observation)), graph)
+        if self.memory:
+            known = x.new_zeros(*x.shape[:2], self.memory) if memory is None else memory
+            x = torch.cat([x, known], dim=-1)
+        return self.head(self.layers(pool(x, graph)))
 
 
 class RootCritic(Critic):
@@ -166,10 +143,6 @@ class RootCritic(Critic):
     def tables(self) -> dict[str, Any]:
         return {f"own.{name}": keys for name, keys in self.own.tables().items()} if self.own else {}
 
-    def on(self, graph: GraphBatch) -> Valuing:
-        encode = self._network[0].encode(graph)
-
-        def apply(observation: Tensor, memory: Memory = None) -> Tensor:
-            return self.head(self.layers(encode(observation, memory)[0][graph.root_node]))
-
-        return apply
+    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Tensor:
+        x, _ = self._network[0].encode(observation, graph, memory)
+        return self.head(self.layers(x[graph.root_node]))

@@ -1,7 +1,6 @@
 """The parts of a graph network: weights by type, message rounds, and pooling."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -57,17 +56,12 @@ class MessagePassingLayer(MessagePassing):
         self.heard = TypedWeight(len(NODE_TYPES), len(EDGE_TYPES), width, width, gain=0.5)
         self.whole = nn.Linear(2 * width, width, bias=False)
 
-    def on(self, graph: GraphBatch, bias: Tensor) -> Callable[[Tensor], Tensor]:
-        """Return the round on these bodies. `bias` is `[nodes, 1, width]`."""
-        edge_index = graph.edge_index
+    def forward(self, x: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
+        """Return the next node states, `[nodes, sims, width]`. `bias` is `[nodes, 1, width]`."""
         heard = self.heard().flatten(0, 1).index_select(0, graph.edge_kind) * graph.edge_share
         own = self.own().index_select(0, graph.node_type)
-
-        def apply(x: Tensor) -> Tensor:
-            total = (_to_nodes(self.whole(pool(x, graph)), graph) + bias).baddbmm_(x, own)
-            return x + self.propagate(edge_index, x=x, weight=heard, total=total).relu_()
-
-        return apply
+        total = (_to_nodes(self.whole(pool(x, graph)), graph) + bias).baddbmm_(x, own)
+        return x + self.propagate(graph.edge_index, x=x, weight=heard, total=total).relu_()
 
     def propagate(self, edge_index: Tensor, **inputs: Tensor) -> Tensor:
         # Without an override PyG generates one, and leaves a file in the temp folder each time.
@@ -109,11 +103,6 @@ class UserLayer(nn.Module):
         expect(y, flat.shape, f"The output of {type(self.layer).__name__}", "[nodes, width]")
         return y.reshape(x.shape)
 
-    def on(self, graph: GraphBatch, bias: Tensor) -> Callable[[Tensor], Tensor]:
-        """Return the round on these bodies. `bias` is `[nodes, 1, width]`."""
-
-        def apply(x: Tensor) -> Tensor:
-            heard = self._pass(x, graph.edge_index, graph.edge_type)
-            return x + (heard + _to_nodes(self.whole(pool(x, graph)), graph) + bias).relu_()
-
-        return apply
+    def forward(self, x: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
+        heard = self._pass(x, graph.edge_index, graph.edge_type)
+        return x + (heard + _to_nodes(self.whole(pool(x, graph)), graph) + bias).relu_()

@@ -9,12 +9,13 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from gymnasium.vector.utils import create_empty_array
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
-from gnnpolicy.envs import nests, spaces
+from gnnpolicy.envs import spaces
 from gnnpolicy.envs.features import FEATURES, GraphBatch
 from gnnpolicy.errors import Error
-from gnnpolicy.models.base import Acting, Actor, Critic, Memory, Network, Valuing
-from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical, Distribution, Gaussian
+from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
+from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical, Gaussian
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
 
 
@@ -60,12 +61,12 @@ class _Flat(Network):
         if not isinstance(self.state_size, int) or self.state_size < 0:
             raise Error(f"A network's state_size must be a whole number, not {self.state_size!r}.")
 
-    def _seen(self, observation: nests.Nest) -> nests.Nest:
+    def _seen(self, observation: Any) -> Any:
         if isinstance(observation, dict):
             return observation["seen"]
         return super().view(observation).transpose(0, 1)[None]  # a body's nodes
 
-    def view(self, observation: nests.Nest) -> Tensor:
+    def view(self, observation: Any) -> Tensor:
         return spaces.flatten(self.space, self._seen(observation))
 
     @torch.no_grad()
@@ -74,14 +75,14 @@ class _Flat(Network):
         batch = create_empty_array(self.space, 3, np.zeros)
         self.eval().features({"seen": spaces.as_tensors(batch)}, None)
 
-    def features(self, observation: nests.Nest, memory: Memory) -> tuple[Tensor, Memory]:
+    def features(self, observation: Any, memory: Memory) -> tuple[Tensor, Memory]:
         """Return the module's `[sims, width]`, and its memory."""
         seen = self._seen(observation)
         flat = self.normaliser(spaces.flatten(self.space, seen))[0]
         if memory is None or not self.state_size:
             memory = flat.new_zeros(1, len(flat), self.state_size)
         state = memory[0]
-        result = self.module(nests.each(lambda leaf: leaf[0], seen), flat, state)
+        result = self.module(tree_map(lambda leaf: leaf[0], seen), flat, state)
         name = f"{type(self.module).__name__}.forward"
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise Error(f"{name} must return a pair, (features, state), not {shown(result)}.")
@@ -120,19 +121,15 @@ class FlatActor(_Flat, Actor):
         nn.init.zeros_(self.output.bias)
         self.log_std = None if counts else nn.Parameter(torch.full((size, 1), log_std))
 
-    def on(self, graph: GraphBatch) -> Acting:
-        log_std = None if self.log_std is None else self.log_std.clamp(*LOG_STD_RANGE)
-
-        def apply(observation: nests.Nest, memory: Memory = None) -> tuple[Distribution, Memory]:
-            x, memory = self.features(observation, memory)
-            output = self.output(x)
-            if log_std is not None:
-                return Gaussian(output.T, log_std, log_std.new_zeros(0), 1), memory
-            legal = observation["legal"]
-            logits = output.unflatten(1, (len(legal), -1)).transpose(0, 1)
-            return Categorical.among(legal, logits), memory
-
-        return apply
+    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Acted:
+        x, memory = self.features(observation, memory)
+        output = self.output(x)
+        if self.log_std is not None:
+            log_std = self.log_std.clamp(*LOG_STD_RANGE)
+            return Gaussian(output.T, log_std, log_std.new_zeros(0), 1), memory
+        legal = observation["legal"]
+        logits = output.unflatten(1, (len(legal), -1)).transpose(0, 1)
+        return Categorical.among(legal, logits), memory
 
 
 class FlatCritic(_Flat, Critic):
@@ -142,8 +139,5 @@ class FlatCritic(_Flat, Critic):
         super().__init__(module, space, width)
         self.head = ValueHead(width, options)
 
-    def on(self, graph: GraphBatch) -> Valuing:
-        def apply(observation: nests.Nest, memory: Memory = None) -> Tensor:
-            return self.head(self.features(observation, memory)[0])[None]
-
-        return apply
+    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Tensor:
+        return self.head(self.features(observation, memory)[0])[None]

@@ -1,18 +1,18 @@
 """NerveNet (Wang et al., 2018), Snowflake (Blake et al., 2021), and with memory NerveNet++."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain, pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.features import FEATURES, GraphBatch
-from gnnpolicy.envs.sensors import actual
-from gnnpolicy.models.base import Acting, Actor, Memory
+from gnnpolicy.models.base import Acted, Actor, Memory
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Gaussian
-from gnnpolicy.models.gnn import Encoding, NodeNetwork
+from gnnpolicy.models.gnn import NodeNetwork
 from gnnpolicy.models.normaliser import Normaliser, Reduce
 from gnnpolicy.models.transfer import matching
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS
@@ -81,16 +81,11 @@ class Layers(nn.Module):
         )
         self.biases = nn.ParameterList(torch.full((types, 1, n), bias) for n in sizes[1:])
 
-    def on(self, types: Tensor) -> Callable[[Tensor], Tensor]:
-        """Return the function on `[rows, sims, size]`, whose rows have these types."""
-        layers = [(b[types], w[types]) for b, w in zip(self.biases, self.weights, strict=True)]
-
-        def apply(x: Tensor) -> Tensor:
-            for depth, (bias, weight) in enumerate(layers):
-                x = torch.baddbmm(bias, x.tanh() if depth else x, weight)
-            return x
-
-        return apply
+    def forward(self, x: Tensor, types: Tensor) -> Tensor:
+        """Take `[rows, sims, size]`, whose rows have these types."""
+        for depth, (bias, weight) in enumerate(zip(self.biases, self.weights, strict=True)):
+            x = torch.baddbmm(bias[types], x.tanh() if depth else x, weight[types])
+        return x
 
 
 class Gru(nn.Module):
@@ -101,14 +96,9 @@ class Gru(nn.Module):
         self.gates = Layers(len(NODE_TYPES), inputs + width, 2 * width, bias=0.0)
         self.candidate = Layers(len(NODE_TYPES), inputs + width, width, bias=0.0)
 
-    def on(self, types: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        gates, candidate = self.gates.on(types), self.candidate.on(types)
-
-        def apply(x: Tensor, state: Tensor) -> Tensor:
-            keep, reset = gates(torch.cat([x, state], dim=-1)).sigmoid().chunk(2, dim=-1)
-            return candidate(torch.cat([x, reset * state], dim=-1)).tanh().lerp(state, keep)
-
-        return apply
+    def forward(self, x: Tensor, state: Tensor, types: Tensor) -> Tensor:
+        keep, reset = self.gates(torch.cat([x, state], dim=-1), types).sigmoid().chunk(2, dim=-1)
+        return self.candidate(torch.cat([x, reset * state], dim=-1), types).tanh().lerp(state, keep)
 
 
 class NerveNet(NodeNetwork):
@@ -141,42 +131,39 @@ class NerveNet(NodeNetwork):
     def observe(self, observation: Tensor, graph: GraphBatch, steps: int, total: Reduce) -> None:
         self.normaliser.update(self.view(observation), steps, total, self._rows(graph))
 
-    def encode(self, graph: GraphBatch) -> Encoding:
-        config, types, rows = self.config, graph.node_type, self._rows(graph)
+    def encode(self, seen: Tensor, graph: GraphBatch, memory: Memory) -> tuple[Tensor, Memory]:
+        config, types = self.config, graph.node_type
         if config.embedding == "learned":
             shares = matching(_kinds(joint_keys(graph)), self.kinds).to(types.device)
             embedded = (shares @ self.embedding)[:, None]
         else:
-            embedded = self.describer.on(types)(graph.node_descriptors[:, None]).tanh()
-        (source, target), link_types = links(graph, config.links)
-        share = 1 / torch.bincount(target, minlength=len(types)).clamp(min=1).view(-1, 1, 1)
-        encoder, update = self.encoder.on(types), self.update.on(types)
-        message = self.message.on(link_types)
+            embedded = self.describer(graph.node_descriptors[:, None], types).tanh()
+        edges = links(graph, config.links)
+        sensed = self.encoder(self.normaliser(self.view(seen), self._rows(graph)), types).tanh()
+        x = torch.cat([embedded.expand(-1, sensed.shape[1], -1), sensed], dim=-1)
+        if config.memory:
+            state = x.new_zeros(*x.shape[:2], self.width) if memory is None else memory
+            heard = self._hear(torch.cat([x, state], dim=-1), *edges)
+            state = self.update(torch.cat([heard, x], dim=-1), state, types)
+            return state, state
+        for _ in range(config.rounds):
+            x = self.update(self._hear(x, *edges), x, types)
+        return x, None
 
-        def hear(said: Tensor) -> Tensor:
-            messages = message(said.index_select(0, source)).tanh()
-            inbox = said.new_zeros(*said.shape[:2], config.width)
-            return inbox.index_add_(0, target, messages) * share
-
-        def apply(observation: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
-            sensed = encoder(self.normaliser(self.view(observation), rows)).tanh()
-            x = torch.cat([embedded.expand(-1, sensed.shape[1], -1), sensed], dim=-1)
-            if config.memory:
-                state = x.new_zeros(*x.shape[:2], self.width) if memory is None else memory
-                state = update(torch.cat([hear(torch.cat([x, state], dim=-1)), x], dim=-1), state)
-                return state, state
-            for _ in range(config.rounds):
-                x = update(hear(x), x)
-            return x, None
-
-        return apply
+    def _hear(self, said: Tensor, edge_index: Tensor, link_types: Tensor) -> Tensor:
+        """Return the mean of the messages that reach each node."""
+        source, target = edge_index
+        messages = self.message(said.index_select(0, source), link_types).tanh()
+        inbox = said.new_zeros(*said.shape[:2], self.config.width).index_add_(0, target, messages)
+        senders = torch.zeros_like(said[:, 0, 0]).index_add_(0, target, said.new_ones(len(target)))
+        return inbox / senders.clamp(min=1).view(-1, 1, 1)
 
 
 class NerveNetCore(NerveNet):
     """The network behind NerveNet-2's baseline, which sees what a baseline sees."""
 
     def view(self, observation: Tensor) -> Tensor:
-        return actual(observation)
+        return observation[..., -self.inputs :]
 
 
 class NerveNetActor(NerveNet, Actor):
@@ -196,16 +183,12 @@ class NerveNetActor(NerveNet, Actor):
     def tables(self) -> dict[str, Sequence[str]]:
         return super().tables() | {"log_std": self.channels}
 
-    def on(self, graph: GraphBatch) -> Acting:
-        encode, node = self.encode(graph), graph.action_node
-        head, groups = self.head.on(torch.zeros_like(node)), len(graph.root_node)
+    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Acted:
+        node = graph.action_node
+        x, memory = self.encode(observation, graph, memory)
         output = node.new_tensor(_channel_numbers(graph)) % _MOST_CHANNELS
+        outputs = self.head(x.index_select(0, node), torch.zeros_like(node))
+        mean = outputs.take_along_dim(output.view(-1, 1, 1), -1)[..., 0]
         shares = matching(channel_keys(graph), self.channels).to(node.device)
         log_std = (shares @ self.log_std).clamp(*LOG_STD_RANGE)
-
-        def apply(observation: Tensor, memory: Memory = None) -> tuple[Gaussian, Memory]:
-            x, memory = encode(observation, memory)
-            mean = head(x.index_select(0, node)).take_along_dim(output.view(-1, 1, 1), -1)[..., 0]
-            return Gaussian(mean, log_std, graph.action_group, groups), memory
-
-        return apply
+        return Gaussian(mean, log_std, graph.action_group, len(graph.root_node)), memory

@@ -11,11 +11,12 @@ from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.envs.gym import Environment, GymVecEnv
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.vec_env import VecEnv
-from gnnpolicy.models.base import Acting, Memory
+from gnnpolicy.models.base import Memory
 from gnnpolicy.processors import core_count
+from gnnpolicy.rl.acting import Acting, collect
 from gnnpolicy.rl.distributed import ProcessGroup, Shard, partition
-from gnnpolicy.rl.scores import RECENT_EPISODES, Scoreboard
-from gnnpolicy.rl.storage import Rollout, collect
+from gnnpolicy.rl.scores import RECENT_EPISODES, Scoreboard, mean_rewards
+from gnnpolicy.rl.storage import Rollout
 from gnnpolicy.tasks.task import Task
 
 # Bodies that take turns stay for this many rollouts, or fewer, so that all come round this soon.
@@ -23,7 +24,7 @@ _LONGEST_STAY, _LONGEST_ROUND = 8, 64
 
 
 class Collector:
-    """Gives each learner its rollouts."""
+    """Gathers rollouts, and keeps score of their episodes."""
 
     shard: Shard
     graph: GraphBatch
@@ -38,9 +39,13 @@ class Collector:
     def advance(self) -> None:
         """Get ready for the next rollout. This may change the topology."""
 
-    def collect(self, policies: Sequence[Acting]) -> list[Rollout | None]:
-        """Return a rollout for each learner that is to learn now."""
+    def collect(self, actor: Acting) -> Rollout:
+        """Return the experience for one update."""
         raise NotImplementedError
+
+    def metrics(self) -> dict[str, float]:
+        """Return how the episodes are going, over all ranks."""
+        return self.scores.metrics()
 
     def close(self) -> None:
         """Release what the simulations hold."""
@@ -62,14 +67,14 @@ class VecCollector(Collector):
     """The body of each group."""
     memory: Memory = None
 
-    def collect(self, policies: Sequence[Acting]) -> list[Rollout | None]:
+    def collect(self, actor: Acting) -> Rollout:
         learner = self.config.learner
         whole = learner.collect == "episodes"
         horizon = learner.chunk if whole else learner.horizon
-        rollout = collect(self.env, policies[0], horizon, self.generator, self.memory, whole)
+        rollout = collect(self.env, actor, horizon, self.generator, self.memory, whole)
         self.memory = rollout.last_memory
         self.note(rollout)
-        return [rollout]
+        return rollout
 
     def note(self, rollout: Rollout) -> None:
         ended = [(self.held[episode.group], episode) for episode in rollout.episodes]
@@ -123,13 +128,15 @@ class RobotCollector(VecCollector):
             partition(pg, costs, config.learner.sims, config.learner.bodies),
             [],
         )
-        settings = self.threads, config.sensors, config.task.random
-        self.env = MultiRobotEnv([], self.shard.sims, self.seed, *settings)
+        self.env = MultiRobotEnv([], self.shard.sims, self.seed, self.threads, config)
         self._task_of, self._rollouts = task_of, 0
         self._parked: dict[str, Any] = {}
         kept = RECENT_EPISODES if self.shard.whole_bodies else -(-RECENT_EPISODES // pg.size)
         self.scores = Scoreboard(names, pg, kept)
         self._turn()
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | mean_rewards(self.env.take_rewards(), self.pg)
 
     def advance(self) -> None:
         self._turn()
@@ -141,34 +148,34 @@ class RobotCollector(VecCollector):
         first = int(self._rollouts * pace) if len(hand) > at_once else 0
         bodies = [hand[place % len(hand)] for place in range(first, first + at_once)]
         if bodies != self.held:
-            for body, (world, memory) in self._hold(bodies).items():
-                self._parked[str(body)] = {"world": world.state_dict(), "memory": memory}
+            for body, (robot, memory) in self._hold(bodies).items():
+                self._parked[str(body)] = {"world": robot.state_dict(), "memory": memory}
 
     def _hold(self, bodies: Sequence[int]) -> dict[int, Any]:
-        """Simulate these bodies from now on. Return the world and memory of each that has left."""
+        """Simulate these bodies from now on. Return the robot and memory of each that has left."""
         there: dict[int, Any] = {}
         for group, body in enumerate(self.held):
             own = None if self.memory is None else self.memory[self.graph.batch == group]
-            there[body] = self.env.worlds[group], own
+            there[body] = self.env.robots[group], own
         pairs = [there.pop(body, None) or self._arrive(body) for body in bodies]
-        self.env.hold([world for world, _ in pairs])
+        self.env.hold([robot for robot, _ in pairs])
         self.held, self.graph = list(bodies), self.env.graph
         known, self.memory = [own for _, own in pairs if own is not None], None
         if known:
-            shapes = [(len(world.task.body.nodes), *known[0].shape[1:]) for world, _ in pairs]
+            shapes = [(len(robot.task.body.nodes), *known[0].shape[1:]) for robot, _ in pairs]
             each = zip(pairs, shapes, strict=True)
             self.memory = torch.cat([torch.zeros(s) if m is None else m for (_, m), s in each])
         return there
 
     def _arrive(self, body: int) -> tuple[Any, Memory]:
-        """Return the world and the memory that a body begins its stay with."""
-        world = self.env.new_world(self._task_of(body), body)
+        """Return the robot and the memory that a body begins its stay with."""
+        robot = self.env.make_robot_env(self._task_of(body), body)
         parked = self._parked.pop(str(body), None)
         if parked:
-            world.load_state_dict(parked["world"])
+            robot.load_state_dict(parked["world"])
         elif self.config.learner.collect == "horizon":
-            world.stagger()
-        return world, parked["memory"] if parked else None
+            robot.stagger()
+        return robot, parked["memory"] if parked else None
 
     def state_dict(self) -> dict[str, Any]:
         own = {"parked": self._parked, "rollouts": self._rollouts, "held": self.held}

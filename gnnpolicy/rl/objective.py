@@ -1,19 +1,19 @@
 """What an update works toward, and the loss of some samples, for every algorithm."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnpolicy.config.schema import ALL_ACTION, LearnerConfig
-from gnnpolicy.envs import nests
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.models.base import Actor, Critic, Memory, forget
 from gnnpolicy.models.distributions import Categorical, Distribution
 from gnnpolicy.rl import losses
 from gnnpolicy.rl.advantages import gae, standardise
 from gnnpolicy.rl.distributed import Shard
-from gnnpolicy.rl.storage import Rollout, by_sample
+from gnnpolicy.rl.storage import Rollout, by_sample, select
 
 
 @dataclass(frozen=True)
@@ -46,23 +46,23 @@ class Objective:
         """Estimate advantages and returns, evaluating the baseline on `piece` samples at a time."""
         rollout, config = self.rollout, self.config
         time, groups, sims = rollout.reward.shape
-        critic = self.critic.on(self.graph)
 
-        def value_of(observation: nests.Nest, memory: Memory) -> Tensor:
-            values = critic(observation, memory)
+        def value_of(observation: Any, memory: Memory) -> Tensor:
+            values = self.critic(observation, self.graph, memory)
             if config.algorithm not in ALL_ACTION:
                 return values
-            policy, _ = self.actor.on(self.graph)(observation, memory)
+            policy, _ = self.actor(observation, self.graph, memory)
             assert isinstance(policy, Categorical)
             return (policy.probs * values).sum(-1)
 
         inputs = rollout.observation, rollout.memory
         pieces = [slice(start, start + piece) for start in range(0, time * sims, piece)]
-        flat = torch.cat([value_of(*nests.select(inputs, samples)) for samples in pieces], dim=1)
+        flat = torch.cat([value_of(*select(inputs, samples)) for samples in pieces], dim=1)
         value = flat.view(groups, time, sims).transpose(0, 1)
         next_value = value.roll(-1, dims=0)
-        for t, observation, memory in rollout.endings:
-            next_value[t] = value_of(observation, memory)
+        if rollout.endings:
+            t, sim, *last = rollout.final_states
+            next_value[t, :, sim] = value_of(*last).T
         flags = rollout.terminated, rollout.truncated
         advantage = by_sample(
             gae(rollout.reward, value, next_value, *flags, config.gamma, config.gae_lambda)
@@ -76,18 +76,18 @@ class Objective:
 
     def valid(self, batch: Tensor) -> Tensor | None:
         """Return which of a batch's samples are real, `[groups, samples]`."""
-        return nests.select(self.rollout.real, batch.flatten())
+        return select(self.rollout.real, batch.flatten())
 
-    def replay(self, batch: Tensor, observation: nests.Nest) -> Distribution:
+    def replay(self, batch: Tensor, observation: Any) -> Distribution:
         """Return the policy as it now is, on a batch and its observations."""
-        policy, rollout = self.actor.on(self.graph), self.rollout
+        rollout = self.rollout
         if rollout.memory is None:
-            return policy(observation)[0]
+            return self.actor(observation, self.graph)[0]
         memory: Memory = rollout.memory[:, batch[0]]
         restarted, steps = by_sample(rollout.restarted), []
         for t, samples in enumerate(batch):
-            now = nests.select(observation, slice(t * len(samples), (t + 1) * len(samples)))
-            distribution, after = policy(now, memory)
+            now = select(observation, slice(t * len(samples), (t + 1) * len(samples)))
+            distribution, after = self.actor(now, self.graph, memory)
             memory = forget(after, restarted[:, samples], self.graph)
             steps.append(distribution)
         return distribution.concatenate(steps)
@@ -99,16 +99,12 @@ class Objective:
 
         `coefficient` is that of the KL penalty.
         """
-        config, rollout, samples, valid = (
-            self.config,
-            self.rollout,
-            batch.flatten(),
-            self.valid(batch),
-        )
-        observation, memory, action = nests.select(
+        config, rollout = self.config, self.rollout
+        samples, valid = batch.flatten(), self.valid(batch)
+        observation, memory, action = select(
             (rollout.observation, rollout.memory, rollout.action), samples
         )
-        value = values = self.critic.on(self.graph)(observation, memory)
+        value = values = self.critic(observation, self.graph, memory)
         if config.algorithm in ALL_ACTION:
             value = values.gather(-1, action[..., None])[..., 0]
         scale = self.critic.head.std

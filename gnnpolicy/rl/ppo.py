@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.config.schema import LearnerConfig
-from gnnpolicy.envs import nests
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic
@@ -17,7 +16,7 @@ from gnnpolicy.rl.advantages import moments
 from gnnpolicy.rl.distributed import Shard
 from gnnpolicy.rl.objective import Objective, Targets
 from gnnpolicy.rl.optim import Optimizer
-from gnnpolicy.rl.storage import Rollout
+from gnnpolicy.rl.storage import Rollout, select
 
 WARM_UP_STEPS = 36
 # Nodes times samples in one pass. Past this, a CPU spends its time on fetching fresh memory.
@@ -101,10 +100,8 @@ class PPO:
         def pieces() -> Iterator[tuple[Tensor, Tensor]]:
             for piece in batch.tensor_split(min(count, batch.shape[1]), dim=1):
                 loss, terms = objective.loss(targets, piece, self.coefficient, with_policy)
-                yield (
-                    loss * (piece.numel() / batch.numel()),
-                    terms * (piece.numel() / batch.numel()),
-                )
+                part = piece.numel() / batch.numel()
+                yield loss * part, terms * part
 
         return self.optimizer.gradient(pieces(), objective.shard)
 
@@ -116,7 +113,7 @@ class PPO:
         """Add a rollout to the normalisers' statistics."""
         observation = rollout.observation
         if rollout.real is not None:
-            observation = nests.select(observation, rollout.real.any(0).nonzero()[:, 0])
+            observation = select(observation, rollout.real.any(0).nonzero()[:, 0])
         [steps] = shard.pg.sum(torch.tensor([rollout.steps])).tolist()
         for network in (self.actor, self.critic):
             network.observe(observation, graph, steps, shard.pg.sum)
@@ -151,7 +148,7 @@ class PPO:
     def _measure(self, objective: Objective, targets: Targets, batch: Tensor) -> dict[str, float]:
         """Compare the policy with the rollout's. One minibatch tells that well enough."""
         rollout, samples = objective.rollout, batch.flatten()
-        now = objective.replay(batch, nests.select(rollout.observation, samples))
+        now = objective.replay(batch, select(rollout.observation, samples))
         ratio = (now.log_prob(rollout.action[:, samples]) - targets.log_prob[:, samples]).exp()
         measures = {
             "kl": rollout.behaviour.select(samples).kl(now),

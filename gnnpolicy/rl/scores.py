@@ -1,5 +1,7 @@
 """The returns and lengths that training reports."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnnpolicy.envs.robot_env import STEPS
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.rl.distributed import ProcessGroup
 
@@ -57,6 +60,20 @@ class Scoreboard:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._recent, self._sums = state["recent"], state["sums"].numpy()
+
+
+def mean_rewards(sums: Mapping[str, float], pg: ProcessGroup) -> dict[str, float]:
+    """Return each reward term's mean for a step, on rank 0, from every rank's sums of them."""
+    total: Counter[str] = Counter()
+    for part in pg.gather(json.dumps(sums).encode()):  # ranks may hold bodies with other tasks
+        total.update(json.loads(part))
+    steps = total.pop(STEPS, 0)
+    return {f"reward/{name}": value / steps for name, value in total.items()}
+
+
+def mean_of(rows: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Return the mean of each metric."""
+    return {key: fmean(row[key] for row in rows) for key in (rows[0] if rows else ())}
 
 
 def distinct(names: Sequence[str]) -> list[str]:

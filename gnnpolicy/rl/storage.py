@@ -1,24 +1,24 @@
-"""`Rollout`, which every collector fills, and the collector for a horizon or whole episodes."""
+"""`Rollout`: the experience that a collector gathers for one update."""
 
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map, tree_map_only
 
-from gnnpolicy.envs import nests
-from gnnpolicy.envs.vec_env import LONGEST_EPISODE, Episode, VecEnv
-from gnnpolicy.errors import Error
-from gnnpolicy.models.base import Acting, Memory, forget
-from gnnpolicy.models.distributions import Distribution
+from gnnpolicy.envs.vec_env import Episode
+from gnnpolicy.models.base import Memory
+from gnnpolicy.models.distributions import Categorical, Distribution, Gaussian
 
 
 @dataclass(frozen=True)
 class Rollout:
     """Experience. Sample `t * sims + s` is step `t` of simulation `s`."""
 
-    observation: nests.Nest
+    observation: Any
     """For bodies, `[nodes, samples, features]`."""
     action: Tensor
     """`[actions, samples]`, as sampled."""
@@ -30,7 +30,7 @@ class Rollout:
     truncated: Tensor
     restarted: Tensor
     """Whether the next step begins an episode."""
-    endings: list[tuple[int, nests.Nest, Memory]]
+    endings: list[tuple[int, Any, Memory]]
     """For the last step and each at a time limit: its index, and what it led to before resets."""
     valid: Tensor | None = None
     """False for padding. None if there is none."""
@@ -50,13 +50,23 @@ class Rollout:
         """`valid` as `[groups, samples]`."""
         return None if self.valid is None else by_sample(self.valid)
 
+    @cached_property
+    def final_states(self) -> tuple[Tensor, Tensor, Any, Memory]:
+        """The step, simulation, observation and memory of each ending that needs a value."""
+        needed = self.truncated.any(1).cpu()
+        needed[-1] = True
+        sims = [needed[t].nonzero()[:, 0] for t, _, _ in self.endings]
+        steps = [torch.full_like(own, t) for own, (t, _, _) in zip(sims, self.endings, strict=True)]
+        lasts = [
+            select(last[1:], own.to(self.reward.device))
+            for own, last in zip(sims, self.endings, strict=True)
+        ]
+        observations, memories = zip(*lasts, strict=True)
+        return torch.cat(steps), torch.cat(sims), concatenate(observations), concatenate(memories)
+
     def to(self, device: torch.device) -> "Rollout":
         """Return the rollout on the learner's device."""
-        kept = ("behaviour", "endings", "episodes", "last_memory")
-        names = [item.name for item in fields(self) if item.name not in kept]
-        moved = {name: nests.move(getattr(self, name), device) for name in names}
-        endings = [(t, nests.move(x, device), nests.move(m, device)) for t, x, m in self.endings]
-        return replace(self, **moved, behaviour=self.behaviour.to(device), endings=endings)
+        return Rollout(*(move(getattr(self, item.name), device) for item in fields(self)))
 
 
 def by_sample(values: Tensor) -> Tensor:
@@ -71,62 +81,18 @@ def join_memories(memories: list[Memory], like: Memory) -> Memory:
     return torch.cat([torch.zeros_like(like) if one is None else one for one in memories], dim=1)
 
 
-@torch.no_grad()
-def collect(
-    env: VecEnv,
-    policy: Acting,
-    horizon: int,
-    generator: torch.Generator,
-    memory: Memory = None,
-    whole_episodes: bool = False,
-) -> Rollout:
-    """Run the policy for `horizon` steps, from wherever the simulations are.
+def concatenate(trees: Sequence[Any]) -> Any:
+    """Join the samples of tensors, or of dicts and tuples of them. None stays None."""
+    return None if trees[0] is None else tree_map(lambda *parts: torch.cat(parts, dim=1), *trees)
 
-    With `whole_episodes`, every simulation starts afresh and plays one episode instead, padded to
-    the longest and, if the policy has memory, to a multiple of `horizon`.
-    """
-    if whole_episodes:
-        env.restart()
-        memory = None
-    observation, over = env.observe(), np.False_
-    taken: list[tuple[nests.Nest, Tensor, Distribution, Memory]] = []
-    outcomes, endings, episodes = [], [], []
 
-    def finished() -> bool:
-        if whole_episodes:
-            return bool(np.all(over)) and (memory is None or len(taken) % horizon == 0)
-        return len(taken) == horizon
+def select(tree: Any, samples: Tensor | slice) -> Any:
+    """Return some of the samples of every tensor in a tree."""
+    if isinstance(samples, slice):
+        return tree_map_only(Tensor, lambda leaf: leaf[:, samples], tree)
+    return tree_map_only(Tensor, lambda leaf: leaf.index_select(1, samples), tree)
 
-    while not finished():
-        with torch.inference_mode():  # a step is many small operations, whose overhead this cuts
-            behaviour, after = policy(observation, memory)
-            action = behaviour.sample(generator)
-            step = env.step(action)
-        if step.final_observation is not None:
-            endings.append((len(taken), step.final_observation, nests.each(torch.clone, after)))
-        taken.append((observation, action, behaviour, memory))
-        flags = step.terminated, step.truncated, step.restarted, step.valid & ~over
-        outcomes.append((step.reward.astype(np.float32), *flags))
-        episodes += [episode for episode in step.episodes if flags[-1][episode.group, episode.sim]]
-        over = over | (step.restarted & whole_episodes)
-        observation = step.observation
-        memory = forget(after, torch.from_numpy(step.restarted), env.graph)
-        if len(taken) > max(horizon, LONGEST_EPISODE):
-            raise Error("An episode goes on and on. Give it a limit with --task.length.")
-    if step.final_observation is None:
-        endings.append((len(taken) - 1, observation, memory))
-    observations, actions, behaviours, memories = map(list, zip(*taken, strict=True))
-    reward, terminated, truncated, restarted, valid = (
-        torch.from_numpy(np.stack(column)) for column in zip(*outcomes, strict=True)
-    )
-    return Rollout(
-        nests.concatenate(observations),
-        torch.cat(actions, dim=1),
-        behaviour.concatenate(behaviours),
-        *(reward, terminated, truncated, restarted),
-        endings,
-        valid=None if valid.all() else valid,
-        memory=join_memories(memories, memory),
-        last_memory=memory,
-        episodes=episodes,
-    )
+
+def move(tree: Any, device: torch.device | str) -> Any:
+    """Return a tree with its tensors and distributions on a device."""
+    return tree_map_only((Tensor, Gaussian, Categorical), lambda leaf: leaf.to(device), tree)

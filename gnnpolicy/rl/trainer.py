@@ -2,18 +2,18 @@
 
 import copy
 import time
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from gnnpolicy.envs import nests
-from gnnpolicy.models.base import Acting, Actor, Critic, Memory
+from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.models.base import Acted, Actor, Critic, Memory
 from gnnpolicy.processors import find_device, torch_threads
+from gnnpolicy.rl.acting import Acting
 from gnnpolicy.rl.collectors import Collector
 from gnnpolicy.rl.ppo import PPO
-from gnnpolicy.rl.storage import Rollout
+from gnnpolicy.rl.storage import move
 
 
 class Trainer:
@@ -26,17 +26,14 @@ class Trainer:
         self._callers_actor = actor
         actor, critic = copy.deepcopy((actor, critic))  # together, since they may share a trunk
         self.actor, self.critic = actor.to(self.device), critic.to(self.device)
-        self.learners = [
-            PPO(*pair, config.learner, collector.generator)
-            for pair in zip(self.actor.members(), self.critic.members(), strict=True)
-        ]
+        self.learners = self._make_learners()
         self.steps, self.updates, self.seconds = 0, 0, 0.0
 
     def iterate(self) -> dict[str, Any]:
         """Collect rollouts, learn from them, and return the metrics of all ranks together."""
         began, steps_before = time.perf_counter(), self.steps
         diagnostics = self.learn()
-        episodes = self.collector.scores.metrics()
+        episodes = self.collector.metrics()
         seconds = time.perf_counter() - began
         self.updates += 1
         self.seconds += seconds
@@ -49,50 +46,41 @@ class Trainer:
         }
 
     def learn(self) -> dict[str, float]:
-        """Make one update. Return its diagnostics, as means over the learners."""
-        collector, measured = self.collector, []
-        if not self.steps and not all(n.count for n in self._normalisers()):
-            # Without statistics, the first update would see features of wildly different sizes.
-            with torch_threads(collector.threads):
-                for learner, rollout in self._collect():
-                    learner.observe(rollout, self._graph, collector.shard)
-        with torch_threads(collector.threads):
-            for learner, rollout in self._collect():
-                measured.append(learner.update(rollout, self._graph, collector.shard))
+        """Collect a rollout and make one update. Return its diagnostics."""
+        normalisers = self.actor.normalisers() + self.critic.normalisers()
+        with torch_threads(self.collector.threads):
+            if not self.steps and not all(normaliser.count for normaliser in normalisers):
+                # Without statistics, the first update would see features of wildly different sizes.
+                self._feed(PPO.observe)
+            diagnostics = self._feed(PPO.update)
             self._callers_actor.load_state_dict(self.actor.state_dict())
-        if len(measured) < 2:
-            return measured[0] if measured else {}
-        return {key: fmean(one[key] for one in measured) for key in measured[0]}
+        return diagnostics
 
-    def _normalisers(self) -> list[Any]:
-        return self.actor.normalisers() + self.critic.normalisers()
+    def _make_learners(self) -> list[PPO]:
+        collector = self.collector
+        return [PPO(self.actor, self.critic, collector.config.learner, collector.generator)]
 
-    @torch.no_grad()
-    @torch_threads(1)  # torch's idle threads spin, and would take cores from the physics
-    def _collect(self) -> list[tuple[PPO, Rollout]]:
-        self.collector.advance()
-        graph = self.collector.graph
-        self._graph = graph if self.device.type == "cpu" else graph.clone().to(self.device)
-        rollouts = self.collector.collect(
-            [self._acting(learner.actor) for learner in self.learners]
-        )
-        pairs = [
-            (one, r.to(self.device)) for one, r in zip(self.learners, rollouts, strict=True) if r
-        ]
-        self.steps += int(self.pg.sum(torch.tensor([sum(r.steps for r in rollouts if r)])))
-        return pairs
+    def _feed(self, method: Callable[..., Any]) -> Any:
+        """Collect a rollout, and give it to a method of the learner."""
+        collector, device = self.collector, self.device
+        with torch_threads(1):  # torch's idle threads spin, and would take cores from the physics
+            collector.advance()
+            graph = collector.graph if device.type == "cpu" else collector.graph.clone().to(device)
+            rollout = collector.collect(self._from_cpu(self.actor, graph))
+        self.steps += int(self.pg.sum(torch.tensor([rollout.steps])))
+        return method(self.learners[0], rollout.to(device), graph, collector.shard)
 
-    def _acting(self, actor: Actor) -> Acting:
-        policy = actor.on(self._graph)
+    def _from_cpu(self, actor: Actor, graph: GraphBatch) -> Acting:
+        """Return the actor as the simulations, which are on the CPU, must call it."""
 
-        def from_cpu(observation: nests.Nest, memory: Memory = None) -> tuple[Any, Memory]:
-            distribution, memory = policy(*nests.move((observation, memory), self.device))
-            return distribution.to("cpu"), nests.move(memory, "cpu")
+        def carried(observation: Any, _: GraphBatch, memory: Memory = None) -> Acted:
+            observation, memory = move((observation, memory), self.device)
+            return move(actor(observation, graph, memory), "cpu")
 
-        return policy if self.device.type == "cpu" else from_cpu
+        return actor if self.device.type == "cpu" else carried
 
     def state_dict(self, ranks: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
-        """Return what all ranks have alike, with each one's `own_state()`."""
+        """Return what all ranks have alike, with the state of each one's collector."""
         return {
             "steps": self.steps,
             "updates": self.updates,
@@ -102,10 +90,6 @@ class Trainer:
             "learners": {str(i): learner.state_dict() for i, learner in enumerate(self.learners)},
             "ranks": {str(rank): state for rank, state in enumerate(ranks)},
         }
-
-    def own_state(self) -> dict[str, Any]:
-        """Return what differs between ranks."""
-        return self.collector.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`. With another number of ranks, episodes start afresh."""

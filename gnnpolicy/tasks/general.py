@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from gnnpolicy.robots import ground
-from gnnpolicy.robots.body import GRAVITY, Body
-from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import Task, goal_numbers
+from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks import rewards
+from gnnpolicy.tasks.state import Pose, State
+from gnnpolicy.tasks.task import Task, Terms, goal_numbers
 
 
 class Mobile(Task):
@@ -20,16 +21,15 @@ class Mobile(Task):
     def fits(cls, body: Body) -> bool:
         return body.robot.mobile
 
-    def regularization(self, state: State) -> np.ndarray:
-        """Return the reward for staying alive, less the costs of tilt, jerks and power."""
+    def regularization(self) -> Terms:
+        """Return the reward for staying alive, and the costs of tilt, jerks and power."""
         config = self.config
-        power = np.abs(state.qfrc_actuator * state.qvel).sum(axis=1)
-        return (
-            config.alive_weight * self.body.stands
-            - config.tilt_weight * (1 - state.up[:, 2])
-            - config.smooth_weight * state.jerk
-            - config.energy_weight * power / (self.body.mass * GRAVITY * self.body.pace)
-        )
+        return {
+            "alive": (config.alive_weight * self.body.stands, rewards.alive),
+            "tilt": (-config.tilt_weight, rewards.tilt),
+            "action_rate": (-config.smooth_weight, rewards.action_rate),
+            "power": (-config.energy_weight, rewards.power),
+        }
 
     def ended(self, state: State) -> np.ndarray:
         if not self.body.stands:
@@ -43,16 +43,13 @@ class RunTask(Mobile):
 
     name = "run"
 
-    def reward(self, state: State) -> np.ndarray:
-        ahead, aside = _along(state.velocity / self.body.pace, state.goal[:, 0])
-        reward = ahead + self.regularization(state)
-        if self.body.robot.root == "free":
-            reward -= self.config.drift_weight * np.abs(aside)
-            if self.body.stands:
-                reward -= self.config.heading_weight * (
-                    1 - np.cos(state.heading - state.goal[:, 0])
-                )
-        return reward
+    def reward_terms(self) -> Terms:
+        config, free = self.config, self.body.robot.root == "free"
+        return self.regularization() | {
+            "progress": (1.0, rewards.progress),
+            "drift": (-config.drift_weight * free, rewards.drift),
+            "heading": (-config.heading_weight * free * self.body.stands, rewards.heading_error),
+        }
 
 
 class Walk(Mobile):
@@ -84,21 +81,26 @@ class Walk(Mobile):
         command[:, 1:] *= rng.random((count, 2)) < [0.3, 0.85]
         return command * (rng.random((count, 1)) < 0.94) * self._possible
 
-    def reward(self, state: State) -> np.ndarray:
-        motion = np.column_stack([*_along(state.velocity, state.heading), state.spin[:, 2]])
+    def advance_memory(self, state: State) -> None:
+        velocity = rewards.along(state.velocity, state.heading)
+        motion = np.column_stack([*velocity, state.ang_vel[:, 2]])
         # Every stride sways and surges. Charging for that would teach the robot not to step.
         state.memory += min(1.0, self.dt / self._SECONDS_AVERAGED) * (motion - state.memory)
-        ahead, aside, turn = ((state.memory - state.goal) / self.largest).T
-        miss = 1.5 * np.hypot(ahead, aside) + self.config.turn_weight * np.abs(turn)
-        return 1 - miss + self.regularization(state)
+
+    def _error(self, state: State) -> np.ndarray:
+        return ((state.memory - state.goal) / self.largest).T
+
+    def reward_terms(self) -> Terms:
+        return self.regularization() | {
+            "velocity": (1.0, lambda state: 1 - 1.5 * np.hypot(*self._error(state)[:2])),
+            "turning": (-self.config.turn_weight, lambda state: np.abs(self._error(state)[2])),
+        }
 
     def parse_goal(self, goal: Any) -> np.ndarray:
         return goal_numbers((0, 0, 0) if goal is None else goal, 3, "(vx, vy, yaw_rate)")
 
-    def command(self, state: State) -> np.ndarray:
-        return np.column_stack(
-            [state.heading, state.goal / self.largest, np.zeros((state.sims, 3))]
-        )
+    def observed_command(self, state: Pose) -> tuple[Any, Any, Any]:
+        return state.heading[:, None], state.goal / state.constant(self.largest), state.zeros(3)
 
 
 class Balance(Mobile):
@@ -115,25 +117,13 @@ class Balance(Mobile):
         super().reset(state, sims, rng)
         state.shove(sims, 0.25 * self.body.pace, rng)
 
-    def _sag(self, state: State) -> np.ndarray:
-        """How far the root, or on a fixed base the tip, has sunk, as a share of its height."""
-        if self.body.robot.mobile:
-            return np.abs(1 - state.height / self.body.height) * self.body.stands
-        return (self.body.tip.point[2] - state.tip[:, 2]).clip(0) / self.body.size
-
-    def reward(self, state: State) -> np.ndarray:
-        wandering = np.linalg.norm(state.velocity, axis=1) / self.body.pace
-        return (
-            1 - self._sag(state) - self.config.drift_weight * wandering + self.regularization(state)
-        )
+    def reward_terms(self) -> Terms:
+        return self.regularization() | {
+            "height": (1.0, lambda state: 1 - rewards.sag(state)),
+            "drift": (-self.config.drift_weight, rewards.wandering),
+        }
 
     def ended(self, state: State) -> np.ndarray:
         if self.body.robot.mobile:
             return super().ended(state)
-        return self._sag(state) > 1 - self.config.min_height
-
-
-def _along(velocity: np.ndarray, heading: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the speeds along a heading and to its left."""
-    cos, sin = np.cos(heading), np.sin(heading)
-    return cos * velocity[:, 0] + sin * velocity[:, 1], cos * velocity[:, 1] - sin * velocity[:, 0]
+        return rewards.sag(state) > 1 - self.config.min_height

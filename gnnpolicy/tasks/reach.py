@@ -7,8 +7,9 @@ import mujoco
 import numpy as np
 
 from gnnpolicy.robots.body import Body
-from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import Task, goal_numbers
+from gnnpolicy.tasks import rewards
+from gnnpolicy.tasks.state import Pose, State
+from gnnpolicy.tasks.task import Task, Terms, goal_numbers
 
 _TARGETS = 4096
 
@@ -57,10 +58,13 @@ class Reach(Task):
     def position(self, state: State) -> np.ndarray:
         return state.tip
 
-    def reward(self, state: State) -> np.ndarray:
-        miss = np.linalg.norm(state.goal - state.tip, axis=1) / self.body.size
-        # The second term keeps the last centimetres worth working for.
-        return 1 - miss - np.tanh(10 * miss) - self.config.smooth_weight * state.jerk
+    def reward_terms(self) -> Terms:
+        return {
+            "distance": (1.0, lambda state: 1 - rewards.tip_error(state)),
+            # This one keeps the last centimetres worth working for.
+            "precision": (-1.0, lambda state: np.tanh(10 * rewards.tip_error(state))),
+            "action_rate": (-self.config.smooth_weight, rewards.action_rate),
+        }
 
     def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(self._targets, count)
@@ -71,7 +75,7 @@ class Reach(Task):
     def parse_goal(self, goal: Any) -> np.ndarray:
         return goal_numbers(self.body.tip.point if goal is None else goal, 3, "a point (x, y, z)")
 
-    def command(self, state: State) -> np.ndarray:
+    def observed_command(self, state: Pose) -> tuple[Any, Any, Any]:
         home, tip = self.body.home, state.tip
-        error = (state.goal - tip) @ home.frame / self.body.size
-        return np.column_stack([np.full(state.sims, home.heading), error, tip])
+        error = (state.goal - tip) @ state.constant(home.frame) / self.body.size
+        return state.zeros(1) + home.heading, error, tip

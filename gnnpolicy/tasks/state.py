@@ -1,7 +1,9 @@
 """`State`: many simulations of one body, as a task sees them."""
 
 import copy
+from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -14,14 +16,78 @@ from gnnpolicy.robots.body import Body
 VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
 
 
-class State:
+class Pose:
+    """What follows from where a robot's links are, for MuJoCo's arrays or an export's tensors."""
+
+    xp: Any = np
+    """The library that the arrays belong to."""
+    xpos: Any
+    xmat: Any
+    goal: Any
+    """What each simulation is asked for, from `Task.draw_goals`."""
+
+    def __init__(self, body: Body, sims: int) -> None:
+        self.body, self.sims = body, sims
+        root, home = body.nodes[0], body.home
+        to_local = home.data.xmat[root.body].reshape(3, 3).T
+        self._offset = self.constant(to_local @ (root.com - home.data.xpos[root.body]))
+        self._frame = self.constant(to_local @ home.frame)
+
+    def constant(self, values: Any) -> Any:
+        """Return numbers in a form that can be combined with the state's arrays."""
+        return values
+
+    def zeros(self, count: int) -> Any:
+        return self.xp.zeros((self.sims, count))
+
+    def _rotation(self, link: int) -> Any:
+        return self.xmat[:, link].reshape(-1, 3, 3)
+
+    @property
+    def root_position(self) -> np.ndarray:
+        """The root link's centre of mass, `[sims, 3]`."""
+        root = self.body.robot.root_body
+        return self.xpos[:, root] + self._rotation(root) @ self._offset
+
+    @property
+    def height(self) -> np.ndarray:
+        """The root's height above the floor, `[sims]`."""
+        return self.root_position[:, 2] - self.body.level
+
+    @property
+    def forward(self) -> np.ndarray:
+        """The direction that the root faces, `[sims, 3]`."""
+        return self._rotation(self.body.robot.root_body) @ self._frame[:, 0]
+
+    @property
+    def up(self) -> np.ndarray:
+        """The root's direction that was up at home, `[sims, 3]`."""
+        return self._rotation(self.body.robot.root_body) @ self._frame[:, 2]
+
+    @property
+    def heading(self) -> np.ndarray:
+        """The root's turn about the vertical, from world +x, `[sims]`."""
+        forward = self.forward
+        return self.xp.atan2(forward[:, 1], forward[:, 0])
+
+    @property
+    def tip(self) -> np.ndarray:
+        """The far end of the longest limb, `[sims, 3]`."""
+        tip = self.body.tip
+        return self.xpos[:, tip.body] + self._rotation(tip.body) @ self.constant(tip.offset)
+
+
+class State(Pose):
     """Arrays whose first axis is the simulation, in SI units and the world's frame.
 
     Any field of `MjData`, such as `qpos` or `site_xpos`, is an attribute too.
     """
 
+    memory: np.ndarray
+    """For the task to keep what it likes. It is checkpointed, and zeroed with each episode."""
+
     def __init__(self, body: Body, sims: int, threads: int = 1) -> None:
-        self.body, self.sims = body, sims
+        super().__init__(body, sims)
         # Persistent: each simulation keeps its contacts, and continues from its last stages.
         self.batch = Batch(body.model, sims, min(threads, sims), persistent=True)
         self.action = np.zeros((sims, len(body.actions)))
@@ -32,19 +98,13 @@ class State:
         """The action before that."""
         self.velocity = np.zeros((sims, 3))
         """The mean velocity of `Task.position` over the step just taken."""
-        self.goal = np.zeros((sims, 3))
-        """What each simulation is asked for, from `Task.draw_goals`."""
-        self.memory = np.zeros((sims, 3))
-        """For the task to keep what it likes. It is checkpointed, and zeroed with each episode."""
+        self.terms: dict[str, np.ndarray] = {}
+        """The weighted terms of the last reward."""
         self.steps = np.zeros(sims, dtype=np.int64)
         """Control steps since the episode began."""
         self.lagging = False
         """Whether derived fields still describe the start of the last physics step."""
         self._scratch = mujoco.MjData(body.model)
-        root, home = body.nodes[0], body.home
-        to_local = home.data.xmat[root.body].reshape(3, 3).T
-        self._offset = to_local @ (root.com - home.data.xpos[root.body])
-        self._frame = to_local @ home.frame
 
     def __getattr__(self, name: str) -> np.ndarray:
         if name not in DATA_FIELDS:
@@ -59,54 +119,28 @@ class State:
     def _scratch_model(self) -> mujoco.MjModel:
         return copy.copy(self.body.model)
 
-    def _root_rotation(self) -> np.ndarray:
-        return self.xmat[:, self.body.robot.root_body].reshape(-1, 3, 3)
+    def bind(self, names: Iterable[str]) -> None:
+        """Have MuJoCo keep these fields up to date from now on."""
+        for name in names:
+            getattr(self, name)
 
     @property
-    def root_position(self) -> np.ndarray:
-        """The root link's centre of mass, `[sims, 3]`."""
-        return self.xpos[:, self.body.robot.root_body] + self._root_rotation() @ self._offset
-
-    @property
-    def height(self) -> np.ndarray:
-        """The root's height above the floor, `[sims]`."""
-        return self.root_position[:, 2] - self.body.level
-
-    @property
-    def forward(self) -> np.ndarray:
-        """The direction that the root faces, `[sims, 3]`."""
-        return self._root_rotation() @ self._frame[:, 0]
-
-    @property
-    def up(self) -> np.ndarray:
-        """The root's direction that was up at home, `[sims, 3]`."""
-        return self._root_rotation() @ self._frame[:, 2]
-
-    @property
-    def heading(self) -> np.ndarray:
-        """The root's turn about the vertical, from world +x, `[sims]`."""
-        forward = self.forward
-        return np.arctan2(forward[:, 1], forward[:, 0])
-
-    @property
-    def spin(self) -> np.ndarray:
+    def ang_vel(self) -> np.ndarray:
         """The root's angular velocity, `[sims, 3]`."""
         return self.cvel[:, self.body.robot.root_body, :3]
 
     @property
-    def tip(self) -> np.ndarray:
-        """The far end of the longest limb, `[sims, 3]`."""
-        tip = self.body.tip
-        return self.xpos[:, tip.body] + self.xmat[:, tip.body].reshape(-1, 3, 3) @ tip.offset
-
-    @property
-    def jerk(self) -> np.ndarray:
+    def action_rate(self) -> np.ndarray:
         """The mean squared change from the last action to this one, `[sims]`."""
         return np.square(self.action - self.last_action).mean(axis=1)
+
+    spin, jerk = ang_vel, action_rate
 
     def shove(self, sims: np.ndarray, most: float, rng: np.random.Generator) -> None:
         """Add a random level velocity, of up to `most` m/s, to the root in some simulations."""
         model, robot = self.body.model, self.body.robot
+        if not len(sims):
+            return
         addresses, directions = ground.travel(model, robot, self.body.home.data)
         if addresses:
             angle, speed = rng.uniform(0, [2 * np.pi, most], (len(sims), 2)).T

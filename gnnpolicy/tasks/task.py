@@ -1,5 +1,6 @@
 """`Task`: the base of every task, ours and the user's."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import mujoco
@@ -10,13 +11,17 @@ from gnnpolicy.config.task import TaskConfig
 from gnnpolicy.config.usercode import USER_PREFIX
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
-from gnnpolicy.tasks.state import State
+from gnnpolicy.tasks.state import Pose, State
+
+Terms = dict[str, tuple[float, Callable[[State], np.ndarray]]]
+"""A reward's terms by name. Each is a weight, and a pure function from the state to `[sims]`."""
 
 
 class Task:
     """Reward, ending, reset and goal, for many simulations of one body at once.
 
-    Subclass it and write `reward`. Keep what changes during an episode in `state.memory`,
+    Subclass it and write `reward`, or `reward_terms`.
+    Keep what changes during an episode in `state.memory`,
     which is checkpointed, and not on the task.
     """
 
@@ -29,6 +34,10 @@ class Task:
     """The control steps in an episode, unless `task.length` says otherwise."""
     goal_seconds: ClassVar[float] = 0.0
     """How long a goal lasts. At 0, as long as its episode."""
+    memory_shape: ClassVar[tuple[int, ...]] = (3,)
+    """That of `state.memory`, for one simulation."""
+    measurable: ClassVar[bool] = True
+    """Whether `observed_command` needs only the goal and the robot's own sensors."""
     lagged: ClassVar[bool] = False
     """Whether the reward reads derived fields as `mj_step` leaves them, one physics step old."""
 
@@ -50,9 +59,25 @@ class Task:
         """Whether the task makes sense for a body."""
         return True
 
+    def new_state(self, sims: int, threads: int = 1) -> State:
+        """Return simulations with room for this task's goal and memory."""
+        state = State(self.body, sims, threads)
+        state.goal = np.array(self.draw_goals(sims, np.random.default_rng(0)), dtype=float)
+        state.memory = np.zeros((sims, *self.memory_shape))
+        return state
+
+    def advance_memory(self, state: State) -> None:
+        """Take the step just made into `state.memory`, before it is rewarded."""
+
+    def reward_terms(self) -> Terms:
+        """Return the terms whose weighted sum is the reward."""
+        raise Error(f"The task {type(self).__name__} has no reward. Give it `reward(self, state)`.")
+
     def reward(self, state: State) -> np.ndarray:
         """Return the reward for the step just taken, `[sims]`."""
-        raise Error(f"The task {type(self).__name__} has no reward. Give it `reward(self, state)`.")
+        terms = self.reward_terms().items()
+        state.terms = {name: weight * term(state) for name, (weight, term) in terms if weight}
+        return sum(state.terms.values(), np.zeros(state.sims))
 
     def ended(self, state: State) -> np.ndarray:
         """Return which simulations have failed or finished, `[sims]`. Time limits are not this."""
@@ -69,7 +94,7 @@ class Task:
             mujoco.mj_integratePos(model, state.qpos[sim], twist, 1.0)
 
     def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return new rows of `state.goal`, `[count, 3]`."""
+        """Return new rows of `state.goal`, `[count, ...]`."""
         return np.tile(self.parse_goal(None), (count, 1))
 
     def position(self, state: State) -> np.ndarray:
@@ -85,11 +110,9 @@ class Task:
         heading = self.body.home.heading if goal is None else goal
         return np.array([*goal_numbers(heading, 1, "a heading in radians"), 0.0, 0.0])
 
-    def command(self, state: State) -> np.ndarray:
-        """Return `[sims, 7]`: the task frame's heading, a goal in that frame, and the tip."""
-        command = np.zeros((state.sims, 7))
-        command[:, 0] = state.goal[:, 0]
-        return command
+    def observed_command(self, state: Pose) -> tuple[Any, Any, Any]:
+        """Return the task frame's heading, a goal in that frame, and the tip: 1, 3 and 3 wide."""
+        return state.goal.reshape(state.sims, -1)[:, :1], state.zeros(3), state.zeros(3)
 
 
 class OwnTask(Task):

@@ -65,7 +65,7 @@ def check_fits_all(config: Config, bodies: int, searching: bool) -> None:
 
 def check_chunks(config: Config, actor: Actor) -> None:
     """Refuse a horizon that a policy with memory cannot cut into chunks."""
-    learner, remembers = config.learner, getattr(actor.members()[0], "state_size", 0)
+    learner, remembers = config.learner, any(getattr(m, "state_size", 0) for m in actor.modules())
     uneven = learner.collect == "horizon" and learner.horizon % min(learner.chunk, learner.horizon)
     if uneven and (config.network.memory or remembers):
         raise Error(

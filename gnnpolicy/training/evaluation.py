@@ -10,20 +10,18 @@ import numpy as np
 import torch
 
 from gnnpolicy.config import settings
-from gnnpolicy.config.task import RandomConfig
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs import spaces
-from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.envs.gym import Environment, GymVecEnv
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.envs.randomization import NOMINAL
-from gnnpolicy.envs.vec_env import LONGEST_EPISODE, Episode, VecEnv
+from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
-from gnnpolicy.games.self_play import play
-from gnnpolicy.models.base import Actor, Memory
-from gnnpolicy.models.distributions import Categorical
+from gnnpolicy.games.scoring import against_random, nash_conv
+from gnnpolicy.models.base import Sides
 from gnnpolicy.processors import core_count, torch_threads
+from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.robots.loading import BodySource, expand
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.task import Task
@@ -74,11 +72,11 @@ def evaluate(
     subjects = subjects_of(policy, named, chosen)
     # A few are loaded first, so that a mistake shows at once. Many would fill the memory.
     subjects = chain(list(islice(subjects, _LOADED_AHEAD)), subjects)
-    threads, random = policy.config.threads or core_count(), policy.config.task.random
+    threads = policy.config.threads or core_count()
     return [
         row
         for subject in subjects
-        for row in score(policy, subject, episodes, seed, threads, stochastic, random)
+        for row in score(policy, subject, episodes, seed, threads, stochastic, True)
     ]
 
 
@@ -106,8 +104,8 @@ def _with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> P
             )
         if key.startswith("body.") and key != "body.dt" and not has_bodies:
             raise Error(f"{key} says how a robot file is read, so name the file as well.")
-    nominal = replace(policy.config, threads=0, task=replace(policy.config.task, random=NOMINAL))
-    return Policy(policy.actor, settings.apply(nominal, given), policy.bodies, policy.layout)
+    config = settings.apply(replace(nominal(policy.config), threads=0), given)
+    return Policy(policy.actor, config, policy.bodies, policy.layout)
 
 
 @torch.no_grad()
@@ -119,7 +117,7 @@ def score(
     seed: int,
     threads: int,
     stochastic: bool = False,
-    random: RandomConfig = NOMINAL,
+    randomised: bool = False,
 ) -> list[dict[str, Any]]:
     """Return the row of `evaluate` for a body or an environment, or those of a game's players."""
     generator = torch.Generator().manual_seed(seed)
@@ -129,9 +127,10 @@ def score(
     while len(played) < episodes:
         sims, sampler = min(_MOST_SIMS, episodes - len(played)), generator if stochastic else None
         if isinstance(subject, Task):
-            seeds, sensors = (seed, len(played)), policy.config.sensors
-            env = MultiRobotEnv([subject], sims, seeds, threads, sensors, random)
+            config = policy.config if randomised else nominal(policy.config)
+            env = MultiRobotEnv([subject], sims, (seed, len(played)), threads, config)
             played += first_episodes(policy.actor, env, sampler)
+            del env  # before the next batch is allocated
         else:
             copies = GymVecEnv(subject, sims, seed + len(played), policy.config.task.length)
             with closing(copies.envs):
@@ -183,46 +182,10 @@ def _game_rows(
 ) -> list[dict[str, Any]]:
     """Score each player against opponents that move at random, and all of them together."""
     _check_spaces(policy, game.name, game)
-    sides = policy.actor.members()
-    players = [sides[player % len(sides)].on(GraphBatch()) for player in range(game.players)]
-
-    def at_random(observation: Any, memory: Memory = None) -> tuple[Categorical, Memory]:
-        legal = observation["legal"]
-        return Categorical.among(legal, torch.zeros(legal.shape)), None
-
-    # A table of one move for each state cannot describe a policy that remembers.
-    gap = (
-        None
-        if sides[0].state_size
-        else game.nash_conv(lambda p, x: players[p](x)[0].probs[0].numpy())
-    )
-    rows = []
-    for player, own in enumerate(players):
-        table = [own if other == player else at_random for other in range(game.players)]
-        record = play(game, table, episodes, generator, None if stochastic else player)
-        played = [
-            Episode(0, i, total, len(record.turns.get((i, player), ())))
-            for i, total in enumerate(record.returns[:, player].tolist())
-        ]
+    assert isinstance(policy.actor, Sides)
+    gap, rows = nash_conv(game, policy.actor), []
+    for player in range(game.players):
+        played = against_random(game, policy.actor, player, episodes, generator, stochastic)
         row = _row(f"{game.name}, player {player}", played)
         rows.append(row if gap is None else row | {"nash_conv": gap})
     return rows
-
-
-@torch.no_grad()
-@torch_threads(1)
-def first_episodes(actor: Actor, env: VecEnv, generator: torch.Generator | None) -> list[Episode]:
-    """Return each simulation's first episode, by body. Later ones would favour the short."""
-    policy, observation, memory = actor.on(env.graph), env.observe(), None
-    first: dict[tuple[int, int], Episode] = {}
-    for _ in range(LONGEST_EPISODE):
-        distribution, memory = policy(observation, memory)
-        step = env.step(distribution.sample(generator) if generator else distribution.mode)
-        observation = step.observation
-        for episode in step.episodes:
-            first.setdefault((episode.group, episode.sim), episode)
-        if len(first) == step.reward.size:
-            return [first[key] for key in sorted(first)]
-    raise Error(
-        f"An episode has not ended in {LONGEST_EPISODE:,} steps. Limit it with --task.length."
-    )

@@ -48,7 +48,7 @@ def export(
     chosen = policy.task_on(body, from_caller(task))
     check_storable(chosen.body)
     actor = copy.deepcopy(policy.actor).requires_grad_(False)
-    deployed = Deployed(actor, chosen, policy.config.sensors).eval()
+    deployed = Deployed(actor, chosen, policy.config).eval()
     with replacing(path) as partial, tempfile.TemporaryDirectory() as scratch:
         program, staged = _trace(deployed), write_body(chosen.body, Path(scratch) / "body")
         beside = path.with_name(f"{path.stem}.{staged.name}")  # never the robot's own file

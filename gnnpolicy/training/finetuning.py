@@ -31,7 +31,7 @@ def take_weights(run: Run, earlier: Run, given: dict[str, Any]) -> None:
     """Copy the networks' weights. The learned action noise comes too, unless another is set."""
     log_std = run.config.network.log_std
     if _NOISE in given or log_std != earlier.config.network.log_std:
-        for actor in earlier.policy.actor.members():
+        for actor in getattr(earlier.policy.actor, "sides", [earlier.policy.actor]):
             if hasattr(actor, "fix_noise"):  # whose weights hold the change from its first noise
                 actor.fix_noise(earlier.config.network.log_std)
             elif actor.log_std is not None:

@@ -9,7 +9,7 @@ from gnnpolicy.config.defaults import EVAL_EVERY
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
-from gnnpolicy.games.self_play import SelfPlayCollector
+from gnnpolicy.games.self_play import SelfPlay, SelfPlayCollector
 from gnnpolicy.output import PathLike
 from gnnpolicy.processors import core_count
 from gnnpolicy.rl.collectors import Collector, GymCollector, RobotCollector
@@ -86,13 +86,14 @@ def train(
     return launch(TrainRunner, request, plan, check_same_training, callback, tensorboard)
 
 
-class TrainRunner(Trainer, Runner):
+class TrainRunner(Runner):
     """Trains on bodies, an environment or a game. One iteration is one update."""
 
     def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
-        Runner.__init__(self, run, code, pg)
-        Trainer.__init__(self, self._collector(), *run.networks())
-        for learner in self.learners if run.init else ():
+        super().__init__(run, code, pg)
+        kind = SelfPlay if run.policy.layout.players else Trainer
+        self.trainer = kind(self._collector(), *run.networks())
+        for learner in self.trainer.learners if run.init else ():
             learner.ease_in()
 
     def _collector(self) -> Collector:
@@ -111,7 +112,8 @@ class TrainRunner(Trainer, Runner):
 
     def iterate(self) -> dict[str, Any]:
         config, before = self.run.config, self.steps
-        metrics, every = super().iterate(), config.eval.every or EVAL_EVERY
+        metrics, every = self.trainer.iterate(), config.eval.every or EVAL_EVERY
+        self.steps = self.trainer.steps
         due = self.steps >= config.steps or self.steps // every > before // every
         return metrics | self._evaluate() if due and self.pg.rank == 0 else metrics
 
@@ -134,7 +136,14 @@ class TrainRunner(Trainer, Runner):
         return scores
 
     def save(self, writer: RunWriter, ranks: Sequence[dict[str, Any]]) -> None:
-        writer.write_checkpoint(self.state_dict(ranks))
+        writer.write_checkpoint(self.trainer.state_dict(ranks))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.trainer.load_state_dict(state)
+        self.steps = self.trainer.steps
+
+    def own_state(self) -> dict[str, Any]:
+        return self.trainer.collector.state_dict()
 
     def close(self) -> None:
-        self.collector.close()
+        self.trainer.collector.close()

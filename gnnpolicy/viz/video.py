@@ -1,17 +1,19 @@
 """`render`: a video of a policy driving a body."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from gnnpolicy.config import settings
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.errors import require
 from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.processors import torch_threads
+from gnnpolicy.rl.acting import act
 from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.reach import Reach
@@ -64,18 +66,13 @@ def render(
     return path
 
 
-@torch.no_grad()
 def poses(
     policy: Policy, task: Task, frames: int, stride: int, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield each frame's qpos, and the target if the task has one."""
-    env = MultiRobotEnv([task], 1, seed, sensors=policy.config.sensors)
-    act, state = policy.actor.on(env.graph), env.worlds[0].state
-    observation, memory = env.observe(), None
+    env = MultiRobotEnv([task], 1, seed, 1, nominal(policy.config))
+    steps, state = act(env, policy.actor), env.robots[0].state
     for _ in range(frames):
         yield state.qpos[0], state.goal[0] if isinstance(task, Reach) else None
         with torch_threads(1):
-            for _ in range(stride):
-                distribution, memory = act(observation, memory)
-                step = env.step(distribution.mode)
-                observation, memory = step.observation, None if step.restarted.any() else memory
+            list(islice(steps, stride))

@@ -15,16 +15,19 @@ from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 @pytest.mark.parametrize("source", ["centipede-4", case(4), case(5), case(9)])
 def test_a_plain_mujoco_loop_follows_the_simulator(source):
     policy = random_policy()
-    controller, sim = policy.bind(source), MultiRobotEnv([policy.task_on(source)], 1, 0)
-    model, state, goal = controller.model, sim.worlds[0].state, None
+    controller, sim = (
+        policy.bind(source),
+        MultiRobotEnv([policy.task_on(source)], 1, 0, 1, policy.config),
+    )
+    model, state, goal = controller.model, sim.robots[0].state, None
     data = mujoco.MjData(model)
     controller.reset(data)
     data.qpos[:], data.qvel[:] = state.qpos[0], state.qvel[0]
-    if sim.worlds[0].task.name == "reach":
+    if sim.robots[0].task.name == "reach":
         goal = state.goal[0].copy()
     for _ in range(4):
         with torch.no_grad():
-            assert not sim.step(policy.actor.on(sim.graph)(sim.observe())[0].mean).episodes
+            assert not sim.step(policy.actor(sim.observe(), sim.graph)[0].mean).episodes
         data.ctrl[:] = controller.act(data, goal=goal)
         mujoco.mj_step(model, data, round(controller.dt / model.opt.timestep))
         assert np.allclose(data.ctrl, state.ctrl[0], atol=1e-4)

@@ -60,7 +60,7 @@ def test_the_function_that_is_exported_equals_the_controller(body, task, sensors
     policy = random_policy(config={"sensors": sensors})
     controller = policy.bind(body, task=task)
     chosen = controller._task
-    deployed = Deployed(policy.actor, chosen, sensors)
+    deployed = Deployed(policy.actor, chosen, policy.config)
     about = _describe(deployed, chosen)
     assert inputs is None or deployed.inputs.keys() == inputs
     for seed in range(3):
@@ -80,7 +80,7 @@ def test_the_file_matches_the_controller_on_each_step_and_runs_without_torch():
     file = gnnpolicy.export(policy, original, out="my robot é.onnx", task="walk")
     onnx.checker.check_model(file)
     assert str(Path(gnnpolicy.__file__).parent).encode() not in file.read_bytes()
-    driver, controller = drive.ActorCritic(file), policy.bind(original, task="walk")
+    driver, controller = drive.Driver(file), policy.bind(original, task="walk")
     model, about, goal = controller.model, driver.about, (0.4, 0.0, -0.5)
     assert driver.inputs.keys() == IMU | {"goal", "last_ctrl", "state"}
     assert (about["dt"], about["control_rate"]) == (controller.dt, 1 / controller.dt)
@@ -107,7 +107,7 @@ def test_the_command_exports_a_published_network_and_leaves_the_robots_file(caps
     assert main(["export", str(run.path), "--out", "robot.onnx"]) == 0
     assert "robot.body.mjz" in capsys.readouterr().err
     assert Path(robot).read_text() == case(3).read_text()
-    driver, controller = drive.ActorCritic("robot.onnx"), run.policy.bind()
+    driver, controller = drive.Driver("robot.onnx"), run.policy.bind()
     data = random_state(controller._task.body)
     ctrl = driver.act(drive.measure(controller.model, data, driver.about))
     assert ctrl == pytest.approx(controller.act(data), abs=1e-4)

@@ -50,7 +50,7 @@ def test_a_ball_reports_its_turn_and_spin():
 @pytest.mark.parametrize("source", [case(1), case(4), "Ant-v5", "centipede-4"])
 def test_the_observation_is_not_stale(source):
     sim = simulator(source, sims=2)
-    body, state = sim.worlds[0].task.body, sim.worlds[0].state
+    body, state = sim.robots[0].task.body, sim.robots[0].state
     generator = torch.Generator().manual_seed(0)
     for _ in range(5):
         step = sim.step(torch.randn(len(body.actions), 2, generator=generator))

@@ -18,7 +18,7 @@ from gnnpolicy.envs import spaces
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.envs.gym import GymVecEnv
 from gnnpolicy.models.distributions import Gaussian
-from gnnpolicy.rl.storage import collect
+from gnnpolicy.rl.acting import collect
 from gnnpolicy.training.environments import find_environment
 
 SMALL = {"learner.sims": 4, "learner.horizon": 16, "network.hidden": 32, "threads": 1}
@@ -52,7 +52,7 @@ def test_a_space_survives_json_and_flattens_as_gymnasium_does(space):
 
 
 def rollout_from(mode, horizon=6, **how):
-    def policy(observation, memory):
+    def policy(observation, graph, memory):
         sims = observation["seen"].shape[1]
         counted = torch.ones(1, sims, 1) if memory is None else memory + 1
         return Gaussian(torch.zeros(1, sims), torch.zeros(1, 1), torch.zeros(1), 1), counted

@@ -4,11 +4,20 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import QUICK, case, columns, random_networks, random_policy, random_state, simulator
+from support import (
+    QUICK,
+    case,
+    columns,
+    random_networks,
+    random_policy,
+    random_state,
+    simulator,
+    step_robot,
+)
 from urdf import arm, quadruped, write
 
 from gnnpolicy import Error, evaluate, load_body, train
-from gnnpolicy.envs.sensors import actual, sensed
+from gnnpolicy.models.base import Actor, Critic
 
 EVERYTHING = {"mass": 0.2, "friction": 0.3, "motor": 0.2, "push": 1, "noise": 0.05, "delay": 0.03}
 
@@ -41,26 +50,26 @@ def test_the_baseline_sees_everything_and_the_policy_what_the_controller_sees():
     config = {"sensors": "onboard"}
     sim, full = simulator(case(1), config=config), simulator(case(1))
     observation, (actor, critic) = sim.observe(), random_networks()
-    assert torch.equal(actual(observation), full.observe())
-    assert torch.allclose(critic.on(sim.graph)(observation), critic.on(sim.graph)(full.observe()))
-    controller, state = random_policy(config=config).bind(case(1)), sim.worlds[0].state
+    assert torch.equal(Critic().view(observation), full.observe())
+    assert torch.allclose(critic(observation, sim.graph), critic(full.observe(), sim.graph))
+    controller, state = random_policy(config=config).bind(case(1)), sim.robots[0].state
     data = mujoco.MjData(controller.model)
     data.qpos[:], data.qvel[:] = state.qpos[0], state.qvel[0]
-    mean = actor.on(sim.graph)(observation)[0].mean[:, 0].detach()
+    mean = actor(observation, sim.graph)[0].mean[:, 0].detach()
     assert np.allclose(controller.act(data), mean.clamp(-1, 1), atol=1e-5)
 
 
 def test_the_floor_carries_each_simulations_own_mass():
-    world = varied(write(quadruped()), 8, mass=0.3).worlds[0]
+    world = varied(write(quadruped()), 8, mass=0.3).robots[0]
     for _ in range(50):
-        world.step(np.zeros((8, 4)))
+        step_robot(world, np.zeros((8, 4)))
     masses = np.array([world.state.batch.get_model(sim).body_mass.sum() for sim in range(8)])
     assert 0.2 < np.ptp(masses) < 0.6 * 5
     assert np.allclose(world.state.contact_forces()[:, 1:, 5].sum(axis=1), 9.81 * masses, rtol=0.01)
 
 
 def test_friction_varies_for_floor_and_feet_alike():
-    friction = varied(case(1), friction=0.5).worlds[0].state.batch.expanded("geom_friction")[..., 0]
+    friction = varied(case(1), friction=0.5).robots[0].state.batch.expanded("geom_friction")[..., 0]
     assert (
         np.ptp(friction, axis=1).max() == 0
         and 0.5 <= friction.min() < 0.7 < 1.3 < friction.max() <= 1.5
@@ -71,7 +80,7 @@ def test_friction_varies_for_floor_and_feet_alike():
 def test_each_motors_force_varies_within_its_share(number):
     forces = []
     for share in (0, 0.3):
-        state = varied(case(number), motor=share).worlds[0].state
+        state = varied(case(number), motor=share).robots[0].state
         force = state.actuator_force
         state.ctrl[:], state.act[:] = 0.7, 0.5
         state.batch.forward()
@@ -81,25 +90,28 @@ def test_each_motors_force_varies_within_its_share(number):
 
 
 def test_pushes_come_now_and_then():
-    world, speeds = varied("snake-3", push=1).worlds[0], []
+    world, speeds = varied("snake-3", push=1).robots[0], []
     for _ in range(50):  # 2 s
         world.state.qvel[:] = 0
-        world.step(np.zeros((40, 2)))
+        step_robot(world, np.zeros((40, 2)))
         speeds.append(np.linalg.norm(world.state.qvel[:, :2], axis=1))
     assert 20 < np.count_nonzero(speeds) < 60 and 0.5 < np.max(speeds) < 1.1
 
 
 def test_noise_reaches_the_policy_but_not_the_baseline_or_the_goal():
     observation = varied(write(arm()), 400, noise=0.1).observe()
-    error = sensed(observation) - actual(observation)
+    error = Actor().view(observation) - Critic().view(observation)
     assert columns(error, "position").std() == pytest.approx(0.1, rel=0.1)
-    assert not columns(error, "goal").any() and not columns(actual(observation), "position").any()
+    assert (
+        not columns(error, "goal").any()
+        and not columns(Critic().view(observation), "position").any()
+    )
 
 
 def test_each_simulation_gets_its_actions_late_by_its_own_delay():
-    world, arrived = varied(case(2), delay=0.05).worlds[0], []
+    world, arrived = varied(case(2), delay=0.05).robots[0], []
     for step in range(5):
-        world.step(np.full((40, 6), 0.5 * (step == 0)))
+        step_robot(world, np.full((40, 6), 0.5 * (step == 0)))
         arrived.append(world.state.actuator_force[:, 0] / 0.5)
     delays = 0.02 * np.arange(5) @ arrived
     assert np.allclose(np.sum(arrived, axis=0), 1)

@@ -6,14 +6,14 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import QUICK, case, simulator, task_for
+from support import QUICK, case, simulator, step_robot, task_for
 
 import gnnpolicy
 from gnnpolicy.envs.robot_env import RobotEnv
 
 
 def actions(sim, count, seed=0):
-    shape = (count, len(sim.graph.action_node), sim.worlds[0].state.sims)
+    shape = (count, len(sim.graph.action_node), sim.robots[0].state.sims)
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
@@ -45,7 +45,7 @@ def test_one_poisoned_simulation_recovers_and_leaves_the_others_untouched(source
     if poison == "action":
         first[0, 1] = np.nan
     else:
-        getattr(poisoned.worlds[0].state, poison)[1] = np.nan
+        getattr(poisoned.robots[0].state, poison)[1] = np.nan
     step = poisoned.step(first)
     if poison != "qacc_warmstart":  # the solver may discard a bad warm start by itself
         assert step.terminated[0].tolist() == [False, True, False] and step.reward[0, 1] == 0
@@ -67,15 +67,15 @@ def test_a_used_simulator_and_a_new_one_agree(source):
     used, new = simulator(source), simulator(source)
     for action in actions(used, 20):
         used.step(action)
-    used.worlds[0].state.mocap_pos[:] += 1
+    used.robots[0].state.mocap_pos[:] += 1
     for sim in (used, new):
-        sim.worlds[0].rng = np.random.default_rng(5)
-        sim.worlds[0].reset(np.arange(3))
+        sim.robots[0].rng = np.random.default_rng(5)
+        sim.robots[0].reset(np.arange(3))
     for action in actions(used, 10, seed=1):
         first, second = used.step(action), new.step(action)
         assert torch.equal(first.observation, second.observation)
         assert np.array_equal(first.reward, second.reward)
-    assert np.array_equal(used.worlds[0].state.batch.state, new.worlds[0].state.batch.state)
+    assert np.array_equal(used.robots[0].state.batch.state, new.robots[0].state.batch.state)
 
 
 def test_a_time_limit_gives_the_final_observation_and_then_a_fresh_one():
@@ -92,14 +92,14 @@ def test_a_time_limit_gives_the_final_observation_and_then_a_fresh_one():
 def test_a_robot_at_rest_feels_the_floor_carry_its_weight(source):
     world = RobotEnv(task_for(source), 2, 1, np.random.default_rng(0))
     for _ in range(60):
-        world.step(np.zeros_like(world.state.action))
+        step_robot(world, np.zeros_like(world.state.action))
     body = world.task.body
     lift = world.state.contact_forces()[:, body.robot.bodies, 5].sum(axis=1)
     assert np.allclose(lift, body.mass * 9.81, rtol=0.05)
 
 
 def test_reset_noise_keeps_a_balls_quaternion_at_unit_length():
-    quaternions = simulator(case(2)).worlds[0].state.qpos[:, :4]
+    quaternions = simulator(case(2)).robots[0].state.qpos[:, :4]
     assert np.allclose(np.linalg.norm(quaternions, axis=1), 1) and quaternions[:, 1:].all()
 
 
@@ -125,7 +125,7 @@ def test_nervenets_rewards_against_a_plain_mujoco_loop(name, frames):
         expected = speed - 0.0003 / 4 * effort
         if frames == 5:
             expected = speed + 1 - 2 / 6 * effort - 0.002 / 6 * contact
-        assert world.step(action[None])[0][0] == pytest.approx(expected, abs=1e-8)
+        assert step_robot(world, action[None])[0][0] == pytest.approx(expected, abs=1e-8)
     assert touched == (frames == 5)
 
 

@@ -1,5 +1,7 @@
 """The graph networks, their distributions and their statistics."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -32,15 +34,15 @@ def test_bodies_batched_together_give_the_same_outputs_as_each_alone():
     actor, critic = random_networks()
     sim = simulator(*sources)
     observation, topology = sim.observe(), sim.graph
-    together, values = actor.on(topology)(observation)[0], critic.on(topology)(observation)
+    together, values = actor(observation, topology)[0], critic(observation, topology)
     action = torch.randn(together.mean.shape)
-    for group, world in enumerate(sim.worlds):
+    for group, world in enumerate(sim.robots):
         own, rows = observation[topology.batch == group], topology.action_group == group
         one = join([world.task.body])
-        alone = actor.on(one)(own)[0]
+        alone = actor(own, one)[0]
         assert len(alone.mean) == world.task.body.model.nu
         assert torch.allclose(alone.mean, together.mean[rows], atol=1e-5)
-        assert torch.allclose(critic.on(one)(own)[0], values[group], atol=1e-4)
+        assert torch.allclose(critic(own, one)[0], values[group], atol=1e-4)
         assert torch.allclose(alone.entropy()[0], together.entropy()[group], atol=1e-4)
         expected = together.log_prob(action)[group]
         assert torch.allclose(alone.log_prob(action[rows])[0], expected, atol=1e-3)
@@ -48,7 +50,7 @@ def test_bodies_batched_together_give_the_same_outputs_as_each_alone():
 
 def test_no_message_passes_between_simulations():
     sim = simulator("centipede-4", sims=11)  # as many as nodes, so that a wrong axis would fit
-    policy, observation = random_networks()[0].on(sim.graph), sim.observe()
+    policy, observation = partial(random_networks()[0], graph=sim.graph), sim.observe()
     assert torch.allclose(
         policy(observation)[0].mean[:, 3:4], policy(observation[:, 3:4])[0].mean, atol=1e-5
     )
@@ -69,7 +71,7 @@ def test_a_round_and_its_gradient_equal_a_loop_over_nodes():
                 weight = layer.heard.base[edge_type] + layer.heard.residual[kind, edge_type]
                 total = total + x[senders].mean(0) @ weight
         rows.append(x[node] + total.relu())
-    ours, expected = layer.on(topology, bias)(x), torch.stack(rows)
+    ours, expected = layer(x, topology, bias), torch.stack(rows)
     assert torch.allclose(ours, expected, atol=1e-4)
     inputs = [x, *layer.parameters()]
     gradients = [torch.autograd.grad(y.square().sum(), inputs) for y in (ours, expected)]
@@ -85,7 +87,7 @@ def test_a_type_never_trained_on_keeps_the_base_weights(small_run):
 def test_a_far_limb_is_heard_through_the_global_path():
     sim = simulator("centipede-20", sims=1)
     observation = sim.observe().requires_grad_()
-    random_networks()[0].on(sim.graph)(observation)[0].mean[0].backward()
+    random_networks()[0](observation, sim.graph)[0].mean[0].backward()
     assert observation.grad[-1].any()
 
 
@@ -112,7 +114,7 @@ def test_the_gaussian_agrees_with_torch_distributions():
 def test_the_std_stays_positive_and_finite(push):
     sim, (actor, _) = simulator("snake-3"), random_networks()
     actor.heads[-1].bias.data[-1] = push
-    std = actor.on(sim.graph)(sim.observe())[0].log_std.exp()
+    std = actor(sim.observe(), sim.graph)[0].log_std.exp()
     assert (std > 0).all() and std.isfinite().all()
 
 

@@ -50,7 +50,7 @@ def test_the_policy_equals_the_papers_formulas_node_by_node():
     expected = torch.stack(
         [through(actor.head, 0, states[node])[0] for node in topology.action_node]
     )
-    assert torch.allclose(actor.on(topology)(x)[0].mean[:, 0], expected, atol=1e-5)
+    assert torch.allclose(actor(x, topology)[0].mean[:, 0], expected, atol=1e-5)
 
 
 def test_extra_links_join_true_siblings_and_the_root_to_every_node():
@@ -89,7 +89,7 @@ def test_transfer_copies_each_joints_noise_and_statistics():
     assert after["ankle_1"] == before["ankle_1"]
     assert after["hip_5"] == (before["hip_1"] + before["hip_3"]) / 2
     sim = simulator("centipede-6")
-    tuned, untouched = (a.on(sim.graph)(sim.observe())[0] for a in (new[0], old[0]))
+    tuned, untouched = (a(sim.observe(), sim.graph)[0] for a in (new[0], old[0]))
     assert torch.allclose(tuned.mean, untouched.mean, atol=1e-5) and torch.equal(
         tuned.log_std, untouched.log_std
     )
@@ -155,7 +155,10 @@ def test_snowflake_trains_only_its_grus_and_its_noise():
 
 def test_with_memory_news_travels_one_joint_further_on_each_step():
     actor, sim = networks_for("snake-6", memory=4)[0], simulator("snake-6", sims=1)
-    first, policy = sim.observe().requires_grad_(), actor.on(sim.graph)
+    first, policy = (
+        sim.observe().requires_grad_(),
+        lambda seen, memory=None: actor(seen, sim.graph, memory),
+    )
     distribution, memory = policy(first)
     for reach in (1, 2, 3):
         [gradient] = torch.autograd.grad(distribution.mean[-1], first, retain_graph=True)

@@ -14,11 +14,12 @@ from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.models.distributions import Categorical, Gaussian
 from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.rl import losses
+from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.advantages import gae
 from gnnpolicy.rl.distributed import ALONE, partition
 from gnnpolicy.rl.objective import ALL_ACTION, Objective
 from gnnpolicy.rl.ppo import PPO
-from gnnpolicy.rl.storage import Rollout, collect
+from gnnpolicy.rl.storage import Rollout
 from gnnpolicy.training.runs.run import open_run
 
 T = torch.tensor
@@ -97,7 +98,7 @@ def padded_episodes(actor, time, junk):
     seen = {"seen": noise[..., :2].reshape(1, -1, 2), "legal": torch.ones(1, 2 * time, 3).bool()}
     memory = torch.zeros(1, 2 * time, 4) if actor.state_size else None
     with torch.no_grad():
-        behaviour = actor.on(GraphBatch())(seen, memory)[0]
+        behaviour = actor(seen, GraphBatch(), memory)[0]
     action, flags = (noise[..., 0] > 0).long().view(1, -1), (ended, ended & False, ended)
     return Rollout(seen, action, behaviour, noise[..., 2], *flags, [], valid, memory)
 
@@ -145,7 +146,7 @@ def test_chunks_replay_a_graph_policy_with_memory_across_episodes(chunk):
         random_networks(memory=5),
     )
     with torch.no_grad():
-        rollout = collect(sim, networks[0].on(sim.graph), 8, torch.Generator())
+        rollout = collect(sim, networks[0], 8, torch.Generator())
     memory = rollout.memory.unflatten(1, (8, 3))
     assert [bool(memory[:, t].any()) for t in range(5)] == [False, True, True, False, True]
     config = LearnerConfig(chunk=chunk)

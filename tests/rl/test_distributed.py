@@ -15,10 +15,11 @@ from support import random_networks, simulator
 from gnnpolicy.config.schema import LearnerConfig
 from gnnpolicy.envs.features import join
 from gnnpolicy.models.distributions import Gaussian
+from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
 from gnnpolicy.rl.objective import Objective
 from gnnpolicy.rl.ppo import PPO
-from gnnpolicy.rl.storage import Rollout, collect
+from gnnpolicy.rl.storage import Rollout
 
 HORIZON = 6
 
@@ -43,7 +44,7 @@ def on_ranks(monkeypatch):
 
 def part_of(rollout, sim, bodies, sims):
     """Return the rollout of some bodies and simulations, and its topology."""
-    topology = join([sim.worlds[body].task.body for body in bodies])
+    topology = join([sim.robots[body].task.body for body in bodies])
     nodes = torch.isin(sim.graph.batch, torch.tensor(bodies))
     actions = torch.isin(sim.graph.action_group, torch.tensor(bodies))
 
@@ -77,7 +78,7 @@ def test_ranks_compute_the_gradient_that_one_does_on_the_same_data(
 ):
     sim = simulator(*bodies, sims=sims, config={"task.length": 4})
     with torch.no_grad():
-        rollout = collect(sim, random_networks()[0].on(sim.graph), HORIZON, torch.Generator())
+        rollout = collect(sim, random_networks()[0], HORIZON, torch.Generator())
     # As if the policy had moved on, so that clipping and the penalty's cut-off take part.
     old = rollout.behaviour
     rollout = replace(rollout, behaviour=replace(old, mean=old.mean + 0.2 * old.mean.sin()))

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -11,11 +12,11 @@ import gnnpolicy
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
 from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.rl import kl, losses
+from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.advantages import gae, standardise
 from gnnpolicy.rl.distributed import ALONE, partition
 from gnnpolicy.rl.objective import Objective
 from gnnpolicy.rl.ppo import PPO
-from gnnpolicy.rl.storage import collect
 
 T = torch.tensor
 
@@ -39,10 +40,10 @@ def prepared(*bodies, horizon=8, sims=4, length=1000, **config):
     generator = torch.Generator().manual_seed(0)
     networks = make_networks(NetworkConfig(), ModelSpec(), 0)
     learner = Prepared(*networks, LearnerConfig(**config), generator)
-    learner.shard = partition(ALONE, [1] * len(sim.worlds), sims * len(sim.worlds), 16)
+    learner.shard = partition(ALONE, [1] * len(sim.robots), sims * len(sim.robots), 16)
     learner.graph = sim.graph
     with torch.no_grad():
-        return learner, collect(sim, learner.actor.on(sim.graph), horizon, generator), sim
+        return learner, collect(sim, learner.actor, horizon, generator), sim
 
 
 def weights(learner):
@@ -68,7 +69,7 @@ def test_gae_by_hand(terminated, truncated, expected):
 def test_a_time_limit_bootstraps_from_the_final_observation_and_not_the_reset():
     learner, rollout, sim = prepared(horizon=5, length=3, gamma=0.9)
     _, uncut, _ = prepared(horizon=5)
-    value = learner.critic.on(sim.graph)
+    value = partial(learner.critic, graph=sim.graph)
     before, final, reset = (
         uncut.observation[:, 8:12],
         uncut.observation[:, 12:16],
@@ -83,9 +84,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation_and_not_the_reset():
         returns[:, 16:], rollout.reward[4] + 0.9 * value(sim.observe()), atol=1e-5
     )
     # The next action was drawn for the new episode's first observation.
-    assert torch.allclose(
-        rollout.behaviour.mean[:, 12:16], learner.actor.on(sim.graph)(reset)[0].mean
-    )
+    assert torch.allclose(rollout.behaviour.mean[:, 12:16], learner.actor(reset, sim.graph)[0].mean)
 
 
 def test_the_surrogate_by_hand():
@@ -112,7 +111,7 @@ def test_the_diagnostics_are_those_of_the_whole_update():
     targets, normaliser = learner.targets(rollout), deepcopy(learner.actor.normaliser)
     metrics = learner.learn(rollout)
     learner.actor.normaliser = normaliser
-    now = learner.actor.on(sim.graph)(rollout.observation)[0]
+    now = learner.actor(rollout.observation, sim.graph)[0]
     ratio = (now.log_prob(rollout.action) - targets.log_prob).exp()
     missed = (targets.returns - targets.value).var() / targets.returns.var()
     assert metrics["kl"] == pytest.approx(rollout.behaviour.kl(now).mean().item(), rel=1e-3)
@@ -165,8 +164,8 @@ def test_before_any_step_the_ratio_is_one():
     learner, rollout, sim = prepared("centipede-4", "snake-3")
     learner.learn(rollout)  # so that the normaliser and the weights have moved
     with torch.no_grad():
-        rollout = collect(sim, learner.actor.on(sim.graph), 8, learner.generator)
-    now = learner.actor.on(sim.graph)(rollout.observation)[0].log_prob(rollout.action)
+        rollout = collect(sim, learner.actor, 8, learner.generator)
+    now = learner.actor(rollout.observation, sim.graph)[0].log_prob(rollout.action)
     ratio = (now - learner.targets(rollout).log_prob).exp()
     assert (ratio - 1).abs().max() < 1e-5
 

@@ -4,7 +4,7 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 import pytest
-from support import QUICK, task_for
+from support import QUICK, step_robot, task_for
 
 import gnnpolicy
 from gnnpolicy.envs.robot_env import RobotEnv
@@ -27,7 +27,7 @@ def test_same_state_and_actions_give_the_same_next_state_reward_and_ending(name)
             theirs.set_state(state.qpos[1].copy(), state.qvel[1].copy())
             theirs.data.qacc_warmstart[:] = state.qacc_warmstart[1]
         action = rng.uniform(-1.2, 1.2, state.action.shape)
-        reward, terminated, _, _ = world.step(action)
+        reward, terminated, _, _ = step_robot(world, action)
         _, expected, ended, _, _ = env.step(state.ctrl[1].copy())
         assert np.allclose(state.ctrl[1], action[1].clip(-1, 1) * env.action_space.high)
         assert np.allclose(state.qpos[1], theirs.data.qpos, rtol=0, atol=1e-9)

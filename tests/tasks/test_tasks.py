@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import LEARNS, QUICK, case, columns, simulator, task_for
+from support import LEARNS, QUICK, case, columns, simulator, step_robot, task_for
 from urdf import arm, quadruped, write
 
 import gnnpolicy
@@ -42,7 +42,9 @@ def test_walk_pays_most_for_the_command_in_the_robots_own_frame():
     state.batch.forward()
     state.goal[:] = 0.5, 0, 0.3
     state.velocity = np.array([[0, 0.5, 0], [0.5, 0, 0], [0, 1, 0], [0, 0.5, 0]])
-    reward = [task.reward(state) for _ in range(200)][-1]  # the motion is averaged over a stride
+    for _ in range(200):  # the motion is averaged over a stride
+        task.advance_memory(state)
+    reward = task.reward(state)
     assert reward[0] == pytest.approx(1 + task.config.alive_weight)
     assert np.all(reward[1:] < reward[0] - 0.1)
 
@@ -50,7 +52,7 @@ def test_walk_pays_most_for_the_command_in_the_robots_own_frame():
 def test_walks_commands_change_include_stops_and_respect_a_planar_root():
     config = {"task": {"max_speed": 2, "min_height": 0, "min_up": -1}, "body.dt": 1}
     sim = simulator(case(3), sims=100, task="walk", config=config)
-    goal = sim.worlds[0].state.goal
+    goal = sim.robots[0].state.goal
     before = goal.copy()
     *earlier, step = [sim.step(torch.zeros(1, 100)) for _ in range(3)]
     assert not earlier[-1].truncated.any() and np.count_nonzero(goal != before) > 80
@@ -75,7 +77,7 @@ def test_a_fall_is_a_low_or_a_tilted_root_and_both_are_settings(task):
 
 
 def test_balance_shoves_a_mobile_robot_and_watches_a_fixed_ones_tip():
-    state = simulator(write(quadruped()), sims=20, task="balance").worlds[0].state
+    state = simulator(write(quadruped()), sims=20, task="balance").robots[0].state
     assert state.qvel[:, :2].all() and not state.qvel[:, 2:].any()
     task, state = at_home(write(arm()), "balance", 2)
     state.qpos[1, 1] = 1.5
@@ -94,7 +96,7 @@ def test_reachs_targets_are_reachable_and_its_tip_is_the_arms_end():
 
 def test_pull_is_how_fast_a_joint_closes_on_the_target():
     sim = simulator(write(arm()), sims=1)
-    state, size = sim.worlds[0].state, sim.worlds[0].task.body.size
+    state, size = sim.robots[0].state, sim.robots[0].task.body.size
     pull = columns(sim.observe()[1:, 0], "pull")
 
     def cost():
@@ -191,5 +193,5 @@ def test_a_crawler_in_flight_earns_its_speed_less_its_turn_and_its_tilt(quaterni
     world = RobotEnv(task_for(space.build(space.sample(rng))), 1, 1, rng)
     state, still = world.state, np.zeros((1, len(world.task.body.actions)))
     state.qpos[0, 2:7], state.qvel[0, 0] = [9, *quaternion], 2
-    world.step(still)  # whose speed includes the jump
-    assert world.step(still)[0] == pytest.approx(2 - cost, abs=0.01)
+    step_robot(world, still)  # whose speed includes the jump
+    assert step_robot(world, still)[0] == pytest.approx(2 - cost, abs=0.01)

@@ -35,7 +35,7 @@ ARM = """<mujoco><worldbody><body pos="0 0 2" euler="0 30 20"><joint axis="0 1 0
 )
 def test_a_walker_has_the_papers_motors_mass_reward_and_ending(name, actions, mass):
     sim = simulator(name, sims=1)
-    state, task = sim.worlds[0].state, sim.worlds[0].task
+    state, task = sim.robots[0].state, sim.robots[0].task
     assert (len(task.body.actions), task.body.mass, task.dt) == pytest.approx(
         (actions, mass, 0.008), abs=1e-3
     )
@@ -50,7 +50,7 @@ def test_a_walker_has_the_papers_motors_mass_reward_and_ending(name, actions, ma
 
 def test_a_drooping_head_ends_the_ostrichs_episode_alone():
     for name, ends in (("walker-ostrich", True), ("walker-halfhumanoid", False)):
-        [world] = simulator(name, sims=1).worlds
+        [world] = simulator(name, sims=1).robots
         world.state.qpos[0, 1:4] = -0.3, 0.9, 0
         world.state.batch.forward()
         assert world.task.ended(world.state)[0] == ends
@@ -58,17 +58,17 @@ def test_a_drooping_head_ends_the_ostrichs_episode_alone():
 
 def test_the_reacher_by_hand():
     sim = simulator("reacher-3", sims=200)
-    state = sim.worlds[0].state
+    state = sim.robots[0].state
     angles = state.qpos.cumsum(axis=1)
     tip = np.column_stack([f(angles) @ [0.1, 0.1, 0.11] for f in (np.cos, np.sin)])
     miss = np.linalg.norm(state.goal[:, :2] - tip, axis=1)
-    assert 0.29 < np.abs(state.goal[:, :2]).max() < 0.3 and sim.worlds[0].task.length == 50
+    assert 0.29 < np.abs(state.goal[:, :2]).max() < 0.3 and sim.robots[0].task.length == 50
     assert np.allclose(sim.step(torch.full((3, 200), 0.5)).reward, -2 / 3 * miss - 0.75)
 
 
 @pytest.mark.parametrize(("poles", "actions"), [(1, 1), (2, 1), (4, 3)])
 def test_the_pendulum_by_hand(poles, actions):
-    [world] = simulator(f"pendulum-{poles}", sims=2).worlds
+    [world] = simulator(f"pendulum-{poles}", sims=2).robots
     state = world.state
     state.qpos[:], state.qvel[:] = 0, 2
     state.qpos[0, 0], state.qpos[1, 1] = 1, 0.85  # whose cosine is just under 0.4 / 0.6

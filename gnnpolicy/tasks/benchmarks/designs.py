@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import OwnTask, goal_numbers
+from gnnpolicy.tasks.task import OwnTask, Terms, goal_numbers
 
 
 class _Designed(OwnTask):
@@ -26,8 +27,11 @@ class Sprint(_Designed):
     def position(self, state: State) -> np.ndarray:
         return state.subtree_com[:, self.body.robot.root_body].copy()
 
-    def reward(self, state: State) -> np.ndarray:
-        return state.velocity[:, 0].clip(-10, 10) - 0.001 * np.square(state.raw_action).sum(axis=1)
+    def reward_terms(self) -> Terms:
+        return {
+            "speed": (1.0, lambda state: rewards.speed_x(state).clip(-10, 10)),
+            "effort": (-0.001, rewards.effort),
+        }
 
 
 class Gallop(Sprint):
@@ -39,8 +43,9 @@ class Crawl(Sprint):
 
     name = "crawl"
 
-    def reward(self, state: State) -> np.ndarray:
-        return super().reward(state) - 0.5 * (2 - state.forward[:, 0] - state.up[:, 2])
+    def reward_terms(self) -> Terms:
+        heading = -0.5, lambda state: 1 - state.forward[:, 0]
+        return super().reward_terms() | {"heading": heading, "tilt": (-0.5, rewards.tilt)}
 
 
 class Hop(Sprint):
@@ -62,15 +67,15 @@ class FishSpeed(_Designed):
         super().reset(state, sims, rng)
         state.qpos[sims, 2] = rng.uniform(-self.yaw, self.yaw, len(sims))
 
-    def reward(self, state: State) -> np.ndarray:
-        return state.qvel[:, 0]
+    def reward_terms(self) -> Terms:
+        return {"speed": (1.0, lambda state: state.qvel[:, 0])}
 
 
 class FishTarget(FishSpeed):
     """The goal is a point in the plane."""
 
     name, yaw = "fish-target", np.pi
-    near = 0.045
+    near, measurable = 0.045, False
 
     def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.uniform(-0.4, 0.4, (count, 3)) * [1, 1, 0]
@@ -85,17 +90,15 @@ class FishTarget(FishSpeed):
     def _miss(self, state: State) -> np.ndarray:
         return self.target(state) - state.site_xpos[:, 0, :2]
 
-    def reward(self, state: State) -> np.ndarray:
-        return -np.linalg.norm(self._miss(state), axis=1)
+    def reward_terms(self) -> Terms:
+        return {"distance": (-1.0, lambda state: np.linalg.norm(self._miss(state), axis=1))}
 
     def ended(self, state: State) -> np.ndarray:
         return np.linalg.norm(self._miss(state), axis=1) < self.near
 
-    def command(self, state: State) -> np.ndarray:
-        command, heading = np.zeros((state.sims, 7)), state.heading
-        seen = self._miss(state) @ [1, 1j] * np.exp(-1j * heading)
-        command[:, :3] = np.column_stack([heading, 5 * seen.real, 5 * seen.imag])
-        return command
+    def observed_command(self, state: Any) -> tuple[Any, Any, Any]:
+        ahead, left = rewards.along(5 * self._miss(state), state.heading)
+        return state.heading[:, None], np.column_stack([ahead, left, 0 * left]), state.zeros(3)
 
 
 class FishAhead(FishTarget):

@@ -4,8 +4,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import OwnTask, jitter
+from gnnpolicy.tasks.task import OwnTask, Terms, jitter
 
 
 def _within(values: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -26,9 +27,12 @@ class Locomotion(OwnTask):
         position[:, 0] = state.qpos[:, 0]
         return position
 
-    def reward(self, state: State) -> np.ndarray:
-        gain = self.speed_weight * state.velocity[:, 0] + self.healthy_reward * ~self.ended(state)
-        return gain - self.ctrl_weight * np.square(state.ctrl).sum(axis=1)
+    def reward_terms(self) -> Terms:
+        return {
+            "speed": (self.speed_weight, rewards.speed_x),
+            "alive": (self.healthy_reward, lambda state: ~self.ended(state)),
+            "effort": (-self.ctrl_weight, lambda state: np.square(state.ctrl).sum(axis=1)),
+        }
 
     def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
         jitter(state, sims, rng, self.noise, None if self.gaussian_speeds else self.noise)
@@ -64,9 +68,8 @@ class Ant(Locomotion):
     def position(self, state: State) -> np.ndarray:
         return state.xpos[:, 1]
 
-    def reward(self, state: State) -> np.ndarray:
-        contact = np.square(np.clip(state.contact_forces(), -1, 1)).sum(axis=(1, 2))
-        return super().reward(state) - 5e-4 * contact
+    def reward_terms(self) -> Terms:
+        return super().reward_terms() | {"contact": (-5e-4, rewards.contact)}
 
     def ended(self, state: State) -> np.ndarray:
         return (state.qpos[:, 2] < 0.2) | (state.qpos[:, 2] > 1.0)
@@ -79,9 +82,11 @@ class Humanoid(Locomotion):
     def position(self, state: State) -> np.ndarray:
         return state.subtree_com[:, 1]
 
-    def reward(self, state: State) -> np.ndarray:
-        contact = np.square(state.contact_forces()).sum(axis=(1, 2))
-        return super().reward(state) - np.minimum(5e-7 * contact, 10.0)
+    def _impact(self, state: State) -> np.ndarray:
+        return np.minimum(5e-7 * np.square(state.contact_forces()).sum(axis=(1, 2)), 10.0)
+
+    def reward_terms(self) -> Terms:
+        return super().reward_terms() | {"contact": (-1.0, self._impact)}
 
     def ended(self, state: State) -> np.ndarray:
         return ~_within(state.qpos[:, 2], 1.0, 2.0)

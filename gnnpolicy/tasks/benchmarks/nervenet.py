@@ -10,9 +10,10 @@ import numpy as np
 
 from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import Task, jitter
+from gnnpolicy.tasks.task import Task, Terms, jitter
 
 
 def _spheres(body: Body) -> np.ndarray:
@@ -58,11 +59,13 @@ class Centipede(Task):
     def position(self, state: State) -> np.ndarray:
         return state.subtree_com[:, self._segments[-1]]
 
-    def reward(self, state: State) -> np.ndarray:
-        # As published, effort is charged on the action before it is clipped.
-        effort = np.square(state.raw_action).sum(axis=1)
-        contact = np.square(np.clip(state.contact_forces(), -1, 1)).sum(axis=(1, 2))
-        return state.velocity[:, 0] + 1 - (2 * effort + 0.002 * contact) / self._legs
+    def reward_terms(self) -> Terms:
+        return {
+            "speed": (1.0, rewards.speed_x),
+            "alive": (1.0, rewards.alive),
+            "effort": (-2 / self._legs, rewards.effort),
+            "contact": (-0.002 / self._legs, rewards.contact),
+        }
 
     def ended(self, state: State) -> np.ndarray:
         _, y, z = state.geom_xpos[:, self._geoms].T
@@ -98,9 +101,9 @@ class Snake(Task):
     def position(self, state: State) -> np.ndarray:
         return state.xpos[:, self.body.robot.root_body]
 
-    def reward(self, state: State) -> np.ndarray:
-        effort = np.square(state.raw_action).sum(axis=1)
-        return state.velocity[:, 0] - 0.0003 * effort / len(self.body.robot.bodies)
+    def reward_terms(self) -> Terms:
+        links = len(self.body.robot.bodies)
+        return {"speed": (1.0, rewards.speed_x), "effort": (-0.0003 / links, rewards.effort)}
 
     def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
         jitter(state, sims, rng, 0.1, 0.1)
@@ -118,11 +121,14 @@ class Reacher(Reach):
         upright = np.allclose(np.abs(body.home.data.xaxis[list(body.robot.joints), 2]), 1)
         return not body.robot.mobile and upright and {n.type for n in body.nodes[1:]} == {"hinge"}
 
-    def reward(self, state: State) -> np.ndarray:
-        links = len(self.body.robot.joints)
+    def _miss(self, state: State) -> np.ndarray:
         before = state.tip - state.velocity * self.dt  # as published, the miss is one step old
-        miss = np.linalg.norm(state.goal - before, axis=1)
-        return -2 / links * miss - 2 / (links // 2 + 1) * np.square(state.raw_action).sum(axis=1)
+        return np.linalg.norm(state.goal - before, axis=1)
+
+    def reward_terms(self) -> Terms:
+        links = len(self.body.robot.joints)
+        effort = -2 / (links // 2 + 1), rewards.effort
+        return {"distance": (-2 / links, self._miss), "effort": effort}
 
     def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
         jitter(state, sims, rng, 0.1, 0.005)
@@ -147,13 +153,18 @@ class Pendulum(Task):
     def position(self, state: State) -> np.ndarray:
         return state.tip
 
-    def reward(self, state: State) -> np.ndarray:
-        (x, _, z), poles = state.tip.T, len(self.body.nodes) - 2
-        spins = np.square(
-            state.qvel[:, self.body.model.jnt_dofadr[list(self.body.robot.joints[1:])]]
-        )
-        motion = 0.001 * spins[:, 0] + 0.01 / poles * spins[:, 1:].sum(axis=1)
-        return 10 - 0.01 * x**2 - (z - 0.6 * poles - 0.8) ** 2 - motion
+    def _miss(self, state: State) -> np.ndarray:
+        x, _, z = state.tip.T
+        return 0.01 * x**2 + (z - 0.6 * (len(self.body.nodes) - 2) - 0.8) ** 2
+
+    def _motion(self, state: State) -> np.ndarray:
+        dofs = self.body.model.jnt_dofadr[list(self.body.robot.joints[1:])]
+        spins = np.square(state.qvel[:, dofs])
+        return 0.001 * spins[:, 0] + 0.01 / len(dofs) * spins[:, 1:].sum(axis=1)
+
+    def reward_terms(self) -> Terms:
+        costs: Terms = {"distance": (-1.0, self._miss), "motion": (-1.0, self._motion)}
+        return costs | {"alive": (10.0, rewards.alive)}
 
     def ended(self, state: State) -> np.ndarray:
         return state.tip[:, 2] <= 0.4 * (len(self.body.nodes) - 2)

@@ -5,8 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.benchmarks.gymnasium import Locomotion
 from gnnpolicy.tasks.state import State
+from gnnpolicy.tasks.task import Terms
 
 
 class _Walker(Locomotion):
@@ -22,9 +24,9 @@ class _Walker(Locomotion):
         sites = map(self.body.model.site, range(self.body.model.nsite))
         return {site.id: self.lowest[site.name] for site in sites if site.name in self.lowest}
 
-    def reward(self, state: State) -> np.ndarray:
-        effort = np.square(state.raw_action).sum(axis=1)
-        return state.velocity[:, 0] + 1 - self.ctrl_weight * effort
+    def reward_terms(self) -> Terms:
+        effort = -self.ctrl_weight, rewards.effort
+        return super().reward_terms() | {"alive": (1.0, rewards.alive), "effort": effort}
 
     def ended(self, state: State) -> np.ndarray:
         height, (low, high) = state.xpos[:, self.body.robot.root_body, 2], self.heights

@@ -1,0 +1,93 @@
+"""`Controller`: a policy's weights on one body, in the caller's own MuJoCo loop."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.features import FIELDS
+from gnnpolicy.envs.kinds import observation_and_actions
+from gnnpolicy.errors import Error
+from gnnpolicy.models.base import Actor, Memory
+from gnnpolicy.tasks.state import VELOCITY_STAGE, Pose
+from gnnpolicy.tasks.task import Task
+
+_STATE_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
+
+
+class ControlStep(nn.Module):
+    """Observe, choose the mean action, and map it to controls. An export holds just this."""
+
+    def __init__(self, actor: Actor, task: Task, config: Config) -> None:
+        super().__init__()
+        self.actor = actor
+        self.observation, self.actions = observation_and_actions(config, [task])
+        self.blank = torch.zeros(self.observation.graph.num_nodes, 1, self.observation.history_size)
+        """The history when an episode begins."""
+
+    def forward(self, pose: Pose, history: Tensor, memory: Memory) -> tuple[Tensor, Tensor, Memory]:
+        """Return the controls of the robot's own channels, and the next history and memory."""
+        seen = self.observation(self.observation.read([pose]), history)
+        action, memory = self.actor(seen, self.observation.graph, memory)
+        ctrl = self.actions(action.mode, seen)[:, 0]
+        return ctrl, self.observation.remember(history, seen, action.mode), memory
+
+
+class Controller:
+    """Drives one body in the caller's own MuJoCo loop. Get one from `Policy.bind`."""
+
+    def __init__(self, actor: Actor, task: Task, config: Config) -> None:
+        self.model: mujoco.MjModel = task.body.model
+        """The model to simulate."""
+        self.dt: float = task.dt
+        """Seconds between calls of `act`."""
+        self._task, self._step = task, ControlStep(actor, task, config)
+        self._state, self._history = task.new_state(sims=1), self._step.blank
+        self._state.bind(FIELDS)
+        self._memory: Memory = None
+        data = mujoco.MjData(self.model)
+        task.body.put_home(data)
+        self._home_ctrl = data.ctrl.copy()
+
+    def reset(self, data: mujoco.MjData | None = None) -> None:
+        """Begin an episode: clear the memory, and put `data`, if given, in the home pose."""
+        self._history, self._memory = self._step.blank, None
+        if data is not None:
+            self._check(data)
+            self._task.body.put_home(data)
+            mujoco.mj_forward(self.model, data)
+
+    @torch.inference_mode()
+    def act(self, data: mujoco.MjData, *, goal: Any = None) -> np.ndarray:
+        """Return the controls, `[nu]`, for the state in `data`, which is left untouched.
+
+        Args:
+            data: the simulation. Only its state is read, never its derived fields.
+            goal: for `run`, a world heading in radians; for `walk`, (vx, vy, yaw_rate) in m/s and
+                rad/s, along the robot's own heading; for `reach`, a world point.
+        """
+        self._check(data)
+        state = self._state
+        for name in _STATE_FIELDS:
+            getattr(state, name)[0] = getattr(data, name)
+        if not np.isfinite(state.batch.state).all():
+            raise Error("The state in `data` is not finite: the simulation has diverged. Reset it.")
+        state.goal[0] = self._task.parse_goal(goal)
+        state.batch.forward(stage=VELOCITY_STAGE)
+        own, self._history, self._memory = self._step(state, self._history, self._memory)
+        ctrl = self._home_ctrl.copy()
+        ctrl[self._task.body.scaling[0]] = own.numpy()
+        return ctrl
+
+    def _check(self, data: mujoco.MjData) -> None:
+        if not isinstance(data, mujoco.MjData) or any(
+            getattr(data, name).shape != getattr(self._state, name).shape[1:]
+            for name in _STATE_FIELDS
+        ):
+            raise Error(
+                "`data` does not belong to this controller's model. Make it with "
+                "`mujoco.MjData(controller.model)`, or bind the policy to your own MjModel."
+            )

@@ -1,0 +1,96 @@
+"""What a policy observes of robots. Training, `Controller` and the export all use these objects.
+
+An observation is `[nodes, sims, features]`. The actor reads its first features and the critic its
+last, so the critic may be told more: the two views then lie side by side.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpolicy.envs.features import FEATURES, FIELDS, GraphBatch, join, node_features
+from gnnpolicy.tasks.state import Pose, State
+from gnnpolicy.tasks.task import Task
+
+_VECTORS = slice(FEATURES.index("axis_x"), FEATURES.index("up_z") + 1)
+_FORWARD = FEATURES.index("forward_x")
+_KNOWN_ONBOARD = torch.tensor([not name.startswith(("height", "motion")) for name in FEATURES])
+# Joint speeds, spins and velocities are larger than the rest. Goals and commands are known exactly.
+_USUAL = {"velocity": 10, "spin": 5, "ball_spin": 5, "motion": 2, "to_com": 0.2, "height": 0.2}
+_USUAL |= dict.fromkeys(("goal", "pull", "drive"), 0)
+_USUAL_SIZE = torch.tensor(
+    [_USUAL.get(name[:-2] if name[-2:] in ("_x", "_y", "_z") else name, 1.0) for name in FEATURES]
+)
+
+
+class Observation:
+    """The node features of some robots, each at its task.
+
+    It may keep a history, `[nodes, sims, history_size]`, which is zero when an episode begins.
+    """
+
+    graph: GraphBatch
+    history_size = 0
+
+    def read(self, states: Sequence[Pose]) -> Tensor:
+        """Return the numbers that the features are made of, `[readings, sims]`."""
+        raise NotImplementedError
+
+    def __call__(self, readings: Tensor, history: Tensor) -> Tensor:
+        """Return what the actor sees."""
+        raise NotImplementedError
+
+    def for_training(
+        self, states: Sequence[State], history: Tensor, noise: float, rng: np.random.Generator
+    ) -> Tensor:
+        """Return what the actor sees through noisy sensors, and what only the critic does."""
+        raise NotImplementedError
+
+    def remember(self, history: Tensor, seen: Tensor, action: Tensor) -> Tensor:
+        """Return the history after a step in which the actor saw this, and acted so."""
+        return history
+
+
+class JointObservation(Observation):
+    """A node for the root and for each joint, with `FEATURES`."""
+
+    def __init__(self, tasks: Sequence[Task], sensors: str) -> None:
+        self._tasks, self._onboard = tasks, sensors == "onboard"
+        self.graph = join([task.body for task in tasks])
+
+    def read(self, states: Sequence[Pose]) -> Tensor:
+        columns = []
+        for task, state in zip(self._tasks, states, strict=True):
+            columns += [state.zeros(1), *task.observed_command(state)]
+            columns += [getattr(state, name).reshape(state.sims, -1) for name in FIELDS]
+        return torch.as_tensor(states[0].xp.concat(columns, axis=1)).T.contiguous()
+
+    def __call__(self, readings: Tensor, history: Tensor) -> Tensor:
+        return self._sensed(node_features(readings, self.graph))
+
+    def for_training(
+        self, states: Sequence[State], history: Tensor, noise: float, rng: np.random.Generator
+    ) -> Tensor:
+        sensed = actual = node_features(self.read(states), self.graph)
+        if not self._onboard and not noise:
+            return actual
+        if noise:
+            drawn = torch.from_numpy(rng.standard_normal(actual.shape, dtype=np.float32))
+            sensed = actual + drawn * (noise * _USUAL_SIZE)
+        return torch.cat([self._sensed(sensed), actual], dim=-1)
+
+    def _sensed(self, features: Tensor) -> Tensor:
+        """Onboard, keep what encoders and an IMU can tell: no height, linear velocity or heading.
+
+        The vectors are then turned from the task frame to the direction that the root faces.
+        """
+        if not self._onboard:
+            return features
+        forward = features[self.graph.root_node[self.graph.batch], :, _FORWARD : _FORWARD + 2]
+        cos, sin = torch.nn.functional.normalize(forward, dim=-1).split(1, dim=-1)
+        x, y, z = features[..., _VECTORS].unflatten(-1, (-1, 3)).unbind(-1)
+        turned = torch.stack([cos * x + sin * y, cos * y - sin * x, z], dim=-1).flatten(-2)
+        parts = features[..., : _VECTORS.start], turned, features[..., _VECTORS.stop :]
+        return torch.cat(parts, dim=-1) * _KNOWN_ONBOARD
