@@ -3,8 +3,9 @@
 import hashlib
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -126,17 +127,34 @@ def same_robot(body: Body, stored: StoredBody) -> bool:
         return False
 
 
-def as_trained(body: Body, bodies: Sequence[StoredBody]) -> Body:
+def as_trained(body: Body, bodies: Sequence[StoredBody], config: BodyConfig) -> Body:
     """Return the stored copy of a freshly loaded body, if the first release trained on it.
 
-    A caller's own `MjModel` stays the one to simulate. Any other body is returned as it is.
+    Args:
+        body: returned as it is if it is another robot, or if settings ask for another reading.
+            A caller's own `MjModel` stays the one to simulate.
+        bodies: those of a run.
+        config: the run's settings, with the caller's changes.
     """
     name = Path(body.origin.name).name
     namesakes = [stored for stored in bodies if Path(stored.origin.name).name == name]
     for stored in namesakes or bodies[:1]:  # the first may have been renamed
-        if stored.config == body.config and stored.is_legacy and same_robot(body, stored):
+        unchanged = config == stored.config and body.config in (config, _as_if_new(config))
+        if unchanged and stored.is_legacy and same_robot(body, stored):
             copy = stored.load()
             if body.source is None:
                 return replace(copy, origin=body.origin, model=body.model, source=None)
             return replace(copy, origin=replace(copy.origin, name=body.origin.name))
     return body
+
+
+def _as_if_new(config: Any) -> Any:
+    """Return settings as `load_body` gives them to a program that knows none of the newer ones."""
+    changes = {}
+    for item in fields(config):
+        value = getattr(config, item.name)
+        if is_dataclass(value):
+            changes[item.name] = _as_if_new(value)
+        elif item.metadata["before"] is not None:
+            changes[item.name] = item.default
+    return replace(config, **changes)

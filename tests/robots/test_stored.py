@@ -10,9 +10,11 @@ import pytest
 from support import CASES, case
 
 from gnnpolicy import Error, load_body
+from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.robots.body import Origin
 from gnnpolicy.robots.stored import StoredBody, as_trained, fingerprint, same_robot, store
 
+CONFIG = BodyConfig(home=AS_IN_FILE)
 OLD = sorted(path.stem for path in (CASES / "stored").glob("*.mjz"))
 
 
@@ -20,15 +22,15 @@ def source(name):
     return next(path for path in CASES.rglob(f"{name}.*") if path.suffix != ".mjz")
 
 
-def old_copy(name, body):
+def old_copy(name):
     """The fingerprint is left out, as if reading had changed it."""
     file = CASES / "stored" / f"{name}.mjz"
-    return StoredBody(Origin(source(name).name), file, body.config, "run", 0.02, "", 0)
+    return StoredBody(Origin(source(name).name), file, CONFIG, "run", 0.02, "", 0)
 
 
 def as_first_released(name):
     body = load_body(source(name))
-    return as_trained(body, [old_copy(name, body)])
+    return as_trained(body, [old_copy(name)], CONFIG)
 
 
 def test_an_old_run_keeps_its_floor_and_its_scaling_even_when_stored_again():
@@ -43,7 +45,7 @@ def test_an_old_run_keeps_its_floor_and_its_scaling_even_when_stored_again():
 def test_a_callers_model_of_an_old_runs_robot_is_scaled_as_in_training():
     model = mujoco.MjModel.from_xml_path(str(source("over")))
     body = load_body(model)
-    copy = as_trained(body, [replace(old_copy("over", body), fingerprint=fingerprint(body))])
+    copy = as_trained(body, [replace(old_copy("over"), fingerprint=fingerprint(body))], CONFIG)
     assert copy.model is model and (body.actions[0].span, copy.actions[0].span) == (2, 100)
 
 
@@ -51,7 +53,7 @@ def test_a_callers_model_of_an_old_runs_robot_is_scaled_as_in_training():
 def test_a_file_is_the_robot_that_was_stored_of_it_and_no_other(name):
     body = load_body(source(name))
     other = "dc2" if name == "over" else "over"
-    assert same_robot(body, old_copy(name, body)) and not same_robot(body, old_copy(other, body))
+    assert same_robot(body, old_copy(name)) and not same_robot(body, old_copy(other))
 
 
 @pytest.mark.parametrize(
@@ -76,15 +78,17 @@ def test_a_file_is_the_robot_that_was_stored_of_it_and_no_other(name):
 def test_an_edited_file_is_another_robot(name, old, new):
     file = Path(shutil.copy(source(name), "."))
     unedited = load_body(file)
-    assert as_trained(unedited, [old_copy(name, unedited)]) is not unedited
+    assert as_trained(unedited, [old_copy(name)], CONFIG) is not unedited
     file.write_text(file.read_text().replace(old, new, 1))
     body = load_body(file)
-    assert as_trained(body, [old_copy(name, body)]) is body
+    assert as_trained(body, [old_copy(name)], CONFIG) is body
 
 
 def test_other_settings_ask_for_a_fresh_reading():
     body = load_body(source("over"), config={"body.servo.span": 0.1})
-    assert as_trained(body, [old_copy("over", load_body(source("over")))]) is body
+    assert as_trained(body, [old_copy("over")], CONFIG) is body
+    body = load_body(source("over"))
+    assert as_trained(body, [old_copy("over")], BodyConfig()) is body
 
 
 @pytest.mark.parametrize("given", [case(11), "Hopper-v5"])

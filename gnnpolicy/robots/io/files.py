@@ -131,7 +131,10 @@ def _what_else(text: str, root: Element) -> str:
 
 def compile_spec(spec: mujoco.MjSpec) -> mujoco.MjModel:
     """Compile a spec that is within the limits."""
-    limits.check(len(spec.joints), limits.MAX_JOINTS, "joints")
+    bodies = [spec.worldbody]
+    for body in bodies:  # which grows. `spec.joints` would take quadratic time.
+        bodies += body.bodies
+    limits.check(sum(len(body.joints) for body in bodies), limits.MAX_JOINTS, "joints")
     with explained():
         return spec.compile()
 
