@@ -60,9 +60,8 @@ class Objective:
         flat = torch.cat([value_of(*select(inputs, samples)) for samples in pieces], dim=1)
         value = flat.view(groups, time, sims).transpose(0, 1)
         next_value = value.roll(-1, dims=0)
-        if rollout.endings:
-            t, sim, *last = rollout.final_states
-            next_value[t, :, sim] = value_of(*last).T
+        for t, observation, memory in rollout.endings:
+            next_value[t] = value_of(observation, memory)
         flags = rollout.terminated, rollout.truncated
         advantage = by_sample(
             gae(rollout.reward, value, next_value, *flags, config.gamma, config.gae_lambda)

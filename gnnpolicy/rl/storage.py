@@ -50,20 +50,6 @@ class Rollout:
         """`valid` as `[groups, samples]`."""
         return None if self.valid is None else by_sample(self.valid)
 
-    @cached_property
-    def final_states(self) -> tuple[Tensor, Tensor, Any, Memory]:
-        """The step, simulation, observation and memory of each ending that needs a value."""
-        needed = self.truncated.any(1).cpu()
-        needed[-1] = True
-        sims = [needed[t].nonzero()[:, 0] for t, _, _ in self.endings]
-        steps = [torch.full_like(own, t) for own, (t, _, _) in zip(sims, self.endings, strict=True)]
-        lasts = [
-            select(last[1:], own.to(self.reward.device))
-            for own, last in zip(sims, self.endings, strict=True)
-        ]
-        observations, memories = zip(*lasts, strict=True)
-        return torch.cat(steps), torch.cat(sims), concatenate(observations), concatenate(memories)
-
     def to(self, device: torch.device) -> "Rollout":
         """Return the rollout on the learner's device."""
         return Rollout(*(move(getattr(self, item.name), device) for item in fields(self)))
