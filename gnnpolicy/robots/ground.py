@@ -62,10 +62,10 @@ def floor_height(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> fl
     wide = (model.geom_rbound == 0) | (model.geom_rbound > footprint)  # a plane's bound is 0
     if is_legacy(model):
         geoms = np.flatnonzero(fixed & wide & (model.body_weldid[model.geom_bodyid] == 0))
-        heights = [_hit(model, data, geom, start, DOWN) for geom in geoms]
+        heights = [_hit(model, data, geom, start, DOWN) for geom in geoms.tolist()]
     else:
         start[2] = max(start[2], data.xipos[robot.root_body, 2] + 1e-3)
-        heights = [_top(model, data, geom, start) for geom in np.flatnonzero(fixed & wide)]
+        heights = [_top(model, data, geom, start) for geom in np.flatnonzero(fixed & wide).tolist()]
         heights.append(_top_of_tiles(model, data, np.flatnonzero(fixed & ~wide), own, start[2]))
     highest = max(heights, default=-np.inf)
     return float(highest) if np.isfinite(highest) else None
