@@ -1,7 +1,7 @@
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-from support import QUICK
+from support import QUICK, SEED
 
 import gnnpolicy
 
@@ -20,6 +20,11 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(SEED)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import os
 from pathlib import Path
 
 import mujoco
@@ -18,6 +19,8 @@ from gnnpolicy.tasks.choice import from_caller, make_task
 
 CASES = Path(__file__).parent / "cases"
 PROJECT = Path(__file__).parent.parent
+SEED = int(os.environ.get("TEST_SEED", 0))
+"""The seed of each test that learns or samples. Such a test must pass with any."""
 SMALL_NETWORK = {"network.rounds": 1, "network.baseline_width": 16, "network.hidden": 32}
 QUICK = SMALL_NETWORK | {
     "learner.sims": 8,
@@ -28,12 +31,14 @@ QUICK = SMALL_NETWORK | {
     "threads": 1,
 }
 LEARNS = SMALL_NETWORK | {
+    "seed": SEED,
     "learner.sims": 64,
     "learner.horizon": 16,
     "learner.minibatch": 256,
     "threads": 1,
 }
 SEARCH = QUICK | {
+    "seed": SEED,
     "learner.sims": 4,
     "task.length": 10,
     "search.population": 4,
@@ -55,13 +60,13 @@ def task_for(source, task=None, config=None):
     return make_task(gnnpolicy.load_body(source, config=chosen), chosen, from_caller(task))
 
 
-def simulator(*sources, sims=3, seed=0, task=None, config=None):
+def simulator(*sources, sims=3, seed=SEED, task=None, config=None):
     chosen = settings.apply(Config(), settings.read(config))
     tasks = [task_for(source, task, config) for source in sources]
     return MultiRobotEnv(tasks, sims, seed, 1, chosen)
 
 
-def random_networks(seed=0, **network):
+def random_networks(seed=SEED, **network):
     """Return a policy and a baseline in which every weight matters, residuals included."""
     networks = make_networks(NetworkConfig(baseline_rounds=1, **network), ModelSpec(), seed)
     generator = torch.Generator().manual_seed(seed)
@@ -72,12 +77,12 @@ def random_networks(seed=0, **network):
     return networks
 
 
-def random_policy(seed=0, config=None, **network):
+def random_policy(seed=SEED, config=None, **network):
     chosen = settings.apply(Config(), settings.read(config))
     return Policy(random_networks(seed, **network)[0], chosen, [], ModelSpec())
 
 
-def random_state(body, seed=0):
+def random_state(body, seed=SEED):
     rng, model = np.random.default_rng(seed), body.model
     data = mujoco.MjData(model)
     body.put_home(data)

@@ -10,6 +10,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
+from support import SEED
 from torch.nn.functional import pad
 
 import gnnpolicy
@@ -133,5 +134,5 @@ def assert_scores_as_it_did_and_resumes(kind):
 )
 def test_a_shipped_policy_is_small_and_moves(name, body):
     assert sum(file.stat().st_size for file in (SHIPPED / name).rglob("*.*")) < 1e6
-    [row] = gnnpolicy.evaluate(name, body, episodes=2, config={"task.length": 100})
+    [row] = gnnpolicy.evaluate(name, body, episodes=2, seed=SEED, config={"task.length": 100})
     assert row["speed"] > 0.5

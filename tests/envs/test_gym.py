@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces as gym_spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from support import same_weights
+from support import SEED, same_weights
 from toys import Counter, Nested, Recall, counters
 
 from gnnpolicy import Error, evaluate, load_run, train
@@ -21,7 +21,7 @@ from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.training.environments import find_environment
 
-SMALL = {"learner.sims": 4, "learner.horizon": 16, "network.hidden": 32, "threads": 1}
+SMALL = {"seed": SEED, "learner.sims": 4, "learner.horizon": 16, "network.hidden": 32, "threads": 1}
 LEAVES = st.sampled_from(
     [
         gym_spaces.Discrete(3, start=-2),
@@ -103,9 +103,9 @@ def test_nested_observations_and_masked_actions_are_learned(algorithm):
 
 
 def test_cartpole_is_learned_resumed_and_scored_by_its_id():
-    run = train("cartpole-V1", steps=8000, out="run", threads=1)
+    run = train("cartpole-V1", steps=5000, seed=SEED, out="run", threads=1)
     assert run.policy.layout.environment == "CartPole-v1"
-    resumed = train(steps=14000, out="run", resume=True)
+    resumed = train(steps=10_000, out="run", resume=True)
     assert resumed.metrics[: len(run.metrics)] == run.metrics
     assert evaluate("run")[0]["return_mean"] > 150  # at random, 22
     assert evaluate("run", config={"task.length": 30})[0]["length"] == 30
@@ -122,7 +122,7 @@ def test_only_a_policy_with_memory_recalls_the_cue(memory, low, high):
         "network.hidden": 32,
         "learner.chunk": 12,
     }
-    run = train(Recall, steps=12_000, threads=1, config=config)
+    run = train(Recall, steps=12_000, seed=SEED, threads=1, config=config)
     assert low <= evaluate(run, Recall, episodes=200)[0]["return_mean"] <= high
 
 

@@ -7,7 +7,7 @@ import torch
 from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import check_env
 from stable_baselines3 import PPO
-from support import case
+from support import SEED, case
 
 from gnnpolicy import Error, make_env, train
 from gnnpolicy.envs.spaces import as_actions
@@ -50,7 +50,7 @@ def test_the_vector_steps_as_one_does_and_gives_the_last_observation():
 
 def test_stable_baselines3_learns_on_one_and_our_flat_learner_takes_a_vector():
     env = gymnasium.wrappers.RecordEpisodeStatistics(make_env("pendulum-1"), 10_000)
-    PPO("MlpPolicy", env, 5e-3, 256, n_epochs=4, seed=0, device="cpu").learn(1536)
+    PPO("MlpPolicy", env, 5e-3, 256, n_epochs=4, seed=SEED, device="cpu").learn(1536)
     lengths = list(env.length_queue)
     assert np.mean(lengths[-20:]) > 1.5 * np.mean(lengths[:20])
     assert train(lambda: make_env("snake-3", num_envs=2), steps=1).metrics[-1]["steps"] == 256

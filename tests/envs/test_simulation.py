@@ -6,13 +6,13 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import QUICK, case, simulator, step_robot, task_for
+from support import QUICK, SEED, case, simulator, step_robot, task_for
 
 import gnnpolicy
 from gnnpolicy.envs.robot_env import RobotEnv
 
 
-def actions(sim, count, seed=0):
+def actions(sim, count, seed=SEED):
     shape = (count, len(sim.graph.action_node), sim.robots[0].state.sims)
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
@@ -55,7 +55,7 @@ def test_one_poisoned_simulation_recovers_and_leaves_the_others_untouched(source
 
 
 def test_training_counts_divergences_and_stays_finite(caplog):
-    run = gnnpolicy.train(case(10), steps=300, config=QUICK)
+    run = gnnpolicy.train(case(10), steps=300, seed=SEED, config=QUICK)
     assert sum(row["diverged"] for row in run.metrics) > 0
     assert all(t.isfinite().all() for t in run.policy.actor.state_dict().values())
     assert all(np.isfinite(list(row.values())).all() for row in run.metrics)

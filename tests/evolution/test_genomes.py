@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import case
+from support import SEED, case
 
 import gnnpolicy
 from gnnpolicy import Error
@@ -114,7 +114,7 @@ class Line:
 
 
 def test_selection_climbs_by_ask_and_tell_and_the_dropped_never_breed():
-    selection = Selection(Line(), 0, lambda x: "too low" if x < 0.5 else None)
+    selection = Selection(Line(), SEED, lambda x: "too low" if x < 0.5 else None)
     for _ in range(30):
         asked = selection.ask(Intake(8, 0.5))
         selection.tell({one.id: "cheat" if one.genome > 5 else one.genome for one in asked})
@@ -123,11 +123,11 @@ def test_selection_climbs_by_ask_and_tell_and_the_dropped_never_breed():
     assert {one.dropped for one in history} == {None, "too low", "cheat"}
     assert not any(history[one.parent].dropped for one in history if one.parent is not None)
     with pytest.raises(Error, match=r"in a row could not be used.*never"):
-        Selection(Line(), 0, lambda _: "never").ask(Intake(2, 0.5))
+        Selection(Line(), SEED, lambda _: "never").ask(Intake(2, 0.5))
 
 
 def test_pruning_keeps_the_newcomers_that_are_rated_best():
-    kept = Selection(Line(), 0, lambda _: None).ask(Intake(4, 0.5), 50, np.array)
+    kept = Selection(Line(), SEED, lambda _: None).ask(Intake(4, 0.5), 50, np.array)
     assert len(kept) == 4 and min(one.genome for one in kept) > 1.5
 
 
@@ -137,9 +137,9 @@ def test_rank_correlation_is_spearmans():
 
 
 def test_the_predictor_ranks_unseen_bodies_and_a_thompson_sample_is_one_function():
-    space, rng = BUILT_IN["walker"](SearchConfig()), np.random.default_rng(0)
+    space, rng = BUILT_IN["walker"](SearchConfig()), np.random.default_rng(SEED)
     bodies = [gnnpolicy.load_body(space.build(space.sample(rng))) for _ in range(48)]
-    seen, unseen, predictor = bodies[:32], bodies[32:], Predictor(0)
+    seen, unseen, predictor = bodies[:32], bodies[32:], Predictor(SEED)
     for _ in range(10):
         predictor.learn([(seen, [body.mass for body in seen])])
     assert rank_correlation(predictor.predict(unseen), [body.mass for body in unseen]) > 0.6
@@ -149,5 +149,5 @@ def test_the_predictor_ranks_unseen_bodies_and_a_thompson_sample_is_one_function
 
 @pytest.mark.parametrize(("method", "limbs"), [("shared", {3}), ("random", {3, 4, 5, 6})])
 def test_a_random_search_draws_larger_bodies_too(method, limbs):
-    space, rng = BUILT_IN["walker"](SearchConfig(method)), np.random.default_rng(0)
+    space, rng = BUILT_IN["walker"](SearchConfig(method)), np.random.default_rng(SEED)
     assert {Limb.from_json(space.sample(rng)).size - 1 for _ in range(40)} == limbs

@@ -1,10 +1,15 @@
 """Players that take turns."""
 
+from unittest import mock
+
 import numpy as np
 import pyspiel
 import pytest
 import torch
-from support import same_weights
+from open_spiel.python.algorithms import exploitability
+from open_spiel.python.algorithms.expected_game_score import policy_value
+from open_spiel.python.policy import TabularPolicy
+from support import SEED, same_weights
 
 from gnnpolicy import Error, evaluate, train
 from gnnpolicy.games.openspiel import Game
@@ -45,8 +50,17 @@ def test_the_uniform_policy_has_the_known_nash_conv():
 @pytest.mark.parametrize("algorithm", ["a2c", "rpg"])
 def test_self_play_nears_the_equilibrium(algorithm):
     config = {"learner.algorithm": algorithm, "learner.sims": 64, "learner.lr": 3e-3}
-    rows = evaluate(train(KUHN, steps=12_000, threads=1, config=config), episodes=300)
-    assert rows[0]["nash_conv"] < 0.6 and rows[0]["return_mean"] + rows[1]["return_mean"] > 0
+    steps = {"a2c": 24_000, "rpg": 8000}[algorithm]
+    run = train(KUHN, steps=steps, seed=SEED, threads=1, config=config)
+    with mock.patch.object(exploitability, "nash_conv", wraps=exploitability.nash_conv) as asked:
+        rows = evaluate(run, episodes=300, stochastic=True)
+    # That call was given the policy as a table, from which OpenSpiel sums over every possible game.
+    game, learned = asked.call_args.args
+    start, uniform = game.new_initial_state(), TabularPolicy(game)
+    exact = [policy_value(start, [learned, uniform])[0], policy_value(start, [uniform, learned])[1]]
+    assert rows[0]["nash_conv"] < 0.6 and sum(exact) > 0  # at random, 0.92 and 0
+    for row, expected in zip(rows, exact, strict=True):
+        assert row["return_mean"] == pytest.approx(expected, abs=4 * row["return_std"] / 300**0.5)
 
 
 def test_teams_learn_in_turn_and_resume_exactly():

@@ -18,14 +18,8 @@ from gnnpolicy.models.layers import MessagePassingLayer
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
 from gnnpolicy.robots.graph import NODE_TYPES
 
-pytestmark = pytest.mark.usefixtures("seeded")
 PUCK = """<mujoco><worldbody><body pos="0 0 1"><freejoint name="j"/><geom size=".1"/></body>
   </worldbody><actuator><motor joint="j" ctrlrange="-1 1"/></actuator></mujoco>"""
-
-
-@pytest.fixture
-def seeded():
-    torch.manual_seed(0)
 
 
 def test_bodies_batched_together_give_the_same_outputs_as_each_alone():

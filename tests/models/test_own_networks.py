@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import QUICK, same_weights, simulator
+from support import QUICK, SEED, same_weights, simulator
 from torch import nn
 from torch_geometric.nn import GatedGraphConv, GATv2Conv, GCNConv, RGCNConv
 from toys import Nested
@@ -105,7 +105,7 @@ class Sees(nn.Module):
 
 def test_a_network_gets_the_nest_the_flat_view_and_its_state_and_learns():
     config = {"learner.gamma": 0, "learner.lr": 5e-3, "learner.horizon": 16, "learner.chunk": 4}
-    train(Nested, steps=4000, out="run", network=Sees, threads=1, config=config)
+    train(Nested, steps=4000, seed=SEED, out="run", network=Sees, threads=1, config=config)
     assert evaluate(load_run("run", network=Sees), Nested)[0]["return_mean"] == 4
     with pytest.raises(Error, match="network=Sees"):
         evaluate("run", Nested)

@@ -3,7 +3,7 @@
 import mujoco
 import pytest
 import torch
-from support import QUICK, case, same_weights, simulator
+from support import QUICK, SEED, case, same_weights, simulator
 
 from gnnpolicy import Error, evaluate, load_body, train
 from gnnpolicy.config.schema import NetworkConfig
@@ -16,7 +16,7 @@ from gnnpolicy.training.runs.run import open_run
 
 def networks_for(name, **settings):
     body, config = load_body(name), NetworkConfig("nervenet", width=8, rounds=3, **settings)
-    return make_networks(config, spec_of(body).with_joints([body]), 0)
+    return make_networks(config, spec_of(body).with_joints([body]), SEED)
 
 
 def test_the_policy_equals_the_papers_formulas_node_by_node():

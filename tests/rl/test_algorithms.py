@@ -5,7 +5,15 @@ import math
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from support import QUICK, random_networks, random_policy, random_state, same_weights, simulator
+from support import (
+    QUICK,
+    SEED,
+    random_networks,
+    random_policy,
+    random_state,
+    same_weights,
+    simulator,
+)
 
 from gnnpolicy import load_body, train
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
@@ -71,7 +79,7 @@ def test_lambda_one_is_the_return_minus_the_value():
 
 
 def test_the_categorical_agrees_with_torch_and_never_takes_an_illegal_option():
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(SEED)
     legal = torch.rand(2, 2000, 4, generator=generator) < T([0.5, 0.5, 1, 0])
     logits = 30 * torch.randn(2, 2, 2000, 4, generator=generator) * T([0.1, 0.1, 0.1, 9])
     old, new = (Categorical.among(legal, one) for one in logits)
@@ -91,7 +99,7 @@ def test_the_categorical_agrees_with_torch_and_never_takes_an_illegal_option():
 
 def padded_episodes(actor, time, junk):
     """Return episodes of 2 and 4 steps, followed by `junk` up to `time`."""
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(SEED)
     steps, lengths = torch.arange(time)[:, None, None], T([2, 4])
     valid, ended = steps < lengths, steps == lengths - 1
     noise = torch.randn(99, 1, 2, 3, generator=generator)[:time].where(valid[..., None], junk)

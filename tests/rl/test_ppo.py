@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 import torch
-from support import simulator
+from support import SEED, simulator
 
 import gnnpolicy
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
@@ -37,8 +37,8 @@ class Prepared(PPO):
 def prepared(*bodies, horizon=8, sims=4, length=1000, **config):
     """Return a learner, a rollout of its policy, and the simulator."""
     sim = simulator(*bodies or ["snake-3"], sims=sims, config={"task.length": length})
-    generator = torch.Generator().manual_seed(0)
-    networks = make_networks(NetworkConfig(), ModelSpec(), 0)
+    generator = torch.Generator().manual_seed(SEED)
+    networks = make_networks(NetworkConfig(), ModelSpec(), SEED)
     learner = Prepared(*networks, LearnerConfig(**config), generator)
     learner.shard = partition(ALONE, [1] * len(sim.robots), sims * len(sim.robots), 16)
     learner.graph = sim.graph

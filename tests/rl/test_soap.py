@@ -3,6 +3,7 @@
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import SEED
 
 from gnnpolicy.rl import soap
 
@@ -22,7 +23,7 @@ def test_the_tiles_hold_each_weight_once(shapes):
 
 
 def test_on_vectors_it_is_adam():
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(SEED)
     ours, theirs = torch.zeros(50), torch.zeros(50, requires_grad=True)
     optimiser, oracle = (
         soap.Soap([torch.Size([10]), torch.Size([40, 1])], CPU, 0.9),
@@ -36,7 +37,7 @@ def test_on_vectors_it_is_adam():
 
 
 def test_it_fits_correlated_inputs_better_than_adam():
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(SEED)
     turn = torch.linalg.qr(torch.randn(20, 20, generator=generator)).Q
     inputs = torch.randn(500, 20, generator=generator) * torch.logspace(0, -2, 20) @ turn
     answer = torch.randn(20, 20, generator=generator)

@@ -4,7 +4,7 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 import pytest
-from support import QUICK, step_robot, task_for
+from support import QUICK, SEED, step_robot, task_for
 
 import gnnpolicy
 from gnnpolicy.envs.robot_env import RobotEnv
@@ -40,7 +40,7 @@ def test_same_state_and_actions_give_the_same_next_state_reward_and_ending(name)
 
 def test_resets_have_gymnasiums_distribution(name):
     env = gym.make(name).unwrapped
-    state = RobotEnv(task_for(name), 400, 1, np.random.default_rng(0)).state
+    state = RobotEnv(task_for(name), 400, 1, np.random.default_rng(SEED)).state
     theirs = []
     for seed in range(400):
         env.reset(seed=seed)

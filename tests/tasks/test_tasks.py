@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import LEARNS, QUICK, case, columns, simulator, step_robot, task_for
+from support import LEARNS, QUICK, SEED, case, columns, simulator, step_robot, task_for
 from urdf import arm, quadruped, write
 
 import gnnpolicy
@@ -29,7 +29,7 @@ class High(gnnpolicy.Task):
 
 
 def at_home(source, task, sims=4, **config):
-    world = RobotEnv(task_for(source, task, {"task": config}), sims, 1, np.random.default_rng(0))
+    world = RobotEnv(task_for(source, task, {"task": config}), sims, 1, np.random.default_rng(SEED))
     world.state.qpos[:], world.state.qvel[:] = world.task.body.home.data.qpos, 0
     world.state.batch.forward()
     return world.task, world.state
@@ -122,7 +122,7 @@ def test_an_arm_really_learns_to_reach():
 
 def test_a_users_task_from_a_file_is_passed_again_and_never_run_by_loading(capsys):
     Path("my task.py").write_text(HIGH)
-    run = train(case(1), task="my task.py:High", steps=100, out="run", config=QUICK)
+    run = train(case(1), task="my task.py:High", steps=100, seed=SEED, out="run", config=QUICK)
     assert 0.1 < run.metrics[-1]["return"] / run.metrics[-1]["length"] < 0.6
     Path("ran").unlink()
     for call in (

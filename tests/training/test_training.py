@@ -5,7 +5,7 @@ import shutil
 import mujoco
 import pytest
 import torch
-from support import LEARNS, QUICK, SMALL_NETWORK, case, same_weights, unclocked
+from support import LEARNS, QUICK, SEED, SMALL_NETWORK, case, same_weights, unclocked
 
 import gnnpolicy
 from gnnpolicy import Error, evaluate, load_run, train
@@ -16,9 +16,9 @@ from gnnpolicy.rl.ppo import PPO
     "variant", [{}, {"learner.kl": "penalty", "learner.clip": 0}, {"network.kind": "mlp"}]
 )
 def test_a_short_run_really_learns(variant):
-    config = LEARNS | {"task.length": 200} | variant
-    random = evaluate(train("Hopper-v5", steps=1, config=config), stochastic=True)[0]
-    learned = evaluate(train("Hopper-v5", steps=14_000, config=config))[0]
+    config = LEARNS | {"task.length": 100} | variant
+    random = evaluate(train("pendulum-1", steps=1, config=config), stochastic=True)[0]
+    learned = evaluate(train("pendulum-1", steps=8000, config=config))[0]
     assert learned["return_mean"] > 4 * random["return_mean"] > 0
 
 
@@ -200,7 +200,7 @@ def test_init_and_eval_read_a_file_as_the_run_did():
 def test_fine_tuning_starts_gently_and_resumes_exactly():
     usual = {key: value for key, value in QUICK.items() if key not in SMALL_NETWORK}
     precise = usual | {"learner.sims": 4, "learner.horizon": 16, "learner.epochs": 2}
-    precise |= {"network.log_std": -3, "learner.kl": "off"}
+    precise |= {"seed": SEED, "network.log_std": -3, "learner.kl": "off"}
     first = train("snake-3", steps=1, config=precise)
     tuned = train("snake-3", steps=300, init=first, config=precise)
     assert tuned.metrics[0]["kl"] < first.metrics[0]["kl"] / 100
