@@ -29,8 +29,14 @@ class Contents:
     def check(self) -> None:
         limits.check(self.parts, limits.MAX_PARTS, "parts or more")
         limits.check(self.files, limits.MAX_FILES, "included or attached files")
-        work = self.replications * max(self.parts, self.replications)
-        limits.check(work, limits.MAX_REPLICATION, "for <replicate> counts times parts")
+
+    def check_replication(self) -> None:
+        if self.replications * max(self.parts, self.replications) > limits.MAX_REPLICATION:
+            raise Error(
+                f"Its <replicate> counts add up to {self.replications:,.0f}, and MuJoCo goes "
+                f"through its {self.parts:,.0f} parts for each. For the product, the limit is "
+                f"{limits.MAX_REPLICATION:,}. Nest smaller counts, or write the copies out."
+            )
 
 
 def survey_file(path: Path, root: Element) -> Contents:
@@ -113,6 +119,7 @@ class _Survey:
             pending += [(child, copies, chain) for child in element.children]
         contents.parts += sum(copies * sizes.get(name, 1) for name, copies in attached)
         contents.check()
+        contents.check_replication()
         return contents
 
     def _locate(self, written: str, folders: list[Path], chain: tuple[Path, ...]) -> Path:
