@@ -14,9 +14,12 @@ install: .venv/installed
 	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	touch $@
 
+DEMO := assets/robots/demo.urdf
+
 demo: install
-	$(BIN)/gnnpolicy train centipede-6 --steps 5e5 --out runs/demo --resume
-	$(BIN)/gnnpolicy eval runs/demo centipede-6 centipede-8 centipede-8-crippled centipede-12 centipede-20
+	$(BIN)/gnnpolicy eval locomotion $(DEMO)
+	$(BIN)/gnnpolicy train $(DEMO) --init locomotion --steps 1e5 --out runs/demo-robot --resume
+	$(BIN)/gnnpolicy eval runs/demo-robot
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -10,7 +10,20 @@ import record
 from gnnpolicy.training.runs import run as stored
 from gnnpolicy.training.runs.checkpoint import decode, encode
 
+GENERATED = {
+    "task.random.siblings": 0.05,
+    "task.random.noise": 0.01,
+    "task.random.push": 0.25,
+    "task.random.delay": 0.012,
+    "learner.sims": 448,
+    "learner.minibatch": 1200,
+}
 RECIPES = {
+    "locomotion": (
+        ["robot-0..11", "robot-13", "robot-15"],
+        1e7,
+        {"network.kind": "limbs", **GENERATED},
+    ),
     "centipede": (["centipede-6"], 1e6, {}),
     # With a long view, standing still is the first thing that works on every body, and it stays.
     "generalist": (

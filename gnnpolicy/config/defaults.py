@@ -13,9 +13,36 @@ from gnnpolicy.config.task import DEFAULT_DT
 Settings = dict[str, Any]
 
 EVAL_EVERY = 100_000
-BY_NETWORK: dict[str, Settings] = {}
+LIMBS: Settings = {
+    "sensors": "onboard",
+    "body.servo.motors": True,
+    "task.alive_weight": 4.0,
+    "task.tilt_weight": 12.0,
+    "task.smooth_weight": 0.2,
+    "task.energy_weight": 0.0,
+    "task.min_up": 0.82,
+    "task.min_height": 0.65,
+    "task.reset_noise": 0.02,
+    "network.width": 64,
+    "network.rounds": 1,
+    "network.baseline_rounds": 1,
+    "network.hidden": 64,
+    "network.log_std": -1.7,
+    "learner.horizon": 16,
+    "learner.epochs": 2,
+    "learner.gamma": 0.97,
+    "learner.gae_lambda": 0.9,
+    "learner.clip": 0.3,
+    "learner.kl_target": 0.03,
+    "learner.lr": 2e-3,
+    "learner.value_lr": 2e-3,
+    "learner.entropy_weight": 0.0005,
+}
+BY_NETWORK: dict[str, Settings] = {"limbs": LIMBS}
 """By `network.kind`."""
-FINE_TUNING: dict[str, Settings] = {}
+FINE_TUNING: dict[str, Settings] = {
+    "limbs": {"task.random.siblings": 0.0, "learner.lr": 1e-3, "learner.kl_target": 0.03}
+}
 """By `network.kind`, for a run with `--init`. These beat what it takes over from the other run."""
 ENVIRONMENT: Settings = {
     "network.kind": "mlp",

@@ -18,8 +18,8 @@ SHARING = ("shared", "random")
 class NetworkConfig:
     """The policy and its baseline."""
 
-    kind: Literal["graph", "mlp", "nervenet", "snowflake"] = setting(
-        "graph", "our message passing, a flat network, or a published network"
+    kind: Literal["graph", "limbs", "mlp", "nervenet", "snowflake"] = setting(
+        "graph", "messages between joints or between legs, a flat network, or a published network"
     )
     width: int = setting(32, "size of a node's state", 1, 4096)
     rounds: int = setting(2, "message rounds in the policy", high=64)
@@ -171,6 +171,7 @@ SPACES = {
     "crawler": "a free body in space, with pairs of legs",
 }
 POLICIES = {
+    "locomotion": "walks any legged robot, and is the start for --init",
     "centipede": "trained on centipede-6; it drives longer ones too",
-    "generalist": "trained on generated legged bodies; a head start for --init",
+    "generalist": "a joint graph, trained on generated bodies; prefer locomotion",
 }

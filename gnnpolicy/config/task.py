@@ -17,6 +17,13 @@ class RandomConfig:
     push: float = setting(0.0, "the largest shove, in m/s; one comes about every 2 s", high=100)
     noise: float = setting(0.0, "sensor noise, as a share of each feature's usual size", high=1)
     delay: float = setting(0.0, "the longest delay of the actions, in seconds", high=1)
+    siblings: float = setting(
+        0.0,
+        "each simulation of robot-N gets another robot of its plan, and with this chance a new "
+        "one for each episode",
+        high=1,
+        before=0.0,
+    )
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from gnnpolicy.config.schema import Config
+from gnnpolicy.deploy.pd import PdLoop
 from gnnpolicy.envs.features import FIELDS
 from gnnpolicy.envs.kinds import observation_and_actions
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Memory
+from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.state import VELOCITY_STAGE, Pose
 from gnnpolicy.tasks.task import Task
 
@@ -50,11 +52,15 @@ class Controller:
         self._memory: Memory = None
         data = mujoco.MjData(self.model)
         task.body.put_home(data)
-        self._home_ctrl = data.ctrl.copy()
+        self._ctrl, self._calls = data.ctrl.copy(), 0
+        self._pd, self._calls_per_action = None, 1
+        if isinstance(task, LimbWalk) and len((pd := PdLoop(task.body)).channels):
+            # Torques must follow the joints at every physics step. The network keeps its own rate.
+            self._pd, self._calls_per_action, self.dt = pd, task.substeps, self.model.opt.timestep
 
     def reset(self, data: mujoco.MjData | None = None) -> None:
         """Begin an episode: clear the memory, and put `data`, if given, in the home pose."""
-        self._history, self._memory = self._step.blank, None
+        self._history, self._memory, self._calls = self._step.blank, None, 0
         if data is not None:
             self._check(data)
             self._task.body.put_home(data)
@@ -70,6 +76,12 @@ class Controller:
                 rad/s, along the robot's own heading; for `reach`, a world point.
         """
         self._check(data)
+        if self._calls % self._calls_per_action == 0:
+            self._choose(data, goal)
+        self._calls += 1
+        return self._pd(self._ctrl, data) if self._pd else self._ctrl.copy()
+
+    def _choose(self, data: mujoco.MjData, goal: Any) -> None:
         state = self._state
         for name in _STATE_FIELDS:
             getattr(state, name)[0] = getattr(data, name)
@@ -78,9 +90,7 @@ class Controller:
         state.goal[0] = self._task.parse_goal(goal)
         state.batch.forward(stage=VELOCITY_STAGE)
         own, self._history, self._memory = self._step(state, self._history, self._memory)
-        ctrl = self._home_ctrl.copy()
-        ctrl[self._task.body.scaling[0]] = own.numpy()
-        return ctrl
+        self._ctrl[self._task.body.scaling[0]] = own.numpy()
 
     def _check(self, data: mujoco.MjData) -> None:
         if not isinstance(data, mujoco.MjData) or any(

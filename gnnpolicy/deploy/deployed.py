@@ -82,18 +82,23 @@ class Deployed(nn.Module):
 
     def _reads(self, field: str) -> bool:
         sizes = [getattr(self.home, name).size for name in FIELDS[: FIELDS.index(field) + 1]]
-        end, read = 1 + COMMAND + sum(sizes), self._graph.drive_readings
+        end, read = 1 + COMMAND + sum(sizes), self._graph.get("drive_readings", torch.zeros(0))
         return bool(((end - sizes[-1] <= read) & (read < end)).any())
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        """Return `ctrl`, and with memory the next state, from `inputs` in their order."""
+        """Return `ctrl`, and the next state if there is one, from `inputs` in their order."""
         given, body = dict(zip(self.inputs, values, strict=True)), self._task.body
         arrays = {name: torch.zeros(getattr(self.home, name).size) for name in FIELDS}
         arrays["goal"] = given.get("goal", constant(self._task.parse_goal(None)))
         pose = Measured(body, arrays | self._arrays(given))
-        own, _, memory = self.step(pose, self.step.blank, given.get("state"))
+        state, blank = given.get("state"), self.step.blank
+        # `state` is the observation's history or the network's memory. No policy has both.
+        if blank.numel():
+            own, state, _ = self.step(pose, blank if state is None else state, None)
+        else:
+            own, _, state = self.step(pose, blank, state)
         ctrl = constant(self.home.ctrl).scatter(0, constant(body.scaling[0]).long(), own.float())
-        return (ctrl,) if memory is None else (ctrl, memory)
+        return (ctrl,) if state is None else (ctrl, state)
 
     def _arrays(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return those of MuJoCo's arrays that the features read, with the root over the origin."""

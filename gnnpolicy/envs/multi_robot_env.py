@@ -14,6 +14,8 @@ from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.envs.vec_env import Step
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import Task
 
 
@@ -41,9 +43,15 @@ class MultiRobotEnv:
     def make_robot_env(self, task: Task, key: int) -> RobotEnv:
         """Return simulations of a body. They are the same whenever the key is."""
         check_actuated(task.body)
+        if isinstance(task, LimbWalk) and joint_servos(task.body).motor.any():
+            raise Error(
+                f"{task.body.name} has torque motors, and a limb policy needs servos. Give its "
+                "file with --body.servo.motors, or drive it with `policy.bind`."
+            )
         rng = np.random.default_rng([*self._seed, 1 + key])
         return RobotEnv(task, self.sims, self._threads, rng, self._config.task.random)
 
+    @torch.inference_mode(False)  # the graph takes part in gradients
     def hold(self, robots: Sequence[RobotEnv]) -> None:
         """Step these from now on."""
         self.robots, tasks = list(robots), [robot.task for robot in robots]
@@ -54,7 +62,7 @@ class MultiRobotEnv:
         # Each robot keeps a view of its own part, which it blanks, stores and takes along.
         for robot, own in zip(robots, np.split(self._history, np.cumsum(counts)[:-1]), strict=True):
             own[:] = robot.history if robot.history.size else 0
-            robot.history = own
+            robot.history, robot.renewed = own, False
         self._action_ends = np.cumsum(self.actions.counts)[:-1]
         self._ctrl_ends = np.cumsum([len(task.body.actions) for task in tasks])[:-1]
         self._seen = torch.zeros(0)
@@ -93,6 +101,8 @@ class MultiRobotEnv:
             if len(sims := np.flatnonzero(ended[group])):
                 episodes += robot.episodes(group, sims, terminated[group], diverged[group])
                 robot.reset(sims)
+        if any(robot.renewed for robot in self.robots):
+            self.hold(self.robots)
         flags = terminated, truncated, ended, np.ones_like(ended)
         return Step(self.observe(), reward, *flags, final, episodes)
 
@@ -108,6 +118,7 @@ class MultiRobotEnv:
         """Begin a new episode everywhere."""
         for robot in self.robots:
             robot.reset(np.arange(robot.state.sims))
+        self.hold(self.robots)
 
     def under_way(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return each body's returns and lengths so far, `[sims]`."""

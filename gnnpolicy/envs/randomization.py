@@ -8,6 +8,7 @@ from mujoco import mjtGain
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.task import RandomConfig
+from gnnpolicy.errors import Error
 from gnnpolicy.tasks.state import State
 
 NOMINAL = RandomConfig()
@@ -22,6 +23,11 @@ def nominal(config: Config) -> Config:
 def vary_models(state: State, config: RandomConfig, rng: np.random.Generator) -> None:
     """Give each simulation masses, friction and motors of its own, for good."""
     model, expand = state.body.model, state.batch.expand
+    if config.siblings and (config.mass or config.friction or config.motor):
+        raise Error(
+            "Siblings already differ in mass, friction and motors. "
+            "Set task.random.siblings to 0, or those three."
+        )
 
     def factors(share: float, count: int) -> np.ndarray:
         return rng.uniform(1 - share, 1 + share, (state.sims, count, 1))
@@ -67,6 +73,11 @@ class Delay:
         delays = rng.uniform(0, steps, (state.sims, 1)) if steps else np.zeros((state.sims, 1))
         # A delay between two whole steps mixes their controls.
         self._weights = (1 - np.abs(delays - ages)).clip(0)[..., None]
+
+    def clear(self, sims: np.ndarray, ctrl: np.ndarray) -> None:
+        """Begin episodes, as if these controls had been given all along."""
+        if self.steps:
+            self.history[sims] = ((ctrl - self._neutral) / self._span)[:, None]
 
     def __call__(self, ctrl: np.ndarray) -> np.ndarray:
         """Take in the newest controls, and return those that reach the motors."""

@@ -12,8 +12,10 @@ from mujoco.batch import SimulationError
 from gnnpolicy.config.task import RandomConfig
 from gnnpolicy.envs.features import FIELDS
 from gnnpolicy.envs.randomization import NOMINAL, SECONDS_PER_PUSH, Delay, vary_models
+from gnnpolicy.envs.siblings import Siblings
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.errors import Error
+from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import VELOCITY_STAGE
 from gnnpolicy.tasks.task import Task
 
@@ -53,10 +55,14 @@ class RobotEnv:
         self.reward_sums: dict[str, float] = defaultdict(float)
         self.limit = np.full(sims, task.length)
         """The step at which each episode is cut off."""
-        model, data = task.body.model, mujoco.MjData(task.body.model)
-        task.body.put_home(data)
-        self._home = np.empty(state.batch.nstate)
-        mujoco.mj_getState(model, data, self._home, mujoco.mjtState.mjSTATE_INTEGRATION)
+        self._home = np.tile(_home_state(task.body), (sims, 1))
+        self._renewal, self._siblings = random.siblings, None
+        self.renewed = False
+        """Whether a simulation has another robot than when this was last cleared."""
+        if random.siblings:
+            self._siblings = Siblings(task, state)
+            self._siblings.draw(np.arange(sims), rng)
+            self._build_siblings(np.arange(sims))
         self.reset(np.arange(sims))
         # A trial, so that a broken task fails before a run is made, and binds the fields it reads.
         memory = state.memory.copy()
@@ -66,11 +72,15 @@ class RobotEnv:
     def reset(self, sims: np.ndarray) -> None:
         """Start new episodes, drawing again any start that would be an ending."""
         state, pending = self.state, sims
+        if self._siblings and state.steps.any():
+            renewed = sims[self.rng.random(len(sims)) < self._renewal]
+            self._siblings.draw(renewed, self.rng)
+            self._build_siblings(renewed)
         state.memory[sims] = 0
         self.draw_goals(sims)
         for _ in range(_RESET_TRIES):
             state.batch.reset(pending, stage=_NO_STAGE)
-            state.batch.state[pending] = self._home
+            state.batch.state[pending] = self._home[pending]
             self.task.reset(state, pending, self.rng)
             try:
                 state.batch.forward(pending, stage=VELOCITY_STAGE)
@@ -84,7 +94,8 @@ class RobotEnv:
                 break
         state.batch.warning[sims] = 0
         state.action[sims] = state.steps[sims] = self.returns[sims] = 0
-        self._delay.history[sims] = self.history[:, sims] = 0
+        self._delay.clear(sims, state.ctrl[np.ix_(sims, state.body.scaling[0])])
+        self.history[:, sims] = 0
         self.limit[sims] = self.task.length
         self.position[sims] = self.start[sims] = self.task.position(state)[sims]
 
@@ -114,7 +125,6 @@ class RobotEnv:
             position = task.position(state)
             state.velocity = (position - self.position) / task.dt
             state.lagging = task.lagged
-            task.advance_memory(state)
             reward, ended = self._score()
             state.lagging = False
         self._account(state.terms or {"task": reward}, reward, ~diverged)
@@ -153,6 +163,11 @@ class RobotEnv:
             episodes.append(Episode(group, sim, total, length, shift, diverged[sim], own))
         return episodes
 
+    def _build_siblings(self, sims: np.ndarray) -> None:
+        if self._siblings and len(sims):
+            bodies, self.renewed = self._siblings.build(), True
+            self._home[sims] = [_home_state(bodies[sim]) for sim in sims]
+
     def _account(self, terms: dict[str, np.ndarray], reward: np.ndarray, sound: np.ndarray) -> None:
         """Add a step's terms to their sums. Where the physics is sound, the reward must be too."""
         if not np.isfinite(reward[sound]).all():
@@ -178,6 +193,7 @@ class RobotEnv:
             "start": self.start,
             "returns": self.returns,
             "limit": self.limit,
+            "siblings": self._siblings.numbers if self._siblings else np.zeros((state.sims, 0)),
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -193,10 +209,12 @@ class RobotEnv:
         ends = np.cumsum([array[0].size for array in arrays])[:-1]
         for array, stored in zip(arrays, np.hsplit(state["arrays"].numpy(), ends), strict=True):
             array[:] = stored.reshape(array.shape)
+        self._build_siblings(np.arange(self.state.sims))
         self.history = np.asarray(state.get("history", self.history))
         self.state.batch.forward(stage=VELOCITY_STAGE)
 
     def _score(self) -> tuple[np.ndarray, np.ndarray]:
+        self.task.advance_memory(self.state)
         self.state.terms = {}
         return (
             self._per_sim("reward", self.task.reward(self.state), float),
@@ -210,3 +228,12 @@ class RobotEnv:
                 f"({self.state.sims},), but returned shape {np.shape(values)}."
             )
         return np.array(values, dtype=dtype)
+
+
+def _home_state(body: Body) -> np.ndarray:
+    """Return all that MuJoCo integrates, in the home pose."""
+    data, everything = mujoco.MjData(body.model), mujoco.mjtState.mjSTATE_INTEGRATION
+    body.put_home(data)
+    state = np.empty(mujoco.mj_stateSize(body.model, everything))
+    mujoco.mj_getState(body.model, data, state, everything)
+    return state

@@ -18,6 +18,7 @@ from gnnpolicy.envs.features import join
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic, Sides
 from gnnpolicy.models.gnn import GraphActor, GraphCritic, NodeNetwork, RootCritic
+from gnnpolicy.models.limbs import LimbActor, LimbCritic
 from gnnpolicy.models.mlp import FlatActor, FlatCritic, Mlp, node_space, shown
 from gnnpolicy.models.nervenet import NerveNetActor, NerveNetCore, channel_keys, joint_keys
 from gnnpolicy.processors import torch_threads
@@ -98,6 +99,8 @@ def make_networks(
                 *(_flat(config, layout, code) for _ in range(layout.sides)), strict=True
             )
             actor, critic = Sides(actors), Sides(critics)
+        elif config.kind == "limbs":
+            actor, critic = LimbActor(config), LimbCritic(config)
         elif config.kind == "mlp":
             actor, critic = _flat(config, layout, code)
         else:

@@ -22,8 +22,9 @@ class Normaliser(nn.Module):
     variance: Tensor
     count: Tensor
 
-    def __init__(self, *shape: int) -> None:
+    def __init__(self, *shape: int, min_variance: float = MIN_VARIANCE) -> None:
         super().__init__()
+        self.min_variance = min_variance
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
@@ -32,7 +33,7 @@ class Normaliser(nn.Module):
         mean, variance = self.mean, self.variance
         if rows is not None:
             mean, variance = (torch.tensordot(rows, table, 1) for table in (mean, variance))
-        scale = variance.clamp(min=MIN_VARIANCE).rsqrt()
+        scale = variance.clamp(min=self.min_variance).rsqrt()
         return (x - mean).mul_(scale).clamp_(-CLIP, CLIP)
 
     @torch.no_grad()

@@ -10,6 +10,7 @@ from gnnpolicy.errors import Error, suggest
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks import general, reach
 from gnnpolicy.tasks.benchmarks import designs, gymnasium, nervenet, walkers
+from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import OwnTask, Task
 
 TaskChoice = str | type[Task] | None
@@ -80,6 +81,11 @@ def make_task(
             task or of the chosen one, else the run's.
         trained: the task and control period of each of the run's bodies.
     """
+    if config.network.kind == "limbs":
+        if asked not in (None, general.Walk, LimbWalk):
+            raise Error("A limb policy only follows commanded velocities. Use --task walk.")
+        period = dt or config.body.dt or body.config.dt or LimbWalk.natural_dt(body)
+        return LimbWalk(body, config.task, period)
     own = TASKS.get(body.origin.task or "")
     if asked:
         task = asked

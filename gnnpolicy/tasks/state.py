@@ -21,6 +21,9 @@ class Pose:
 
     xp: Any = np
     """The library that the arrays belong to."""
+    qpos: Any
+    qvel: Any
+    cvel: Any
     xpos: Any
     xmat: Any
     goal: Any
@@ -65,6 +68,16 @@ class Pose:
         return self._rotation(self.body.robot.root_body) @ self._frame[:, 2]
 
     @property
+    def ang_vel(self) -> np.ndarray:
+        """The root's angular velocity, `[sims, 3]`."""
+        return self.cvel[:, self.body.robot.root_body, :3]
+
+    @property
+    def frame(self) -> np.ndarray:
+        """The root's forward, left and up, in the columns of `[sims, 3, 3]`."""
+        return self._rotation(self.body.robot.root_body) @ self._frame
+
+    @property
     def heading(self) -> np.ndarray:
         """The root's turn about the vertical, from world +x, `[sims]`."""
         forward = self.forward
@@ -85,6 +98,8 @@ class State(Pose):
 
     memory: np.ndarray
     """For the task to keep what it likes. It is checkpointed, and zeroed with each episode."""
+    stride: Any
+    """For a limb policy, how the feet have just moved."""
 
     def __init__(self, body: Body, sims: int, threads: int = 1) -> None:
         super().__init__(body, sims)
@@ -125,16 +140,11 @@ class State(Pose):
             getattr(self, name)
 
     @property
-    def ang_vel(self) -> np.ndarray:
-        """The root's angular velocity, `[sims, 3]`."""
-        return self.cvel[:, self.body.robot.root_body, :3]
-
-    @property
     def action_rate(self) -> np.ndarray:
         """The mean squared change from the last action to this one, `[sims]`."""
         return np.square(self.action - self.last_action).mean(axis=1)
 
-    spin, jerk = ang_vel, action_rate
+    spin, jerk = Pose.ang_vel, action_rate
 
     def shove(self, sims: np.ndarray, most: float, rng: np.random.Generator) -> None:
         """Add a random level velocity, of up to `most` m/s, to the root in some simulations."""

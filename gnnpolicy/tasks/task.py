@@ -32,9 +32,9 @@ class Task:
     """The control period, if the task prescribes one."""
     default_length: ClassVar[int] = 1000
     """The control steps in an episode, unless `task.length` says otherwise."""
-    goal_seconds: ClassVar[float] = 0.0
+    goal_seconds: float = 0.0
     """How long a goal lasts. At 0, as long as its episode."""
-    memory_shape: ClassVar[tuple[int, ...]] = (3,)
+    memory_shape: tuple[int, ...] = (3,)
     """That of `state.memory`, for one simulation."""
     measurable: ClassVar[bool] = True
     """Whether `observed_command` needs only the goal and the robot's own sensors."""

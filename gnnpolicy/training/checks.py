@@ -47,6 +47,11 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
         raise Error("A layer of your own goes into the default graph network, on robots only.")
     if code.network is not None and (network.kind != "mlp" or network.memory):
         raise Error("Your own network replaces ours. Leave --preset and --network.memory out.")
+    if network.kind == "limbs" and (network.memory or network.baseline != usual.baseline):
+        raise Error(
+            "A limb policy has its own history and baseline. "
+            "Leave --network.memory and --network.baseline out."
+        )
     published_only = (network.embedding, network.links) != (usual.embedding, usual.links)
     if published_only and network.kind not in PUBLISHED:
         raise Error("network.embedding and network.links need --preset nervenet or snowflake.")

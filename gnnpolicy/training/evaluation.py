@@ -24,9 +24,11 @@ from gnnpolicy.processors import core_count, torch_threads
 from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.robots.loading import BodySource, expand
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.runs.run import PolicySource, as_policy
+from gnnpolicy.training.walking_trial import walking_trial
 
 Subject = Task | Environment | Game
 
@@ -59,7 +61,8 @@ def evaluate(
         Dicts with `body`, `task`, `returns`, `return_mean`, `return_std`, and the means of
         `length` (control steps), `distance` and `sideways` (m) and `speed` (m/s), and the number of
         episodes that `fell` or `diverged`. For `reach`, `misses` lists each episode's last distance
-        from the target (m). An environment's row ends at `distance`, which is 0. A game has a row
+        from the target (m). A limb policy adds the walking `trial`.
+        An environment's row ends at `distance`, which is 0. A game has a row
         for each player against random ones, and if it is small their `nash_conv`.
     """
     episodes = settings.number("episodes", episodes, int, 1, 100_000)
@@ -73,11 +76,12 @@ def evaluate(
     # A few are loaded first, so that a mistake shows at once. Many would fill the memory.
     subjects = chain(list(islice(subjects, _LOADED_AHEAD)), subjects)
     threads = policy.config.threads or core_count()
-    return [
-        row
-        for subject in subjects
-        for row in score(policy, subject, episodes, seed, threads, stochastic, True)
-    ]
+    rows = []
+    for subject in subjects:
+        rows += score(policy, subject, episodes, seed, threads, stochastic, randomised=True)
+        if isinstance(subject, LimbWalk):
+            rows[-1]["trial"] = walking_trial(policy, subject, seed)
+    return rows
 
 
 def subjects_of(

@@ -11,11 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from gnnpolicy.deploy.deployed import Deployed
 from gnnpolicy.errors import Error, require
 from gnnpolicy.output import PathLike, output_path, replacing
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.joint_servos import joint_servos
 from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.robots.robot import label
 from gnnpolicy.robots.stored import write_body
@@ -96,11 +99,23 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
+def _servos(body: Body) -> dict[str, Any]:
+    """Return the gains and limits of a PD loop, if every control is a joint's target."""
+    servos = joint_servos(body)
+    plain = (servos.action >= 0) & ~servos.motor & (servos.slope == 1) & (servos.offset == 0)
+    joints = np.flatnonzero(plain)[np.argsort(servos.action[plain])]
+    if len(joints) != body.model.nu:
+        return {}
+    gains = {name: getattr(servos, name)[joints].tolist() for name in ("kp", "kd", "torque")}
+    gains["torque"] = [limit if np.isfinite(limit) else None for limit in gains["torque"]]
+    return {"servos": gains}
+
+
 def _describe(deployed: Deployed, task: Task) -> dict[str, Any]:
     """Return the metadata, with which a program that has no gnnpolicy can wire the robot up."""
     body, kinematics = task.body, deployed.kinematics
     controls = enumerate(body.model.actuator_ctrlnum)
-    return {
+    return _servos(body) | {
         "dt": task.dt,
         "control_rate": 1 / task.dt,
         "task": task.name,

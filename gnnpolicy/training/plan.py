@@ -23,6 +23,7 @@ from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import expand, resolve
 from gnnpolicy.robots.stored import StoredBody, store
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
+from gnnpolicy.tasks.gait import obstacle
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training import checks, finetuning
 from gnnpolicy.training.environments import find_environment
@@ -103,6 +104,8 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     config = defaults.complete(given, suited, inherited, space)
     checks.check_memory(config, sizes)
     run = _new_run(request, scratch, config, bodies, layout, earlier)
+    if len(sources) == 1 and not (earlier or space) and not body.origin.task and not obstacle(body):
+        log.info("Tip: with --init locomotion, this robot walks from the first step.")
     for note in notes.values():
         log.info("%s", note)
     return run

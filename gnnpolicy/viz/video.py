@@ -16,13 +16,17 @@ from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
 from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.runs.run import PolicySource, as_policy
+from gnnpolicy.training.walking_trial import COMMANDS, steered, trial_commands
 from gnnpolicy.viz.camera import following_camera
 
 MAX_SECONDS = {".mp4": 600, ".gif": 60}  # a GIF's frames are all held in memory
 _FRAME_SECONDS = 0.04
+# A limb policy is filmed under these of the trial's commands, each for an equal time.
+_TOUR = ("ahead", "ahead", "ahead", "arc", "turn", "left", "back", "stop")
 
 
 def render(
@@ -70,9 +74,15 @@ def poses(
     policy: Policy, task: Task, frames: int, stride: int, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield each frame's qpos, and the target if the task has one."""
+    tour = None
+    if isinstance(task, LimbWalk):
+        commands = dict(zip(COMMANDS, trial_commands(task.body), strict=True))
+        task, tour = steered(task, frames * stride), [commands[name] for name in _TOUR]
     env = MultiRobotEnv([task], 1, seed, 1, nominal(policy.config))
     steps, state = act(env, policy.actor), env.robots[0].state
-    for _ in range(frames):
+    for frame in range(frames):
+        if tour is not None:
+            state.goal[0] = tour[frame * len(tour) // frames]
         yield state.qpos[0], state.goal[0] if isinstance(task, Reach) else None
         with torch_threads(1):
             list(islice(steps, stride))

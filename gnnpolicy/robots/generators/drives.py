@@ -10,9 +10,9 @@ from gnnpolicy.robots.generators.anatomy import Role, log_uniform
 GEARINGS = {
     "direct": ((6, 80), (0.003, 0.012)),
     "geared": ((2, 8), (0.004, 0.05)),
-    "hobby": ((0.9, 2.5), (0.01, 0.22)),
+    "hobby": ((0.6, 2.5), (0.015, 0.35)),
 }
-GEARING_CHANCES = 0.45, 0.33, 0.22
+GEARING_CHANCES = 0.42, 0.31, 0.27
 RESERVE = 3.0
 """A motor's least torque over its standing load: half the legs must carry it all, and push."""
 
@@ -63,7 +63,8 @@ class Drives:
         kp = self.stiffness * max(least, armature * 4**2)
         # A motor's back EMF takes all its torque at top speed. Its servo must still outpull it.
         damping = min(torque / self.speed, 0.4 * kp)
-        kd = max(self.lag * kp - damping, 0.1 * self.lag * kp)
+        wanted = max(self.lag * kp, (kp * armature) ** 0.5)  # or a heavy rotor would ring
+        kd = max(wanted - damping, 0.1 * self.lag * kp)
         # At its torque limit a servo is integrated explicitly, and a lighter rotor would chatter.
         armature = max(armature, 0.5 * kd * self.timestep)
         return Drive(torque, kp, kd, armature, damping, self.friction * torque)

@@ -61,6 +61,11 @@ def is_named(name: str) -> bool:
     return _pattern(name) in _NUMBERED or name.strip().lower() in map(str.lower, FAMILIES)
 
 
+def plan_of(name: str) -> int | None:
+    """Return which of the generator's plans a body has, if it is a `robot-N`."""
+    return int(name.split("-")[1]) % len(realistic.PLANS) if _pattern(name) == "robot-N" else None
+
+
 def find_named(name: str) -> tuple[mujoco.MjSpec | bytes, Origin] | None:
     """Return the spec or XML of a named body, or None if there is none."""
     name = name.strip().lower()

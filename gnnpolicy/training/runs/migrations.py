@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.features import FEATURES
+from gnnpolicy.envs.limbs.observation import CRITIC_FEATURES, LIMB_FEATURES
 from gnnpolicy.errors import Error
 from gnnpolicy.rl.soap import TILE
 from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
@@ -28,6 +29,8 @@ _INPUT_AXES = (
 
 def inputs_of(network: NetworkConfig) -> Inputs:
     """Return the names of what such a network reads, in their order."""
+    if network.kind == "limbs":
+        return {"features": [*LIMB_FEATURES], "critic_features": [*CRITIC_FEATURES]}
     return {
         "features": list(FEATURES),
         "node_descriptors": list(NODE_DESCRIPTORS),

@@ -1,0 +1,27 @@
+"""`PdLoop`: servos in software, for a caller's model that has only torque motors."""
+
+import mujoco
+import numpy as np
+
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.joint_servos import joint_servos
+
+
+class PdLoop:
+    """Turns the joint targets on the motors' channels into torques, within each motor's limit."""
+
+    def __init__(self, body: Body) -> None:
+        model, servos = body.model, joint_servos(body)
+        joints = np.flatnonzero(servos.motor)
+        self.channels = body.scaling[0][servos.action[joints]]
+        self._qpos, self._qvel = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+        self._kp, self._kd = servos.kp[joints], servos.kd[joints] - model.dof_damping[self._qvel]
+        self._limit, self._per_torque = servos.torque[joints], servos.slope[joints]
+
+    def __call__(self, targets: np.ndarray, data: mujoco.MjData) -> np.ndarray:
+        """Return all controls, `[nu]`. Those of other channels pass through."""
+        error = targets[self.channels] - data.qpos[self._qpos]
+        torque = self._kp * error - self._kd * data.qvel[self._qvel]
+        ctrl = targets.copy()
+        ctrl[self.channels] = self._per_torque * torque.clip(-self._limit, self._limit)
+        return ctrl

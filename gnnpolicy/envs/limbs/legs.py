@@ -1,0 +1,84 @@
+"""`Legs`: the legs of several robots in one list, as tensors of `[legs, sims or 1, ...]`."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.robots.leg_model import JOINTS, LegModel
+from gnnpolicy.tasks.gait import PERIOD, LimbWalk, slots
+
+SLOTS = slots(2)
+
+
+def times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """Multiply `[..., m, n]` by `[..., n]`."""
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+class Legs:
+    """Their constants, their graph, and their kinematics to second order about the stance."""
+
+    def __init__(self, tasks: Sequence[LimbWalk]) -> None:
+        sims = max(task.legs.side.shape[1] for task in tasks)
+
+        def joined(name: str) -> Tensor:
+            parts = [getattr(task.legs, name) for task in tasks]
+            parts = [np.broadcast_to(x, (len(x), sims, *x.shape[2:])) for x in parts]
+            return torch.from_numpy(np.concatenate(parts, dtype=np.float32))
+
+        self.model = model = LegModel(*(joined(item.name) for item in fields(LegModel)))
+        counts = torch.tensor([len(task.feet) for task in tasks])
+        self.robot = torch.repeat_interleave(counts)
+        self.biped = (counts == 2)[self.robot]
+        seconds = torch.tensor([task.dt for task in tasks], dtype=torch.float32)
+        self.step = (seconds[self.robot, None] / model.time)[..., None]
+        """The control period. This and the constants below are `[legs, sims or 1, width]`."""
+        self.period = PERIOD * model.stretch[..., None]
+        one = torch.ones_like(model.side)
+        self.mirror = torch.stack([one, model.side, one], dim=-1)
+        """What turns a vector of the trunk's frame into a leg's, and back."""
+        self.axial = self.mirror * model.side[..., None]
+        """The same for an angular velocity, and `planar` for a command."""
+        self.planar = torch.stack([one, model.side, model.side], dim=-1)
+        self._same_robot = (self.robot[:, None] == self.robot).float()
+        self.graph = _graph(self.robot, model.side[:, 0] < 0, self.biped)
+
+    def total(self, values: Tensor) -> Tensor:
+        """Give each leg the sum over its robot's legs."""
+        return (self._same_robot @ values.flatten(1)).view_as(values)
+
+    def total_level(self, vectors: Tensor) -> Tensor:
+        """Do so for level vectors, which each leg has in its own mirror."""
+        return self.total(vectors * self.mirror[..., :2]) * self.mirror[..., :2]
+
+    def bend(self, turned: Tensor) -> Tensor:
+        """Return the change of the foot's Jacobian, `[..., 3, JOINTS]`, as the joints turn."""
+        return times(self.model.hessian, turned).unflatten(-1, (3, JOINTS))
+
+    def by_leg(self, action: Tensor) -> Tensor:
+        """Turn `[actions, sims]` into `[legs, sims, SLOTS]`, with zeros in the unused slots."""
+        padded = torch.cat([action.clamp(-3, 3), action.new_zeros(1, action.shape[1])])
+        return padded[self.graph.slot_action].transpose(1, 2)
+
+
+def _graph(robot: Tensor, right: Tensor, biped: Tensor) -> GraphBatch:
+    """Return the graph in which each leg is joined to its half of a trunk."""
+    legs, counts = torch.arange(len(robot)), torch.bincount(robot)
+    used = torch.arange(SLOTS) < torch.tensor([*map(slots, counts.tolist())])[robot, None]
+    node, slot = used.nonzero().T
+    return GraphBatch(
+        num_nodes=len(robot),
+        batch=robot,
+        ptr=torch.cat([counts.new_zeros(1), counts.cumsum(0)]),
+        edge_index=torch.stack([legs, 2 * robot + right]),
+        half_share=(2 / counts).repeat_interleave(2).view(-1, 1, 1),
+        action_node=node,
+        action_slot=slot,
+        action_kind=slot + SLOTS * biped[node],
+        action_group=robot[node],
+        slot_action=torch.where(used, used.flatten().cumsum(0).view_as(used) - 1, len(node)),
+    )

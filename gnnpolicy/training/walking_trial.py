@@ -1,0 +1,132 @@
+"""The walking trial: six commands, scaled to the robot, each for ten seconds from rest."""
+
+import copy
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.processors import torch_threads
+from gnnpolicy.rl.acting import act
+from gnnpolicy.robots.body import GRAVITY, Body
+from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.tasks import rewards
+from gnnpolicy.tasks.state import State
+from gnnpolicy.tasks.task import Task
+
+COMMANDS = {
+    "ahead": (0.3, 0.0, 0.0),
+    "back": (-0.2, 0.0, 0.0),
+    "left": (0.0, 0.12, 0.0),
+    "turn": (0.0, 0.0, 0.15),
+    "arc": (0.2, 0.0, -0.1),
+    "stop": (0.0, 0.0, 0.0),
+}
+"""With h the root's standing height, in sqrt(gh) and sqrt(g/h). A biped gets 0.7 of each."""
+SECONDS, SETTLING = 10.0, 2.0
+_MOST_TILT, _MOST_SINKING = np.radians(35), 0.35
+_PLANTED = 0.01  # h: a lower foot is on the floor
+
+
+def trial_commands(body: Body) -> np.ndarray:
+    """Return `COMMANDS` for a robot, `[6, 3]`, in m/s and rad/s."""
+    units = np.array([body.pace, body.pace, body.pace / body.height])
+    return np.array(list(COMMANDS.values())) * units * (0.7 if len(body.legs) == 2 else 1)
+
+
+def steered(task: Task, steps: int) -> Task:
+    """Return a task that, for so many steps, leaves the goals to the caller. It ends by a fall."""
+    task = copy.copy(task)
+    task.config = replace(task.config, min_up=np.cos(_MOST_TILT), min_height=1 - _MOST_SINKING)
+    task.goal_seconds, task.length = 0.0, steps + 1
+    return task
+
+
+def walking_trial(policy: Policy, task: Task, seed: int = 0) -> dict[str, Any]:
+    """Return `walks`, `follows` and a row of `commands` for each. `task` is the robot's `walk`."""
+    asked = trial_commands(task.body)
+    rows = follow(policy, task, asked, seed)
+    stays_up = not any(row["fell"] for row in rows)
+    shares = [
+        np.dot(row["measured"], wanted) / (wanted @ wanted) if stays_up else 0.0
+        for row, wanted in zip(rows, asked, strict=True)
+        if np.count_nonzero(wanted) == 1
+    ]
+    return {
+        "walks": bool(shares[0] >= 0.5),
+        "follows": all(abs(share - 1) <= 0.3 for share in shares),
+        "commands": [{"command": name, **row} for name, row in zip(COMMANDS, rows, strict=True)],
+    }
+
+
+@torch_threads(1)
+def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list[dict[str, Any]]:
+    """Give each command `[commands, 3]`, in SI units, to a simulation, and measure what it does."""
+    steps = round(SECONDS / task.dt)
+    env = MultiRobotEnv([steered(task, steps)], len(asked), seed, 1, policy.config)
+    state, samples, up = env.robots[0].state, [], []
+    state.goal[:] = asked
+    for now in islice(act(env, policy.actor), steps):
+        samples.append(_sample(state))
+        up.append(~now.step.terminated[0])
+    counted = np.logical_and.accumulate(up)
+    fell = ~counted[-1]
+    counted[: round(SETTLING / task.dt)] = False
+    series = {name: np.array([one[name] for one in samples]) for name in samples[0]}
+    rows = []
+    for sim, command in enumerate(asked):
+        own = {name: values[counted[:, sim], sim] for name, values in series.items()}
+        rows.append({"asked": command.tolist(), "fell": bool(fell[sim])})
+        rows[-1] |= _summary(task.body, own, bool(command[:2].any()))
+    return rows
+
+
+def _sample(state: State) -> dict[str, np.ndarray]:
+    """Return what is measured after a step, each `[sims, ...]`."""
+    body, feet = state.body, [leg.foot for leg in state.body.legs]
+    rotations = state.xmat[:, feet].reshape(state.sims, -1, 3, 3)
+    points = np.einsum("slij,lj->sli", rotations, [leg.point for leg in body.legs])
+    points += state.xpos[:, feet] - np.outer([leg.radius for leg in body.legs], [0, 0, 1])
+    # The speed of the very spot that touches, since a ball that rolls does not slip.
+    arms = points - state.subtree_com[:, body.model.body_rootid[feet]]
+    velocity = state.cvel[:, feet, 3:] + np.cross(state.cvel[:, feet, :3], arms)
+    return {
+        "motion": np.column_stack(
+            [*rewards.along(state.velocity, state.heading), state.ang_vel[:, 2]]
+        ),
+        "height": (points[..., 2] - body.level) / body.height,
+        "foot_speed": np.hypot(velocity[..., 0], velocity[..., 1]),
+        "torque": np.abs(state.qfrc_actuator[:, body.model.jnt_dofadr]),
+        "power": np.abs(state.qfrc_actuator * state.qvel).sum(axis=1),
+    }
+
+
+def _summary(body: Body, series: dict[str, np.ndarray], travels: bool) -> dict[str, Any]:
+    """Reduce one simulation's series, each `[time, ...]`. What has no meaning is None."""
+    names = ("measured", "clearance", "slip", "torque", "torque_limit", "cost_of_transport")
+    summary: dict[str, Any] = dict.fromkeys(names)
+    if not len(series["motion"]):
+        return summary
+    motion, planted = series["motion"].mean(axis=0), series["height"] < _PLANTED
+    peaks, limits = series["torque"].max(axis=0), joint_servos(body).torque
+    hardest = np.argmax(peaks / np.where(limits > 0, limits, np.inf) + 1e-9 * peaks)
+    summary |= {
+        "measured": motion.tolist(),
+        "clearance": min(map(_usual_peak, series["height"].T)),
+        "torque": float(peaks[hardest]),
+        "torque_limit": float(limits[hardest]) if np.isfinite(limits[hardest]) else None,
+    }
+    if travels and planted.any() and (speed := float(np.hypot(*motion[:2]))):
+        summary["slip"] = float(series["foot_speed"][planted].mean()) / speed
+        summary["cost_of_transport"] = float(series["power"].mean()) / (body.mass * GRAVITY * speed)
+    return summary
+
+
+def _usual_peak(height: np.ndarray) -> float:
+    """Return the height that a foot reaches in the swings that make up half of its air time."""
+    swings = np.split(height, np.flatnonzero(np.diff(height < _PLANTED)) + 1)
+    peaks = [np.full(len(swing), swing.max()) for swing in swings if swing[0] >= _PLANTED]
+    return float(np.median(np.concatenate(peaks))) if peaks else 0.0
