@@ -1,10 +1,12 @@
 """Do legged robots stand? Hold a zero action on each, and watch its trunk and its contacts.
 
-python experiments/standing.py ROBOTS_FOLDER
+python experiments/standing.py ROBOTS_FOLDER [--generated 200]
 """
 
 import argparse
+import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import mujoco
@@ -63,7 +65,41 @@ def survey(folder: Path) -> None:
     print("Without legs:", ", ".join(without))
 
 
+def generated(count: int) -> None:
+    """Print how many disguised robots are read rightly and stand, and how long loading takes."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from disguise import disguised
+
+    passes, times = Counter(), []
+    for number in range(count):
+        robot = disguised(number, seed=0)
+        began = time.process_time()
+        body = gnnpolicy.load_body(robot.spec, config=SERVOS)
+        times.append(time.process_time() - began)
+        model, axes = body.model, body.home.axes
+        legs = [
+            ([model.joint(joint).name for joint in leg.joints], model.body(leg.foot).name)
+            for leg in body.legs
+        ]
+        seconds = 1.0 if len(robot.legs) == 2 else 5.0
+        checks = {
+            "legs": sorted(legs) == sorted(robot.legs),
+            "up": axes.up == robot.up,
+            "forward or backward": axes.forward[1] == robot.forward[1],
+            "forward": axes.forward == robot.forward,
+            "stands": hold(body, seconds)[0] == seconds,
+        }
+        passes.update(name for name, passed in checks.items() if passed)
+        if failed := [name for name, passed in checks.items() if not passed]:
+            print(f"robot-{number} fails: {', '.join(failed)}")
+    print(f"Of {count}:", ", ".join(f"{name} {passed}" for name, passed in passes.items()))
+    print(f"Loaded in {np.median(times):.2f} s (median), and at most {max(times):.2f} s")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("robots", type=Path, help="a folder of robot files")
-    survey(parser.parse_args().robots)
+    parser.add_argument("--generated", type=int, default=200, help="how many disguised robots")
+    arguments = parser.parse_args()
+    survey(arguments.robots)
+    generated(arguments.generated)

@@ -104,17 +104,30 @@ def _inspect(console: Console, result: dict[str, Any]) -> None:
         f"task {result['task']}, an action every {result['dt']:g} s\n",
         soft_wrap=True,
     )
+    if result["legs"]:
+        console.print(
+            f"It stands {result['height']:.3g} m high on {len(result['legs'])} legs. "
+            f"Forward is {result['forward']}, and up is {result['up']}.\n",
+            soft_wrap=True,
+        )
+        legs = [
+            (index, leg["foot"], ", ".join(leg["joints"]))
+            for index, leg in enumerate(result["legs"])
+        ]
+        console.print(_table(("leg", "foot", "joints, from the hip"), legs, 3), "")
     sources: dict[tuple[int, str], list[str]] = {}
     for edge in result["edges"]:
         sources.setdefault((edge["target"], edge["type"]), []).append(str(edge["source"]))
+    home = result["home"]
     nodes = [
         (
             *(node["id"], node["type"], node["name"]),
             *(" ".join(sources.get((node["id"], kind), [])) for kind in ("parent", "coupling")),
+            f"{home[node['name']]:z.3f}" if node["id"] and node["name"] in home else "",
         )
         for node in result["nodes"]
     ]
-    console.print(_table(("node", "type", "name", "parent", "coupled to"), nodes, 3), "")
+    console.print(_table(("node", "type", "name", "parent", "coupled to", "home"), nodes, 3), "")
     actions = [
         (a["ctrl"], a["kind"], a["target"], a["node"], f"{a['low']:.4g}", f"{a['high']:.4g}")
         for a in result["actions"]

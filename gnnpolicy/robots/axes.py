@@ -5,17 +5,19 @@ wherever they can. The axes are the file's own, unless the robot is plainly turn
 """
 
 from dataclasses import dataclass
+from statistics import median
 
 import mujoco
 import numpy as np
 
 from gnnpolicy.robots import ground
-from gnnpolicy.robots.limbs import Limb, geoms_beneath
+from gnnpolicy.robots.limbs import Limb, geoms_outside
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.shapes import margin, unit
 
 X, Y, Z = np.eye(3)
 AXES = {"+x": X, "-x": -X, "+y": Y, "-y": -Y, "+z": Z, "-z": -Z}
+_QUARTER_TURN = np.array([Y, -X, np.zeros(3)])
 _TURNS = {  # the shortest turns that bring each axis to +z, as quaternions
     "+x": [1, 0, -1, 0],
     "-x": [1, 0, 1, 0],
@@ -49,6 +51,16 @@ def upright_matrix(up: str) -> np.ndarray:
     matrix = np.zeros(9)
     mujoco.mju_quat2Mat(matrix, upright_turn(up))
     return matrix.reshape(3, 3).round()
+
+
+def positive_way(direction: np.ndarray, up: str) -> np.ndarray:
+    """Return a level direction or its opposite: the one along a positive axis of the file."""
+    return direction if nearest_axis(direction @ upright_matrix(up))[0] == "+" else -direction
+
+
+def left_of(directions: np.ndarray) -> np.ndarray:
+    """Return the level parts of `[..., 3]`, turned a quarter to the left."""
+    return directions @ _QUARTER_TURN
 
 
 def find_up(limbs: list[Limb], poses: list[mujoco.MjData], centre: np.ndarray) -> str:
@@ -85,9 +97,9 @@ def pick_legs(
     family = _main_family(limbs, 1.6)
     if len(family) < 2:
         return []
-    length = float(np.median([limb.length for limb in family]))
+    length = median(limb.length for limb in family)
     floors = {limb: data.xanchor[limb.joints[0], 2] - limb.length for limb in limbs}
-    floor = np.median(sorted(floors[limb] for limb in family)[: max(2, len(family) // 2)])
+    floor = median(sorted(floors[limb] for limb in family)[: max(2, len(family) // 2)])
     legs = [limb for limb in family if floors[limb] < floor + 0.4 * length]
     legs += _unlike_legs([limb for limb in limbs if limb not in family], legs, data, length)
     legs = _without_raised(legs, data, length)
@@ -100,9 +112,8 @@ def pick_legs(
     if len(legs) == 2 and np.linalg.norm(hips[0] - hips[1]) > 1.5 * length:
         return []
     # Legs reach below the trunk, which the arms of a base that slides or flies do not.
-    trunk = ground.solid_geoms(model, robot)
-    for limb in limbs:
-        trunk = np.setdiff1d(trunk, geoms_beneath(model, trunk, limb.joints[0]))
+    tops = [limb.joints[0] for limb in limbs]
+    trunk = geoms_outside(model, ground.solid_geoms(model, robot), tops)
     return [] if (data.geom_xpos[trunk, 2] < floor).any() else legs
 
 
@@ -121,7 +132,8 @@ def _alike(first: Limb, second: Limb, ratio: float) -> bool:
 
 def _main_family(limbs: list[Limb], ratio: float) -> list[Limb]:
     """Return the heaviest set of two like limbs or more. Arms, necks and tails weigh less."""
-    families = [[other for other in limbs if _alike(limb, other, ratio)] for limb in limbs]
+    builds = {(len(m.joints), f"{m.length:.3g}", f"{m.mass:.3g}"): m for m in limbs}.values()
+    families = [[other for other in limbs if _alike(limb, other, ratio)] for limb in builds]
     families = [family for family in families if len(family) > 1]
     return max(families, key=lambda family: sum(m.mass * m.length for m in family), default=[])
 
@@ -145,8 +157,10 @@ def _unlike_legs(
 
 def _without_raised(legs: list[Limb], data: mujoco.MjData, length: float) -> list[Limb]:
     """Leave out claws: limbs held high, in a pose that stands on four others unlike them."""
+    if len(legs) <= 4:
+        return legs
     heights = np.array([limb.tip_point(data)[2] for limb in legs])
-    heights -= heights.min(initial=np.inf)
+    heights -= heights.min()
     down = [limb for limb, height in zip(legs, heights, strict=True) if height < 0.05 * length]
     if len(down) < 4:
         return legs

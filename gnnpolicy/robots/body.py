@@ -17,6 +17,7 @@ from gnnpolicy.robots.legs import Leg, standing_length
 from gnnpolicy.robots.poses import home_keyframe
 from gnnpolicy.robots.robot import Robot, find_robot
 from gnnpolicy.robots.standing import find_legs
+from gnnpolicy.robots.targets import carrying
 from gnnpolicy.robots.tip import Tip, find_tip
 
 GRAVITY = 9.81
@@ -190,37 +191,18 @@ def analyse(
     body = Body(origin, tuple(notes), model, source, config, robot, home, nodes, edges, actions)
     if config.home == AS_IN_FILE or not (home.chosen or home.legs) or not body.legs:
         return body
-    torques = body.holding_torques
-    notes += filter(None, [statics.weakness(model, robot, torques)])
+    return _under_load(body)
+
+
+def _under_load(body: Body) -> Body:
+    """Return a legged body whose zero action carries its weight, with notes on why it may not."""
+    model, home, torques = body.model, replace(body.home, legs=body.legs), body.holding_torques
+    notes, actions = list(body.notes), body.actions
+    if weakness := statics.weakness(model, body.robot, torques):
+        notes.append(weakness)
     if len(body.legs) == 2:
         notes.append("On two legs it needs active balance: servos alone may not keep it up.")
     # A keyframe's own targets are its author's choice.
-    if config.servo.motors or home.keyframe < 0 or not model.key_ctrl[home.keyframe].any():
-        joints = statics.joint_actuators(model, robot)
-        actions = [
-            _carrying(model, home, action, torques, joints)
-            if action.kind == "position" and action.actuator in joints
-            else action
-            for action in actions
-        ]
-    return replace(body, notes=tuple(notes), actions=actions, home=replace(home, legs=body.legs))
-
-
-def _carrying(
-    model: mujoco.MjModel, home: Home, action: Action, torques: np.ndarray, joints: dict[int, int]
-) -> Action:
-    """Return a servo's action with its target moved just far enough to carry the standing load."""
-    actuator, joint = action.actuator, joints[action.actuator]
-    out = model.actuator_outadr[actuator]
-    torque = torques[model.jnt_dofadr[joint]] / list(joints.values()).count(joint)
-    force = np.clip(torque, *statics.torque_range(model, actuator)) / model.actuator_gear[out, 0]
-    offset, slope = model.actuator_biasprm[actuator, :2]
-    ctrl = (force - offset - slope * home.data.actuator_length[out]) / model.actuator_gainprm[
-        actuator, 0
-    ]
-    low, high = model.actuator_ctrlrange[action.ctrl]
-    if low >= high:
-        low, high = -np.inf, np.inf
-    neutral = float(np.clip(ctrl, low, high))
-    low, high = max(low, neutral - action.span), min(high, neutral + action.span)
-    return replace(action, neutral=neutral, low=low, high=high)
+    if body.config.servo.motors or home.keyframe < 0 or not model.key_ctrl[home.keyframe].any():
+        actions = carrying(model, body.robot, home.data, actions, torques)
+    return replace(body, notes=tuple(notes), actions=actions, home=home)

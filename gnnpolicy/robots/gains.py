@@ -12,7 +12,7 @@ from gnnpolicy.robots.graph import Node
 _ARM_FREQUENCY = 15.0  # rad/s, of an arm's servo with its whole load stretched out
 _ARM_SAG = 0.1  # rad, under that load's weight
 # Stiffness in mgL, for four legs or for two, and damping over stiffness in sqrt(L/g).
-_MANY_LEGS, _TWO_LEGS = (1.3, 0.14), (0.7, 0.1)
+_MANY_LEGS, _TWO_LEGS = (1.3, 0.14), (1.2, 0.1)
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ def servo_gains(body: Body, explicit: bool = False) -> tuple[np.ndarray, np.ndar
     """Return kp and kd for a servo on each joint, as two `[njnt]`. The model is not changed.
 
     With L the standing leg length and T = sqrt(L/g), kp is a multiple of mgL, or enough to swing
-    the joint at 4/T. kd leaves out the damping that the joint already has. `body.servo.kp` and
-    `.kd` override.
+    the joint at 4/T and to overcome its damping. kd leaves out the damping that the joint already
+    has. `body.servo.kp` and `.kd` override.
 
     Args:
         body: the robot.
@@ -44,8 +44,9 @@ def servo_gains(body: Body, explicit: bool = False) -> tuple[np.ndarray, np.ndar
         stiffness, lag = _TWO_LEGS if count == 2 else (_MANY_LEGS[0] * 4 / count, _MANY_LEGS[1])
         lever = np.where(model.jnt_type == mjtJoint.mjJNT_SLIDE.value, 1 / length, length)
         kp = np.maximum(stiffness * body.mass * GRAVITY * lever, inertia * (4 / time) ** 2)
+        kp = np.maximum(kp, damping / (0.3 * time))
         kp = np.full(model.njnt, config.kp) if config.kp else kp
-        kd = lag * time * kp
+        kd = np.maximum(lag * time * kp, 1.4 * np.sqrt(kp * model.dof_armature[model.jnt_dofadr]))
     else:
         kp, kd = np.zeros((2, model.njnt))
         for joint, need in joint_needs(body).items():

@@ -67,10 +67,6 @@ def _measure(
         point, radius = patch.mean(axis=0), 0.0
     else:
         point, radius = centres[lowest], float(foot.radii[lowest])
-    body = int(
-        model.geom_bodyid[foot.geoms[touching]].min()
-        if flat
-        else model.geom_bodyid[foot.geoms[lowest]]
-    )
+    body = foot.main_body(model, data, touching)
     local = (point - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
     return Leg(skeleton.limb.joints, body, local, radius, flat, reach, patch)

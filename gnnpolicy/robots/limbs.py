@@ -1,5 +1,6 @@
 """Limbs: the chains of driven joints that branch off a trunk, whatever they are for."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import mujoco
@@ -11,7 +12,7 @@ from gnnpolicy.robots.couplings import joints_between, transmission
 from gnnpolicy.robots.poses import mimics
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.shapes import Hull, hull_of
-from gnnpolicy.robots.wheels import round_shape
+from gnnpolicy.robots.wheels import round_shapes
 
 _DIGIT = 0.3  # a toe or a finger is at most this share of the limb that carries it
 
@@ -39,7 +40,11 @@ def find_limbs(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list
     """Return a robot's limbs. One that rolls on wheels has none."""
     joints = driven_joints(model, robot)
     solid = ground.solid_geoms(model, robot)
-    wheels = {joint for joint in joints if _is_wheel(model, data, joint)}
+    wheels = {
+        joint
+        for joint, geom in round_shapes(model, data).items()
+        if joint in joints and model.geom_type[geom] != mjtGeom.mjGEOM_BOX.value  # not a sole
+    }
     if len(wheels) > 1:
         return []
     chains = _chains(model, joints)
@@ -70,6 +75,14 @@ def driven_joints(model: mujoco.MjModel, robot: Robot) -> list[int]:
     return [joint for joint in robot.joints if joint in driven]
 
 
+def geoms_outside(model: mujoco.MjModel, geoms: np.ndarray, joints: list[int]) -> np.ndarray:
+    """Return those of `geoms` that none of `joints` moves."""
+    outside = np.ones(model.ngeom, bool)
+    for joint in joints:
+        outside[geoms_beneath(model, geoms, joint)] = False
+    return geoms[outside[geoms]]
+
+
 def geoms_beneath(model: mujoco.MjModel, geoms: np.ndarray, joint: int) -> np.ndarray:
     """Return those of `geoms` that a joint moves."""
     # Bodies are numbered depth first, so a subtree is a run of ids.
@@ -79,11 +92,6 @@ def geoms_beneath(model: mujoco.MjModel, geoms: np.ndarray, joint: int) -> np.nd
         stop += 1
     bodies = model.geom_bodyid[geoms]
     return geoms[(bodies >= first) & (bodies < stop)]
-
-
-def _is_wheel(model: mujoco.MjModel, data: mujoco.MjData, joint: int) -> bool:
-    geom = round_shape(model, data, joint)
-    return geom >= 0 and model.geom_type[geom] != mjtGeom.mjGEOM_BOX
 
 
 def _joints_above(model: mujoco.MjModel, joints: list[int]) -> dict[int, int]:
@@ -100,12 +108,16 @@ def _joints_above(model: mujoco.MjModel, joints: list[int]) -> dict[int, int]:
 def _chains(model: mujoco.MjModel, joints: list[int]) -> list[list[int]]:
     """Return each run of joints from a fork to a leaf."""
     above = _joints_above(model, joints)
-    forks = list(above.values())
-    chains = [[joint] for joint in joints if joint not in forks]
-    for chain in chains:
-        while above[chain[0]] >= 0 and forks.count(above[chain[0]]) == 1:
-            chain.insert(0, above[chain[0]])
-    return chains
+    forks = Counter(above.values())
+    return [_run_to(above, forks, joint) for joint in joints if joint not in forks]
+
+
+def _run_to(above: dict[int, int], forks: Counter[int], last: int) -> list[int]:
+    """Return the joints from the nearest fork, or the root, down to `last`."""
+    run = [last]
+    while above[run[0]] >= 0 and forks[above[run[0]]] == 1:
+        run.insert(0, above[run[0]])
+    return run
 
 
 def _digits(
@@ -113,18 +125,15 @@ def _digits(
 ) -> set[int]:
     """Return the joints of toes and fingers: short chains that fork off a long one."""
     above = _joints_above(model, joints)
-    digits = set()
+    forks, digits = Counter(above.values()), set()
     for chain in chains:
-        carriers = [chain[0]]
-        while above[carriers[-1]] >= 0:
-            carriers.append(above[carriers[-1]])
-        # Not a spine, from which legs fork off all along.
-        if len(carriers) < 3 or list(above.values()).count(carriers[2]) > 1:
+        if above[chain[0]] < 0:
             continue
+        carriers = [chain[0], *_run_to(above, forks, above[chain[0]])[::-1]]
         centre = data.subtree_com[model.jnt_bodyid[chain[-1]]]
         own = _path_length(np.vstack([data.xanchor[chain], centre]))
-        light = model.body_subtreemass[model.jnt_bodyid[[chain[0], carriers[2]]]]
-        if own < _DIGIT * _path_length(data.xanchor[carriers]) and light[0] < _DIGIT * light[1]:
+        mass, whole = model.body_subtreemass[model.jnt_bodyid[[chain[0], carriers[-1]]]]
+        if own < _DIGIT * _path_length(data.xanchor[carriers]) and mass < _DIGIT * whole:
             digits.update(chain)
     return digits
 

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 from mujoco import mjtDyn, mjtIntegrator, mjtJoint
 
+from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.errors import listed
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.gains import joint_inertias, joint_needs, servo_gains
@@ -20,6 +21,12 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
     model, config = body.model, body.config.servo
     retune = bool(config.kp or config.kd or config.torque or config.speed)
     if not config.motors and not retune:
+        return False
+    if body.config.home == AS_IN_FILE and not config.motors:
+        notes.append(
+            "With body.home = file, an MJCF ignores body.servo.kp, .kd, .torque and .speed, "
+            "unless body.servo.motors is set."
+        )
         return False
     joints = joint_actuators(model, body.robot)
     rolling = find_wheels(model, body.home.data)[0] if body.stands and not body.legs else {}
@@ -42,7 +49,7 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
     for actuator in motors + own:
         index = joints[actuator]
         servo, joint, share = actuators[actuator], spec_joints[index], 1 / sharing[index]
-        torques = torque_range(model, actuator)
+        torques = np.array(torque_range(model, actuator))
         if config.torque:
             torques = share * config.torque * np.array([-1, 1])
             joint.actfrcrange, joint.actfrclimited = [-config.torque, config.torque], True

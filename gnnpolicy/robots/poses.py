@@ -1,17 +1,72 @@
 """The poses that a file itself gives: its keyframes, its default pose and its joints' ranges."""
 
 import re
+from dataclasses import dataclass
 
 import mujoco
 import numpy as np
 from mujoco import mjtJoint
 
-from gnnpolicy.errors import listed
+from gnnpolicy.config.body import AS_IN_FILE
+from gnnpolicy.config.field import Table
+from gnnpolicy.errors import Error, listed, suggest
 from gnnpolicy.robots import ground
 from gnnpolicy.robots.couplings import joints_of, qpos_joints
 from gnnpolicy.robots.robot import Robot, label
 
 HOME_KEYFRAMES = ("home", "stand", "standing")
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """The pose that the file and the settings give."""
+
+    qpos: np.ndarray
+    keyframe: int
+    """The keyframe that it is, or -1."""
+    held: frozenset[int] = frozenset()
+    """The joints that the settings place."""
+
+
+def given_pose(model: mujoco.MjModel, robot: Robot, wanted: str | Table, notes: list[str]) -> Given:
+    """Return the pose that `body.home` asks for, or else the file's own."""
+    named = isinstance(wanted, str) and wanted not in ("auto", AS_IN_FILE)
+    keyframe = _keyframe(model, str(wanted)) if named else home_keyframe(model, robot)
+    if keyframe >= 0:
+        qpos = _keyframe_pose(model, robot, keyframe)
+        notes.append(f"The home pose is the keyframe '{label(model, 'keyframe', keyframe)}'.")
+    else:
+        qpos = default_pose(model, robot, notes)
+    if isinstance(wanted, str):
+        return Given(qpos, keyframe, frozenset(robot.joints if named else ()))
+    held = {_joint(model, robot, name, at): at for name, at in wanted.items()}
+    for joint, position in held.items():
+        qpos[model.jnt_qposadr[joint]] = position
+    follow_leaders(model, qpos)
+    notes.append("Joints that body.home names are where it puts them.")
+    return Given(qpos, -1, frozenset(held))
+
+
+def _keyframe(model: mujoco.MjModel, name: str) -> int:
+    names = [model.key(key).name for key in range(model.nkey)]
+    if name not in names:
+        advice = suggest(name, filter(None, names)) if any(names) else "Give a table of joints."
+        raise Error(f"body.home: it has no keyframe named '{name}'. {advice}")
+    return names.index(name)
+
+
+def _joint(model: mujoco.MjModel, robot: Robot, name: str, position: float) -> int:
+    scalar = [joint for joint in robot.joints if model.jnt_type[joint] >= int(mjtJoint.mjJNT_SLIDE)]
+    joints = {label(model, "joint", joint): joint for joint in scalar}
+    if name not in joints:
+        raise Error(f"body.home: it has no hinge or slide named '{name}'. {suggest(name, joints)}")
+    low, high = model.jnt_range[joints[name]]
+    if model.jnt_limited[joints[name]] and not low - 1e-6 <= position <= high + 1e-6:
+        raise Error(
+            f"body.home puts '{name}' at {position:g}, outside its limits. Give a position from "
+            f"{low:.4g} to {high:.4g}, in radians or metres."
+        )
+    return joints[name]
 
 
 def home_keyframe(model: mujoco.MjModel, robot: Robot) -> int:
@@ -30,7 +85,7 @@ def home_keyframe(model: mujoco.MjModel, robot: Robot) -> int:
     return 0 if model.nkey == 1 and not np.allclose(model.key_qpos[0], model.qpos0) else -1
 
 
-def keyframe_pose(model: mujoco.MjModel, robot: Robot, keyframe: int) -> np.ndarray:
+def _keyframe_pose(model: mujoco.MjModel, robot: Robot, keyframe: int) -> np.ndarray:
     """Return a keyframe's qpos."""
     qpos = model.key_qpos[keyframe].copy()
     if model.key(keyframe).name.strip().lower() not in HOME_KEYFRAMES:

@@ -33,6 +33,15 @@ class Hull:
         rotations = data.geom_xmat[self.geoms].reshape(-1, 3, 3)
         return data.geom_xpos[self.geoms] + np.einsum("nij,nj->ni", rotations, self.offsets)
 
+    def main_body(self, model: mujoco.MjModel, data: mujoco.MjData, among: np.ndarray) -> int:
+        """Return the body whose balls, of those `among`, are spread the widest."""
+        bodies, centres = model.geom_bodyid[self.geoms[among]], self.centres(data)[among]
+        owners = sorted(set(bodies.tolist()))
+        if len(owners) == 1:
+            return int(owners[0])
+        spreads = [centres[bodies == body].var(axis=0).sum() for body in owners]
+        return int(owners[np.argmax(np.round(spreads, 9))])
+
 
 def hull_of(model: mujoco.MjModel, geoms: Iterable[int]) -> Hull:
     """Return the balls of one geom or more."""

@@ -7,7 +7,7 @@ import numpy as np
 from mujoco import mjtJoint
 
 from gnnpolicy.robots import ground
-from gnnpolicy.robots.axes import X, Y, Z
+from gnnpolicy.robots.axes import X, Y, left_of, positive_way
 from gnnpolicy.robots.limbs import Limb, geoms_beneath
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.shapes import Hull, hull_of, unit
@@ -24,6 +24,8 @@ class Skeleton:
     hip: int
     """The first joint that turns in the knee's plane. Without a thigh, that is the knee."""
     knee: int
+    bending: list[int]
+    """The ids of all the joints that turn in the knee's plane."""
     sprawled: bool
     """Whether it first turns about the vertical, and so stands out to the side."""
     foot: Hull
@@ -40,9 +42,8 @@ class Skeleton:
 
     def reach(self, data: mujoco.MjData) -> float:
         """Return how far the foot is from the hip when the leg is straight, in metres."""
-        joints = self.limb.joints
-        bones = np.diff([*data.xanchor[list(joints[self.hip :])], self.foot_point(data)], axis=0)
-        axis = data.xaxis[joints[self.knee]]
+        bones = np.diff([*data.xanchor[self.bending], self.foot_point(data)], axis=0)
+        axis = data.xaxis[self.limb.joints[self.knee]]
         lengths = np.linalg.norm(bones - np.outer(bones @ axis, axis), axis=1)
         if self.normal.any():  # a sole adds its depth, and not the length of its toes
             lengths[-1] = abs(bones[-1] @ data.xmat[self.body].reshape(3, 3) @ self.normal)
@@ -57,35 +58,42 @@ def find_skeletons(
     skeletons = []
     for limb in legs:
         joints = list(limb.joints)
-        knee = _knee(model, data, limb)
+        knee = _knee(model, data, limb, len(legs) == 2)
         along = np.max([abs(p.xaxis[joints] @ p.xaxis[joints[knee]]) for p in poses], axis=0)
-        hip, *rest = np.flatnonzero(along > _PARALLEL).tolist()
+        places = np.flatnonzero(along > _PARALLEL).tolist()
+        hip, bending = places[0], [joints[place] for place in places]
         sprawled = len(legs) > 2 and hip == 1 and abs(data.xaxis[joints[0], 2]) > 0.7
         foot, point, normal = limb.end, limb.tip_point(data), np.zeros(3)
-        body = int(model.geom_bodyid[foot.geoms[limb.tip]].min())
-        if ankles := [joints[place] for place in rest if place > knee]:
+        touching = limb.tip
+        if ankles := [joints[place] for place in places if place > knee]:
             shapes = hull_of(model, geoms_beneath(model, solid, ankles[0]))
             if sole := _sole(data, shapes, ankles[0], joints[knee], limb.length, len(legs) == 2):
                 foot, (touching, point, normal) = shapes, sole
-                body = int(model.geom_bodyid[foot.geoms[touching]].min())
+        body = foot.main_body(model, data, touching)
         rotation = data.xmat[body].reshape(3, 3)
         point, normal = (point - data.xpos[body]) @ rotation, normal @ rotation
-        skeletons.append(Skeleton(limb, hip, knee, bool(sprawled), foot, body, point, normal))
+        skeletons.append(
+            Skeleton(limb, hip, knee, bending, bool(sprawled), foot, body, point, normal)
+        )
     return skeletons
 
 
-def _knee(model: mujoco.MjModel, data: mujoco.MjData, limb: Limb) -> int:
+def _knee(model: mujoco.MjModel, data: mujoco.MjData, limb: Limb, biped: bool) -> int:
     """Return the place of the joint that best folds a limb in two."""
     joints = list(limb.joints)
+    if len(joints) == 2:
+        return 1
     bones = np.diff([*data.xanchor[joints], limb.tip_point(data)], axis=0)
-    lengths = np.linalg.norm(bones, axis=1)
+    lengths, directions = np.linalg.norm(bones, axis=1), unit(bones)
+    if biped or len(joints) > 3:
+        lengths[-1] *= 0.6  # it may be a foot, whose toes add nothing to a leg's reach
+    hinges = model.jnt_type[joints] == mjtJoint.mjJNT_HINGE.value
     folds = [-1.0]
     for place in range(1, len(joints)):
         # A joint whose axis runs along the next bone only twists it.
-        bone = bones[place + np.argmax(lengths[place:] > 0.05 * limb.length)]
-        lever = 1 - (unit(bone) @ data.xaxis[joints[place]]) ** 2
-        turns = model.jnt_type[joints[place]] == mjtJoint.mjJNT_HINGE
-        folds.append(turns * lever * min(lengths[:place].sum(), lengths[place:].sum()))
+        bone = directions[place + (lengths[place:] > 0.05 * limb.length).argmax()]
+        lever = 1 - (bone @ data.xaxis[joints[place]]) ** 2
+        folds.append(hinges[place] * lever * min(lengths[:place].sum(), lengths[place:].sum()))
     return int(np.argmax(np.round(np.array(folds) / limb.length, 6)))
 
 
@@ -124,7 +132,7 @@ def _sole(
     return touching, data.xanchor[ankle] + middle, normal
 
 
-def find_forward(skeletons: list[Skeleton], data: mujoco.MjData) -> np.ndarray:
+def find_forward(skeletons: list[Skeleton], data: mujoco.MjData, up: str) -> np.ndarray:
     """Return the level direction in which an upright robot walks. `data` is at mid-range."""
     hips = data.xanchor[[leg.limb.joints[0] for leg in skeletons]]
     knees = data.xaxis[[leg.limb.joints[leg.knee] for leg in skeletons]] * (X + Y)
@@ -139,11 +147,11 @@ def find_forward(skeletons: list[Skeleton], data: mujoco.MjData) -> np.ndarray:
         left = X if longer_in_y + knees_along_y > 0.15 else Y
     else:
         left = directions[0]
-        if np.ptp(hips @ left) > 1.5 * np.ptp(hips @ np.cross(left, Z)):  # it walks like a crab
-            left = np.cross(left, Z)
-    forward = np.cross(left, Z)
+        if np.ptp(hips @ left) > 1.5 * np.ptp(hips @ left_of(left)):  # it walks like a crab
+            left = left_of(left)
+    forward = -left_of(left)
     axis = X if abs(forward[0]) > abs(forward[1]) - 1e-6 else Y
-    forward = axis if abs(forward @ axis) > 0.98 else forward * np.sign(forward @ axis)
+    forward = positive_way(axis if abs(forward @ axis) > 0.98 else forward, up)
     return -forward if _faces_back(skeletons, data, forward, axis is X) else forward
 
 
@@ -151,16 +159,20 @@ def _faces_back(
     skeletons: list[Skeleton], data: mujoco.MjData, forward: np.ndarray, usual: bool
 ) -> bool:
     """Whether toes and knees say that the front is the other end. The `usual` way needs both."""
+    if usual and not any(leg.normal.any() for leg in skeletons):
+        return False
     toes = knees = 0.0
     for leg in skeletons:
-        hip, knee, ankle = data.xanchor[[leg.limb.joints[i] for i in (leg.hip, leg.knee, -1)]]
+        hip, knee, ankle = data.xanchor[
+            [leg.bending[0], leg.limb.joints[leg.knee], leg.bending[-1]]
+        ]
         foot = leg.foot_point(data)
         if leg.normal.any():
             # Which way the toes point once the sole is turned down, about the lateral axis.
             normal = data.xmat[leg.body].reshape(3, 3) @ leg.normal
-            toes += (foot - ankle) @ np.cross(normal, np.cross(Z, forward)) / leg.limb.length
+            toes += (foot - ankle) @ np.cross(normal, left_of(forward)) / leg.limb.length
             foot = ankle
-        knees += np.cross(unit(knee - hip), unit(foot - knee)) @ np.cross(Z, forward)
+        knees += np.cross(unit(knee - hip), unit(foot - knee)) @ left_of(forward)
     toes_back = toes / len(skeletons) < -0.01
     # A biped's knees point ahead, and most other robots' point back.
     knees_back = knees / len(skeletons) * (1 if len(skeletons) == 2 else -1) < -0.3

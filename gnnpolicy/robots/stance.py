@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from gnnpolicy.robots import ground
-from gnnpolicy.robots.axes import Z
+from gnnpolicy.robots.axes import Z, left_of
 from gnnpolicy.robots.poses import follow_leaders
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.shapes import unit
@@ -18,6 +18,7 @@ UPRIGHT, BIPED, SPRAWLED = (0.72, 0.0), (0.94, 0.0), (0.5, 0.5)
 _NO_THIGH = 0.8, 0.6
 _ROOM = 0.03  # rad, kept between a joint and its limits
 _BENT = 0.1  # rad, from which a knee's way is plain
+_GOOD_ENOUGH = 0.6  # a cost below which further starts are not tried
 _NUDGE = 1e-5  # rad, for finite differences
 _KNEE_STARTS, _HIP_STARTS = (-1.8, -0.7, 0.7, 1.8), (-1.0, 1.0)  # rad
 
@@ -51,13 +52,13 @@ class StanceSolver:
     ) -> None:
         """Prepare to solve from `poses`, the file's and that at mid-range. `held` joints stay."""
         self.model, self.root, self.skeletons = model, robot.root_body, skeletons
-        self.forward, self.left = forward, np.cross(Z, forward)
+        self.forward, self.left = forward, left_of(forward)
         self.data = ground.posed(model, poses[0].qpos)
         width = max(len(leg.limb.joints) for leg in skeletons)
         self.joints = np.array([[*leg.limb.joints, *[-1] * width][:width] for leg in skeletons])
         self.bodies = np.array([leg.body for leg in skeletons])
         # A toe, which is beyond the sole's own body, stays as well.
-        self.free = (self.joints >= 0) & ~np.isin(self.joints, list(held))
+        self.free: np.ndarray = (self.joints >= 0) & ~np.isin(self.joints, list(held))
         self.free &= model.jnt_bodyid[self.joints] <= self.bodies[:, None]
         self.addresses = model.jnt_qposadr[self.joints]
         self.limited = model.jnt_limited[self.joints] & self.free
@@ -71,7 +72,7 @@ class StanceSolver:
         self.knees = np.array([leg.limb.joints[leg.knee] for leg in skeletons])
         self.points = np.array([leg.point for leg in skeletons])
         self.normals = np.array([leg.normal for leg in skeletons])
-        self.soled = self.normals.any(axis=1)
+        self.soled: np.ndarray = self.normals.any(axis=1)
         self.biped = len(skeletons) == 2
         self.sprawled, self.ahead = self._planes(poses[1])
         shapes = [self._shape(leg, out) for leg, out in zip(skeletons, self.sprawled, strict=True)]
@@ -81,7 +82,7 @@ class StanceSolver:
 
     def _planes(self, middle: mujoco.MjData) -> tuple[np.ndarray, np.ndarray]:
         """Return which legs stand out, and the level direction in which each one's knee bends."""
-        across = unit(np.cross(middle.xaxis[self.knees], Z))
+        across = unit(left_of(middle.xaxis[self.knees]))
         outward = middle.xanchor[self.hips] - middle.xanchor[self.hips].mean(axis=0)
         across *= np.where((across * outward).sum(axis=1) < 0, -1, 1)[:, None]
         sideways = np.abs(across @ self.forward) < 0.8
@@ -136,15 +137,18 @@ class StanceSolver:
             ways[bent], firmness[bent] = np.sign(self._bends())[bent], 4.0
         is_knee, is_hip = self.joints == self.knees[:, None], self.joints == self.hips[:, None]
         best, lowest = self.given.copy(), np.full(len(ways), np.inf)
-        for base, knee, hip in product((self.middle, self.given), _KNEE_STARTS, _HIP_STARTS):
-            angles = (base + knee * is_knee + hip * is_hip).clip(self.low, self.high)
-            for _ in range(2):
-                self._place(angles)
-                goal = self._goal(drop, balanced=False)
-                angles = self._descend(angles, goal, 8)
-            costs = self._costs(angles, goal) + firmness * (self._bends() * ways < 0)
-            better = costs < lowest - 1e-3
-            best[better], lowest[better] = angles[better], costs[better]
+        for base in (self.middle, self.given):
+            for knee, hip in product(_KNEE_STARTS, _HIP_STARTS):
+                angles = (base + knee * is_knee + hip * is_hip).clip(self.low, self.high)
+                for _ in range(2):
+                    self._place(angles)
+                    goal = self._goal(drop, balanced=False)
+                    angles = self._descend(angles, goal, 8)
+                costs = self._costs(angles, goal) + firmness * (self._bends() * ways < 0)
+                better = costs < lowest - 1e-3
+                best[better], lowest[better] = angles[better], costs[better]
+            if lowest.max() < _GOOD_ENOUGH or np.array_equal(self.middle, self.given):
+                break
         return best
 
     def _costs(self, angles: np.ndarray, goal: _Goal) -> np.ndarray:
@@ -162,10 +166,10 @@ class StanceSolver:
     def _bends(self) -> np.ndarray:
         """Return the sine of each knee's bend: positive if it points ahead, or up and out."""
         hips, knees = self.data.xanchor[self.hips], self.data.xanchor[self.knees]
-        ankles = self.data.xanchor[[leg.limb.joints[-1] for leg in self.skeletons]]
+        ankles = self.data.xanchor[[leg.bending[-1] for leg in self.skeletons]]
         ends = np.where(self.soled[:, None], ankles, self._feet())
         turn = np.cross(unit(knees - hips), unit(ends - knees))
-        return (turn * np.cross(Z, self.ahead)).sum(axis=1)
+        return (turn * left_of(self.ahead)).sum(axis=1)
 
     def _goal(self, drop: np.ndarray, balanced: bool) -> _Goal:
         """Return where the feet should be, given the pose that the robot is in."""
@@ -174,7 +178,7 @@ class StanceSolver:
         out = np.minimum(self.out, np.sqrt((0.95 - drop**2).clip(0)))
         places = hips + (out * reach)[:, None] * self.ahead - np.outer(drop * reach, Z)
         # A foot stays in its leg's own plane, which may be to one side of the hip.
-        sideways, axes = np.cross(Z, self.ahead), self.data.xaxis[self.knees]
+        sideways, axes = left_of(self.ahead), self.data.xaxis[self.knees]
         aside = ((feet - hips) * axes).sum(axis=1) * np.sign((axes * sideways).sum(axis=1))
         places += aside[:, None] * sideways
         if balanced:

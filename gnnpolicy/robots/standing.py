@@ -1,6 +1,7 @@
 """Stand a legged robot up: keep the pose that its file gives if that stands, or else solve one."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import mujoco
 import numpy as np
@@ -16,9 +17,12 @@ from gnnpolicy.robots.robot import Robot, label
 from gnnpolicy.robots.shapes import margin, unit
 from gnnpolicy.robots.skeleton import Skeleton, find_forward, find_skeletons
 from gnnpolicy.robots.stance import StanceSolver
+from gnnpolicy.robots.wheels import rolls
 
 # Heights to try in turn: a low belly or a weak knee needs a taller stance, a stiff knee a lower.
 _TALLER = (0.0, 0.4, 0.7, -0.5)
+MOST_LEGS = 64
+"""A robot with more keeps its file's pose."""
 _COMFORTABLE = 0.7  # of a joint's strength
 
 
@@ -32,12 +36,21 @@ class Stance:
     """Why it does not stand, or ""."""
 
 
-def guess_up(model: mujoco.MjModel, robot: Robot, limbs: list[Limb], data: mujoco.MjData) -> str:
-    """Return the file's axis that is up, for a robot whose limbs may be legs."""
-    if len(limbs) < 2:
+def has_free_joint(model: mujoco.MjModel, robot: Robot) -> bool:
+    """Whether a robot's root is one free joint, which can turn it any way up."""
+    return robot.mobile and model.jnt_type[robot.root_joints[0]] == mjtJoint.mjJNT_FREE.value
+
+
+def guess_up(model: mujoco.MjModel, robot: Robot, limbs: list[Limb], qpos: np.ndarray) -> str:
+    """Return the file's axis that is up, for a robot that may have legs or wheels."""
+    data = ground.posed(model, qpos)
+    if len(limbs) > 1:
+        poses = [data, _at_mid_range(model, limbs, data)]
+        return find_up(limbs, poses, _trunk_centre(model, limbs, data))
+    if rolls(model, robot, data):
         return "+z"
-    poses = [data, _at_mid_range(model, limbs, data)]
-    return find_up(limbs, poses, _trunk_centre(model, limbs, data))
+    tipped = ground.posed(model, turned_upright(model, robot, qpos, "+y"))
+    return "+y" if rolls(model, robot, tipped) else "+z"
 
 
 def _trunk_centre(model: mujoco.MjModel, limbs: list[Limb], data: mujoco.MjData) -> np.ndarray:
@@ -72,9 +85,14 @@ class Legged:
     """An upright robot's legs, in the pose that its file gives. `skeletons` may be empty."""
 
     def __init__(
-        self, model: mujoco.MjModel, robot: Robot, data: mujoco.MjData, limbs: list[Limb]
+        self,
+        model: mujoco.MjModel,
+        robot: Robot,
+        data: mujoco.MjData,
+        limbs: list[Limb],
+        up: str = "+z",
     ) -> None:
-        self.model, self.robot = model, robot
+        self.model, self.robot, self.up = model, robot, up
         legs = pick_legs(model, robot, limbs, data)
         self.poses = [data, _at_mid_range(model, legs, data)]
         self.skeletons = find_skeletons(model, robot, legs, self.poses)
@@ -92,9 +110,15 @@ class Legged:
                 return True
         return False
 
+    @cached_property
     def forward(self) -> np.ndarray:
-        """Return the level direction in which the legs would carry it."""
-        return find_forward(self.skeletons, self.poses[1])
+        """The level direction in which the legs would carry it."""
+        return find_forward(self.skeletons, self.poses[1], self.up)
+
+    @cached_property
+    def own(self) -> Stance:
+        """The pose that its file gives."""
+        return self.judge(self.poses[0], self.forward)
 
     def judge(self, data: mujoco.MjData, forward: np.ndarray) -> Stance:
         """Return a pose with its legs, and whether it stands."""
@@ -103,8 +127,10 @@ class Legged:
 
     @property
     def solvable(self) -> bool:
-        """Whether each leg is a plain chain of hinges that can be bent to a height."""
+        """Whether the legs are few enough, and plain chains of hinges that bend to a height."""
         model = self.model
+        if len(self.skeletons) > MOST_LEGS:
+            return False
         loops = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
         return not (loops & model.eq_active0).any() and all(map(self._bends, self.skeletons))
 
@@ -151,12 +177,14 @@ class Legged:
 
 
 def would_stand(model: mujoco.MjModel, robot: Robot, up: str) -> bool:
-    """Whether a robot with a free root has legs that can carry it, and not fingers or arms."""
+    """Whether a robot with a free root has legs or wheels, and not fingers or arms."""
     data = ground.posed(model, default_pose(model, robot, []))
     limbs = find_limbs(model, robot, data)
-    up = guess_up(model, robot, limbs, data) if up == "auto" else up
+    up = guess_up(model, robot, limbs, data.qpos) if up == "auto" else up
     upright = ground.posed(model, turned_upright(model, robot, data.qpos, up))
-    legged = Legged(model, robot, upright, limbs)
+    if up != "+z" and rolls(model, robot, upright):
+        return True
+    legged = Legged(model, robot, upright, limbs, up)
     legs = [leg.limb for leg in legged.skeletons]
     if len(legs) < 4 and not (legs and all(leg.normal.any() for leg in legged.skeletons)):
         return False
@@ -165,7 +193,7 @@ def would_stand(model: mujoco.MjModel, robot: Robot, up: str) -> bool:
     centre = _trunk_centre(model, limbs, upright)
     if margin(hips, centre) < (0.02 if len(legs) > 2 else -0.25) * legs[0].length:
         return False
-    return legged.solvable and not legged.solve(legged.forward(), set(), follow=False).flaw
+    return legged.solvable and not legged.solve(legged.forward, set(), follow=False).flaw
 
 
 def find_legs(

@@ -1,5 +1,7 @@
 """Whether a pose stands, and what it takes to hold it. Nothing here simulates."""
 
+from math import inf
+
 import mujoco
 import numpy as np
 from mujoco import mjtBias, mjtDyn, mjtGain, mjtJoint, mjtTrn
@@ -7,7 +9,7 @@ from mujoco import mjtBias, mjtDyn, mjtGain, mjtJoint, mjtTrn
 from gnnpolicy.errors import listed
 from gnnpolicy.robots import ground
 from gnnpolicy.robots.legs import Leg
-from gnnpolicy.robots.limbs import geoms_beneath
+from gnnpolicy.robots.limbs import geoms_outside
 from gnnpolicy.robots.poses import mimics
 from gnnpolicy.robots.robot import Robot, label
 from gnnpolicy.robots.shapes import margin
@@ -31,14 +33,14 @@ def flaw(
     if heights.max() > floor + _UNEVEN * reach:
         return f"the foot '{label(model, 'body', legs[heights.argmax()].foot)}' is off the floor"
     clear = floor + _CLEARANCE * reach
-    others = ground.solid_geoms(model, robot)
     for skeleton in skeletons:
         joints = skeleton.limb.joints
         if data.xanchor[list(joints[: skeleton.knee + 1]), 2].min() < floor + 0.1 * reach:
             return f"the leg of '{label(model, 'joint', joints[0])}' lies on the floor"
         if skeleton.normal.any() and data.xmat[skeleton.body, 6:] @ skeleton.normal > -0.997:
             return f"the sole of '{label(model, 'body', skeleton.body)}' is not level"
-        others = np.setdiff1d(others, geoms_beneath(model, others, joints[skeleton.knee]))
+    knees = [skeleton.limb.joints[skeleton.knee] for skeleton in skeletons]
+    others = geoms_outside(model, ground.solid_geoms(model, robot), knees)
     for geom in others[data.geom_xpos[others, 2] - model.geom_rbound[others] < clear]:
         if ground.lowest_point(model, data, geom) < clear:
             return f"'{label(model, 'body', model.geom_bodyid[geom])}' touches the floor"
@@ -66,9 +68,10 @@ def holding_torques(
     force_and_moments = np.array([np.ones(len(corners)), levers[:, 0], levers[:, 1]])
     shares = np.linalg.lstsq(force_and_moments, [1, 0, 0], rcond=0.01)[0].reshape(len(legs), 4)
     weight = model.body_subtreemass[robot.root_body] * model.opt.gravity
+    moment = np.zeros(3)
     for leg, share in zip(legs, shares / shares.sum(), strict=True):
         middle = leg.patch.mean(axis=0)
-        moment = np.cross(share @ (leg.patch - middle), weight)
+        mujoco.mju_cross(moment, share @ (leg.patch - middle), weight)
         mujoco.mj_applyFT(model, data, share.sum() * weight, moment, middle, leg.foot, torques)
     for mimic in mimics(model):  # a leader carries the joint that follows it
         follower, leader = model.jnt_dofadr[[model.eq_obj1id[mimic], model.eq_obj2id[mimic]]]
@@ -95,21 +98,25 @@ def is_motor(model: mujoco.MjModel, actuator: int) -> bool:
     return bool(unbiased or not model.actuator_biasprm[actuator, :3].any())
 
 
-def torque_range(model: mujoco.MjModel, actuator: int) -> np.ndarray:
-    """Return the least and the most torque that an actuator puts on its joint, `[2]`."""
-    forces = np.array([-np.inf, np.inf])
-    ctrl = model.actuator_ctrladr[actuator]
-    low, high = model.actuator_ctrlrange[ctrl]
-    if is_motor(model, actuator) and low < high:
-        forces = np.sort(model.actuator_gainprm[actuator, 0] * np.array([low, high]))
+def torque_range(model: mujoco.MjModel, actuator: int) -> tuple[float, float]:
+    """Return the least and the most torque that an actuator puts on its joint."""
+    ends = [-inf, inf]
+    low, high = model.actuator_ctrlrange[model.actuator_ctrladr[actuator]].tolist()
+    if low < high and is_motor(model, actuator):
+        ends = [model.actuator_gainprm[actuator, 0] * ctrl for ctrl in (low, high)]
     if model.actuator_forcelimited[actuator]:
-        forces = forces.clip(*model.actuator_forcerange[actuator])
+        ends = _within(ends, model.actuator_forcerange[actuator])
     gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
-    torques = np.sort(forces * gear) if gear else np.zeros(2)
+    ends = [gear * force if gear else 0.0 for force in ends]
     joint = model.actuator_trnid[actuator, 0]
-    return (
-        torques.clip(*model.jnt_actfrcrange[joint]) if model.jnt_actfrclimited[joint] else torques
-    )
+    if model.jnt_actfrclimited[joint]:
+        ends = _within(ends, model.jnt_actfrcrange[joint])
+    return min(ends), max(ends)
+
+
+def _within(values: list[float], limits: np.ndarray) -> list[float]:
+    low, high = limits.tolist()
+    return [min(max(value, low), high) for value in values]
 
 
 def strains(model: mujoco.MjModel, robot: Robot, torques: np.ndarray) -> np.ndarray:

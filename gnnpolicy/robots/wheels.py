@@ -4,15 +4,16 @@ import mujoco
 import numpy as np
 from mujoco import mjtGeom, mjtJoint
 
+from gnnpolicy.robots import ground
+from gnnpolicy.robots.robot import Robot
+
 
 def find_wheels(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[dict[int, float], set[int]]:
     """Return the radius of each joint that should drive a wheel, and the joints of casters.
 
     A wheel is an endless last hinge, about level, with a shape centred on its axis.
     """
-    shapes = {
-        joint: geom for joint in range(model.njnt) if (geom := round_shape(model, data, joint)) >= 0
-    }
+    shapes = round_shapes(model, data)
     radii = {
         joint: float(model.geom_rbound[geom])
         for joint, geom in shapes.items()
@@ -31,11 +32,30 @@ def find_wheels(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[dict[int, f
     return {joint: radius for joint, radius in radii.items() if joint not in casters}, casters
 
 
+def round_shapes(model: mujoco.MjModel, data: mujoco.MjData) -> dict[int, int]:
+    """Return the geom that each endless last hinge spins in place, whichever way it points."""
+    endless = np.flatnonzero((model.jnt_type == mjtJoint.mjJNT_HINGE.value) & ~model.jnt_limited)
+    geoms = {joint: _round_shape(model, data, joint) for joint in endless.tolist()}
+    return {joint: geom for joint, geom in geoms.items() if geom >= 0}
+
+
+def rolls(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> bool:
+    """Whether a robot would rest on all its wheels, unlike a drone that is tipped on its side."""
+    shapes, (wheels, casters) = round_shapes(model, data), find_wheels(model, data)
+    if len(wheels) < 2 or set(shapes) - set(wheels) - casters:
+        return False
+    lowest = min(ground.lowest_point(model, data, g) for g in ground.solid_geoms(model, robot))
+    return all(
+        ground.lowest_point(model, data, shapes[joint]) < lowest + 0.25 * radius
+        for joint, radius in wheels.items()
+    )
+
+
 def _endless(model: mujoco.MjModel, joint: int) -> bool:
     return bool(model.jnt_type[joint] == mjtJoint.mjJNT_HINGE and not model.jnt_limited[joint])
 
 
-def round_shape(model: mujoco.MjModel, data: mujoco.MjData, joint: int) -> int:
+def _round_shape(model: mujoco.MjModel, data: mujoco.MjData, joint: int) -> int:
     """Return the geom that an endless last hinge spins in place, or -1."""
     link = model.jnt_bodyid[joint]
     if not _endless(model, joint) or _carries_a_joint(model, link):
@@ -67,7 +87,11 @@ def find_rotary_legs(model: mujoco.MjModel, data: mujoco.MjData) -> dict[int, fl
         if not on_trunk or not _endless(model, joint) or abs(data.xaxis[joint, 2]) > 0.3:
             continue
         geoms = _solid_on(model, link)
-        if len(geoms) and not _carries_a_joint(model, link) and round_shape(model, data, joint) < 0:
+        if (
+            len(geoms)
+            and not _carries_a_joint(model, link)
+            and _round_shape(model, data, joint) < 0
+        ):
             centres = np.linalg.norm(data.geom_xpos[geoms] - data.xanchor[joint], axis=1)
             lengths[joint] = float((centres + model.geom_rbound[geoms]).max())
     return lengths if len(lengths) >= 4 else {}

@@ -25,10 +25,11 @@ _VIEWS = {  # the page's right and up, in the robot's forward, left and up
     ANGLE: [[0.82, 0.57, 0], [-0.24, 0.35, 0.91]],
 }
 _MOST_LABELS = 60
+_LEG, _FOOT = _PALETTE[3], _PALETTE[5]
 
 
 def plot_body(body: BodySource, *, out: PathLike, config: settings.ConfigSource = None) -> Path:
-    """Draw a body in its home pose, with its nodes coloured by type, and return the file.
+    """Draw a body in its home pose, with its legs and its nodes, and return the file.
 
     Args:
         body: a path, a name, a `Body` or an `MjSpec`.
@@ -59,6 +60,8 @@ def draw(axes: Any, body: Body, seen: str, labelled: bool, qpos: Any = None) -> 
     own = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
     for geom in np.flatnonzero(own[model.geom_bodyid] & (model.geom_group < 4)).tolist():
         axes.fill(*_outline(model, data, geom, view).T, fc="0.85", ec="0.7", lw=0.4, alpha=0.6)
+    if qpos is None and body.legs:
+        _draw_legs(axes, body, view, seen == SIDE)
     offsets = np.array([node.anchor for node in body.nodes]) - home.xpos[links]
     then, now = (pose.xmat[links].reshape(-1, 3, 3) for pose in (home, data))
     points = (data.xpos[links] + np.einsum("nij,nkj,nk->ni", now, then, offsets)) @ view
@@ -90,6 +93,22 @@ def draw(axes: Any, body: Body, seen: str, labelled: bool, qpos: Any = None) -> 
             axes.annotate(text, points[index], fontsize=7.5, parse_math=False, **place)
     axes.set_aspect("equal", adjustable="datalim")
     axes.axis("off")
+
+
+def _draw_legs(axes: Any, body: Body, view: np.ndarray, with_floor: bool) -> None:
+    """Draw each leg from its hip to its foot, where the feet touch, and the centre of mass."""
+    home = body.home.data
+    for leg in body.legs:
+        first = leg is body.legs[0]
+        foot = leg.patch.mean(axis=0)
+        bones = np.vstack([home.xanchor[list(leg.joints)], foot]) @ view
+        axes.plot(*bones.T, color=_LEG, lw=6, alpha=0.45, label="leg" if first else None)
+        axes.fill(*(leg.patch @ view).T, color=_FOOT, lw=2)
+        axes.plot(*foot @ view, "^", color=_FOOT, markersize=8, label="foot" if first else None)
+    centre = home.subtree_com[body.robot.root_body] @ view
+    axes.plot(*centre, "x", color=_FOOT, markersize=9, zorder=3, label="centre of mass")
+    if with_floor and body.stands:
+        axes.axhline(body.level, color="0.6", lw=0.8)
 
 
 def _outline(model: MjModel, data: MjData, geom: int, view: np.ndarray) -> np.ndarray:

@@ -319,3 +319,36 @@ def test_a_spec_parsed_from_a_urdf_is_repaired_like_the_file():
     body = load_body(mujoco.MjSpec.from_file(str(write(quadruped()))))
     assert len(body.actions) == 4
     assert_stands(body)
+
+
+def jointed(count, limit):
+    """A trunk with rows of legs that have a hip and a knee."""
+    text = link("trunk", 3, '<box size=".6 .2 .06"/>', "0 0 0", (0.01, 0.04, 0.05))
+    for x in np.linspace(-0.25, 0.25, count // 2):
+        for y in (0.15, -0.15):
+            thigh, shin = f"thigh{x}{y}", f"shin{x}{y}"
+            text += link(thigh) + joint("trunk", thigh, f"{x} {y} 0", limit=limit)
+            text += link(shin) + joint(thigh, shin, "0 0 -.2", limit=limit)
+    return text
+
+
+def test_a_legged_robots_placeholder_limits_are_replaced():
+    text = jointed(4, '<limit lower="-1" upper="1" effort="1000" velocity="1000"/>')
+    body, kept = load(text), load(text, home="file")
+    assert np.allclose(body.model.jnt_actfrcrange[1:, 1], 0.75 * 7 * 9.81 * 0.4)
+    assert noted(body, "suit its size are taken; set --body.servo.torque")
+    assert noted(body, "suit its size are taken; set --body.servo.speed")
+    assert np.allclose(kept.model.jnt_actfrcrange[1:, 1], 1000)
+
+
+def test_six_legs_drawn_with_y_up_float_and_stand():
+    text = jointed(6, '<limit lower="-1" upper="1" effort="20" velocity="8"/>')
+    fixed = joint("cad", "trunk", kind="fixed").replace('xyz="0 0 0"', 'rpy="-1.570796 0 0"')
+    body = load(link("cad", None, None) + fixed + text)
+    assert (body.robot.root, body.home.axes.up, len(body.legs)) == ("free", "+y", 6)
+    assert body.height == pytest.approx(0.4, abs=1e-3)
+
+
+def test_body_up_turns_a_fixed_base():
+    body = load(arm(), up="+y")
+    assert body.robot.root == "fixed" and np.allclose(body.home.data.xaxis[0], [0, -1, 0])

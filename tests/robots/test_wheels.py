@@ -1,7 +1,7 @@
 """Wheeled URDFs."""
 
 import pytest
-from support import hold
+from support import hold, noted
 from urdf import joint, link, write
 
 from gnnpolicy import load_body
@@ -66,3 +66,31 @@ def test_a_spinning_lidar_is_no_wheel():
         "velocity",
         "velocity",
     ]
+
+
+def turned(rpy, text):
+    """Hang a robot whose root is `trunk` on an empty link, as CAD exporters do."""
+    fixed = joint("cad", "trunk", kind="fixed").replace('xyz="0 0 0"', f'rpy="{rpy}"')
+    return load_body(write(link("cad", None, None) + fixed + text))
+
+
+def two_wheeler(speed=8):
+    text = link("trunk", 3, '<box size=".4 .2 .06"/>', "0 0 0", (0.01, 0.04, 0.05)) + TAILS["skid"]
+    text += wheel("left", "trunk", ".1 .15 0") + wheel("right", "trunk", ".1 -.15 0")
+    return text.replace(
+        '"0 1 0"/></joint>', f'"0 1 0"/><limit effort="9" velocity="{speed}"/></joint>'
+    )
+
+
+@pytest.mark.parametrize(
+    ("rpy", "up", "forward"), [("0 0 1.5708", "+z", "+y"), ("-1.5708 0 0", "+y", "+x")]
+)
+def test_wheels_say_which_way_is_up_and_forward(rpy, up, forward):
+    body = turned(rpy, two_wheeler())
+    assert (body.robot.root, body.home.axes.up, body.home.axes.forward) == ("free", up, forward)
+    assert [action.kind for action in body.actions] == ["velocity"] * 2 and not body.legs
+
+
+@pytest.mark.parametrize(("speed", "placeholder"), [(111, False), (100, True), (5000, True)])
+def test_a_fast_wheel_is_no_placeholder(speed, placeholder):
+    assert noted(load_body(write(two_wheeler(speed))), "Velocity limits") == placeholder

@@ -9,12 +9,12 @@ from gnnpolicy.errors import Error
 from gnnpolicy.robots import ground
 from gnnpolicy.robots.axes import upright_matrix, upright_turn
 from gnnpolicy.robots.couplings import qpos_joints
-from gnnpolicy.robots.home import recorded_up
 from gnnpolicy.robots.io.files import compile_spec
 from gnnpolicy.robots.limbs import find_limbs
+from gnnpolicy.robots.record import read_record
 from gnnpolicy.robots.robot import Robot, find_robot
-from gnnpolicy.robots.standing import would_stand
-from gnnpolicy.robots.wheels import find_wheels
+from gnnpolicy.robots.standing import has_free_joint, would_stand
+from gnnpolicy.robots.wheels import find_wheels, round_shapes
 
 _NO_LEGS = "it has no legs or wheels"
 
@@ -126,8 +126,9 @@ def turn_base(
     spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, config: BodyConfig, notes: list[str]
 ) -> bool:
     """Obey `body.up` for a base without a free joint to turn. Return whether the spec changed."""
-    free = robot.mobile and model.jnt_type[robot.root_joints[0]] == mjtJoint.mjJNT_FREE
-    if free or config.up in ("auto", "+z", recorded_up(model)):
+    record = read_record(model)
+    turned = record and record.axes.up == config.up
+    if turned or config.up in ("auto", "+z") or has_free_joint(model, robot):
         return False
     bodies = spec.bodies
     for index in np.unique(model.body_rootid[robot.bodies]):
@@ -142,18 +143,20 @@ def turn_base(
 def float_legged_base(
     spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, config: BodyConfig, notes: list[str]
 ) -> bool:
-    """Free a URDF's base that its zero pose made look fixed, if it has legs that can carry it."""
+    """Free a URDF's base that its zero pose made look fixed, if legs or wheels can carry it."""
     guesses = [note for note in notes if _NO_LEGS in note]
     if not guesses or config.home == AS_IN_FILE:
         return False
-    limbs = find_limbs(model, robot, ground.posed(model, model.qpos0))
-    if len(limbs) < 2:
+    data = ground.posed(model, model.qpos0)
+    if len(find_limbs(model, robot, data)) < 2 and len(round_shapes(model, data)) < 2:
         return False
     top = spec.bodies[model.body_rootid[robot.bodies[0]]]
     joint = top.add_freejoint()
     floating = compile_spec(spec)
     if would_stand(floating, find_robot(floating, config.robot, [], urdf=True), config.up):
-        notes[notes.index(guesses[0])] = _verdict(top.name, True, "it has legs to stand on")
+        notes[notes.index(guesses[0])] = _verdict(
+            top.name, True, "it has legs or wheels to stand on"
+        )
     else:
         spec.delete(joint)
     return True

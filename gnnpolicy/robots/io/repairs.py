@@ -7,12 +7,13 @@ from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots import ground, poses
 from gnnpolicy.robots.body import Body, Origin, analyse
-from gnnpolicy.robots.home import forget_home, record_home
+from gnnpolicy.robots.home import record_home
 from gnnpolicy.robots.io.base import float_legged_base, override_base, turn_base
 from gnnpolicy.robots.io.files import Parsed, compile_spec
 from gnnpolicy.robots.io.meshes import blank_missing_textures, gather_meshes
 from gnnpolicy.robots.io.urdf import repair_urdf
 from gnnpolicy.robots.motors import fit_servos
+from gnnpolicy.robots.record import erase_record
 from gnnpolicy.robots.robot import Robot, find_robot, label
 from gnnpolicy.robots.servos import add_servos
 
@@ -32,7 +33,7 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
             robot = find_robot(model, config.robot, [], urdf)
     # A file that this library wrote holds its pose, which the settings overrule.
     asked = {config.home, config.up, config.forward, config.root} != {"auto"}
-    if asked and forget_home(spec):
+    if asked and erase_record(spec):
         model = compile_spec(spec)
     initial = parsed.urdf.initial if parsed.urdf and config.home != AS_IN_FILE else {}
     if _add_initial(spec, model, robot, initial):
@@ -54,23 +55,27 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
     if body.home.chosen:
         record_home(spec, model, body.robot, body.home)
         notes += body.home.notes
-    overlaps = _overlaps(body)
-    names = [" and ".join(label(model, "body", end) for end in pair) for pair in overlaps]
-    if parsed.urdf is None:
-        if overlaps:
-            notes.append(
-                f"Parts overlap at rest, and may jam: {listed(names)}. <exclude> frees them."
-            )
-        refitted = config.home != AS_IN_FILE or config.servo.motors
-        if (refitted and fit_servos(spec, body, notes)) or body.home.chosen:
-            return compile_spec(spec)
-        return model
-    for pair in sorted({*overlaps, *_base_neighbours(body)}):
-        spec.add_exclude(bodyname1=model.body(pair[0]).name, bodyname2=model.body(pair[1]).name)
+    _free_overlaps(spec, body, urdf, notes)
+    if parsed.urdf:
+        add_servos(spec, body, parsed.urdf.speeds, notes)
+        return compile_spec(spec)
+    refitted = fit_servos(spec, body, notes)
+    return compile_spec(spec) if refitted or body.home.chosen else model
+
+
+def _free_overlaps(spec: mujoco.MjSpec, body: Body, urdf: bool, notes: list[str]) -> None:
+    """Keep links that overlap at home from colliding, unless an MJCF's author posed them so."""
+    model, overlaps = body.model, _overlaps(body)
+    names = listed([" and ".join(label(model, "body", end) for end in pair) for pair in overlaps])
+    named = all(model.body(end).name for pair in overlaps for end in pair)
+    if urdf or (body.home.solved and named):
+        for pair in sorted({*overlaps, *_base_neighbours(body)}):
+            spec.add_exclude(bodyname1=model.body(pair[0]).name, bodyname2=model.body(pair[1]).name)
+        note = f"Links that overlap at rest do not collide with each other: {names}."
+    else:
+        note = f"Parts overlap at rest, and may jam: {names}. <exclude> frees them."
     if overlaps:
-        notes.append(f"Links that overlap at rest do not collide with each other: {listed(names)}.")
-    add_servos(spec, body, parsed.urdf.speeds, notes)
-    return compile_spec(spec)
+        notes.append(note)
 
 
 def _add_initial(
