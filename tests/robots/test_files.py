@@ -238,4 +238,4 @@ def test_a_range_is_refused_before_its_bodies_are_built():
 
 def test_a_run_that_cannot_fit_in_memory_is_refused():
     with pytest.raises(Error, match=r"GB.*--learner\.sims"):
-        train("centipede-20", config={"learner.sims": 1e8})
+        train("centipede-20", config={"learner.sims": 1e6})
