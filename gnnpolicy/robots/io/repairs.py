@@ -9,7 +9,7 @@ from gnnpolicy.robots import ground, poses
 from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.home import record_home
 from gnnpolicy.robots.io.base import float_legged_base, override_base, turn_base
-from gnnpolicy.robots.io.files import Parsed, compile_spec
+from gnnpolicy.robots.io.files import Parsed, compile_spec, explained
 from gnnpolicy.robots.io.meshes import blank_missing_textures, gather_meshes
 from gnnpolicy.robots.io.urdf import repair_urdf
 from gnnpolicy.robots.motors import fit_servos
@@ -110,7 +110,8 @@ def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
             raise
         gather_meshes(spec, notes)
         blank_missing_textures(spec, notes)
-        model = compile_spec(spec)
+        with explained():  # reading a spec that failed to compile may raise that failure again
+            model = compile_spec(spec)
     # A flat plate's inertia is on the very limit of the possible, and storing it rounds it.
     small, middle, large = np.sort(model.body_inertia, axis=1).T
     flat = np.flatnonzero((small > 0) & (small + middle < large * (1 + 2e-5)))
