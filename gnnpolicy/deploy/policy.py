@@ -13,7 +13,7 @@ from gnnpolicy.models.base import Actor, Sides
 from gnnpolicy.models.factory import ModelSpec
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource, resolve
-from gnnpolicy.robots.stored import StoredBody
+from gnnpolicy.robots.stored import StoredBody, as_trained
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
 from gnnpolicy.tasks.task import Task
 
@@ -72,7 +72,7 @@ class Policy:
             body = source.load()
             task, trained = task or find_task(source.task), [(source.task, source.dt)]
         else:
-            body = resolve(source, self.config.body)
+            body = as_trained(resolve(source, self.config.body), self.bodies, self.config.body)
         self.check_fit(body)
         return make_task(body, self.config, task, dt, trained)
 

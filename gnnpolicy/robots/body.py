@@ -9,7 +9,7 @@ import numpy as np
 
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.robots import statics
-from gnnpolicy.robots.actuators import Action, build_actions
+from gnnpolicy.robots.actuators import Action, build_actions, hold_delayed_controls
 from gnnpolicy.robots.generators.parts import TASK_TEXT
 from gnnpolicy.robots.graph import Edge, Node, build_graph
 from gnnpolicy.robots.home import Home, find_home
@@ -157,6 +157,7 @@ class Body:
             mujoco.mj_resetData(self.model, data)
         data.time, data.qpos[:], data.qvel[:] = 0.0, self.home.data.qpos, 0.0
         self.write_ctrl(data.ctrl, np.zeros(len(self.actions)))
+        hold_delayed_controls(self.model, data)
         for action in self.actions:
             # A servo that keeps its set point in `act` would else pull away from home.
             model, actuator = self.model, action.actuator

@@ -12,6 +12,7 @@ from mujoco.batch import DATA_FIELDS, Batch
 from gnnpolicy.errors import suggest
 from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
 
 VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
 
@@ -124,6 +125,9 @@ class State(Pose):
     def __getattr__(self, name: str) -> np.ndarray:
         if name not in DATA_FIELDS:
             raise AttributeError(f"The state has no '{name}'. {suggest(name, DATA_FIELDS)}")
+        if name in ON_REQUEST:
+            scratch = self._scratch_model, self._scratch
+            return compute_on_request(name, self.batch, *scratch, solved=self.lagging)
         array = self.__dict__[name] = self.batch.bind(name)
         if not array.flags.writeable:
             # A derived field is zero until the first call after it is bound.
@@ -162,12 +166,4 @@ class State(Pose):
 
     def contact_forces(self) -> np.ndarray:
         """Return `cfrc_ext`, `[sims, nbody, 6]`, which MuJoCo computes only on request."""
-        model, data = self.body.model, self._scratch
-        forces = np.empty((self.sims, model.nbody, 6))
-        for sim in range(self.sims):
-            self.batch.get_data(sim, data)
-            if not self.lagging:  # the contacts have been found again, but not solved
-                mujoco.mj_forward(self.batch.get_model(sim, self._scratch_model), data)
-            mujoco.mj_rnePostConstraint(model, data)
-            forces[sim] = data.cfrc_ext
-        return forces
+        return self.cfrc_ext

@@ -7,7 +7,7 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.loading import BodySource, resolve
-from gnnpolicy.robots.stored import StoredBody, fingerprint
+from gnnpolicy.robots.stored import StoredBody, same_robot
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.plan import Request
 from gnnpolicy.training.runs.run import Run, find_run
@@ -32,7 +32,7 @@ def check_same_body(run: Run, source: BodySource, body: StoredBody) -> None:
     same_name = isinstance(source, str | os.PathLike) and os.fspath(source) == body.origin.name
     if same_name and not Path(body.origin.name).is_file():
         return  # built in, or its file is gone: the run has its own copy
-    if fingerprint(resolve(source, run.config.body)) != body.fingerprint:
+    if not same_robot(resolve(source, run.config.body), body):
         cause = "has changed since it began" if same_name else "is not the body now given"
         raise Error(f"The run {run.path} trains {body.origin.name}, which {cause}. {REMEDY}")
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
+import torch
 from mujoco.batch import Batch
-from support import CASES, hold, noted
+from support import CASES, hold, noted, simulator
 
 from gnnpolicy import Error, load_body
-from gnnpolicy.robots.actuators import hold_delayed_controls
 from gnnpolicy.robots.stored import store
 from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
 
@@ -136,7 +136,6 @@ def test_a_delayed_servo_holds_its_home_pose_from_the_first_step():
     body = load_body(changed("delay.xml", ("<worldbody>", '<option gravity="0 0 0"/><worldbody>')))
     data = mujoco.MjData(body.model)
     body.put_home(data)
-    hold_delayed_controls(body.model, data)
     mujoco.mj_step(body.model, data, 20)
     assert data.qpos[7] == pytest.approx(0.5, abs=1e-3)
 
@@ -161,3 +160,14 @@ def test_fields_that_mujoco_fills_only_for_sensors(file, name):
     scratch = mujoco.MjModel.from_xml_path(str(SPEC / file)), mujoco.MjData(model)
     values = compute_on_request(name, batch, *scratch, solved=False)
     assert np.abs(values).max() > 0.1 and np.allclose(values[1], getattr(data, name), atol=1e-4)
+
+
+def test_a_task_reads_those_fields_and_a_delayed_servo_starts_at_home():
+    env = simulator(SPEC / "delay.xml")
+    state = env.robots[0].state
+    assert state.history[:, 27:52] == pytest.approx(0.5)  # the first servo's 25 past controls
+    for _ in range(25):
+        env.step(torch.zeros(4, 3))
+    weight = 9.81 * state.body.mass
+    assert state.cfrc_ext[:, :, 5].sum(axis=1) == pytest.approx(weight, rel=0.2)
+    assert state.subtree_linvel.any() and state.cacc.any()

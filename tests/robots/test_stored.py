@@ -7,7 +7,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-from support import CASES, case
+from support import CASES, case, random_policy
 
 from gnnpolicy import Error, load_body
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
@@ -106,3 +106,9 @@ def test_a_runs_file_is_never_run_as_xacro():
     Path("0.xacro").write_text(case(11).read_text())
     with pytest.raises(Error, match="damaged"):
         replace(stored, file=Path("0.xacro")).load()
+
+
+def test_a_policy_that_is_given_an_old_runs_own_file_uses_the_stored_copy():
+    policy = random_policy(config={"body.home": AS_IN_FILE})
+    policy.bodies = [old_copy("over")]
+    assert policy.task_on(source("over")).body.actions[0].span == 100

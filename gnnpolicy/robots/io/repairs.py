@@ -115,7 +115,7 @@ def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
     # A flat plate's inertia is on the very limit of the possible, and storing it rounds it.
     small, middle, large = np.sort(model.body_inertia, axis=1).T
     flat = np.flatnonzero((small > 0) & (small + middle < large * (1 + 2e-5)))
-    bodies = spec.bodies
+    bodies = spec.bodies if len(flat) else []  # which takes quadratic time
     for index in flat:
         if np.isnan(bodies[index].fullinertia[0]):
             bodies[index].inertia += 2e-5 * large[index] * bodies[index].explicitinertial
