@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.deploy.controller import ControlStep
-from gnnpolicy.deploy.kinematics import Kinematics, constant
+from gnnpolicy.deploy.kinematics import Kinematics, constant, rigid_motion
 from gnnpolicy.envs.features import COMMAND, FIELDS
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
@@ -113,7 +113,10 @@ class Deployed(nn.Module):
                 given["root_gyro"],
                 linear,
             )
-        arrays = kinematics(q, v, root)
+        if self.step.observation.reads_links:
+            arrays = kinematics(q, v, root)
+        else:
+            arrays = rigid_motion(given["root_quat"], given["root_gyro"], body.model.nbody)
         if kinematics.joints:
             arrays["qpos"] = torch.zeros(body.model.nq).scatter(0, torch.tensor(kinematics.qpos), q)
             arrays["qvel"] = torch.zeros(body.model.nv).scatter(0, torch.tensor(kinematics.qvel), v)

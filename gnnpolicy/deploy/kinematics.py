@@ -107,6 +107,13 @@ class Kinematics:
         }
 
 
+def rigid_motion(attitude: Tensor, gyro: Tensor, links: int) -> dict[str, Tensor]:
+    """Return `xmat` and the turning part of `cvel`, as if every link moved as the root does."""
+    rotation = rotation_of(attitude[None])
+    twist = torch.cat([_apply(rotation, gyro[None]), torch.zeros(1, 3)], dim=1)
+    return {"xmat": rotation.expand(links, 3, 3), "cvel": twist.expand(links, 6)}
+
+
 def down_the_tree(
     own: Tensor, parents: Sequence[int], join: Callable[[Tensor, Tensor], Tensor], nothing: Tensor
 ) -> Tensor:

@@ -166,7 +166,7 @@ def test_siblings_differ_and_a_run_of_them_resumes_exactly():
     [
         ("walker-horse", "only in a plane"),
         ("reacher-2", "base is fixed"),
-        (case(2), "fewer than two legs"),
+        (case(1), "fewer than two legs"),
     ],
 )
 def test_a_body_that_it_cannot_drive_gets_the_reason_and_another_command(body, words):

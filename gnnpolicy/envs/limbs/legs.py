@@ -61,8 +61,8 @@ class Legs:
 
     def by_leg(self, action: Tensor) -> Tensor:
         """Turn `[actions, sims]` into `[legs, sims, SLOTS]`, with zeros in the unused slots."""
-        padded = torch.cat([action.clamp(-3, 3), action.new_zeros(1, action.shape[1])])
-        return padded[self.graph.slot_action].transpose(1, 2)
+        padded = torch.cat([action, action.new_zeros(1, action.shape[1])])
+        return padded[self.graph.slot_action].transpose(1, 2).clamp(-3, 3)
 
 
 def _graph(robot: Tensor, right: Tensor, biped: Tensor) -> GraphBatch:

@@ -65,7 +65,7 @@ def foot_scale(legs: Legs) -> Tensor:
 class LimbObservation(Observation):
     """A node for each leg, with `LIMB_FEATURES`. The critic also gets `CRITIC_FEATURES`."""
 
-    history_size = sum(_HISTORY)
+    history_size, reads_links = sum(_HISTORY), False
 
     def __init__(self, tasks: Sequence[LimbWalk], legs: Legs) -> None:
         self._tasks, self._legs, self.graph = tasks, legs, legs.graph
@@ -185,8 +185,8 @@ class LimbObservation(Observation):
             readings[..., :-3] += noise * drawn
         trunks, feet = [], []
         for task, state in zip(self._tasks, states, strict=True):
-            velocity = (state.velocity[:, None] @ state.frame)[:, 0] / task.units[:, :1]
-            velocity *= state.steps[:, None] > 0
+            flow = state.cvel[:, task.body.robot.root_body, None, 3:]
+            velocity = (flow @ state.frame)[:, 0] / task.units[:, :1]
             trunks.append(np.column_stack([velocity, task.error(state), task.sag(state)]))
             feet.append(state.memory[:, 1:, 2].T)
         trunk = torch.from_numpy(np.stack(trunks, dtype=np.float32))[legs.robot]
