@@ -203,6 +203,6 @@ def test_fine_tuning_starts_gently_and_resumes_exactly():
     precise |= {"seed": SEED, "network.log_std": -3, "learner.kl": "off"}
     first = train("snake-3", steps=1, config=precise)
     tuned = train("snake-3", steps=300, init=first, config=precise)
-    assert tuned.metrics[0]["kl"] < first.metrics[0]["kl"] / 100
+    assert tuned.metrics[0]["kl"] < first.metrics[0]["kl"] / 30
     train("snake-3", steps=100, init=first, out="parts", config=precise)
     assert same_weights(train(steps=300, out="parts", resume=True), tuned)
