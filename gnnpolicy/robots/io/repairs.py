@@ -110,8 +110,8 @@ def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
             raise
         gather_meshes(spec, notes)
         blank_missing_textures(spec, notes)
-        with explained():  # reading a spec that failed to compile may raise that failure again
-            model = compile_spec(spec)
+        with explained():  # not compile_spec, whose walk over the bodies raises the old failure
+            model = spec.compile()
     # A flat plate's inertia is on the very limit of the possible, and storing it rounds it.
     small, middle, large = np.sort(model.body_inertia, axis=1).T
     flat = np.flatnonzero((small > 0) & (small + middle < large * (1 + 2e-5)))
