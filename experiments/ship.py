@@ -32,6 +32,8 @@ RECIPES = {
         {"learner.gamma": 0.97, "learner.gae_lambda": 0.85},
     ),
 }
+# A second stage of small updates takes out the noise that the first one's leave in the weights.
+SETTLING = {"locomotion": (1.2e6, GENERATED | {"learner.kl_target": 0.008, "learner.lr": 3e-4})}
 # Training leaves too little noise to explore a new body with. Mean actions stay as they are.
 RESTORED_NOISE = {"generalist": 0.5}
 KEPT_BODIES, KEPT_METRICS = 4, 100
@@ -44,6 +46,7 @@ def slim(run, folder):
     shutil.copy(run.path / stored.CONFIG, folder)
     manifest = json.loads((run.path / stored.MANIFEST).read_text())
     del manifest["bodies"][KEPT_BODIES:]
+    manifest["init"] = None
     for body in manifest["bodies"]:
         shutil.copy(run.path / stored.BODIES / body["file"], folder / stored.BODIES)
     (folder / stored.MANIFEST).write_text(json.dumps(manifest, indent=1))
@@ -65,11 +68,18 @@ def main(words=None):
     flags = parser.parse_args(words)
     for name in flags.names:
         bodies, steps, config = RECIPES[name]
-        bodies = "planar-0" if flags.quick else bodies
+        bodies = "robot-0" if flags.quick else bodies
         run = record.train(flags, name, bodies, flags.seeds[0], steps, config)
+        cost = record.cost(run)
+        if name in SETTLING:
+            steps, config = SETTLING[name]
+            run = record.train(
+                flags, f"{name}-settled", bodies, flags.seeds[0], steps, config, init=run
+            )
+            cost |= {key: cost[key] + run.metrics[-1][key] for key in ("steps", "seconds")}
         slim(run, flags.into / name)
         size = sum(file.stat().st_size for file in (flags.into / name).rglob("*.*"))
-        record.save(flags, "ship", {name: record.cost(run) | {"bytes": size}})
+        record.save(flags, "ship", {name: cost | {"bytes": size}})
 
 
 if __name__ == "__main__":

@@ -137,7 +137,7 @@ def leg_model(body: Body) -> LegModel:
     rotor, drag = model.dof_armature[dofs] / time**2, model.dof_damping[dofs] / time
     slowness = np.sqrt(rotor / torque / strength) + 0.5 * drag / torque / strength
     slow = min(np.mean(slowness[:, :4][(real & alive[:, None])[:, :4]]), 2.0) if alive.any() else 0
-    stretch = 0.92 * np.clip(slow / 0.35, 1, 1.25) if count == 2 else np.clip(slow / 0.7, 1, 2)
+    stretch = 0.92 * np.clip(slow / 0.35, 1, 1.25) if count == 2 else np.clip(slow / 0.7, 1, 2.5)
 
     def each(value: Any) -> np.ndarray:
         return np.repeat(np.array([value], dtype=float), count, axis=0)

@@ -30,7 +30,7 @@ SWING = 0.42
 """The share of a stride that a foot spends in the air."""
 SLOWEST = 0.02
 """A smaller command is a stop."""
-_CLEARANCE, _TOUCHING = 0.16, 0.015
+_CLEARANCE, _TOUCHING = 0.18, 0.015
 _AVERAGED, _COMMAND_LASTS = 1.2, 16.0
 
 
@@ -157,7 +157,7 @@ class LimbWalk(Walk):
             "sag": (-8.0, lambda state: self.sag(state) ** 2),
             "rocking": (-0.7, self._rocking),
             "effort": (-0.02 / len(self.feet), rewards.effort),
-            "crowding": (-6.0 * biped, self._crowding),
+            "crowding": (-12.0 * biped, self._crowding),
             "fall": (-20.0, self.ended),
         }
 
@@ -194,9 +194,9 @@ class LimbWalk(Walk):
 
     def _crowding(self, state: State) -> np.ndarray:
         """How much too near a biped's feet are. In a model they may pass through each other."""
-        left, right = state.stride.position[..., :2]
-        room = np.minimum(1.8 * self.legs.place[0, :, 1], 0.3)
-        return np.maximum(room - np.linalg.norm(left - right, axis=1), 0)
+        left, right = state.stride.position
+        _, gap = rewards.along(left - right, state.heading)
+        return np.maximum((1.8 * self.legs.place[0, :, 1]).clip(0.22, 0.3) - gap, 0)
 
 
 def obstacle(body: Body) -> str | None:

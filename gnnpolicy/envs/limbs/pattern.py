@@ -32,6 +32,8 @@ class Gains:
     swing_rate: Any
     swing_excess: Any
     swing_drift: Any
+    righting: Any = 0.0
+    """How far a planted foot pushes down on the side that the trunk leans to."""
     swing_support: Any = 0.0
     """For how far the planted feet are from where they should be."""
     stance_offset: Any = 0.0
@@ -44,15 +46,16 @@ class Gains:
 
 
 MANY_LEGS = Gains(
-    lift=0.2,
+    lift=0.22,
     lead=0.85,
     stride=(1.1, 1.0),
     trim=(1.0, 2.0),
     strut=0.3,
-    level=0.4,
+    level=0.7,
+    righting=0.3,
     swing_lean=0.6,
-    swing_rate=0.05,
-    swing_excess=(0.1, 0.25),
+    swing_rate=0.1,
+    swing_excess=(0.2, 0.35),
     swing_drift=0.07,
 )
 # These come from a random search on generated bipeds.
@@ -114,8 +117,9 @@ def open_loop(legs: Legs, gains: Gains, now: Rhythm, wanted: Tensor) -> Tensor:
     """Return each foot's displacement, `[legs, sims, 3]`, for the velocity `wanted` of its hip."""
     stride = wanted * gains.stride * legs.period * (1 - SWING) / 2
     ahead, outward = (stride * now.sweep).split(1, dim=-1)
-    # A biped's wide stance narrows for walking, and a side step widens it, to keep the feet apart.
-    inset = stride[..., 1:].abs() - 0.6 * now.gate * (legs.model.place[..., 1:2] - 0.16).relu()
+    # To walk, a biped's stance nears a usual width. A side step widens it, to keep the feet apart.
+    width = legs.model.place[..., 1:2]
+    inset = stride[..., 1:].abs() + 0.6 * now.gate * (0.16 - width)
     outward = outward + inset * legs.biped[:, None, None]
     return torch.cat([ahead, outward, gains.lift[..., :1] * now.lift], dim=-1)
 
@@ -151,7 +155,8 @@ def feedback(gains: Gains, now: Rhythm, felt: Balance) -> Tensor:
         + gains.swing_drift * felt.drift
     )
     level = (now.gate * down * stance + up * swing).clamp(-0.4, 0.4)
-    height = up * (gains.level * felt.lean * felt.foot).sum(-1, keepdim=True)
+    raised = up * gains.level - down * gains.righting
+    height = (raised * felt.lean * felt.foot).sum(-1, keepdim=True)
     sole = down * (gains.sole_lean * felt.lean + gains.sole_excess * felt.excess)
     pitch, roll = (SOLE * (sole + up * gains.sole_level * felt.lean)).split(1, dim=-1)
     return torch.cat([level, height, -roll, pitch], dim=-1)

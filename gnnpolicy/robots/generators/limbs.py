@@ -84,7 +84,7 @@ class MammalLegs(_PointLegs):
         super().__init__(rng, joints, mass)
         self.crouch, self.thigh_share = rng.uniform(0.6, 0.82), rng.uniform(0.42, 0.56)
         self.knees = _choose(rng, KNEES)
-        self.outward, self.lengthways = rng.uniform(0.06, 0.38), rng.uniform(0, 0.25)
+        self.outward, self.lengthways = rng.uniform(0.06, 0.46), rng.uniform(0, 0.25)
         self.roll_room = rng.uniform(0.4, 1.0)
         self.lead, self.straddle = rng.uniform(-0.08, 0.04), rng.uniform(-0.03, 0.1)
         self.pastern, self.pastern_angle = rng.uniform(0.2, 0.35), rng.uniform(0.1, 0.5)
