@@ -21,7 +21,7 @@ GENERATED = {
 RECIPES = {
     "locomotion": (
         ["robot-0..11", "robot-13", "robot-15"],
-        1e7,
+        5e6,
         {"network.kind": "limbs", **GENERATED},
     ),
     "centipede": (["centipede-6"], 1e6, {}),
