@@ -72,7 +72,7 @@ class StanceSolver:
         self.knees = np.array([leg.limb.joints[leg.knee] for leg in skeletons])
         self.points = np.array([leg.point for leg in skeletons])
         self.normals = np.array([leg.normal for leg in skeletons])
-        self.soled: np.ndarray = self.normals.any(axis=1)
+        self.soled = np.array([leg.normal.any() for leg in skeletons])
         self.biped = len(skeletons) == 2
         self.sprawled, self.ahead = self._planes(poses[1])
         shapes = [self._shape(leg, out) for leg, out in zip(skeletons, self.sprawled, strict=True)]
