@@ -1,4 +1,4 @@
-"""The README's animation: the shipped centipede policy on three bodies."""
+"""The README's animation: `locomotion` on very different robots that it never trained on."""
 
 import argparse
 import tempfile
@@ -11,17 +11,18 @@ from PIL import Image, ImageDraw
 import gnnpolicy
 
 BODIES = {
-    "centipede-6": "trained on 6 legs",
-    "centipede-8-crippled": "the same weights: 8, two lame",
-    "centipede-14": "the same weights: 14",
+    Path(__file__).parents[1] / "assets" / "robots" / "demo.urdf": "a quadruped's URDF",
+    "robot-17": "a humanoid",
+    "robot-14": "a hexapod",
+    "robot-20": "eight legs",
 }
 
 
 def frames(body, caption):
     with tempfile.TemporaryDirectory() as folder:
-        video = gnnpolicy.render("centipede", body, out=Path(folder) / "a.mp4", seconds=4)
-        for frame in imageio.imread(video, plugin="FFMPEG")[-40:]:
-            picture = Image.fromarray(frame).resize((240, 180), Image.LANCZOS)
+        video = gnnpolicy.render("locomotion", body, out=Path(folder) / "a.mp4", seconds=8)
+        for frame in imageio.imread(video, plugin="FFMPEG")[20:65]:
+            picture = Image.fromarray(frame).resize((200, 150), Image.LANCZOS)
             ImageDraw.Draw(picture).text((8, 6), caption, "black", font_size=13)
             yield picture
 
@@ -34,7 +35,7 @@ def main():
     pictures = [Image.fromarray(np.hstack(row)) for row in rows]
     palette = pictures[0].quantize(32)
     first, *rest = (one.quantize(palette=palette, dither=Image.Dither.NONE) for one in pictures)
-    first.save(out, save_all=True, append_images=rest, duration=50, loop=0, optimize=True)
+    first.save(out, save_all=True, append_images=rest, duration=40, loop=0, optimize=True)
 
 
 if __name__ == "__main__":

@@ -95,7 +95,8 @@ def report(flags):
             next((steps for steps, value in run["curve"] if value >= final(theirs)), np.inf)
             for run in ours
         )
-        our_time, their_time = start + reached / our_rate, theirs[0]["curve"][-1][0] / their_rate
+        their_steps = next(steps for steps, value in theirs[0]["curve"] if value >= final(theirs))
+        our_time, their_time = start + reached / our_rate, their_steps / their_rate
         returns = [", ".join(f"{run['curve'][-1][1]:.0f}" for run in who) for who in (ours, theirs)]
         rows.append(
             [

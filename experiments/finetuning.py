@@ -1,4 +1,4 @@
-"""A head start: fine-tune a policy on other bodies for a third of the steps of a fresh one."""
+"""Fine-tune a policy on other bodies for a third of the steps of a fresh one."""
 
 from pathlib import Path
 

@@ -21,6 +21,7 @@ CASES = Path(__file__).parent / "cases"
 PROJECT = Path(__file__).parent.parent
 SEED = int(os.environ.get("TEST_SEED", 0))
 """The seed of each test that learns or samples. Such a test must pass with any."""
+DEMO = str(PROJECT / "assets" / "robots" / "demo.urdf")
 SMALL_NETWORK = {"network.rounds": 1, "network.baseline_width": 16, "network.hidden": 32}
 QUICK = SMALL_NETWORK | {
     "learner.sims": 8,

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from support import CASES, case
 
+from gnnpolicy.training import walking_trial
+
 
 def results_of(script, *words):
     common = ["--quick", "--runs", "runs", "--results", "results", "--seeds", "0"]
@@ -46,6 +48,15 @@ def test_a_script_records_each_entry_and_resumes(script, words, key, capsys):
     assert all(key in entry and entry["commit"] is not None for entry in results.values())
     table = capsys.readouterr().out
     assert results_of(script, *words) == results and capsys.readouterr().out == table != ""
+
+
+def test_the_walking_trial_is_recorded_for_each_stage(monkeypatch, capsys):
+    monkeypatch.setattr(walking_trial, "SECONDS", 0.2)
+    monkeypatch.setattr(walking_trial, "SETTLING", 0.0)
+    stages = ["pattern", "untouched", "fine-tuned", "joint graph"]
+    results = results_of("locomotion", "robot-1", "--stages", *stages)
+    assert len(results) == 4 and all(len(entry["commands"]) == 6 for entry in results.values())
+    assert "| pattern, robot-1, seed 0 |" in capsys.readouterr().out
 
 
 def test_the_benchmark_compares_curves_and_speeds(capsys):

@@ -78,6 +78,10 @@ def _evolve(console: Console, result: dict[str, Any]) -> None:
 
 
 def _eval(console: Console, result: dict[str, Any]) -> None:
+    if "trial" in result["results"][0]:
+        for row in result["results"]:
+            _trial(console, row)
+        return
     robots, rows = "speed" in result["results"][0], []
     for row in result["results"]:
         digits = 0 if abs(row["return_mean"]) + row["return_std"] > 20 else 2
@@ -96,6 +100,36 @@ def _eval(console: Console, result: dict[str, Any]) -> None:
             console.print(f"{row['body']}: the tip ends {miss} from its target.", soft_wrap=True)
         if row.get("diverged"):
             print(f"note: {row['body']}: {row['diverged']} episodes diverged.", file=sys.stderr)
+
+
+def _trial(console: Console, row: dict[str, Any]) -> None:
+    def motion(values: Sequence[float] | None) -> str:
+        return " ".join(f"{round(x, 2) + 0:5.2f}" for x in values or ())
+
+    def shown(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    trial, rows = row["trial"], []
+    for one in trial["commands"]:
+        torques = [shown(one[key], ".3g") for key in ("torque", "torque_limit")]
+        rows.append(
+            [
+                *(one["command"], motion(one["asked"]), motion(one["measured"])),
+                "yes" if one["fell"] else "no",
+                *(shown(one["clearance"], ".0%"), shown(one["slip"], ".0%")),
+                *("/".join(filter(None, torques)), shown(one["cost_of_transport"], ".2f")),
+            ]
+        )
+    verdict = "walks, but does not follow every command" if trial["walks"] else "does not walk"
+    console.print(f"{row['body']} {'follows' if trial['follows'] else verdict}.", soft_wrap=True)
+    console.print(_table(("", "asked", "measured", "fell", "lift", "slip", "N m", "CoT"), rows, 1))
+    console.print(
+        "Motions are ahead and left in m/s, and turning in rad/s. Lift is a foot's clearance over "
+        "the standing height, and slip its speed on the floor over the trunk's. N m is the peak "
+        "torque and its limit, and CoT the cost of transport.\n"
+        f"Under random commands it scores {row['return_mean']:.0f} ± {row['return_std']:.0f}, and "
+        f"falls in {row['fell']} of {len(row['returns'])} episodes.\n"
+    )
 
 
 def _inspect(console: Console, result: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """`RobotEnv`: many simulations of one body at one task, in NumPy."""
 
+import logging
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
@@ -23,12 +24,13 @@ from gnnpolicy.tasks.task import Task
 MAX_SPEED = 1e4
 STEPS = "/steps"
 """Among the sums of reward terms, the key of the number of steps."""
-_RESET_TRIES = 50
+_RESET_TRIES, _REWARD_TRIES = 50, 8
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _BLOWN_UP = [
     mujoco.mjtWarning.__members__[f"mjWARN_BAD{name}"].value
     for name in ("QPOS", "QVEL", "QACC", "CTRL")
 ]
+log = logging.getLogger("gnnpolicy")
 
 
 class RobotEnv:
@@ -52,6 +54,7 @@ class RobotEnv:
         self.returns = np.zeros(sims)
         self.history = np.zeros((0, sims, 0), np.float32)
         """The observation's, `[nodes, sims, size]`."""
+        self._rewarded, self._broken_steps = False, 0
         self.reward_sums: dict[str, float] = defaultdict(float)
         self.limit = np.full(sims, task.length)
         """The step at which each episode is cut off."""
@@ -127,7 +130,10 @@ class RobotEnv:
             state.lagging = task.lagged
             reward, ended = self._score()
             state.lagging = False
-        self._account(state.terms or {"task": reward}, reward, ~diverged)
+        diverged |= self._not_finite(reward, ~diverged)
+        self.reward_sums[STEPS] += state.sims
+        for name, values in (state.terms or {"task": reward}).items():
+            self.reward_sums[name] += float(values[~diverged].sum())
         self.position[~diverged] = position[~diverged]
         if task.lagged:
             batch.forward(~diverged, stage=VELOCITY_STAGE)
@@ -168,16 +174,21 @@ class RobotEnv:
             bodies, self.renewed = self._siblings.build(), True
             self._home[sims] = [_home_state(bodies[sim]) for sim in sims]
 
-    def _account(self, terms: dict[str, np.ndarray], reward: np.ndarray, sound: np.ndarray) -> None:
-        """Add a step's terms to their sums. Where the physics is sound, the reward must be too."""
-        if not np.isfinite(reward[sound]).all():
-            raise Error(
+    def _not_finite(self, reward: np.ndarray, sound: np.ndarray) -> np.ndarray:
+        """Return where the reward is not finite. If the physics is sound there, say so."""
+        broken = ~np.isfinite(reward)
+        self._rewarded |= not broken.all()
+        if (broken & sound).any():
+            self._broken_steps += 1
+            cause = (
                 f"{type(self.task).__name__}.reward is not finite, though the simulation is sound. "
                 "Look in it for a division by zero, or a root or logarithm of a negative number."
             )
-        self.reward_sums[STEPS] += len(reward)
-        for name, values in terms.items():
-            self.reward_sums[name] += float(values[sound].sum())
+            if self._broken_steps >= _REWARD_TRIES and not self._rewarded:
+                raise Error(cause)
+            if self._broken_steps == 1:
+                log.warning("%s Such episodes end, and count as diverged.", cause)
+        return broken
 
     def _memory(self) -> dict[str, np.ndarray]:
         """Return the live arrays that, with the generator, decide all that follows."""

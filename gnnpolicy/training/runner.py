@@ -93,7 +93,7 @@ class Runner:
             self._warned.add("diverged")
             log.warning(
                 "A simulation diverged. Such episodes end without reward, and are counted in "
-                "the metrics. If many do, use a smaller timestep or softer servos."
+                "the metrics. If the physics is the cause, use a smaller timestep or softer servos."
             )
         if not metrics.get("kl", 0) < _RUINOUS_KL and "kl" not in self._warned:
             self._warned.add("kl")

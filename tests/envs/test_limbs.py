@@ -2,7 +2,6 @@
 
 import copy
 from functools import cache
-from importlib.resources import files
 
 import drive
 import mujoco
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from disguise import PLAIN, disguised
-from support import case, simulator, task_for, unclocked
+from support import DEMO, case, simulator, task_for, unclocked
 
 import gnnpolicy
 from gnnpolicy import Error
@@ -21,7 +20,6 @@ from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.robots.leg_model import JOINTS, leg_model
 
 LIMBS = defaults.complete({"network.kind": "limbs"}, {}, {})
-DEMO = str(files("gnnpolicy.assets") / "robots" / "demo.urdf")
 BRIEF = {"learner.sims": 4, "learner.horizon": 4, "task.length": 6, "threads": 1}
 
 

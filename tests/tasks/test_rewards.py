@@ -52,10 +52,16 @@ def test_terms_are_logged_and_goals_and_memory_of_any_shape_are_checkpointed():
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_reward_that_is_not_finite_is_named(value):
-    class Broken(gnnpolicy.Task):
+def test_a_reward_that_is_not_finite_is_named_and_stops_a_run_if_it_never_is(value, caplog):
+    class Sometimes(gnnpolicy.Task):
         def reward(self, state):
             return np.where(state.steps == 3, value, 1.0)
 
-    with pytest.raises(Error, match=r"Broken\.reward is not finite"):
-        train("snake-3", task=Broken, steps=1, config=QUICK)
+    class Always(gnnpolicy.Task):
+        def reward(self, state):
+            return np.full(state.sims, value)
+
+    train("snake-3", task=Sometimes, steps=1, config=QUICK)
+    assert caplog.text.count("Sometimes.reward is not finite") == 1
+    with pytest.raises(Error, match=r"Always\.reward is not finite"):
+        train("snake-3", task=Always, steps=1, config=QUICK)
