@@ -2,8 +2,12 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
+
+import mujoco
 
 from gnnpolicy.config import settings
+from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import NO_CODE
 from gnnpolicy.deploy.agent import Agent
@@ -12,6 +16,7 @@ from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Sides
 from gnnpolicy.models.factory import ModelSpec
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.generators.named import is_named
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.robots.stored import StoredBody, as_trained
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
@@ -66,6 +71,10 @@ class Policy:
     ) -> Task:
         """Load a body, or the first trained on, with the run's settings, and return its task."""
         self._check_for_robots()
+        built_in = self.bodies and all(is_named(b.origin.name.split("@")[0]) for b in self.bodies)
+        if isinstance(source, mujoco.MjModel) and built_in and not self.config.body.servo.motors:
+            # Built-in bodies train in their own pose, so a model of one must not get a stance.
+            source = resolve(source, replace(self.config.body, home=AS_IN_FILE))
         source = self.bodies[0] if source is None else source
         trained = [(stored.task, stored.dt) for stored in self.bodies]
         if isinstance(source, StoredBody):

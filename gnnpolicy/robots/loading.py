@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import mujoco
 
 from gnnpolicy.config import settings
-from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.robots import ground
@@ -19,6 +19,7 @@ from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.generators import variations
 from gnnpolicy.robots.generators.named import FAMILIES, find_named, is_named
 from gnnpolicy.robots.generators.parts import TASK_TEXT
+from gnnpolicy.robots.home import record_home
 from gnnpolicy.robots.io import limits
 from gnnpolicy.robots.io.files import ROBOT_SUFFIXES, Parsed, compile_spec, from_spec, read_file
 from gnnpolicy.robots.io.meshes import find_images
@@ -100,7 +101,8 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
         own = replace(config, forward="auto", root="auto")
         if own != config:
             origin = replace(origin, notes=("A named body ignores body.forward and body.root.",))
-        return build(source, origin, own)
+        home = AS_IN_FILE if config.home == AS_IN_FILE else "auto"
+        return build(source, origin, replace(own, up="auto", home=home))
     if variation := variations.parse(name):
         return _varied(name, resolve(variation[0], config), *variation[1:])
     if _spelt_out(name) != [name]:
@@ -121,9 +123,12 @@ def _varied(name: str, base: Body, kind: str, seed: int) -> Body:
         spec, notes = variations.vary(base, kind, seed)
     except Error as error:
         raise Error(f"Cannot make {name}. {error}") from error
-    return build(
-        spec, replace(base.origin, name=name, notes=(*base.origin.notes, *notes)), base.config
-    )
+    origin = replace(base.origin, name=name, notes=(*base.origin.notes, *notes))
+    body = build(spec, origin, base.config)
+    if not body.home.solved:
+        return body
+    record_home(spec, body.model, body.robot, body.home)
+    return build(spec, replace(origin, notes=origin.notes + body.home.notes), base.config)
 
 
 def build(

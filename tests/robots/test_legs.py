@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from disguise import PLAIN, disguised
 from standing import SERVOS, hold
-from support import CASES, from_xml, noted
+from support import CASES, from_xml, noted, random_policy
 
 import gnnpolicy
 from gnnpolicy import Error, load_body
@@ -307,3 +307,16 @@ def test_a_disguise_changes_neither_the_legs_nor_the_stance(number):
         stances.append(robot.undisguised(angles))
     assert stances[1] == pytest.approx(stances[0], abs=0.02)
     assert_stands(body)
+
+
+def test_a_stored_variation_keeps_its_own_stance(tmp_path, monkeypatch):
+    body = load_body(f"{REPORTED}/initial_value.urdf@lengths-1")
+    monkeypatch.delattr(StanceSolver, "solve")
+    again = stored.store(body, tmp_path / "body", "run", 0.02).load()
+    assert np.allclose(again.home.data.qpos, body.home.data.qpos, atol=1e-5)
+
+
+def test_a_policy_of_a_built_in_body_finds_the_same_pose_in_its_model(tmp_path):
+    body, policy = load_body("legged-0"), random_policy()
+    policy.bodies = [stored.store(body, tmp_path / "body", "run", 0.02)]
+    assert np.array_equal(policy.task_on(body.model).body.home.data.qpos, body.home.data.qpos)
