@@ -41,7 +41,7 @@ LIMBS: Settings = {
 BY_NETWORK: dict[str, Settings] = {"limbs": LIMBS}
 """By `network.kind`."""
 FINE_TUNING: dict[str, Settings] = {
-    "limbs": {"task.random.siblings": 0.0, "learner.lr": 1e-3, "learner.kl_target": 0.03}
+    "limbs": {"task.random.siblings": 0.0, "learner.lr": 6e-4, "learner.minibatch": 512}
 }
 """By `network.kind`, for a run with `--init`. These beat what it takes over from the other run."""
 ENVIRONMENT: Settings = {

@@ -1,5 +1,6 @@
 """`make_env`: our bodies and tasks as Gymnasium environments, for other libraries."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import gymnasium
@@ -11,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 from torch_geometric.data import Data
 
 from gnnpolicy.config import settings
-from gnnpolicy.config.schema import Config
+from gnnpolicy.config.schema import Config, NetworkConfig
 from gnnpolicy.envs.features import FEATURES, LIMIT, join
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
 from gnnpolicy.errors import Error
@@ -60,7 +61,10 @@ class _Simulations:
                 f"This environment draws nothing, so render_mode cannot be {render_mode!r}. "
                 "Leave it out."
             )
-        self.config = settings.apply(Config(), settings.read(config))
+        # An environment has the joint graph, whatever network the settings name.
+        self.config = replace(
+            settings.apply(Config(), settings.read(config)), network=NetworkConfig()
+        )
         loaded = resolve(body, self.config.body)
         check_actuated(loaded)
         self.task = make_task(loaded, self.config, from_caller(task or self.config.task.name))

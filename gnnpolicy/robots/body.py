@@ -189,10 +189,6 @@ def analyse(
     notes += home.notes
     nodes, edges, node_of = build_graph(model, robot, home.data)
     actions = build_actions(model, robot, home, nodes, node_of, config.servo.span, notes)
-    if config.servo.motors and source is not None and not repairing:
-        joints = statics.joint_actuators(model, robot)
-        if actions and all(a.kind == "force" and a.actuator in joints for a in actions):
-            notes.append("It keeps its torque motors, whatever body.servo.motors says.")
     body = Body(origin, tuple(notes), model, source, config, robot, home, nodes, edges, actions)
     if config.home == AS_IN_FILE or not (home.chosen or home.legs) or not body.legs:
         return body

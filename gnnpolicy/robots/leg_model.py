@@ -110,6 +110,14 @@ def moved_joints(leg: Leg) -> list[int]:
     return list(leg.joints[:JOINTS])
 
 
+def foot_radii(body: Body) -> np.ndarray:
+    """Return how high each foot's point is when it touches. Geoms with a margin touch early."""
+    model = body.model
+    floor = model.geom_margin[model.body_treeid[model.geom_bodyid] < 0].max(initial=0)
+    own = [model.geom_margin[model.geom_bodyid == leg.foot].max(initial=0) for leg in body.legs]
+    return np.array([leg.radius for leg in body.legs]) + own + floor
+
+
 def leg_model(body: Body) -> LegModel:
     """Describe the legs of a body in its home pose."""
     model, home, legs, servos = body.model, body.home, body.legs, joint_servos(body)
@@ -128,7 +136,7 @@ def leg_model(body: Body) -> LegModel:
     joints = np.array([[*moved_joints(leg), *leg.joints[-1:] * JOINTS][:JOINTS] for leg in legs])
     dofs, angles = model.jnt_dofadr[joints], home.data.qpos[model.jnt_qposadr[joints]]
     jacobian, hessian = _derivatives(body, joints, real, feet, mirror)
-    inverse = _damped_inverse(jacobian, real.all(axis=1))
+    inverse = _damped_inverse(jacobian, real[:, -1])
 
     give, lag = torque / servos.kp[joints], servos.kd[joints] / servos.kp[joints] / time
     strength = (servos.torque[joints] / torque).clip(_DEAD / 2, _STRONGEST)
@@ -136,7 +144,8 @@ def leg_model(body: Body) -> LegModel:
     # The time that a leg's first joints need to turn by a radian, against their rotors and damping.
     rotor, drag = model.dof_armature[dofs] / time**2, model.dof_damping[dofs] / time
     slowness = np.sqrt(rotor / torque / strength) + 0.5 * drag / torque / strength
-    slow = min(np.mean(slowness[:, :4][(real & alive[:, None])[:, :4]]), 2.0) if alive.any() else 0
+    counted = (real & alive[:, None])[:, :4]
+    slow = min(float(slowness[:, :4][counted].mean()), 2.0) if counted.any() else 0.0
     stretch = 0.92 * np.clip(slow / 0.35, 1, 1.25) if count == 2 else np.clip(slow / 0.7, 1, 2.5)
 
     def each(value: Any) -> np.ndarray:
@@ -167,7 +176,7 @@ def leg_model(body: Body) -> LegModel:
         alive=alive.astype(float),
         place=place * mirror,
         point=points,
-        radius=np.array([leg.radius for leg in legs]),
+        radius=foot_radii(body),
         home=angles,
         jacobian=jacobian,
         hessian=hessian,

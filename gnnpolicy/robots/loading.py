@@ -19,6 +19,7 @@ from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.generators import variations
 from gnnpolicy.robots.generators.named import FAMILIES, find_named, is_named
 from gnnpolicy.robots.generators.parts import TASK_TEXT
+from gnnpolicy.robots.generators.reshape import editable
 from gnnpolicy.robots.home import record_home
 from gnnpolicy.robots.io import limits
 from gnnpolicy.robots.io.files import ROBOT_SUFFIXES, Parsed, compile_spec, from_spec, read_file
@@ -102,7 +103,10 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
         if own != config:
             origin = replace(origin, notes=("A named body ignores body.forward and body.root.",))
         home = AS_IN_FILE if config.home == AS_IN_FILE else "auto"
-        return build(source, origin, replace(own, up="auto", home=home))
+        built = build(source, origin, replace(own, up="auto", home=home))
+        if config.servo.motors and any(action.kind == "force" for action in built.actions):
+            return build(editable(built), origin, built.config, repair=True)
+        return built
     if variation := variations.parse(name):
         return _varied(name, resolve(variation[0], config), *variation[1:])
     if _spelt_out(name) != [name]:

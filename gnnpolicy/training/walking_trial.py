@@ -13,6 +13,7 @@ from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.robots.leg_model import foot_radii
 from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.state import State
 from gnnpolicy.tasks.task import Task
@@ -68,9 +69,9 @@ def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list
     steps = round(SECONDS / task.dt)
     env = MultiRobotEnv([steered(task, steps)], len(asked), seed, 1, policy.config)
     state, samples, up = env.robots[0].state, [], []
-    state.goal[:] = asked
+    state.goal[:], radii = asked, foot_radii(task.body)
     for now in islice(act(env, policy.actor), steps):
-        samples.append(_sample(state))
+        samples.append(_sample(state, radii))
         up.append(~now.step.terminated[0])
     counted = np.logical_and.accumulate(up)
     fell = ~counted[-1]
@@ -84,12 +85,12 @@ def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list
     return rows
 
 
-def _sample(state: State) -> dict[str, np.ndarray]:
+def _sample(state: State, radii: np.ndarray) -> dict[str, np.ndarray]:
     """Return what is measured after a step, each `[sims, ...]`."""
     body, feet = state.body, [leg.foot for leg in state.body.legs]
     rotations = state.xmat[:, feet].reshape(state.sims, -1, 3, 3)
     points = np.einsum("slij,lj->sli", rotations, [leg.point for leg in body.legs])
-    points += state.xpos[:, feet] - np.outer([leg.radius for leg in body.legs], [0, 0, 1])
+    points += state.xpos[:, feet] - np.outer(radii, [0, 0, 1])
     # The speed of the very spot that touches, since a ball that rolls does not slip.
     arms = points - state.subtree_com[:, body.model.body_rootid[feet]]
     velocity = state.cvel[:, feet, 3:] + np.cross(state.cvel[:, feet, :3], arms)
