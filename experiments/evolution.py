@@ -29,7 +29,7 @@ def thrust(run):
     """Return the mean level acceleration in flight, in m/s², which physics makes zero."""
     trial = Trial([run.policy.task_on(None)], 4, 0, 1, run.config)
     first_episodes(run.policy.actor, trial, None)
-    steps, *_, gained, _ = trial.tallies()[0]
+    steps, *_, gained, _ = trial.rollout_stats()[0]
     return gained / steps
 
 

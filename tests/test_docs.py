@@ -3,16 +3,17 @@
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
-from support import PROJECT, QUICK, SEARCH, SMALL_NETWORK
-from urdf import quadruped, write
+from support import DEMO, PROJECT, QUICK, SEARCH, SMALL_NETWORK
 
 import gnnpolicy
 from gnnpolicy.cli import flags
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
+from gnnpolicy.tasks.gait import LimbWalk
 
 PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in (PROJECT / "docs").glob("*.md"))]
 EXAMPLES = [
@@ -43,13 +44,15 @@ def brief(monkeypatch):
 
     monkeypatch.setattr(gnnpolicy, "train", shortened(gnnpolicy.train, QUICK))
     monkeypatch.setattr(gnnpolicy, "evolve", shortened(gnnpolicy.evolve, SEARCH))
-    monkeypatch.setattr(gnnpolicy.Task, "default_length", 5)
+    for task in (gnnpolicy.Task, LimbWalk):
+        monkeypatch.setattr(task, "default_length", 5)
+    monkeypatch.setattr("gnnpolicy.training.walking_trial.SECONDS", 0.1)
 
 
 @pytest.mark.usefixtures("brief")
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_examples_run(name):
-    write(quadruped())
+    shutil.copy(DEMO, "robot.urdf")
     scripts = blocks(name, "python")
     for script in scripts:
         if named := re.match(r"# (\w+\.py)", script):
@@ -95,4 +98,5 @@ def test_every_flag_public_name_and_metric_is_documented(small_run):
         for flag in flags.flags_of(flags.command_parser(command)):
             assert "." in flag or flag in ("-h", "--json") or flag in own
     assert all(re.search(f"`{name}[`(]", page("docs/api.md")) for name in gnnpolicy.__all__)
-    assert all(f"`{key}`" in page("docs/run-format.md") for key in small_run.metrics[0])
+    metrics = {re.sub("^reward/.*", "reward/NAME", key) for key in small_run.metrics[0]}
+    assert all(f"`{key}`" in page("docs/run-format.md") for key in metrics)

@@ -1,6 +1,7 @@
 """Each experiment script runs, in its quick form, and writes its results."""
 
 import json
+import shutil
 from importlib import import_module
 from pathlib import Path
 
@@ -66,6 +67,8 @@ def test_the_benchmark_compares_curves_and_speeds(capsys):
 
 
 def test_every_case_trains_but_the_one_in_global_coordinates():
-    outcomes = {name: entry["outcome"] for name, entry in results_of("sweep", CASES).items()}
+    # Those folders hold files that are meant to be refused, and have tests of their own.
+    shutil.copytree(CASES, "cases", ignore=lambda *_: ["reported", "spec", "stored", "stress"])
+    outcomes = {name: entry["outcome"] for name, entry in results_of("sweep", "cases").items()}
     assert outcomes.pop("cases/14_broken_global_coordinates.xml") == "refused"
     assert list(outcomes.values()) == ["trained"] * 15

@@ -1,4 +1,4 @@
-"""Other people's Gymnasium environments, stepped as our own simulator is."""
+"""Other people's Gymnasium environments, stepped as our own robots are."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -92,10 +92,10 @@ class _Simulations:
         """Restart the simulations that `mask` marks, drawing from `rng` from now on if given."""
         if self._simulator is None:
             raise Error("The environment has not begun. Call reset() without a reset_mask first.")
-        (world,) = self._simulator.robots
-        world.rng = rng or world.rng
+        (robot,) = self._simulator.robots
+        robot.rng = rng or robot.rng
         if mask.any():
-            world.reset(np.flatnonzero(mask))
+            robot.reset(np.flatnonzero(mask))
         return self.shown(self._simulator.observe())
 
     @torch_threads(1)

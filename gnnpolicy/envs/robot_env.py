@@ -209,7 +209,7 @@ class RobotEnv:
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that is needed to continue exactly."""
-        # One tensor, since a checkpoint may hold hundreds of worlds.
+        # One tensor, since a checkpoint may hold hundreds of robots.
         arrays = [array.reshape(self.state.sims, -1) for array in self._memory().values()]
         own = {"arrays": torch.from_numpy(np.hstack(arrays)), "rng": self.rng.bit_generator.state}
         return own | ({"history": torch.tensor(self.history)} if self.history.size else {})

@@ -1,4 +1,4 @@
-"""What a collector asks of our simulator and of a Gymnasium environment alike."""
+"""What a collector asks of our robots and of a Gymnasium environment alike."""
 
 from dataclasses import dataclass, field
 from typing import Any, Protocol

@@ -83,7 +83,7 @@ class Shared:
             trainer.actor.fix_noise(config.network.log_std + math.log(generation.noise))
         measured = [trainer.learn() for _ in range(generation.updates)]
         stats = _blank_stats(generation)
-        stats[shard.bodies] = torch.from_numpy(self._collector.env.tallies())
+        stats[shard.bodies] = torch.from_numpy(self._collector.env.rollout_stats())
         return self._pg.sum(stats), trainer.steps - before, mean_of(measured)
 
     def of(self, candidate: int | None) -> ActorCritic:
@@ -122,7 +122,7 @@ class Species:
             [learner] = trainer.learners
             learner.rate = own.rate
             measured += [trainer.learn() for _ in range(generation.updates)]
-            stats[place] = torch.from_numpy(collector.env.tallies()[0])
+            stats[place] = torch.from_numpy(collector.env.rollout_stats()[0])
             steps += trainer.steps
             after = ActorCritic(trainer.actor, trainer.critic, own.layout, learner.rate)
             trained[str(number)] = after.state_dict()

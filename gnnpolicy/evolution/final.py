@@ -23,7 +23,7 @@ def examine(
     for version in (task, finer):
         trial = Trial([version], episodes, [config.seed, 1], 1, config)
         rows.append(body_row(version, first_episodes(actor, trial, None)))
-        if flaw := RolloutStats(*trial.tallies()[0]).flaw():
+        if flaw := RolloutStats(*trial.rollout_stats()[0]).flaw():
             return flaw
     row, half = rows
     loss = row["return_mean"] - half["return_mean"]

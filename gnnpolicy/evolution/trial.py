@@ -57,7 +57,7 @@ class RolloutStats:
 
 
 class Trial(MultiRobotEnv):
-    """A simulator that remembers what `tallies` needs."""
+    """Simulations that remember what `rollout_stats` needs."""
 
     def __init__(
         self, tasks: Sequence[Task], sims: int, seed: Any, threads: int, config: Config
@@ -71,18 +71,18 @@ class Trial(MultiRobotEnv):
         step = super().step(action, always_final)
         for episode in step.episodes:
             self._diverged[episode.group] += episode.diverged
-        motion = np.array([world.state.velocity for world in self.robots]), np.array(self._centres)
+        motion = np.array([robot.state.velocity for robot in self.robots]), np.array(self._centres)
         self._log.append((step.reward, step.terminated, step.restarted, *motion))
         return step
 
-    def tallies(self) -> np.ndarray:
+    def rollout_stats(self) -> np.ndarray:
         """Return the fields of each body's `RolloutStats`, `[bodies, fields]`."""
         counted = self._log[int(_SETTLING * len(self._log)) :]
         columns = [np.nan_to_num(np.stack(column, axis=1)) for column in zip(*counted, strict=True)]
         rows = []
-        for group, world in enumerate(self.robots):
+        for group, robot in enumerate(self.robots):
             reward, ended, restarted, velocity, centre = (column[group] for column in columns)
-            task, diverged = world.task, self._diverged[group]
+            task, diverged = robot.task, self._diverged[group]
             if diverged:
                 rows.append([reward.size, 0, 0, 0, diverged, 0, 0])
                 continue

@@ -18,8 +18,11 @@ class Network(nn.Module):
     """What actors and critics have in common."""
 
     normaliser: Normaliser
-    inputs = len(FEATURES)
-    """How many of a node's features it reads."""
+
+    @property
+    def inputs(self) -> int:
+        """How many of a node's features it reads."""
+        return len(FEATURES)
 
     def view(self, observation: Any) -> Tensor:
         """Return the part of an observation that the normaliser standardises."""

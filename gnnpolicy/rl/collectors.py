@@ -37,7 +37,7 @@ class Collector:
         self.seed, self.generator = seeds[0], torch.Generator().manual_seed(seeds[1])
 
     def advance(self) -> None:
-        """Get ready for the next rollout. This may change the topology."""
+        """Get ready for the next rollout. This may change the graph."""
 
     def collect(self, actor: Acting) -> Rollout:
         """Return the experience for one update."""

@@ -15,14 +15,14 @@ _BODIES_TO_DEAL = 4
 
 
 class RankLost(Error):
-    """Another rank of the team has gone."""
+    """Another rank has gone."""
 
 
 class ProcessGroup:
     """Sums and messages between ranks. Every rank must make the same calls in the same order."""
 
     def __init__(self, group: Any = None, local_rank: int = 0, local_size: int = 1) -> None:
-        """Wrap a gloo process group. Without one, this process is the whole team."""
+        """Wrap a gloo process group. Without one, this process is the only rank."""
         self.group, self.local_rank, self.local_size = group, local_rank, local_size
         self.rank: int = group.rank() if group else 0
         self.size: int = group.size() if group else 1

@@ -21,7 +21,7 @@ KUHN = "openspiel:kuhn_poker"
 
 
 def always(option):
-    def policy(observation, memory=None):
+    def policy(observation, graph, memory):
         legal = observation["legal"]
         return Categorical.among(
             legal, 99.0 * (torch.arange(legal.shape[-1]) == option) * legal
