@@ -21,7 +21,7 @@ GENERATED = {
 RECIPES = {
     "locomotion": (
         ["robot-0..11", "robot-13", "robot-15"],
-        5e6,
+        3e6,
         {"network.kind": "limbs", **GENERATED},
     ),
     "centipede": (["centipede-6"], 1e6, {}),
@@ -32,8 +32,15 @@ RECIPES = {
         {"learner.gamma": 0.97, "learner.gae_lambda": 0.85},
     ),
 }
-# A second stage of small updates takes out the noise that the first one's leave in the weights.
-SETTLING = {"locomotion": (1.2e6, GENERATED | {"learner.kl_target": 0.008, "learner.lr": 3e-4})}
+# Later stages add two batches of quadrupeds. The last one's small updates take out the noise that
+# large ones leave in the weights.
+_QUADRUPEDS = ["robot-12", "robot-24"]
+LATER_STAGES = {
+    "locomotion": [
+        (_QUADRUPEDS, 2.6e6, GENERATED | {"learner.lr": 4e-4}),
+        (_QUADRUPEDS, 8e5, GENERATED | {"learner.kl_target": 0.008, "learner.lr": 2e-4}),
+    ]
+}
 # Training leaves too little noise to explore a new body with. Mean actions stay as they are.
 RESTORED_NOISE = {"generalist": 0.5}
 KEPT_BODIES, KEPT_METRICS = 4, 100
@@ -71,11 +78,9 @@ def main(words=None):
         bodies = "robot-0" if flags.quick else bodies
         run = record.train(flags, name, bodies, flags.seeds[0], steps, config)
         cost = record.cost(run)
-        if name in SETTLING:
-            steps, config = SETTLING[name]
-            run = record.train(
-                flags, f"{name}-settled", bodies, flags.seeds[0], steps, config, init=run
-            )
+        for stage, (more, steps, config) in enumerate(LATER_STAGES.get(name, []), 2):
+            label, every = f"{name}-stage{stage}", bodies if flags.quick else bodies + more
+            run = record.train(flags, label, every, flags.seeds[0], steps, config, init=run)
             cost |= {key: cost[key] + run.metrics[-1][key] for key in ("steps", "seconds")}
         slim(run, flags.into / name)
         size = sum(file.stat().st_size for file in (flags.into / name).rglob("*.*"))

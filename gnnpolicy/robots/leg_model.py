@@ -146,7 +146,7 @@ def leg_model(body: Body) -> LegModel:
     slowness = np.sqrt(rotor / torque / strength) + 0.5 * drag / torque / strength
     counted = (real & alive[:, None])[:, :4]
     slow = min(float(slowness[:, :4][counted].mean()), 2.0) if counted.any() else 0.0
-    stretch = 0.92 * np.clip(slow / 0.35, 1, 1.25) if count == 2 else np.clip(slow / 0.7, 1, 2.5)
+    stretch = 0.92 * np.clip(slow / 0.35, 1, 1.25) if count == 2 else np.clip(slow / 0.7, 1, 2.0)
 
     def each(value: Any) -> np.ndarray:
         return np.repeat(np.array([value], dtype=float), count, axis=0)

@@ -41,7 +41,9 @@ def _many_legged(rng: np.random.Generator, plan: Plan) -> Anatomy:
         length, width, bulge = draw(0.18, 0.4) * pairs, draw(0.25, 0.65), draw(0, 0.3)
     else:
         kind = limbs.MammalLegs(rng, plan.joints, leg_mass)
-        length, width, bulge = draw(0.21, 0.45) * pairs, draw(0.12, 0.45), 0.0
+        # A short trunk pitches most easily, so it is drawn most often.
+        length = (0.2 + 0.25 * rng.random() ** (2.5 if pairs == 2 else 1)) * pairs
+        width, bulge = draw(0.12, 0.45), 0.0
         # With feet any closer, it would roll over: on soft servos, or toward a leg that it lacks.
         track = 0.3 + 0.3 * cargo if pairs == 2 else 0.5
         width = max(width, track - kind.outward)
@@ -54,8 +56,8 @@ def _many_legged(rng: np.random.Generator, plan: Plan) -> Anatomy:
         for leg in legs:
             limbs.lengthen(leg, draw(0, 0.03))
     middle = np.mean(np.array([leg.sole for leg in legs]), axis=0)
-    if plan.legs % 2:
-        del legs[rng.integers(len(legs))]
+    if plan.legs % 2:  # always a right leg, so that all robots of the plan have one graph
+        del legs[pairs + rng.integers(len(legs)) % pairs]
     if plan.legs >= 6 and rng.random() < 1 / 6:
         legs[rng.integers(len(legs))].dead = True
     if isinstance(kind, limbs.MammalLegs):  # too narrow to stand with all its weight near a gap
