@@ -47,6 +47,7 @@ def brief(monkeypatch):
     for task in (gnnpolicy.Task, LimbWalk):
         monkeypatch.setattr(task, "default_length", 5)
     monkeypatch.setattr("gnnpolicy.training.walking_trial.SECONDS", 0.1)
+    monkeypatch.setattr("gnnpolicy.training.walking_trial.SETTLING", 0.0)
 
 
 @pytest.mark.usefixtures("brief")

@@ -11,6 +11,7 @@ from disguise import AXES, PLAIN, disguised
 from mujoco.batch import Batch
 
 import gnnpolicy
+from gnnpolicy.robots.generators.plans import draw_anatomy
 from gnnpolicy.robots.generators.realistic import PLANS, robot
 from gnnpolicy.robots.ground import lowest_point
 
@@ -27,6 +28,16 @@ def at_home(model):
     mujoco.mj_resetDataKeyframe(model, data, model.key("home").id)
     mujoco.mj_forward(model, data)
     return data
+
+
+@each_plan
+def test_robots_of_a_plan_have_their_legs_on_the_same_sides(plan):
+    """They share one graph too."""
+    sides = set()
+    for seed in range(12):
+        rng = np.random.default_rng(plan + len(PLANS) * seed)
+        sides.add(tuple(leg.sole[1] > 0 for leg in draw_anatomy(rng, PLANS[plan]).legs))
+    assert len(sides) == 1
 
 
 @each_plan
