@@ -3,7 +3,7 @@
 Units and mirrors are those of `LegModel`. A pair of gains is for forward and for outward.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -82,13 +82,21 @@ TWO_LEGS = Gains(
 
 
 def gains_of(legs: Legs) -> Gains:
-    """Return each leg's gains, `[legs, 1, 2]`. A single gain is there twice."""
+    """Return each leg's gains, `[legs, sims or 1, 2]`. A single gain is there twice."""
 
     def each(name: str) -> Tensor:
         two, many = (torch.tensor(getattr(one, name)).expand(2) for one in (TWO_LEGS, MANY_LEGS))
         return torch.where(legs.biped[:, None, None], two, many)
 
-    return Gains(*(each(item.name) for item in fields(Gains)))
+    gains = Gains(*(each(item.name) for item in fields(Gains)))
+    # Sluggish motors trail a high or long step, which then tips the robot over.
+    slow = torch.where(legs.biped[:, None], 0, legs.model.stretch - 1)[..., None] ** 2
+    return replace(
+        gains,
+        lift=gains.lift * (1 - 0.5 * slow),
+        stride=gains.stride * (1 - 0.25 * slow),
+        trim=gains.trim * (1 - slow * torch.tensor([1, 0.5])),
+    )
 
 
 class Rhythm(NamedTuple):

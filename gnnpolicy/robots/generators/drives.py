@@ -42,6 +42,9 @@ class Drives:
         speeds, armatures = list(GEARINGS.values())[rng.choice(len(GEARINGS), p=GEARING_CHANCES)]
         self.speed, self.armature = log_uniform(rng, *speeds), log_uniform(rng, *armatures)
         hip = log_uniform(rng, 0.35, 1.2) if legs == 2 else log_uniform(rng, 0.3, 1.8) * 4 / legs
+        if legs > 2 and self.armature > 0.12:  # a toy's rotors can outweigh the whole robot
+            self.armature *= (self.armature / 0.12) ** 2
+            hip = max(hip, 0.8 * self.armature)
         self.torques: dict[Role, float] = {
             "hip": hip,
             "knee": hip * max(1, rng.uniform(0.5, 1.7)),
