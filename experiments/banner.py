@@ -13,7 +13,7 @@ import gnnpolicy
 BODIES = {
     Path(__file__).parents[1] / "assets" / "robots" / "demo.urdf": "a quadruped's URDF",
     "robot-17": "a humanoid",
-    "robot-14": "a hexapod",
+    "robot-26": "a hexapod",
     "robot-20": "eight legs",
 }
 

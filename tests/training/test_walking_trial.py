@@ -33,13 +33,13 @@ def test_a_urdf_follows_with_real_steps_and_the_table_shows_it(policy, capsys):
     assert "demo.urdf follows." in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("body", ["robot-17", "robot-20", "robot-21"])
+@pytest.mark.parametrize("body", ["robot-17", "robot-20", "robot-33"])
 def test_two_eight_and_five_legs_walk(policy, body):
     assert trial.walking_trial(policy, policy.task_on(body))["walks"]
 
 
 def test_a_hexapod_walks_with_a_dead_leg(policy):
-    spec = gnnpolicy.load_body("robot-14").source
+    spec = gnnpolicy.load_body("robot-26").source
     for joint in range(3):
         spec.actuator(f"leg1_{joint}").forcerange *= 1e-4
     assert trial.walking_trial(policy, policy.task_on(spec))["walks"]
