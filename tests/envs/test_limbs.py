@@ -124,11 +124,11 @@ def test_the_controller_acts_as_training_does():
 
 
 def test_a_model_with_torque_motors_gets_torques_at_every_physics_step():
-    model = disguised(0, 0, **PLAIN | {"motors": True}).spec.compile()
+    model = disguised(12, 0, **PLAIN | {"motors": True}).spec.compile()
     controller = gnnpolicy.load_run("locomotion").policy.bind(model)
     assert controller.model is model and controller.dt == model.opt.timestep
     assert not model.actuator_biasprm.any()
-    assert path_of(controller, (0.4, 0, 0), 3).qpos[0] == pytest.approx(1.15, abs=0.35)
+    assert path_of(controller, (0.4, 0, 0), 3).qpos[0] == pytest.approx(1.0, abs=0.25)
 
 
 def test_the_export_matches_the_controller_and_describes_its_servos():
