@@ -1,14 +1,15 @@
 """The README's animation: `locomotion` on very different robots that it never trained on."""
 
 import argparse
-import tempfile
+from itertools import islice
 from pathlib import Path
 
-import imageio.v3 as imageio
 import numpy as np
 from PIL import Image, ImageDraw
 
 import gnnpolicy
+from gnnpolicy.viz.camera import following_camera
+from gnnpolicy.viz.video import poses
 
 BODIES = {
     Path(__file__).parents[1] / "assets" / "robots" / "demo.urdf": "a quadruped's URDF",
@@ -19,10 +20,12 @@ BODIES = {
 
 
 def frames(body, caption):
-    with tempfile.TemporaryDirectory() as folder:
-        video = gnnpolicy.render("locomotion", body, out=Path(folder) / "a.mp4", seconds=8)
-        for frame in imageio.imread(video, plugin="FFMPEG")[20:65]:
-            picture = Image.fromarray(frame).resize((200, 150), Image.LANCZOS)
+    """Yield 45 pictures from the start of `render`'s tour, where the robot walks ahead."""
+    policy = gnnpolicy.load_run("locomotion").policy
+    task = policy.task_on(body)
+    with following_camera(task.body) as shoot:
+        for pose in islice(poses(policy, task, 200, round(0.04 / task.dt), seed=0), 25, 70):
+            picture = Image.fromarray(shoot(*pose)).resize((200, 150), Image.LANCZOS)
             ImageDraw.Draw(picture).text((8, 6), caption, "black", font_size=13)
             yield picture
 
@@ -31,7 +34,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a .gif file")
     out = parser.parse_args().out
-    rows = zip(*(frames(*item) for item in BODIES.items()), strict=True)
+    rows = zip(*(list(frames(*item)) for item in BODIES.items()), strict=True)
     pictures = [Image.fromarray(np.hstack(row)) for row in rows]
     palette = pictures[0].quantize(32)
     first, *rest = (one.quantize(palette=palette, dither=Image.Dither.NONE) for one in pictures)
