@@ -88,9 +88,9 @@ def wiring(body: Body) -> Wiring:
     """Return how targets reach a body's servos. A torque motor's channel gets the target itself."""
     servos, count = joint_servos(body), len(body.actions)
     source, slope, offset = np.zeros(count, int), np.zeros(count), body.scaling[1].astype(float)
-    for joint in np.flatnonzero(servos.motor):
-        sag = body.holding_torques[body.model.jnt_dofadr[joint]] / servos.kp[joint]
-        offset[servos.action[joint]] = body.home.data.qpos[body.model.jnt_qposadr[joint]] + sag
+    for driven in np.flatnonzero(servos.motor):
+        sag = body.holding_torques[body.model.jnt_dofadr[driven]] / servos.kp[driven]
+        offset[servos.action[driven]] = body.home.data.qpos[body.model.jnt_qposadr[driven]] + sag
     for number, leg in enumerate(body.legs):
         for slot, joint in enumerate(moved_joints(leg)):
             channel, line = servos.action[joint], (servos.slope[joint], servos.offset[joint])
