@@ -128,19 +128,23 @@ def score(
     if isinstance(subject, Game):
         return _game_rows(policy, subject, episodes, generator, stochastic)
     played: list[Episode] = []
-    while len(played) < episodes:
-        sims, sampler = min(_MOST_SIMS, episodes - len(played)), generator if stochastic else None
-        if isinstance(subject, Task):
-            config = policy.config if randomised else nominal(policy.config)
-            env = MultiRobotEnv([subject], sims, (seed, len(played)), threads, config)
+    sims, sampler = min(_MOST_SIMS, episodes), generator if stochastic else None
+    if isinstance(subject, Task):
+        config = policy.config if randomised else nominal(policy.config)
+        # One batch plays them all, since new ones would fragment the address space without end.
+        env = MultiRobotEnv([subject], sims, (seed, 0), threads, config)
+        played += first_episodes(policy.actor, env, sampler)
+        while len(played) < episodes:
+            env.restart()
             played += first_episodes(policy.actor, env, sampler)
-            del env  # before the next batch is allocated
-        else:
-            copies = GymVecEnv(subject, sims, seed + len(played), policy.config.task.length)
-            with closing(copies.envs):
-                _check_spaces(policy, subject.name, copies)
-                played += first_episodes(policy.actor, copies, sampler)[:sims]
-    return [body_row(subject, played) if isinstance(subject, Task) else _row(subject.name, played)]
+        return [body_row(subject, played[:episodes])]
+    while len(played) < episodes:
+        sims = min(sims, episodes - len(played))
+        copies = GymVecEnv(subject, sims, seed + len(played), policy.config.task.length)
+        with closing(copies.envs):
+            _check_spaces(policy, subject.name, copies)
+            played += first_episodes(policy.actor, copies, sampler)[:sims]
+    return [_row(subject.name, played)]
 
 
 def _row(name: str, played: Sequence[Episode]) -> dict[str, Any]:
