@@ -16,7 +16,7 @@ import gnnpolicy
 def measure(policy, body, steps, drive):
     with tempfile.TemporaryDirectory() as folder:
         file = gnnpolicy.export(policy, body, out=Path(folder) / "policy.onnx")
-        driver, size = drive["ActorCritic"](file), file.stat().st_size
+        driver, size = drive["Driver"](file), file.stat().st_size
     controller = policy.bind(body)
     model, data, rows = controller.model, mujoco.MjData(controller.model), []
     controller.reset(data)
