@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.field import setting
+from gnnpolicy.config.search import SearchConfig
 from gnnpolicy.config.task import TaskConfig
 
 ALL_ACTION = ("qpg", "rpg", "rmpg")
@@ -91,36 +92,6 @@ class EvalConfig:
     bodies: tuple[str, ...] = setting((), "bodies to score; if none, and `every` is set, the run's")
     every: int = setting(0, "control steps between scorings; 0 is 100000 with bodies, else never")
     episodes: int = setting(5, "episodes per body and scoring", 1, 1e6)
-
-
-@dataclass(frozen=True)
-class SearchConfig:
-    """How `evolve` searches."""
-
-    method: Literal["shared", "nge", "random", "ess", "ess-af"] = setting(
-        "shared", "one controller for all bodies, Neural Graph Evolution, or one of its baselines"
-    )
-    population: int = setting(32, "bodies in a generation; 8 if each has a controller", 1, 4096)
-    updates: int = setting(4, "a controller's updates in a generation, at first", 1)
-    turnover: float = setting(0.5, "share of the population replaced in a generation", high=0.95)
-    islands: int = setting(4, "groups that compete only within themselves, until they merge", 1)
-    start: Literal["auto", "random", "design"] = setting(
-        "auto", "the first bodies: random, or the hand-made design; auto is design for a robot"
-    )
-    topology: Literal["auto", "free", "fixed"] = setting(
-        "auto", "whether limbs may come and go; auto is fixed for a robot"
-    )
-    symmetry: Literal["auto", "on", "off"] = setting(
-        "auto", "whether limbs come in mirrored pairs; auto is on, except in a plane"
-    )
-    limbs: int = setting(9, "the most limbs of a body in a built-in space", 1, 100)
-    scale: float = setting(1.5, "a robot's sizes and motors change by at most this factor", 1, 10)
-    mass_budget: float = setting(1.0, "a robot's highest mass, as a share of its own", 0.01)
-    motor_budget: float = setting(1.0, "the same for the sum of its motors' strengths", 0.01)
-    prune: Literal["off", "greedy", "thompson"] = setting(
-        "off", "how a fitness predictor chooses which new bodies get a trial"
-    )
-    pool: int = setting(3, "with pruning, the bodies drawn for each that is kept", 1, 100)
 
 
 @dataclass(frozen=True)

@@ -150,6 +150,10 @@ class State(Pose):
 
     spin, jerk = Pose.ang_vel, action_rate
 
+    def sensed(self) -> Pose:
+        """Return the state as the robot's own sensors tell it."""
+        return self
+
     def shove(self, sims: np.ndarray, most: float, rng: np.random.Generator) -> None:
         """Add a random level velocity, of up to `most` m/s, to the root in some simulations."""
         model, robot = self.body.model, self.body.robot

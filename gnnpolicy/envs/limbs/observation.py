@@ -176,7 +176,8 @@ class LimbObservation(Observation):
     def for_training(
         self, states: Sequence[State], history: Tensor, noise: float, rng: np.random.Generator
     ) -> Tensor:
-        legs, readings = self._legs, self.read(states).nan_to_num().clamp(-100, 100)
+        legs, sensed = self._legs, [state.sensed() for state in states]
+        readings = self.read(sensed).nan_to_num().clamp(-100, 100)
         if noise:
             shapes = (*readings.shape[:2], 2 * JOINTS), (len(states), readings.shape[1], 5)
             joints, imu = (torch.from_numpy(rng.standard_normal(s, np.float32)) for s in shapes)
