@@ -136,7 +136,7 @@ def _eval(parser: _Parser) -> None:
     add("--stochastic", action="store_true", help="sample actions instead of taking the mean")
     add("--seed", metavar="S", help="seed of the starts and the samples (default: 0)")
     add("--config", metavar="FILE", help="a TOML file of body and task settings")
-    _add_code(parser)
+    _add_loading(parser)
     for group in ("body", "task"):
         title = f"{group} settings (by default the run's, without randomisation)"
         _add_settings(parser.add_argument_group(title), _keys_of(group), show_defaults=False)
@@ -167,7 +167,7 @@ def _add_binding(parser: _Parser, out: str) -> None:
     add("body", nargs="?", metavar="BODY", help="a robot file or a name (default: the run's)")
     add("--out", metavar="FILE", required=True, help=out)
     add("--task", metavar="T", help=_TASK)
-    _add_code(parser)
+    _add_loading(parser)
 
 
 def _report(parser: _Parser) -> None:
@@ -177,7 +177,7 @@ def _report(parser: _Parser) -> None:
     add("--bodies", nargs="+", metavar="BODY", help="bodies to score on (default: the runs' own)")
     add("--task", metavar="T", help=_TASK)
     add("--episodes", metavar="N", help="episodes per body and run; 0 scores none (default: 3)")
-    _add_code(parser)
+    _add_loading(parser)
 
 
 COMMANDS: dict[str, tuple[str, str, Callable[[_Parser], None]]] = {
@@ -190,6 +190,12 @@ COMMANDS: dict[str, tuple[str, str, Callable[[_Parser], None]]] = {
     "export": ("RUN [BODY] --out FILE [flags]", "write a policy on one body as ONNX", _export),
     "list": ("[--json]", "list the built-in bodies, tasks, spaces and policies", lambda _: None),
 }
+
+
+def _add_loading(parser: _Parser) -> None:
+    """Add the arguments of `load_run`."""
+    parser.add_argument("--checkpoint", metavar="last|best", help="which weights (default: last)")
+    _add_code(parser)
 
 
 def _add_code(

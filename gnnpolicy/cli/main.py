@@ -83,10 +83,11 @@ def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
             gnnpolicy.plot_body(out=arguments.pop("plot"), **arguments)
         return gnnpolicy.inspect(**arguments)
     code = {name: arguments.pop(name, None) for name in ("layer", "network")}
+    which = arguments.pop("checkpoint", "last")
     if command == "report":
-        arguments["runs"] = [_load_with_its_code(path, code) for path in arguments["runs"]]
+        arguments["runs"] = [_load_with_its_code(x, which, code) for x in arguments["runs"]]
     else:
-        arguments["policy"] = gnnpolicy.load_run(arguments["policy"], **code)
+        arguments["policy"] = gnnpolicy.load_run(arguments["policy"], checkpoint=which, **code)
     if command == "eval":
         return {"results": gnnpolicy.evaluate(**arguments)}
     return {"file": str(getattr(gnnpolicy, command)(**arguments))}
@@ -116,8 +117,9 @@ def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str,
     return result | {"return": last["return"], "diverged": diverged}
 
 
-def _load_with_its_code(path: str, code: dict[str, Any]) -> Any:
+def _load_with_its_code(path: str, checkpoint: str, code: dict[str, Any]) -> Any:
     """Among several runs, only some may have a layer or a network of the user's."""
     run = gnnpolicy.load_run(path)
     own = {name: x for name, x in code.items() if x and getattr(run.policy.layout, name)}
-    return gnnpolicy.load_run(path, **own) if own else run
+    again = own or checkpoint != "last"
+    return gnnpolicy.load_run(path, checkpoint=checkpoint, **own) if again else run

@@ -24,6 +24,7 @@ from gnnpolicy.training.launch import launch
 from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies, plan_environment
 from gnnpolicy.training.resuming import check_same_training
 from gnnpolicy.training.runner import Callback, Runner
+from gnnpolicy.training.runs import best
 from gnnpolicy.training.runs.run import Run, RunSource, find_run
 from gnnpolicy.training.runs.writer import RunWriter
 
@@ -95,6 +96,7 @@ class TrainRunner(Runner):
         self.trainer = kind(self._collector(), *run.networks())
         for learner in self.trainer.learners if run.init else ():
             learner.ease_in()
+        self._best: dict[str, Any] | None = None
 
     def _collector(self) -> Collector:
         policy, config, pg = self.run.policy, self.run.config, self.pg
@@ -112,10 +114,27 @@ class TrainRunner(Runner):
 
     def iterate(self) -> dict[str, Any]:
         config, before = self.run.config, self.steps
+        acting = self._weights()
         metrics, every = self.trainer.iterate(), config.eval.every or EVAL_EVERY
         self.steps = self.trainer.steps
-        due = self.steps >= config.steps or self.steps // every > before // every
-        return metrics | self._evaluate() if due and self.pg.rank == 0 else metrics
+        if self.pg.rank == 0:
+            if self.steps >= config.steps or self.steps // every > before // every:
+                metrics |= self._evaluate()
+            self._keep_best(acting, metrics)
+        return metrics
+
+    def _weights(self) -> dict[str, Any]:
+        return best.snapshot(self.trainer.actor, self.trainer.critic, self.steps)
+
+    def _keep_best(self, acting: dict[str, Any], metrics: dict[str, Any]) -> None:
+        """Rank by the run's scorings if it has them, and else by its training return."""
+        run = self.run
+        if run.config.eval.bodies or run.config.eval.every:
+            self._best = best.better(self._best, self._weights(), best.scoring(metrics))
+        elif not run.policy.layout.players:  # what one player wins, another loses
+            # The return is that of the weights before the update, which may have ruined them.
+            score = best.settled_return([*run.metrics[-best.WINDOW :], metrics])
+            self._best = best.better(self._best, acting, score, metrics.get("terrain/level", 0.0))
 
     @cached_property
     def _watched(self) -> list[Subject]:
@@ -136,11 +155,11 @@ class TrainRunner(Runner):
         return scores
 
     def save(self, writer: RunWriter, ranks: Sequence[dict[str, Any]]) -> None:
-        writer.write_checkpoint(self.trainer.state_dict(ranks))
+        writer.write_checkpoint(self.trainer.state_dict(ranks) | {best.KEY: self._best})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.trainer.load_state_dict(state)
-        self.steps = self.trainer.steps
+        self.steps, self._best = self.trainer.steps, state.get(best.KEY)
 
     def own_state(self) -> dict[str, Any]:
         return self.trainer.collector.state_dict()

@@ -16,12 +16,13 @@ from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.schema import POLICIES, Config
 from gnnpolicy.config.usercode import NO_CODE, USER_PREFIX, UserCode
 from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.errors import Error
+from gnnpolicy.errors import Error, suggest
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.output import PathLike
 from gnnpolicy.robots.body import Origin
 from gnnpolicy.robots.stored import StoredBody
+from gnnpolicy.training.runs.best import KEY
 from gnnpolicy.training.runs.checkpoint import decode
 from gnnpolicy.training.runs.migrations import add_inputs, inputs_of
 
@@ -29,6 +30,7 @@ FORMAT, VERSION = "gnnpolicy run", 1
 MANIFEST, CONFIG, METRICS = "run.json", "config.toml", "metrics.jsonl"
 CHECKPOINT, BODIES = "checkpoint.safetensors", "bodies"
 GENOMES, BEST = "genomes.jsonl", "best"
+CHECKPOINTS = ("last", "best")
 SHIPPED = Path(str(files("gnnpolicy.assets"))) / "policies"
 log = logging.getLogger("gnnpolicy")
 
@@ -69,6 +71,8 @@ class Run:
     init: str | None = field(default=None, repr=False)
     search: Search | None = field(default=None, repr=False)
     critic: Critic | None = field(default=None, repr=False)
+    checkpoint: str = field(default="last", repr=False)
+    """The weights that were asked for."""
 
     def networks(self) -> tuple[Actor, Critic]:
         """Return the actor and the critic, to train from."""
@@ -101,20 +105,50 @@ RunSource = Run | PathLike
 PolicySource = Policy | RunSource
 
 
-def load_run(path: PathLike, *, layer: Any = None, network: Any = None) -> Run:
+def load_run(
+    path: PathLike, *, checkpoint: str = "last", layer: Any = None, network: Any = None
+) -> Run:
     """Open a run's folder as of its last checkpoint, or a shipped policy. No body is compiled.
 
     Args:
         path: the folder, or a shipped policy's name.
+        checkpoint: `last`, or `best` for the weights that scored best. A run that keeps none
+            gives its last, with a note.
         layer: the run's own, if it was trained with one. Without it, all but the policy opens.
         network: likewise.
     """
-    return open_run(find_run(path), UserCode(layer=layer, network=network))[0]
+    if (which := str(checkpoint).strip().lower()) not in CHECKPOINTS:
+        raise Error(f"There is no checkpoint '{checkpoint}'. {suggest(which, CHECKPOINTS)}")
+    run, stored = open_run(find_run(path), UserCode(layer=layer, network=network), which)
+    if which == "best":
+        log.info("%s", _about_best(run, stored))
+    return run
+
+
+def _about_best(run: Run, checkpoint: dict[str, Any]) -> str:
+    """Say which weights a request for the best has given."""
+    if best := checkpoint.get(KEY):
+        return (
+            f"The best checkpoint of {run.path} is from step {best['steps']:,} of "
+            f"{checkpoint['steps']:,}, and scored {best['score']:.4g}."
+        )
+    if run.path.parent == SHIPPED:
+        return f"{run.path.name} is a shipped policy, which has only one checkpoint."
+    cause = "has scored no weights yet"
+    if run.search:
+        cause = "is a search, whose policy is already that of its best bodies"
+    elif KEY not in checkpoint:
+        cause = "was trained by a version that kept no best checkpoint"
+    elif run.policy.layout.players and not run.config.eval.every:
+        cause = "is a game trained without --eval.every, and self-play's returns rank nothing"
+    return f"{run.path} {cause}, so its last checkpoint is used."
 
 
 def find_run(path: RunSource) -> Path:
     """Return the folder of a run, or else of the shipped policy of that name."""
     if isinstance(path, Run):
+        if path.checkpoint != "last":
+            raise Error("Training starts only from a run's last checkpoint. Load that one.")
         return path.path
     folder, name = Path(path).expanduser(), os.fspath(path).strip().lower()
     return SHIPPED / name if name in POLICIES and not (folder / MANIFEST).exists() else folder
@@ -127,8 +161,10 @@ def as_policy(source: PolicySource) -> Policy:
     return (source if isinstance(source, Run) else load_run(source)).policy
 
 
-def open_run(path: Path, code: UserCode = NO_CODE) -> tuple[Run, dict[str, Any]]:
-    """Return a run and its checkpoint."""
+def open_run(
+    path: Path, code: UserCode = NO_CODE, which: str = "last"
+) -> tuple[Run, dict[str, Any]]:
+    """Return a run with its last or best weights, and its whole checkpoint."""
     manifest = _read_manifest(path)
     with reading(path / MANIFEST):
         bodies = [_stored_body(path, entry) for entry in manifest["bodies"]]
@@ -152,9 +188,10 @@ def open_run(path: Path, code: UserCode = NO_CODE) -> tuple[Run, dict[str, Any]]
             layout, search.fitnesses = ModelSpec(**best["layout"]), best["fitnesses"]
     actor = critic = None
     if code.layer is not None or code.network is not None or not (layout.layer or layout.network):
-        actor, critic = _load_networks(path, config, layout, checkpoint, code)
+        weights = (which == "best" and checkpoint.get(KEY)) or checkpoint
+        actor, critic = _load_networks(path, config, layout, weights, code)
     policy, metrics = Policy(actor, config, bodies, layout), _read_metrics(path, checkpoint)
-    return Run(path, config, policy, metrics, init, search, critic), checkpoint
+    return Run(path, config, policy, metrics, init, search, critic, which), checkpoint
 
 
 def _load_networks(

@@ -1,0 +1,62 @@
+"""Which of a run's weights scored best. They are kept inside its checkpoint."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from torch import nn
+
+KEY = "best_checkpoint"
+WINDOW = 10
+"""The updates over which the training return is averaged."""
+_COVERED = 0.75  # the share of a window's steps that its episodes must add up to
+_COMPARABLE = 0.9  # of the highest terrain level so far
+
+
+def scoring(row: dict[str, Any]) -> float:
+    """Return what a line of metrics scored with mean actions, or NaN if it has no scoring."""
+    if "eval/nash_conv" in row:
+        return -row["eval/nash_conv"]
+    scores = [value for key, value in row.items() if key.startswith("eval/")]
+    return fmean(scores) if scores else math.nan
+
+
+def settled_return(metrics: Sequence[dict[str, Any]]) -> float:
+    """Return the mean return of the last updates' episodes, or NaN if they are not typical.
+
+    Short episodes end first. While those that have ended add up to far fewer steps than were
+    taken, the long ones are still missing from the mean.
+    """
+    rows = metrics[-WINDOW:]
+    if len(rows) < WINDOW:
+        return math.nan
+    taken = rows[-1]["steps"] - (metrics[-WINDOW - 1]["steps"] if len(metrics) > WINDOW else 0)
+    if not sum(row["episodes"] * row["length"] for row in rows) >= _COVERED * taken > 0:
+        return math.nan
+    return fmean([row["return"] for row in rows], [row["episodes"] for row in rows])
+
+
+def snapshot(actor: nn.Module, critic: nn.Module, steps: int) -> dict[str, Any]:
+    """Return a copy of the networks' weights, as a checkpoint has them."""
+    copies = {
+        name: {key: tensor.to("cpu", copy=True) for key, tensor in network.state_dict().items()}
+        for name, network in (("actor", actor), ("critic", critic))
+    }
+    return copies | {"steps": steps}
+
+
+def better(
+    held: dict[str, Any] | None, weights: dict[str, Any], score: float, level: float = 0.0
+) -> dict[str, Any] | None:
+    """Return the best so far, given one more `snapshot` with its score and terrain level.
+
+    Harder ground lowers the return, so only weights on about the hardest so far compete.
+    """
+    if not math.isfinite(score):
+        return held
+    hardest = max(level, held["hardest"]) if held else level
+    least = _COMPARABLE * hardest
+    if held and held["level"] >= least and (level < least or score < held["score"]):
+        return held | {"hardest": hardest}
+    return weights | {"score": score, "level": level, "hardest": hardest}
