@@ -152,6 +152,8 @@ def _convert(key: str, value: Any) -> Any:
         return _table(key, value)
     if get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
+        if get_args(kind)[0] is float:
+            return _range(key, items)
         return tuple(_text(key, item) for item in items)
     if get_origin(kind) is Literal:
         choice = _text(key, value).strip().lower()
@@ -159,6 +161,14 @@ def _convert(key: str, value: Any) -> Any:
             raise Error(f"{key} cannot be '{value}'. Choose from: {', '.join(get_args(kind))}.")
         return choice
     return _text(key, value)
+
+
+def _range(key: str, ends: Any) -> tuple[float, ...]:
+    """Read a lowest and a highest value, or none."""
+    numbers = tuple(number(key, end, float, -LARGEST, LARGEST) for end in ends)
+    if numbers and (len(numbers) != 2 or numbers[0] > numbers[1]):
+        raise Error(f"{key} needs two numbers, the lower first, such as [-0.5, 1], not {ends}.")
+    return numbers
 
 
 def _table(key: str, value: Mapping[str, Any] | str) -> Table:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from mujoco import mjtDyn, mjtGain
 
-from gnnpolicy.robots import statics
+from gnnpolicy.robots import back_emf, statics
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.gains import servo_gains
 
@@ -26,14 +26,20 @@ class JointServos:
     offset: np.ndarray
     """A servo's control is `offset + slope * target`, and a motor's `slope * torque`."""
     slope: np.ndarray
+    damping: np.ndarray
+    """The part of `kd` that is the mechanism's, and not the servo's."""
+    speed: np.ndarray
+    """The top speed, at which the motor has no torque left. It is infinite if there is none."""
 
 
 def joint_servos(body: Body) -> JointServos:
     """Read a body's actuators."""
     model, count = body.model, body.model.njnt
     servos = JointServos(
-        np.full(count, -1), np.zeros(count, bool), np.ones(count), *np.zeros((4, count))
+        np.full(count, -1), np.zeros(count, bool), np.ones(count), *np.zeros((6, count))
     )
+    servos.damping[:], servos.speed[:] = model.dof_damping[model.jnt_dofadr], np.inf
+    urdf = body.name.lower().endswith(".urdf")
     joints = statics.joint_actuators(model, body.robot)
     for index, action in enumerate(body.actions):
         actuator = action.actuator
@@ -57,6 +63,8 @@ def joint_servos(body: Body) -> JointServos:
         if action.kind == "position":
             servos.kp[joint], servos.kd[joint] = -stiffness * gear**2, -damping * gear**2
             servos.offset[joint], servos.slope[joint] = -bias / gain, -stiffness * gear / gain
+            servos.damping[joint] -= back_emf.servo_part(model, actuator, joint, urdf)
+            servos.speed[joint] = (back_emf.recorded(model, joint) or (0, 0))[1] or np.inf
     if servos.motor.any():
         for own, advised in zip((servos.kp, servos.kd), servo_gains(body, True), strict=True):
             own[servos.motor] = advised[servos.motor]

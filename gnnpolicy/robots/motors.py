@@ -8,10 +8,10 @@ from mujoco import mjtDyn, mjtIntegrator, mjtJoint
 
 from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.errors import listed
+from gnnpolicy.robots.back_emf import limit_speed, recorded, servo_part
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.gains import joint_inertias, joint_needs, servo_gains
 from gnnpolicy.robots.robot import label
-from gnnpolicy.robots.servos import limit_speed
 from gnnpolicy.robots.statics import is_motor, joint_actuators, torque_range
 from gnnpolicy.robots.wheels import find_wheels
 
@@ -67,11 +67,18 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
             )
         if np.isfinite(torques).all() and torques[0] < torques[1]:
             servo.forcerange, servo.forcelimited = np.sort(torques / gear), True
-        stiffness, damping = -servo.biasprm[1:3] * gear**2 / share
-        if config.speed:
-            limit_speed(joint, min(torques[1] / share, stiffness), config.speed)
+        stiffness = -servo.biasprm[1] * gear**2 / share
+        if config.speed or config.kd:
+            earlier = recorded(model, index)
+            if not earlier and actuator in own:
+                _move_damping(servo, joint, servo_part(model, actuator, index), gear, config.kd)
+            stall = min(torques[1] / share, stiffness)
+            speed = config.speed or (earlier[1] if earlier else 0)
+            in_joint = limit_speed(spec, joint, stall, speed, config.kd)
+            # The servo's damping stays the same in all.
+            servo.biasprm[2] = min(servo.biasprm[2] + share * in_joint / gear**2, 0)
         # A servo at its limit is integrated explicitly, and would chatter on too light a joint.
-        step = model.opt.timestep
+        step, damping = model.opt.timestep, -servo.biasprm[2] * gear**2 / share
         joint.armature += max(0, max(damping * step, stiffness * (2 * step) ** 2) - inertias[index])
 
     _retarget_keyframes(spec, model, {actuator: joints[actuator] for actuator in motors})
@@ -106,6 +113,14 @@ def _retune(
     factor = kp / -bias[1] if kp else 1.0
     servo.gainprm[0] = factor * model.actuator_gainprm[actuator, 0]
     servo.biasprm[:3] = [*factor * bias[:2], -kd if kd else bias[2]]
+
+
+def _move_damping(
+    servo: mujoco.MjsActuator, joint: mujoco.MjsJoint, part: float, gear: float, kd: float
+) -> None:
+    """Take a servo's damping out of its joint. It goes to the servo, unless `kd` replaces it."""
+    joint.damping[0] = max(joint.damping[0] - part, 0)
+    servo.biasprm[2] -= 0 if kd else part / gear**2
 
 
 def _retarget_keyframes(spec: mujoco.MjSpec, model: mujoco.MjModel, joints: dict[int, int]) -> None:

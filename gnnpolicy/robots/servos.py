@@ -9,6 +9,7 @@ from mujoco import mjtJoint
 
 from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.errors import listed
+from gnnpolicy.robots.back_emf import limit_speed
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.gains import Need, joint_needs, servo_gains
 from gnnpolicy.robots.wheels import find_rotary_legs, find_wheels
@@ -68,26 +69,20 @@ def add_servos(spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], notes:
             joint.armature = max(joint.armature, gain * model.opt.timestep)
             _add(spec, joint.name, 0, [-top, top]).set_to_velocity(kv=gain)
             continue
-        own = joint.damping[0]
-        if speed:
-            limit_speed(joint, min(torque, stiffness), speed)
+        in_joint = limit_speed(spec, joint, min(torque, stiffness), speed, config.kd)
         if walking:
             wanted = walking[1][index]
-            damping = max(wanted + own - joint.damping[0], 0.1 * wanted)
+            damping = max(wanted - in_joint, 0.1 * wanted)
             joint.armature = max(joint.armature, 0.5 * damping * model.opt.timestep)
         else:
             critical = 2 * np.sqrt(stiffness * (need.inertia + joint.armature))
             damping = max(critical - joint.damping[0], 0.0)
-        _add_position_servo(spec, joint, stiffness, config.kd or damping, torque)
+        damping = config.kd - in_joint if config.kd else damping
+        _add_position_servo(spec, joint, stiffness, damping, torque)
 
     for kind, text in _NOTES.items():
         if found[kind]:
             notes.append(f"{text}: {listed([model.joint(joint).name for joint in found[kind]])}.")
-
-
-def limit_speed(joint: mujoco.MjsJoint, torque: float, speed: float) -> None:
-    """Add the damping that, like a motor's back-EMF, uses up a torque at the top speed."""
-    joint.damping[0] = max(joint.damping[0], torque / speed)
 
 
 def _torques(

@@ -11,7 +11,9 @@ from mujoco.batch import DATA_FIELDS, Batch
 
 from gnnpolicy.errors import suggest
 from gnnpolicy.robots import ground
+from gnnpolicy.robots.back_emf import lost_torque
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.joint_servos import joint_servos
 from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
 
 VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
@@ -149,6 +151,18 @@ class State(Pose):
         return np.square(self.action - self.last_action).mean(axis=1)
 
     spin, jerk = Pose.ang_vel, action_rate
+
+    @cached_property
+    def _motor_damping(self) -> tuple[np.ndarray, np.ndarray]:
+        model, servos = self.body.model, joint_servos(self.body)
+        linear = model.dof_damping - servos.damping[model.dof_jntid]
+        cubic = model.dof_dampingpoly[:, 1] * np.isfinite(servos.speed)[model.dof_jntid]
+        return linear * (servos.action >= 0)[model.dof_jntid], cubic
+
+    @property
+    def torque(self) -> np.ndarray:
+        """What the motors give the joints, `[sims, nv]`. It falls with their speed."""
+        return self.qfrc_actuator - lost_torque(*self._motor_damping, self.qvel)
 
     def sensed(self) -> Pose:
         """Return the state as the robot's own sensors tell it."""

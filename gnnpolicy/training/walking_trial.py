@@ -100,8 +100,8 @@ def _sample(state: State, radii: np.ndarray) -> dict[str, np.ndarray]:
         ),
         "height": (points[..., 2] - body.level) / body.height,
         "foot_speed": np.hypot(velocity[..., 0], velocity[..., 1]),
-        "torque": np.abs(state.qfrc_actuator[:, body.model.jnt_dofadr]),
-        "power": np.abs(state.qfrc_actuator * state.qvel).sum(axis=1),
+        "torque": np.abs(state.torque[:, body.model.jnt_dofadr]),
+        "power": np.abs(state.torque * state.qvel).sum(axis=1),
     }
 
 
