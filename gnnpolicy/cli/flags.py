@@ -219,7 +219,8 @@ def _add_settings(
         if get_origin(item.type) is Literal:
             shape = {"metavar": "|".join(get_args(item.type))}
         elif get_origin(item.type) is tuple:
-            shape = {"metavar": "BODY", "nargs": "+", "action": "extend"}
+            metavar = "BODY" if key == "eval.bodies" else "NAME"
+            shape = {"metavar": metavar, "nargs": "+", "action": "extend"}
         shown = show_defaults and item.default not in ("", ())
         default = f" (default: {str(item.default).lower()})" if shown else ""
         spellings = dict.fromkeys([f"--{key.replace('_', '-')}", f"--{key}"])

@@ -29,7 +29,7 @@ from gnnpolicy.training.runs.migrations import add_inputs, inputs_of
 FORMAT, VERSION = "gnnpolicy run", 1
 MANIFEST, CONFIG, METRICS = "run.json", "config.toml", "metrics.jsonl"
 CHECKPOINT, BODIES = "checkpoint.safetensors", "bodies"
-GENOMES, BEST = "genomes.jsonl", "best"
+GENOMES, BEST, DESIGNS = "genomes.jsonl", "best", "designs"
 CHECKPOINTS = ("last", "best")
 SHIPPED = Path(str(files("gnnpolicy.assets"))) / "policies"
 log = logging.getLogger("gnnpolicy")
@@ -42,6 +42,10 @@ class Best:
     file: Path
     """A self-contained robot file."""
     fitness: float
+    source: Path | None = None
+    """Of a search on a robot: the same body in the format that came in."""
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    """How it differs from the original. Each has `name`, `was`, `now` and `unit`."""
 
 
 @dataclass
@@ -56,6 +60,10 @@ class Search:
     fitnesses: list[float] = field(default_factory=list)
     born: int = 0
     """The number of genomes."""
+    answer: dict[str, Any] | None = None
+    """Of a finished search on a robot: how the best bodies compare with the original."""
+    archive: bytes = b""
+    """Until a new run is first saved: the robot's own files, as a zip."""
 
 
 @dataclass
@@ -88,7 +96,17 @@ class Run:
             if self.search:
                 cause = f"has saved no body, or dropped them all: {GENOMES} there says why"
             raise Error(f"{self.path} {cause}.")
-        return Best(self.policy.bodies[0].file, self.search.fitnesses[0])
+        return self.found(0)
+
+    def found(self, place: int) -> Best:
+        """Return one of a search's best bodies, by its place among the policy's."""
+        assert self.search
+        file, fitness = self.policy.bodies[place].file, self.search.fitnesses[place]
+        if not self.search.answer:
+            return Best(file, fitness)
+        entry = self.search.answer["bodies"][place]
+        source = self.path.absolute() / DESIGNS / file.stem / Path(entry["source"]).name
+        return Best(file, fitness, source, entry["changes"])
 
     @property
     def genomes(self) -> list[dict[str, Any]]:
@@ -182,7 +200,7 @@ def open_run(
             inputs = checkpoint.get("inputs", manifest["inputs"])
             add_inputs(checkpoint, inputs, inputs_of(config.network))
         if search:
-            search.born = checkpoint["born"]
+            search.born, search.answer = checkpoint["born"], checkpoint.get("answer")
         if search and (best := checkpoint["best"]):
             bodies = [_stored_body(path, entry, BEST) for entry in best["bodies"]]
             layout, search.fitnesses = ModelSpec(**best["layout"]), best["fitnesses"]
