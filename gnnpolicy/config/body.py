@@ -37,6 +37,9 @@ class BodyConfig:
         "seconds between actions, in whole physics steps; 0 takes the body's or the task's",
         high=10,
     )
+    timestep: float = setting(
+        0.0, "seconds of a physics step; 0 takes the file's", high=0.05, before=0.0
+    )
     forward: Literal["auto", "+x", "-x", "+y", "-y", "+z", "-z"] = setting(
         "auto", "the file's axis that the robot faces; auto is +x, unless it cannot go that way"
     )

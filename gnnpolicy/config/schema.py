@@ -126,8 +126,27 @@ _NERVENET = {
     "learner.lr": 1e-3,
 }
 _SNOWFLAKE = {"network.kind": "snowflake", "learner.clip": 0.1, "learner.minibatch": 256}
+_HARDWARE = {
+    "sensors": "onboard",
+    "body.servo.motors": True,
+    "task.joint_limits_weight": 1.0,
+    "task.random.mass": 0.1,
+    "task.random.friction": 0.5,
+    "task.random.motor": 0.15,
+    "task.random.push": 0.0,
+    "task.random.shove": 0.6,
+    "task.random.noise": 0.02,
+    "task.random.delay": 0.03,
+    "task.random.payload": 0.3,
+    "task.random.com": 0.08,
+    "task.random.encoder": 0.02,
+    "task.random.imu": 0.02,
+    "task.random.gyro": 0.02,
+    "task.random.redraw": True,
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
+    "hardware": _HARDWARE,
     "mlp": {"network.kind": "mlp", "learner.lr": 1e-3},
     "nervenet": _NERVENET,
     "snowflake": _NERVENET | _SNOWFLAKE,

@@ -9,6 +9,7 @@ import mujoco
 from gnnpolicy.config import settings
 from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.config.schema import Config
+from gnnpolicy.config.task import TerrainConfig
 from gnnpolicy.config.usercode import NO_CODE
 from gnnpolicy.deploy.agent import Agent
 from gnnpolicy.deploy.controller import Controller
@@ -60,7 +61,7 @@ class Policy:
                 body's or the task's, else the run's.
         """
         period = None if dt is None else settings.number("dt", dt, float, 1e-9)
-        chosen = self.task_on(body, from_caller(task), period)
+        chosen = self.task_on(body, from_caller(task), period, plain=True)
         return Controller(copy.deepcopy(self.actor), chosen, self.config)
 
     def task_on(
@@ -68,8 +69,12 @@ class Policy:
         source: BodySource | StoredBody | None,
         task: type[Task] | None = None,
         dt: float | None = None,
+        plain: bool = False,
     ) -> Task:
-        """Load a body, or the first trained on, with the run's settings, and return its task."""
+        """Load a body, or the first trained on, with the run's settings, and return its task.
+
+        A `plain` one has no terrain and no payload.
+        """
         self._check_for_robots()
         built_in = self.bodies and all(is_named(b.origin.name.split("@")[0]) for b in self.bodies)
         if isinstance(source, mujoco.MjModel) and built_in and not self.config.body.servo.motors:
@@ -83,7 +88,9 @@ class Policy:
         else:
             body = as_trained(resolve(source, self.config.body), self.bodies, self.config.body)
         self.check_fit(body)
-        return make_task(body, self.config, task, dt, trained)
+        bare = replace(self.config.task, terrain=TerrainConfig(), payload=0.0)
+        config = replace(self.config, task=bare) if plain else self.config
+        return make_task(body, config, task, dt, trained)
 
     def check_fit(self, body: Body) -> None:
         """Refuse a body that the weights cannot drive."""

@@ -49,7 +49,10 @@ class MultiRobotEnv:
                 "file with --body.servo.motors, or drive it with `policy.bind`."
             )
         rng = np.random.default_rng([*self._seed, 1 + key])
-        return RobotEnv(task, self.sims, self._threads, rng, self._config.task.random)
+        config = self._config.task
+        return RobotEnv(
+            task, self.sims, self._threads, rng, config.random, config.terrain.curriculum
+        )
 
     @torch.inference_mode(False)  # the graph takes part in gradients
     def hold(self, robots: Sequence[RobotEnv]) -> None:

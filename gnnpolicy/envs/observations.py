@@ -5,6 +5,7 @@ last, so the critic may be told more: the two views then lie side by side.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from gnnpolicy.tasks.state import Pose, State
 from gnnpolicy.tasks.task import Task
 
 _VECTORS = slice(FEATURES.index("axis_x"), FEATURES.index("up_z") + 1)
-_FORWARD = FEATURES.index("forward_x")
+_FORWARD, _UP, _SPIN = (FEATURES.index(f"{name}_x") for name in ("forward", "up", "spin"))
 _KNOWN_ONBOARD = torch.tensor([not name.startswith(("height", "motion")) for name in FEATURES])
 # Joint speeds, spins and velocities are larger than the rest. Goals and commands are known exactly.
 _USUAL = {"velocity": 10, "spin": 5, "ball_spin": 5, "motion": 2, "to_com": 0.2, "height": 0.2}
@@ -66,7 +67,7 @@ class JointObservation(Observation):
         columns = []
         for task, state in zip(self._tasks, states, strict=True):
             columns += [state.zeros(1), *task.observed_command(state)]
-            columns += [getattr(state, name).reshape(state.sims, -1) for name in FIELDS]
+            columns += [_over_floor(state, name).reshape(state.sims, -1) for name in FIELDS]
         return torch.as_tensor(states[0].xp.concat(columns, axis=1)).T.contiguous()
 
     def __call__(self, readings: Tensor, history: Tensor) -> Tensor:
@@ -76,12 +77,28 @@ class JointObservation(Observation):
         self, states: Sequence[State], history: Tensor, noise: float, rng: np.random.Generator
     ) -> Tensor:
         sensed = actual = node_features(self.read(states), self.graph)
-        if not self._onboard and not noise:
+        biased = any(state.imu_bias is not None for state in states)
+        if not self._onboard and not noise and not biased:
             return actual
+        if biased:
+            sensed = self._biased(actual, states)
         if noise:
             drawn = torch.from_numpy(rng.standard_normal(actual.shape, dtype=np.float32))
-            sensed = actual + drawn * (noise * _USUAL_SIZE)
+            sensed = sensed + drawn * (noise * _USUAL_SIZE)
         return torch.cat([self._sensed(sensed), actual], dim=-1)
+
+    def _biased(self, features: Tensor, states: Sequence[State]) -> Tensor:
+        """Turn the vectors as the IMU's bias does, to first order, and add the gyro's."""
+        biases = [np.zeros((s.sims, 6)) if s.imu_bias is None else s.imu_bias for s in states]
+        bias = torch.from_numpy(np.stack(biases, dtype=np.float32))[self.graph.batch, :, None]
+        root = features[self.graph.root_node[self.graph.batch], :, None]
+        forward, up = root[..., _FORWARD : _FORWARD + 3], root[..., _UP : _UP + 3]
+        frame = torch.cat([forward, torch.linalg.cross(up, forward), up], dim=-2)
+        vectors, sensed = features[..., _VECTORS].unflatten(-1, (-1, 3)), features.clone()
+        sensed[..., _VECTORS] += torch.linalg.cross(bias[..., :3] @ frame, vectors).flatten(-2)
+        roots = self.graph.root_node
+        sensed[roots, :, _SPIN : _SPIN + 3] += (bias[..., 3:] @ frame)[roots, :, 0]
+        return sensed
 
     def _sensed(self, features: Tensor) -> Tensor:
         """Onboard, keep what encoders and an IMU can tell: no height, linear velocity or heading.
@@ -96,3 +113,11 @@ class JointObservation(Observation):
         turned = torch.stack([cos * x + sin * y, cos * y - sin * x, z], dim=-1).flatten(-2)
         parts = features[..., : _VECTORS.start], turned, features[..., _VECTORS.stop :]
         return torch.cat(parts, dim=-1) * _KNOWN_ONBOARD
+
+
+def _over_floor(state: Pose, name: str) -> Any:
+    """Return a field as it would be if the ground under the robot were as high as the floor."""
+    values = getattr(state, name)
+    if name in ("xpos", "subtree_com", "xanchor") and np.ndim(ground := state.ground):
+        return values - np.multiply.outer(ground - state.body.level, [[0, 0, 1]])
+    return values

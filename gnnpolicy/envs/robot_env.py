@@ -11,8 +11,10 @@ import torch
 from mujoco.batch import SimulationError
 
 from gnnpolicy.config.task import RandomConfig
+from gnnpolicy.envs.curriculum import Curriculum
+from gnnpolicy.envs.delay import Delay
 from gnnpolicy.envs.features import FIELDS
-from gnnpolicy.envs.randomization import NOMINAL, SECONDS_PER_PUSH, Delay, vary_models
+from gnnpolicy.envs.randomization import NOMINAL, SECONDS_PER_PUSH, Variation, largest_shove
 from gnnpolicy.envs.siblings import Siblings
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.errors import Error
@@ -22,8 +24,8 @@ from gnnpolicy.tasks.task import Task
 
 # MuJoCo notices a blow-up only at 1e10, and only on the next step. No robot moves this fast.
 MAX_SPEED = 1e4
-STEPS = "/steps"
-"""Among the sums of reward terms, the key of the number of steps."""
+STEPS, LEVEL = "/steps", "/terrain/level"
+"""Among the sums of reward terms, the keys of the number of steps, and of the terrain's level."""
 _RESET_TRIES, _REWARD_TRIES = 50, 8
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _BLOWN_UP = [
@@ -43,12 +45,16 @@ class RobotEnv:
         threads: int,
         rng: np.random.Generator,
         random: RandomConfig = NOMINAL,
+        graded: bool = False,
     ) -> None:
         self.task, self.rng = task, rng
         self.state = state = task.new_state(sims, threads)
         state.bind(FIELDS)
-        vary_models(state, random, rng)
-        self._push, self._delay = random.push, Delay(state, random.delay / task.dt, rng)
+        self._push, self._redraw = largest_shove(task.body, random), random.redraw
+        self._variation = Variation(state, random)
+        self._delay = Delay(state, task.config.latency / task.dt, random.delay / task.dt)
+        self._vary(np.arange(sims))
+        self._curriculum = task.terrain and Curriculum(task, task.terrain, state, graded)
         self.position, self.start = np.zeros((2, sims, 3))
         """Where `Task.position` is now, and was when the episode began."""
         self.returns = np.zeros(sims)
@@ -79,12 +85,21 @@ class RobotEnv:
             renewed = sims[self.rng.random(len(sims)) < self._renewal]
             self._siblings.draw(renewed, self.rng)
             self._build_siblings(renewed)
+        if len(played := sims[state.steps[sims] > 0]):
+            if self._redraw:
+                self._vary(played)
+            if self._curriculum:
+                self._curriculum.judge(played, state.steps[played] < self.limit[played], self.rng)
         state.memory[sims] = 0
+        if state.feet.history is not None:
+            state.feet.history[sims] = 0
         self.draw_goals(sims)
         for _ in range(_RESET_TRIES):
             state.batch.reset(pending, stage=_NO_STAGE)
             state.batch.state[pending] = self._home[pending]
             self.task.reset(state, pending, self.rng)
+            if self._curriculum:
+                self._curriculum.place(pending, self.rng)
             try:
                 state.batch.forward(pending, stage=VELOCITY_STAGE)
             except SimulationError as error:
@@ -92,7 +107,7 @@ class RobotEnv:
                     f"{state.body.name} cannot be simulated from its home pose: "
                     f"{state.batch.error(error.ids[0])} Correct that in its file."
                 ) from error
-            pending = pending[self._per_sim("ended", self.task.ended(state), bool)[pending]]
+            pending = pending[self._ended()[pending]]
             if not len(pending):
                 break
         state.batch.warning[sims] = 0
@@ -116,23 +131,29 @@ class RobotEnv:
         if self._push:
             due = self.rng.random(state.sims) < task.dt / SECONDS_PER_PUSH
             state.shove(np.flatnonzero(due), self._push, self.rng)
+        qvel = state.qvel.copy()
         with suppress(SimulationError):  # `status` marks the simulations that it struck
             batch.step(nstep=task.substeps, stage=_NO_STAGE if task.lagged else VELOCITY_STAGE)
         diverged = (batch.status != 0) | batch.warning[:, _BLOWN_UP, 1].any(axis=1)
         diverged |= ~(np.abs(state.qvel).max(axis=1) < MAX_SPEED)
         state.steps += 1
-        if self._delay.steps:  # a robot knows what it last asked for, not what has arrived
+        if self._delay.on:  # a robot knows what it last asked for, not what has arrived
             state.ctrl[:, channels] = ctrl
 
         with np.errstate(invalid="ignore", over="ignore"):
             position = task.position(state)
             state.velocity = (position - self.position) / task.dt
+            state.qvel_change = state.qvel - qvel
+            state.feet.advance(task.dt)
+            if self._curriculum:
+                self._curriculum.advance()
+                self.reward_sums[LEVEL] += int(self._curriculum.level.sum())
             state.lagging = task.lagged
             reward, ended = self._score()
             state.lagging = False
         diverged |= self._not_finite(reward, ~diverged)
         self.reward_sums[STEPS] += state.sims
-        for name, values in (state.terms or {"task": reward}).items():
+        for name, values in state.terms.items():
             self.reward_sums[name] += float(values[~diverged].sum())
         self.position[~diverged] = position[~diverged]
         if task.lagged:
@@ -169,6 +190,10 @@ class RobotEnv:
             episodes.append(Episode(group, sim, total, length, shift, diverged[sim], own))
         return episodes
 
+    def _vary(self, sims: np.ndarray) -> None:
+        self._variation.draw(sims, self.rng)
+        self._delay.draw(sims, self.rng)
+
     def _build_siblings(self, sims: np.ndarray) -> None:
         if self._siblings and len(sims):
             bodies, self.renewed = self._siblings.build(), True
@@ -192,8 +217,13 @@ class RobotEnv:
 
     def _memory(self) -> dict[str, np.ndarray]:
         """Return the live arrays that, with the generator, decide all that follows."""
-        state = self.state
-        return {
+        state, course = self.state, self._curriculum
+        drawn = self._variation.drawn if self._redraw else {}
+        if self._redraw and self._delay.on:
+            drawn = drawn | {"delay": self._delay.steps}
+        if course:
+            drawn = drawn | {"level": course.level, "progress": course.progress}
+        always = {
             "physics": state.batch.state,
             "action": state.action,
             "delayed": self._delay.history,
@@ -206,36 +236,47 @@ class RobotEnv:
             "limit": self.limit,
             "siblings": self._siblings.numbers if self._siblings else np.zeros((state.sims, 0)),
         }
+        return always | drawn
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that is needed to continue exactly."""
         # One tensor, since a checkpoint may hold hundreds of robots.
         arrays = [array.reshape(self.state.sims, -1) for array in self._memory().values()]
         own = {"arrays": torch.from_numpy(np.hstack(arrays)), "rng": self.rng.bit_generator.state}
+        if self.state.feet.history is not None:
+            own["feet"] = torch.tensor(self.state.feet.history)
         return own | ({"history": torch.tensor(self.history)} if self.history.size else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`."""
         self.rng.bit_generator.state, arrays = state["rng"], self._memory().values()
+        self.state.feet.history = state["feet"].numpy().copy() if "feet" in state else None
         ends = np.cumsum([array[0].size for array in arrays])[:-1]
         for array, stored in zip(arrays, np.hsplit(state["arrays"].numpy(), ends), strict=True):
             array[:] = stored.reshape(array.shape)
         self._build_siblings(np.arange(self.state.sims))
+        self._variation.apply(np.arange(self.state.sims))
         self.history = np.asarray(state.get("history", self.history))
         self.state.batch.forward(stage=VELOCITY_STAGE)
 
     def _score(self) -> tuple[np.ndarray, np.ndarray]:
-        self.task.advance_memory(self.state)
-        self.state.terms = {}
-        return (
-            self._per_sim("reward", self.task.reward(self.state), float),
-            self._per_sim("ended", self.task.ended(self.state), bool),
-        )
+        task, state, owner = self.task, self.state, type(self.task).__name__
+        task.advance_memory(state)
+        state.terms = {}
+        reward = self._per_sim(f"{owner}.reward", task.reward(state), float)
+        state.terms = state.terms or {"task": reward}
+        for name, (weight, term) in task.own_terms.items():
+            state.terms[name] = weight * self._per_sim(f"Your term {name}", term(state), float)
+            reward = reward + state.terms[name]
+        return reward, self._ended()
 
-    def _per_sim(self, method: str, values: np.ndarray, dtype: type) -> np.ndarray:
+    def _ended(self) -> np.ndarray:
+        return self._per_sim(f"{type(self.task).__name__}.ended", self.task.ended(self.state), bool)
+
+    def _per_sim(self, function: str, values: np.ndarray, dtype: type) -> np.ndarray:
         if np.shape(values) != (self.state.sims,):
             raise Error(
-                f"{type(self.task).__name__}.{method} must return one value per simulation, shape "
+                f"{function} must return one value per simulation, shape "
                 f"({self.state.sims},), but returned shape {np.shape(values)}."
             )
         return np.array(values, dtype=dtype)

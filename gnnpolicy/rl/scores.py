@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnnpolicy.envs.robot_env import STEPS
+from gnnpolicy.envs.robot_env import LEVEL, STEPS
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.rl.distributed import ProcessGroup
 
@@ -68,7 +68,8 @@ def mean_rewards(sums: Mapping[str, float], pg: ProcessGroup) -> dict[str, float
     for part in pg.gather(json.dumps(sums).encode()):  # ranks may hold bodies with other tasks
         total.update(json.loads(part))
     steps = total.pop(STEPS, 0)
-    return {f"reward/{name}": value / steps for name, value in total.items()}
+    names = {name: name[1:] if name == LEVEL else f"reward/{name}" for name in total}
+    return {names[name]: value / steps for name, value in total.items()}
 
 
 def mean_of(rows: Sequence[dict[str, float]]) -> dict[str, float]:

@@ -54,6 +54,8 @@ class Body:
     nodes: list[Node] = field(repr=False)
     edges: list[Edge] = field(repr=False)
     actions: list[Action] = field(repr=False)
+    payload: float = field(default=0.0, repr=False)
+    """The kg that the model's trunk carries, which are no part of the robot."""
 
     @property
     def name(self) -> str:
@@ -62,7 +64,7 @@ class Body:
     @property
     def mass(self) -> float:
         """The mass of the robot's moving parts, in kg."""
-        return float(self.model.body_mass[self.robot.bodies].sum())
+        return float(self.model.body_mass[self.robot.bodies].sum()) - self.payload
 
     @property
     def level(self) -> float:
@@ -85,6 +87,12 @@ class Body:
         if self.home.legs is not None:
             return self.home.legs
         return find_legs(self.model, self.robot, self.home.data, self.home.frame[:, 0])
+
+    @cached_property
+    def hinges(self) -> np.ndarray:
+        """The ids of the robot's own hinges, which the root's are not."""
+        own = np.setdiff1d(self.robot.joints, self.robot.root_joints).astype(int)
+        return own[self.model.jnt_type[own] == mujoco.mjtJoint.mjJNT_HINGE.value]
 
     @cached_property
     def leg_length(self) -> float:

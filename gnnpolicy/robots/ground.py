@@ -56,13 +56,13 @@ def floor_height(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> fl
     pebble is no floor. The robot may start sunk into its floor, as one written at height 0 does.
     """
     own = solid_geoms(model, robot)
-    fixed = _touchable(model, own) & (model.body_treeid[model.geom_bodyid] < 0)
+    fixed = touchable(model, own) & (model.body_treeid[model.geom_bodyid] < 0)
     start = data.subtree_com[robot.root_body] - 1e-3 * DOWN
     footprint = np.linalg.norm((data.geom_xpos[own] - start)[:, :2], axis=1).max(initial=0)
     wide = (model.geom_rbound == 0) | (model.geom_rbound > footprint)  # a plane's bound is 0
     if is_legacy(model):
         geoms = np.flatnonzero(fixed & wide & (model.body_weldid[model.geom_bodyid] == 0))
-        heights = [_hit(model, data, geom, start, DOWN) for geom in geoms.tolist()]
+        heights = [hit(model, data, geom, start, DOWN) for geom in geoms.tolist()]
     else:
         start[2] = max(start[2], data.xipos[robot.root_body, 2] + 1e-3)
         heights = [_top(model, data, geom, start) for geom in np.flatnonzero(fixed & wide).tolist()]
@@ -71,7 +71,7 @@ def floor_height(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> fl
     return float(highest) if np.isfinite(highest) else None
 
 
-def _touchable(model: mujoco.MjModel, own: np.ndarray) -> np.ndarray:
+def touchable(model: mujoco.MjModel, own: np.ndarray) -> np.ndarray:
     """Return which geoms can collide with one of `own`, `[ngeom]`."""
     touches = (model.geom_contype & np.bitwise_or.reduce(model.geom_conaffinity[own])) != 0
     touches |= (model.geom_conaffinity & np.bitwise_or.reduce(model.geom_contype[own])) != 0
@@ -104,17 +104,17 @@ def _top(model: mujoco.MjModel, data: mujoco.MjData, geom: int, point: np.ndarra
     """Return the height of a geom's top at a point's x and y, or -inf if it is wholly overhead."""
     kind = model.geom_type[geom]
     if kind in (mjtGeom.mjGEOM_PLANE.value, mjtGeom.mjGEOM_SDF.value):  # an SDF may be a room
-        return _hit(model, data, geom, point, DOWN)
+        return hit(model, data, geom, point, DOWN)
     centre, reach = data.geom_xpos[geom, 2], 2 * model.geom_rbound[geom]
     above, below = (np.array([*point[:2], centre + side]) for side in (reach, -reach))
     # Terrain holds up even what starts beneath it, unless it is turned over as a ceiling.
     is_terrain = kind == mjtGeom.mjGEOM_HFIELD.value and data.geom_xmat[geom, 8] > 0.5
-    if not is_terrain and _hit(model, data, geom, below, -DOWN) > point[2]:
+    if not is_terrain and hit(model, data, geom, below, -DOWN) > point[2]:
         return -np.inf
-    return _hit(model, data, geom, above, DOWN)
+    return hit(model, data, geom, above, DOWN)
 
 
-def _hit(
+def hit(
     model: mujoco.MjModel, data: mujoco.MjData, geom: int, start: np.ndarray, direction: np.ndarray
 ) -> float:
     """Return the height at which an upright ray meets a geom, or -inf."""

@@ -104,7 +104,8 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
             origin = replace(origin, notes=("A named body ignores body.forward and body.root.",))
         home = AS_IN_FILE if config.home == AS_IN_FILE else "auto"
         built = build(source, origin, replace(own, up="auto", home=home))
-        if config.servo.motors and any(action.kind == "force" for action in built.actions):
+        refit = config.servo.motors and any(action.kind == "force" for action in built.actions)
+        if refit or config.timestep:
             return build(editable(built), origin, built.config, repair=True)
         return built
     if variation := variations.parse(name):

@@ -5,13 +5,15 @@ from itertools import chain
 
 from gnnpolicy.config import usercode
 from gnnpolicy.config.schema import Config
-from gnnpolicy.config.task import DEFAULT_DT
+from gnnpolicy.config.task import DEFAULT_DT, TaskConfig
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.payload import with_payload
 from gnnpolicy.tasks import general, reach
 from gnnpolicy.tasks.benchmarks import designs, gymnasium, nervenet, walkers
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import OwnTask, Task
+from gnnpolicy.tasks.terrain import is_on, lay_terrain
 
 TaskChoice = str | type[Task] | None
 
@@ -85,7 +87,7 @@ def make_task(
         if asked not in (None, general.Walk, LimbWalk):
             raise Error("A limb policy only follows commanded velocities. Use --task walk.")
         period = dt or config.body.dt or body.config.dt or LimbWalk.natural_dt(body)
-        return LimbWalk(body, config.task, period)
+        return _in_surroundings(LimbWalk, body, config.task, period)
     own = TASKS.get(body.origin.task or "")
     if asked:
         task = asked
@@ -104,4 +106,14 @@ def make_task(
     # A small robot falls over sooner, by the square root of its size.
     default = DEFAULT_DT * (min(1.0, body.size / _SMALL) ** 0.5 if body.stands else 1.0)
     period = dt or config.body.dt or body.config.dt or prescribed or run_dt or default
-    return task(body, config.task, period)
+    return _in_surroundings(task, body, config.task, period)
+
+
+def _in_surroundings(kind: type[Task], plain: Body, config: TaskConfig, dt: float) -> Task:
+    """Return a task whose body has the terrain and the payload."""
+    body, terrain = lay_terrain(plain, config.terrain) if is_on(config.terrain) else (plain, None)
+    if config.payload and not body.robot.mobile:
+        raise Error(f"{body.name} has a fixed base, and no trunk to load. Leave task.payload out.")
+    task = kind(with_payload(body, config.payload) if config.payload else body, config, dt)
+    task.plain, task.terrain = plain, terrain
+    return task

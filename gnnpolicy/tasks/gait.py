@@ -86,6 +86,7 @@ class LimbWalk(Walk):
     def new_state(self, sims: int, threads: int = 1) -> State:
         state, actions = super().new_state(sims, threads), len(self.feet) * slots(len(self.feet))
         state.action, state.raw_action, state.last_action = np.zeros((3, sims, actions))
+        state.feet.shape = lambda: (self.legs.point.swapaxes(0, 1), self.legs.radius.T)
         return state
 
     @staticmethod
@@ -109,7 +110,7 @@ class LimbWalk(Walk):
             running = rng.random(count) < 0.15
             command[running] *= 0.3
             command[running, 0] = rng.uniform(0.9, 1.8, running.sum())
-        return command * self.largest * (rng.random((count, 1)) < 0.96)
+        return self.in_ranges(command * self.largest * (rng.random((count, 1)) < 0.96), rng)
 
     def position(self, state: State) -> np.ndarray:
         root = self.body.robot.root_body
@@ -118,16 +119,17 @@ class LimbWalk(Walk):
 
     def sag(self, state: State) -> np.ndarray:
         """Return how far the root is above its standing height, `[sims]`."""
-        height = self.position(state)[:, 2] - self.body.level
+        feet, flat = state.feet, state.surface.flat
+        # On stairs the ground under the root jumps. That under all the feet does so far less.
+        ground = self.body.level if flat else feet.ground(feet.position).mean(axis=1)
+        height = self.position(state)[:, 2] - ground
         return (height - self.legs.height[0]) / self.legs.length[0]
 
     def foot_positions(self, state: State) -> np.ndarray:
-        """Return the lowest point of each foot, from the floor, `[legs, sims, 3]`."""
-        legs, rotations = self.legs, state.xmat[:, self.feet].reshape(state.sims, -1, 3, 3)
-        points = state.xpos[:, self.feet].swapaxes(0, 1)
-        points += np.einsum("slij,lsj->lsi", rotations, legs.point)
-        points[..., 2] -= legs.radius + self.body.level
-        return points / legs.length[..., None]
+        """Return the lowest point of each foot, from the ground, `[legs, sims, 3]`."""
+        points = state.feet.position
+        points[..., 2] -= state.feet.ground(points)
+        return points.swapaxes(0, 1) / self.legs.length[..., None]
 
     def advance_memory(self, state: State) -> None:
         step, feet = self.dt / self.legs.time[0], self.foot_positions(state)
@@ -151,9 +153,9 @@ class LimbWalk(Walk):
         return self.regularization() | {
             "velocity": (-8.0, self._velocity_error),
             "turning": (-6.0 * config.turn_weight, self._turning_error),
-            "clearance": (-2.0, self._clearance_error),
-            "slip": (-9.0, self._slip),
-            "stand_still": (-1.0, self._fidgeting),
+            "clearance": (-config.clearance_weight, self._clearance_error),
+            "slip": (-config.slip_weight, self._slip),
+            "stand_still": (-config.stand_still_weight, self._fidgeting),
             "sag": (-8.0, lambda state: self.sag(state) ** 2),
             "rocking": (-0.7, self._rocking),
             "effort": (-0.02 / len(self.feet), rewards.effort),
@@ -165,7 +167,7 @@ class LimbWalk(Walk):
         """Return the mean motion less the command, `[sims, 3]`."""
         return state.memory[:, 0] - state.goal / self.units
 
-    def _moving(self, state: State) -> np.ndarray:
+    def moving(self, state: State) -> np.ndarray:
         return np.abs(state.goal / self.units).sum(axis=1) > SLOWEST
 
     def _over_legs(self, values: np.ndarray) -> np.ndarray:
@@ -177,17 +179,27 @@ class LimbWalk(Walk):
     def _turning_error(self, state: State) -> np.ndarray:
         return np.minimum(np.abs(self.error(state)[:, 2]), 0.3)
 
+    @cached_property
+    def _clearance(self) -> float:
+        """How high the feet should rise. The robot is blind, so each step must clear a stair."""
+        ground = self.config.terrain
+        stairs, rough = (ground.kind in (kind, "mixed") for kind in ("stairs", "rough"))
+        highest = max(1.3 * ground.step * stairs, ground.roughness * rough)
+        return max(_CLEARANCE, highest * self.body.height / self.body.leg_length)
+
     def _clearance_error(self, state: State) -> np.ndarray:
         legs = self.legs
         phase = (state.steps * self.dt / (PERIOD * legs.stretch * legs.time) + legs.phase) % 1
-        wanted = lift(phase) * self._moving(state)
-        return self._over_legs(np.abs(np.maximum(state.stride.height, 0) / _CLEARANCE - wanted))
+        wanted = lift(phase) * self.moving(state)
+        return self._over_legs(
+            np.abs(np.maximum(state.stride.height, 0) / self._clearance - wanted)
+        )
 
     def _slip(self, state: State) -> np.ndarray:
         return self._over_legs(state.stride.speed * (state.stride.height < _TOUCHING))
 
     def _fidgeting(self, state: State) -> np.ndarray:
-        return self._over_legs(state.stride.speed) * ~self._moving(state)
+        return self._over_legs(state.stride.speed) * ~self.moving(state)
 
     def _rocking(self, state: State) -> np.ndarray:
         return np.minimum(np.square(state.ang_vel[:, :2]).sum(axis=1) * self.legs.time[0] ** 2, 1)

@@ -1,6 +1,7 @@
 """`State`: many simulations of one body, as a task sees them."""
 
 import copy
+import weakref
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -8,13 +9,16 @@ from typing import Any
 import mujoco
 import numpy as np
 from mujoco.batch import DATA_FIELDS, Batch
+from scipy.spatial.transform import Rotation
 
 from gnnpolicy.errors import suggest
 from gnnpolicy.robots import ground
 from gnnpolicy.robots.back_emf import lost_torque
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.robots.surface import Surface
 from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
+from gnnpolicy.tasks.feet import Feet
 
 VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
 
@@ -57,8 +61,13 @@ class Pose:
 
     @property
     def height(self) -> np.ndarray:
-        """The root's height above the floor, `[sims]`."""
-        return self.root_position[:, 2] - self.body.level
+        """The root's height above the ground under it, `[sims]`."""
+        return self.root_position[:, 2] - self.ground
+
+    @property
+    def ground(self) -> Any:
+        """The height of the ground under the root. On a level floor it is one number."""
+        return self.body.level
 
     @property
     def forward(self) -> np.ndarray:
@@ -122,6 +131,11 @@ class State(Pose):
         """Control steps since the episode began."""
         self.lagging = False
         """Whether derived fields still describe the start of the last physics step."""
+        self.qvel_change = np.zeros((sims, body.model.nv))
+        """How much `qvel` changed in the step just taken."""
+        self.imu_bias: np.ndarray | None = None
+        """Of the roll, the pitch and the yaw, and then of the gyro, `[sims, 6]`."""
+        self.feet = Feet(weakref.proxy(self))
         self._scratch = mujoco.MjData(body.model)
 
     def __getattr__(self, name: str) -> np.ndarray:
@@ -135,6 +149,15 @@ class State(Pose):
             # A derived field is zero until the first call after it is bound.
             self.batch.forward(stage=VELOCITY_STAGE)
         return array
+
+    @cached_property
+    def surface(self) -> Surface:
+        """The ground. `surface.under(points)` is its height under any points."""
+        return Surface(self.body)
+
+    @property
+    def ground(self) -> Any:
+        return self.body.level if self.surface.flat else self.surface.under(self.root_position)
 
     @cached_property
     def _scratch_model(self) -> mujoco.MjModel:
@@ -166,7 +189,7 @@ class State(Pose):
 
     def sensed(self) -> Pose:
         """Return the state as the robot's own sensors tell it."""
-        return self
+        return self if self.imu_bias is None else _Biased(self, self.imu_bias)
 
     def shove(self, sims: np.ndarray, most: float, rng: np.random.Generator) -> None:
         """Add a random level velocity, of up to `most` m/s, to the root in some simulations."""
@@ -185,3 +208,22 @@ class State(Pose):
     def contact_forces(self) -> np.ndarray:
         """Return `cfrc_ext`, `[sims, nbody, 6]`, which MuJoCo computes only on request."""
         return self.cfrc_ext
+
+
+class _Biased(Pose):
+    """A state whose root turns as a biased IMU says."""
+
+    def __init__(self, state: State, bias: np.ndarray) -> None:
+        self._state, self._bias = state, bias
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._state, name)
+
+    def _rotation(self, link: int) -> Any:
+        turn = self._frame @ Rotation.from_rotvec(self._bias[:, :3]).as_matrix() @ self._frame.T
+        return self._state._rotation(link) @ turn
+
+    @property
+    def ang_vel(self) -> np.ndarray:
+        measured = (self._state.ang_vel[:, None] @ self._state.frame)[:, 0] + self._bias[:, 3:]
+        return (self.frame @ measured[..., None])[..., 0]

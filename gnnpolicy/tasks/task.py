@@ -12,6 +12,7 @@ from gnnpolicy.config.usercode import USER_PREFIX
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import Pose, State
+from gnnpolicy.tasks.terrain import Terrain
 
 Terms = dict[str, tuple[float, Callable[[State], np.ndarray]]]
 """A reward's terms by name. Each is a weight, and a pure function from the state to `[sims]`."""
@@ -40,6 +41,13 @@ class Task:
     """Whether `observed_command` needs only the goal and the robot's own sensors."""
     lagged: ClassVar[bool] = False
     """Whether the reward reads derived fields as `mj_step` leaves them, one physics step old."""
+    any_heading: ClassVar[bool] = False
+    """Whether the robot may start facing any way."""
+    plain: Body
+    """The body without the terrain and the payload."""
+    terrain: Terrain | None = None
+    own_terms: Terms = {}  # noqa: RUF012
+    """The user's terms, which are added to `reward`. Replace it, and never change it."""
 
     def __init_subclass__(cls) -> None:
         # A run stores this name. The prefix keeps a user's task from passing for one of ours.
@@ -100,6 +108,10 @@ class Task:
     def position(self, state: State) -> np.ndarray:
         """Return the point whose progress counts, `[sims, 3]`."""
         return state.root_position
+
+    def progress(self, state: State) -> tuple[Any, Any]:
+        """Return the speed made and the speed asked, by which a terrain's curriculum judges."""
+        return 0.0, 0.0
 
     def measures(self, state: State) -> dict[str, np.ndarray]:
         """Return what else `evaluate` should report of an episode's last state, each `[sims]`."""

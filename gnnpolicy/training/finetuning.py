@@ -8,8 +8,9 @@ from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.models.transfer import inherit
 from gnnpolicy.training.runs.run import SHIPPED, Run, open_run
 
-# The task's name is not among these: `make_task` gives it only to the bodies that it suits.
 _INHERITED = ("network.", "body.", "task.", "sensors")
+# `make_task` gives the task only to bodies that it suits, and the user's terms are not stored.
+_NOT_INHERITED = ("task.name", "task.own_weights", "task.random.redraw")
 _NOISE = "network.log_std"
 
 
@@ -23,7 +24,8 @@ def open_earlier(
     stored = settings.of(earlier.config)
     shape = {key: stored[key] for key in stored if key.startswith("network.") and key != _NOISE}
     settings.refuse_changes(shape, given, f"The network of {init}", "Leave it out, or drop --init.")
-    del stored["task.name"]
+    for key in _NOT_INHERITED:
+        del stored[key]
     return earlier, {key: value for key, value in stored.items() if key.startswith(_INHERITED)}
 
 

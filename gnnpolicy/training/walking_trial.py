@@ -13,7 +13,6 @@ from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.joint_servos import joint_servos
-from gnnpolicy.robots.leg_model import foot_radii
 from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.state import State
 from gnnpolicy.tasks.task import Task
@@ -67,11 +66,13 @@ def walking_trial(policy: Policy, task: Task, seed: int = 0) -> dict[str, Any]:
 def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list[dict[str, Any]]:
     """Give each command `[commands, 3]`, in SI units, to a simulation, and measure what it does."""
     steps = round(SECONDS / task.dt)
-    env = MultiRobotEnv([steered(task, steps)], len(asked), seed, 1, policy.config)
+    task = steered(task, steps)
+    task.terrain = None  # the robot then starts at home, where the floor is flat
+    env = MultiRobotEnv([task], len(asked), seed, 1, policy.config)
     state, samples, up = env.robots[0].state, [], []
-    state.goal[:], radii = asked, foot_radii(task.body)
+    state.goal[:] = asked
     for now in islice(act(env, policy.actor), steps):
-        samples.append(_sample(state, radii))
+        samples.append(_sample(state))
         up.append(~now.step.terminated[0])
     counted = np.logical_and.accumulate(up)
     fell = ~counted[-1]
@@ -85,21 +86,15 @@ def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list
     return rows
 
 
-def _sample(state: State, radii: np.ndarray) -> dict[str, np.ndarray]:
+def _sample(state: State) -> dict[str, np.ndarray]:
     """Return what is measured after a step, each `[sims, ...]`."""
-    body, feet = state.body, [leg.foot for leg in state.body.legs]
-    rotations = state.xmat[:, feet].reshape(state.sims, -1, 3, 3)
-    points = np.einsum("slij,lj->sli", rotations, [leg.point for leg in body.legs])
-    points += state.xpos[:, feet] - np.outer(radii, [0, 0, 1])
-    # The speed of the very spot that touches, since a ball that rolls does not slip.
-    arms = points - state.subtree_com[:, body.model.body_rootid[feet]]
-    velocity = state.cvel[:, feet, 3:] + np.cross(state.cvel[:, feet, :3], arms)
+    body = state.body
     return {
         "motion": np.column_stack(
             [*rewards.along(state.velocity, state.heading), state.ang_vel[:, 2]]
         ),
-        "height": (points[..., 2] - body.level) / body.height,
-        "foot_speed": np.hypot(velocity[..., 0], velocity[..., 1]),
+        "height": state.feet.height / body.height,
+        "foot_speed": np.linalg.norm(state.feet.velocity[..., :2], axis=-1),
         "torque": np.abs(state.torque[:, body.model.jnt_dofadr]),
         "power": np.abs(state.torque * state.qvel).sum(axis=1),
     }

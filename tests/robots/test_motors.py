@@ -17,8 +17,8 @@ URDF = """<robot name="arm"><link name="world"/><link name="arm"><inertial><mass
 <inertia ixx=".1" iyy=".1" izz=".1" ixy="0" ixz="0" iyz="0"/></inertial></link>
 <joint name="j" type="revolute"><parent link="world"/><child link="arm"/><axis xyz="0 0 1"/>
 <limit lower="-3" upper="3" effort="20" velocity="10"/><dynamics damping="0.1"/></joint></robot>"""
-MJCF = """<mujoco><worldbody><body><joint name="j" damping="{}"/><geom size=".1"/></body></worldbody>
-<actuator>{}</actuator></mujoco>"""
+MJCF = """<mujoco><worldbody><body><joint name="j" damping="{}"/><geom size=".1"/></body>
+</worldbody><actuator>{}</actuator></mujoco>"""
 SERVO = ServoConfig(kp=30, kd=0.6, torque=20, speed=10, motors=True)
 FILES = {
     "arm.urdf": (URDF, 0.1),

@@ -25,6 +25,7 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
     spec, urdf = parsed.spec, parsed.urdf is not None
     if parsed.urdf:
         repair_urdf(spec, parsed.urdf, config, notes)
+    spec.option.timestep = config.timestep or spec.option.timestep
     model = compile_spec(spec) if urdf else _compile_mjcf(spec, notes)
     robot = find_robot(model, config.robot, [], urdf)
     for change in (float_legged_base, override_base, turn_base):
