@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gnnpolicy.viz.diagram import plot_body
     from gnnpolicy.viz.inspection import inspect
     from gnnpolicy.viz.page import report
+    from gnnpolicy.viz.play import play
     from gnnpolicy.viz.video import render
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "load_body",
     "load_run",
     "make_env",
+    "play",
     "plot_body",
     "render",
     "report",
@@ -66,6 +68,7 @@ _MODULES = {
     "load_body": "robots.loading",
     "load_run": "training.runs.run",
     "make_env": "envs.make_env",
+    "play": "viz.play",
     "plot_body": "viz.diagram",
     "render": "viz.video",
     "report": "viz.page",

@@ -135,8 +135,21 @@ def _eval(parser: _Parser) -> None:
     add("--episodes", metavar="N", help="episodes per body (default: 10)")
     add("--stochastic", action="store_true", help="sample actions instead of taking the mean")
     add("--seed", metavar="S", help="seed of the starts and the samples (default: 0)")
-    add("--config", metavar="FILE", help="a TOML file of body and task settings")
     _add_loading(parser)
+    _add_overrides(parser)
+
+
+def _play(parser: _Parser) -> None:
+    add = parser.add_argument
+    _add_binding(parser)
+    add("--port", metavar="N", help="on 127.0.0.1; 0 is any (default: 8080, or the next free)")
+    add("--seconds", metavar="X", help="stop after this long (default: at Ctrl-C)")
+    add("--seed", metavar="S", help="seed of the starts (default: 0)")
+    _add_overrides(parser)
+
+
+def _add_overrides(parser: _Parser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of body and task settings")
     for group in ("body", "task"):
         title = f"{group} settings (by default the run's, without randomisation)"
         _add_settings(parser.add_argument_group(title), _keys_of(group), show_defaults=False)
@@ -161,11 +174,12 @@ def _export(parser: _Parser) -> None:
     _add_binding(parser, "an .onnx file; the prepared body is written beside it")
 
 
-def _add_binding(parser: _Parser, out: str) -> None:
+def _add_binding(parser: _Parser, out: str = "") -> None:
     add = parser.add_argument
     add("policy", metavar="RUN", help=_RUN)
     add("body", nargs="?", metavar="BODY", help="a robot file or a name (default: the run's)")
-    add("--out", metavar="FILE", required=True, help=out)
+    if out:
+        add("--out", metavar="FILE", required=True, help=out)
     add("--task", metavar="T", help=_TASK)
     _add_loading(parser)
 
@@ -184,6 +198,7 @@ COMMANDS: dict[str, tuple[str, str, Callable[[_Parser], None]]] = {
     "train": ("BODY... [flags]", "train a policy on one body or several", _train),
     "evolve": ("SPACE [flags]", "search for a body, and train its policy", _evolve),
     "eval": ("RUN [BODY...] [flags]", "score a policy, on its own bodies or on others", _eval),
+    "play": ("RUN [BODY] [flags]", "steer and shove a robot, in a browser", _play),
     "inspect": ("BODY [flags]", "show a body's graph, actions and notes", _inspect),
     "render": ("RUN [BODY] --out FILE [flags]", "film a policy, as MP4 or GIF", _render),
     "report": ("RUN... --out FILE [flags]", "write an HTML page that compares runs", _report),

@@ -52,7 +52,7 @@ def _command(words: Sequence[str]) -> None:
     try:
         if as_json and result is not None:
             print(json.dumps(result), flush=True)
-        elif result:
+        elif result and command != "play":  # whose page has shown it all
             display.show(command, result)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python retries at exit
@@ -90,6 +90,8 @@ def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
         arguments["policy"] = gnnpolicy.load_run(arguments["policy"], checkpoint=which, **code)
     if command == "eval":
         return {"results": gnnpolicy.evaluate(**arguments)}
+    if command == "play":
+        return gnnpolicy.play(**arguments)
     return {"file": str(getattr(gnnpolicy, command)(**arguments))}
 
 

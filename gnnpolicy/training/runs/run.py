@@ -206,10 +206,14 @@ def open_run(
             layout, search.fitnesses = ModelSpec(**best["layout"]), best["fitnesses"]
     actor = critic = None
     if code.layer is not None or code.network is not None or not (layout.layer or layout.network):
-        weights = (which == "best" and checkpoint.get(KEY)) or checkpoint
-        actor, critic = _load_networks(path, config, layout, weights, code)
+        actor, critic = _load_networks(path, config, layout, weights_of(checkpoint, which), code)
     policy, metrics = Policy(actor, config, bodies, layout), _read_metrics(path, checkpoint)
     return Run(path, config, policy, metrics, init, search, critic, which), checkpoint
+
+
+def weights_of(checkpoint: dict[str, Any], which: str) -> dict[str, Any]:
+    """Return the part of a checkpoint with the last or best `actor`, `critic` and `steps`."""
+    return (which == "best" and checkpoint.get(KEY)) or checkpoint
 
 
 def _load_networks(
