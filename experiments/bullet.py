@@ -162,8 +162,12 @@ def main(words=None):
     pybullet.disconnect()
     record.save(flags, "bullet", entries, also="pybullet")
     table = [
-        [key, one["falls"], *("fell" if x is None else f"{x:.2f}" for x in one["shares"])]
-        + ["yes" if one["follows"] else "no"]
+        [
+            key,
+            one["falls"],
+            *("fell" if x is None else f"{x:.2f}" for x in one["shares"]),
+            "yes" if one["follows"] else "no",
+        ]
         for key, one in entries.items()
     ]
     record.print_table(["trial", "falls", *list(trial.COMMANDS)[:4], "follows"], table)

@@ -98,6 +98,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
 def _train(parser: _Parser) -> None:
     text = f"{_BODY}; or a Gymnasium id, or openspiel:GAME"
     parser.add_argument("bodies", nargs="*", metavar="BODY", help=text)
+    _add_rewards(parser)
     _add_training(parser, ("layer", "network"), ("body", "task", "network", "learner", "eval"))
 
 
@@ -132,6 +133,7 @@ def _eval(parser: _Parser) -> None:
     add("policy", metavar="RUN", help=_RUN)
     add("bodies", nargs="*", metavar="BODY", help=f"{_BODY} (default: the run's own)")
     add("--task", metavar="T", help=_TASK)
+    _add_rewards(parser)
     add("--episodes", metavar="N", help="episodes per body (default: 10)")
     add("--stochastic", action="store_true", help="sample actions instead of taking the mean")
     add("--seed", metavar="S", help="seed of the starts and the samples (default: 0)")
@@ -207,6 +209,11 @@ COMMANDS: dict[str, tuple[str, str, Callable[[_Parser], None]]] = {
 }
 
 
+def _add_rewards(parser: _Parser) -> None:
+    text = "a function of the state, to add to the task's reward; repeat the flag for more"
+    parser.add_argument("--reward", dest="rewards", action="append", metavar=_CODE, help=text)
+
+
 def _add_loading(parser: _Parser) -> None:
     """Add the arguments of `load_run`."""
     parser.add_argument("--checkpoint", metavar="last|best", help="which weights (default: last)")
@@ -233,6 +240,8 @@ def _add_settings(
         shape: dict[str, Any] = {"metavar": _METAVARS.get(item.type, "TEXT")}
         if get_origin(item.type) is Literal:
             shape = {"metavar": "|".join(get_args(item.type))}
+        elif item.type == tuple[float, ...]:
+            shape = {"metavar": ("LOW", "HIGH"), "nargs": 2}
         elif get_origin(item.type) is tuple:
             metavar = "BODY" if key == "eval.bodies" else "NAME"
             shape = {"metavar": metavar, "nargs": "+", "action": "extend"}

@@ -87,7 +87,10 @@ def gather(
     if preset not in PRESETS:
         raise Error(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
     given = {key: arguments[key] for key in SETTINGS if arguments.get(key) is not None}
-    return PRESETS[preset] | read(config) | read(given)
+    settings = PRESETS[preset] | read(config) | read(given)
+    if file := settings.get("task.terrain.file"):  # a run is used from other folders too
+        settings["task.terrain.file"] = str(Path(file).expanduser().absolute())
+    return settings
 
 
 def apply(group: Any, settings: Mapping[str, Any], prefix: str = "") -> Any:

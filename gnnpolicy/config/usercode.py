@@ -23,6 +23,7 @@ class UserCode:
     environment: Any = None
     space: Any = None
     fitness: Any = None
+    rewards: tuple[Any, ...] = ()
 
 
 NO_CODE = UserCode()

@@ -205,8 +205,12 @@ class RobotEnv:
         self._rewarded |= not broken.all()
         if (broken & sound).any():
             self._broken_steps += 1
+            own = (
+                x for x in self.task.own_terms if not np.isfinite(self.state.terms[x][sound]).all()
+            )
+            source = next((f"Your term {x}" for x in own), f"{type(self.task).__name__}.reward")
             cause = (
-                f"{type(self.task).__name__}.reward is not finite, though the simulation is sound. "
+                f"{source} is not finite, though the simulation is sound. "
                 "Look in it for a division by zero, or a root or logarithm of a negative number."
             )
             if self._broken_steps >= _REWARD_TRIES and not self._rewarded:
@@ -266,6 +270,8 @@ class RobotEnv:
         reward = self._per_sim(f"{owner}.reward", task.reward(state), float)
         state.terms = state.terms or {"task": reward}
         for name, (weight, term) in task.own_terms.items():
+            if name in state.terms:
+                raise Error(f"The task already has a term called {name}. Rename your function.")
             state.terms[name] = weight * self._per_sim(f"Your term {name}", term(state), float)
             reward = reward + state.terms[name]
         return reward, self._ended()

@@ -28,6 +28,8 @@ class Siblings:
                 f"task.random.siblings is for a limb policy on generated robots such as robot-0, "
                 f"and not for {task.body.name}. Set it to 0."
             )
+        if task.body is not task.plain:
+            raise Error("Siblings get no terrain and no payload. Set task.random.siblings to 0.")
         self._task, self._state, self._plan = task, state, plan
         self.numbers = np.zeros(state.sims, dtype=np.int64)
         self._built: dict[int, tuple[Body, Any]] = {}

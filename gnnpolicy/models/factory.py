@@ -50,6 +50,8 @@ class ModelSpec:
     layer: str = ""
     """The name of the user's layer, as `network` is of the user's network."""
     network: str = ""
+    rewards: list[str] = field(default_factory=list)
+    """The names of the user's reward terms."""
 
     def fits(self, body: Body) -> bool:
         """Whether a flat network with this layout can drive the body."""

@@ -55,7 +55,7 @@ class Task:
             cls.name = USER_PREFIX + cls.__name__
 
     def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
-        self.body, self.config = body, config
+        self.body, self.plain, self.config = body, body, config
         self.length = config.length or self.default_length
         timestep = body.model.opt.timestep
         self.substeps = max(1, round(dt / timestep))

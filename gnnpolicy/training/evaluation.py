@@ -1,5 +1,6 @@
 """`evaluate`: score a policy on bodies."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -10,13 +11,14 @@ import numpy as np
 import torch
 
 from gnnpolicy.config import settings
+from gnnpolicy.config.field import Table
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs import spaces
 from gnnpolicy.envs.gym import Environment, GymVecEnv
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.envs.vec_env import Episode
-from gnnpolicy.errors import Error
+from gnnpolicy.errors import Error, listed
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.scoring import against_random, nash_conv
 from gnnpolicy.models.base import Sides
@@ -25,7 +27,8 @@ from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.robots.loading import BodySource, expand
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.gait import LimbWalk
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.own_terms import Rewards, as_tuple, own_terms, term_names
+from gnnpolicy.tasks.task import Task, Terms
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.runs.run import PolicySource, as_policy
 from gnnpolicy.training.walking_trial import walking_trial
@@ -33,6 +36,7 @@ from gnnpolicy.training.walking_trial import walking_trial
 Subject = Task | Environment | Game
 
 _MOST_SIMS, _LOADED_AHEAD = 50, 20
+log = logging.getLogger("gnnpolicy")
 
 
 def evaluate(
@@ -40,6 +44,7 @@ def evaluate(
     bodies: BodySource | Iterable[BodySource] | Callable[[], Any] | None = None,
     *,
     task: TaskChoice = None,
+    rewards: Rewards = (),
     episodes: int = 10,
     stochastic: bool = False,
     seed: int = 0,
@@ -51,6 +56,7 @@ def evaluate(
         policy: a policy, a run, a run's folder or a shipped policy's name.
         bodies: one body or many, or an environment. By default, what it was trained on.
         task: by default a named body's own, else the run's if it fits, else a general one.
+        rewards: your own terms, as for `train`. Without them, the return is the task's alone.
         episodes: per body.
         stochastic: sample actions as in training, instead of taking their mean.
         seed: of the starting states and the samples.
@@ -72,7 +78,7 @@ def evaluate(
     chosen = from_caller(task or given.get("task.name"))
     named = [] if bodies is None else expand(bodies)
     policy = _with_settings(policy, given, bool(named))
-    subjects = subjects_of(policy, named, chosen)
+    subjects = subjects_of(policy, named, chosen, terms=_terms(policy, as_tuple(rewards), given))
     # A few are loaded first, so that a mistake shows at once. Many would fill the memory.
     subjects = chain(list(islice(subjects, _LOADED_AHEAD)), subjects)
     threads = policy.config.threads or core_count()
@@ -84,17 +90,37 @@ def evaluate(
     return rows
 
 
+def _terms(policy: Policy, rewards: Sequence[Any], given: dict[str, Any]) -> Terms:
+    """Return the caller's terms, and say which of the run's are not among them."""
+    config, names = policy.config.task, term_names(rewards)
+    if missing := [name for name in policy.layout.rewards if name not in names]:
+        log.info(
+            "The returns leave out your own %s. To count that too, add --reward file.py:%s.",
+            *(listed(missing), missing[0]),
+        )
+    if isinstance(stored := config.own_weights, Table) and "task.own_weights" not in given:
+        config = replace(config, own_weights=Table({x: stored[x] for x in stored if x in names}))
+    return own_terms(rewards, config)
+
+
 def subjects_of(
-    policy: Policy, sources: Sequence[Any], task: type[Task] | None, own: bool = True
+    policy: Policy,
+    sources: Sequence[Any],
+    task: type[Task] | None,
+    own: bool = True,
+    terms: Terms | None = None,
 ) -> Iterator[Subject]:
     """Yield what to score a policy on: the sources, or if there are none and `own`, its own."""
     if not (name := policy.layout.environment):
         for source in sources or (policy.bodies if own else ()):
             if found := find_environment(source):
                 raise Error(f"This policy drives robots, and {found.name} is a plain environment.")
-            yield policy.task_on(source, task)
-    elif task:
-        raise Error(f"{name} is an environment with its own reward. Leave --task out.")
+            subject = policy.task_on(source, task)
+            subject.own_terms = terms or {}
+            yield subject
+    elif task or terms:
+        flag = "--task" if task else "--reward"
+        raise Error(f"{name} is an environment with its own reward. Leave {flag} out.")
     else:
         yield from (stored_environment(name, source) for source in sources or [None] * own)
 

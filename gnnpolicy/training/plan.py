@@ -14,7 +14,7 @@ from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs import spaces
 from gnnpolicy.envs.multi_robot_env import check_actuated
-from gnnpolicy.errors import Error
+from gnnpolicy.errors import Error, listed
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import side_count
 from gnnpolicy.models.factory import PUBLISHED, ModelSpec, make_networks, spec_of
@@ -24,6 +24,7 @@ from gnnpolicy.robots.loading import expand, resolve
 from gnnpolicy.robots.stored import StoredBody, store
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
 from gnnpolicy.tasks.gait import obstacle
+from gnnpolicy.tasks.own_terms import own_terms
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training import checks, finetuning
 from gnnpolicy.training.environments import find_environment
@@ -104,6 +105,10 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     config = defaults.complete(given, suited, inherited, space)
     checks.check_memory(config, sizes)
     run = _new_run(request, scratch, config, bodies, layout, earlier)
+    if earlier and (
+        lost := [x for x in earlier.policy.layout.rewards if x not in run.policy.layout.rewards]
+    ):
+        log.info("This run does without your own %s. --reward adds a term again.", listed(lost))
     if len(sources) == 1 and not (earlier or space) and not body.origin.task and not obstacle(body):
         log.info("Tip: with --init locomotion, this robot walks from the first step.")
     for note in notes.values():
@@ -118,6 +123,10 @@ def plan_environment(request: Request, scratch: Path) -> Run:
     others = {key: value for key, value in given.items() if key != "task.length"}
     subject = f"the environment {environment.name}, being for robots"
     settings.refuse_idle(others, ("body.", "task.", "sensors"), subject)
+    if request.code.rewards:
+        raise Error(
+            f"{environment.name} is an environment with its own reward. Leave --reward out."
+        )
     earlier, inherited = finetuning.open_earlier(request.init, given, request.code)
     game = isinstance(environment, Game)
     config = defaults.complete(given, defaults.ENVIRONMENT, inherited, game=game)
@@ -152,7 +161,8 @@ def _new_run(
 ) -> Run:
     code, values = request.code, config.learner.algorithm in ALL_ACTION
     layer, network = usercode.name_of(code.layer), usercode.name_of(code.network)
-    layout = replace(layout, layer=layer, network=network, action_values=values)
+    rewards = list(own_terms(code.rewards, config.task))
+    layout = replace(layout, layer=layer, network=network, action_values=values, rewards=rewards)
     actor, critic = make_networks(config.network, layout, config.seed, code)
     checks.check_chunks(config, actor)
     run = Run(path, config, Policy(actor, config, bodies, layout), [], critic=critic)

@@ -8,6 +8,7 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.robots.stored import StoredBody, same_robot
+from gnnpolicy.tasks.own_terms import term_names
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.plan import Request
 from gnnpolicy.training.runs.run import Run, find_run
@@ -42,6 +43,12 @@ def check_same_training(request: Request, run: Run) -> None:
     if run.search:
         raise Error(f"{run.path} is a search. Continue it with evolve, or use it as --init.")
     sources, bodies, own = request.sources, run.policy.bodies, run.policy.layout.environment
+    if sorted(term_names(request.code.rewards)) != sorted(terms := run.policy.layout.rewards):
+        raise Error(
+            f"The run {run.path} trains with these reward terms of your own: "
+            f"{listed(terms) if terms else 'none'}. A run stores no code, so --reward must give "
+            f"just those. {REMEDY}"
+        )
     if not sources:
         return
     environment = find_environment(sources[0])

@@ -18,6 +18,8 @@ from gnnpolicy.rl.scores import distinct
 from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.robots.loading import BodySource, expand
 from gnnpolicy.tasks.choice import TaskChoice
+from gnnpolicy.tasks.own_terms import Rewards, as_tuple, own_terms
+from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.evaluation import Subject, score, subjects_of
 from gnnpolicy.training.launch import launch
@@ -33,6 +35,7 @@ def train(
     bodies: BodySource | Iterable[BodySource] | Callable[[], Any] = (),
     *,
     task: TaskChoice = None,
+    rewards: Rewards = (),
     steps: float | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
@@ -57,12 +60,14 @@ def train(
             that makes an environment, or `openspiel:GAME`. A resumed run needs none.
         task: a name, a `Task` subclass or `file.py:name`. By default a named body's own,
             else `run`, or `reach` for a fixed robot.
+        rewards: functions from the state to `[sims]`, or `file.py:name`, to add to the task's
+            reward. `task.own_weights` weights them by name.
         steps: control steps in all, over every body, rounded up to a whole rollout.
         seed: of every random number.
         out: the run's folder. By default, a new one under `runs/`.
         init: a run, its folder or a shipped policy, whose weights to start from.
         resume: start a missing run, continue an unfinished one, and return a finished one.
-        preset: `default`, `mlp`, `nervenet` or `snowflake`.
+        preset: `default`, `hardware`, `mlp`, `nervenet` or `snowflake`.
         config: a TOML path or a nested dict of settings. It beats the preset; keywords beat it.
         layer: `layer(width)` returns a PyG layer to pass the messages. Or `file.py:name`.
         network: a flat network of your own, in place of the MLP. Or `file.py:name`.
@@ -81,7 +86,8 @@ def train(
     environment = next(filter(None, map(find_environment, sources)), None)
     if environment and len(sources) > 1:
         raise Error(f"An environment trains alone, so name {environment.name} and nothing else.")
-    code = UserCode(task, layer, network, environment.source if environment else None)
+    source = environment.source if environment else None
+    code = UserCode(task, layer, network, source, rewards=as_tuple(rewards))
     request = Request(sources, given, code, find_run(init) if init else None, out, resume)
     plan = plan_environment if environment else plan_bodies
     return launch(TrainRunner, request, plan, check_same_training, callback, tensorboard)
@@ -107,10 +113,15 @@ class TrainRunner(Runner):
             return GymCollector(environment, config, pg)
         chosen, bodies = chosen_task(config, self.code), policy.bodies
         names, costs = [body.origin.name for body in bodies], [body.nodes for body in bodies]
-        # Storing a body rounds its numbers, so even a new run trains on the stored copies.
-        return RobotCollector(
-            lambda i: policy.task_on(bodies[i], chosen, bodies[i].dt), names, costs, config, pg
-        )
+        terms = own_terms(self.code.rewards, config.task)
+
+        def task_of(index: int) -> Task:
+            # Storing a body rounds its numbers, so even a new run trains on the stored copies.
+            task = policy.task_on(bodies[index], chosen, bodies[index].dt)
+            task.own_terms = terms
+            return task
+
+        return RobotCollector(task_of, names, costs, config, pg)
 
     def iterate(self) -> dict[str, Any]:
         config, before = self.run.config, self.steps
@@ -142,7 +153,8 @@ class TrainRunner(Runner):
         if not config.eval.bodies and not config.eval.every:
             return []
         sources = expand(config.eval.bodies) or ([] if own is None else [own])
-        return list(subjects_of(self.run.policy, sources, chosen_task(config, self.code)))
+        task, terms = chosen_task(config, self.code), own_terms(self.code.rewards, config.task)
+        return list(subjects_of(self.run.policy, sources, task, terms=terms))
 
     def _evaluate(self) -> dict[str, float]:
         policy, config = self.run.policy, self.run.config
