@@ -10,8 +10,8 @@ import mujoco
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error
-from gnnpolicy.evolution.spaces.space import Space, as_json
-from gnnpolicy.robots.body import Origin
+from gnnpolicy.evolution.spaces.space import as_json
+from gnnpolicy.robots.body import Body, Origin
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.generators.parts import name_task
 from gnnpolicy.robots.loading import build
@@ -25,21 +25,38 @@ class BodyCache:
     """Builds each genome once, for as long as it is needed."""
 
     def __init__(
-        self, space: Space, config: Config, task: type[Task] | None, dt: float | None = None
+        self,
+        space: Any,
+        config: Config,
+        task: type[Task] | None,
+        dt: float | None = None,
+        own_task: str | None = None,
     ) -> None:
+        """A space may build a finished `Body`, whose own task is then `own_task`."""
         self._space, self._config, self._task, self._dt = space, config, task, dt
-        self._built: dict[str, Task] = {}
+        self._own_task = own_task
+        self._built: dict[str, tuple[Body, Task]] = {}
 
     def task_of(self, genome: Any) -> Task:
         """Return a genome's body, at the search's task."""
+        return self._both(genome)[1]
+
+    def body_of(self, genome: Any) -> Body:
+        """Return a genome's body, without the payload or the terrain that a task adds."""
+        return self._both(genome)[0]
+
+    def _both(self, genome: Any) -> tuple[Body, Task]:
         key = json.dumps(genome)
         if key not in self._built:
-            spec = self._space.build(as_json(genome))
-            if not isinstance(spec, mujoco.MjSpec):
-                raise Error(f"A space's build must return an MjSpec, not {type(spec).__name__}.")
-            body = build(spec.copy(), Origin("the body"), self._config.body, repair=True)
+            made = self._space.build(as_json(genome))
+            if isinstance(made, Body):
+                body = replace(made, origin=replace(made.origin, task=self._own_task))
+            elif isinstance(made, mujoco.MjSpec):
+                body = build(made.copy(), Origin("the body"), self._config.body, repair=True)
+            else:
+                raise Error(f"A space's build must return an MjSpec, not {type(made).__name__}.")
             check_storable(body)
-            self._built[key] = make_task(body, self._config, self._task, self._dt)
+            self._built[key] = body, make_task(body, self._config, self._task, self._dt)
         return self._built[key]
 
     def flaw(self, genome: Any) -> str | None:
@@ -54,23 +71,15 @@ class BodyCache:
         """Forget every other body."""
         self._built = {k: self._built[k] for k in map(json.dumps, genomes) if k in self._built}
 
-    def at_half_step(self, genome: Any) -> Task:
-        """Return the same body and task, with physics steps of half the length."""
-        task = self.task_of(genome)
-        spec = reshape.editable(task.body)
-        spec.option.timestep /= 2
-        body = build(spec, task.body.origin, task.body.config)
-        return type(task)(body, task.config, task.dt)
-
     def write(self, genome: Any, name: str, stem: Path) -> StoredBody:
         """Write a body as one file: MJCF, or `.mjz` if it needs other files."""
-        task = self.task_of(genome)
-        spec, own = reshape.editable(task.body), task.name if isinstance(task, OwnTask) else None
+        body, task = self._both(genome)
+        spec, own = reshape.editable(body), task.name if isinstance(task, OwnTask) else None
         spec.modelname = name
         name_task(spec, own)
-        origin = replace(task.body.origin, name=name, task=own)
+        origin = replace(body.origin, name=name, task=own)
         assets = [*spec.meshes, *spec.hfields, *spec.skins, *spec.textures]
         spec.compile()
         needs_files = any(a.file or any(getattr(a, "cubefiles", ())) for a in assets)
         source = spec if needs_files else spec.to_xml().encode()
-        return store(build(source, origin, task.body.config), stem, task.name, task.dt)
+        return store(build(source, origin, body.config), stem, task.name, task.dt)

@@ -52,10 +52,14 @@ class ActorCritic:
     layout: ModelSpec
     rate: float = 0.0
     """A species' learning rate."""
+    learner: dict[str, Any] | None = None
+    """The state of a species' optimiser, if it has one that fits these networks."""
+    taught: bool = False
+    """Whether the weights have learned anything, which a fresh optimiser could wreck."""
 
     def state_dict(self) -> dict[str, Any]:
         weights = {"actor": self.actor.state_dict(), "critic": self.critic.state_dict()}
-        return weights | {"layout": asdict(self.layout), "rate": self.rate}
+        return weights | {"layout": asdict(self.layout), "rate": self.rate, "learner": self.learner}
 
 
 Outcome = tuple[Tensor, int, dict[str, float]]
@@ -78,12 +82,12 @@ class Shared:
         config, trainer, before = self._config, self._trainer, self._trainer.steps
         shard = partition(self._pg, generation.nodes, config.learner.sims, len(generation.ids))
         tasks = [task_of(generation.genomes[place]) for place in shard.bodies]
-        self._collector.begin(tasks, shard, [generation.number])
+        trial = self._collector.begin(tasks, shard, [generation.number])
         if isinstance(trainer.actor, GraphActor):
             trainer.actor.fix_noise(config.network.log_std + math.log(generation.noise))
         measured = [trainer.learn() for _ in range(generation.updates)]
         stats = _blank_stats(generation)
-        stats[shard.bodies] = torch.from_numpy(self._collector.env.rollout_stats())
+        stats[shard.bodies] = torch.from_numpy(trial.rollout_stats())
         return self._pg.sum(stats), trainer.steps - before, mean_of(measured)
 
     def of(self, candidate: int | None) -> ActorCritic:
@@ -117,14 +121,19 @@ class Species:
             collector = TrialCollector(self._config, ALONE)
             collector.threads = max(1, collector.threads // pg.local_size)
             shard = partition(ALONE, [1], self._config.learner.sims, 1)
-            collector.begin([task], shard, [generation.number, number])
+            trial = collector.begin([task], shard, [generation.number, number])
             trainer = Trainer(collector, own.actor, own.critic)
             [learner] = trainer.learners
+            if own.learner:
+                learner.load_state_dict(decode(encode(own.learner)))  # a copy: siblings share it
+            elif own.taught:
+                learner.ease_in()
             learner.rate = own.rate
             measured += [trainer.learn() for _ in range(generation.updates)]
-            stats[place] = torch.from_numpy(collector.env.rollout_stats()[0])
+            stats[place] = torch.from_numpy(trial.rollout_stats()[0])
             steps += trainer.steps
-            after = ActorCritic(trainer.actor, trainer.critic, own.layout, learner.rate)
+            networks = trainer.actor, trainer.critic
+            after = ActorCritic(*networks, own.layout, learner.rate, learner.state_dict())
             trained[str(number)] = after.state_dict()
         for part in pg.gather(encode(trained)) if pg.size > 1 else ():
             trained |= decode(part)
@@ -146,7 +155,10 @@ class Species:
             elder = self._living[parent]
         for new, old in zip(networks, (elder.actor, elder.critic), strict=True) if elder else ():
             inherit(new, old)
-        return ActorCritic(*networks, layout, elder.rate if elder else config.learner.lr)
+        if not elder:
+            return ActorCritic(*networks, layout, config.learner.lr)
+        learner = elder.learner if elder.layout == layout else None
+        return ActorCritic(*networks, layout, elder.rate, learner, taught=True)
 
     def of(self, candidate: int | None) -> ActorCritic:
         """Return a candidate's controller."""
@@ -167,7 +179,8 @@ class Species:
             )
             actor.load_state_dict(own["actor"])
             critic.load_state_dict(own["critic"])
-            self._living[number] = ActorCritic(actor, critic, layout, own["rate"])
+            learning = own["rate"], own.get("learner")
+            self._living[number] = ActorCritic(actor, critic, layout, *learning, taught=True)
 
 
 def _blank_stats(generation: Generation) -> Tensor:

@@ -1,6 +1,8 @@
 """`Evaluator`: from how a body has done, in a trial or in the final, to its fitness."""
 
+import copy
 import math
+import traceback
 from collections.abc import Callable, Sequence
 from numbers import Real
 from statistics import fmean
@@ -14,6 +16,8 @@ from gnnpolicy.evolution.selection import Candidate
 from gnnpolicy.evolution.spaces.space import as_json
 from gnnpolicy.evolution.trial import RolloutStats
 from gnnpolicy.models.base import Actor
+
+NOT_FINITE = "its fitness is not finite"
 
 
 class Evaluator:
@@ -38,14 +42,27 @@ class Evaluator:
 
     def of_final(self, one: Candidate, actor: Actor, episodes: int) -> float | str:
         """Play a finalist's episodes, and return its outcome."""
-        tasks = self._cache.task_of(one.genome), self._cache.at_half_step(one.genome)
-        result = examine(actor, *tasks, episodes, self._config)
+        result = examine(actor, self._cache.task_of(one.genome), episodes, self._config)
         return result if isinstance(result, str) else self._fitness_of(one, result)
 
     def _fitness_of(self, one: Candidate, result: dict[str, float]) -> float | str:
         if not self._fitness:
             return result["return_mean"]
-        value = self._fitness(as_json(one.genome), dict(result))
-        if not isinstance(value, Real):
-            raise Error(f"fitness(genome, result) must return a number, not {value!r}.")
-        return float(value) if math.isfinite(value) else "its fitness is not finite"
+        value = call_fitness(self._fitness, one.genome, result)
+        return value if math.isfinite(value) else NOT_FINITE
+
+
+def call_fitness(fitness: Callable[..., Any], genome: Any, result: dict[str, Any]) -> float:
+    """Return the user's fitness, which gets copies. Whatever it raises becomes a message."""
+    try:
+        value = fitness(as_json(genome), copy.deepcopy(result))
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        keys = f" result has: {', '.join(result)}." if isinstance(error, KeyError) else ""
+        raise Error(
+            f"Your fitness raised {type(error).__name__}: {error} ({place.filename}, line "
+            f"{place.lineno}).{keys} Correct it, and repeat the command with --resume."
+        ) from error
+    if not isinstance(value, Real):
+        raise Error(f"fitness(genome, result) must return a number, not {value!r}.")
+    return float(value)

@@ -107,7 +107,7 @@ def _first_body(space: Space, config: Config) -> Any:
     for _ in range(MOST_FAILURES):
         genome = as_json(space.sample(rng))
         if not (flaw := cache.flaw(genome)):
-            return reshape.editable(cache.task_of(genome).body)
+            return reshape.editable(cache.body_of(genome))
     raise broken_space(flaw)
 
 

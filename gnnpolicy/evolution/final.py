@@ -1,5 +1,9 @@
 """The final: whole fresh episodes with mean actions, and the same again at half the timestep."""
 
+import copy
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from gnnpolicy.config.schema import Config
@@ -15,12 +19,18 @@ _MOST_LOSS = 0.1
 _FEWEST_LENGTHS = 5  # of its own size: a body that has not travelled has exploited nothing
 
 
-def examine(
-    actor: Actor, task: Task, finer: Task, episodes: int, config: Config
-) -> dict[str, float] | str:
+def at_half_step(task: Task) -> Task:
+    """Return the same body and task, with physics steps of half the length."""
+    model, finer = copy.copy(task.body.model), copy.copy(task)
+    model.opt.timestep /= 2
+    finer.body, finer.substeps = replace(task.body, model=model), 2 * task.substeps
+    return finer
+
+
+def examine(actor: Actor, task: Task, episodes: int, config: Config) -> dict[str, Any] | str:
     """Return a finalist's result, or why it must be dropped."""
     rows, config = [], nominal(config)
-    for version in (task, finer):
+    for version in (task, at_half_step(task)):
         trial = Trial([version], episodes, [config.seed, 1], 1, config)
         rows.append(body_row(version, first_episodes(actor, trial, None)))
         if flaw := RolloutStats(*trial.rollout_stats()[0]).flaw():

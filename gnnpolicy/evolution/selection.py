@@ -32,6 +32,8 @@ class Candidate:
     trials: int = 0
     dropped: str | None = None
     """Why it was thrown out, if not for its fitness."""
+    scores: dict[str, float | None] | None = None
+    """In a search on a robot, the latest for each objective."""
 
     def take(self, outcome: float | str) -> None:
         """Take a fitness, or the reason to be dropped."""
@@ -98,6 +100,18 @@ class Selection:
             one.lead, one.trials = kept * one.lead + (1 - kept) * (fitness - mean), one.trials + 1
         self.living = sorted((one for one, _ in scored), key=lambda one: -one.lead)
         self.generation += 1
+
+    def add(self, genome: Any, island: int) -> Candidate:
+        """Enter a genome that has no parent into the history."""
+        return self._record(Candidate(-1, None, self.generation, island, genome))
+
+    def finalists(self, count: int) -> list[Candidate]:
+        """Return the best of the living, from each island in turn."""
+        places = [
+            sum(other.island == one.island for other in self.living[:index])
+            for index, one in enumerate(self.living)
+        ]
+        return [self.living[index] for index in np.argsort(places, kind="stable")[:count]]
 
     def state_dict(self) -> dict[str, Any]:
         """Return all but the history, which is a file of its own."""

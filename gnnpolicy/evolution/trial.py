@@ -124,14 +124,16 @@ def _is_ballistic(body: Body) -> bool:
 class TrialCollector(VecCollector):
     """A new trial for each generation, so that a checkpoint needs no simulation's state."""
 
-    env: Trial
-
-    def begin(self, tasks: Sequence[Task], shard: Shard, key: Sequence[int]) -> None:
+    def begin(self, tasks: Sequence[Task], shard: Shard, key: Sequence[int]) -> Trial:
         """Start these bodies afresh. All that is random follows from the run's seed and `key`."""
         seeds = np.random.SeedSequence([self.seed, *key]).generate_state(2).tolist()
         self.generator.manual_seed(seeds[0])
-        self.env = Trial(tasks, shard.sims, seeds[1], self.threads, self.config)
-        self.shard, self.graph, self.memory = shard, self.env.graph, None
+        self.hold(trial := Trial(tasks, shard.sims, seeds[1], self.threads, self.config), shard)
+        return trial
+
+    def hold(self, env: MultiRobotEnv, shard: Shard) -> None:
+        """Collect from these simulations from now on."""
+        self.env, self.shard, self.graph, self.memory = env, shard, env.graph, None
 
     def note(self, rollout: Rollout) -> None:
         """The trial keeps the scores."""
