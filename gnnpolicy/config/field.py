@@ -14,6 +14,17 @@ class Table(dict[str, float]):
         return hash(frozenset(self.items()))
 
 
+class Bounds(dict[str, tuple[float, float]]):
+    """Names, each with a lowest and a highest value. Never change one: it is hashed."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+Groups = tuple[tuple[str, ...], ...]
+"""Lists of names."""
+
+
 def setting(
     default: T, text: str, low: float = 0, high: float = LARGEST, *, before: T | None = None
 ) -> T:

@@ -1,8 +1,9 @@
 """The `search` settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from gnnpolicy.config.design import DesignConfig
 from gnnpolicy.config.field import setting
 
 
@@ -34,3 +35,4 @@ class SearchConfig:
         "off", "how a fitness predictor chooses which new bodies get a trial"
     )
     pool: int = setting(3, "with pruning, the bodies drawn for each that is kept", 1, 100)
+    design: DesignConfig = field(default_factory=DesignConfig)

@@ -12,7 +12,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from gnnpolicy.config.field import LARGEST, Table
+from gnnpolicy.config.field import LARGEST, Bounds, Groups, Table
 from gnnpolicy.config.schema import PRESETS, Config
 from gnnpolicy.errors import Error, suggest
 
@@ -36,7 +36,8 @@ def _key(written: str) -> str:
 
 
 def _takes_table(key: str) -> bool:
-    return key in SETTINGS and Table in get_args(SETTINGS[key].type)
+    kind = SETTINGS[key].type if key in SETTINGS else None
+    return kind is Bounds or Table in get_args(kind)
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -151,6 +152,10 @@ def _convert(key: str, value: Any) -> Any:
         if (word := str(value).strip().lower()) not in TRUTHS:
             raise Error(f"{key} must be true or false, not {value!r}.")
         return TRUTHS[word]
+    if kind is Bounds:
+        return _bounds(key, value)
+    if kind == Groups:
+        return _groups(key, value)
     if _takes_table(key) and (isinstance(value, Mapping) or "=" in _text(key, value)):
         return _table(key, value)
     if get_origin(kind) is tuple:
@@ -176,17 +181,46 @@ def _range(key: str, ends: Any) -> tuple[float, ...]:
 
 def _table(key: str, value: Mapping[str, Any] | str) -> Table:
     """Read a table, or text such as `hip=0.7,knee=-1.4`."""
+    table = Table()
+    for name, amount in _entries(key, value, "hip=0.7,knee=-1.4").items():
+        table[name] = number(f"{name} in {key}", amount, float, -math.inf)
+    return table
+
+
+def _bounds(key: str, value: Any) -> Bounds:
+    """Read a table of pairs, or text such as `calf.length=0.1:0.3`."""
+    bounds, example = Bounds(), "calf.length=0.1:0.3"
+    for name, pair in (_entries(key, value, example) if value != "" else {}).items():
+        ends = pair.split(":") if isinstance(pair, str) else pair
+        if not isinstance(ends, list | tuple) or len(ends) != 2:
+            raise Error(
+                f"{name} in {key} needs a lowest and a highest value, not {pair!r}. Write "
+                f'"{name}" = [0.1, 0.3] in a file, or {name}=0.1:0.3 after a flag.'
+            )
+        low = number(f"The lowest {name} in {key}", ends[0], float, -math.inf)
+        bounds[name] = low, number(f"The highest {name} in {key}", ends[1], float, low)
+    return bounds
+
+
+def _entries(key: str, value: Any, example: str) -> dict[str, Any]:
     if isinstance(value, Mapping):
         pairs = list(flatten(value).items())  # TOML nests a bare name that has dots
     else:
-        parts = [part.rpartition("=") for part in value.strip(", ").split(",")]
+        parts = [part.rpartition("=") for part in str(value).strip(", ").split(",")]
         pairs = [(name.strip(), amount) for name, _, amount in parts]
-    table = Table()
-    for name, amount in pairs:
-        if not name or name in table:
-            raise Error(f"{key} needs each name once, as in hip=0.7,knee=-1.4, not {value!r}.")
-        table[name] = number(f"{name} in {key}", amount, float, -math.inf)
-    return table
+    entries = dict(pairs)
+    if "" in entries or len(entries) < len(pairs):
+        raise Error(f"{key} needs each name once, as in {example}, not {value!r}.")
+    return entries
+
+
+def _groups(key: str, value: Any) -> Groups:
+    """Read a list of groups. Each is a list of names, or text with commas between them."""
+    groups = []
+    for group in value if isinstance(value, list | tuple) else [value]:
+        names = group if isinstance(group, list | tuple) else _text(key, group).split(",")
+        groups.append(tuple(_text(key, name).strip() for name in names))
+    return tuple(groups)
 
 
 def _text(key: str, value: Any) -> str:

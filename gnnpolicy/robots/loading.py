@@ -152,7 +152,7 @@ def build(
             return analyse(model, source, origin, config)
         notes = list(origin.notes)
         parsed = read_file(source, notes) if isinstance(source, Path) else from_spec(source)
-        model = _repaired(parsed, config, notes) if repair else compile_spec(parsed.spec)
+        model = repaired(parsed, config, notes) if repair else compile_spec(parsed.spec)
         own = next((text.data for text in parsed.spec.texts if text.name == TASK_TEXT), origin.task)
         body = analyse(model, parsed.spec, replace(origin, task=own, notes=tuple(notes)), config)
         if (
@@ -173,7 +173,8 @@ def build(
         raise Error(f"Cannot use {origin.name}. {error}") from error
 
 
-def _repaired(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjModel:
+def repaired(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjModel:
+    """Make a parsed file fit to simulate, in place, and compile it."""
     find_images(parsed.spec, notes)
     rate_dc_motors(parsed.spec, parsed.nominals, notes)
     model = prepare(parsed, config, notes)

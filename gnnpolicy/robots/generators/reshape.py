@@ -55,9 +55,9 @@ def beneath(body: Body, link: int) -> list[int]:
     return sorted(inside)
 
 
-def rigid_links(body: Body) -> dict[int, str]:
-    """Return the limbs that cannot be resized, each with the reason."""
-    model, spec, weld = body.model, editable(body), body.model.body_weldid
+def looped_links(body: Body) -> set[int]:
+    """Return the limbs that a loop or a tendon holds, or that carry one that it holds."""
+    model = body.model
     joined = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
     ends = np.column_stack([model.eq_obj1id, model.eq_obj2id])
     by_site = model.eq_objtype == mujoco.mjtObj.mjOBJ_SITE.value
@@ -66,7 +66,13 @@ def rigid_links(body: Body) -> dict[int, str]:
         *model.wrap_objid[model.wrap_type == mjtWrap.mjWRAP_SITE.value],
     ]
     tied = {*ends[joined & ~by_site].flat, *model.site_bodyid[np.array(sites, dtype=int)]}
-    rigid = {link: "a loop or a tendon" for link in limbs(body) if tied & set(beneath(body, link))}
+    return {link for link in limbs(body) if tied & set(beneath(body, link))}
+
+
+def rigid_links(body: Body) -> dict[int, str]:
+    """Return the limbs that cannot be resized, each with the reason."""
+    spec, weld = editable(body), body.model.body_weldid
+    rigid = dict.fromkeys(looped_links(body), "a loop or a tendon")
     for element in (*spec.geoms, *spec.sites, *spec.joints, *spec.bodies[1:]):
         if element.frame is not None:
             rigid[int(weld[element.parent.id])] = "a <frame>"

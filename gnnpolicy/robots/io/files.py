@@ -1,7 +1,7 @@
 """Read and compile robot files, turning MuJoCo's errors into ones that name a remedy."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from gnnpolicy.robots.io.includes import survey_archive, survey_file
 from gnnpolicy.robots.io.mjcf import Nominal, read_nominals
 from gnnpolicy.robots.io.urdf_text import UrdfFacts
 from gnnpolicy.robots.io.xacro import expand_xacro, is_xacro
-from gnnpolicy.robots.io.xml_scan import Element, edited, read_text, scan
+from gnnpolicy.robots.io.xml_scan import Element, edited, read_text, scan, text_of
 
 ROBOT_SUFFIXES = (".xml", ".mjcf", ".mjz", ".urdf")
 """Of the files that a folder stands for. Xacro files are run, and most are only parts."""
@@ -93,6 +93,18 @@ def read_file(path: Path, notes: list[str] | None = None, quaternions: bool = Tr
     return Parsed(_parse(path, text), None, read_nominals(contents.dc_motors))
 
 
+def read_contents(path: Path, contents: Mapping[Path, bytes]) -> Parsed:
+    """Parse a file that has been read before, with other contents for it and those it includes."""
+    text = text_of(contents[path])
+    root = scan(text)
+    if root.tag == "robot":
+        return _read_urdf(path, text, root, quaternions=True)
+    included = {str(file): content for file, content in contents.items() if file != path}
+    roots = [root, *(scan(text_of(content)) for content in included.values())]
+    motors = [element for one in roots for element in one.walk() if element.tag == "dcmotor"]
+    return Parsed(_parse(path, text, included), None, read_nominals(motors))
+
+
 def _read_urdf(path: Path, text: str, robot: Element, quaternions: bool) -> Parsed:
     if unexpanded := urdf_text.first_xacro(robot):
         raise Error(
@@ -109,12 +121,12 @@ def _read_urdf(path: Path, text: str, robot: Element, quaternions: bool) -> Pars
     return Parsed(_parse(path, edited(text, edits)), facts)
 
 
-def _parse(path: Path, text: str) -> mujoco.MjSpec:
+def _parse(path: Path, text: str, included: Mapping[str, bytes] | None = None) -> mujoco.MjSpec:
     # MuJoCo goes by the suffix, and finds included files beside the name that it is given. It
     # would also take this text for any included file of the same name, in whatever folder.
     name = f"{path}.xml"
     with explained():
-        return mujoco.MjSpec.from_file(name, include={name: text.encode()})
+        return mujoco.MjSpec.from_file(name, include={name: text.encode(), **(included or {})})
 
 
 def _what_else(text: str, root: Element) -> str:

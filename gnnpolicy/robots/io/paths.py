@@ -24,10 +24,14 @@ def locate(written: str, folder: Path, subfolder: str = "") -> Path | None:
     return None
 
 
+def without_scheme(written: str) -> str:
+    """Return a path without `package://` or the like before it."""
+    return _PREFIX.sub(lambda match: match[3] or "", unquote(written).replace("\\", "/"))
+
+
 def _guesses(written: str, folder: Path, subfolder: str) -> Iterator[tuple[Path, tuple[str, ...]]]:
     """Yield folders and paths within them, the most specific first."""
-    text = _PREFIX.sub(lambda match: match[3] or "", unquote(written).replace("\\", "/"))
-    parts = PurePosixPath(text.strip().lstrip("/")).parts
+    parts = PurePosixPath(without_scheme(written).strip().lstrip("/")).parts
     if written.startswith("file:"):
         yield Path("/"), parts
     near = [folder / subfolder, folder, *folder.parents[:_PARENTS_SEARCHED]]

@@ -5,7 +5,9 @@ import re
 import warnings
 from dataclasses import dataclass, field
 
+import mujoco
 import networkx as nx
+import numpy as np
 
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.io import limits
@@ -177,6 +179,15 @@ def quaternions_to_rpy(robot: Element) -> list[Edit]:
         for origin in origins
         if origin["quat_xyzw"]
     ]
+
+
+def rotation_of(origin: Element | None) -> np.ndarray:
+    """Return the rotation `[3, 3]` of an `<origin>`."""
+    written = "" if origin is None else _rpy(origin) if origin["quat_xyzw"] else origin["rpy"]
+    quaternion, matrix = np.zeros(4), np.zeros(9)
+    mujoco.mju_euler2Quat(quaternion, np.array(written.split() or [0] * 3, dtype=float), "XYZ")
+    mujoco.mju_quat2Mat(matrix, quaternion)
+    return matrix.reshape(3, 3)
 
 
 def _rpy(origin: Element) -> str:

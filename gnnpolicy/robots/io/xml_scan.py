@@ -78,21 +78,33 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
     return "".join(pieces) + text[done:]
 
 
+def encoding_of(content: bytes) -> str:
+    """Return UTF-8, unless a file is not that and declares another encoding."""
+    garbled = _UNDECODED in content.decode(errors="replace")
+    if garbled and (declared := _ENCODING.search(content)):
+        with suppress(LookupError):  # `scan` refuses any name that stays garbled
+            b"<".decode(declared[1].decode(), "replace")
+            return declared[1].decode()
+    return "utf-8"
+
+
 def decode(content: bytes) -> str:
     """Return a file's text. It is UTF-8, or else in the encoding that it declares."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise Error("It is saved as UTF-16. Save it as UTF-8.")
-    text = content.decode("utf-8-sig", errors="replace")
-    if _UNDECODED in text and (declared := _ENCODING.search(content)):
-        with suppress(LookupError):  # `scan` refuses any name that stays garbled
-            text = content.removeprefix(codecs.BOM_UTF8).decode(declared[1].decode(), "replace")
+    text = content.removeprefix(codecs.BOM_UTF8).decode(encoding_of(content), "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:
     """Return a file's text, without the XML declaration, which people put after a licence."""
     limits.check(path.stat().st_size, limits.MAX_FILE_BYTES, "bytes")
-    text = decode(path.read_bytes())
+    return text_of(path.read_bytes())
+
+
+def text_of(content: bytes) -> str:
+    """Return what `read_text` makes of a file's content."""
+    text = decode(content)
     return edited(text, [Edit(*match.span(), "") for match in DECLARATION.finditer(text)])
 
 
