@@ -52,6 +52,9 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
             "A limb policy has its own history and baseline. "
             "Leave --network.memory and --network.baseline out."
         )
+    terrain = config.task.terrain
+    if not terrain.file and (terrain.width or terrain.height):
+        raise Error("task.terrain.width and .height describe task.terrain.file. Give that too.")
     published_only = (network.embedding, network.links) != (usual.embedding, usual.links)
     if published_only and network.kind not in PUBLISHED:
         raise Error("network.embedding and network.links need --preset nervenet or snowflake.")

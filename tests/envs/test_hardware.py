@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from support import (
+    DEMO,
     QUICK,
     case,
     columns,
@@ -13,6 +14,7 @@ from support import (
     random_state,
     simulator,
     step_robot,
+    unclocked,
 )
 from urdf import arm, quadruped, write
 
@@ -130,3 +132,73 @@ def test_a_randomised_onboard_run_resumes_exactly_and_evaluates_on_request():
         assert evaluate(whole, config={f"task.random.{name}": size}) != nominal
     with pytest.raises(Error, match="no effect on a trained policy"):
         evaluate(whole, config={"learner.epochs": 7})
+
+
+def test_latency_holds_every_action_back_alike():
+    world, arrived = simulator(case(2), config={"task.latency": 0.03}).robots[0], []
+    for step in range(4):
+        step_robot(world, np.full((3, 6), 0.5 * (step == 0)))
+        arrived.append(world.state.actuator_force[:, 0] / 0.5)
+    assert np.allclose(np.transpose(arrived), [0, 0.5, 0.5, 0])
+
+
+def test_a_payload_and_a_shifted_centre_of_mass_load_the_feet():
+    config = {"task.payload": 1, "task.random": {"payload": 0.2, "com": 0.2}, "task.reset_noise": 0}
+    world = simulator(write(quadruped()), sims=8, config=config).robots[0]
+    for _ in range(50):
+        step_robot(world, np.zeros((8, 4)))
+    up = world.state.contact_forces()[:, 2:, 5]
+    kg = up.sum(axis=1) / 9.81
+    assert 5.95 < kg.min() < kg.max() - 0.3 < 6.75
+    centres = [world.state.batch.get_model(sim).body_ipos[1, 0] for sim in range(8)]
+    assert np.corrcoef(centres, up[:, :2].sum(axis=1) / up.sum(axis=1))[0, 1] > 0.9
+
+
+def test_an_encoders_offset_turns_the_joint_that_reads_the_same():
+    state = varied(write(quadruped()), encoder=0.1).robots[0].state
+    pitch = np.arcsin(state.xmat[:, 2:, 2])
+    assert not state.qpos[:, 7:].any() and 0.09 < np.abs(pitch).max() <= 0.1
+
+
+@pytest.mark.parametrize(("kind", "name"), [("limbs", "imu"), ("limbs", "gyro"), ("graph", "imu")])
+def test_a_biased_imu_misleads_the_policy_and_not_the_task(kind, name):
+    config = {"network.kind": kind, "sensors": "onboard", "body.servo.motors": True}
+    config |= {
+        "task.reset_noise": 0,
+        "task.commands": {x: [0, 0] for x in ("vx", "vy", "yaw_rate")},
+    }
+    true, biased = (
+        simulator(DEMO, sims=30, task="walk", config=config | {f"task.random.{name}": size})
+        for size in (0, 0.1)
+    )
+    state = biased.robots[0].state
+    assert np.array_equal(state.up, true.robots[0].state.up)
+    error = state.sensed().ang_vel if name == "gyro" else (state.sensed().up - state.up)[:, :2]
+    assert 0.08 < np.abs(error).max() <= 0.1
+    assert 0.01 < (biased.observe() - true.observe()).abs().max() < 0.3
+
+
+@pytest.mark.parametrize("redraw", [True, False])
+def test_a_new_episode_gets_a_new_robot_and_leaves_the_others(redraw):
+    world = varied(case(1), 2, mass=0.3, redraw=redraw).robots[0]
+    masses = world.state.batch.expanded("body_mass")
+    step_robot(world, np.zeros(world.state.action.shape))
+    before = masses.copy()
+    world.reset(np.array([0]))
+    assert (masses != before).any(axis=1).tolist() == [redraw, False]
+
+
+def test_the_hardware_preset_on_terrain_resumes_exactly():
+    config = {"learner.sims": 3, "learner.horizon": 4, "task.length": 3, "threads": 1}
+    config |= {"task.terrain.kind": "mixed", "task.latency": 0.01, "task.payload": 1}
+    how = {"init": "locomotion", "preset": "hardware", "config": config}
+    whole = train(DEMO, steps=36, **how)
+    train(DEMO, steps=12, out="parts", **how)
+    assert unclocked(train(steps=36, out="parts", resume=True).metrics) == unclocked(whole.metrics)
+    assert 0 <= whole.metrics[-1]["terrain/level"] <= 4
+
+
+def test_siblings_refuse_what_they_would_lose():
+    config = {"network.kind": "limbs", "task.random.siblings": 0.1, "task.payload": 1}
+    with pytest.raises(Error, match="no terrain and no payload"):
+        simulator("robot-0", config=config)
