@@ -215,9 +215,10 @@ def _entries(key: str, value: Any, example: str) -> dict[str, Any]:
 
 
 def _groups(key: str, value: Any) -> Groups:
-    """Read a list of groups. Each is a list of names, or text with commas between them."""
-    groups = []
-    for group in value if isinstance(value, list | tuple) else [value]:
+    """Read one list of names, or several: each a list, or text with commas between the names."""
+    groups, given = [], value if isinstance(value, list | tuple) else [value]
+    flat = given and all(isinstance(name, str) and "," not in name for name in given)
+    for group in [given] if flat else given:
         names = group if isinstance(group, list | tuple) else _text(key, group).split(",")
         groups.append(tuple(_text(key, name).strip() for name in names))
     return tuple(groups)

@@ -6,10 +6,13 @@ A record in the model tells this part of the damping from the mechanism's own.
 import mujoco
 import numpy as np
 
+from gnnpolicy.errors import Error
 from gnnpolicy.robots.legacy import is_legacy
 from gnnpolicy.robots.robot import label
 
 _RECORD = "gnnpolicy/motor/{}"
+TOP_SPEED = "gnnpolicy/speed/{}"
+"""The name of a `<numeric>` that gives one joint a top speed, for which MJCF has no attribute."""
 
 
 def limit_speed(
@@ -44,6 +47,16 @@ def recorded(model: mujoco.MjModel, joint: int) -> tuple[float, float] | None:
     if index < 0 or model.numeric_size[index] != 2:
         return None
     return float(model.numeric(index).data[0]), float(model.numeric(index).data[1])
+
+
+def stated_speeds(model: mujoco.MjModel) -> dict[int, float]:
+    """Return the top speeds that a file gives its joints by `TOP_SPEED`."""
+    numerics = {model.numeric(i).name: model.numeric(i).data for i in range(model.nnumeric)}
+    names = [TOP_SPEED.format(label(model, "joint", joint)) for joint in range(model.njnt)]
+    speeds = {j: float(numerics[name][0]) for j, name in enumerate(names) if name in numerics}
+    if slow := [names[joint] for joint, speed in speeds.items() if not 0 < speed < np.inf]:
+        raise Error(f"The <numeric> '{slow[0]}' is a top speed in rad/s. Make it more than 0.")
+    return speeds
 
 
 def servo_part(model: mujoco.MjModel, actuator: int, joint: int, urdf: bool = False) -> float:

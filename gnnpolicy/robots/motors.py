@@ -8,7 +8,7 @@ from mujoco import mjtDyn, mjtIntegrator, mjtJoint
 
 from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.errors import listed
-from gnnpolicy.robots.back_emf import limit_speed, recorded, servo_part
+from gnnpolicy.robots.back_emf import TOP_SPEED, limit_speed, recorded, servo_part, stated_speeds
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.gains import joint_inertias, joint_needs, servo_gains
 from gnnpolicy.robots.robot import label
@@ -19,7 +19,8 @@ from gnnpolicy.robots.wheels import find_wheels
 def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
     """Change the actuators of `spec`, of which `body` is the analysis. Return whether any did."""
     model, config = body.model, body.config.servo
-    retune = bool(config.kp or config.kd or config.torque or config.speed)
+    speeds = stated_speeds(model)
+    retune = bool(config.kp or config.kd or config.torque or config.speed or speeds)
     if not config.motors and not retune:
         return False
     if body.config.home == AS_IN_FILE and not config.motors:
@@ -68,12 +69,12 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
         if np.isfinite(torques).all() and torques[0] < torques[1]:
             servo.forcerange, servo.forcelimited = np.sort(torques / gear), True
         stiffness = -servo.biasprm[1] * gear**2 / share
-        if config.speed or config.kd:
+        if config.speed or config.kd or index in speeds:
             earlier = recorded(model, index)
             if not earlier and actuator in own:
                 _move_damping(servo, joint, servo_part(model, actuator, index), gear, config.kd)
             stall = min(torques[1] / share, stiffness)
-            speed = config.speed or (earlier[1] if earlier else 0)
+            speed = config.speed or speeds.get(index) or (earlier[1] if earlier else 0)
             in_joint = limit_speed(spec, joint, stall, speed, config.kd)
             # The servo's damping stays the same in all.
             servo.biasprm[2] = min(servo.biasprm[2] + share * in_joint / gear**2, 0)
@@ -81,6 +82,8 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
         step, damping = model.opt.timestep, -servo.biasprm[2] * gear**2 / share
         joint.armature += max(0, max(damping * step, stiffness * (2 * step) ** 2) - inertias[index])
 
+    for index in speeds.keys() & sharing.keys():  # so that a stored copy is not limited twice
+        spec.delete(spec.numeric(TOP_SPEED.format(label(model, "joint", index))))
     _retarget_keyframes(spec, model, {actuator: joints[actuator] for actuator in motors})
     if spec.option.integrator in (mjtIntegrator.mjINT_EULER, mjtIntegrator.mjINT_RK4):
         spec.option.integrator = mjtIntegrator.mjINT_IMPLICITFAST

@@ -4,10 +4,10 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import mujoco
 import numpy as np
 from scipy.optimize import brentq
 
@@ -16,10 +16,12 @@ from gnnpolicy.config.search import SearchConfig
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design import package
-from gnnpolicy.robots.design.dimensions import Dimension, Dimensions
+from gnnpolicy.robots.design.dimensions import Dimensions, Values
 from gnnpolicy.robots.design.markup import Revision
 from gnnpolicy.robots.design.mjcf import MjcfEditor
+from gnnpolicy.robots.design.motors import read_motors
 from gnnpolicy.robots.design.parameters import choose
+from gnnpolicy.robots.design.soundness import flaw, touching
 from gnnpolicy.robots.design.source import open_source
 from gnnpolicy.robots.design.urdf import UrdfEditor
 from gnnpolicy.robots.loading import BodySource, resolve
@@ -51,7 +53,13 @@ class Design:
         """What candidates are loaded with. Limits that the settings gave are in their files."""
         self.suffix = ".urdf" if self._source.is_urdf else ".xml"
         self._dimensions = Dimensions(body, search.design.motor_mass)
-        self.parameters = choose(self._dimensions, search)
+        given = body.config.servo.torque or body.config.servo.speed
+        others = set(body.hinges.tolist()) - self._dimensions.motors.keys() if given else ()
+        self._other_motors = read_motors(body, sorted(others))
+        editor = UrdfEditor if self._source.is_urdf else MjcfEditor
+        self._editor = editor(self._source, body, search.design.meshes == "stretch")
+        self._touching = touching(body)
+        self.parameters = choose(self._dimensions, search, self._sound)
         self.original = np.array([one.was for one in self.parameters])
         self._low, self._high = (
             np.array([getattr(one, end) for one in self.parameters]) for end in ("low", "high")
@@ -61,8 +69,6 @@ class Design:
                 f"Nothing in {body.name} can change. Raise search.scale, or free a parameter in "
                 "search.design."
             )
-        editor = UrdfEditor if self._source.is_urdf else MjcfEditor
-        self._editor = editor(self._source, body, search.design.meshes == "stretch")
         self.notes += self._omissions()
         self.within_budget(self.original)
 
@@ -105,11 +111,22 @@ class Design:
         return scaled(brentq(lambda factor: used(scaled(factor)) - 1, 0, 1))
 
     def build(self, values: Numbers) -> Body:
-        """Return the robot that has these values."""
+        """Return the robot that has these values, or raise an `Error` that says why none can."""
+        return self._built(self._spread(values))
+
+    def _built(self, spread: Values) -> Body:
+        body = self._source.load(self._body.origin, self.body_config, self._revision(spread))
+        motors = self._dimensions.motors_at(spread)
+        if reason := flaw(body, self._body, motors, self._touching):
+            raise Error(f"This design of {self._body.name} is unsound: {reason}.")
+        return body
+
+    def _sound(self, spread: Values) -> bool:
         try:
-            return self._source.load(self._body.origin, self.body_config, self._revision(values))
-        except mujoco.FatalError as error:
-            raise Error(f"MuJoCo cannot build this design: {error}") from error
+            self._built(spread)
+        except Error:
+            return False
+        return True
 
     def changes(self, values: Numbers) -> list[dict[str, Any]]:
         """Return what differs from the original, each with `name`, `was`, `now` and `unit`.
@@ -145,11 +162,13 @@ class Design:
         If other programs could not load the original, as with `package://` paths or impossible
         inertias, a mended copy is written too, with `.portable` before the suffix.
         """
-        path, source = Path(path).expanduser(), self._source
-        files = package.packed(source, self._revision(values), path)
+        path, source, spread = Path(path).expanduser(), self._source, self._spread(values)
+        # The original comes back as it was, without the limits that settings or estimates gave it.
+        revised = partial(self._revision, spread) if self.changes(values) else source.revision
+        files = package.packed(source, revised(), path)
         if isinstance(self._editor, UrdfEditor):
-            revision, other = self._revision(values), path.with_suffix(f".portable{path.suffix}")
-            self._editor.mend(revision, self._dimensions.parts_at(self._spread(values)))
+            revision, other = revised(), path.with_suffix(f".portable{path.suffix}")
+            self._editor.mend(revision, self._dimensions.parts_at(spread))
             portable = package.packed(source, revision, other, portable=True)
             if portable[other] != files[path]:
                 files |= portable
@@ -162,18 +181,17 @@ class Design:
             raise Error(f"A design of {self._body.name} is {len(self.parameters)} finite numbers.")
         return numbers
 
-    def _spread(self, values: Numbers) -> dict[Dimension, float]:
+    def _spread(self, values: Numbers) -> Values:
         pairs = zip(self.parameters, self._checked(values).tolist(), strict=True)
         return {
             one: now for parameter, value in pairs for one, now in parameter.spread(value).items()
         }
 
-    def _revision(self, values: Numbers) -> Revision:
-        spread, revision = self._spread(values), self._source.revision()
+    def _revision(self, spread: Values) -> Revision:
         if shrunk := [one.name for one, now in spread.items() if one.was and now <= 0]:
             raise Error(f"These must be more than 0: {listed(shrunk)}.")
-        dimensions = self._dimensions
-        self._editor.edit(revision, dimensions.parts_at(spread), dimensions.motors_at(spread))
+        revision, motors = self._source.revision(), self._dimensions.motors_at(spread)
+        self._editor.edit(revision, self._dimensions.parts_at(spread), self._other_motors | motors)
         return revision
 
     def _omissions(self) -> list[str]:

@@ -3,21 +3,20 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from mujoco import mjtJoint
 
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design import links
 from gnnpolicy.robots.design.links import Part, Span
-from gnnpolicy.robots.design.motors import FASTEST, Motor, motor_mass
+from gnnpolicy.robots.design.motors import Motor, motor_mass, read_motors
 from gnnpolicy.robots.generators.reshape import looped_links
-from gnnpolicy.robots.joint_servos import joint_servos
 from gnnpolicy.robots.legs import Leg
 from gnnpolicy.robots.robot import label
 
 Kind = Literal["length", "hips_along", "hips_across", "motor", "gear", "ahead", "outward"]
+SPACINGS: tuple[Kind, Kind] = ("hips_along", "hips_across")
 SHIFTS = ("ahead", "outward")
 _UNITS = {"motor": "N m", "gear": "ratio"}
 _SHORTEST, _USUAL = 0.02, 0.2  # of a leg's reach: the lengths that may change, and do by default
@@ -54,11 +53,12 @@ class Dimensions:
 
     def __init__(self, body: Body, unit_mass: float) -> None:
         self.body, self._unit_mass = body, unit_mass
+        self._biped = len(body.legs) == 2
         self.all: list[Dimension] = []
         self.looped = looped_links(body)
         self.bones = [_bones(body, leg) for leg in body.legs]
         """Each leg's links, from hip to foot."""
-        self.motors = _motors(body)
+        self.motors = read_motors(body, [joint for leg in body.legs for joint in leg.joints])
         self._spans = {span.head: span for bones in self.bones for span in bones}
         for index, leg in enumerate(body.legs):
             self._measure_leg(index, leg)
@@ -79,8 +79,8 @@ class Dimensions:
     def _above(self, body: int) -> int:
         return int(self.body.model.body_weldid[self.body.model.body_parentid[body]])
 
-    def _add(self, owner: str, kind: Kind, was: float, target: int, **rest: int) -> None:
-        self.all.append(Dimension(f"{owner}.{kind}", kind, float(was), target, **rest))  # type: ignore[arg-type]
+    def _add(self, owner: str, kind: Kind, was: float, target: int, **rest: Any) -> None:
+        self.all.append(Dimension(f"{owner}.{kind}", kind, float(was), target, **rest))
 
     def _measure_leg(self, index: int, leg: Leg) -> None:
         model = self.body.model
@@ -111,8 +111,7 @@ class Dimensions:
             middle = frame @ (places.min(axis=0) + places.max(axis=0)) / 2
             self._spans[trunk] = Span(trunk, middle, middle)
             name = label(model, "body", links.heaviest(model, trunk))
-            kinds: tuple[Kind, Kind] = "hips_along", "hips_across"
-            for kind, spacing in zip(kinds, np.ptp(places, axis=0), strict=False):
+            for kind, spacing in zip(SPACINGS, np.ptp(places, axis=0), strict=False):
                 if spacing > 2 * _SHORTEST * self.body.legs[legs[0]].reach:
                     self._add(name, kind, spacing, trunk)
             for leg, hip in zip(legs, hips, strict=True):
@@ -135,7 +134,7 @@ class Dimensions:
         masses = self.body.model.body_mass.copy()
         structure = masses - self._held
         for one, value in values.items():
-            if one.kind in ("length", "hips_along", "hips_across"):
+            if one.kind == "length" or (one.kind in SPACINGS and not self._biped):
                 bodies, share = self._elastic[one.target], 1 if one.leg >= 0 else _FRAME_SHARE
                 masses[bodies] += share * structure[bodies] * (value / one.was - 1)
             elif one.kind == "motor" and self._unit_mass:
@@ -158,8 +157,11 @@ class Dimensions:
             if one.kind in SHIFTS:
                 middle = self._spans[self._above(span.head)].start
                 inward = one.kind == "outward" and (span.start - middle) @ way < -1e-9
-                turn = data.xmat[model.body_parentid[span.head]].reshape(3, 3)
-                parts[span.head].move += (-value if inward else value) * way @ turn
+                self._move_hip(parts, span, (-value if inward else value) * way)
+            elif one.kind in SPACINGS and self._biped:  # whose shoulders are no wider for it
+                for hip, *_ in self.bones:
+                    aside = (hip.start - span.start) @ way
+                    self._move_hip(parts, hip, (value / one.was - 1) * aside * way)
             else:
                 way = (span.end - span.start) / span.length if one.kind == "length" else way
                 strains[span.head] += (value / one.was - 1) * np.outer(way, way)
@@ -169,6 +171,10 @@ class Dimensions:
         for body in np.flatnonzero((masses != model.body_mass) & (model.body_mass > 0)):
             parts[int(body)].weight = masses[body] / model.body_mass[body]
         return dict(parts)
+
+    def _move_hip(self, parts: dict[int, Part], hip: Span, by: np.ndarray) -> None:
+        turn = self.body.home.data.xmat[self.body.model.body_parentid[hip.head]].reshape(3, 3)
+        parts[hip.head].move += by @ turn
 
 
 def _bones(body: Body, leg: Leg) -> list[Span]:
@@ -182,15 +188,3 @@ def _bones(body: Body, leg: Leg) -> list[Span]:
         bones.insert(0, Span(head, start, end, foot=not bones))
         head, end = int(model.body_weldid[model.body_parentid[head]]), data.xanchor[first]
     return bones
-
-
-def _motors(body: Body) -> dict[int, Motor]:
-    """Return the motors of the legs' hinges that have a highest torque."""
-    model, servos, motors = body.model, joint_servos(body), {}
-    for joint in (joint for leg in body.legs for joint in leg.joints):
-        torque = float(servos.torque[joint])
-        damping = model.dof_damping[model.jnt_dofadr[joint]]
-        speed = float(torque / damping) if damping else np.inf
-        if model.jnt_type[joint] == mjtJoint.mjJNT_HINGE and 0 < torque < np.inf:
-            motors[joint] = Motor(torque, speed if speed <= FASTEST else 0.0)
-    return motors

@@ -73,9 +73,11 @@ class Revision:
         """Add a first child to an element."""
         self._added[parent].append(tag(name, attributes))
 
-    def add_inside(self, parent: Element, markup: str) -> None:
-        """Add any markup as a first child."""
-        self._added[parent].append(markup)
+    def add_group(self, parent: Element, name: str, children: Iterable[str]) -> None:
+        """Add a first child that has children of its own, each as `tag` returns it."""
+        indent = _indent(self.files[parent], parent.children[0]) if parent.children else ""
+        inside = "".join(f"{indent}{'  ' * bool(indent)}{child}" for child in children)
+        self._added[parent].append(f"<{name}>{inside}{indent}</{name}>")
 
     def duplicate(self, element: Element, attributes: Mapping[str, str]) -> None:
         """Put a copy of an element before it, with some other attributes."""

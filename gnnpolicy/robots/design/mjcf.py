@@ -16,14 +16,16 @@ from mujoco import mjtGeom, mjtJoint
 
 from gnnpolicy.config.body import ServoConfig
 from gnnpolicy.robots import statics
+from gnnpolicy.robots.back_emf import TOP_SPEED, recorded
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.links import Part, matrix_of
-from gnnpolicy.robots.design.markup import Revision, floats, spelt
+from gnnpolicy.robots.design.markup import Revision, floats, spelt, tag
 from gnnpolicy.robots.design.motors import Motor
 from gnnpolicy.robots.design.source import Source
 from gnnpolicy.robots.design.stance import Restancer
 from gnnpolicy.robots.io.xml_scan import Element
 from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.robots.robot import label
 
 _RODS = (mjtGeom.mjGEOM_CAPSULE, mjtGeom.mjGEOM_CYLINDER)
 _BOXES = (mjtGeom.mjGEOM_BOX, mjtGeom.mjGEOM_ELLIPSOID)
@@ -58,17 +60,18 @@ class MjcfEditor:
             element, body = self._bodies[index - 1]
             turn = self._frame(body)[1]
             revision.numbers(element, "pos", body.pos + part.move @ turn, body.pos, _TINY)
-            for tag in ("geom", "site", "camera") if part.reshaped else ():
-                for inner, item in self._inside(index, tag):
+            for kind in ("geom", "site", "camera") if part.reshaped else ():
+                for inner, item in self._inside(index, kind):
                     scales[inner] = self._reshape(revision, inner, item, part)
         self._scale_meshes(revision, scales)
         self._weigh(revision, parts)
         for joint, motor in motors.items():
             self._rate(revision, joint, motor)
+        self._state_speeds(revision, motors)
 
-    def _inside(self, body: int, tag: str) -> Iterator[tuple[Element, Any]]:
+    def _inside(self, body: int, kind: str) -> Iterator[tuple[Element, Any]]:
         element, item = self._bodies[body - 1]
-        return zip(self._source.children(element, tag), getattr(item, f"{tag}s"), strict=True)
+        return zip(self._source.children(element, kind), getattr(item, f"{kind}s"), strict=True)
 
     def _turn(self, item: Any) -> np.ndarray:
         if item.alt.type == mujoco.mjtOrientation.mjORIENTATION_QUAT:
@@ -169,9 +172,8 @@ class MjcfEditor:
         model, plain = self._body.model, self._plain.model
         body = int(model.jnt_bodyid[index])
         element, joint = list(self._inside(body, "joint"))[index - model.body_jntadr[body]]
-        damping = model.dof_damping[model.jnt_dofadr[index]] * motor.damping
         if not joint.damping[1:].any():
-            revision.numbers(element, "damping", damping, joint.damping[0])
+            revision.numbers(element, "damping", joint.damping[0] * motor.damping, joint.damping[0])
         revision.numbers(element, "armature", joint.armature * motor.rotor, joint.armature, 0)
         friction = joint.frictionloss
         revision.numbers(element, "frictionloss", friction * motor.strength, friction)
@@ -193,6 +195,21 @@ class MjcfEditor:
                 ranges.append((own, "ctrlrange", item.ctrlrange))
         for owner, name, old in ranges:
             revision.numbers(owner, name, old * factor, old)
+
+    def _state_speeds(self, revision: Revision, motors: Mapping[int, Motor]) -> None:
+        """Write the top speeds that do not follow from the joints' own damping."""
+        model, added = self._body.model, []
+        numerics = {one["name"]: one for one in self._source.section("custom")}
+        for joint, motor in motors.items():
+            if not motor.speed or not recorded(model, joint):
+                continue
+            if (name := TOP_SPEED.format(label(model, "joint", joint))) in numerics:
+                old = floats(numerics[name], "data", [0])
+                revision.numbers(numerics[name], "data", motor.speed, old[0])
+            else:
+                added.append(tag("numeric", {"name": name, "data": spelt(motor.speed)}))
+        if added:
+            revision.add_group(self._source.main.root, "custom", added)
 
     def _restance(self, revision: Revision) -> None:
         """Bend the legs of the keyframe that the robot stands in, with its servos' targets."""

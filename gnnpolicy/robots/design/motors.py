@@ -4,7 +4,15 @@ Motors of one family are scaled copies of one another. With their width w, torqu
 mass as w^3 and the rotor's inertia as w^5. Their top speed stays.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from math import inf
+
+from mujoco import mjtJoint
+
+from gnnpolicy.robots.back_emf import recorded
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.joint_servos import joint_servos
 
 MASS_EXPONENT, ROTOR_EXPONENT = 3 / 4, 5 / 4
 FASTEST = 99.0
@@ -49,3 +57,20 @@ class Motor:
 def motor_mass(torque: float, unit_mass: float) -> float:
     """Return the mass in kg of a motor of this torque, if one of 1 N m weighs `unit_mass`."""
     return float(unit_mass * torque**MASS_EXPONENT)
+
+
+def read_motors(body: Body, joints: Iterable[int]) -> dict[int, Motor]:
+    """Return the motors of those joints that are hinges with a highest torque.
+
+    Without a stated top speed, that is where the joint's damping takes up all the torque.
+    """
+    model, torques, motors = body.model, joint_servos(body).torque, {}
+    for joint in joints:
+        torque, damping = float(torques[joint]), float(model.dof_damping[model.jnt_dofadr[joint]])
+        if model.jnt_type[joint] != mjtJoint.mjJNT_HINGE or not 0 < torque < inf:
+            continue
+        if record := recorded(model, joint):
+            motors[joint] = Motor(torque, record[1])
+        else:
+            motors[joint] = Motor(torque, torque / damping if torque <= FASTEST * damping else 0.0)
+    return motors

@@ -1,7 +1,7 @@
 """From a robot's dimensions and the user's settings to the parameters of a search."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import combinations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from gnnpolicy.config.search import SearchConfig
 from gnnpolicy.errors import Error, listed, suggest
-from gnnpolicy.robots.design.dimensions import SHIFTS, Dimension, Dimensions
+from gnnpolicy.robots.design.dimensions import SHIFTS, SPACINGS, Dimension, Dimensions, Values
 from gnnpolicy.robots.design.motors import FASTEST
 
 _ALIKE = 0.03  # of a leg's reach, by which two legs' lengths and places may differ
@@ -34,8 +34,10 @@ class Parameter:
         return {one: one.was * (value / self.was) if self.was else value for one in self.members}
 
 
-def choose(dimensions: Dimensions, search: SearchConfig) -> tuple[Parameter, ...]:
-    """Return the parameters that the settings ask for."""
+def choose(
+    dimensions: Dimensions, search: SearchConfig, sound: Callable[[Values], bool]
+) -> tuple[Parameter, ...]:
+    """Return the parameters that the settings ask for. `sound` says if a design can be built."""
     config, known = search.design, dimensions.all
     graph: nx.Graph = nx.Graph()
     graph.add_nodes_from(known)
@@ -51,21 +53,32 @@ def choose(dimensions: Dimensions, search: SearchConfig) -> tuple[Parameter, ...
                 f"search.design.tied joins a hip's shift to a size in {list(group)}. A shift is no "
                 "factor, so tie it to other shifts only."
             )
-        if _with_twins(graph, tied[:1]).issuperset(tied) and len(tied) < 2:
+        if len(set(tied)) < 2:
             raise Error(
                 f"search.design.tied has a group of one parameter, {list(group)}. Put those that "
                 'change together in one list, as in [["*thigh.length", "*calf.length"]].'
             )
         nx.add_path(graph, tied)
     bounds: dict[Dimension, tuple[float, float]] = {}
-    for pattern, ends in config.bounds.items():
-        bounds |= dict.fromkeys(_matching("bounds", [pattern], known, varied), ends)
+    for pattern, (low, high) in config.bounds.items():
+        for one in _matching("bounds", [pattern], known, varied):
+            _check_bounds(one, low, high, dimensions.body.size)
+            other = bounds.get(one, (low, high))
+            bounds[one] = max(low, other[0]), min(high, other[1])
     groups = [sorted(group, key=known.index) for group in nx.connected_components(graph)]
+    chosen = [_parameter(dimensions, g, bounds, search.scale) for g in groups if varied >= set(g)]
     return tuple(
-        _parameter(dimensions, group, bounds, search.scale)
-        for group in groups
-        if varied.issuperset(group)
+        _with_room(one, sound) if bounds.keys().isdisjoint(one.members) else one for one in chosen
     )
+
+
+def _with_room(parameter: Parameter, sound: Callable[[Values], bool]) -> Parameter:
+    """Raise the lowest spacing of hips until they are clear of one another."""
+    if not all(one.kind in SPACINGS for one in parameter.members):
+        return parameter
+    lows = np.linspace(parameter.low, parameter.was, 4, endpoint=False).tolist()
+    low = next((low for low in lows if sound(parameter.spread(low))), parameter.was)
+    return replace(parameter, low=low)
 
 
 def _with_twins(graph: nx.Graph, some: Iterable[Dimension]) -> set[Dimension]:
@@ -124,8 +137,6 @@ def _parameter(
     scale: float,
 ) -> Parameter:
     first, given = group[0], [one for one in group if one in bounds]
-    for one in given:
-        _check_bounds(one, *bounds[one], dimensions.body.size)
     if given:
         ends = np.array([np.multiply(bounds[one], _ratio(first, one)) for one in given])
         low, high = ends[:, 0].max(), ends[:, 1].min()
@@ -136,12 +147,13 @@ def _parameter(
         low, high = first.was / scale, first.was * scale
     for one in group:
         if one.kind == "gear":
-            low = max(low, first.was * dimensions.motors[one.target].speed / FASTEST)
+            fastest = min(dimensions.motors[one.target].speed / FASTEST, 1)
+            low = max(low, first.was * fastest)
     if low > high:
         raise Error(
             f"No value keeps all of {listed([one.name for one in group])} within "
-            f"search.design.bounds, and under {FASTEST:g} rad/s. They change together, as mirror "
-            "images or by search.design.tied. Widen the bounds, or set search.symmetry to off."
+            f"search.design.bounds, and a joint under {FASTEST:g} rad/s. Every pattern that names "
+            "one applies to all. Widen the bounds, untie them, or set search.symmetry to off."
         )
     return Parameter(first.name, first.unit, first.was, float(low), float(high), tuple(group))
 

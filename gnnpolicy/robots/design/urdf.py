@@ -8,7 +8,7 @@ import numpy as np
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.links import Part
 from gnnpolicy.robots.design.markup import Revision, floats, spelt, tag
-from gnnpolicy.robots.design.motors import Motor
+from gnnpolicy.robots.design.motors import FASTEST, Motor
 from gnnpolicy.robots.design.source import Source
 from gnnpolicy.robots.io.urdf_text import rotation_of
 from gnnpolicy.robots.io.xml_scan import Element
@@ -103,8 +103,8 @@ def _weigh(
     wanted = {"mass": {"value": mass}, "inertia": {k: tensor[at] for k, at in _MOMENTS.items()}}
     tags = {name: {k: spelt(v) for k, v in values.items()} for name, values in wanted.items()}
     if inertial is None:
-        inside = "".join(tag(*one) for one in ({"origin": {"xyz": spelt(centre)}} | tags).items())
-        revision.add_inside(link, f"<inertial>{inside}</inertial>")
+        children = {"origin": {"xyz": spelt(centre)}} | tags
+        revision.add_group(link, "inertial", [tag(*child) for child in children.items()])
         return
     _place(revision, inertial, centre)
     for name, values in wanted.items():
@@ -129,7 +129,9 @@ def _possible(link: Element, model: mujoco.MjModel, body: int) -> bool:
 def _rate(revision: Revision, joint: Element, motor: Motor) -> None:
     limits = {"effort": motor.torque} | ({"velocity": motor.speed} if motor.speed else {})
     if not (found := joint.find("limit")):
-        revision.add(joint, "limit", {"velocity": "0"} | {k: spelt(v) for k, v in limits.items()})
+        # URDF requires a velocity, and some simulators lock a joint whose velocity is 0.
+        limits.setdefault("velocity", FASTEST)
+        revision.add(joint, "limit", {key: spelt(value) for key, value in limits.items()})
     for limit in found[:1]:
         for key, value in limits.items():
             revision.numbers(limit, key, value, floats(limit, key, [0]))

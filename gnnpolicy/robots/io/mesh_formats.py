@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import mujoco
@@ -32,7 +33,12 @@ def read_mesh(path: Path) -> MeshFile | None:
     """
     if path.stat().st_size > limits.MAX_MESH_BYTES:
         raise Error(f"is larger than {limits.MAX_MESH_BYTES:,} bytes. Simplify it.")
-    suffix, content = path.suffix.lower(), path.read_bytes()
+    return _usable_form(path, path.read_bytes())
+
+
+@lru_cache(maxsize=64)  # links share meshes, and a search loads one robot hundreds of times
+def _usable_form(path: Path, content: bytes) -> MeshFile | None:
+    suffix = path.suffix.lower()
     if content.startswith(b"version https://git-lfs"):
         raise Error("is a Git LFS pointer, not a mesh. Run `git lfs pull` in its repository.")
     if _is_empty(suffix, content):

@@ -66,7 +66,7 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
 
 def _free_overlaps(spec: mujoco.MjSpec, body: Body, urdf: bool, notes: list[str]) -> None:
     """Keep links that overlap at home from colliding, unless an MJCF's author posed them so."""
-    model, overlaps = body.model, _overlaps(body)
+    model, overlaps = body.model, overlapping(body)
     names = listed([" and ".join(label(model, "body", end) for end in pair) for pair in overlaps])
     named = all(model.body(end).name for pair in overlaps for end in pair)
     if urdf or (body.home.solved and named):
@@ -125,7 +125,7 @@ def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
     return compile_spec(spec) if len(flat) else model
 
 
-def _overlaps(body: Body) -> list[tuple[int, int]]:
+def overlapping(body: Body) -> list[tuple[int, int]]:
     """Return the pairs of the robot's bodies, its fixed base included, that collide at home."""
     model, data = body.model, mujoco.MjData(body.model)
     data.qpos[:] = body.home.data.qpos
