@@ -1,6 +1,7 @@
 """Drive a robot with an exported policy, without torch or gnnpolicy: `python drive.py walk.onnx`.
 
-MuJoCo stands in for the hardware. On a real robot, `measure` reads the encoders and the IMU.
+A robot needs only `Driver`. Below it MuJoCo stands in for the hardware, and `measure` for the
+encoders and the IMU.
 """
 
 import json
@@ -8,7 +9,6 @@ import os
 import sys
 from pathlib import Path
 
-import mujoco
 import numpy as np
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -37,8 +37,20 @@ class Driver:
         self.update({"last_ctrl": ctrl, "state": state and state[0]})
         return ctrl
 
+    def torques(self, targets, position, speed):
+        """The PD loop, for motors that have none. Call it as often as you can, such as at 1 kHz.
+
+        Each array is in the order of `about["servos"]["joint"]`. The targets are `act`'s latest.
+        """
+        servos = self.about["servos"]
+        limit = np.array([np.inf if most is None else most for most in servos["torque"]])
+        torque = servos["kp"] * (targets - position) - servos["kd"] * speed
+        return torque.clip(-limit, limit)
+
 
 def measure(model, data, about):
+    import mujoco
+
     mujoco.mj_forward(model, data)
     where, velocity = about["mujoco"], np.zeros(6)
     root = data.body(where["root"])
@@ -57,6 +69,8 @@ def measure(model, data, about):
 
 
 def main(file, *goal):
+    import mujoco
+
     driver = Driver(file)
     about = driver.about
     model = mujoco.MjSpec.from_file(str(Path(file).with_name(about["body_file"]))).compile()

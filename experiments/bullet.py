@@ -37,7 +37,7 @@ class Robot:
         links = range(pybullet.getNumJoints(self.id))
         index = {pybullet.getJointInfo(self.id, i)[1].decode(): i for i in links}
         self.joints = [index[name] for name in about["joints"]]
-        self.driven = [about["joints"].index(name) for name in about["actuators"]]
+        self.driven = [about["joints"].index(name) for name in about["servos"]["joint"]]
         self.motors = [self.joints[i] for i in self.driven]
         # Each joint begins with a brake, and each link with a drag that no air would give.
         self._command(self.joints, pybullet.VELOCITY_CONTROL, np.zeros(len(self.joints)))
@@ -88,14 +88,13 @@ def follow(robot, driver, command, latency, seconds, rng):
     home, every = about["home"], round(about["dt"] / STEP)
     robot.stand(home["joint_pos"] + rng.uniform(-0.02, 0.02, len(robot.joints)), home["root_quat"])
     standing, upright, *_ = robot.root()
-    kp, kd, limit = (np.array(about["servos"][name]) for name in ("kp", "kd", "torque"))
     on_the_way = deque([np.array(about["mujoco"]["home"]["ctrl"])] * round(latency / STEP))
     for step in range(round(seconds / STEP)):
         if step % every == 0:
             targets = driver.act(robot.measure() | {"goal": command})
         on_the_way.append(targets)
         position, speed = robot.encoders()[:, robot.driven]
-        robot.step((kp * (on_the_way.popleft() - position) - kd * speed).clip(-limit, limit))
+        robot.step(driver.torques(on_the_way.popleft(), position, speed))
         if step % 5 == 0:
             height, attitude, velocity, spin = robot.root()
             turned = (attitude * upright.inv()).as_matrix()

@@ -1,9 +1,13 @@
-"""One control step's time through `Controller` and an exported file. It needs idle cores."""
+"""One control step's time through `Controller` and an exported file.
+
+Times are of the thread's CPU, so waiting for a busy core does not count.
+"""
 
 import runpy
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 import mujoco
 import numpy as np
@@ -12,41 +16,66 @@ import torch
 
 import gnnpolicy
 
+DEMO = record.HERE.parent / "assets" / "robots" / "demo.urdf"
+PAIRS = [
+    f"locomotion={DEMO}",
+    "locomotion=robot-2",
+    f"generalist={DEMO}",
+    "centipede=centipede-6",
+    "centipede=centipede-40",
+]
+
+
+def timed(act, sense, controller, steps, controls=None):
+    """Return the controls, and the milliseconds of `act` in a simulation and then back to back."""
+    model, data = controller.model, mujoco.MjData(controller.model)
+    controller.reset(data)
+    given, times, sensed = [], [], sense(data)
+    for step in range(2 * steps):
+        began = time.thread_time()
+        given.append(act(sensed))
+        times.append(1e3 * (time.thread_time() - began))
+        if step < steps:
+            data.ctrl[:] = given[step] if controls is None else controls[step]
+            mujoco.mj_step(model, data, round(controller.dt / model.opt.timestep))
+            sensed = sense(data)
+    return np.array(given[:steps]), {
+        "in a simulation": float(np.median(times[:steps])),
+        "its 99th percentile": float(np.percentile(times[:steps], 99)),
+        "back to back": float(np.median(times[steps:])),
+    }
+
 
 def measure(policy, body, steps, drive):
     with tempfile.TemporaryDirectory() as folder:
         file = gnnpolicy.export(policy, body, out=Path(folder) / "policy.onnx")
         driver, size = drive["Driver"](file), file.stat().st_size
     controller = policy.bind(body)
-    model, data, rows = controller.model, mujoco.MjData(controller.model), []
-    controller.reset(data)
-    for _ in range(steps):  # in turn, so that both meet the same machine
-        measured = drive["measure"](model, data, driver.about)
-        gap = np.abs(driver.act(measured) - controller.act(data)).max()
-        rows.append(
-            [record.seconds(controller.act, data), record.seconds(driver.act, measured), gap]
-        )
-        data.ctrl[:] = driver.act(measured)
-        mujoco.mj_step(model, data, round(controller.dt / model.opt.timestep))
-    ours, exported, gaps = zip(*rows, strict=True)
+    goal = (0.3, 0.0, 0.2) if driver.about["task"] == "walk" else None
+    driver.update({"goal": goal} if goal else {})
+    sense = partial(drive["measure"], controller.model, about=driver.about)
+    controls, exported = timed(driver.act, sense, controller, steps)
+    act = partial(controller.act, goal=goal)
+    expected, ours = timed(act, lambda data: data, controller, steps, controls)
     return {
-        "Controller, µs": 1e6 * median(ours),
-        "onnxruntime, µs": 1e6 * median(exported),
-        "largest difference": float(max(gaps)),
+        "Controller, ms": ours,
+        "onnxruntime, ms": exported,
+        "largest difference": float(np.abs(controls - expected).max()),
         "kB": size / 1e3,
     }
 
 
 def main(words=None):
     parser = record.parser(__doc__)
-    parser.add_argument("bodies", nargs="*", default=["centipede-6", "centipede-40"])
+    parser.add_argument("pairs", nargs="*", default=PAIRS, metavar="RUN=BODY")
     flags = parser.parse_args(words)
     torch.set_num_threads(1)
-    drive = runpy.run_path(str(record.HERE.parent / "docs" / "drive.py"))
-    policy = gnnpolicy.load_run("centipede").policy
-    entries = {b: measure(policy, b, 2 if flags.quick else 500, drive) for b in flags.bodies}
+    drive, entries = runpy.run_path(str(record.HERE.parent / "docs" / "drive.py")), {}
+    for run, body in (pair.split("=", 1) for pair in flags.pairs):
+        policy, steps = gnnpolicy.load_run(run).policy, 2 if flags.quick else 500
+        entries[f"{Path(run).name}, {Path(body).name}"] = measure(policy, body, steps, drive)
     record.save(flags, "latency", entries, also="onnxruntime")
-    record.print_table(["body", "measured"], entries.items())
+    record.print_table(["policy and body", "measured"], entries.items())
 
 
 if __name__ == "__main__":

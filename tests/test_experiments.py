@@ -60,6 +60,15 @@ def test_the_walking_trial_is_recorded_for_each_stage(monkeypatch, capsys):
     assert "| pattern, robot-1, seed 0 |" in capsys.readouterr().out
 
 
+def test_the_walking_trial_runs_in_pybullet(monkeypatch, capsys):
+    pytest.importorskip("pybullet")
+    monkeypatch.setattr(walking_trial, "SECONDS", 0.2)
+    monkeypatch.setattr(walking_trial, "SETTLING", 0.0)
+    results = results_of("bullet", "a1", "--latency", 20)
+    assert results["a1, locomotion, PyBullet, 20 ms, seed 0"]["falls"] == 0
+    assert "| a1, locomotion, MuJoCo, seed 0 |" in capsys.readouterr().out
+
+
 def test_the_benchmark_compares_curves_and_speeds(capsys):
     results_of("peer", "Hopper-v5")
     assert results_of("benchmark", "Hopper-v5")["Hopper-v5, seed 0"]["curve"]

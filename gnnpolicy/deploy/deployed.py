@@ -6,12 +6,14 @@ from typing import Any
 import mujoco
 import numpy as np
 import torch
+from scipy.linalg import block_diag
 from torch import Tensor, nn
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.deploy.controller import ControlStep
-from gnnpolicy.deploy.kinematics import Kinematics, constant, rigid_motion
+from gnnpolicy.deploy.kinematics import Kinematics, constant, up_of
 from gnnpolicy.envs.features import COMMAND, FIELDS
+from gnnpolicy.envs.limbs.observation import LimbObservation
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
 from gnnpolicy.robots.body import Body
@@ -51,6 +53,7 @@ class Deployed(nn.Module):
         body.put_home(self.home)
         mujoco.mj_forward(body.model, self.home)
         self._tendons = _fixed_tendons(task, self.kinematics.qpos, self.kinematics.qvel)
+        self._to_legs = self._sensors_to_legs()
         self.inputs = self._needed()
         """Each input that the policy uses, with its value at home."""
         with torch.no_grad():
@@ -80,6 +83,21 @@ class Deployed(nn.Module):
         }
         return {name: value for name, (used, value) in offered.items() if used and value.size}
 
+    def _sensors_to_legs(self) -> Tensor | None:
+        """Return a limb policy's `[legs, inputs, readings]`: its readings are linear in the inputs.
+
+        The inputs are in a row, with the world's up in place of the quaternion.
+        """
+        observation, body = self.step.observation, self._task.body
+        if not isinstance(observation, LimbObservation):
+            return None
+        frame = body.home.data.xmat[body.robot.root_body].reshape(3, 3).T @ body.home.frame
+        joints = np.eye(body.model.nq)[self.kinematics.qpos]
+        speeds = np.eye(body.model.nv)[self.kinematics.qvel]
+        return observation.arrange(
+            constant(block_diag(joints, speeds, frame[:, :2], frame, np.eye(3)))
+        ).contiguous()
+
     def _reads(self, field: str) -> bool:
         sizes = [getattr(self.home, name).size for name in FIELDS[: FIELDS.index(field) + 1]]
         end, read = 1 + COMMAND + sum(sizes), self._graph.get("drive_readings", torch.zeros(0))
@@ -88,17 +106,26 @@ class Deployed(nn.Module):
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
         """Return `ctrl`, and the next state if there is one, from `inputs` in their order."""
         given, body = dict(zip(self.inputs, values, strict=True)), self._task.body
-        arrays = {name: torch.zeros(getattr(self.home, name).size) for name in FIELDS}
-        arrays["goal"] = given.get("goal", constant(self._task.parse_goal(None)))
-        pose = Measured(body, arrays | self._arrays(given))
+        readings = self._read(given)
         state, blank = given.get("state"), self.step.blank
         # `state` is the observation's history or the network's memory. No policy has both.
         if blank.numel():
-            own, state, _ = self.step(pose, blank if state is None else state, None)
+            own, state, _ = self.step(readings, blank if state is None else state, None)
         else:
-            own, _, state = self.step(pose, blank, state)
-        ctrl = constant(self.home.ctrl).scatter(0, constant(body.scaling[0]).long(), own.float())
+            own, _, state = self.step(readings, blank, state)
+        ctrl = own.float()
+        if len(ctrl) < body.model.nu:  # the others are not the robot's
+            ctrl = constant(self.home.ctrl).scatter(0, constant(body.scaling[0]).long(), ctrl)
         return (ctrl,) if state is None else (ctrl, state)
+
+    def _read(self, given: Mapping[str, Tensor]) -> Tensor:
+        if self._to_legs is not None:
+            joints, imu = (given["joint_pos"], given["joint_vel"]), given["root_gyro"]
+            sensors = torch.cat([*joints, up_of(given["root_quat"]), imu, given["goal"]])
+            return sensors[None, None] @ self._to_legs
+        arrays = {name: torch.zeros(getattr(self.home, name).size) for name in FIELDS}
+        arrays["goal"] = given.get("goal", constant(self._task.parse_goal(None)))
+        return self.step.observation.read([Measured(self._task.body, arrays | self._arrays(given))])
 
     def _arrays(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return those of MuJoCo's arrays that the features read, with the root over the origin."""
@@ -113,10 +140,7 @@ class Deployed(nn.Module):
                 given["root_gyro"],
                 linear,
             )
-        if self.step.observation.reads_links:
-            arrays = kinematics(q, v, root)
-        else:
-            arrays = rigid_motion(given["root_quat"], given["root_gyro"], body.model.nbody)
+        arrays = kinematics(q, v, root)
         if kinematics.joints:
             arrays["qpos"] = torch.zeros(body.model.nq).scatter(0, torch.tensor(kinematics.qpos), q)
             arrays["qvel"] = torch.zeros(body.model.nv).scatter(0, torch.tensor(kinematics.qvel), v)

@@ -107,13 +107,6 @@ class Kinematics:
         }
 
 
-def rigid_motion(attitude: Tensor, gyro: Tensor, links: int) -> dict[str, Tensor]:
-    """Return `xmat` and the turning part of `cvel`, as if every link moved as the root does."""
-    rotation = rotation_of(attitude[None])
-    twist = torch.cat([_apply(rotation, gyro[None]), torch.zeros(1, 3)], dim=1)
-    return {"xmat": rotation.expand(links, 3, 3), "cvel": twist.expand(links, 6)}
-
-
 def down_the_tree(
     own: Tensor, parents: Sequence[int], join: Callable[[Tensor, Tensor], Tensor], nothing: Tensor
 ) -> Tensor:
@@ -126,13 +119,31 @@ def down_the_tree(
 
 def rotation_of(quaternion: Tensor) -> Tensor:
     """Return the matrices `[n, 3, 3]` of quaternions `[n, 4]`, w first, of any length."""
-    w, x, y, z = quaternion.unbind(1)
+    return _quadratic(quaternion, _ROTATION).view(-1, 3, 3)
+
+
+def up_of(quaternion: Tensor) -> Tensor:
+    """Return the world's up, `[3]`, in the frame that a quaternion `[4]` turns to."""
+    return _quadratic(quaternion, _ROTATION[:, 6:])
+
+
+def _quadratic(quaternion: Tensor, table: Tensor) -> Tensor:
+    products = (quaternion[..., None] * quaternion[..., None, :]).flatten(-2)
+    return products @ table / (products @ _SQUARED_LENGTH)
+
+
+def _rotation_table() -> Tensor:
+    """Return `[16, 9]`: how much of each product of two of w, x, y and z is in each entry."""
+    ww, wx, wy, wz, _, xx, xy, xz, _, _, yy, yz, _, _, _, zz = torch.eye(16)
     rows = [
-        *(w * w + x * x - y * y - z * z, 2 * (x * y - w * z), 2 * (x * z + w * y)),
-        *(2 * (x * y + w * z), w * w - x * x + y * y - z * z, 2 * (y * z - w * x)),
-        *(2 * (x * z - w * y), 2 * (y * z + w * x), w * w - x * x - y * y + z * z),
+        *(ww + xx - yy - zz, 2 * (xy - wz), 2 * (xz + wy)),
+        *(2 * (xy + wz), ww - xx + yy - zz, 2 * (yz - wx)),
+        *(2 * (xz - wy), 2 * (yz + wx), ww - xx - yy + zz),
     ]
-    return (torch.stack(rows, dim=1) / quaternion.square().sum(1, keepdim=True)).view(-1, 3, 3)
+    return torch.stack(rows, dim=1)
+
+
+_ROTATION, _SQUARED_LENGTH = _rotation_table(), torch.eye(4).view(16, 1)
 
 
 def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:

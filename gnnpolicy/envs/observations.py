@@ -34,8 +34,6 @@ class Observation:
 
     graph: GraphBatch
     history_size = 0
-    reads_links = True
-    """Whether it reads the poses of other links than the root, which an export must compute."""
 
     def read(self, states: Sequence[Pose]) -> Tensor:
         """Return the numbers that the features are made of, `[readings, sims]`."""

@@ -65,6 +65,9 @@ def build_actions(
             elif kind == "force" and (useful := _unsaturated(model, actuator, low, high)):
                 low, high = useful
                 narrowed.append(f"'{label(model, 'actuator', actuator)}' [{low:.3g}, {high:.3g}]")
+            elif kind == "position" and not is_legacy(model):
+                # A target beyond a joint's limit would drive it into the stop.
+                low, high = np.clip([low, high], *_joint_limits(model, actuator) or (low, high))
             neutral, span = (low + high) / 2, (high - low) / 2
             if kind == "position":
                 neutral = np.clip(_holding_ctrl(model, home, actuator, channel), low, high)
@@ -159,6 +162,17 @@ def _holding_ctrl(model: mujoco.MjModel, home: Home, actuator: int, channel: int
     return float(offset + slope * length[min(channel, outputs - 1)])
 
 
+def _joint_limits(model: mujoco.MjModel, actuator: int) -> list[float]:
+    """Return the controls with which a position servo aims at its joint's limits, if it has any."""
+    element, joint, _ = transmission(model, actuator)
+    scalar = element == "joint" and model.jnt_type[joint] >= int(mjtJoint.mjJNT_SLIDE)
+    if not scalar or not model.jnt_limited[joint]:
+        return []
+    offset, slope = _servo_line(model, actuator)
+    gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
+    return sorted(offset + slope * gear * model.jnt_range[joint])
+
+
 def _assumed_range(model: mujoco.MjModel, actuator: int, kind: str) -> tuple[float, float]:
     """Return a range for a control that has none, from the limits of what it drives."""
     if kind == "muscle":
@@ -168,9 +182,8 @@ def _assumed_range(model: mujoco.MjModel, actuator: int, kind: str) -> tuple[flo
     scalar = element == "joint" and model.jnt_type[target] >= int(mjtJoint.mjJNT_SLIDE)
     gain = _gain(model, actuator, kind)
     ends = np.array([-1, 1]) * _DEFAULT_REACH[kind]
-    if kind == "position" and scalar and model.jnt_limited[target]:
-        offset, slope = _servo_line(model, actuator)
-        ends = offset + slope * gear * model.jnt_range[target]
+    if kind == "position" and (limits := _joint_limits(model, actuator)):
+        ends = np.array(limits)
     elif kind == "force" and gain and model.actuator_forcelimited[actuator]:
         ends = model.actuator_forcerange[actuator] / gain
     elif kind == "force" and gain * gear and scalar and model.jnt_actfrclimited[target]:

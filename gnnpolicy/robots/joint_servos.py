@@ -30,15 +30,21 @@ class JointServos:
     """The part of `kd` that is the mechanism's, and not the servo's."""
     speed: np.ndarray
     """The top speed, at which the motor has no torque left. It is infinite if there is none."""
+    low: np.ndarray
+    """With `high`, the targets that both the joint's limits and the servo's range allow."""
+    high: np.ndarray
 
 
 def joint_servos(body: Body) -> JointServos:
     """Read a body's actuators."""
     model, count = body.model, body.model.njnt
     servos = JointServos(
-        np.full(count, -1), np.zeros(count, bool), np.ones(count), *np.zeros((6, count))
+        np.full(count, -1), np.zeros(count, bool), np.ones(count), *np.zeros((8, count))
     )
     servos.damping[:], servos.speed[:] = model.dof_damping[model.jnt_dofadr], np.inf
+    servos.low[:], servos.high[:] = np.where(
+        model.jnt_limited, model.jnt_range.T, [[-np.inf], [np.inf]]
+    )
     urdf = body.name.lower().endswith(".urdf")
     joints = statics.joint_actuators(model, body.robot)
     for index, action in enumerate(body.actions):
@@ -65,6 +71,12 @@ def joint_servos(body: Body) -> JointServos:
             servos.offset[joint], servos.slope[joint] = -bias / gain, -stiffness * gear / gain
             servos.damping[joint] -= back_emf.servo_part(model, actuator, joint, urdf)
             servos.speed[joint] = (back_emf.recorded(model, joint) or (0, 0))[1] or np.inf
+            if model.actuator_ctrllimited[action.ctrl]:
+                ends = (
+                    model.actuator_ctrlrange[action.ctrl] - servos.offset[joint]
+                ) / servos.slope[joint]
+                limits = servos.low[joint], servos.high[joint]
+                servos.low[joint], servos.high[joint] = np.sort(ends).clip(*limits)
     if servos.motor.any():
         for own, advised in zip((servos.kp, servos.kd), servo_gains(body, True), strict=True):
             own[servos.motor] = advised[servos.motor]

@@ -90,7 +90,8 @@ def wiring(body: Body) -> Wiring:
     source, slope, offset = np.zeros(count, int), np.zeros(count), body.scaling[1].astype(float)
     for driven in np.flatnonzero(servos.motor):
         sag = body.holding_torques[body.model.jnt_dofadr[driven]] / servos.kp[driven]
-        offset[servos.action[driven]] = body.home.data.qpos[body.model.jnt_qposadr[driven]] + sag
+        held = body.home.data.qpos[body.model.jnt_qposadr[driven]] + sag
+        offset[servos.action[driven]] = np.clip(held, servos.low[driven], servos.high[driven])
     for number, leg in enumerate(body.legs):
         for slot, joint in enumerate(moved_joints(leg)):
             channel, line = servos.action[joint], (servos.slope[joint], servos.offset[joint])
@@ -161,8 +162,7 @@ def leg_model(body: Body) -> LegModel:
         alive * 2 / max(1, alive.sum()),
         each([count == 2, real.all(), stretch, slow]),
     ]
-    root, limits = body.nodes[0], model.jnt_range[joints]
-    limited = model.jnt_limited[joints].astype(bool)
+    root, low, high = body.nodes[0], servos.low[joints], servos.high[joints]
     return LegModel(
         length=each(length),
         time=each(time),
@@ -184,8 +184,8 @@ def leg_model(body: Body) -> LegModel:
         rest=angles + _own_weight(body, servos)[joints],
         give=give * real,
         lag=lag,
-        low=np.where(limited, limits[..., 0], angles - np.pi),
-        high=np.where(limited, limits[..., 1], angles + np.pi),
+        low=np.where(np.isfinite(low), low, angles - np.pi),
+        high=np.where(np.isfinite(high), high, angles + np.pi),
         descriptors=np.column_stack(descriptors),
     )
 

@@ -23,6 +23,7 @@ from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.robots.robot import label
 from gnnpolicy.robots.stored import write_body
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.checks import check_storable
 from gnnpolicy.training.runs.run import PolicySource, as_policy
@@ -48,8 +49,13 @@ def export(
     path = output_path(out, (".onnx",))
     require("onnxscript", "onnx", "Exporting")
     policy = as_policy(policy)
-    chosen = policy.task_on(body, from_caller(task))
+    chosen = policy.task_on(body, from_caller(task), plain=True)
     check_storable(chosen.body)
+    if isinstance(chosen, LimbWalk) and joint_servos(chosen.body).motor.any():
+        raise Error(
+            f"A limb policy gives joint targets, and {chosen.body.name} was loaded with torque "
+            "motors. Give export its file, or load it with body.servo.motors."
+        )
     actor = copy.deepcopy(policy.actor).requires_grad_(False)
     deployed = Deployed(actor, chosen, policy.config).eval()
     with replacing(path) as partial, tempfile.TemporaryDirectory() as scratch:
@@ -106,9 +112,16 @@ def _servos(body: Body) -> dict[str, Any]:
     joints = np.flatnonzero(plain)[np.argsort(servos.action[plain])]
     if len(joints) != body.model.nu:
         return {}
-    gains = {name: getattr(servos, name)[joints].tolist() for name in ("kp", "kd", "torque")}
-    gains["torque"] = [limit if np.isfinite(limit) else None for limit in gains["torque"]]
-    return {"servos": gains}
+    columns = {
+        name: getattr(servos, name) for name in ("kp", "kd", "torque", "speed", "low", "high")
+    }
+    # A loop must supply the servo's damping, wherever the model keeps it, but not the mechanism's.
+    columns |= {"kd": servos.kd - servos.damping, "joint_damping": servos.damping}
+    numbers = {
+        name: [x if np.isfinite(x) else None for x in column[joints].tolist()]
+        for name, column in columns.items()
+    }
+    return {"servos": {"joint": [label(body.model, "joint", i) for i in joints]} | numbers}
 
 
 def _describe(deployed: Deployed, task: Task) -> dict[str, Any]:

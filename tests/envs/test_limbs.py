@@ -1,9 +1,8 @@
-"""The limb policy: its kinematics, its symmetries, and its way through training and export."""
+"""The limb policy: its kinematics, its symmetries, and its way through training."""
 
 import copy
 from functools import cache
 
-import drive
 import mujoco
 import numpy as np
 import pytest
@@ -129,23 +128,6 @@ def test_a_model_with_torque_motors_gets_torques_at_every_physics_step():
     assert controller.model is model and controller.dt == model.opt.timestep
     assert not model.actuator_biasprm.any()
     assert path_of(controller, (0.4, 0, 0), 3).qpos[0] == pytest.approx(1.0, abs=0.25)
-
-
-def test_the_export_matches_the_controller_and_describes_its_servos():
-    driver = drive.Driver(gnnpolicy.export("locomotion", DEMO, out="walk.onnx"))
-    controller = gnnpolicy.load_run("locomotion").policy.bind(DEMO)
-    model, about, goal = controller.model, driver.about, (0.3, 0.0, -0.5)
-    imu = {"root_quat", "root_gyro"}
-    assert driver.inputs.keys() == imu | {"joint_pos", "joint_vel", "goal", "state"}
-    assert about["servos"]["kp"] == model.actuator_gainprm[:, 0].tolist()
-    damping = model.dof_damping[6:] - model.actuator_biasprm[:, 2]
-    assert about["servos"]["kd"] == pytest.approx(damping)
-    data = mujoco.MjData(model)
-    controller.reset(data)
-    for _ in range(60):
-        data.ctrl[:] = driver.act(drive.measure(model, data, about) | {"goal": goal})
-        assert data.ctrl == pytest.approx(controller.act(data, goal=goal), abs=1e-3)
-        mujoco.mj_step(model, data, round(controller.dt / model.opt.timestep))
 
 
 def test_siblings_differ_and_a_run_of_them_resumes_exactly():

@@ -7,11 +7,15 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.envs.actions import ActionMap
-from gnnpolicy.envs.limbs.legs import Legs, times
+from gnnpolicy.envs.limbs.legs import Legs
 from gnnpolicy.envs.limbs.observation import COLUMNS, foot_scale
 from gnnpolicy.envs.limbs.pattern import gains_of
 from gnnpolicy.robots.leg_model import JOINTS
 from gnnpolicy.tasks.gait import LimbWalk
+
+_RELAXED = 0.6  # the share of a correction that is made: all of it overshoots at a straight knee
+_FURTHEST = 1.5  # that a target is from rest
+_VELOCITY_AND_LOAD = slice(COLUMNS["pattern_velocity"].start, COLUMNS["load"].stop)
 
 
 class LimbActions(ActionMap):
@@ -21,7 +25,20 @@ class LimbActions(ActionMap):
     """
 
     def __init__(self, tasks: Sequence[LimbWalk], legs: Legs) -> None:
-        self._legs, self._scale, self._lead = legs, foot_scale(legs), gains_of(legs).lead[..., :1]
+        self._legs, self._scale, model = legs, foot_scale(legs), legs.model
+        inverse = model.inverse[..., :3]
+        self._correcting = _RELAXED / 2 * inverse
+        # A target leads its joint by the servo's lag, and by how far the load will turn it back.
+        lead = (gains_of(legs).lead[..., :1] * model.lag)[..., None] * inverse
+        self._leading = torch.cat([lead, -model.give[..., None] * model.jacobian.mT], dim=-1)
+        self._rest, self._low, self._high = (
+            x[..., None]
+            for x in (
+                model.rest,
+                (model.rest - _FURTHEST).clamp(model.low, model.high),
+                (model.rest + _FURTHEST).clamp(model.low, model.high),
+            )
+        )
         self.counts = torch.bincount(legs.graph.action_group).tolist()
         sims, first, wiring = legs.model.side.shape[1], 0, []
         for task in tasks:
@@ -33,17 +50,15 @@ class LimbActions(ActionMap):
         )
 
     def __call__(self, action: Tensor, seen: Tensor) -> Tensor:
-        legs, model = self._legs, self._legs.model
-        pattern, velocity, load = (
-            seen[..., COLUMNS[name]] for name in ("pattern", "pattern_velocity", "load")
-        )
-        inverse = model.inverse[..., :3]
-        turned = straight = times(model.inverse, pattern + self._scale * legs.by_leg(action))
-        for _ in range(2):  # relaxed, since a full step overshoots at a nearly straight knee
-            curved = times(legs.bend(turned), turned) / 2
-            turned = turned.lerp(straight - times(inverse, curved), 0.6)
-        lead = self._lead * model.lag * times(inverse, velocity)
-        sag = model.give * times(model.jacobian.mT, load)
-        target = (model.rest + (turned + lead - sag).clamp(-1.5, 1.5)).clamp(model.low, model.high)
-        by_joint = target.transpose(1, 2).flatten(0, 1)
-        return self._offset + self._slope * by_joint[self._source]
+        legs = self._legs
+        foot = seen[..., COLUMNS["pattern"]] + self._scale * legs.by_leg(action)
+        straight = legs.model.inverse @ foot[..., None]
+        first = self._correction(straight)
+        turned = straight - (1 - _RELAXED) * first - self._correction(straight - first)
+        target = self._rest + turned + self._leading @ seen[..., _VELOCITY_AND_LOAD, None]
+        by_joint = target.clamp(self._low, self._high).transpose(1, 2).reshape(-1, seen.shape[1])
+        return self._offset + self._slope * by_joint.index_select(0, self._source)
+
+    def _correction(self, turned: Tensor) -> Tensor:
+        """Return how far to turn the joints back, since a foot moves along a curve."""
+        return self._correcting @ (self._legs.bend(turned) @ turned)

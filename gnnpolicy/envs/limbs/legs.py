@@ -12,11 +12,12 @@ from gnnpolicy.robots.leg_model import JOINTS, LegModel
 from gnnpolicy.tasks.gait import PERIOD, LimbWalk, slots
 
 SLOTS = slots(2)
+_QUARTER_TURN = torch.tensor([[0.0, 1.0], [-1.0, 0.0], [0.0, 0.0]])
 
 
-def times(matrices: Tensor, vectors: Tensor) -> Tensor:
-    """Multiply `[..., m, n]` by `[..., n]`."""
-    return (matrices @ vectors[..., None])[..., 0]
+def quarter_turn(vectors: Tensor) -> Tensor:
+    """Return the level part of vectors `[..., 3]`, turned left by 90 degrees."""
+    return vectors @ _QUARTER_TURN
 
 
 class Legs:
@@ -44,25 +45,33 @@ class Legs:
         self.axial = self.mirror * model.side[..., None]
         """The same for an angular velocity, and `planar` for a command."""
         self.planar = torch.stack([one, model.side, model.side], dim=-1)
-        self._same_robot = (self.robot[:, None] == self.robot).float()
+        self._level_mirror = self.mirror[..., :2].contiguous()
+        self._same_robot = (self.robot[:, None] == self.robot).float() if len(tasks) > 1 else None
         self.graph = _graph(self.robot, model.side[:, 0] < 0, self.biped)
 
     def total(self, values: Tensor) -> Tensor:
-        """Give each leg the sum over its robot's legs."""
+        """Give each leg the sum over its robot's legs. One robot's legs share a row."""
+        if self._same_robot is None:
+            return values.sum(0, keepdim=True)
         return (self._same_robot @ values.flatten(1)).view_as(values)
 
     def total_level(self, vectors: Tensor) -> Tensor:
         """Do so for level vectors, which each leg has in its own mirror."""
-        return self.total(vectors * self.mirror[..., :2]) * self.mirror[..., :2]
+        return self.total(vectors * self._level_mirror) * self._level_mirror
 
     def bend(self, turned: Tensor) -> Tensor:
-        """Return the change of the foot's Jacobian, `[..., 3, JOINTS]`, as the joints turn."""
-        return times(self.model.hessian, turned).unflatten(-1, (3, JOINTS))
+        """Return the change of the foot's Jacobian, `[..., 3, JOINTS]`, for `[..., JOINTS, 1]`."""
+        return (self.model.hessian @ turned).view(*turned.shape[:-2], 3, JOINTS)
 
     def by_leg(self, action: Tensor) -> Tensor:
         """Turn `[actions, sims]` into `[legs, sims, SLOTS]`, with zeros in the unused slots."""
         padded = torch.cat([action, action.new_zeros(1, action.shape[1])])
-        return padded[self.graph.slot_action].transpose(1, 2).clamp(-3, 3)
+        return per_leg(padded, self.graph.slot_action).clamp(-3, 3)
+
+
+def per_leg(values: Tensor, rows: Tensor) -> Tensor:
+    """Return the rows `[legs, width]` of `[n, sims]`, as `[legs, sims, width]`."""
+    return values.index_select(0, rows.flatten()).view(*rows.shape, -1).transpose(1, 2)
 
 
 def _graph(robot: Tensor, right: Tensor, biped: Tensor) -> GraphBatch:

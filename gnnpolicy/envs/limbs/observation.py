@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gnnpolicy.envs.limbs import pattern
-from gnnpolicy.envs.limbs.legs import Legs, times
+from gnnpolicy.envs.limbs.legs import Legs, per_leg, quarter_turn
+from gnnpolicy.envs.limbs.pattern import Balance, Pattern
 from gnnpolicy.envs.observations import Observation
-from gnnpolicy.robots.leg_model import JOINTS, LEG_DESCRIPTORS, SOLE, moved_joints
-from gnnpolicy.tasks.gait import SLOWEST, SWING, LimbWalk
+from gnnpolicy.robots.leg_model import JOINTS, LEG_DESCRIPTORS, moved_joints
+from gnnpolicy.tasks.gait import SLOWEST, LimbWalk
 from gnnpolicy.tasks.state import Pose, State
 
 _REMEMBERED = {
@@ -52,7 +52,8 @@ CRITIC_FEATURES = tuple(f"{name}_{i}" for name, width in _PRIVILEGED.items() for
 FOOT_SCALE = {False: (0.22, 0.16, 0.14, 0, 0, 0), True: (0.15, 0.12, 0.08, 0.06, 0.06, 0.06)}
 """What an action of 1 adds to the pattern, on many legs and on two."""
 
-_HISTORY = [*_REMEMBERED.values(), 6, 3, 1]  # then the last action, its foot's target, the clock
+_HISTORY = [4, 2, 14, 6, 3, 1]  # `_REMEMBERED` in three parts, last action, foot's target, clock
+_SECOND_ORDER = torch.tensor([0.5, 1.0])  # of a displacement, and of its rate
 _JOINT_NOISE = torch.tensor([0.4] * JOINTS + [3.0] * JOINTS)
 _IMU_NOISE = torch.tensor([0.8, 0.8, 1.2, 1.2, 1.2])
 
@@ -65,11 +66,15 @@ def foot_scale(legs: Legs) -> Tensor:
 class LimbObservation(Observation):
     """A node for each leg, with `LIMB_FEATURES`. The critic also gets `CRITIC_FEATURES`."""
 
-    history_size, reads_links = sum(_HISTORY), False
+    history_size = sum(_HISTORY)
 
     def __init__(self, tasks: Sequence[LimbWalk], legs: Legs) -> None:
         self._tasks, self._legs, self.graph = tasks, legs, legs.graph
-        self._gains, self._scale = pattern.gains_of(legs), foot_scale(legs)
+        self._pattern, self._scale = Pattern(legs), foot_scale(legs)
+        self._home = pad(legs.model.home, (0, JOINTS))
+        self._alive = legs.model.alive[..., None] + 1e-3
+        self._quickly = legs.step / torch.tensor([0.6, 0.8, 0.8, 0.8])  # for the gate and command
+        self._slowly, self._tick = legs.step / 3, legs.step / legs.period
         rows, start = [], 0
         for task in tasks:
             model = task.body.model
@@ -92,84 +97,74 @@ class LimbObservation(Observation):
 
     def read(self, states: Sequence[Pose]) -> Tensor:
         """Return `[legs, sims, readings]`: joint positions and speeds, lean, gyro and command."""
+        return self.arrange(torch.as_tensor(self.sensors(states)).float())
+
+    @staticmethod
+    def sensors(states: Sequence[Pose]) -> np.ndarray:
+        """Return `[sims, n]`: of each robot, qpos, qvel, the level part of up, gyro and command."""
         columns = []
         for state in states:
             frame = state.frame
             gyro = (state.ang_vel[:, None] @ frame)[:, 0]
             columns += [state.qpos, state.qvel, frame[:, 2, :2], gyro, state.goal]
-        joined = torch.as_tensor(states[0].xp.concat(columns, axis=1)).float()
-        return joined.T[self._rows].transpose(1, 2) * self._units
+        return np.concatenate(columns, axis=1)
+
+    def arrange(self, sensors: Tensor) -> Tensor:
+        """Give each leg its part of the sensors, in its own mirror and units. This is linear."""
+        return per_leg(sensors.T, self._rows) * self._units
 
     def __call__(self, readings: Tensor, history: Tensor) -> Tensor:
-        legs, model, gains, step = self._legs, self._legs.model, self._gains, self._legs.step
-        position, speed, lean, gyro, command = readings.split([JOINTS, JOINTS, 2, 3, 3], dim=-1)
-        gate, smooth, odometry, drift, tracking, last, target, clock = history.split(_HISTORY, -1)
-        bend = legs.bend(position - model.home)
-        foot, foot_velocity = self._feet(position - model.home, speed, bend)
-        place = model.place + foot[..., :3]
+        legs, model, pattern = self._legs, self._legs.model, self._pattern
+        joints, lean, gyro, command = readings.split([2 * JOINTS, 2, 3, 3], dim=-1)
+        asked, odometry, lasting, last, target, clock = history.split(_HISTORY, dim=-1)
+        bend, feet = self._feet(joints)
+        foot, place = feet[..., :3], model.place + feet[..., :3]
+        level_place, height = place.split([2, 1], dim=-1)
 
         moving = command.abs().sum(-1, keepdim=True) > SLOWEST
-        gate, smooth = gate.lerp(moving.float(), step / 0.6), smooth.lerp(command, step / 0.8)
-        phase = clock + model.phase[..., None]
-        now, soon = (pattern.rhythm(phase + n * step / legs.period, gate) for n in (0, 1))
-        sin, cos = gate * (2 * torch.pi * phase).sin(), gate * (2 * torch.pi * phase).cos()
-        carries = (now.planted + 1e-3) * (model.alive[..., None] + 1e-3)
+        asked = asked.lerp(torch.cat([moving.float(), command], dim=-1), self._quickly)
+        gate, smooth = asked.split([1, 3], dim=-1)
+        now = pattern.rhythm(clock, gate)
+        planted = 1 - now.airborne
+        carries = (planted + 1e-3) * self._alive
         share = carries / legs.total(carries)
 
-        planted_velocity = foot_velocity[..., :3] + torch.linalg.cross(gyro, place)
-        odometry = odometry.lerp(-legs.total_level(share * planted_velocity[..., :2]), 0.5)
-        excess = odometry - smooth[..., :2]
-        errors = torch.cat([excess, gyro[..., 2:] - smooth[..., 2:], lean], dim=-1)
-        miss = target - foot[..., :3]
-        drift = drift.lerp(errors, step / 3)
-        tracking = tracking.lerp(torch.cat([miss, miss * sin, miss * cos], dim=-1), step / 3)
+        lean_rate, turning = -quarter_turn(gyro), gyro[..., 2:]
+        planted_velocity = feet[..., 6:8] + height * lean_rate + turning * quarter_turn(place)
+        odometry = 0.5 * (odometry - legs.total_level(share * planted_velocity))
+        error, miss = torch.cat([odometry, turning], dim=-1) - smooth, target - foot
+        errors = torch.cat([error, lean, miss, miss * now.sin, miss * now.cos], dim=-1)
+        lasting, excess = lasting.lerp(errors, self._slowly), error[..., :2]
 
-        aimed = smooth - (gains.trim[..., [0, 0, 1]] * drift[..., :3]).clamp(-0.25, 0.25)
-        wanted = aimed[..., :2] + aimed[..., 2:] * _quarter_turn(model.place)
-        planned, next_planned = (pattern.open_loop(legs, gains, x, wanted) for x in (now, soon))
-        offset = foot[..., :2] - planned[..., :2]
-        support, centre = (legs.total_level(share * x) for x in (offset, place[..., :2]))
-        felt = pattern.Balance(
-            lean, -_quarter_turn(gyro), excess, drift[..., :2], place[..., :2], offset, support
-        )
-        shift, sole = pattern.feedback(gains, now, felt).split([3, 2], dim=-1)
-        twist = gains.twist[..., :1] * aimed[..., 2:] * legs.period * (1 - SWING) / 2 * now.sweep
-        slant = gains.strut * centre / model.place[..., 2:].clamp(max=-0.2)
-        force = torch.cat([share * slant, share], dim=-1)
-        load = pad(force, (0, 3)) + times(model.inverse.mT, times(bend.mT, force))
-        features = {
-            "gate": [gate],
-            "smooth_command": [smooth],
-            "odometry": [odometry],
-            "drift": [drift],
-            "tracking": [tracking],
-            "pattern": [planned + shift, sole, SOLE * twist],
-            "pattern_velocity": [(next_planned - planned) / step],
-            "load": [load],
-            "foot": [foot],
-            "foot_velocity": [foot_velocity],
-            "last_action": [last],
-            "rhythm": [sin, cos, now.lift, now.sweep, now.planted],
-            "lean": [lean],
-            "ang_vel": [gyro],
-            "command": [command],
-            "wanted": [wanted, wanted * now.sweep],
-            "excess": [excess],
-            "descriptors": [model.descriptors.expand(-1, readings.shape[1], -1)],
-        }
-        return torch.cat([part for name in WIDTHS for part in features[name]], dim=-1)
+        wanted, turn = pattern.aim(smooth, lasting[..., :3])
+        level, lift, *rates = pattern.open_loop(now, gate, wanted)
+        offset = feet[..., :2] - level
+        support, centre = (legs.total_level(share * x) for x in (offset, level_place))
+        felt = Balance(lean, lean_rate, excess, lasting[..., :2], offset, support)
+        shift, raised, sole = pattern.feedback(now.airborne, planted, gate, felt, level_place)
+        force = torch.cat([share * pattern.slant(centre), share], dim=-1)
+        load = pad(force, (0, 3)) + (force[..., None, :] @ bend @ model.inverse).squeeze(-2)
+        features = [  # in the order of `WIDTHS`
+            *(asked, odometry, lasting),  # from "gate" to "tracking"
+            *(level + shift, lift + raised, sole, pattern.twist(now, turn)),  # "pattern"
+            *(*rates, load, feet, last),  # from "pattern_velocity" to "last_action"
+            *(now.sin, now.cos, now.lift, now.sweep, planted),  # "rhythm"
+            *(lean, gyro, command, wanted, wanted * now.sweep, excess),
+            model.descriptors.expand(-1, readings.shape[1], -1),
+        ]
+        return torch.cat(features, dim=-1)
 
-    def _feet(self, turned: Tensor, speed: Tensor, bend: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each foot's displacement and turn since home, and their rates, 6 wide each."""
-        motion = torch.stack([turned, speed], dim=-1)
-        bent = pad(bend @ motion, (0, 0, 0, 3))
-        straight = self._legs.model.jacobian @ motion
-        return straight[..., 0] + bent[..., 0] / 2, straight[..., 1] + bent[..., 1]
+    def _feet(self, joints: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `Legs.bend`, and each foot's displacement and turn from home, and their rates."""
+        motion = (joints - self._home).unflatten(-1, (2, JOINTS)).mT
+        bend = self._legs.bend(motion[..., :1])
+        bent = pad(bend @ motion * _SECOND_ORDER, (0, 0, 0, 3))
+        return bend, (self._legs.model.jacobian @ motion + bent).mT.flatten(-2)
 
     def remember(self, history: Tensor, seen: Tensor, action: Tensor) -> Tensor:
-        legs, last = self._legs, self._legs.by_leg(action)
+        last = self._legs.by_leg(action)
         target = seen[..., COLUMNS["pattern"]] + self._scale * last
-        clock = history[..., -1:] + legs.step / legs.period
+        clock = history[..., -1:] + self._tick
         kept = seen[..., : sum(_REMEMBERED.values())]
         return torch.cat([kept, last, target[..., :3], clock - clock.floor()], dim=-1)
 
@@ -194,8 +189,3 @@ class LimbObservation(Observation):
         trunk[..., :6] *= torch.cat([legs.mirror, legs.planar], dim=-1)
         heights = torch.from_numpy(np.concatenate(feet, dtype=np.float32))[..., None]
         return torch.cat([self(readings, history), trunk, heights], dim=-1)
-
-
-def _quarter_turn(vectors: Tensor) -> Tensor:
-    """Return the level part of vectors, turned left by 90 degrees."""
-    return torch.stack([-vectors[..., 1], vectors[..., 0]], dim=-1)

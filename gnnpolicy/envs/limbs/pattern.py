@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from gnnpolicy.envs.limbs.legs import Legs
+from gnnpolicy.envs.limbs.legs import Legs, quarter_turn
 from gnnpolicy.robots.leg_model import SOLE
 from gnnpolicy.tasks.gait import SWING, lift
 
@@ -102,34 +103,15 @@ def gains_of(legs: Legs) -> Gains:
 class Rhythm(NamedTuple):
     """Where each leg is in its stride. Each is `[legs, sims, 1]`, and fades out at a stop."""
 
-    gate: Tensor
-    """1 while walking, 0 while standing."""
+    sin: Tensor
+    cos: Tensor
     lift: Tensor
+    next_lift: Tensor
+    """One control step later."""
     sweep: Tensor
     """From -1 when the foot lifts to 1 when it lands, and back."""
-    planted: Tensor
-
-
-def rhythm(phase: Tensor, gate: Tensor) -> Rhythm:
-    """Return the rhythm at a phase, in strides."""
-    phase = phase - phase.floor()
-    back, swung = 1 - 2 * (phase - SWING) / (1 - SWING), phase / SWING
-    # The foot leaves and meets the ground at the ground's own speed, or it would scuff.
-    matching = 2 * SWING / (1 - SWING) * swung * (1 - swung) * (1 - 2 * swung)
-    sweep = torch.where(phase < SWING, -(torch.pi * swung).cos() - matching, back)
-    height = lift(phase, torch)
-    return Rhythm(gate, gate * height, gate * sweep, 1 - gate * (2 * height).clamp(max=1))
-
-
-def open_loop(legs: Legs, gains: Gains, now: Rhythm, wanted: Tensor) -> Tensor:
-    """Return each foot's displacement, `[legs, sims, 3]`, for the velocity `wanted` of its hip."""
-    stride = wanted * gains.stride * legs.period * (1 - SWING) / 2
-    ahead, outward = (stride * now.sweep).split(1, dim=-1)
-    # To walk, a biped's stance nears a usual width. A side step widens it, to keep the feet apart.
-    width = legs.model.place[..., 1:2]
-    inset = stride[..., 1:].abs() + 0.6 * now.gate * (0.16 - width)
-    outward = outward + inset * legs.biped[:, None, None]
-    return torch.cat([ahead, outward, gains.lift[..., :1] * now.lift], dim=-1)
+    next_sweep: Tensor
+    airborne: Tensor
 
 
 class Balance(NamedTuple):
@@ -140,16 +122,90 @@ class Balance(NamedTuple):
     excess: Tensor
     drift: Tensor
     """The lasting part of the excess."""
-    foot: Tensor
-    """From the centre of mass."""
     offset: Tensor
     """Of the foot from the open loop, as `support` is of the planted feet together."""
     support: Tensor
 
 
-def feedback(gains: Gains, now: Rhythm, felt: Balance) -> Tensor:
-    """Return what is added to each foot's displacement, and its sole's roll and pitch: 5 wide."""
-    down, up = now.planted, 1 - now.planted
+class Pattern:
+    """The pattern of some legs. On one robot each operation costs more than its arithmetic, so
+    whatever is constant is worked out here.
+    """
+
+    def __init__(self, legs: Legs) -> None:
+        model, gains = legs.model, gains_of(legs)
+        phase, stance = model.phase[..., None], legs.period * (1 - SWING) / 2
+        self._phases = torch.cat([phase, phase + legs.step / legs.period], dim=-1)
+        self._angles = 2 * torch.pi * torch.cat([phase, phase + 0.25], dim=-1)
+        self._trim, self._turning = gains.trim[..., [0, 0, 1]], quarter_turn(model.place)
+        self._stride, self._twist = gains.stride * stance, SOLE * gains.twist[..., :1] * stance
+        self._lift, self._step = gains.lift[..., :1], legs.step
+        self._lift_rate = self._lift / legs.step
+        self._outward = legs.biped[:, None, None] * torch.tensor([0.0, 1.0])
+        self._inset, self._bipeds = 0.6 * (0.16 - model.place[..., 1:2]), bool(legs.biped.any())
+        self._slant = gains.strut / model.place[..., 2:].clamp(max=-0.2)
+        units = Balance(*torch.eye(2 * len(Balance._fields)).split(2, dim=-1))
+        self._responses = torch.cat(_responses(gains, units), dim=-1)
+
+    def rhythm(self, clock: Tensor, gate: Tensor) -> Rhythm:
+        """Return the rhythm at a time in strides. `gate` is 1 while walking, 0 while standing."""
+        phase = clock + self._phases
+        phase = phase - phase.floor()
+        swung = (phase / SWING).clip(0, 1)
+        # The foot leaves and meets the ground at the ground's own speed, or it would scuff.
+        matching = phase + swung * swung * (2 * SWING * swung - 3 * SWING)
+        sweep = -2 / (1 - SWING) * matching - (torch.pi * swung).cos()
+        waves, height = (2 * torch.pi * clock + self._angles).sin(), lift(phase, torch)
+        shapes = torch.cat([waves, height, sweep, (2 * height[..., :1]).clamp(max=1)], dim=-1)
+        return Rhythm(*(gate * shapes).split(1, dim=-1))
+
+    def aim(self, command: Tensor, drift: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the velocity wanted of each hip and the turning rate, given the lasting errors."""
+        velocity, turn = (command - (self._trim * drift).clamp(-0.25, 0.25)).split([2, 1], dim=-1)
+        return velocity + turn * self._turning, turn
+
+    def open_loop(self, now: Rhythm, gate: Tensor, wanted: Tensor) -> tuple[Tensor, ...]:
+        """Return each foot's displacement, level and up, and then the rate of each."""
+        stride = wanted * self._stride
+        level = stride * now.sweep
+        if self._bipeds:
+            # To walk, the stance nears a usual width. A side step widens it, to part the feet.
+            level = level + self._outward * (stride.abs() + gate * self._inset)
+        level_rate = stride * ((now.next_sweep - now.sweep) / self._step)
+        return (
+            level,
+            self._lift * now.lift,
+            level_rate,
+            self._lift_rate * (now.next_lift - now.lift),
+        )
+
+    def twist(self, now: Rhythm, turn: Tensor) -> Tensor:
+        """Return how far each sole turns about the vertical."""
+        return self._twist * turn * now.sweep
+
+    def slant(self, centre: Tensor) -> Tensor:
+        """Return the ground's level force for each unit of its push, from the feet's `centre`."""
+        return self._slant * centre
+
+    def feedback(
+        self, up: Tensor, down: Tensor, gate: Tensor, felt: Balance, foot: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return what is added to each foot's place, level and up, and its sole's roll and pitch.
+
+        `up` and `down` say how far it is in the air and planted. `foot` is from the centre of mass.
+        """
+        responses = torch.cat(felt, dim=-1) @ self._responses
+        stance, swing, planted, lifted = responses.split([2, 2, 4, 4], dim=-1)
+        level = (gate * down * stance + up * swing).clamp(-0.4, 0.4)
+        slope, sole = (down * planted + up * lifted).split(2, dim=-1)
+        return level, (slope * foot).sum(-1, keepdim=True), sole
+
+
+def _responses(gains: Gains, felt: Balance) -> list[Tensor]:
+    """Return a foot's level shift in stance and in swing, and for each a slope and a sole's turn.
+
+    All are linear in what is felt, so the responses to unit vectors are a matrix that gives them.
+    """
     stance = (
         gains.stance_offset * felt.offset
         + gains.stance_lean * felt.lean
@@ -162,9 +218,8 @@ def feedback(gains: Gains, now: Rhythm, felt: Balance) -> Tensor:
         + gains.swing_excess * felt.excess
         + gains.swing_drift * felt.drift
     )
-    level = (now.gate * down * stance + up * swing).clamp(-0.4, 0.4)
-    raised = up * gains.level - down * gains.righting
-    height = (raised * felt.lean * felt.foot).sum(-1, keepdim=True)
-    sole = down * (gains.sole_lean * felt.lean + gains.sole_excess * felt.excess)
-    pitch, roll = (SOLE * (sole + up * gains.sole_level * felt.lean)).split(1, dim=-1)
-    return torch.cat([level, height, -roll, pitch], dim=-1)
+    planted = gains.sole_lean * felt.lean + gains.sole_excess * felt.excess
+    planted, lifted = (
+        SOLE * quarter_turn(pad(tip, (0, 1))) for tip in (planted, gains.sole_level * felt.lean)
+    )
+    return [stance, swing, -gains.righting * felt.lean, planted, gains.level * felt.lean, lifted]
