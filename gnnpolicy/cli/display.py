@@ -70,11 +70,21 @@ def _train(console: Console, result: dict[str, Any]) -> None:
 def _evolve(console: Console, result: dict[str, Any]) -> None:
     console.print(
         f"Tried {result['bodies']:,} bodies in {result['steps']:,} steps and "
-        f"{result['seconds']:.0f} s, and dropped {result['dropped']:,} as unsound.\n"
-        f"The best has fitness {result['best']['fitness']:.4g}: {result['best']['file']}\n"
-        f"Watch it with: gnnpolicy render {shlex.quote(result['run'])} --out best.mp4",
+        f"{result['seconds']:.0f} s, and dropped {result['dropped']:,} as unsound.",
         soft_wrap=True,
     )
+    best = result["best"]
+    found = f"The best has fitness {best['fitness']:.4g}: {best['file']}"
+    if "verdict" in result:
+        from gnnpolicy.viz import answer
+
+        console.print()
+        for table in (answer.changes(best), answer.front(result), answer.scores(result)):
+            if table.rows:
+                console.print(_table(*table), "")
+        found = f"{answer.headline(result)}\nIts file is {best['source']}"
+    watch = f"Watch it with: gnnpolicy render {shlex.quote(result['run'])} --out best.mp4"
+    console.print(f"{found}\n{watch}", soft_wrap=True)
 
 
 def _eval(console: Console, result: dict[str, Any]) -> None:

@@ -114,7 +114,8 @@ def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str,
     if run.search:
         best = {"file": str(run.best.file), "fitness": run.best.fitness}
         dropped = sum(row["dropped"] for row in run.metrics)
-        return result | {"best": best, "bodies": run.search.born, "dropped": dropped}
+        result |= {"best": best, "bodies": run.search.born, "dropped": dropped}
+        return result | (run.comparison or {})
     diverged = sum(row["diverged"] for row in run.metrics)
     return result | {"return": last["return"], "diverged": diverged}
 

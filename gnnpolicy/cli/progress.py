@@ -28,6 +28,10 @@ def progress_bar() -> Iterator[Callable[[Any, dict[str, Any]], None]]:
         if "best" in metrics:
             best = f"body {metrics['best']}, fitness {metrics['best_fitness']:.4g}"
             status = f"generation {metrics['generation']}, best so far {best}"
+        if "round" in metrics:
+            status = f"round {metrics['round']} of the final, {best}"
+        if "original_fitness" in metrics:
+            status += f" against the original's {metrics['original_fitness']:.4g}"
         status += f", {metrics['steps_per_second']:,.0f} steps/s"
         scores = [f"{key[5:]} {value:.4g}" for key, value in metrics.items() if key[:5] == "eval/"]
         if scores:

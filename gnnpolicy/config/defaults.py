@@ -89,6 +89,8 @@ SHARED_CONTROLLER = {
     "learner.standardise": "all",
     "learner.entropy_weight": 0.0,
 }
+CODESIGN = {"search.updates": 6}
+"""For a search on a robot with one controller, whose practice begins from rest."""
 SPECIES = {
     "search.population": 8,
     "search.turnover": 0.3,

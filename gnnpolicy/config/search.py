@@ -14,6 +14,15 @@ class SearchConfig:
     method: Literal["shared", "nge", "random", "ess", "ess-af"] = setting(
         "shared", "one controller for all bodies, Neural Graph Evolution, or one of its baselines"
     )
+    objectives: tuple[str, ...] = setting(
+        (),
+        "what a robot should be better at: speed, energy, payload or return; none is speed for "
+        "the task walk, and else return",
+        before=(),
+    )
+    cruise: float = setting(
+        0.0, "m/s at which energy and payload are measured; 0 scales it to the robot", before=0.0
+    )
     population: int = setting(32, "bodies in a generation; 8 if each has a controller", 1, 4096)
     updates: int = setting(4, "a controller's updates in a generation, at first", 1)
     turnover: float = setting(0.5, "share of the population replaced in a generation", high=0.95)

@@ -14,7 +14,7 @@ from gnnpolicy.tasks.state import State
 
 NOMINAL = RandomConfig()
 SECONDS_PER_PUSH = 2.0
-_IN_THE_MODEL = ("mass", "friction", "motor", "payload", "com", "encoder")
+IN_THE_MODEL = ("mass", "friction", "motor", "payload", "com", "encoder")
 
 
 def nominal(config: Config) -> Config:
@@ -34,10 +34,10 @@ class Variation:
 
     def __init__(self, state: State, config: RandomConfig) -> None:
         self._state, self._config, body = state, config, state.body
-        if config.siblings and any(getattr(config, name) for name in _IN_THE_MODEL):
+        if config.siblings and any(getattr(config, name) for name in IN_THE_MODEL):
             raise Error(
                 "Siblings already differ in mass, friction and motors. Set task.random.siblings "
-                f"to 0, or these: {', '.join(_IN_THE_MODEL)}."
+                f"to 0, or these: {', '.join(IN_THE_MODEL)}."
             )
         ranges = {
             "friction": (1, 1 - config.friction, 1 + config.friction),

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -116,6 +117,18 @@ class RobotEnv:
         self.history[:, sims] = 0
         self.limit[sims] = self.task.length
         self.position[sims] = self.start[sims] = self.task.position(state)[sims]
+
+    def use(self, bodies: Sequence[Body]) -> None:
+        """Give each simulation a body of its own, of the same layout, for its next reset."""
+        self.state.use(bodies)
+        homes = {body: _home_state(body) for body in set(bodies)}
+        self._home[:] = [homes[body] for body in bodies]
+
+    def begin(self, sims: np.ndarray, rng: np.random.Generator) -> None:
+        """Start simulations that have not yet stepped again, with all chance drawn from `rng`."""
+        self.rng = rng
+        self._vary(sims)
+        self.reset(sims)
 
     def step(self, action: np.ndarray, ctrl: np.ndarray) -> tuple[np.ndarray, ...]:
         """Apply the controls that actions have become, both `[sims, ...]`.

@@ -30,11 +30,11 @@ class BodyCache:
         config: Config,
         task: type[Task] | None,
         dt: float | None = None,
-        own_task: str | None = None,
+        original: Body | None = None,
     ) -> None:
-        """A space may build a finished `Body`, whose own task is then `own_task`."""
+        """The variations of an `original` have its own task, and its terrain."""
         self._space, self._config, self._task, self._dt = space, config, task, dt
-        self._own_task = own_task
+        self._original = original
         self._built: dict[str, tuple[Body, Task]] = {}
 
     def task_of(self, genome: Any) -> Task:
@@ -49,14 +49,15 @@ class BodyCache:
         key = json.dumps(genome)
         if key not in self._built:
             made = self._space.build(as_json(genome))
-            if isinstance(made, Body):
-                body = replace(made, origin=replace(made.origin, task=self._own_task))
+            if isinstance(made, Body) and self._original:
+                body = replace(made, origin=replace(made.origin, task=self._original.origin.task))
             elif isinstance(made, mujoco.MjSpec):
                 body = build(made.copy(), Origin("the body"), self._config.body, repair=True)
             else:
                 raise Error(f"A space's build must return an MjSpec, not {type(made).__name__}.")
             check_storable(body)
-            self._built[key] = body, make_task(body, self._config, self._task, self._dt)
+            task = make_task(body, self._config, self._task, self._dt, sized_for=self._original)
+            self._built[key] = body, task
         return self._built[key]
 
     def flaw(self, genome: Any) -> str | None:

@@ -9,28 +9,36 @@ from typing import Any
 import numpy as np
 
 from gnnpolicy.config import defaults, settings, usercode
-from gnnpolicy.config.schema import ROBOT, SPACES, Config
+from gnnpolicy.config.schema import ROBOT, SHARING, SPACES, Config
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.evolution.body_cache import BodyCache
+from gnnpolicy.evolution.codesign import CodesignRunner
+from gnnpolicy.evolution.objectives import checked
 from gnnpolicy.evolution.search import SearchRunner
 from gnnpolicy.evolution.selection import MOST_FAILURES, broken_space
 from gnnpolicy.evolution.spaces.catalogue import open_space
 from gnnpolicy.evolution.spaces.robot import RobotSpace
 from gnnpolicy.evolution.spaces.space import Space, as_json, space_name
+from gnnpolicy.evolution.spaces.variations import DesignSpace, LimbSpace, pack
 from gnnpolicy.output import PathLike
+from gnnpolicy.rl.distributed import ProcessGroup
+from gnnpolicy.robots.design.design import Design
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.tasks.choice import TaskChoice
+from gnnpolicy.tasks.gait import obstacle
+from gnnpolicy.tasks.general import Walk
 from gnnpolicy.training.launch import launch
 from gnnpolicy.training.plan import Request, name_task, plan_bodies
 from gnnpolicy.training.resuming import REMEDY, check_same_body
-from gnnpolicy.training.runner import Callback
+from gnnpolicy.training.runner import Callback, Runner
 from gnnpolicy.training.runs.run import Run, RunSource, Search, find_run
 
 log = logging.getLogger("gnnpolicy")
 _FOR_TRAIN = ("eval.", "learner.collect", "learner.bodies")
 _FOR_ROBOTS = ("search.scale", "search.mass_budget", "search.motor_budget")
+_FOR_CODESIGN = ("search.objectives", "search.cruise", "search.design.")
 _FOR_OURS = ("search.start", "search.topology", "search.symmetry")
 
 
@@ -63,13 +71,16 @@ def evolve(
             its class or `file.py:name`.
         method: `shared`, `nge`, `random`, `ess` or `ess-af`.
         fitness: `fitness(genome, result)` is maximised in place of the return. `result` has
-            `return_mean`, `length`, `distance`, `speed` and `mass`. Or `file.py:name`.
+            `return_mean`, `length`, `distance`, `speed` and `mass`, and for a robot also `energy`,
+            `cost_of_transport` and `peak_torques`. Or `file.py:name`.
         steps: every simulated step, screening and the final included.
         callback: called as `callback(run, metrics)` after each generation. `False` saves and stops.
 
     The other keywords are those of `train`.
     """
     given = settings.gather(preset, config, locals() | {"search.method": method})
+    if given.get("search.objectives"):
+        given["search.objectives"] = checked(given["search.objectives"], fitness is not None)
     if fitness is not None and not callable(usercode.find(fitness)):
         raise Error(
             f"A fitness is a function of (genome, result) or file.py:name, not {fitness!r}."
@@ -77,7 +88,12 @@ def evolve(
     own = space if space_name(space).startswith(usercode.USER_PREFIX) else None
     code = UserCode(name_task(task, given), layer, space=own, fitness=fitness)
     request = Request([space], given, code, find_run(init) if init else None, out, resume)
-    return launch(SearchRunner, request, _plan, _check_same_search, callback, tensorboard)
+    return launch(_runner, request, _plan, _check_same_search, callback, tensorboard)
+
+
+def _runner(run: Run, code: UserCode, pg: ProcessGroup) -> Runner:
+    """Only a search that ends by comparing a robot with its original has objectives."""
+    return (CodesignRunner if run.config.search.objectives else SearchRunner)(run, code, pg)
 
 
 def _plan(request: Request, scratch: Path) -> Run:
@@ -92,11 +108,48 @@ def _plan(request: Request, scratch: Path) -> Run:
         others = () if name in SPACES else (*_FOR_OURS, "search.limbs")
         settings.refuse_idle(given, _FOR_ROBOTS + others, f"the space {name}")
     config = defaults.complete(given, {}, {}, name)
+    if name == ROBOT and config.search.method in SHARING and config.search.prune == "off":
+        return _plan_codesign(request, scratch)
+    others = "a search with a predictor, or with a controller for each body"
+    settings.refuse_idle(given, _FOR_CODESIGN, others if name == ROBOT else f"the space {name}")
     space = open_space(name, code.space, lambda: resolve(source, config.body), config.search)
     first = source if name == ROBOT else _first_body(space, config)
     run = plan_bodies(replace(request, sources=[first]), scratch, name)
     run.search = Search(name, usercode.name_of(code.fitness), list(run.policy.bodies))
     for note in space.notes if isinstance(space, RobotSpace) else ():
+        log.info("%s", note)
+    return run
+
+
+def _plan_codesign(request: Request, scratch: Path) -> Run:
+    [source], fitness = request.sources, request.code.fitness
+    run = plan_bodies(replace(request, given=defaults.CODESIGN | request.given), scratch, ROBOT)
+    [origin], config = run.policy.bodies, run.config
+    body, commanded = resolve(source, config.body), origin.task == Walk.name
+    usual = "fitness" if fitness else "speed" if commanded else "return"
+    objectives = config.search.objectives or (usual,)
+    if "fitness" in objectives and not fitness:
+        raise Error("The objective 'fitness' is your own function. Give --fitness file.py:name.")
+    if not body.stands and (asked := {"energy", "payload"}.intersection(objectives)):
+        raise Error(
+            f"The objective '{min(asked)}' is for a robot that travels on a floor, and {body.name} "
+            "does not. Use return, or give a --fitness."
+        )
+    if not commanded:
+        settings.refuse_idle(request.given, ("search.cruise",), f"the task {origin.task}")
+    config = replace(config, search=replace(config.search, objectives=objectives))
+    run.config = run.policy.config = config
+    run.search = Search(ROBOT, usercode.name_of(fitness), [origin])
+    if LimbSpace.suits(body, config.search):
+        subject = "a robot whose topology is free" if body.legs else "a robot without legs"
+        settings.refuse_idle(request.given, ("search.design.",), subject)
+        notes = LimbSpace(body, config.search).notes
+    else:
+        space = DesignSpace(Design(body, config.body, config.search), Path(body.name).stem)
+        run.search.archive, notes = pack(space), space.notes
+    if not run.init and not body.origin.task and not obstacle(body):
+        log.info("Tip: with --init locomotion, every design walks from its first step.")
+    for note in notes:
         log.info("%s", note)
     return run
 

@@ -1,5 +1,6 @@
 """Keep a search's best bodies as files, and make them and their controller the run's policy."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,7 +9,8 @@ from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.controllers import ActorCritic
 from gnnpolicy.evolution.selection import Candidate
-from gnnpolicy.training.runs.run import BEST, Run, body_entry
+from gnnpolicy.evolution.spaces.variations import Variations
+from gnnpolicy.training.runs.run import BEST, DESIGNS, Run, body_entry
 
 
 @contextmanager
@@ -38,3 +40,17 @@ def storing(
         controller.actor, run.config, bodies or run.search.origins, controller.layout
     )
     run.search.fitnesses = fitnesses
+
+
+def hand_over(
+    run: Run, answer: dict[str, Any], best: Sequence[Candidate], space: Variations
+) -> dict[str, Any]:
+    """Write each stored body in the user's own format. Return the answer, with what has changed."""
+    shutil.rmtree(run.path / DESIGNS, ignore_errors=True)
+    bodies = []
+    for one in best:
+        folder = run.path / DESIGNS / str(one.id)
+        folder.mkdir(parents=True)
+        source = space.write(one.genome, next((run.path / BEST).glob(f"{one.id}.*")), folder)
+        bodies.append({"source": source.name, "changes": space.changes(one.genome)})
+    return answer | {"bodies": bodies}

@@ -71,6 +71,7 @@ def make_task(
     asked: type[Task] | None = None,
     dt: float | None = None,
     trained: Sequence[tuple[str, float]] = (),
+    sized_for: Body | None = None,
 ) -> Task:
     """Return a body's task.
 
@@ -82,12 +83,13 @@ def make_task(
         dt: the caller's control period. Without one, it is `body.dt`, else that of the body's own
             task or of the chosen one, else the run's.
         trained: the task and control period of each of the run's bodies.
+        sized_for: the body that any terrain is sized to, if not this one.
     """
     if config.network.kind == "limbs":
         if asked not in (None, general.Walk, LimbWalk):
             raise Error("A limb policy only follows commanded velocities. Use --task walk.")
         period = dt or config.body.dt or body.config.dt or LimbWalk.natural_dt(body)
-        return _in_surroundings(LimbWalk, body, config.task, period)
+        return _in_surroundings(LimbWalk, body, config.task, period, sized_for)
     own = TASKS.get(body.origin.task or "")
     if asked:
         task = asked
@@ -106,12 +108,16 @@ def make_task(
     # A small robot falls over sooner, by the square root of its size.
     default = DEFAULT_DT * (min(1.0, body.size / _SMALL) ** 0.5 if body.stands else 1.0)
     period = dt or config.body.dt or body.config.dt or prescribed or run_dt or default
-    return _in_surroundings(task, body, config.task, period)
+    return _in_surroundings(task, body, config.task, period, sized_for)
 
 
-def _in_surroundings(kind: type[Task], plain: Body, config: TaskConfig, dt: float) -> Task:
+def _in_surroundings(
+    kind: type[Task], plain: Body, config: TaskConfig, dt: float, sized_for: Body | None
+) -> Task:
     """Return a task whose body has the terrain and the payload."""
-    body, terrain = lay_terrain(plain, config.terrain) if is_on(config.terrain) else (plain, None)
+    body, terrain = plain, None
+    if is_on(config.terrain):
+        body, terrain = lay_terrain(plain, config.terrain, sized_for)
     if config.payload and not body.robot.mobile:
         raise Error(f"{body.name} has a fixed base, and no trunk to load. Leave task.payload out.")
     task = kind(with_payload(body, config.payload) if config.payload else body, config, dt)

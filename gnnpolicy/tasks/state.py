@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -177,10 +177,14 @@ class State(Pose):
 
     @cached_property
     def _motor_damping(self) -> tuple[np.ndarray, np.ndarray]:
-        model, servos = self.body.model, joint_servos(self.body)
-        linear = model.dof_damping - servos.damping[model.dof_jntid]
-        cubic = model.dof_dampingpoly[:, 1] * np.isfinite(servos.speed)[model.dof_jntid]
-        return linear * (servos.action >= 0)[model.dof_jntid], cubic
+        return _motor_damping(self.body)
+
+    def use(self, bodies: Sequence[Body]) -> None:
+        """Give each simulation a body of its own, whose arrays have the same layout."""
+        self.batch.set_models([body.model for body in bodies])
+        own = {body: _motor_damping(body) for body in set(bodies)}
+        linear, cubic = np.swapaxes([own[body] for body in bodies], 0, 1)
+        self._motor_damping = linear, cubic
 
     @property
     def torque(self) -> np.ndarray:
@@ -208,6 +212,13 @@ class State(Pose):
     def contact_forces(self) -> np.ndarray:
         """Return `cfrc_ext`, `[sims, nbody, 6]`, which MuJoCo computes only on request."""
         return self.cfrc_ext
+
+
+def _motor_damping(body: Body) -> tuple[np.ndarray, np.ndarray]:
+    model, servos = body.model, joint_servos(body)
+    linear = model.dof_damping - servos.damping[model.dof_jntid]
+    cubic = model.dof_dampingpoly[:, 1] * np.isfinite(servos.speed)[model.dof_jntid]
+    return linear * (servos.action >= 0)[model.dof_jntid], cubic
 
 
 class _Biased(Pose):

@@ -39,8 +39,10 @@ def is_on(config: TerrainConfig) -> bool:
     return config.kind != "flat" or bool(config.file)
 
 
-def lay_terrain(body: Body, config: TerrainConfig) -> tuple[Body, Terrain]:
-    """Return a body whose scene has the terrain, and where that is."""
+def lay_terrain(
+    body: Body, config: TerrainConfig, sized_for: Body | None = None
+) -> tuple[Body, Terrain]:
+    """Return a body whose scene has the terrain, and where that is. It may fit another body."""
     if body.robot.root != "free" or not body.stands or body.source is None:
         raise Error(
             f"Terrain needs the file of a robot that moves freely on a floor, and {body.name} "
@@ -56,7 +58,8 @@ def lay_terrain(body: Body, config: TerrainConfig) -> tuple[Body, Terrain]:
             f"Terrain is laid on a level plane, and {body.name} has other ground or is from an "
             "old run. Use --task.terrain.kind scene, or give the robot's file without its scene."
         )
-    site = _Site(body, int(surface.geoms[body.home.data.geom_xpos[surface.geoms, 2].argmax()]))
+    floor = int(surface.geoms[body.home.data.geom_xpos[surface.geoms, 2].argmax()])
+    site = _Site(body, floor, sized_for or body)
     terrain = _from_file(site, config) if config.file else _generated(site, config)
     return replace(build(site.spec, body.origin, body.config), notes=body.notes), terrain
 
@@ -64,9 +67,9 @@ def lay_terrain(body: Body, config: TerrainConfig) -> tuple[Body, Terrain]:
 class _Site:
     """A copy of a body's spec, to which ground is added that feels like its floor."""
 
-    def __init__(self, body: Body, floor: int) -> None:
-        self.spec, self.h, self._level = editable(body), body.height, body.level
-        self.corner = body.nodes[0].com[:2] + np.array([0, _AWAY * max(body.height, body.size)])
+    def __init__(self, body: Body, floor: int, sized_for: Body) -> None:
+        self.spec, self.h, self._level = editable(body), sized_for.height, body.level
+        self.corner = body.nodes[0].com[:2] + np.array([0, _AWAY * max(self.h, sized_for.size)])
         self._floor, self._count = self.spec.geoms[floor], 0
         name = self._floor.name
         self._pairs = [pair for pair in self.spec.pairs if name in (pair.geomname1, pair.geomname2)]

@@ -13,7 +13,7 @@ from gnnpolicy.errors import Error
 from gnnpolicy.training.plan import Request
 from gnnpolicy.training.ranks import join_run, launched_group, send_run
 from gnnpolicy.training.resuming import continued
-from gnnpolicy.training.runner import Callback, Runner
+from gnnpolicy.training.runner import Callback, RunnerType
 from gnnpolicy.training.runs.run import CHECKPOINT, Run, open_run, reading
 from gnnpolicy.training.runs.writer import RunWriter, holds_run, new_folder
 from gnnpolicy.training.tensorboard import logging_before
@@ -23,7 +23,7 @@ log = logging.getLogger("gnnpolicy")
 
 
 def launch(
-    runner_type: type[Runner],
+    runner_type: RunnerType,
     request: Request,
     plan: Callable[[Request, Path], Run],
     check_same: Callable[[Request, Run], None],

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup
-from gnnpolicy.training.runner import Runner
+from gnnpolicy.training.runner import RunnerType
 from gnnpolicy.training.runs import run as stored
 
 PATIENCE = timedelta(hours=1)
@@ -55,7 +55,7 @@ def send_run(pg: ProcessGroup, run: stored.Run, finished: bool) -> None:
     pg.broadcast(content.getvalue())
 
 
-def join_run(runner_type: type[Runner], code: UserCode, pg: ProcessGroup) -> stored.Run:
+def join_run(runner_type: RunnerType, code: UserCode, pg: ProcessGroup) -> stored.Run:
     """On another rank, receive the run, work on it, and return it as this rank has it."""
     with ZipFile(BytesIO(pg.broadcast())) as archive, tempfile.TemporaryDirectory() as folder:
         archive.extractall(folder)

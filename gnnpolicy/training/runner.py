@@ -101,3 +101,7 @@ class Runner:
                 f"One update moved the policy by a KL of {metrics['kl']:.3g}, which ruins it. "
                 f"Lower the learning rate: --learner.lr is {self.run.config.learner.lr:g}."
             )
+
+
+RunnerType = Callable[[Run, UserCode, ProcessGroup], Runner]
+"""A subclass, or a function that chooses one by the run."""

@@ -31,7 +31,7 @@ from gnnpolicy.errors import Error
 from gnnpolicy.processors import core_count
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, RankLost
 from gnnpolicy.training.ranks import PATIENCE, join_run
-from gnnpolicy.training.runner import Runner
+from gnnpolicy.training.runner import RunnerType
 from gnnpolicy.training.runs.run import Run
 
 _READY = b"ready\n"
@@ -61,7 +61,7 @@ def worker_count(config: Config) -> int:
 
 
 @contextmanager
-def local_group(run: Run, runner_type: type[Runner], code: UserCode) -> Iterator[ProcessGroup]:
+def local_group(run: Run, runner_type: RunnerType, code: UserCode) -> Iterator[ProcessGroup]:
     """Yield a group of this process and its workers, none of which outlives the block."""
     config = run.config
     # An environment may hold a port, a device or a licence, which workers would fight over.
@@ -119,7 +119,7 @@ def _worker(meeting: str, rank: int, size: int) -> Iterator[subprocess.Popen[byt
             process.kill()
 
 
-def _pickled(runner_type: type[Runner], code: UserCode, required: bool) -> bytes | None:
+def _pickled(runner_type: RunnerType, code: UserCode, required: bool) -> bytes | None:
     """Return what a worker needs. Code from a module that it could not import goes whole."""
     owners = [
         part.__module__

@@ -13,6 +13,7 @@ from gnnpolicy.robots.body import Body
 from gnnpolicy.viz.diagram import ANGLE, SIDE, draw
 
 Curve = tuple[np.ndarray, np.ndarray]
+Scores = Mapping[str, float | None]
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _POINTS = 200
 
@@ -69,6 +70,25 @@ def family_tree(genomes: Sequence[Mapping[str, Any]], winner: int | None) -> str
     axes.figure.colorbar(dots, label="last fitness")
     axes.set(xlabel="generation of birth", yticks=[])
     axes.locator_params(axis="x", integer=True)
+    return _uri(axes)
+
+
+def trade_off(tried: Sequence[Scores], front: Sequence[Scores], titles: Mapping[str, str]) -> str:
+    """Draw designs by two scores. The first of those `tried` is the original."""
+    axes = _axes(5.2, 3.8)
+    points, best = (
+        np.array([[one[name] for name in titles] for one in some], dtype=float).reshape(-1, 2)
+        for some in (tried, front)
+    )
+    axes.scatter(*points[1:].T, c="0.7", s=18, label="other designs")
+    axes.scatter(*best.T, c=PALETTE[0], s=34, label="Pareto front")
+    axes.scatter(*points[:1].T, c=PALETTE[1], s=110, marker="*", label="original")
+    for number, point in enumerate(best, 1):
+        axes.annotate(number, point, xytext=(5, 5), textcoords="offset points", color=PALETTE[0])
+    axes.set(**dict(zip(("xlabel", "ylabel"), titles.values(), strict=True)), axisbelow=True)
+    axes.margins(0.08)
+    axes.grid(color="0.92")
+    axes.figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return _uri(axes)
 
 

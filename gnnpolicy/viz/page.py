@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib.resources import files
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ import numpy as np
 
 from gnnpolicy.config import settings
 from gnnpolicy.errors import Error, require
+from gnnpolicy.evolution.objectives import OBJECTIVES
 from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource, expand, resolve
 from gnnpolicy.robots.stored import StoredBody
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.training.runs.run import Run, RunSource, load_run
-from gnnpolicy.viz import charts
+from gnnpolicy.viz import answer, charts
 from gnnpolicy.viz.comparison import Cell, Group, cell, describe, differences, group_by_seed
 from gnnpolicy.viz.diagram import COLOURS
 from gnnpolicy.viz.video import poses
@@ -36,6 +38,7 @@ _DIAGNOSTICS = {
 }
 _SEARCH = {
     "best_fitness": "Best fitness",
+    "original_fitness": "The original's fitness",
     "mean_fitness": "Mean fitness",
     "rank_correlation": "The predictor's rank correlation",
 }
@@ -160,6 +163,8 @@ def _scores(
 def _search(run: Run, name: str) -> dict[str, Any]:
     assert run.search
     genomes, found = run.genomes, run.policy.bodies[: len(run.search.fitnesses)]
+    winner = int(found[0].file.stem) if found else None
+    bred = not run.config.search.objectives or any(one["parent"] is not None for one in genomes)
     return {
         "name": name,
         "born": len(genomes),
@@ -168,7 +173,33 @@ def _search(run: Run, name: str) -> dict[str, Any]:
             (*_in_motion(run, stored), fitness)
             for stored, fitness in zip(found, run.search.fitnesses, strict=True)
         ],
-        "tree": charts.family_tree(genomes, int(found[0].file.stem) if found else None),
+        "tree": charts.family_tree(genomes, winner) if bred else None,
+        "answer": _answer(run),
+    }
+
+
+def _answer(run: Run) -> dict[str, Any] | None:
+    """Return the comparison with the original that a search on a robot ends with."""
+    if not (comparison := run.comparison):
+        return None
+    assert run.search and run.search.answer
+    heat, front = run.search.answer["heat"], comparison.get("front", [])
+    titles = {
+        name: f"{one.title} ({'more' if one.sign > 0 else 'less'} is better)"
+        for name in run.config.search.objectives
+        for one in [OBJECTIVES[name]]
+    }
+    return {
+        "headline": answer.headline(comparison),
+        "scores": answer.scores(comparison),
+        "changes": answer.changes(comparison["best"]),
+        "front": answer.front(comparison),
+        "front_changes": [answer.changes(one) for one in front],
+        "plots": [
+            charts.trade_off(heat, [one["scores"] for one in front], dict(pair))
+            for pair in combinations(titles.items(), 2)
+        ],
+        "original": _in_motion(run, run.search.origins[0]),
     }
 
 

@@ -109,6 +109,27 @@ class Run:
         return Best(file, fitness, source, entry["changes"])
 
     @property
+    def comparison(self) -> dict[str, Any] | None:
+        """Of a finished search on a robot: the verdict, and what else `evolve --json` adds."""
+        if not self.search or not (answer := self.search.answer):
+            return None
+
+        def entry(place: int) -> dict[str, Any]:
+            found = self.found(place)
+            return asdict(found) | {"file": str(found.file), "source": str(found.source)}
+
+        result = {
+            key: answer[key] for key in ("verdict", "gain", "cruise", "original", "challenger")
+        }
+        result["best"] = entry(0) | {"scores": answer["scores"]}
+        if len(self.config.search.objectives) > 1:
+            result["front"] = [
+                entry(one["place"]) | {"fitness": one["fitness"], "scores": one["scores"]}
+                for one in answer["front"]
+            ]
+        return result
+
+    @property
     def genomes(self) -> list[dict[str, Any]]:
         """Every genome of a search, each with its `id`, `parent` and `fitness`."""
         if not self.search:

@@ -1,0 +1,149 @@
+"""Search for a better version of a robot, and check the search and its answer in other ways."""
+
+import time
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import record
+
+import gnnpolicy
+from gnnpolicy.evolution.body_cache import BodyCache
+from gnnpolicy.evolution.objectives import Demands, signed
+from gnnpolicy.evolution.spaces.variations import DesignSpace
+from gnnpolicy.evolution.trainee import Trainee, Venue
+from gnnpolicy.rl.distributed import ALONE
+from gnnpolicy.robots.design.design import Design
+
+TIMESTEP, EPISODES = 0.005, 10
+QUICK = {"learner.sims": 2, "learner.horizon": 4, "task.length": 6, "search.population": 3}
+GRID, GRID_ROUNDS, GRID_REPEATS = 7, 12, 8
+
+
+def settings(flags):
+    limits = {"body.servo.torque": flags.torque, "body.servo.speed": flags.speed}
+    return limits | {"body.timestep": TIMESTEP} | (QUICK if flags.quick else {})
+
+
+def evolve(flags, name, seed, steps, config=None, method=None):
+    return gnnpolicy.evolve(
+        flags.robot,
+        init="locomotion",
+        method=method,
+        steps=1 if flags.quick else steps,
+        seed=seed,
+        out=flags.runs / f"codesign-{flags.robot.stem}-{flags.objective}-{name}-{seed}",
+        resume=True,
+        threads=1,
+        config=settings(flags) | {"search.objectives": [flags.objective]} | (config or {}),
+    )
+
+
+def search(flags, seed, method="shared"):
+    """The search as a user runs it, with the comparison that it ends with."""
+    began, run = time.process_time(), evolve(flags, method, seed, flags.steps, method=method)
+    entry = run.comparison | {"steps": run.metrics[-1]["steps"], "bodies": len(run.genomes)}
+    changes = {one["name"]: [one["was"], one["now"]] for one in entry.pop("best")["changes"]}
+    cpu = time.process_time() - began
+    return entry | {"changes": changes, "settings": settings(flags), "cpu_seconds": cpu}
+
+
+def grid(flags, seed):
+    """A search over two parameters, and a full grid. A policy trained on the grid scores both."""
+    config = {"search.design.vary": flags.vary, "search.design.alike": True, "search.scale": 2}
+    config |= {"search.mass_budget": 2} | ({} if flags.quick else {"search.population": 12})
+    run = evolve(flags, "two", seed, flags.steps / 4, config)
+    config, [origin] = run.config, run.search.origins
+    space = DesignSpace(Design(flags.robot, config.body, config.search), "grid")
+    cache = BodyCache(space, config, None, origin.dt, origin.load())
+    axis = np.linspace(0, 1, 2 if flags.quick else GRID)
+    genomes = [space.genome(np.array(point)) for point in product(axis, axis)]
+    bodies = [partial(cache.task_of, genome) for genome in genomes]
+    original, cruise = cache.task_of(space.original), run.comparison["cruise"]
+    venue = Venue(original, min(240, original.length), config, ALONE)
+    networks = gnnpolicy.load_run("locomotion").networks()
+    judge = Trainee(networks, Demands(cruise, 2 * cruise, original.body.mass), venue)
+    judge.trainer.learners[0].ease_in()
+    for number in range(1 if flags.quick else GRID_ROUNDS):
+        if number % 3 == 0:
+            judge.demands = judge.demands.after(judge.score(bodies, 1, [10, number])[0])
+        judge.practise(bodies, config.search.updates, [11, number])
+    repeats, named = 1 if flags.quick else GRID_REPEATS, [flags.objective]
+    scores = signed(judge.score(bodies, repeats, [12])[0], named)[:, 0]
+    # The highest of many noisy scores is too high, so the three compared play again.
+    found = run.genomes[int(run.best.file.stem)]["genome"]
+    compared = {"grid": genomes[scores.argmax()], "search": found, "original": space.original}
+    finalists = [partial(cache.task_of, genome) for genome in compared.values()]
+    again = signed(judge.score(finalists, 4 * repeats, [13])[0], named)[:, 0]
+    return {
+        "designs": compared,
+        "scores": dict(zip(compared, np.abs(again).tolist(), strict=True)),
+        "grid": np.abs(scores).reshape(len(axis), -1).tolist(),
+        "steps": run.metrics[-1]["steps"],
+    }
+
+
+def scratch(flags, seed):
+    """Train the joint graph from nothing to run, on the original and on the search's answer."""
+    files = {"original": flags.robot, "new": evolve(flags, "shared", seed, flags.steps).best.source}
+    entry = {}
+    for name, file in files.items():
+        # The new design's file has its own limits.
+        config = {} if name == "new" else settings(flags)
+        config |= {"body.timestep": TIMESTEP, "body.dt": 0.02}
+        label = f"codesign-{flags.robot.stem}-{name}"
+        run = record.train(flags, label, file, seed, flags.scratch_steps, config, task="run")
+        for step, key in ((TIMESTEP, name), (TIMESTEP / 2, f"{name}, half the timestep")):
+            own = {"body.timestep": step, "threads": 1}
+            [row] = gnnpolicy.evaluate(
+                run, file, episodes=1 if flags.quick else EPISODES, config=own
+            )
+            entry[key] = {"speed": row["speed"], "fell": row["fell"]}
+    return entry | {"steps": run.metrics[-1]["steps"]}
+
+
+STAGES = {
+    "search": search,
+    "random": partial(search, method="random"),
+    "grid": grid,
+    "scratch": scratch,
+}
+
+
+def outcome(entry):
+    if "designs" in entry:
+        return ", ".join(f"{name} {score:.3g}" for name, score in entry["scores"].items())
+    if "verdict" not in entry:
+        rows = {name: row for name, row in entry.items() if isinstance(row, dict)}
+        return "; ".join(f"{k} {x['speed']:.2f} m/s, {x['fell']} falls" for k, x in rows.items())
+    [was], [now] = (entry[key]["scores"].values() for key in ("original", "challenger"))
+    gain = "{mean:+.0%} ({low:+.0%} to {high:+.0%}), {half_timestep:+.0%} at half the timestep"
+    return f"{was:.3g} to {now:.3g}: {gain.format(**entry['gain'])}; {entry['verdict']}"
+
+
+def main(words=None):
+    parser = record.parser(__doc__)
+    parser.add_argument("robot", type=Path)
+    parser.add_argument("--stages", nargs="+", choices=list(STAGES), default=["search"])
+    parser.add_argument("--objective", choices=["speed", "energy", "payload"], default="speed")
+    parser.add_argument("--torque", type=float, default=0, help="N m, in place of the file's")
+    parser.add_argument("--speed", type=float, default=0, help="rad/s, in place of the file's")
+    parser.add_argument("--steps", type=float, default=6e5, help="of a search")
+    parser.add_argument("--scratch-steps", type=float, default=1e6, help="for each body")
+    parser.add_argument("--vary", nargs=2, default=["*thigh.length", "*calf.length"], help="grid")
+    flags = parser.parse_args(words)
+    jobs = {
+        f"{flags.robot.stem}, {flags.objective}, {stage}, seed {seed}": (stage, seed)
+        for seed in flags.seeds
+        for stage in flags.stages
+    }
+    for key in record.missing(flags, "codesign", jobs):
+        stage, seed = jobs[key]
+        record.save(flags, "codesign", {key: STAGES[stage](flags, seed)}, also="cmaes")
+    results = record.load(flags, "codesign").items()
+    record.print_table(["", "outcome"], [[key, outcome(entry)] for key, entry in results])
+
+
+if __name__ == "__main__":
+    main()

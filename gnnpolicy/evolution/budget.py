@@ -1,0 +1,57 @@
+"""How a search on a robot shares out its steps: generations, a heat, and the final."""
+
+from dataclasses import dataclass
+
+from gnnpolicy.config.schema import Config
+
+_GENERATIONS, _HEAT = 0.58, 0.04
+_WARM_UP = 0.2  # of the steps go to the original alone, if the policy starts from nothing
+_SCORING = 0.25  # of the final
+_EPISODE, _SHORTEST_EPISODE = 240, 6  # control steps. The first is twelve strides of a limb policy.
+_MOST_REPEATS, _FEWEST_GENERATIONS = 16, 20
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A *repeat* is one episode of each condition."""
+
+    length: int
+    """The control steps of an episode."""
+    warm_until: int
+    search_until: int
+    repeats: int
+    """For each body of a generation, as the next two are in the heat and a round of the final."""
+    heat_repeats: int
+    final_repeats: int
+    entrants: int
+    """The bodies in the heat, besides the original."""
+    rounds: int
+    counted: int
+    """The last rounds, whose scores make the verdict."""
+
+
+def share_out(config: Config, conditions: int, task_length: int, trained: bool) -> Budget:
+    """Return the budget of `config.steps`. A tiny one gets shorter episodes and fewer rounds."""
+    steps, search = config.steps, config.search
+    affordable = steps // (conditions * (3 * search.population + 40))
+    length = min(_EPISODE, task_length, max(_SHORTEST_EPISODE, affordable))
+    repeat = length * conditions
+    rounds, counted = (9, 5) if steps >= 200 * max(repeat, _EPISODE) else (4, 3)
+    entrants = min(search.population, 3 + 4 * len(search.objectives))
+    each_generation = _GENERATIONS * steps / _FEWEST_GENERATIONS
+    each_round = (1 - _GENERATIONS - _HEAT) * steps / (2 * rounds)
+
+    def repeats(share: float) -> int:
+        return min(_MOST_REPEATS, max(1, round(share / repeat)))
+
+    return Budget(
+        length,
+        warm_until=0 if trained else int(_WARM_UP * steps),
+        search_until=int(_GENERATIONS * steps),
+        repeats=repeats(min(config.learner.sims * length, each_generation) / search.population),
+        heat_repeats=repeats(_HEAT * steps / (1 + entrants)),
+        final_repeats=repeats(_SCORING * each_round),
+        entrants=entrants,
+        rounds=rounds,
+        counted=counted,
+    )

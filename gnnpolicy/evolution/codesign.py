@@ -1,0 +1,258 @@
+"""`CodesignRunner`: a better version of the user's robot, and an honest comparison with it.
+
+Generations come first. Then a heat picks the challenger among the best. In the rounds of the final,
+it and the original are fine-tuned alike, each with a policy of its own.
+"""
+
+import copy
+import math
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from gnnpolicy.config import usercode
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.evolution import winners
+from gnnpolicy.evolution.body_cache import BodyCache
+from gnnpolicy.evolution.budget import share_out
+from gnnpolicy.evolution.contest import Contest
+from gnnpolicy.evolution.controllers import ActorCritic
+from gnnpolicy.evolution.final import at_half_step
+from gnnpolicy.evolution.objectives import Demands
+from gnnpolicy.evolution.spaces.variations import LimbSpace, Variations, unpack
+from gnnpolicy.evolution.trainee import Entrant, Result, Trainee, Venue, announce
+from gnnpolicy.evolution.trial import DIVERGED
+from gnnpolicy.rl.distributed import ProcessGroup
+from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks.choice import find_task, from_caller
+from gnnpolicy.tasks.general import Walk
+from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.runner import Runner
+from gnnpolicy.training.runs.checkpoint import write_atomically
+from gnnpolicy.training.runs.run import BODIES, GENOMES, Run, reading
+from gnnpolicy.training.runs.writer import RunWriter, writing
+from gnnpolicy.training.walking_trial import trial_commands
+
+ARCHIVE = "original.zip"
+_SCORING, _PRACTICE = range(2)  # which keep their random numbers apart
+_EVERYDAY = ("energy", "return")  # whose episodes show how a finalist does at ordinary commands
+
+
+class CodesignRunner(Runner):
+    """One iteration is a generation or a round. Rank 0 judges, and every rank tries bodies out."""
+
+    def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
+        super().__init__(run, code, pg)
+        assert run.search
+        [origin], config = run.search.origins, run.config
+        self._scratch, body = tempfile.TemporaryDirectory(), origin.load()
+        self._space = space = self._open_space(body)
+        task = from_caller(code.task) or find_task(origin.task)
+        self._cache = BodyCache(space, config, task, origin.dt, body)
+        original = self._cache.task_of(space.original)
+        cruise = config.search.cruise or float(trial_commands(body)[0, 0])
+        demands = Demands(cruise, 2 * cruise, body.mass)
+        self._commanded = isinstance(original, Walk)
+        conditions = len(demands.conditions(config.search.objectives, self._commanded))
+        self._budget = share_out(config, conditions, original.length, bool(run.init))
+        self._venue = Venue(original, self._budget.length, config, pg)
+        self._trainee = Trainee(run.networks(), demands, self._venue)
+        self._start = None
+        """The policy that `--init` gave, which owes nothing to the bodies that have been tried."""
+        if run.init:
+            self._trainee.trainer.learners[0].ease_in()
+            self._start = copy.deepcopy(self._trainee.state_dict())
+        self._contest = Contest(space, config, usercode.find(code.fitness))
+        self._finalists: list[tuple[Any, Trainee]] = []
+        """The original's genome and policy, and the challenger's."""
+        self._iterations, self._round, self._seconds = 0, 0, 0.0
+
+    def _open_space(self, body: Body) -> Variations:
+        run, search = self.run, self.run.search
+        assert search
+        if LimbSpace.suits(body, run.config.search):
+            return LimbSpace(body, run.config.search)
+        file = run.path / BODIES / ARCHIVE
+        if search.archive:
+            with writing():
+                write_atomically(file, search.archive)
+            search.archive = b""
+        with reading(file):
+            return unpack(file.read_bytes(), Path(self._scratch.name), run.config)
+
+    def close(self) -> None:
+        self._scratch.cleanup()
+
+    def iterate(self) -> dict[str, Any]:
+        began, before, known = time.perf_counter(), self.steps, self._contest.dropped()
+        if self._round == self._budget.rounds:  # a finished search has been given more steps
+            self._finalists, self._round = [], 0
+            self._contest.reopen()
+        metrics = self._advance()
+        # A run ends when its steps are spent, so one that has overspent must answer now.
+        while self.steps >= self.run.config.steps and self._round < self._budget.rounds:
+            metrics |= self._advance()
+        if self.pg.rank:
+            return {"steps": self.steps}
+        seconds, reasons = time.perf_counter() - began, self._contest.dropped() - known
+        self._seconds += seconds
+        return {
+            "steps": self.steps,
+            "seconds": self._seconds,
+            "steps_per_second": (self.steps - before) / seconds,
+            "dropped": reasons.total(),
+            "diverged": reasons[DIVERGED],
+            **metrics,
+            **self._contest.metrics(),
+        }
+
+    def _advance(self) -> dict[str, Any]:
+        budget = self._budget
+        if self._finalists:
+            metrics = self._hold_round()
+        elif self.steps < budget.warm_until:
+            metrics = self._warm_up()
+        elif self.steps < budget.search_until or not self._contest.generation:
+            metrics = self._breed()
+        else:
+            metrics = self._hold_heat()
+        self._iterations += 1
+        return metrics
+
+    def _warm_up(self) -> dict[str, Any]:
+        """Until a policy can move, it cannot tell a good body from a bad one."""
+        left = math.ceil((self._budget.warm_until - self.steps) / self._update_steps())
+        bodies = self._entrants([self._space.original])
+        metrics = self._practise(self._trainee, bodies, min(left, self.run.config.search.updates))
+        return metrics | _about(self._try_out(self._trainee, bodies, 1))
+
+    def _breed(self) -> dict[str, Any]:
+        budget, trainee, rank = self._budget, self._trainee, self.pg.rank
+        progress = (self.steps - budget.warm_until) / max(
+            1, budget.search_until - budget.warm_until
+        )
+        genomes = announce(self.pg, None if rank else self._contest.ask(progress))
+        self._cache.keep(genomes)
+        results = self._try_out(trainee, self._entrants(genomes), budget.repeats)
+        self._contest.tell(None if rank else results)
+        sound = [x for x, result in zip(genomes, results, strict=True) if not result["flaw"]]
+        left = (budget.search_until - self.steps) // self._update_steps()
+        updates = min(self.run.config.search.updates, left)
+        return self._practise(trainee, self._entrants(sound), updates) | _about(results)
+
+    def _hold_heat(self) -> dict[str, Any]:
+        rank, budget = self.pg.rank, self._budget
+        genomes = announce(self.pg, None if rank else self._contest.entrants(budget.entrants))
+        results = self._try_out(self._trainee, self._entrants(genomes), budget.heat_repeats)
+        self._begin_final(announce(self.pg, None if rank else self._contest.choose(results)))
+        return _about(results)
+
+    def _begin_final(self, challenger: Any) -> None:
+        """Give the original and the challenger a copy each of one policy, and of its optimiser."""
+        elder = self._trainee
+        for genome in (self._space.original, challenger):
+            networks = copy.deepcopy((elder.actor, elder.trainer.critic))
+            heir = Trainee(networks, elder.demands, self._venue)
+            heir.load_state_dict(copy.deepcopy(self._start or elder.state_dict()))
+            heir.demands = elder.demands
+            self._finalists.append((genome, heir))
+
+    def _hold_round(self) -> dict[str, Any]:
+        """Fine-tune each finalist, and score it. The first round only finds where its limit is."""
+        budget, left = self._budget, self._budget.rounds - self._round
+        repeats, trainee = budget.final_repeats, self._trainee
+        episodes = (left + 1) * len(trainee.conditions()) + len(trainee.conditions(_EVERYDAY))
+        spare = (self.run.config.steps - self.steps) / 2 - episodes * repeats * budget.length
+        updates = (math.ceil if left == 1 else round)(spare / left / self._update_steps())
+        results, finer, everyday, metrics = [], [], [], {}
+        for genome, trainee in self._finalists:
+            bodies = self._entrants([genome])
+            metrics = self._practise(trainee, bodies, updates if self._round else 0)
+            if left == 1:
+                half = partial(at_half_step, self._cache.task_of(genome))
+                finer += self._score(trainee, [half], repeats)
+                everyday += self._score(trainee, bodies, repeats, _EVERYDAY)
+            results += self._try_out(trainee, bodies, repeats)
+        self._round += 1
+        if not self.pg.rank:
+            self._contest.note_round(results)
+            if left == 1:
+                cruise = trainee.demands.cruise if self._commanded else None
+                self._contest.decide(finer, everyday, budget.counted, cruise)
+        return metrics | _about(results) | {"round": self._round}
+
+    def _entrants(self, genomes: Sequence[Any]) -> list[Entrant]:
+        def build(genome: Any) -> Task | str:
+            return self._cache.flaw(genome) or self._cache.task_of(genome)
+
+        return [partial(build, genome) for genome in genomes]
+
+    def _try_out(self, trainee: Trainee, bodies: Sequence[Entrant], repeats: int) -> list[Result]:
+        """Score bodies, and fit the next demands to what they have managed."""
+        results = self._score(trainee, bodies, repeats)
+        trainee.demands = trainee.demands.after([one for one in results if not one["flaw"]])
+        return results
+
+    def _score(
+        self, trainee: Trainee, bodies: Sequence[Entrant], repeats: int, of: Sequence[str] = ()
+    ) -> list[Result]:
+        results, steps = trainee.score(bodies, repeats, (_SCORING, self._iterations), of)
+        self.steps += steps
+        return results
+
+    def _practise(
+        self, trainee: Trainee, bodies: Sequence[Entrant], updates: int
+    ) -> dict[str, Any]:
+        metrics, steps = trainee.practise(bodies, updates, (_PRACTICE, self._iterations))
+        self.steps += steps
+        return metrics
+
+    def _update_steps(self) -> int:
+        return self.run.config.learner.sims * self.run.config.learner.horizon
+
+    @writing()
+    def save(self, writer: RunWriter, ranks: Sequence[dict[str, Any]]) -> None:
+        run, contest = self.run, self._contest
+        assert run.search
+        best = contest.best() if self._iterations else []  # a new run's manifest has the original
+        trainee = self._finalists[bool(best[0].id)][1] if self._finalists else self._trainee
+        controller = ActorCritic(trainee.actor, trainee.trainer.critic, run.policy.layout)
+        state = {
+            "steps": self.steps,
+            "seconds": self._seconds,
+            "updates": len(run.metrics),
+            "born": len(contest.history),
+            "iterations": self._iterations,
+            "round": self._round,
+            "contest": contest.state_dict(),
+            "start": self._start,
+            "trainee": self._trainee.state_dict(),
+            "challenger": self._finalists[1][0] if self._finalists else None,
+            "finalists": {str(i): x.state_dict() for i, (_, x) in enumerate(self._finalists)},
+        }
+        with winners.storing(run, best, controller, self._cache) as their_part:
+            answer = contest.answer and winners.hand_over(run, contest.answer, best, self._space)
+            writer.write_lines(GENOMES, map(vars, contest.history))
+            writer.write_checkpoint(state | their_part | {"answer": answer})
+        run.search.born, run.search.answer = len(contest.history), answer
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps, self._seconds, self._start = state["steps"], state["seconds"], state["start"]
+        self._iterations, rounds = state["iterations"], self._budget.rounds
+        # Another number of steps may mean another number of rounds.
+        self._round = rounds if state["answer"] else min(state["round"], rounds - 1)
+        self._trainee.load_state_dict(state["trainee"])
+        if state["finalists"]:
+            self._begin_final(state["challenger"])
+            for place, (_, trainee) in enumerate(self._finalists):
+                trainee.load_state_dict(state["finalists"][str(place)])
+        self._contest.load_state_dict(state["contest"], None if self.pg.rank else self.run.genomes)
+
+
+def _about(results: Sequence[Result]) -> dict[str, Any]:
+    returns = [one["return_mean"] for one in results if not one["flaw"]]
+    return {"population": len(results), "return": fmean(returns or [0.0])}

@@ -1,0 +1,125 @@
+"""The variations of a user's robot: spaces that also know the original, and what has changed."""
+
+import io
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from gnnpolicy.config.schema import Config
+from gnnpolicy.config.search import SearchConfig
+from gnnpolicy.evolution.spaces.robot import RobotSpace
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.design.design import Design
+from gnnpolicy.robots.robot import label
+
+Values = dict[str, float]
+
+
+class DesignSpace:
+    """A legged robot's named parameters. A genome has each one's value, in its own unit."""
+
+    def __init__(self, design: Design, stem: str) -> None:
+        self._design, self._stem, self.notes = design, stem, design.notes
+        self.original = self._named(design.original)
+        self.has_original = np.allclose(design.within_budget(design.original), design.original)
+        """Whether the original is within the bounds and the budgets."""
+        ends = np.array([[one.low, one.high] for one in design.parameters]).T
+        self._positive = ends[0] > 0  # such a size is searched by its logarithm
+        self._low, self._high = map(self._scaled, ends)
+
+    def _named(self, values: Any) -> Values:
+        return {x.name: float(y) for x, y in zip(self._design.parameters, values, strict=True)}
+
+    def _values(self, genome: Values) -> list[float]:
+        return [genome[one.name] for one in self._design.parameters]
+
+    def _scaled(self, values: Any) -> np.ndarray:
+        return np.where(self._positive, np.log(np.maximum(values, 1e-12)), values)
+
+    def point(self, genome: Values) -> np.ndarray:
+        """Return where a genome lies between its bounds, from 0 to 1."""
+        span = np.maximum(self._high - self._low, 1e-12)
+        return (self._scaled(self._values(genome)) - self._low) / span
+
+    def genome(self, point: np.ndarray) -> Values:
+        """Return the nearest genome within the bounds and the budgets."""
+        scaled = self._low + point.clip(0, 1) * (self._high - self._low)
+        values = np.where(self._positive, np.exp(scaled * self._positive), scaled)
+        return self._named(self._design.within_budget(values))
+
+    def sample(self, rng: Generator) -> Values:
+        return self.genome(rng.random(len(self.original)))
+
+    def build(self, genome: Values) -> Body:
+        return self._design.build(self._values(genome))
+
+    def changes(self, genome: Values) -> list[dict[str, Any]]:
+        """Return how a body differs from the original."""
+        return self._design.changes(self._values(genome))
+
+    def write(self, genome: Values, stored: Path, folder: Path) -> Path:
+        """Write the user's own file with other numbers, and its meshes, into a folder."""
+        return self._design.write(self._values(genome), folder / (self._stem + self._design.suffix))
+
+
+class LimbSpace(RobotSpace):
+    """For a robot without legs, or one whose limbs may come and go."""
+
+    def __init__(self, body: Body, config: SearchConfig) -> None:
+        super().__init__(body, config)
+        self.original, self._model = self.design, body.model
+        self.has_original = min(config.mass_budget, config.motor_budget) >= 1
+
+    @staticmethod
+    def suits(body: Body, config: SearchConfig) -> bool:
+        """Whether a robot is searched in this space, and not by named parameters."""
+        return not body.legs or config.topology == "free"
+
+    def changes(self, genome: Any) -> list[dict[str, Any]]:
+        """Return how a body differs from the original. A link stands for its mirror image too."""
+        rows = [
+            (link, name, float(np.exp(value)), "times")
+            for link, genes in genome["links"].items()
+            for name, value in genes.items()
+            if value
+        ]
+        copies = [link for link, _ in genome["copied"]]
+        for link in sorted({*copies, *genome["removed"]}):
+            rows.append((link, "count", (link not in genome["removed"]) + copies.count(link), ""))
+        return [
+            {"name": f"{label(self._model, 'body', int(link))}.{name}", "was": 1, "now": now}
+            | {"unit": unit}
+            for link, name, now, unit in rows
+        ]
+
+    def write(self, genome: Any, stored: Path, folder: Path) -> Path:
+        """Copy the stored body: the user's file has no numbers that would say this."""
+        return Path(shutil.copy(stored, folder))
+
+
+Variations = DesignSpace | LimbSpace
+
+
+def pack(space: DesignSpace) -> bytes:
+    """Return the original's files as a zip, so that a run outlives them."""
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(out := io.BytesIO(), "w") as zip_:
+        zip_.comment = space.write(space.original, Path(), Path(folder)).name.encode()
+        for file in filter(Path.is_file, sorted(Path(folder).rglob("*"))):
+            zip_.writestr(file.relative_to(folder).as_posix(), file.read_bytes())
+    return out.getvalue()
+
+
+def unpack(archive: bytes, folder: Path, config: Config) -> DesignSpace:
+    """Return the space of what `pack` gave. `folder` must last as long as the space is used."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as zip_:
+            zip_.extractall(folder)
+            file = folder / Path(zip_.comment.decode()).name
+    except zipfile.BadZipFile as error:
+        raise ValueError(str(error)) from error
+    return DesignSpace(Design(file, config.body, config.search), file.stem)

@@ -1,0 +1,215 @@
+"""Searches on a user's robot, and the comparison with the original that they end with."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support import DEMO, SEED, same_weights, unclocked
+
+import gnnpolicy
+from gnnpolicy import Error, evaluate, evolve, load_run
+from gnnpolicy.cli.main import main
+from gnnpolicy.config import settings
+from gnnpolicy.evolution import verdict
+from gnnpolicy.evolution.bench import Bench, Slot, layout
+from gnnpolicy.evolution.body_cache import BodyCache
+from gnnpolicy.evolution.objectives import Condition, cost_of_transport, pareto
+from gnnpolicy.evolution.spaces.variations import DesignSpace
+from gnnpolicy.robots.design.design import Design
+
+TINY = {
+    "seed": SEED,
+    "threads": 1,
+    "task.length": 3,
+    "learner.sims": 2,
+    "learner.horizon": 2,
+    "learner.epochs": 1,
+    "search.population": 4,
+    "search.updates": 1,
+}
+THIGHS = {"search.design.vary": ["*thigh.length"], "search.mass_budget": 2}
+FRONT, REAR = "front_left_thigh.length", "hind_left_thigh.length"
+
+
+def search(out="r", steps=1, config=None, robot=DEMO, **keywords):
+    config = TINY | (config or {})
+    return evolve(robot, init="locomotion", steps=steps, out=out, config=config, **keywords)
+
+
+def flags_of(config):
+    return [str(word) for key, x in config.items() for word in (f"--{key}", *np.ravel(x))]
+
+
+def variations(config=None):
+    """Return the demo's space and its bodies at `locomotion`'s task, and the settings."""
+    chosen = settings.apply(load_run("locomotion").config, {"task.random.siblings": 0.0})
+    chosen = settings.apply(chosen, settings.read(config))
+    space = DesignSpace(Design(DEMO, chosen.body, chosen.search), "demo")
+    return space, BodyCache(space, chosen, None, 0.02, space.build(space.original)), chosen
+
+
+def test_a_planted_optimum_is_found_and_comes_back_in_the_users_file(capsys):
+    was = variations(THIGHS)[0].original[FRONT]
+    Path("aim.py").write_text(
+        f"def near(genome, result):\n"
+        f"    assert result['energy'] > 0 and len(result['peak_torques']) == 12\n"
+        f"    return 1 - abs(genome['{FRONT}'] / {was} - 1.3) - abs(genome['{REAR}'] / {was} - 0.8)"
+    )
+    words = ["evolve", DEMO, "--init", "locomotion", "--fitness", "aim.py:near", "--out", "r"]
+    config = TINY | THIGHS | {"search.population": 7, "steps": 600}
+    assert main([*words, *flags_of(config), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    best, changes = result["best"], {x["name"].split(",")[0]: x for x in result["best"]["changes"]}
+    assert result["verdict"] == "better" and result["original"]["fitness"] == pytest.approx(0.5)
+    assert best["fitness"] > 0.85 and "front" not in result
+    assert result["gain"]["mean"] == pytest.approx(best["fitness"] / 0.5 - 1)
+    model = mujoco.MjModel.from_xml_path(best["source"])
+    assert Path(best["source"]).name == "demo.urdf" and changes[FRONT]["unit"] == "m"
+    knee = np.linalg.norm(model.body("front_right_shin").pos)
+    assert knee == pytest.approx(changes[FRONT]["now"], rel=1e-4)
+    assert evaluate("r", episodes=1)[0]["length"] == 3
+    assert main([*words, "--resume"]) == 0
+    shown = capsys.readouterr().out
+    assert "is better than the original" in shown and FRONT in shown and "95% interval" in shown
+
+
+def test_without_a_gain_the_users_own_file_is_returned():
+    run = search(config=THIGHS, fitness=lambda genome, result: 1.0)
+    assert run.comparison["verdict"] == "noise" and run.best.changes == []
+    assert run.best.source.read_bytes() == Path(DEMO).read_bytes()
+
+
+def test_an_original_that_is_over_the_budget_is_not_returned():
+    run = search(config={"search.mass_budget": 0.95})
+    assert run.comparison["verdict"] == "required"
+    assert gnnpolicy.load_body(run.best.source).mass <= 0.9501 * gnnpolicy.load_body(DEMO).mass
+
+
+def test_a_resumed_search_equals_an_uninterrupted_one_and_needs_no_file():
+    whole, robot = search("whole", 150, THIGHS), shutil.copy(DEMO, "gone.urdf")
+    job = {"config": THIGHS, "robot": robot, "resume": True}
+    search("parts", 150, callback=lambda *_: False, **job)
+    Path(robot).unlink()
+    final = search("parts", 150, callback=lambda _, metrics: metrics.get("round") != 2, **job)
+    assert final.metrics[-1]["generation"] > 1 and not final.comparison
+    parts = search("parts", 150, **job)
+    assert unclocked(parts.metrics) == unclocked(whole.metrics) and parts.genomes == whole.genomes
+    assert parts.comparison["gain"] == whole.comparison["gain"] and same_weights(parts, whole)
+    longer = search("whole", 270, THIGHS, resume=True)
+    assert longer.comparison and len(longer.genomes) > len(whole.genomes)
+
+
+def test_several_objectives_give_a_front_that_the_report_plots():
+    run = search(config={"search.objectives": ["Speed", "payload"], "task.payload": 0.5})
+    front = load_run("r").comparison["front"]
+    scores = np.array([[one["scores"]["speed"], one["scores"]["payload"]] for one in front])
+    assert pareto(scores).all() and all(Path(one["source"]).is_file() for one in front)
+    page = gnnpolicy.report(run, out="r.html", episodes=0).read_text()
+    assert page.count('<img class="front"') == 1 and "95% interval" in page
+
+
+def test_legs_may_come_and_go():
+    run = search(steps=100, config={"search.topology": "free"})
+    assert run.comparison and "removed" in run.genomes[-1]["genome"]
+    assert gnnpolicy.load_body(run.best.source).legs
+
+
+def test_a_fitness_that_raises_gets_a_message():
+    with pytest.raises(Error, match=r"KeyError: 'joules' \(.*test_codesign.py.* has: .*energy"):
+        search(config=THIGHS, fitness=lambda genome, result: result["joules"])
+
+
+def test_bodies_in_one_batch_do_as_they_would_alone():
+    """So they also meet the same starts, commands, delays and shoves, wherever they are placed."""
+    space, cache, config = variations({"task.random.noise": 0, "task.random.push": 0.5})
+    genomes = [space.original, space.sample(np.random.default_rng(SEED))]
+    tasks, actor = (
+        [cache.task_of(genome) for genome in genomes],
+        load_run("locomotion").policy.actor,
+    )
+    assert layout(tasks[0], config) == layout(tasks[1], config)
+    episodes = [(Condition("cruise", 0.4), (3,)), (Condition("task"), (4,))]
+    rows = [[Slot(task, *episode) for episode in episodes] for task in tasks]
+    [together] = Bench([rows[0] + rows[1]], tasks[0], 40, 1, config).play(actor)
+    alone = [x for row in Bench(rows, tasks[0], 40, 1, config).play(actor) for x in row]
+    for one, other in zip(together, alone, strict=True):
+        assert (one.speed, one.power) == pytest.approx((other.speed, other.power), 0.02, 0.002)
+    assert together[0].power != pytest.approx(together[2].power, rel=0.02)
+
+
+def test_the_top_speed_and_the_payload_are_the_robots_limits_and_not_the_commands():
+    space, cache, config = variations()
+    task = cache.task_of(space.original)
+    heavy = 30 * task.body.mass
+    asked = (
+        Condition("fast", 0.5, 5.0),
+        Condition("loaded", 0.4, 0, heavy),
+        Condition("cruise", 0.4),
+    )
+    bench = Bench([[Slot(task, one, (SEED,)) for one in asked]], task, 120, 1, config)
+    [[fast, loaded, cruise]] = bench.play(load_run("locomotion").policy.actor)
+    assert cruise.speed == pytest.approx(0.4, rel=0.25) and not cruise.fell
+    assert 0.4 < fast.top_speed < 2.5 and 0 < loaded.load < heavy / 2
+
+
+def test_every_design_meets_the_originals_terrain():
+    space, cache, _ = variations({"task.terrain.kind": "stairs", "search.mass_budget": 2})
+    taller = {name: x * (1.3 if "length" in name else 1) for name, x in space.original.items()}
+    old, new = (cache.task_of(genome).body for genome in (space.original, taller))
+    assert new.height > 1.2 * old.height
+    assert np.array_equal(*(x.model.geom_size[x.model.geom_bodyid == 0] for x in (old, new)))
+
+
+def test_the_cost_of_transport_is_power_over_weight_and_speed_and_dawdling_does_not_pay():
+    assert cost_of_transport(98.1, 0.5, 10, 0.5) == pytest.approx(2)
+    assert cost_of_transport(98.1 / 4, 0.25, 10, 0.5) > 2
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=8))
+def test_the_front_is_what_nothing_beats(points):
+    beaten = [any(q != p and q[0] >= p[0] and q[1] >= p[1] for q in points) for p in points]
+    assert (~pareto(np.array(points))).tolist() == beaten
+
+
+def judged(old, new, finer=None, flaw=None):
+    def results(speeds):
+        return [{"speed": speed, "flaw": flaw} for speed in speeds]
+
+    finer = finer or [np.mean(old), np.mean(new)]
+    return verdict.judge((results(old), results(new)), results(finer), ["speed"], True)
+
+
+def test_the_verdict_is_a_paired_t_test_that_must_hold_at_half_the_timestep():
+    old, new = [1.9, 2.1, 2.0, 2.0], [2.3, 2.45, 2.5, 2.4]
+    outcome, gain = judged(old, new)
+    expected = np.divide(stats.ttest_rel(new, old).confidence_interval(), 2.0)
+    assert outcome == "better" and [gain["low"], gain["high"]] == pytest.approx(expected)
+    assert judged(old, new, [2.0, 2.0])[0] == "timestep"
+    assert judged(old, new, flaw="it diverged")[0] == "unsound"
+    assert judged([math.nan] * 4, new) == ("required", None)
+    equals = np.random.default_rng(SEED).normal(2, 0.1, (300, 2, 5))
+    assert sum(judged(*pair)[0] == "better" for pair in equals) < 20
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("ROBOT --search.objectives sped", "Did you mean 'speed'"),
+        ("ROBOT --search.objectives fitness", "Give --fitness"),
+        ("ROBOT --search.objectives speed --method nge", "a controller for each body"),
+        ("ROBOT --search.cruise 1", "no effect on the task run"),
+        ("ROBOT --search.topology free --search.design.alike true", "topology is free"),
+        ("walker --search.objectives speed", "no effect on the space walker"),
+        ("reacher-3 --search.objectives energy", "travels on a floor"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_run(words, message, capsys):
+    assert main(["evolve", *[DEMO if x == "ROBOT" else x for x in words.split()]]) == 2
+    assert message in capsys.readouterr().err and not Path("runs").exists()
