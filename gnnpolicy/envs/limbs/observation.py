@@ -53,6 +53,8 @@ FOOT_SCALE = {False: (0.22, 0.16, 0.14, 0, 0, 0), True: (0.15, 0.12, 0.08, 0.06,
 """What an action of 1 adds to the pattern, on many legs and on two."""
 
 _HISTORY = [4, 2, 14, 6, 3, 1]  # `_REMEMBERED` in three parts, last action, foot's target, clock
+_LEAN, _KEPT = COLUMNS["drift"].start + 3, sum(_REMEMBERED.values())
+_MOST_ASKED = torch.tensor([1.0, 1e3, 1e3, 1e3])
 _SECOND_ORDER = torch.tensor([0.5, 1.0])  # of a displacement, and of its rate
 _JOINT_NOISE = torch.tensor([0.4] * JOINTS + [3.0] * JOINTS)
 _IMU_NOISE = torch.tensor([0.8, 0.8, 1.2, 1.2, 1.2])
@@ -121,8 +123,15 @@ class LimbObservation(Observation):
         foot, place = feet[..., :3], model.place + feet[..., :3]
         level_place, height = place.split([2, 1], dim=-1)
 
+        # On a slope all goes on as on the flat: the lean is from the ground, not from the horizon.
+        slope, shove = self._surprises(history)
+        lean, lasting = lean - slope, lasting - pad(slope, (3, 9))
         moving = command.abs().sum(-1, keepdim=True) > SLOWEST
-        asked = asked.lerp(torch.cat([moving.float(), command], dim=-1), self._quickly)
+        shoved = shove.abs().sum(-1, keepdim=True) > 0
+        # Aiming past 1 opens the gate quickly.
+        stepping = torch.where(moving, 1.0, 3.0 * shoved)
+        asked = asked.lerp(torch.cat([stepping, command], dim=-1), self._quickly)
+        asked = asked.clamp(max=_MOST_ASKED)
         gate, smooth = asked.split([1, 3], dim=-1)
         now = pattern.rhythm(clock, gate)
         planted = 1 - now.airborne
@@ -140,19 +149,25 @@ class LimbObservation(Observation):
         level, lift, *rates = pattern.open_loop(now, gate, wanted)
         offset = feet[..., :2] - level
         support, centre = (legs.total_level(share * x) for x in (offset, level_place))
-        felt = Balance(lean, lean_rate, excess, lasting[..., :2], offset, support)
+        felt = Balance(lean, lean_rate, excess, lasting[..., :2], shove, offset, support)
         shift, raised, sole = pattern.feedback(now.airborne, planted, gate, felt, level_place)
-        force = torch.cat([share * pattern.slant(centre), share], dim=-1)
+        force = torch.cat([share * pattern.slant(centre, slope), share], dim=-1)
         load = pad(force, (0, 3)) + (force[..., None, :] @ bend @ model.inverse).squeeze(-2)
         features = [  # in the order of `WIDTHS`
             *(asked, odometry, lasting),  # from "gate" to "tracking"
-            *(level + shift, lift + raised, sole, pattern.twist(now, turn)),  # "pattern"
+            *(level + shift + pattern.downhill(slope), lift + raised, sole, pattern.twist(now, turn)),  # "pattern"
             *(*rates, load, feet, last),  # from "pattern_velocity" to "last_action"
             *(now.sin, now.cos, now.lift, now.sweep, planted),  # "rhythm"
             *(lean, gyro, command, wanted, wanted * now.sweep, excess),
             model.descriptors.expand(-1, readings.shape[1], -1),
         ]
         return torch.cat(features, dim=-1)
+
+    def _surprises(self, history: Tensor) -> tuple[Tensor, ...]:
+        """Return the ground's slope and any shove, as the last step has told them."""
+        asked, odometry = history[..., 1:3], history[..., COLUMNS["odometry"]]
+        lean = history[..., _LEAN : _LEAN + 2]
+        return self._pattern.surprises(lean, odometry - asked, asked[..., :1])
 
     def _feet(self, joints: Tensor) -> tuple[Tensor, Tensor]:
         """Return `Legs.bend`, and each foot's displacement and turn from home, and their rates."""
@@ -165,7 +180,8 @@ class LimbObservation(Observation):
         last = self._legs.by_leg(action)
         target = seen[..., COLUMNS["pattern"]] + self._scale * last
         clock = history[..., -1:] + self._tick
-        kept = seen[..., : sum(_REMEMBERED.values())]
+        slope, _ = self._surprises(history)
+        kept = seen[..., :_KEPT] + pad(slope, (_LEAN, _KEPT - _LEAN - 2))
         return torch.cat([kept, last, target[..., :3], clock - clock.floor()], dim=-1)
 
     def for_training(

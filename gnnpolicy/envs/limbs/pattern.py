@@ -14,6 +14,8 @@ from gnnpolicy.envs.limbs.legs import Legs, quarter_turn
 from gnnpolicy.robots.leg_model import SOLE
 from gnnpolicy.tasks.gait import SWING, lift
 
+_NEVER, _TROT = 1e3, 0.45
+
 
 @dataclass(frozen=True)
 class Gains:
@@ -44,13 +46,19 @@ class Gains:
     sole_excess: Any = 0.0
     sole_level: Any = 0.0
     twist: Any = 0.0
+    flat: Any = _NEVER
+    """A lasting lean beyond this is taken for the slope of the ground."""
+    calm: Any = _NEVER
+    """An excess beyond this is taken for a shove. It makes a standing robot step."""
+    catch: Any = 0.0
+    """How much further a swinging foot reaches for that part of the excess."""
 
 
 MANY_LEGS = Gains(
     lift=0.22,
     lead=0.85,
     stride=(1.1, 1.0),
-    trim=(1.0, 2.0),
+    trim=(1.0, 4.0),
     strut=0.3,
     level=0.7,
     righting=0.15,
@@ -58,6 +66,9 @@ MANY_LEGS = Gains(
     swing_rate=0.1,
     swing_excess=(0.2, 0.35),
     swing_drift=0.07,
+    flat=0.04,
+    calm=0.12,
+    catch=0.5,
 )
 # These come from a random search on generated bipeds.
 TWO_LEGS = Gains(
@@ -122,6 +133,7 @@ class Balance(NamedTuple):
     excess: Tensor
     drift: Tensor
     """The lasting part of the excess."""
+    shove: Tensor
     offset: Tensor
     """Of the foot from the open loop, as `support` is of the planted feet together."""
     support: Tensor
@@ -144,6 +156,8 @@ class Pattern:
         self._outward = legs.biped[:, None, None] * torch.tensor([0.0, 1.0])
         self._inset, self._bipeds = 0.6 * (0.16 - model.place[..., 1:2]), bool(legs.biped.any())
         self._slant = gains.strut / model.place[..., 2:].clamp(max=-0.2)
+        self._downhill, self._upright = -model.place[..., 2:], gains.strut - 1
+        self._usual = torch.cat([gains.flat, gains.calm], dim=-1)
         units = Balance(*torch.eye(2 * len(Balance._fields)).split(2, dim=-1))
         self._responses = torch.cat(_responses(gains, units), dim=-1)
 
@@ -183,9 +197,21 @@ class Pattern:
         """Return how far each sole turns about the vertical."""
         return self._twist * turn * now.sweep
 
-    def slant(self, centre: Tensor) -> Tensor:
+    def surprises(self, lean: Tensor, excess: Tensor, speed: Tensor) -> tuple[Tensor, ...]:
+        """Return the slope and the shove: what a stride explains of neither lasting lean nor excess.
+
+        A run pitches and surges far more than a walk, so the `speed` asked widens what is usual.
+        """
+        felt, usual = torch.cat([lean, excess], dim=-1), self._usual * (1 + (speed / _TROT) ** 4)
+        return (felt - felt.clamp(-usual, usual)).split(2, dim=-1)
+
+    def downhill(self, slope: Tensor) -> Tensor:
+        """Return how far the feet must move on a slope, to stay under the centre of mass."""
+        return self._downhill * slope
+
+    def slant(self, centre: Tensor, slope: Tensor) -> Tensor:
         """Return the ground's level force for each unit of its push, from the feet's `centre`."""
-        return self._slant * centre
+        return self._slant * centre + self._upright * slope
 
     def feedback(
         self, up: Tensor, down: Tensor, gate: Tensor, felt: Balance, foot: Tensor
@@ -217,6 +243,7 @@ def _responses(gains: Gains, felt: Balance) -> list[Tensor]:
         + gains.swing_rate * felt.lean_rate
         + gains.swing_excess * felt.excess
         + gains.swing_drift * felt.drift
+        + gains.catch * felt.shove
     )
     planted = gains.sole_lean * felt.lean + gains.sole_excess * felt.excess
     planted, lifted = (
