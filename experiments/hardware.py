@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 import gnnpolicy
 from gnnpolicy.config import settings
+from gnnpolicy.config.task import TerrainConfig
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import SECONDS_PER_PUSH, nominal
@@ -17,16 +18,15 @@ from gnnpolicy.rl.acting import act
 from gnnpolicy.training import walking_trial as trial
 
 STAGES = {"untouched": None, "hardware": {}, "terrain": {"task.terrain.kind": "mixed"}}
-SERVO = {"body.servo.kp": 30, "body.servo.kd": 0.6, "body.dt": 0.02}
-TRAINING = {"body.timestep": 0.005}  # every measurement is at the file's own
 SHOVE, LOAD, SECONDS = 0.5, 0.25, 20.0
 COURSES = {"stairs": {"task.terrain.step": 0.2}, "slopes": {"task.terrain.slope": 15}}
 CROSSING_SPEED, HALF_TILE = 0.3, 7.0  # in sqrt(gh) and h
 
 
 def with_settings(policy, given):
-    config = settings.apply(nominal(policy.config), SERVO | {"body.timestep": 0.0})
-    config = replace(config, task=replace(config.task, terrain=type(config.task.terrain)()))
+    """Return the policy on a nominal robot and a flat floor, but for what is given."""
+    config = nominal(policy.config)
+    config = replace(config, task=replace(config.task, terrain=TerrainConfig()))
     return Policy(policy.actor, settings.apply(config, given), policy.bodies, policy.layout)
 
 
@@ -118,20 +118,23 @@ def main(words=None):
     parser.add_argument("robot", help="a quadruped's file, which faces +x")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
     parser.add_argument("--steps", type=float, default=4e5)
+    parser.add_argument("--kp", type=float, default=30)
+    parser.add_argument("--kd", type=float, default=0.6)
     parser.add_argument("--tries", type=int, default=40)
     flags = parser.parse_args(words)
-    name = Path(flags.robot).stem
+    name, servo = Path(flags.robot).stem, {"body.servo.kp": flags.kp, "body.servo.kd": flags.kd}
     jobs = {f"{stage}, {name}, seed {n}": (stage, n) for stage in flags.stages for n in flags.seeds}
     for key in record.missing(flags, "hardware", jobs):
         stage, seed = jobs[key]
         run, cost = gnnpolicy.load_run("locomotion"), {}
         if STAGES[stage] is not None:
-            config, start = SERVO | TRAINING | STAGES[stage], {"init": run, "preset": "hardware"}
+            config, start = servo | STAGES[stage], {"init": run, "preset": "hardware"}
             run = record.train(
                 flags, f"{name}-{stage}", flags.robot, seed, flags.steps, config, **start
             )
             cost = record.cost(run)
-        record.save(flags, "hardware", {key: measure(flags, run.policy, seed) | cost})
+        policy = with_settings(run.policy, servo)
+        record.save(flags, "hardware", {key: measure(flags, policy, seed) | cost})
     rows = []
     for key, one in record.load(flags, "hardware").items():
         worst = max(1 if share is None else abs(share - 1) for share in one["tracking"])
