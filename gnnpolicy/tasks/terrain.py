@@ -22,7 +22,8 @@ LEVELS = 5
 _TILE, _PLATFORM, _STEPS, _CELL, _AWAY = 14.0, 2.0, 5, 0.5, 30.0
 _SUNK = 0.02  # a field's flat parts lie this far under the floor, or feet would touch both
 _CONTACT = ("condim", "friction", "solref", "solimp", "margin", "gap")
-_COLOUR = (0.62, 0.58, 0.5, 1.0)
+# In turn, or from above one stair could not be told from the next.
+_COLOURS = (0.62, 0.58, 0.5, 1.0), (0.5, 0.46, 0.39, 1.0)
 
 
 class Terrain(NamedTuple):
@@ -92,7 +93,7 @@ class _Site:
         geom = self.spec.worldbody.add_geom(name=f"gnnpolicy/terrain-{self._count}", **shape)
         # The file's own defaults may describe something else, such as a mesh that is only seen.
         geom.pos, geom.quat, geom.fromto = [*centre, self._level + base], [1, 0, 0, 0], [np.nan] * 6
-        geom.group, geom.meshname, geom.material, geom.rgba = 0, "", "", _COLOUR
+        geom.group, geom.meshname, geom.material, geom.rgba = 0, "", "", _COLOURS[self._count % 2]
         for name in (*_CONTACT, "contype", "conaffinity", "priority"):
             setattr(geom, name, getattr(self._floor, name))
         for pair in self._pairs:

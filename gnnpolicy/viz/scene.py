@@ -55,7 +55,9 @@ class Scene:
     def _aim_camera(self) -> None:
         body, camera = self._body, self._server.initial_camera
         distance = 3.6 * _radius(body, body.nodes[0].com)
-        angle = body.home.heading - (np.pi / 2 if body.robot.root == "planar" else 2.2)
+        # On terrain a robot starts facing any way.
+        heading = self._player.state.heading[0] if self._player.task.terrain else body.home.heading
+        angle = heading - (np.pi / 2 if body.robot.root == "planar" else 2.2)
         camera.position = distance * np.array([np.cos(angle), np.sin(angle), 0.4])
         camera.look_at, camera.fov, camera.near = (0.0, 0.0, 0.0), np.radians(45), distance / 100
 

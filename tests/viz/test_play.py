@@ -10,6 +10,7 @@ import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -90,6 +91,15 @@ def test_hidden_geoms_are_drawn_only_if_the_robot_has_no_other():
     assert visible_geoms(from_xml(ARM.format(3))).tolist() == [0, 2, 3]
     body = from_xml(ARM.format(2))
     assert visible_geoms(body).tolist() == [0, 3] and colour(body.model, 3) == (1, 0, 0, 1)
+
+
+def test_each_stair_is_drawn_in_another_colour_than_the_next():
+    body = task_for(DEMO, "walk", {"task.terrain.kind": "stairs"}).body
+    model, shown = body.model, visible_geoms(body)
+    boxes = shown[(model.geom_bodyid[shown] == 0) & (model.geom_size[shown, 0] > 0)]
+    hardest = boxes[model.geom_pos[boxes, 0] == model.geom_pos[boxes, 0].max()]
+    colours = [colour(model, geom) for geom in hardest[model.geom_size[hardest, 2].argsort()]]
+    assert len(colours) == 5 and all(below != above for below, above in pairwise(colours))
 
 
 @pytest.fixture(scope="module")
@@ -249,7 +259,7 @@ def browse(url):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_page_steers_and_shoves_in_a_browser(caplog):
+def test_the_page_steers_and_shoves_in_a_browser(caplog, monkeypatch):
     def visit():
         for _ in range(1200):
             if found := re.search(r"http://\S+", caplog.text):
@@ -260,6 +270,7 @@ def test_the_page_steers_and_shoves_in_a_browser(caplog):
             time.sleep(0.05)
 
     name = "<b>é & co.urdf" if sys.platform != "win32" else pytest.skip("no such file name")
+    monkeypatch.setattr("gnnpolicy.viz.play._FRAME", 0.15)  # each is drawn in software
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with ThreadPoolExecutor() as pool, caplog.at_level(logging.WARNING):
         visitor = pool.submit(visit)
