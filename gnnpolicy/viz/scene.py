@@ -89,7 +89,7 @@ class Scene:
 
     def _add_plane(self, name: str, geom: int) -> None:
         model, size = self._body.model, self._body.size
-        cell = 10.0 ** np.round(np.log10(size / 3))
+        cell = 10.0 ** round(float(np.log10(size / 3)))
         self._server.scene.add_grid(
             name,
             10_000 * cell,
