@@ -159,6 +159,7 @@ class Design:
     def write(self, values: Numbers, path: str | os.PathLike[str]) -> Path:
         """Write the robot's own file with other numbers, and copy the files that it needs.
 
+        Give each design a folder of its own, since included files keep their names.
         If other programs could not load the original, as with `package://` paths or impossible
         inertias, a mended copy is written too, with `.portable` before the suffix.
         """

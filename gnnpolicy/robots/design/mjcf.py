@@ -62,7 +62,8 @@ class MjcfEditor:
             revision.numbers(element, "pos", body.pos + part.move @ turn, body.pos, _TINY)
             for kind in ("geom", "site", "camera") if part.reshaped else ():
                 for inner, item in self._inside(index, kind):
-                    scales[inner] = self._reshape(revision, inner, item, part)
+                    if kind != "camera" or item.mode == mujoco.mjtCamLight.mjCAMLIGHT_FIXED:
+                        scales[inner] = self._reshape(revision, inner, item, part)
         self._scale_meshes(revision, scales)
         self._weigh(revision, parts)
         for joint, motor in motors.items():

@@ -13,7 +13,12 @@ from gnnpolicy.robots.io.paths import locate, without_scheme
 from gnnpolicy.robots.io.xml_scan import Element
 
 _FOLDERS = {"mesh": "meshdir", "hfield": "meshdir", "skin": "meshdir", "texture": "texturedir"}
-_COMPANIONS = (".mtl", ".png", ".jpg")  # which give a mesh of the same name its colours
+_COLOURS = (".mtl", ".png", ".jpg", ".jpeg", ".bmp", ".tga")
+_COLOURED_BY = {  # how each kind of file names its materials and images
+    ".obj": re.compile(r"^mtllib[ \t]+(.+)", re.MULTILINE),
+    ".mtl": re.compile(r"^[ \t]*map_\w+[ \t]+(.+)", re.MULTILINE),
+    ".dae": re.compile(r"<init_from>([^<]+)<"),
+}
 
 
 def packed(
@@ -39,10 +44,11 @@ def packed(
         if place != written and (portable or (not has_scheme and ".." in Path(written).parts)):
             revision.set(element, attribute, place)
         target = folder / _inside(subfolder) / place
-        files[target] = found.read_bytes() if found else source.assets[written]
-        for suffix in _COMPANIONS if found and element.tag == "mesh" else ():
-            if found and found.with_suffix(suffix).is_file():
-                files[target.with_suffix(suffix)] = found.with_suffix(suffix).read_bytes()
+        content = found.read_bytes() if found else source.assets[written]
+        if files.setdefault(target, content) != content:
+            raise Error(f"Two of the robot's files would be copied to {place}. Rename one of them.")
+        if found:
+            _add_colours(files, found, target, folder)
     for visual in source.main.root.find("link", "visual") if portable else ():
         if any(not locate(mesh["filename"], home) for mesh in visual.find("geometry", "mesh")):
             revision.remove(visual)
@@ -55,10 +61,22 @@ def packed(
     if len(set(places.values())) < len(places):
         raise Error(f"The robot includes a file named {path.name}. Choose another name.")
     texts = revision.contents(source.files)
-    for own, place in places.items():
-        if place.resolve() in texts and place.is_file() and place.read_bytes() != texts[own]:
-            raise Error(f"That would overwrite the robot's own {place}. Choose another folder.")
+    for own, copy in places.items():
+        if copy.resolve() in texts and copy.is_file() and copy.read_bytes() != texts[own]:
+            raise Error(f"That would overwrite the robot's own {copy}. Choose another folder.")
     return files | {place: texts[own] for own, place in places.items()}
+
+
+def _add_colours(files: dict[Path, bytes], own: Path, target: Path, folder: Path) -> None:
+    """Add the materials and images that the file at `target` names, which came from `own`."""
+    pattern = _COLOURED_BY.get(own.suffix.lower())
+    for written in pattern.findall(files[target].decode(errors="replace")) if pattern else ():
+        name = written.strip().replace("\\", "/")
+        file, copy = own.parent / name, (target.parent / name).resolve()
+        wanted = file.suffix.lower() in _COLOURS and copy.is_relative_to(folder.resolve())
+        if wanted and copy not in files and file.is_file():
+            files[copy] = file.read_bytes()
+            _add_colours(files, file, copy, folder)
 
 
 def write_files(files: dict[Path, bytes]) -> None:

@@ -41,7 +41,9 @@ class Source:
                 if element.tag == "include" and not self.is_urdf:
                     written = element["file"].replace("\\", "/")
                     places = [one.path.parent / written for one in (self.main, file)]
-                    found = Path(os.path.normpath(next(filter(Path.is_file, places), places[0])))
+                    found = Path(
+                        os.path.normpath(next((p for p in places if p.is_file()), places[0]))
+                    )
                     self.included[element] = File.of(found, found.read_bytes())
                     self.files.append(self.included[element])
 
