@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from support import CASES, case
+from support import CASES, DEMO, case
 
 from gnnpolicy.training import walking_trial
 
@@ -67,6 +67,13 @@ def test_the_walking_trial_runs_in_pybullet(monkeypatch, capsys):
     results = results_of("bullet", "a1", "--latency", 20)
     assert results["a1, locomotion, PyBullet, 20 ms, seed 0"]["falls"] == 0
     assert "| a1, locomotion, MuJoCo, seed 0 |" in capsys.readouterr().out
+
+
+def test_the_codesign_script_compares_a_search_with_a_grid(capsys):
+    vary = ["--vary", "*thigh.length", "*shin.length"]
+    [entry] = results_of("codesign", DEMO, "--stages", "grid", *vary).values()
+    assert len(entry["grid"]) == 2 and set(entry["scores"]) == {"grid", "search", "original"}
+    assert "| demo, speed, grid, seed 0 |" in capsys.readouterr().out
 
 
 def test_the_benchmark_compares_curves_and_speeds(capsys):

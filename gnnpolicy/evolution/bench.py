@@ -125,7 +125,7 @@ class Bench(MultiRobotEnv):
             for row, (robot, up) in enumerate(zip(self.robots, going, strict=True)):
                 state, torque = robot.state, np.abs(robot.state.torque)
                 own = state.heading if robot.task.any_heading else state.body.home.heading
-                ahead[row, up] = rewards.along(state.velocity, own)[0][up]
+                ahead[row, up] = rewards.along(state.velocity, np.asarray(own))[0][up]
                 watts[row, up] = (torque * np.abs(state.qvel)).sum(axis=1)[up]
                 if time >= self._steps - self._counted:
                     peaks[row][up] = np.maximum(peaks[row], torque)[up]

@@ -110,8 +110,8 @@ def _plan(request: Request, scratch: Path) -> Run:
     config = defaults.complete(given, {}, {}, name)
     if name == ROBOT and config.search.method in SHARING and config.search.prune == "off":
         return _plan_codesign(request, scratch)
-    others = "a search with a predictor, or with a controller for each body"
-    settings.refuse_idle(given, _FOR_CODESIGN, others if name == ROBOT else f"the space {name}")
+    plain = "a search with a predictor, or with a controller for each body"
+    settings.refuse_idle(given, _FOR_CODESIGN, plain if name == ROBOT else f"the space {name}")
     space = open_space(name, code.space, lambda: resolve(source, config.body), config.search)
     first = source if name == ROBOT else _first_body(space, config)
     run = plan_bodies(replace(request, sources=[first]), scratch, name)
@@ -145,7 +145,7 @@ def _plan_codesign(request: Request, scratch: Path) -> Run:
         settings.refuse_idle(request.given, ("search.design.",), subject)
         notes = LimbSpace(body, config.search).notes
     else:
-        space = DesignSpace(Design(body, config.body, config.search), Path(body.name).stem)
+        space = DesignSpace(Design(body, config.body, config.search), body.name)
         run.search.archive, notes = pack(space), space.notes
     if not run.init and not body.origin.task and not obstacle(body):
         log.info("Tip: with --init locomotion, every design walks from its first step.")

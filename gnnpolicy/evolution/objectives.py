@@ -195,4 +195,5 @@ def emphases(objectives: int) -> np.ndarray:
 def pareto(scores: np.ndarray) -> np.ndarray:
     """Return which rows of signed scores no other row beats."""
     ours, theirs = scores[:, None], scores[None]
-    return ~((theirs >= ours).all(-1) & (theirs > ours).any(-1)).any(-1)
+    beaten_by = (theirs >= ours).all(-1) & (theirs > ours).any(-1)
+    return np.asarray(~beaten_by.any(-1))

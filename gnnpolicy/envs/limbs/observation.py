@@ -155,7 +155,12 @@ class LimbObservation(Observation):
         load = pad(force, (0, 3)) + (force[..., None, :] @ bend @ model.inverse).squeeze(-2)
         features = [  # in the order of `WIDTHS`
             *(asked, odometry, lasting),  # from "gate" to "tracking"
-            *(level + shift + pattern.downhill(slope), lift + raised, sole, pattern.twist(now, turn)),  # "pattern"
+            *(
+                level + shift + pattern.downhill(slope),
+                lift + raised,
+                sole,
+                pattern.twist(now, turn),
+            ),  # "pattern"
             *(*rates, load, feet, last),  # from "pattern_velocity" to "last_action"
             *(now.sin, now.cos, now.lift, now.sweep, planted),  # "rhythm"
             *(lean, gyro, command, wanted, wanted * now.sweep, excess),

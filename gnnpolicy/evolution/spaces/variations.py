@@ -12,6 +12,7 @@ from numpy.random import Generator
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.search import SearchConfig
+from gnnpolicy.errors import Error
 from gnnpolicy.evolution.spaces.robot import RobotSpace
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.design import Design
@@ -23,8 +24,9 @@ Values = dict[str, float]
 class DesignSpace:
     """A legged robot's named parameters. A genome has each one's value, in its own unit."""
 
-    def __init__(self, design: Design, stem: str) -> None:
-        self._design, self._stem, self.notes = design, stem, design.notes
+    def __init__(self, design: Design, name: str) -> None:
+        """`name` is that of the body that the design was made from."""
+        self._design, self._name, self.notes = design, name, design.notes
         self.original = self._named(design.original)
         self.has_original = np.allclose(design.within_budget(design.original), design.original)
         """Whether the original is within the bounds and the budgets."""
@@ -56,7 +58,10 @@ class DesignSpace:
         return self.genome(rng.random(len(self.original)))
 
     def build(self, genome: Values) -> Body:
-        return self._design.build(self._values(genome))
+        try:
+            return self._design.build(self._values(genome))
+        except Error as error:  # the reason is stored, and the file may be a temporary copy
+            raise Error(str(error).replace(self._name, Path(self._name).name)) from error
 
     def changes(self, genome: Values) -> list[dict[str, Any]]:
         """Return how a body differs from the original."""
@@ -64,7 +69,8 @@ class DesignSpace:
 
     def write(self, genome: Values, stored: Path, folder: Path) -> Path:
         """Write the user's own file with other numbers, and its meshes, into a folder."""
-        return self._design.write(self._values(genome), folder / (self._stem + self._design.suffix))
+        file = folder / (Path(self._name).stem + self._design.suffix)
+        return self._design.write(self._values(genome), file)
 
 
 class LimbSpace(RobotSpace):
@@ -72,7 +78,7 @@ class LimbSpace(RobotSpace):
 
     def __init__(self, body: Body, config: SearchConfig) -> None:
         super().__init__(body, config)
-        self.original, self._model = self.design, body.model
+        self.original = self.design
         self.has_original = min(config.mass_budget, config.motor_budget) >= 1
 
     @staticmethod
@@ -92,14 +98,14 @@ class LimbSpace(RobotSpace):
         for link in sorted({*copies, *genome["removed"]}):
             rows.append((link, "count", (link not in genome["removed"]) + copies.count(link), ""))
         return [
-            {"name": f"{label(self._model, 'body', int(link))}.{name}", "was": 1, "now": now}
+            {"name": f"{label(self._body.model, 'body', int(link))}.{name}", "was": 1, "now": now}
             | {"unit": unit}
             for link, name, now, unit in rows
         ]
 
     def write(self, genome: Any, stored: Path, folder: Path) -> Path:
         """Copy the stored body: the user's file has no numbers that would say this."""
-        return Path(shutil.copy(stored, folder))
+        return Path(shutil.copy(stored, folder / (Path(self._body.name).stem + stored.suffix)))
 
 
 Variations = DesignSpace | LimbSpace
@@ -122,4 +128,4 @@ def unpack(archive: bytes, folder: Path, config: Config) -> DesignSpace:
             file = folder / Path(zip_.comment.decode()).name
     except zipfile.BadZipFile as error:
         raise ValueError(str(error)) from error
-    return DesignSpace(Design(file, config.body, config.search), file.stem)
+    return DesignSpace(Design(file, config.body, config.search), str(file))
