@@ -64,6 +64,10 @@ class Source:
 
     def load(self, origin: Origin, config: BodyConfig, revision: Revision | None = None) -> Body:
         """Load the files as a revision has them, just as if they were on disk."""
+        # MuJoCo keeps each size of each mesh. Once its cache is full, every compile is slow.
+        cache = mujoco.mj_getCache()
+        if mujoco.mj_getCacheSize(cache) > mujoco.mj_getCacheCapacity(cache) // 4:
+            mujoco.mj_clearCache(cache)
         parsed, notes = self.parse(revision), list[str]()
         repaired(parsed, config, notes)
         return build(parsed.spec, replace(origin, notes=tuple(notes)), config)
