@@ -131,7 +131,7 @@ class CodesignRunner(Runner):
         return metrics | _about(self._try_out(self._trainee, bodies, 1))
 
     def _breed(self) -> dict[str, Any]:
-        budget, trainee, rank = self._budget, self._trainee, self.pg.rank
+        budget, trainee, rank, before = self._budget, self._trainee, self.pg.rank, self.steps
         progress = (self.steps - budget.warm_until) / max(
             1, budget.search_until - budget.warm_until
         )
@@ -140,8 +140,10 @@ class CodesignRunner(Runner):
         results = self._try_out(trainee, self._entrants(genomes), budget.repeats)
         self._contest.tell(None if rank else results)
         sound = [x for x, result in zip(genomes, results, strict=True) if not result["flaw"]]
+        # In a small search, practice must not crowd the generations out.
+        most = max(1, (self.steps - before) // (2 * self._update_steps()))
         left = (budget.search_until - self.steps) // self._update_steps()
-        updates = min(self.run.config.search.updates, left)
+        updates = min(self.run.config.search.updates, most, left)
         return self._practise(trainee, self._entrants(sound), updates) | _about(results)
 
     def _hold_heat(self) -> dict[str, Any]:
