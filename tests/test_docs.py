@@ -61,7 +61,9 @@ def test_the_examples_run(name):
     lines = "".join(blocks(name, "sh")).replace("\\\n", "").splitlines()
     commands = [shlex.split(x, comments=True)[1:] for x in lines if x.startswith("gnnpolicy")]
     for words in commands:
-        assert flags.parse(words) if words[0] in ("render", "export") else main(words) == 0, words
+        assert (
+            flags.parse(words) if words[0] in ("render", "export", "play") else main(words) == 0
+        ), words
     assert scripts or commands
     for script in scripts:
         Path("example.py").write_text(script)

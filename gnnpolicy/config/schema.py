@@ -129,12 +129,15 @@ _SNOWFLAKE = {"network.kind": "snowflake", "learner.clip": 0.1, "learner.minibat
 _HARDWARE = {
     "sensors": "onboard",
     "body.servo.motors": True,
+    "learner.sims": 256,
+    "learner.minibatch": 1024,
+    "task.turn_weight": 2.0,
     "task.joint_limits_weight": 1.0,
     "task.random.mass": 0.1,
     "task.random.friction": 0.5,
     "task.random.motor": 0.15,
     "task.random.push": 0.0,
-    "task.random.shove": 0.6,
+    "task.random.shove": 1.0,  # it learns to catch itself only from shoves that can topple it
     "task.random.noise": 0.02,
     "task.random.delay": 0.03,
     "task.random.payload": 0.3,
