@@ -55,7 +55,7 @@ def grid(flags, seed):
     config |= {"search.mass_budget": 2} | ({} if flags.quick else {"search.population": 12})
     run = evolve(flags, "two", seed, flags.steps / 4, config)
     config, [origin] = run.config, run.search.origins
-    space = DesignSpace(Design(flags.robot, config.body, config.search), "grid")
+    space = DesignSpace(Design(flags.robot, origin.config, config.search), "grid")
     cache = BodyCache(space, config, None, origin.dt, origin.load())
     axis = np.linspace(0, 1, 2 if flags.quick else GRID)
     genomes = [space.genome(np.array(point)) for point in product(axis, axis)]

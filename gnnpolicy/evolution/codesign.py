@@ -82,7 +82,9 @@ class CodesignRunner(Runner):
                 write_atomically(file, search.archive)
             search.archive = b""
         with reading(file):
-            return unpack(file.read_bytes(), Path(self._scratch.name), run.config)
+            return unpack(
+                file.read_bytes(), Path(self._scratch.name), body.config, run.config.search
+            )
 
     def close(self) -> None:
         self._scratch.cleanup()

@@ -200,7 +200,9 @@ class Contest:
         }
         if self._selection.living and not self._heat:
             metrics["mean_fitness"] = fmean(one.fitness or 0.0 for one in self._selection.living)
-        return metrics | {"original_fitness": original.fitness or 0.0}
+        if len(self._objectives) == 1:  # with several, it is always 1
+            metrics["original_fitness"] = original.fitness or 0.0
+        return metrics
 
     def state_dict(self) -> dict[str, Any]:
         # The file of the history may be newer than the checkpoint, and these can have changed.

@@ -39,6 +39,7 @@ log = logging.getLogger("gnnpolicy")
 _FOR_TRAIN = ("eval.", "learner.collect", "learner.bodies")
 _FOR_ROBOTS = ("search.scale", "search.mass_budget", "search.motor_budget")
 _FOR_CODESIGN = ("search.objectives", "search.cruise", "search.design.")
+_LIMITS = ("body.servo.torque", "body.servo.speed")
 _FOR_OURS = ("search.start", "search.topology", "search.symmetry")
 
 
@@ -138,7 +139,6 @@ def _plan_codesign(request: Request, scratch: Path) -> Run:
     if not commanded:
         settings.refuse_idle(request.given, ("search.cruise",), f"the task {origin.task}")
     config = replace(config, search=replace(config.search, objectives=objectives))
-    run.config = run.policy.config = config
     run.search = Search(ROBOT, usercode.name_of(fitness), [origin])
     if LimbSpace.suits(body, config.search):
         subject = "a robot whose topology is free" if body.legs else "a robot without legs"
@@ -147,6 +147,9 @@ def _plan_codesign(request: Request, scratch: Path) -> Run:
     else:
         space = DesignSpace(Design(body, config.body, config.search), body.name)
         run.search.archive, notes = pack(space), space.notes
+        # A design's file has its own limits, which `eval` and `--init` must not overwrite.
+        config = settings.apply(config, dict.fromkeys(_LIMITS, 0.0))
+    run.config = run.policy.config = config
     if not run.init and not body.origin.task and not obstacle(body):
         log.info("Tip: with --init locomotion, every design walks from its first step.")
     for note in notes:
@@ -175,4 +178,10 @@ def _check_same_search(request: Request, run: Run) -> None:
     if search.fitness != usercode.name_of(fitness):
         raise Error(f"The run {run.path} has another fitness. {REMEDY}")
     if search.space == ROBOT:
-        check_same_body(run, source, search.origins[0])
+        [origin] = search.origins
+        if run.config.search.objectives:  # the limits that it began with are kept by the original
+            began = settings.of(origin.config, "body.")
+            limits = {key: request.given.pop(key) for key in _LIMITS if key in request.given}
+            settings.refuse_changes(began, limits, f"The run {run.path}", REMEDY)
+            run = replace(run, config=replace(run.config, body=origin.config))
+        check_same_body(run, source, origin)

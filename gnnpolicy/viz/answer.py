@@ -78,7 +78,11 @@ def front(comparison: Comparison) -> Table:
         ]
         for number, one in enumerate(designs, 1)
     ]
-    return Table(["", "Pareto front", *(OBJECTIVES[name].title for name in names)], rows, 2)
+    return Table(
+        ["", "Pareto front, before fine-tuning", *(OBJECTIVES[name].title for name in names)],
+        rows,
+        2,
+    )
 
 
 def _gain(interval: Mapping[str, float] | None) -> list[str]:
@@ -93,4 +97,4 @@ def _percent(share: float) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "none" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "none" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"

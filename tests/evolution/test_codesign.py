@@ -23,6 +23,7 @@ from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.objectives import Condition, cost_of_transport, pareto
 from gnnpolicy.evolution.spaces.variations import DesignSpace
 from gnnpolicy.robots.design.design import Design
+from gnnpolicy.robots.joint_servos import joint_servos
 
 TINY = {
     "seed": SEED,
@@ -86,9 +87,14 @@ def test_without_a_gain_the_users_own_file_is_returned():
     assert run.best.source.read_bytes() == Path(DEMO).read_bytes()
 
 
-def test_an_original_that_is_over_the_budget_is_not_returned():
-    run = search(config={"search.mass_budget": 0.95})
-    assert run.comparison["verdict"] == "required"
+def test_an_original_over_the_budget_is_not_returned_and_a_design_keeps_its_own_limits():
+    config = {"search.mass_budget": 0.95, "body.servo.torque": 5}
+    run = search(config=config)
+    assert search(config=config, resume=True).comparison["verdict"] == "required"
+    with pytest.raises(Error, match=r"body\.servo\.torque = 5\.0, not 6"):
+        search(config={"body.servo.torque": 6}, resume=True)
+    returned = gnnpolicy.load_body(run.best.source, config=run.config)
+    assert len(set(joint_servos(returned).torque.round(3))) > 3
     assert gnnpolicy.load_body(run.best.source).mass <= 0.9501 * gnnpolicy.load_body(DEMO).mass
 
 

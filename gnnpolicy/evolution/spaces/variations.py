@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from gnnpolicy.config.schema import Config
+from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.search import SearchConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.evolution.spaces.robot import RobotSpace
@@ -120,7 +120,7 @@ def pack(space: DesignSpace) -> bytes:
     return out.getvalue()
 
 
-def unpack(archive: bytes, folder: Path, config: Config) -> DesignSpace:
+def unpack(archive: bytes, folder: Path, body: BodyConfig, search: SearchConfig) -> DesignSpace:
     """Return the space of what `pack` gave. `folder` must last as long as the space is used."""
     try:
         with zipfile.ZipFile(io.BytesIO(archive)) as zip_:
@@ -128,4 +128,4 @@ def unpack(archive: bytes, folder: Path, config: Config) -> DesignSpace:
             file = folder / Path(zip_.comment.decode()).name
     except zipfile.BadZipFile as error:
         raise ValueError(str(error)) from error
-    return DesignSpace(Design(file, config.body, config.search), str(file))
+    return DesignSpace(Design(file, body, search), str(file))
