@@ -45,6 +45,10 @@ def search(flags, seed, method="shared"):
     began, run = time.process_time(), evolve(flags, method, seed, flags.steps, method=method)
     entry = run.comparison | {"steps": run.metrics[-1]["steps"], "bodies": len(run.genomes)}
     changes = {one["name"]: [one["was"], one["now"]] for one in entry.pop("best")["changes"]}
+    [heat] = [row for row in run.metrics if "mean_fitness" not in row and "round" not in row] or [
+        {}
+    ]
+    entry["heat"] = [heat.get(key) for key in ("original_fitness", "best_fitness")]
     cpu = time.process_time() - began
     return entry | {"changes": changes, "settings": settings(flags), "cpu_seconds": cpu}
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -27,6 +27,7 @@ from gnnpolicy.tasks.task import Task
 _SETTLING = 0.25
 """The share of an episode in which a robot gets going, and which does not count."""
 _STARTING = 0.6  # of that time, in which the command rises from nothing
+_NEARLY = 0.98  # of the top speed, so that a plateau counts from its beginning
 _WINDOW = 1 / 6  # of an episode, over which a speed is held: for a limb policy, two strides
 
 
@@ -93,13 +94,17 @@ class Bench(MultiRobotEnv):
         for robot, asked in zip(self.robots, self._asked, strict=True):
             state, (speed, rise, load) = robot.state, asked.T
             if (steered := ~np.isnan(speed)).any():
-                starting = np.minimum(1, (1 + state.steps) / (_STARTING * self._settling))
-                past = ((state.steps - self._settling) / self._counted).clip(0, 1)
-                state.goal[steered] = np.outer(speed * starting + rise * past, [1, 0, 0])[steered]
+                ahead = self._command(speed, rise, state.steps)
+                state.goal[steered] = np.outer(ahead, [1, 0, 0])[steered]
             if load.any():
                 weight = GRAVITY * load * np.minimum(1, state.steps / self._steps)
                 state.xfrc_applied[:, trunk_of(state.body), 2] = -weight
         return super().observe()
+
+    def _command(self, speed: Any, rise: Any, steps: Any) -> Any:
+        """Return the speed that is asked so many steps into an episode."""
+        starting = np.minimum(1, (1 + steps) / (_STARTING * self._settling))
+        return speed * starting + rise * np.clip((steps - self._settling) / self._counted, 0, 1)
 
     def step(self, action: Tensor, always_final: bool = False) -> Step:
         for robot, row in zip(self.robots, self._dice, strict=True) if self._push else ():
@@ -143,6 +148,8 @@ class Bench(MultiRobotEnv):
         recent = np.convolve(ahead, np.ones(window) / window)[: len(ahead)]
         # A lunge that ends in a fall is no speed.
         safe = recent if going[-1] else recent[: max(0, int(going.sum()) - window)]
+        top = float(safe.max(initial=0))
+        reached = np.argmax([*(safe >= _NEARLY * top), True])
         stalled = (recent < asked / 2) if asked else np.zeros(len(ahead), bool)
         stalled[: self._settling] = False
         carried = np.logical_and.accumulate((going > 0) & ~stalled).mean()
@@ -152,7 +159,8 @@ class Bench(MultiRobotEnv):
             reward=float(whole * reward.sum()),
             steps=float(whole * max(1, going.sum())),
             speed=float(ahead[counted].mean()),
-            top_speed=float(safe.max(initial=0)),
+            top_speed=top,
+            top_command=float(self._command(asked or 0.0, slot.condition.rise, reached)),
             power=float(watts[counted].mean()),
             peak_torques={node.name: float(peaks[dofs[node.joint]]) for node in driven},
             load=float(slot.condition.load * carried),

@@ -31,8 +31,8 @@ OBJECTIVES = {
     "fitness": Objective("fitness", "your fitness", 1, ("fast", "cruise", "task")),
 }
 RAMP = (0.6, 1.5)
-"""The first and the last speed that a `fast` episode asks, over the top speed so far."""
-_PRACTICE = (0.8, 1.3)  # the same for the steady speeds that are practised
+"""The first and the last speed that a `fast` episode asks, over `Demands.top`."""
+_PRACTICE = (0.75, 1.2)  # the same for the steady speeds that are practised
 _ORDINARY = 0.25  # of the simulations practise the task's own commands, lest those be forgotten
 WORST_COST = 100.0
 """The cost of transport of a robot that gets nowhere."""
@@ -56,8 +56,9 @@ class Demands:
     """How hard the episodes are. `top` and `load` follow what the robots have managed."""
 
     cruise: float
+    """In m/s."""
     top: float
-    """In m/s, as is `cruise`."""
+    """The command at which they are fastest, in m/s. A weak robot makes far less than that."""
     load: float
     """In kg."""
 
@@ -91,7 +92,7 @@ class Demands:
             made = np.quantile([one.get(key, now) for one in results] or [now], 0.75)
             return float(max(made, 0.6 * now))  # one unlucky trial must not undo many
 
-        return Demands(self.cruise, moved(self.top, "speed"), moved(self.load, "payload"))
+        return Demands(self.cruise, moved(self.top, "top_command"), moved(self.load, "payload"))
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ class Played:
     """Until it ended. This and `reward` are scaled up to an episode of the task's length."""
     top_speed: float
     """The highest that it held for a while, and stayed up for as long again, in m/s."""
+    top_command: float
+    """What it was being asked for when it got there."""
     speed: float
     """The mean. This and the next two are for the time after the robot has got going."""
     power: float
@@ -157,6 +160,8 @@ def result_of(
         "episodes": len(calm),
         "falls": sum(one.fell for one in calm),
     }
+    if "fast" in kinds:
+        result["top_command"] = fmean(one.top_command for one in played[kinds["fast"]])
     if "loaded" in kinds:
         result["payload"] = fmean(one.load for one in played[kinds["loaded"]])
     return result

@@ -162,7 +162,7 @@ def test_the_top_speed_and_the_payload_are_the_robots_limits_and_not_the_command
     bench = Bench([[Slot(task, one, (SEED,)) for one in asked]], task, 120, 1, config)
     [[fast, loaded, cruise]] = bench.play(load_run("locomotion").policy.actor)
     assert cruise.speed == pytest.approx(0.4, rel=0.25) and not cruise.fell
-    assert 0.4 < fast.top_speed < 2.5 and 0 < loaded.load < heavy / 2
+    assert 0.4 < fast.top_speed < fast.top_command < 2.5 and 0 < loaded.load < heavy / 2
 
 
 def test_every_design_meets_the_originals_terrain():
