@@ -117,7 +117,7 @@ def main(words=None):
     parser = record.parser(__doc__, seeds=[0])
     parser.add_argument("robot", help="a quadruped's file, which faces +x")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
-    parser.add_argument("--steps", type=float, default=5e5)
+    parser.add_argument("--steps", type=float, default=1e6)
     parser.add_argument("--kp", type=float, default=30)
     parser.add_argument("--kd", type=float, default=0.6)
     parser.add_argument("--tries", type=int, default=40)

@@ -11,6 +11,7 @@ from gnnpolicy.tasks.task import Task
 from gnnpolicy.tasks.terrain import Terrain
 
 _GOOD, _POOR = 0.7, 0.4  # shares of the speed asked
+_STAGGERS = 1.2  # s. A fall this soon after a shove says nothing of the ground.
 
 
 def next_level(
@@ -30,20 +31,28 @@ class Curriculum:
         self.level = first if graded else np.full(state.sims, self._top)
         self.progress = np.zeros((state.sims, 2))
         """The sums of the speeds made and asked in this episode."""
+        self.shaken = np.zeros(state.sims)
+        """The seconds for which a fall would still be put down to a shove."""
+
+    def shoved(self, sims: np.ndarray) -> None:
+        """Note that some simulations have just been shoved."""
+        self.shaken[sims] = _STAGGERS
 
     def advance(self) -> None:
         """Count the step just taken."""
+        self.shaken -= self._task.dt
         for column, speed in enumerate(self._task.progress(self._state)):
             self.progress[:, column] += np.nan_to_num(speed)
 
     def judge(self, sims: np.ndarray, fell: np.ndarray, rng: np.random.Generator) -> None:
         """Choose the levels of simulations whose episodes have ended."""
         if self._graded:
+            fell = fell & (self.shaken[sims] <= 0)
             level = next_level(self.level[sims], fell, *self.progress[sims].T).clip(0)
             # One that has passed the hardest goes anywhere, so that easy ground is not forgotten.
             again = np.maximum(*rng.integers(self._top + 1, size=(2, len(sims))))
             self.level[sims] = np.where(level > self._top, again, level)
-        self.progress[sims] = 0
+        self.progress[sims] = self.shaken[sims] = 0
 
     def place(self, sims: np.ndarray, rng: np.random.Generator) -> None:
         """Move robots from home to somewhere on their level, and stand them on its slope."""

@@ -144,6 +144,8 @@ class RobotEnv:
         if self._push:
             due = self.rng.random(state.sims) < task.dt / SECONDS_PER_PUSH
             state.shove(np.flatnonzero(due), self._push, self.rng)
+            if self._curriculum:
+                self._curriculum.shoved(due)
         qvel = state.qvel.copy()
         with suppress(SimulationError):  # `status` marks the simulations that it struck
             batch.step(nstep=task.substeps, stage=_NO_STAGE if task.lagged else VELOCITY_STAGE)
@@ -239,7 +241,7 @@ class RobotEnv:
         if self._redraw and self._delay.on:
             drawn = drawn | {"delay": self._delay.steps}
         if course:
-            drawn = drawn | {"level": course.level, "progress": course.progress}
+            drawn = drawn | {x: getattr(course, x) for x in ("level", "progress", "shaken")}
         always = {
             "physics": state.batch.state,
             "action": state.action,

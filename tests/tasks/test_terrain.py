@@ -10,7 +10,7 @@ import pytest
 from support import DEMO, QUICK, SEED, case, from_xml, simulator, step_robot, task_for
 
 from gnnpolicy import Error, evaluate, train
-from gnnpolicy.envs.curriculum import next_level
+from gnnpolicy.envs.curriculum import Curriculum, next_level
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.robots.surface import SKY, Surface
 
@@ -104,6 +104,15 @@ def test_a_level_rises_with_success_and_sinks_with_failure():
         return np.abs(robot.state.qpos[:, :1] - task.terrain.centres[:, 0, 0]).argmin(1).tolist()
 
     assert [levels_after(x) for x in (1, 0.5, 0, 0)] == [[1, 2, 3], [1, 2, 3], [0, 1, 2], [0, 0, 1]]
+
+
+def test_a_fall_after_a_shove_is_not_held_against_the_ground():
+    task = task_for(DEMO, "walk", {"task.terrain.kind": "stairs"})
+    course = Curriculum(task, task.terrain, task.new_state(2), graded=True)
+    course.level[:], course.progress[:] = 2, [0.5, 1]
+    course.shoved(np.array([0]))
+    course.judge(np.arange(2), np.ones(2, bool), np.random.default_rng(SEED))
+    assert course.level.tolist() == [2, 1]
 
 
 @pytest.mark.parametrize("name", ["my hill é.npy", "HILL.PNG"])

@@ -124,7 +124,7 @@ class LimbObservation(Observation):
         level_place, height = place.split([2, 1], dim=-1)
 
         # On a slope all goes on as on the flat: the lean is from the ground, not from the horizon.
-        slope, shove = self._surprises(history)
+        slope, shove, haste = self._surprises(history)
         lean, lasting = lean - slope, lasting - pad(slope, (3, 9))
         moving = command.abs().sum(-1, keepdim=True) > SLOWEST
         shoved = shove.abs().sum(-1, keepdim=True) > 0
@@ -145,7 +145,7 @@ class LimbObservation(Observation):
         errors = torch.cat([error, lean, miss, miss * now.sin, miss * now.cos], dim=-1)
         lasting, excess = lasting.lerp(errors, self._slowly), error[..., :2]
 
-        wanted, turn = pattern.aim(smooth, lasting[..., :3])
+        wanted, turn = pattern.aim(smooth, lasting[..., :3], haste)
         level, lift, *rates = pattern.open_loop(now, gate, wanted)
         offset = feet[..., :2] - level
         support, centre = (legs.total_level(share * x) for x in (offset, level_place))
@@ -169,10 +169,10 @@ class LimbObservation(Observation):
         return torch.cat(features, dim=-1)
 
     def _surprises(self, history: Tensor) -> tuple[Tensor, ...]:
-        """Return the ground's slope and any shove, as the last step has told them."""
+        """Return the ground's slope, any shove and the haste, as the last step has told them."""
         asked, odometry = history[..., 1:3], history[..., COLUMNS["odometry"]]
-        lean = history[..., _LEAN : _LEAN + 2]
-        return self._pattern.surprises(lean, odometry - asked, asked[..., :1])
+        lean, haste = history[..., _LEAN : _LEAN + 2], self._pattern.haste(asked[..., :1])
+        return *self._pattern.surprises(lean, odometry - asked, haste), haste
 
     def _feet(self, joints: Tensor) -> tuple[Tensor, Tensor]:
         """Return `Legs.bend`, and each foot's displacement and turn from home, and their rates."""
@@ -185,7 +185,7 @@ class LimbObservation(Observation):
         last = self._legs.by_leg(action)
         target = seen[..., COLUMNS["pattern"]] + self._scale * last
         clock = history[..., -1:] + self._tick
-        slope, _ = self._surprises(history)
+        slope, *_ = self._surprises(history)
         kept = seen[..., :_KEPT] + pad(slope, (_LEAN, _KEPT - _LEAN - 2))
         return torch.cat([kept, last, target[..., :3], clock - clock.floor()], dim=-1)
 

@@ -14,7 +14,7 @@ from gnnpolicy.envs.limbs.legs import Legs, quarter_turn
 from gnnpolicy.robots.leg_model import SOLE
 from gnnpolicy.tasks.gait import SWING, lift
 
-_NEVER, _TROT = 1e3, 0.45
+_NEVER = 1e3
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,15 @@ class Gains:
     """An excess beyond this is taken for a shove. It makes a standing robot step."""
     catch: Any = 0.0
     """How much further a swinging foot reaches for that part of the excess."""
+    trot: Any = _NEVER
+    """A faster command is a run, which pitches and surges. The reflexes and the trim then fade."""
 
 
 MANY_LEGS = Gains(
     lift=0.22,
     lead=0.85,
     stride=(1.1, 1.0),
-    trim=(1.0, 4.0),
+    trim=(2.5, 8.0),
     strut=0.3,
     level=0.7,
     righting=0.15,
@@ -69,6 +71,7 @@ MANY_LEGS = Gains(
     flat=0.04,
     calm=0.12,
     catch=0.5,
+    trot=0.45,
 )
 # These come from a random search on generated bipeds.
 TWO_LEGS = Gains(
@@ -157,6 +160,7 @@ class Pattern:
         self._inset, self._bipeds = 0.6 * (0.16 - model.place[..., 1:2]), bool(legs.biped.any())
         self._slant = gains.strut / model.place[..., 2:].clamp(max=-0.2)
         self._downhill, self._upright = -model.place[..., 2:], gains.strut - 1
+        self._trot = gains.trot[..., :1]
         self._usual = torch.cat([gains.flat, gains.calm], dim=-1)
         units = Balance(*torch.eye(2 * len(Balance._fields)).split(2, dim=-1))
         self._responses = torch.cat(_responses(gains, units), dim=-1)
@@ -173,9 +177,14 @@ class Pattern:
         shapes = torch.cat([waves, height, sweep, (2 * height[..., :1]).clamp(max=1)], dim=-1)
         return Rhythm(*(gate * shapes).split(1, dim=-1))
 
-    def aim(self, command: Tensor, drift: Tensor) -> tuple[Tensor, Tensor]:
+    def haste(self, speed: Tensor) -> Tensor:
+        """Return 1 at a walk, and ever more as the speed asked becomes a run."""
+        return 1 + (speed / self._trot).square().square()
+
+    def aim(self, command: Tensor, drift: Tensor, haste: Tensor) -> tuple[Tensor, Tensor]:
         """Return the velocity wanted of each hip and the turning rate, given the lasting errors."""
-        velocity, turn = (command - (self._trim * drift).clamp(-0.25, 0.25)).split([2, 1], dim=-1)
+        trim = (self._trim * drift / haste.sqrt()).clamp(-0.25, 0.25)
+        velocity, turn = (command - trim).split([2, 1], dim=-1)
         return velocity + turn * self._turning, turn
 
     def open_loop(self, now: Rhythm, gate: Tensor, wanted: Tensor) -> tuple[Tensor, ...]:
@@ -197,12 +206,9 @@ class Pattern:
         """Return how far each sole turns about the vertical."""
         return self._twist * turn * now.sweep
 
-    def surprises(self, lean: Tensor, excess: Tensor, speed: Tensor) -> tuple[Tensor, ...]:
-        """Return the slope and the shove: what a stride explains of neither lasting lean nor excess.
-
-        A run pitches and surges far more than a walk, so the `speed` asked widens what is usual.
-        """
-        felt, usual = torch.cat([lean, excess], dim=-1), self._usual * (1 + (speed / _TROT) ** 4)
+    def surprises(self, lean: Tensor, excess: Tensor, haste: Tensor) -> tuple[Tensor, ...]:
+        """Return the slope and the shove: the lasting lean and the excess beyond a stride's own."""
+        felt, usual = torch.cat([lean, excess], dim=-1), self._usual * haste
         return (felt - felt.clamp(-usual, usual)).split(2, dim=-1)
 
     def downhill(self, slope: Tensor) -> Tensor:
