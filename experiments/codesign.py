@@ -1,6 +1,7 @@
 """Search for a better version of a robot, and check the search and its answer in other ways."""
 
 import time
+from contextlib import closing
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -9,34 +10,45 @@ import numpy as np
 import record
 
 import gnnpolicy
+from gnnpolicy.config.usercode import NO_CODE
+from gnnpolicy.evolution.bench import Bench, Slot
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.objectives import Demands, signed
+from gnnpolicy.evolution.budget import EPISODE
+from gnnpolicy.evolution.codesign import CodesignRunner
+from gnnpolicy.evolution.objectives import Condition, Demands, signed
 from gnnpolicy.evolution.spaces.variations import DesignSpace
 from gnnpolicy.evolution.trainee import Trainee, Venue
 from gnnpolicy.rl.distributed import ALONE
 from gnnpolicy.robots.design.design import Design
+from gnnpolicy.training.runs.run import open_run
 
-TIMESTEP, EPISODES = 0.005, 10
+STEPS, TIMESTEP, EPISODES = 6e5, 0.005, 10
 QUICK = {"learner.sims": 2, "learner.horizon": 4, "task.length": 6, "search.population": 3}
-GRID, GRID_ROUNDS, GRID_REPEATS = 7, 12, 8
+STEADY, STEADY_EPISODES, STEADY_STEPS = np.linspace(0.65, 1.1, 10), 3, 660
+GRID, GRID_ROUNDS, GRID_REPEATS = 7, 15, 4
+
+
+def subject(flags):
+    return flags.robot.stem + f" at {flags.steps / 1e6:g}M" * (flags.steps != STEPS)
 
 
 def settings(flags):
     limits = {"body.servo.torque": flags.torque, "body.servo.speed": flags.speed}
-    return limits | {"body.timestep": TIMESTEP} | (QUICK if flags.quick else {})
+    return limits | {"body.timestep": TIMESTEP}
 
 
 def evolve(flags, name, seed, steps, config=None, method=None):
+    config = {"search.objectives": [flags.objective]} | (config or {})
     return gnnpolicy.evolve(
         flags.robot,
         init="locomotion",
         method=method,
         steps=1 if flags.quick else steps,
         seed=seed,
-        out=flags.runs / f"codesign-{flags.robot.stem}-{flags.objective}-{name}-{seed}",
+        out=flags.runs / f"codesign-{subject(flags)}-{flags.objective}-{name}-{seed}",
         resume=True,
         threads=1,
-        config=settings(flags) | {"search.objectives": [flags.objective]} | (config or {}),
+        config=settings(flags) | config | (QUICK if flags.quick else {}),
     )
 
 
@@ -50,13 +62,32 @@ def search(flags, seed, method="shared"):
     ]
     entry["heat"] = [heat.get(key) for key in ("original_fitness", "best_fitness")]
     cpu = time.process_time() - began
-    return entry | {"changes": changes, "settings": settings(flags), "cpu_seconds": cpu}
+    entry |= {"changes": changes, "settings": settings(flags), "cpu_seconds": cpu}
+    return entry | ({"steady": steady(flags, run.path)} if flags.objective == "speed" else {})
+
+
+def steady(flags, path):
+    """Return each finalist's best mean speed at a constant command at which it never falls."""
+    run, checkpoint = open_run(path)
+    speeds, steps = [], 6 if flags.quick else STEADY_STEPS
+    with closing(CodesignRunner(run, NO_CODE, ALONE)) as runner:
+        runner.load_state_dict(checkpoint)
+        for genome, trainee in runner._finalists:
+            task, commands = runner._cache.task_of(genome), STEADY * trainee.demands.top
+            slots = [
+                Slot(task, Condition("cruise", command), (seed,))
+                for command, seed in product(commands, range(STEADY_EPISODES))
+            ]
+            [played] = Bench([slots], task, steps, 1, run.config).play(trainee.actor)
+            speed, fell = np.reshape([[x.speed, x.fell] for x in played], (len(STEADY), -1, 2)).T
+            speeds.append(float(np.max(speed.mean(axis=0) * ~fell.any(axis=0))))
+    return speeds
 
 
 def grid(flags, seed):
     """A search over two parameters, and a full grid. A policy trained on the grid scores both."""
     config = {"search.design.vary": flags.vary, "search.design.alike": True, "search.scale": 2}
-    config |= {"search.mass_budget": 2} | ({} if flags.quick else {"search.population": 12})
+    config |= {"search.mass_budget": 2, "search.population": 12}
     run = evolve(flags, "two", seed, flags.steps / 4, config)
     config, [origin] = run.config, run.search.origins
     space = DesignSpace(Design(flags.robot, origin.config, config.search), "grid")
@@ -65,9 +96,9 @@ def grid(flags, seed):
     genomes = [space.genome(np.array(point)) for point in product(axis, axis)]
     bodies = [partial(cache.task_of, genome) for genome in genomes]
     original, cruise = cache.task_of(space.original), run.comparison["cruise"]
-    venue = Venue(original, min(240, original.length), config, ALONE)
+    venue = Venue(original, min(EPISODE, original.length), config, ALONE)
     networks = gnnpolicy.load_run("locomotion").networks()
-    judge = Trainee(networks, Demands(cruise, 2 * cruise, original.body.mass), venue)
+    judge = Trainee(networks, Demands(cruise, 2.5 * cruise, original.body.mass), venue)
     judge.trainer.learners[0].ease_in()
     for number in range(1 if flags.quick else GRID_ROUNDS):
         if number % 3 == 0:
@@ -79,7 +110,7 @@ def grid(flags, seed):
     found = run.genomes[int(run.best.file.stem)]["genome"]
     compared = {"grid": genomes[scores.argmax()], "search": found, "original": space.original}
     finalists = [partial(cache.task_of, genome) for genome in compared.values()]
-    again = signed(judge.score(finalists, 4 * repeats, [13])[0], named)[:, 0]
+    again = signed(judge.score(finalists, 6 * repeats, [13])[0], named)[:, 0]
     return {
         "designs": compared,
         "scores": dict(zip(compared, np.abs(again).tolist(), strict=True)),
@@ -96,7 +127,7 @@ def scratch(flags, seed):
         # The new design's file has its own limits.
         config = {} if name == "new" else settings(flags)
         config |= {"body.timestep": TIMESTEP, "body.dt": 0.02}
-        label = f"codesign-{flags.robot.stem}-{name}"
+        label = f"codesign-{subject(flags)}-{name}"
         run = record.train(flags, label, file, seed, flags.scratch_steps, config, task="run")
         for step, key in ((TIMESTEP, name), (TIMESTEP / 2, f"{name}, half the timestep")):
             own = {"body.timestep": step, "threads": 1}
@@ -133,12 +164,12 @@ def main(words=None):
     parser.add_argument("--objective", choices=["speed", "energy", "payload"], default="speed")
     parser.add_argument("--torque", type=float, default=0, help="N m, in place of the file's")
     parser.add_argument("--speed", type=float, default=0, help="rad/s, in place of the file's")
-    parser.add_argument("--steps", type=float, default=6e5, help="of a search")
-    parser.add_argument("--scratch-steps", type=float, default=1e6, help="for each body")
+    parser.add_argument("--steps", type=float, default=STEPS, help="of a search")
+    parser.add_argument("--scratch-steps", type=float, default=STEPS, help="for each body")
     parser.add_argument("--vary", nargs=2, default=["*thigh.length", "*calf.length"], help="grid")
     flags = parser.parse_args(words)
     jobs = {
-        f"{flags.robot.stem}, {flags.objective}, {stage}, seed {seed}": (stage, seed)
+        f"{subject(flags)}, {flags.objective}, {stage}, seed {seed}": (stage, seed)
         for seed in flags.seeds
         for stage in flags.stages
     }

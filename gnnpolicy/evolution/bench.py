@@ -22,13 +22,15 @@ from gnnpolicy.robots.leg_model import leg_model, wiring
 from gnnpolicy.robots.payload import trunk_of
 from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.gait import LimbWalk
+from gnnpolicy.tasks.general import Walk
 from gnnpolicy.tasks.task import Task
 
-_SETTLING = 0.25
+_SETTLING = 0.15
 """The share of an episode in which a robot gets going, and which does not count."""
 _STARTING = 0.6  # of that time, in which the command rises from nothing
 _NEARLY = 0.98  # of the top speed, so that a plateau counts from its beginning
-_WINDOW = 1 / 6  # of an episode, over which a speed is held: for a limb policy, two strides
+_HELD = 0.4  # of an episode, over which a top speed is the mean. Less would reward surging.
+_SHORT = 0.1  # of an episode: for a limb policy, two strides
 
 
 class Slot(NamedTuple):
@@ -62,7 +64,7 @@ class Bench(MultiRobotEnv):
         threads: int,
         config: Config,
     ) -> None:
-        """An episode has `steps`. Shoves are sized to the `original`."""
+        """An episode has `steps`. Commands and shoves are sized to the `original`."""
         random = replace(config.task.random, push=0.0, shove=0.0)
         calm = replace(config, task=replace(config.task, random=random))
         super().__init__([], len(rows[0]), rows[0][0].seed, threads, calm)
@@ -73,12 +75,16 @@ class Bench(MultiRobotEnv):
         # Each slot has dice of its own, so a body that falls changes nobody's luck.
         self._dice = [[np.random.default_rng([*x.seed, 1]) for x in row] for row in rows]
         self._asked = np.array([[x.condition[1:] for x in row] for row in rows], dtype=float)
-        self.hold([self._robot_of(row) for row in rows])
+        self.hold([self._robot_of(row, original) for row in rows])
 
-    def _robot_of(self, row: Sequence[Slot]) -> RobotEnv:
+    def _robot_of(self, row: Sequence[Slot], original: Task) -> RobotEnv:
         tasks, task = [slot.task for slot in row], copy.copy(row[0].task)
-        if any(slot.condition.speed is not None for slot in row):
-            task.goal_seconds = 0.0
+        if isinstance(task, Walk) and isinstance(original, Walk):
+            steered = any(slot.condition.speed is not None for slot in row)
+            task.largest, task.goal_seconds = (
+                original.largest,
+                original.goal_seconds * (not steered),
+            )
         robot = self.make_robot_env(task, 0)
         if len(set(tasks)) > 1:
             assert isinstance(task, LimbWalk)
@@ -144,10 +150,10 @@ class Bench(MultiRobotEnv):
     def _summed(self, slot: Slot, series: np.ndarray, peaks: np.ndarray, diverged: bool) -> Played:
         (reward, going, ahead, watts), task, asked = series, slot.task, slot.condition.speed
         body, counted = task.body, slice(-self._counted, None)
-        window = max(1, round(_WINDOW * self._steps))
-        recent = np.convolve(ahead, np.ones(window) / window)[: len(ahead)]
+        held, short = (max(1, round(share * self._steps)) for share in (_HELD, _SHORT))
+        lasting, recent = (np.convolve(ahead, np.ones(n) / n)[: len(ahead)] for n in (held, short))
         # A lunge that ends in a fall is no speed.
-        safe = recent if going[-1] else recent[: max(0, int(going.sum()) - window)]
+        safe = lasting if going[-1] else lasting[: max(0, int(going.sum()) - short)]
         top = float(safe.max(initial=0))
         reached = np.argmax([*(safe >= _NEARLY * top), True])
         stalled = (recent < asked / 2) if asked else np.zeros(len(ahead), bool)

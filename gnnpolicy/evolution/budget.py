@@ -7,8 +7,10 @@ from gnnpolicy.config.schema import Config
 _GENERATIONS, _HEAT = 0.58, 0.04
 _WARM_UP = 0.2  # of the steps go to the original alone, if the policy starts from nothing
 _SCORING = 0.25  # of the final
-_EPISODE, _SHORTEST_EPISODE = 240, 6  # control steps. The first is twelve strides of a limb policy.
-_MOST_REPEATS, _FEWEST_GENERATIONS = 16, 20
+EPISODE, _SHORTEST_EPISODE = 400, 6  # control steps. The first is twenty strides of a limb policy.
+_SCORED, _GENERATION_COUNT = 0.4, 40
+"""A body gets more than one repeat only if this share of the steps scores so many generations."""
+_MOST_REPEATS = 16
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,10 @@ def share_out(config: Config, conditions: int, task_length: int, trained: bool) 
     """Return the budget of `config.steps`. A tiny one gets shorter episodes and fewer rounds."""
     steps, search = config.steps, config.search
     affordable = steps // (conditions * (3 * search.population + 40))
-    length = min(_EPISODE, task_length, max(_SHORTEST_EPISODE, affordable))
+    length = min(EPISODE, task_length, max(_SHORTEST_EPISODE, affordable))
     repeat = length * conditions
-    rounds, counted = (9, 5) if steps >= 200 * max(repeat, _EPISODE) else (4, 3)
+    rounds, counted = (9, 5) if steps >= 125 * max(repeat, EPISODE) else (4, 3)
     entrants = min(search.population, 3 + 4 * len(search.objectives))
-    each_generation = _GENERATIONS * steps / _FEWEST_GENERATIONS
     each_round = (1 - _GENERATIONS - _HEAT) * steps / (2 * rounds)
 
     def repeats(share: float) -> int:
@@ -48,7 +49,7 @@ def share_out(config: Config, conditions: int, task_length: int, trained: bool) 
         length,
         warm_until=0 if trained else int(_WARM_UP * steps),
         search_until=int(_GENERATIONS * steps),
-        repeats=repeats(min(config.learner.sims * length, each_generation) / search.population),
+        repeats=repeats(_SCORED * steps / _GENERATION_COUNT / search.population),
         heat_repeats=repeats(_HEAT * steps / (1 + entrants)),
         final_repeats=repeats(_SCORING * each_round),
         entrants=entrants,

@@ -55,7 +55,7 @@ class CodesignRunner(Runner):
         self._cache = BodyCache(space, config, task, origin.dt, body)
         original = self._cache.task_of(space.original)
         cruise = config.search.cruise or float(trial_commands(body)[0, 0])
-        demands = Demands(cruise, 2 * cruise, body.mass)
+        demands = Demands(cruise, 2.5 * cruise, body.mass)
         self._commanded = isinstance(original, Walk)
         conditions = len(demands.conditions(config.search.objectives, self._commanded))
         self._budget = share_out(config, conditions, original.length, bool(run.init))

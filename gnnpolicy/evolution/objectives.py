@@ -30,9 +30,9 @@ OBJECTIVES = {
     "return": Objective("return_mean", "return", 1, ("task",)),
     "fitness": Objective("fitness", "your fitness", 1, ("fast", "cruise", "task")),
 }
-RAMP = (0.6, 1.5)
+RAMP = (0.65, 1.25)
 """The first and the last speed that a `fast` episode asks, over `Demands.top`."""
-_PRACTICE = (0.75, 1.2)  # the same for the steady speeds that are practised
+_PRACTICE = (0.7, 1.15)  # the same for the steady speeds that are practised
 _ORDINARY = 0.25  # of the simulations practise the task's own commands, lest those be forgotten
 WORST_COST = 100.0
 """The cost of transport of a robot that gets nowhere."""
@@ -103,7 +103,7 @@ class Played:
     steps: float
     """Until it ended. This and `reward` are scaled up to an episode of the task's length."""
     top_speed: float
-    """The highest that it held for a while, and stayed up for as long again, in m/s."""
+    """The highest that it held for a while, and did not fall soon after, in m/s."""
     top_command: float
     """What it was being asked for when it got there."""
     speed: float

@@ -146,7 +146,7 @@ def test_bodies_in_one_batch_do_as_they_would_alone():
     [together] = Bench([rows[0] + rows[1]], tasks[0], 40, 1, config).play(actor)
     alone = [x for row in Bench(rows, tasks[0], 40, 1, config).play(actor) for x in row]
     for one, other in zip(together, alone, strict=True):
-        assert (one.speed, one.power) == pytest.approx((other.speed, other.power), 0.02, 0.002)
+        assert (one.speed, one.power) == pytest.approx((other.speed, other.power), 1e-3, 1e-3)
     assert together[0].power != pytest.approx(together[2].power, rel=0.02)
 
 
