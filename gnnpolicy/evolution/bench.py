@@ -150,12 +150,7 @@ class Bench(MultiRobotEnv):
     def _summed(self, slot: Slot, series: np.ndarray, peaks: np.ndarray, diverged: bool) -> Played:
         (reward, going, ahead, watts), task, asked = series, slot.task, slot.condition.speed
         body, counted = task.body, slice(-self._counted, None)
-        held, short = (max(1, round(share * self._steps)) for share in (_HELD, _SHORT))
-        lasting, recent = (np.convolve(ahead, np.ones(n) / n)[: len(ahead)] for n in (held, short))
-        # A lunge that ends in a fall is no speed.
-        safe = lasting if going[-1] else lasting[: max(0, int(going.sum()) - short)]
-        top = float(safe.max(initial=0))
-        reached = np.argmax([*(safe >= _NEARLY * top), True])
+        (top, reached), recent = top_speed(ahead, int(going.sum())), _running_mean(ahead, _SHORT)
         stalled = (recent < asked / 2) if asked else np.zeros(len(ahead), bool)
         stalled[: self._settling] = False
         carried = np.logical_and.accumulate((going > 0) & ~stalled).mean()
@@ -174,3 +169,20 @@ class Bench(MultiRobotEnv):
             fell=not going[-1],
             diverged=bool(diverged),
         )
+
+
+def top_speed(ahead: np.ndarray, upright: int) -> tuple[float, int]:
+    """Return the highest lasting speed, and the step by which it was reached.
+
+    `ahead` has each step's speed, and the robot stayed up for `upright` of them.
+    """
+    lasting = _running_mean(ahead, _HELD)
+    if upright < len(ahead):  # a lunge that ends in a fall is no speed
+        lasting = lasting[: max(0, upright - round(_SHORT * len(ahead)))]
+    top = float(lasting.max(initial=0))
+    return top, int(np.argmax([*(lasting >= _NEARLY * top), True]))
+
+
+def _running_mean(series: np.ndarray, share: float) -> np.ndarray:
+    count = max(1, round(share * len(series)))
+    return np.convolve(series, np.ones(count) / count)[: len(series)]

@@ -38,7 +38,7 @@ from gnnpolicy.training.runs.writer import RunWriter, writing
 from gnnpolicy.training.walking_trial import trial_commands
 
 ARCHIVE = "original.zip"
-_SCORING, _PRACTICE = range(2)  # which keep their random numbers apart
+_SCORING, _PRACTICE, _LIMIT = range(3)  # which keep their random numbers apart
 _EVERYDAY = ("energy", "return")  # whose episodes show how a finalist does at ordinary commands
 
 
@@ -175,7 +175,11 @@ class CodesignRunner(Runner):
         results, finer, everyday, metrics = [], [], [], {}
         for genome, trainee in self._finalists:
             bodies = self._entrants([genome])
-            metrics = self._practise(trainee, bodies, updates if self._round else 0)
+            if self._round:
+                metrics = self._practise(trainee, bodies, updates)
+            else:
+                key = _LIMIT, self._iterations
+                self.steps += trainee.find_limit(bodies[0], max(1, repeats // 4), key)
             if left == 1:
                 half = partial(at_half_step, self._cache.task_of(genome))
                 finer += self._score(trainee, [half], repeats)

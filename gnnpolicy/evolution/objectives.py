@@ -32,6 +32,8 @@ OBJECTIVES = {
 }
 RAMP = (0.65, 1.25)
 """The first and the last speed that a `fast` episode asks, over `Demands.top`."""
+_MOST_ASKED = 2.0  # times the speed made. Far beyond its limit, a robot only flounders.
+_LADDER = 1.25 ** np.arange(-6, 2)
 _PRACTICE = (0.7, 1.15)  # the same for the steady speeds that are practised
 _ORDINARY = 0.25  # of the simulations practise the task's own commands, lest those be forgotten
 WORST_COST = 100.0
@@ -51,6 +53,11 @@ class Condition(NamedTuple):
     """The kilograms on the trunk by the end of the episode."""
 
 
+def _ramp(top: float) -> Condition:
+    first, last = RAMP
+    return Condition("fast", first * top, (last - first) * top)
+
+
 @dataclass(frozen=True)
 class Demands:
     """How hard the episodes are. `top` and `load` follow what the robots have managed."""
@@ -68,9 +75,8 @@ class Demands:
         if not commanded:
             loaded = [Condition("loaded", load=2 * self.load)] * ("loaded" in kinds)
             return [Condition("task")] * (kinds != {"loaded"}) + loaded
-        first, last = RAMP
         every = [
-            Condition("fast", first * self.top, (last - first) * self.top),
+            _ramp(self.top),
             Condition("cruise", self.cruise),
             Condition("loaded", self.cruise, load=2 * self.load),
             Condition("task"),
@@ -92,7 +98,14 @@ class Demands:
             made = np.quantile([one.get(key, now) for one in results] or [now], 0.75)
             return float(max(made, 0.6 * now))  # one unlucky trial must not undo many
 
-        return Demands(self.cruise, moved(self.top, "top_command"), moved(self.load, "payload"))
+        top = min(
+            moved(self.top, "top_command"), _MOST_ASKED * moved(self.top / _MOST_ASKED, "speed")
+        )
+        return Demands(self.cruise, max(top, self.cruise), moved(self.load, "payload"))
+
+    def ladder(self) -> list[Condition]:
+        """Return `fast` episodes from far below these demands to just above them."""
+        return [_ramp(self.top * rung) for rung in _LADDER]
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain, product
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,28 @@ class Trainee:
         self, bodies: Sequence[Entrant], repeats: int, key: Sequence[int], of: Sequence[str] = ()
     ) -> tuple[list[Result], int]:
         """Return each body's result with mean actions, and the steps. `of` are other objectives."""
-        venue, conditions = self._venue, self.conditions(of)
+        played, steps = self._play(bodies, self.conditions(of), repeats, key)
+        return [{"flaw": x} if isinstance(x, str) else self._result(x) for x in played], steps
+
+    def find_limit(self, body: Entrant, repeats: int, key: Sequence[int]) -> int:
+        """Fit the speed asked to one body, which may be far from the others. Return the steps."""
+        if not any(one.kind == "fast" for one in self.conditions()):
+            return 0
+        [played], steps = self._play([body], self.demands.ladder(), repeats, key)
+        assert not isinstance(played, str)
+        best = max((self._result(dict([rung])) for rung in played.items()), key=itemgetter("speed"))
+        self.demands = replace(self.demands, top=max(best["top_command"], self.demands.cruise))
+        return steps
+
+    def _play(
+        self,
+        bodies: Sequence[Entrant],
+        conditions: list[Condition],
+        repeats: int,
+        key: Sequence[int],
+    ) -> tuple[list[dict[Condition, list[Played]] | str], int]:
+        """Return each body's episodes by their condition, or its flaw, and the steps."""
+        venue = self._venue
         built = self._own(bodies)
         shared = len(bodies) < venue.pg.size
         own_repeats = range(venue.pg.rank, repeats, venue.pg.size) if shared else range(repeats)
@@ -80,11 +102,7 @@ class Trainee:
         by_body: dict[int, dict[Condition, list[Played]]] = defaultdict(lambda: defaultdict(list))
         for place, kind, fields in rows:
             by_body[place][conditions[kind]].append(Played(**fields))
-        results = [
-            {"flaw": flawed[place]} if place in flawed else self._result(by_body[place])
-            for place in range(len(bodies))
-        ]
-        return results, len(rows) * venue.length
+        return [flawed.get(x) or by_body[x] for x in range(len(bodies))], len(rows) * venue.length
 
     def _result(self, played: dict[Condition, list[Played]]) -> Result:
         original = self._venue.original

@@ -18,10 +18,12 @@ from gnnpolicy import Error, evaluate, evolve, load_run
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
 from gnnpolicy.evolution import verdict
-from gnnpolicy.evolution.bench import Bench, Slot, layout
+from gnnpolicy.evolution.bench import Bench, Slot, layout, top_speed
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.objectives import Condition, cost_of_transport, pareto
+from gnnpolicy.evolution.objectives import Condition, Demands, cost_of_transport, pareto
 from gnnpolicy.evolution.spaces.variations import DesignSpace
+from gnnpolicy.evolution.trainee import Trainee, Venue
+from gnnpolicy.rl.distributed import ALONE
 from gnnpolicy.robots.design.design import Design
 from gnnpolicy.robots.joint_servos import joint_servos
 
@@ -99,8 +101,9 @@ def test_an_original_over_the_budget_is_not_returned_and_a_design_keeps_its_own_
 
 
 def test_a_resumed_search_equals_an_uninterrupted_one_and_needs_no_file():
-    whole, robot = search("whole", 150, THIGHS), shutil.copy(DEMO, "gone.urdf")
-    job = {"config": THIGHS, "robot": robot, "resume": True}
+    config = THIGHS | {"search.objectives": "return"}
+    whole, robot = search("whole", 150, config), shutil.copy(DEMO, "gone.urdf")
+    job = {"config": config, "robot": robot, "resume": True}
     search("parts", 150, callback=lambda *_: False, **job)
     Path(robot).unlink()
     final = search("parts", 150, callback=lambda _, metrics: metrics.get("round") != 2, **job)
@@ -108,7 +111,7 @@ def test_a_resumed_search_equals_an_uninterrupted_one_and_needs_no_file():
     parts = search("parts", 150, **job)
     assert unclocked(parts.metrics) == unclocked(whole.metrics) and parts.genomes == whole.genomes
     assert parts.comparison["gain"] == whole.comparison["gain"] and same_weights(parts, whole)
-    longer = search("whole", 270, THIGHS, resume=True)
+    longer = search("whole", 270, config, resume=True)
     assert longer.comparison and len(longer.genomes) > len(whole.genomes)
 
 
@@ -163,6 +166,22 @@ def test_the_top_speed_and_the_payload_are_the_robots_limits_and_not_the_command
     [[fast, loaded, cruise]] = bench.play(load_run("locomotion").policy.actor)
     assert cruise.speed == pytest.approx(0.4, rel=0.25) and not cruise.fell
     assert 0.4 < fast.top_speed < fast.top_command < 2.5 and 0 < loaded.load < heavy / 2
+
+
+def test_neither_a_surge_nor_a_lunge_is_a_top_speed():
+    surging = 0.5 + 0.4 * np.sin(np.arange(400) * 2 * np.pi / 160)
+    assert top_speed(surging, 400)[0] == pytest.approx(0.5, abs=0.01)
+    lunge = np.repeat([1.0, 3.0, 0.0], [200, 40, 160])
+    assert top_speed(lunge, 240) == pytest.approx((1.0, 156))
+
+
+def test_a_finalist_is_asked_for_its_own_speed_however_fast_the_others_were():
+    space, cache, config = variations({"search.objectives": "speed"})
+    task, networks = cache.task_of(space.original), load_run("locomotion").networks()
+    trainee = Trainee(networks, Demands(0.4, 4.0, 1.0), Venue(task, 100, config, ALONE))
+    trainee.find_limit(lambda: task, 1, [0])
+    assert 0.6 < trainee.demands.top < 3
+    assert Demands(0.4, 1.0, 1.0).after([{"speed": 0.4, "top_command": 1.2}]).top == 0.8
 
 
 def test_every_design_meets_the_originals_terrain():
