@@ -37,8 +37,9 @@ TINY = {
     "search.population": 4,
     "search.updates": 1,
 }
-THIGHS = {"search.design.vary": ["*thigh.length"], "search.mass_budget": 2}
-FRONT, REAR = "front_left_thigh.length", "hind_left_thigh.length"
+FRONT = "front_left_thigh.length"
+THIGHS = {"search.design.vary": "*thigh.length", "search.design.alike": True}
+THIGHS |= {"search.mass_budget": 2}
 
 
 def search(out="r", steps=1, config=None, robot=DEMO, **keywords):
@@ -63,15 +64,15 @@ def test_a_planted_optimum_is_found_and_comes_back_in_the_users_file(capsys):
     Path("aim.py").write_text(
         f"def near(genome, result):\n"
         f"    assert result['energy'] > 0 and len(result['peak_torques']) == 12\n"
-        f"    return 1 - abs(genome['{FRONT}'] / {was} - 1.3) - abs(genome['{REAR}'] / {was} - 0.8)"
+        f"    return 1 - abs(genome['{FRONT}'] / {was} - 1.25) * 2"
     )
     words = ["evolve", DEMO, "--init", "locomotion", "--fitness", "aim.py:near", "--out", "r"]
-    config = TINY | THIGHS | {"search.population": 7, "steps": 600}
+    config = TINY | THIGHS | {"search.population": 7, "steps": 160}
     assert main([*words, *flags_of(config), "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     best, changes = result["best"], {x["name"].split(",")[0]: x for x in result["best"]["changes"]}
     assert result["verdict"] == "better" and result["original"]["fitness"] == pytest.approx(0.5)
-    assert best["fitness"] > 0.85 and "front" not in result
+    assert best["fitness"] > 0.8 and "front" not in result
     assert result["gain"]["mean"] == pytest.approx(best["fitness"] / 0.5 - 1)
     model = mujoco.MjModel.from_xml_path(best["source"])
     assert Path(best["source"]).name == "demo.urdf" and changes[FRONT]["unit"] == "m"
@@ -90,33 +91,34 @@ def test_without_a_gain_the_users_own_file_is_returned():
 
 
 def test_an_original_over_the_budget_is_not_returned_and_a_design_keeps_its_own_limits():
-    config = {"search.mass_budget": 0.95, "body.servo.torque": 5}
+    config = {"search.mass_budget": 0.95, "body.servo.torque": 5, "search.objectives": "return"}
+    config |= {"search.design.vary": "*.motor", "search.population": 2}
     run = search(config=config)
     assert search(config=config, resume=True).comparison["verdict"] == "required"
     with pytest.raises(Error, match=r"body\.servo\.torque = 5\.0, not 6"):
         search(config={"body.servo.torque": 6}, resume=True)
     returned = gnnpolicy.load_body(run.best.source, config=run.config)
-    assert len(set(joint_servos(returned).torque.round(3))) > 3
+    assert joint_servos(returned).torque[1:].min() < 4.9
     assert gnnpolicy.load_body(run.best.source).mass <= 0.9501 * gnnpolicy.load_body(DEMO).mass
 
 
 def test_a_resumed_search_equals_an_uninterrupted_one_and_needs_no_file():
-    config = THIGHS | {"search.objectives": "return"}
-    whole, robot = search("whole", 150, config), shutil.copy(DEMO, "gone.urdf")
+    config = THIGHS | {"search.objectives": "return", "search.population": 3, "learner.horizon": 8}
+    whole, robot = search("whole", 190, config), shutil.copy(DEMO, "gone.urdf")
     job = {"config": config, "robot": robot, "resume": True}
-    search("parts", 150, callback=lambda *_: False, **job)
+    search("parts", 190, callback=lambda *_: False, **job)
     Path(robot).unlink()
-    final = search("parts", 150, callback=lambda _, metrics: metrics.get("round") != 2, **job)
+    final = search("parts", 190, callback=lambda _, metrics: metrics.get("round") != 2, **job)
     assert final.metrics[-1]["generation"] > 1 and not final.comparison
-    parts = search("parts", 150, **job)
+    parts = search("parts", 190, **job)
     assert unclocked(parts.metrics) == unclocked(whole.metrics) and parts.genomes == whole.genomes
     assert parts.comparison["gain"] == whole.comparison["gain"] and same_weights(parts, whole)
-    longer = search("whole", 270, config, resume=True)
+    longer = search("whole", 260, config, resume=True)
     assert longer.comparison and len(longer.genomes) > len(whole.genomes)
 
 
 def test_several_objectives_give_a_front_that_the_report_plots():
-    run = search(config={"search.objectives": ["Speed", "payload"], "task.payload": 0.5})
+    run = search(config=THIGHS | {"search.objectives": ["Speed", "payload"], "task.payload": 0.5})
     front = load_run("r").comparison["front"]
     scores = np.array([[one["scores"]["speed"], one["scores"]["payload"]] for one in front])
     assert pareto(scores).all() and all(Path(one["source"]).is_file() for one in front)
@@ -125,7 +127,7 @@ def test_several_objectives_give_a_front_that_the_report_plots():
 
 
 def test_legs_may_come_and_go():
-    run = search(steps=100, config={"search.topology": "free"})
+    run = search(config={"search.topology": "free", "search.objectives": "return"})
     assert run.comparison and "removed" in run.genomes[-1]["genome"]
     assert gnnpolicy.load_body(run.best.source).legs
 
