@@ -14,8 +14,9 @@ from gnnpolicy.evolution.trial import Trial
 from gnnpolicy.rl.acting import first_episodes
 
 METHODS = {
+    "shared": {},
     # With a pool of one the predictor chooses nothing, and is only marked on the newcomers.
-    "shared": {"search.prune": "greedy", "search.pool": 1},
+    "predictor": {"search.prune": "greedy", "search.pool": 1},
     "greedy": {"search.prune": "greedy"},
     "thompson": {"search.prune": "thompson"},
     "from-design": {"search.start": "design"},

@@ -83,7 +83,13 @@ ONE_STEP = {
 }
 Q_CRITIC = {"learner.critic_updates": 8}
 DESIGNS = {"learner.gamma": 0.98, "learner.gae_lambda": 0.9, "network.log_std": -0.36}
-BY_SPACE: dict[str, Settings] = {ROBOT: {}, "fish": DESIGNS | {"body.servo.span": 1.0}}
+# On land a push pays at once, so a short trace loses little, and makes advantages less noisy.
+ON_LAND = DESIGNS | {"learner.gae_lambda": 0.8}
+BY_SPACE: dict[str, Settings] = {
+    ROBOT: {},
+    "fish": DESIGNS | {"body.servo.span": 1.0},
+    **dict.fromkeys(("walker", "cheetah", "crawler"), ON_LAND),
+}
 """Any other design space gets `DESIGNS`."""
 SHARED_CONTROLLER = {
     "learner.sims": 64,
@@ -91,6 +97,14 @@ SHARED_CONTROLLER = {
     "learner.standardise": "all",
     "learner.entropy_weight": 0.0,
 }
+# In a short trial a body gets farthest by falling over, and the search then breeds towers.
+LONG_TRIALS = {
+    "search.population": 16,
+    "search.islands": 2,
+    "learner.sims": 32,
+    "learner.horizon": 64,
+}
+"""For one controller, in a design space whose bodies can fall."""
 CODESIGN = {"search.updates": 6}
 """For a search on a robot with one controller, whose practice begins from rest."""
 SPECIES = {
@@ -122,6 +136,7 @@ def complete(
     chosen |= GAME if game else {}
     if space:
         chosen |= BY_SPACE.get(space, DESIGNS) | _for_method(method)
+        chosen |= LONG_TRIALS if space not in (ROBOT, "fish") and method in SHARING else {}
     kind = settings.apply(Config(), chosen | inherited | given).network.kind
     chosen |= BY_NETWORK.get(kind, {})
     if inherited:
@@ -135,7 +150,9 @@ def _for_method(method: str) -> Settings:
         return SHARED_CONTROLLER
     if method == "nge":
         return SPECIES | PRESETS["nervenet"] | NERVENET_PLUS_PLUS
-    return SPECIES | PRESETS["mlp"] | {"network.hidden": 64}
+    # As published. A controller that starts afresh in each generation learns nothing in fewer.
+    afresh = {"search.updates": 20} if method == "ess" else {}
+    return SPECIES | PRESETS["mlp"] | {"network.hidden": 64} | afresh
 
 
 def for_bodies(dt: float, actions: float) -> Settings:

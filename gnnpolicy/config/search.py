@@ -23,7 +23,9 @@ class SearchConfig:
     cruise: float = setting(
         0.0, "m/s at which energy and payload are measured; 0 scales it to the robot", before=0.0
     )
-    population: int = setting(32, "bodies in a generation; 8 if each has a controller", 1, 4096)
+    population: int = setting(
+        32, "bodies in a generation; 16 in most spaces, 8 with a controller each", 1, 4096
+    )
     updates: int = setting(4, "a controller's updates in a generation, at first", 1)
     turnover: float = setting(0.5, "share of the population replaced in a generation", high=0.95)
     islands: int = setting(4, "groups that compete only within themselves, until they merge", 1)

@@ -157,7 +157,9 @@ class Species:
             inherit(new, old)
         if not elder:
             return ActorCritic(*networks, layout, config.learner.lr)
-        learner = elder.learner if elder.layout == layout else None
+        learner = (
+            elder.learner if _shapes(*networks) == _shapes(elder.actor, elder.critic) else None
+        )
         return ActorCritic(*networks, layout, elder.rate, learner, taught=True)
 
     def of(self, candidate: int | None) -> ActorCritic:
@@ -181,6 +183,10 @@ class Species:
             critic.load_state_dict(own["critic"])
             learning = own["rate"], own.get("learner")
             self._living[number] = ActorCritic(actor, critic, layout, *learning, taught=True)
+
+
+def _shapes(*networks: torch.nn.Module) -> list[torch.Size]:
+    return [weight.shape for network in networks for weight in network.parameters()]
 
 
 def _blank_stats(generation: Generation) -> Tensor:

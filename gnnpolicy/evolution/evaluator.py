@@ -1,6 +1,7 @@
 """`Evaluator`: from how a body has done, in a trial or in the final, to its fitness."""
 
 import copy
+import logging
 import math
 import traceback
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from gnnpolicy.evolution.trial import RolloutStats
 from gnnpolicy.models.base import Actor
 
 NOT_FINITE = "its fitness is not finite"
+log = logging.getLogger("gnnpolicy")
 
 
 class Evaluator:
@@ -40,16 +42,37 @@ class Evaluator:
             returns.append(result["return_mean"])
         return outcomes, fmean(returns)
 
-    def of_final(self, one: Candidate, actor: Actor, episodes: int) -> float | str:
-        """Play a finalist's episodes, and return its outcome."""
-        result = examine(actor, self._cache.task_of(one.genome), episodes, self._config)
-        return result if isinstance(result, str) else self._fitness_of(one, result)
+    def of_final(
+        self, finalists: Sequence[Candidate], actors: Sequence[Actor], episodes: int
+    ) -> list[float | str]:
+        """Play the finalists' episodes, and return their outcomes.
+
+        If none is sound, those that only depend on the timestep stay, with their finer scores.
+        """
+        strict, lenient = [], []
+        for one, actor in zip(finalists, actors, strict=True):
+            result, flaw = examine(actor, self._cache.task_of(one.genome), episodes, self._config)
+            outcome = self._fitness_of(one, result) if result else str(flaw)
+            strict.append(flaw or outcome)
+            lenient.append(outcome)
+        if _any_fitness(strict) or not _any_fitness(lenient):
+            return strict
+        log.warning(
+            "Every body in the final was unsound, or lost over a tenth of its return at half the "
+            "timestep. The winner is the best at half the timestep, and its fitness is the one "
+            "there, so `eval` will overrate it. Search again with a smaller timestep."
+        )
+        return lenient
 
     def _fitness_of(self, one: Candidate, result: dict[str, float]) -> float | str:
         if not self._fitness:
             return result["return_mean"]
         value = call_fitness(self._fitness, one.genome, result)
         return value if math.isfinite(value) else NOT_FINITE
+
+
+def _any_fitness(outcomes: Sequence[float | str]) -> bool:
+    return not all(isinstance(outcome, str) for outcome in outcomes)
 
 
 def call_fitness(fitness: Callable[..., Any], genome: Any, result: dict[str, Any]) -> float:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,19 +27,27 @@ def at_half_step(task: Task) -> Task:
     return finer
 
 
-def examine(actor: Actor, task: Task, episodes: int, config: Config) -> dict[str, Any] | str:
-    """Return a finalist's result, or why it must be dropped."""
+class Finding(NamedTuple):
+    """How a finalist has done."""
+
+    result: dict[str, Any] | None
+    """If its flaw is `TIMESTEP`, that at half the timestep. With any other flaw it has none."""
+    flaw: str | None = None
+
+
+def examine(actor: Actor, task: Task, episodes: int, config: Config) -> Finding:
+    """Play a finalist's episodes at both timesteps."""
     rows, config = [], nominal(config)
     for version in (task, at_half_step(task)):
         trial = Trial([version], episodes, [config.seed, 1], 1, config)
         rows.append(body_row(version, first_episodes(actor, trial, None)))
         if flaw := RolloutStats(*trial.rollout_stats()[0]).flaw():
-            return flaw
+            return Finding(None, flaw)
     row, half = rows
     loss = row["return_mean"] - half["return_mean"]
     chance = 3 * np.hypot(row["return_std"], half["return_std"]) / episodes**0.5
     travelled = episodes > 1 and abs(row["distance"]) > _FEWEST_LENGTHS * task.body.size
     if travelled and loss > chance + _MOST_LOSS * abs(row["return_mean"]):
-        return TIMESTEP
+        row, flaw = half, TIMESTEP
     result = {key: row[key] for key in ("return_mean", "length", "distance", "speed")}
-    return result | {"mass": task.body.mass}
+    return Finding(result | {"mass": task.body.mass}, flaw)

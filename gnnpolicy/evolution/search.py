@@ -1,7 +1,9 @@
 """`SearchRunner`: a generation at a time. Rank 0 selects, and every rank tries bodies out."""
 
+import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -22,6 +24,8 @@ from gnnpolicy.tasks.choice import find_task, from_caller
 from gnnpolicy.training.runner import Runner
 from gnnpolicy.training.runs.run import GENOMES, Run
 from gnnpolicy.training.runs.writer import RunWriter, writing
+
+log = logging.getLogger("gnnpolicy")
 
 
 class SearchRunner(Runner):
@@ -63,6 +67,8 @@ class SearchRunner(Runner):
         metrics |= pruner.learn(selection.living) if pruner else {}
         if self.steps + self._final.steps >= self.run.config.steps:
             self._hold_final()
+            if not selection.living:
+                _explain_no_winner([selection.history[number] for number in generation.ids])
         if best := self._best():
             metrics |= {"best": best[0].id, "best_fitness": best[0].fitness or 0.0}
         seen = {*generation.ids, *range(born, len(selection.history))}
@@ -100,9 +106,10 @@ class SearchRunner(Runner):
 
     def _hold_final(self) -> None:
         finalists = self._selection.living[: self._final.bodies]
-        for one in finalists:
-            actor = self._controllers.of(one.id).actor
-            one.take(self._evaluator.of_final(one, actor, self._final.episodes))
+        actors = [self._controllers.of(one.id).actor for one in finalists]
+        outcomes = self._evaluator.of_final(finalists, actors, self._final.episodes)
+        for one, outcome in zip(finalists, outcomes, strict=True):
+            one.take(outcome)
         standing = [one for one in finalists if not one.dropped]
         self._selection.living = sorted(standing, key=lambda one: -(one.fitness or 0.0))
         self.steps += self._final.steps
@@ -134,3 +141,12 @@ class SearchRunner(Runner):
             self._selection.load_state_dict(state, self.run.genomes)
             if self._pruner:
                 self._pruner.load_state_dict(state["pruner"])
+
+
+def _explain_no_winner(last: Sequence[Candidate]) -> None:
+    reasons = Counter(one.dropped for one in last if one.dropped)
+    log.warning(
+        "The search has no winner. Of its last bodies, it dropped %s. If the physics is the cause, "
+        "use a smaller timestep or weaker motors. To go on, use --resume with more --steps.",
+        ", and ".join(f"{count} because {reason}" for reason, count in reasons.most_common()),
+    )

@@ -18,8 +18,8 @@ from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.task import Task
 
 DIVERGED, THRUST = "it diverged", "it gains speed in flight"
-_SETTLING = 0.25
-"""The share of a trial that does not count, since a body is still getting going."""
+_SETTLING, _LONGEST_SETTLING = 1 / 3, 100
+"""The share of a trial, up to so many steps, that does not count: a body is still falling over."""
 _MOST_THRUST = 0.25  # m/s², as a mean over the whole trial
 
 
@@ -77,7 +77,7 @@ class Trial(MultiRobotEnv):
 
     def rollout_stats(self) -> np.ndarray:
         """Return the fields of each body's `RolloutStats`, `[bodies, fields]`."""
-        counted = self._log[int(_SETTLING * len(self._log)) :]
+        counted = self._log[min(int(_SETTLING * len(self._log)), _LONGEST_SETTLING) :]
         columns = [np.nan_to_num(np.stack(column, axis=1)) for column in zip(*counted, strict=True)]
         rows = []
         for group, robot in enumerate(self.robots):

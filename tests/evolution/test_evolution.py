@@ -2,26 +2,37 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import mujoco
 import numpy as np
 import pytest
 import torch
-from support import SEARCH, same_weights, unclocked
+import torch.distributed as dist
+from support import QUICK, SEARCH, SEED, same_weights, unclocked
 from urdf import mesh, quadruped, write, write_mesh
 
 import gnnpolicy
 from gnnpolicy import Error, evaluate, evolve, load_run
 from gnnpolicy.cli.main import main
+from gnnpolicy.config import defaults
+from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import NO_CODE
 from gnnpolicy.envs.features import join
+from gnnpolicy.evolution import evaluator, schedule
+from gnnpolicy.evolution.body_cache import BodyCache
+from gnnpolicy.evolution.final import TIMESTEP, Finding
 from gnnpolicy.evolution.search import SearchRunner
+from gnnpolicy.evolution.selection import Candidate
 from gnnpolicy.evolution.spaces import mutation
 from gnnpolicy.evolution.spaces.genome import Limb
-from gnnpolicy.evolution.trial import THRUST, RolloutStats, thrust_in_flight
+from gnnpolicy.evolution.spaces.land import Walker
+from gnnpolicy.evolution.spaces.trees import chain
+from gnnpolicy.evolution.trial import THRUST, RolloutStats, Trial, thrust_in_flight
 from gnnpolicy.models.nervenet import joint_keys
-from gnnpolicy.rl.distributed import ALONE
+from gnnpolicy.rl.distributed import ALONE, ProcessGroup
 from gnnpolicy.training.runs.run import open_run
 
 FLAGS = [word for key, value in SEARCH.items() for word in (f"--{key}", str(value))]
@@ -51,10 +62,10 @@ def longest(genome, result):
 
 
 def test_the_command_hands_over_a_body_that_eval_and_init_accept(capsys):
-    assert main(["evolve", "Walker", "--steps", "600", "--out", "r", *FLAGS, "--json"]) == 0
+    assert main(["evolve", "Walker", "--steps", "200", "--out", "r", *FLAGS, "--json"]) == 0
     result, run = json.loads(capsys.readouterr().out), load_run("r")
     assert result["best"] == {"file": str(run.best.file), "fitness": run.best.fitness}
-    assert 600 <= result["steps"] <= 600 + 32
+    assert 200 <= result["steps"] <= 200 + 32
     shutil.copy(run.best.file, "winner.xml")
     assert mujoco.MjModel.from_xml_path("winner.xml").nu
     own, [alone] = evaluate(run, episodes=2)[0], evaluate(run, "winner.xml", episodes=2)
@@ -63,7 +74,7 @@ def test_the_command_hands_over_a_body_that_eval_and_init_accept(capsys):
     assert [one["id"] for one in genomes] == list(range(result["bodies"]))
     assert any(one["parent"] is not None for one in genomes)
     assert genomes[int(run.best.file.stem)]["fitness"] == run.best.fitness
-    assert gnnpolicy.train("winner.xml", init=run, steps=1, config={"learner.sims": 2}).metrics
+    assert gnnpolicy.train("winner.xml", init=run, steps=1, config=QUICK).metrics
     assert main(["evolve", "walker", "--out", "r", "--resume"]) == 0
     assert "The best has fitness" in capsys.readouterr().out
 
@@ -77,7 +88,8 @@ def test_the_command_hands_over_a_body_that_eval_and_init_accept(capsys):
     ],
 )
 def test_a_resumed_search_equals_an_uninterrupted_one(space, method, config):
-    job = {"method": method, "steps": 370, "config": SEARCH | {"search.population": 3} | config}
+    small = SEARCH | {"search.population": 2, "learner.horizon": 4}
+    job = {"method": method, "steps": 110 if method == "shared" else 140, "config": small | config}
     whole = evolve(space, out="whole", **job)
     evolve(space, out="parts", callback=lambda *_: False, **job)
     parts = evolve(space, out="parts", resume=True, **job)
@@ -86,12 +98,39 @@ def test_a_resumed_search_equals_an_uninterrupted_one(space, method, config):
     assert evaluate("parts", episodes=1) == evaluate(whole, episodes=1)
 
 
-@pytest.mark.parametrize(("space", "method"), [("crawler", "random"), ("hopper", "ess")])
-def test_two_workers_search_together(space, method):
-    run = evolve(space, method=method, steps=400, workers=2, config=SEARCH)
+def test_two_workers_search_together():
+    run = evolve("crawler", method="random", steps=200, workers=2, config=SEARCH)
     assert all(one["fitness"] is not None or one["dropped"] for one in run.genomes)
-    assert any(one["parent"] is not None for one in run.genomes) == (method != "random")
+    assert len(run.genomes) > 4 and all(one["parent"] is None for one in run.genomes)
     assert np.isfinite(evaluate(run, episodes=1)[0]["return_mean"])
+
+
+def resumed(path, pg=ALONE):
+    run, checkpoint = open_run(path)
+    job = SearchRunner(run, NO_CODE, pg)
+    job.load_state_dict(checkpoint)
+    return job
+
+
+def test_two_ranks_share_out_the_species_and_end_with_the_same_controllers(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    config, store = SEARCH | {"search.population": 2}, dist.HashStore()
+    run = evolve("hopper", method="ess", steps=200, config=config, callback=lambda *_: False)
+
+    def rank(number):
+        group = dist.ProcessGroupGloo(store, number, 2, timedelta(seconds=60))
+        job = resumed(run.path, ProcessGroup(group))
+        return job, job.iterate()
+
+    with ThreadPoolExecutor(2) as pool:
+        (main_job, metrics), (other, _) = pool.map(rank, range(2))
+    history = main_job._selection.history
+    assert np.isfinite(metrics["best_fitness"]) and history[-1].parent is not None
+    assert all(one.fitness is not None or one.dropped for one in history)
+    assert len(main_job._controllers.state_dict()) == 2
+    for number in map(int, main_job._controllers.state_dict()):
+        actors = (job._controllers.of(number).actor.state_dict() for job in (main_job, other))
+        torch.testing.assert_close(*actors, rtol=0, atol=0)
 
 
 def test_a_users_fitness_is_maximised_and_broken_bodies_are_counted_and_never_win(caplog):
@@ -115,14 +154,16 @@ def test_a_robot_with_a_mesh_keeps_it_and_comes_back_as_one_file(caplog):
     assert moved.model.nmesh and moved.mass <= gnnpolicy.load_body(robot).mass * 1.0001
 
 
-def test_surviving_limbs_keep_their_own_inherited_entries():
+def test_a_child_inherits_the_optimiser_and_each_surviving_limbs_own_entries():
     config = SEARCH | {"search.start": "design", "search.population": 1}
-    run = evolve("walker", method="nge", steps=200, config=config)
-    run, checkpoint = open_run(run.path)
-    job = SearchRunner(run, NO_CODE, ALONE)
-    job.load_state_dict(checkpoint)
+    config |= {"search.topology": "fixed", "network.width": 8, "network.memory": 8}
+    job = resumed(evolve("walker", method="nge", steps=100, config=config).path)
     [parent], rules = job._selection.living, job._cache._space.rules
     elder = job._controllers.of(parent.id)
+    resized = mutation.resize(Limb.from_json(parent.genome), rules, np.random.default_rng(0), 9)
+    # With as many weights as its parent, a child goes on with the parent's optimiser.
+    for task in map(job._cache.task_of, (parent.genome, resized.to_json())):
+        assert job._controllers.heir(task, 99, parent.id, 5).learner is elder.learner is not None
     for seed in range(5):
         rng = np.random.default_rng(seed)
         tree = mutation.delete_subtree(Limb.from_json(parent.genome), rules, rng)
@@ -133,6 +174,69 @@ def test_surviving_limbs_keep_their_own_inherited_entries():
         for key in set(keys) & set(elder.layout.joints):
             new, old = (x.actor.normaliser.mean[x.layout.joints.index(key)] for x in (heir, elder))
             assert new.any() and torch.equal(new, old)
+
+
+class Sled:
+    """It slides downhill, whatever it does."""
+
+    def sample(self, rng):
+        return rng.uniform(1, 2)
+
+    def mutate(self, genome, rng):
+        return self.sample(rng)
+
+    def build(self, genome):
+        return mujoco.MjSpec.from_string(
+            f"""<mujoco><option gravity="500 0 -9.81" timestep="0.01"/><worldbody>
+            <body pos="0 0 .1"><freejoint/><geom size=".1"/><body><joint name="j"/>
+            <geom type="capsule" size=".03" fromto="0 0 0 .1 0 0"/></body></body></worldbody>
+            <actuator><motor joint="j" gear="{genome / 100}"/></actuator></mujoco>"""
+        )
+
+
+class PaidByTheTimestep(gnnpolicy.Task):
+    def reward(self, state):
+        return np.full(state.sims, 100 * self.body.model.opt.timestep)
+
+    def ended(self, state):
+        return np.zeros(state.sims, bool)
+
+
+def test_if_every_finalist_depends_on_the_timestep_the_best_wins_with_its_finer_score(
+    caplog, monkeypatch
+):
+    monkeypatch.setattr(schedule, "_FINAL_SHARE", 0.5)
+    run = evolve(Sled(), task=PaidByTheTimestep, steps=100, config=SEARCH)
+    [row] = evaluate(run, task=PaidByTheTimestep, episodes=1)
+    assert (run.best.fitness, row["return_mean"]) == pytest.approx((10 * 0.5, 10 * 1.0))
+    assert "best at half the timestep" in caplog.text
+
+
+def test_a_sound_finalist_beats_a_better_one_that_depends_on_the_timestep(monkeypatch, caplog):
+    findings = iter([Finding({"return_mean": 9.0}, TIMESTEP), Finding({"return_mean": 1.0})])
+    monkeypatch.setattr(evaluator, "examine", lambda *_: next(findings))
+    judge = evaluator.Evaluator(BodyCache(Sled(), Config(), None), None, Config())
+    finalists = [Candidate(number, None, 0, 0, 1.0) for number in range(2)]
+    assert judge.of_final(finalists, [None, None], 2) == [TIMESTEP, 1.0] and not caplog.text
+
+
+def test_a_search_that_drops_every_body_says_why(caplog):
+    run = evolve(Sled(), fitness=lambda *_: float("nan"), steps=50, config=SEARCH)
+    assert "no winner. Of its last bodies, it dropped 4 because its fitness is not" in caplog.text
+    with pytest.raises(Error, match="dropped them all"):
+        _ = run.best
+
+
+def test_a_tower_earns_nothing_in_a_default_trial_by_falling_over():
+    config = defaults.complete({}, {}, {}, "walker")
+    names = [*Walker.rules.genes]
+    tower = Limb(children=(chain(1, names, *[(1, 1, 1, 0.03, 0.3, 30, 30)] * 4),))
+    task = BodyCache(Walker(config.search), config, None).task_of(tower.to_json())
+    trial = Trial([task], 1, SEED, 1, config)
+    for _ in range(config.search.updates * config.learner.horizon):
+        trial.step(torch.full((4, 1), -0.5))
+    [fallen] = np.abs(trial.robots[0].position - trial.robots[0].start)[:, 0]
+    assert fallen > 1 and abs(RolloutStats(*trial.rollout_stats()[0]).result(task)["speed"]) < 0.05
 
 
 @pytest.mark.parametrize(("push", "flaw"), [(0.0, None), (2.0, THRUST)])

@@ -85,6 +85,39 @@ def test_reshaping_leaves_the_other_limbs_their_ids_and_genes(seed):
         tree.children[0].genes["gear"] = 1
 
 
+@given(seed=SEEDS)
+def test_resizing_moves_a_size_alike_in_every_limb_and_nothing_else(seed):
+    rules, rng = BUILT_IN["walker"].rules, np.random.default_rng(seed)
+    tree = mutation.sample(replace(rules, first=6), rng)
+    resized = mutation.resize(tree, rules, rng, 1e-6)
+    pairs = list(zip(tree.walk(), resized.walk(), strict=True))[1:]
+    for gene in rules.genes:
+        shifts = [new.genes[gene] - old.genes[gene] for old, new in pairs]
+        assert shifts == pytest.approx([shifts[0] * (gene in rules.sizes)] * 6, abs=1e-12)
+
+
+def test_a_leg_moves_to_the_torsos_other_end_and_a_new_limb_continues_its_parent():
+    space, rng = BUILT_IN["walker"](SearchConfig()), np.random.default_rng(SEED)
+    moved = space.build(mutation.move_subtree(space.design, space.rules, rng).to_json())
+    assert sorted(leg.pos[2] for leg in moved.body("torso").bodies) == pytest.approx([-0.3, 0.3])
+    for limb in list(mutation.sample(replace(space.rules, first=9), rng).walk())[1:]:
+        assert all(child.genes["at"] == child.genes["way"] == 1 for child in limb.children)
+
+
+def test_the_hand_made_walkers_relatives_differ_in_size_and_in_where_their_legs_are():
+    space, rng = BUILT_IN["walker"](SearchConfig(start="design")), np.random.default_rng(SEED)
+    trees = [Limb.from_json(space.sample(rng)) for _ in range(100)]
+    assert {tree.size - 1 for tree in trees} >= {2, 3, 4, 5, 6}
+    assert 25 < sum(any(leg.genes["at"] < 0 for leg in tree.children) for tree in trees) < 80
+
+
+def test_a_gene_at_its_bound_leaves_it_less_often():
+    rng, bounds = np.random.default_rng(SEED), {"edge": (0, 1), "middle": (0, 1)}
+    children = [mutation.nudged({"edge": 1, "middle": 0.5}, bounds, rng, 0.1) for _ in range(2000)]
+    assert np.mean([child["middle"] < 0.5 for child in children]) == pytest.approx(1 / 8, abs=0.03)
+    assert np.mean([child["edge"] < 1 for child in children]) == pytest.approx(1 / 24, abs=0.02)
+
+
 def test_a_fixed_topology_keeps_the_hand_made_limbs():
     space = BUILT_IN["walker"](SearchConfig(start="design", topology="fixed"))
     for genome in lineage(space, 0, 60):

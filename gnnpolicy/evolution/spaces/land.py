@@ -17,11 +17,13 @@ from gnnpolicy.robots.generators import parts
 
 X, Y, Z = np.eye(3)
 _PLACE = {"at": (-1.0, 1.0), "way": (-1.0, 1.0), "back": (0.0, 1.0)}
-_DESIGN = (*_PLACE, "radius", "half_length", "gear", "range")
+_SIZES = ("radius", "half_length", "gear", "range")
+_DESIGN = (*_PLACE, *_SIZES)
 
 
-def _planar_genes(*bounds: tuple[float, float]) -> dict[str, tuple[float, float]]:
-    return _PLACE | dict(zip(_DESIGN[3:], bounds, strict=True))
+def _planar(chains: int, first: int, *bounds: tuple[float, float]) -> Rules:
+    genes = _PLACE | dict(zip(_SIZES, bounds, strict=True))
+    return Rules(genes, chains, 1, first, ["at"], onward=["at", "way"], sizes=_SIZES)
 
 
 class _OnLand(TreeSpace):
@@ -81,7 +83,7 @@ def _walker_leg(first_id: int) -> Limb:
 
 class Walker(_OnLand):
     task, height, trunk, radius = "sprint", 1.3, -0.3 * Z, 0.07
-    rules = Rules(_planar_genes((0.03, 0.07), (0.1, 0.3), (30, 40), (30, 90)), 2, 1, 3, ["at"])
+    rules = _planar(2, 3, (0.03, 0.07), (0.1, 0.3), (30, 40), (30, 90))
     design = Limb(children=(_walker_leg(1), _walker_leg(4)))
 
 
@@ -93,7 +95,7 @@ def _cheetah_leg(first_id: int, at: int, *rows: tuple[float, float, float]) -> L
 
 class Cheetah(_OnLand):
     task, height, trunk, radius = "gallop", 0.7, 0.5 * X, 0.046
-    rules = Rules(_planar_genes((0.002, 0.03), (0.03, 0.15), (30, 120), (30, 120)), 2, 1, 3, ["at"])
+    rules = _planar(2, 3, (0.002, 0.03), (0.03, 0.15), (30, 120), (30, 120))
     design = Limb(
         children=(
             _cheetah_leg(1, -1, (7 / 9, 0.145, 120), (1, 0.15, 90), (7 / 9, 0.15, 60)),
@@ -116,7 +118,7 @@ class Cheetah(_OnLand):
 
 class Hopper(_OnLand):
     task, height, trunk, radius = "hop", 1.0, -0.125 * Z, 0.065
-    rules = Rules(_planar_genes((0.03, 0.07), (0.05, 0.2), (30, 30), (30, 120)), 1, 1, 4, ["at"])
+    rules = _planar(1, 4, (0.03, 0.07), (0.05, 0.2), (30, 30), (30, 120))
     design = Limb(
         children=(
             chain(
@@ -141,6 +143,8 @@ class Crawler(_OnLand):
         | {"gear": (8, 20), "range": (30, 120)},
         *(6, 1, 6, ["at"]),
         symmetric=True,
+        onward=["at"],
+        sizes=_SIZES,
     )
     joint: ClassVar = {"damping": 0.2, "armature": 0.02}
 

@@ -10,7 +10,7 @@ from gnnpolicy.evolution.spaces.genome import Limb
 
 T = TypeVar("T")
 Bounds = Mapping[str, tuple[float, float]]
-_CHANCE_PER_GENE = 0.25
+_CHANCE_PER_GENE, _CHANCE_PER_SIZE = 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Rules:
     """Genes that are at one of their bounds in a new limb."""
     limbs: int = 9
     symmetric: bool = False
+    onward: Sequence[str] = field(default_factory=tuple)
+    """Genes that are at their upper bound in a limb that is put on another limb."""
+    sizes: Sequence[str] = field(default_factory=tuple)
+    """Genes that can also move in all limbs at once."""
 
     def allow(self, tree: Limb) -> bool:
         """Whether a tree's shape is allowed."""
@@ -66,11 +70,22 @@ def copy_subtree(tree: Limb, rules: Rules, rng: Generator) -> Limb:
 
 def delete_subtree(tree: Limb, rules: Rules, rng: Generator) -> Limb:
     """Remove a limb, with all that hangs from it."""
-    gone = pick(list(tree.walk())[1:], rng)
-    left = tree.mapped(
-        lambda limb: replace(limb, children=tuple(c for c in limb.children if c.id != gone.id))
-    )
-    return left if left.children else tree
+    return _without(tree, pick(list(tree.walk())[1:], rng))
+
+
+def delete_tip(tree: Limb, rng: Generator) -> Limb:
+    """Remove a limb from which nothing hangs."""
+    return _without(tree, pick([limb for limb in tree.walk() if not limb.children], rng))
+
+
+def move_subtree(tree: Limb, rules: Rules, rng: Generator) -> Limb:
+    """Move a limb to the torso's other end. Small steps would have to pass through worse bodies."""
+    if not rules.at_ends:
+        return tree
+    limb = pick(tree.children, rng)
+    across = {name: sum(rules.genes[name]) - limb.genes[name] for name in rules.at_ends}
+    moved = _renamed(replace(limb, genes={**limb.genes, **across}), tree, rng)
+    return replace(tree, children=tuple(moved if c is limb else c for c in tree.children))
 
 
 def perturb(tree: Limb, rules: Rules, rng: Generator, step: float) -> Limb:
@@ -82,13 +97,26 @@ def perturb(tree: Limb, rules: Rules, rng: Generator, step: float) -> Limb:
     return tree.mapped(moved)
 
 
+def resize(tree: Limb, rules: Rules, rng: Generator, step: float) -> Limb:
+    """Move some sizes by the same step in every limb. One limb's is lost in a trial's noise."""
+    draws = {name: (rng.random(), step * rng.normal()) for name in rules.sizes}
+
+    def moved(limb: Limb) -> Limb:
+        genes = dict(limb.genes)
+        for name, (luck, by) in draws.items() if limb.id else ():
+            if luck < _CHANCE_PER_SIZE * _freedom(genes[name], rules.genes[name]):
+                genes[name] = _stepped(genes[name], rules.genes[name], by)
+        return replace(limb, genes=genes)
+
+    return tree.mapped(moved)
+
+
 def nudged(genes: Mapping[str, float], bounds: Bounds, rng: Generator, step: float) -> dict:
     """Return genes of which some have moved within their bounds."""
     moved = dict(genes)
     for name, value in genes.items():
-        if rng.random() < _CHANCE_PER_GENE:
-            low, high = bounds[name]
-            moved[name] = min(max(value + step * (high - low) * rng.normal(), low), high)
+        if rng.random() < _CHANCE_PER_GENE * _freedom(value, bounds[name]):
+            moved[name] = _stepped(value, bounds[name], step * rng.normal())
     return moved
 
 
@@ -103,7 +131,24 @@ def cross(tree: Limb, others: Sequence[Limb], rng: Generator) -> Limb:
     return tree.mapped(mixed)
 
 
-def _graft(tree: Limb, branch: Limb, rules: Rules, rng: Generator) -> Limb:
+def _without(tree: Limb, gone: Limb) -> Limb:
+    left = tree.mapped(
+        lambda limb: replace(limb, children=tuple(c for c in limb.children if c.id != gone.id))
+    )
+    return left if left.children else tree
+
+
+def _freedom(value: float, bounds: tuple[float, float]) -> float:
+    """A gene at a bound moves less often. It can only move inward, and would drift off its best."""
+    return 1 / 3 if value in bounds else 1.0
+
+
+def _stepped(value: float, bounds: tuple[float, float], share: float) -> float:
+    low, high = bounds
+    return min(max(value + share * (high - low), low), high)
+
+
+def _renamed(branch: Limb, tree: Limb, rng: Generator) -> Limb:
     taken = {limb.id for limb in tree.walk()}
 
     def renamed(limb: Limb) -> Limb:
@@ -113,10 +158,16 @@ def _graft(tree: Limb, branch: Limb, rules: Rules, rng: Generator) -> Limb:
         taken.add(number)
         return replace(limb, id=number)
 
-    branch = branch.mapped(renamed)
+    return branch.mapped(renamed)
+
+
+def _graft(tree: Limb, branch: Limb, rules: Rules, rng: Generator) -> Limb:
+    branch = _renamed(branch, tree, rng)
 
     def grown_on(host: Limb) -> Limb:
-        new = replace(branch, paired=rules.symmetric and not host.id)
+        onward = {name: rules.genes[name][1] for name in rules.onward if host.id}
+        genes = {**branch.genes, **onward}
+        new = replace(branch, genes=genes, paired=rules.symmetric and not host.id)
         return tree.mapped(
             lambda limb: (
                 replace(limb, children=(*limb.children, new)) if limb.id == host.id else limb

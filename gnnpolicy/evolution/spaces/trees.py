@@ -19,6 +19,13 @@ Genome = dict[str, Any]
 COARSE, FINE = 1 / 4, 1 / 12
 """Steps of a gene, as shares of its range."""
 _FARTHEST_RELATIVE = 8  # mutations from the hand-made design, in the first generation
+_RESHAPINGS = {
+    mutation.add_limb: 0.3,
+    mutation.copy_subtree: 0.15,
+    mutation.delete_subtree: 0.3,
+    mutation.move_subtree: 0.25,
+}
+_RESIZING, _RESIZE_STEP = 0.5, 1 / 5
 
 
 class TreeSpace:
@@ -54,14 +61,23 @@ class TreeSpace:
 
     def sample(self, rng: Generator) -> Genome:
         if self._start:
-            # Near and far relatives: a population of near ones settles on the design's first gait.
-            genome = mutation.perturb(self._start, self.rules, rng, FINE).to_json()
-            for _ in range(rng.integers(_FARTHEST_RELATIVE + 1)):
-                genome = self._mutated(genome, rng, 0.4, COARSE)
-            return genome
+            return self._relative(self._start, rng)
         # A random search grows no body, so its draws must cover the larger ones too.
         more = int(rng.integers(self.rules.first + 1)) if self._drawn_only else 0
         return mutation.sample(replace(self.rules, first=self.rules.first + more), rng).to_json()
+
+    def _relative(self, design: Limb, rng: Generator) -> Genome:
+        """Return a part of the design, mutated. Whole ones all settle on the design's own gait."""
+        tree = mutation.perturb(design, self.rules, rng, FINE)
+        if not self._fixed:
+            limbs = rng.integers(min(2, tree.size - 1), tree.size)
+            while tree.size - 1 > limbs:
+                tree = mutation.delete_tip(tree, rng)
+            tree = mutation.move_subtree(tree, self.rules, rng) if rng.random() < 0.5 else tree
+        genome = tree.to_json()
+        for _ in range(rng.integers(_FARTHEST_RELATIVE + 1)):
+            genome = self._mutated(genome, rng, self._reshaping, COARSE)
+        return genome
 
     def mutate(self, genome: Genome, rng: Generator) -> Genome:
         return self._mutated(genome, rng, self._reshaping, COARSE)
@@ -75,8 +91,10 @@ class TreeSpace:
     def _mutated(self, genome: Genome, rng: Generator, reshaping: float, step: float) -> Genome:
         tree = changed = Limb.from_json(genome)
         if not self._fixed and rng.random() < reshaping:
-            ways = [mutation.add_limb, mutation.copy_subtree, mutation.delete_subtree]
-            changed = ways[rng.choice(3, p=[0.35, 0.15, 0.5])](tree, self.rules, rng)
+            ways, chances = zip(*_RESHAPINGS.items(), strict=True)
+            changed = ways[rng.choice(len(ways), p=chances)](tree, self.rules, rng)
+        elif rng.random() < _RESIZING:
+            changed = mutation.resize(tree, self.rules, rng, _RESIZE_STEP)
         while changed == tree:
             changed = mutation.perturb(tree, self.rules, rng, step)
         return changed.to_json()
