@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 import gnnpolicy
 from gnnpolicy.config import settings
+from gnnpolicy.config.schema import PRESETS
 from gnnpolicy.config.task import TerrainConfig
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
@@ -17,7 +18,8 @@ from gnnpolicy.envs.randomization import SECONDS_PER_PUSH, nominal
 from gnnpolicy.rl.acting import act
 from gnnpolicy.training import walking_trial as trial
 
-STAGES = {"untouched": None, "hardware": {}, "terrain": {"task.terrain.kind": "mixed"}}
+UNTRAINED = {"untouched": {}, "straddling": {"task.straddle": PRESETS["hardware"]["task.straddle"]}}
+STAGES = UNTRAINED | {"hardware": {}, "terrain": {"task.terrain.kind": "mixed"}}
 SHOVE, LOAD, SECONDS = 0.5, 0.25, 20.0
 COURSES = {"stairs": {"task.terrain.step": 0.2}, "slopes": {"task.terrain.slope": 15}}
 CROSSING_SPEED, HALF_TILE = 0.3, 7.0  # in sqrt(gh) and h
@@ -117,7 +119,7 @@ def main(words=None):
     parser = record.parser(__doc__, seeds=[0])
     parser.add_argument("robot", help="a quadruped's file, which faces +x")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
-    parser.add_argument("--steps", type=float, default=1e6)
+    parser.add_argument("--steps", type=float, default=5e5)
     parser.add_argument("--kp", type=float, default=30)
     parser.add_argument("--kd", type=float, default=0.6)
     parser.add_argument("--tries", type=int, default=40)
@@ -127,13 +129,13 @@ def main(words=None):
     for key in record.missing(flags, "hardware", jobs):
         stage, seed = jobs[key]
         run, cost = gnnpolicy.load_run("locomotion"), {}
-        if STAGES[stage] is not None:
+        if stage not in UNTRAINED:
             config, start = servo | STAGES[stage], {"init": run, "preset": "hardware"}
             run = record.train(
                 flags, f"{name}-{stage}", flags.robot, seed, flags.steps, config, **start
             )
             cost = record.cost(run)
-        policy = with_settings(run.policy, servo)
+        policy = with_settings(run.policy, servo | UNTRAINED.get(stage, {}))
         record.save(flags, "hardware", {key: measure(flags, policy, seed) | cost})
     rows = []
     for key, one in record.load(flags, "hardware").items():

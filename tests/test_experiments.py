@@ -76,6 +76,14 @@ def test_the_codesign_script_compares_a_search_with_a_grid(capsys):
     assert "| demo, speed, grid, seed 0 |" in capsys.readouterr().out
 
 
+def test_the_trials_for_hardware_are_recorded(monkeypatch, capsys):
+    monkeypatch.setattr(walking_trial, "SECONDS", 0.1)
+    monkeypatch.setattr(walking_trial, "SETTLING", 0.0)
+    [entry] = results_of("hardware", "robot-0", "--stages", "hardware", "--tries", 2).values()
+    assert len(entry["tracking"]) == 6 and entry["stairs"]["across"] == 0
+    assert "| hardware, robot-0, seed 0 |" in capsys.readouterr().out
+
+
 def test_the_benchmark_compares_curves_and_speeds(capsys):
     results_of("peer", "Hopper-v5")
     assert results_of("benchmark", "Hopper-v5")["Hopper-v5, seed 0"]["curve"]

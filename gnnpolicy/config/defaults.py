@@ -47,8 +47,6 @@ FINE_TUNING: dict[str, Settings] = {
     "limbs": {"task.random.siblings": 0.0, "learner.lr": 6e-4, "learner.minibatch": 512}
 }
 """By `network.kind`, for a run with `--init`. These beat what it takes over from the other run."""
-SHOVED: dict[str, Settings] = {"limbs": {"network.log_std": -1.6}}
-"""The same, under shoves. The noise that walking has left is too little to find a saving step."""
 ENVIRONMENT: Settings = {
     "network.kind": "mlp",
     "network.hidden": 64,
@@ -141,7 +139,6 @@ def complete(
     chosen |= BY_NETWORK.get(kind, {})
     if inherited:
         chosen |= inherited | FINE_TUNING.get(kind, {})
-        chosen |= SHOVED.get(kind, {}) if asked.task.random.shove else {}
     return settings.apply(Config(), chosen | given)
 
 

@@ -131,13 +131,15 @@ _HARDWARE = {
     "body.servo.motors": True,
     "learner.sims": 256,
     "learner.minibatch": 1024,
+    "learner.kl_target": 0.015,  # shoves make the gradient noisy
     "task.turn_weight": 2.0,
+    "task.straddle": 0.14,
     "task.joint_limits_weight": 1.0,
     "task.random.mass": 0.1,
     "task.random.friction": 0.5,
     "task.random.motor": 0.15,
     "task.random.push": 0.0,
-    "task.random.shove": 1.0,  # it learns to catch itself only from shoves that can topple it
+    "task.random.shove": 0.8,
     "task.random.noise": 0.02,
     "task.random.delay": 0.03,
     "task.random.payload": 0.3,

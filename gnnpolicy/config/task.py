@@ -107,6 +107,9 @@ class TaskConfig:
         -inf,
         before="",
     )
+    straddle: float = _added(
+        "a limb policy on over two legs: how much further out each foot stands, in leg lengths", 0.3
+    )
     payload: float = _added("a load on the trunk that the policy is not told of, in kg", 1e5)
     latency: float = _added("seconds that each action takes to reach the motors", 1)
     commands: CommandConfig = field(default_factory=CommandConfig)

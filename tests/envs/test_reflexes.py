@@ -29,3 +29,17 @@ def test_a_standing_robot_steps_when_it_is_shoved_and_then_stands_again(policy):
     lifts = np.array(lifts)
     assert lifts[10:, 0].max() < 0.01 and (lifts[:, 1:].max(axis=0) > 0.05).all()
     assert lifts[-30:].max() < 0.01
+
+
+def test_straddling_sets_each_foot_further_out(policy):
+    widths = []
+    for straddle in (0, 0.15):
+        own = hardware.with_settings(policy, {"task.straddle": straddle})
+        task = own.task_on(DEMO)
+        state, steps = hardware.simulate(own, task, 1, 1.0, SEED)
+        state.goal[:] = 0.2 * task.body.pace, 0, 0
+        aside = [
+            (state.feet.position[0] - state.root_position) @ state.frame[0, :, 1] for _ in steps
+        ]
+        widths.append(np.abs(aside[20:]).mean() / task.body.leg_length)
+    assert widths[1] - widths[0] == pytest.approx(0.15, abs=0.07)

@@ -72,7 +72,7 @@ class LimbObservation(Observation):
 
     def __init__(self, tasks: Sequence[LimbWalk], legs: Legs) -> None:
         self._tasks, self._legs, self.graph = tasks, legs, legs.graph
-        self._pattern, self._scale = Pattern(legs), foot_scale(legs)
+        self._pattern, self._scale = Pattern(legs, tasks[0].config.straddle), foot_scale(legs)
         self._home = pad(legs.model.home, (0, JOINTS))
         self._alive = legs.model.alive[..., None] + 1e-3
         self._quickly = legs.step / torch.tensor([0.6, 0.8, 0.8, 0.8])  # for the gate and command
@@ -156,7 +156,7 @@ class LimbObservation(Observation):
         features = [  # in the order of `WIDTHS`
             *(asked, odometry, lasting),  # from "gate" to "tracking"
             *(
-                level + shift + pattern.downhill(slope),
+                level + shift + pattern.stance(slope),
                 lift + raised,
                 sole,
                 pattern.twist(now, turn),

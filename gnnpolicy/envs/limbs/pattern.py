@@ -147,7 +147,7 @@ class Pattern:
     whatever is constant is worked out here.
     """
 
-    def __init__(self, legs: Legs) -> None:
+    def __init__(self, legs: Legs, straddle: float) -> None:
         model, gains = legs.model, gains_of(legs)
         phase, stance = model.phase[..., None], legs.period * (1 - SWING) / 2
         self._phases = torch.cat([phase, phase + legs.step / legs.period], dim=-1)
@@ -160,6 +160,7 @@ class Pattern:
         self._inset, self._bipeds = 0.6 * (0.16 - model.place[..., 1:2]), bool(legs.biped.any())
         self._slant = gains.strut / model.place[..., 2:].clamp(max=-0.2)
         self._downhill, self._upright = -model.place[..., 2:], gains.strut - 1
+        self._straddle = ~legs.biped[:, None, None] * torch.tensor([0.0, straddle])
         self._trot = gains.trot[..., :1]
         self._usual = torch.cat([gains.flat, gains.calm], dim=-1)
         units = Balance(*torch.eye(2 * len(Balance._fields)).split(2, dim=-1))
@@ -211,9 +212,9 @@ class Pattern:
         felt, usual = torch.cat([lean, excess], dim=-1), self._usual * haste
         return (felt - felt.clamp(-usual, usual)).split(2, dim=-1)
 
-    def downhill(self, slope: Tensor) -> Tensor:
-        """Return how far the feet must move on a slope, to stay under the centre of mass."""
-        return self._downhill * slope
+    def stance(self, slope: Tensor) -> Tensor:
+        """Return each foot's place at rest. On a slope it is downhill, under the weight."""
+        return self._straddle + self._downhill * slope
 
     def slant(self, centre: Tensor, slope: Tensor) -> Tensor:
         """Return the ground's level force for each unit of its push, from the feet's `centre`."""
