@@ -106,7 +106,7 @@ class Walk(Mobile):
         for axis, ends in enumerate(astuple(self.config.commands)):
             if ends:
                 kept = (command[:, axis] == 0) & (ends[0] <= 0 <= ends[1])
-                command[:, axis] = rng.uniform(*ends, len(command)) * ~kept
+                command[:, axis] = rng.uniform(ends[0], ends[1], len(command)) * ~kept
         return command
 
     def moving(self, state: State) -> np.ndarray:

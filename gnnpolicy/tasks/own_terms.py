@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gnnpolicy.config import usercode
+from gnnpolicy.config.field import Table
 from gnnpolicy.config.task import TaskConfig
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.tasks.state import State
@@ -29,7 +30,7 @@ def term_names(rewards: Sequence[Any]) -> list[str]:
 
 def own_terms(rewards: Sequence[Any], config: TaskConfig) -> Terms:
     """Return functions or `file.py:name` as terms, under their own names and with their weights."""
-    weights, terms = config.own_weights or {}, Terms()
+    weights, terms = config.own_weights or Table(), Terms()
     if isinstance(weights, str):
         raise Error(f"task.own_weights takes names and numbers, as in {weights}=-0.5.")
     for name, function in zip(term_names(rewards), map(usercode.find, rewards), strict=True):

@@ -56,7 +56,8 @@ class Panel:
         slider = self._gui.add_slider(f"{axis.name} ({more}, {less})", low, high, step, rest)
 
         def nudge(change: float) -> None:
-            slider.value = round(min(max(slider.value + change, low), high), 9)
+            moved = round(min(max(slider.value + change, low), high), 9)
+            slider.value = moved  # type: ignore[misc]
 
         self._add_key(f"{axis.name}: more", more, partial(nudge, press))
         self._add_key(f"{axis.name}: less", less, partial(nudge, -press))

@@ -185,7 +185,7 @@ def rotation_of(origin: Element | None) -> np.ndarray:
     """Return the rotation `[3, 3]` of an `<origin>`."""
     written = "" if origin is None else _rpy(origin) if origin["quat_xyzw"] else origin["rpy"]
     quaternion, matrix = np.zeros(4), np.zeros(9)
-    mujoco.mju_euler2Quat(quaternion, np.array(written.split() or [0] * 3, dtype=float), "XYZ")
+    mujoco.mju_euler2Quat(quaternion, np.array(written.split() or ["0"] * 3, dtype=float), "XYZ")
     mujoco.mju_quat2Mat(matrix, quaternion)
     return matrix.reshape(3, 3)
 
