@@ -30,7 +30,7 @@ def progress_bar() -> Iterator[Callable[[Any, dict[str, Any]], None]]:
             status = f"generation {metrics['generation']}, best so far {best}"
         if "round" in metrics:
             status = f"round {metrics['round']} of the final, {best}"
-        if "original_fitness" in metrics:
+        if "round" in metrics and "original_fitness" in metrics:  # only then at its own pace
             status += f" against the original's {metrics['original_fitness']:.4g}"
         status += f", {metrics['steps_per_second']:,.0f} steps/s"
         scores = [f"{key[5:]} {value:.4g}" for key, value in metrics.items() if key[:5] == "eval/"]

@@ -22,7 +22,7 @@ from gnnpolicy.evolution.budget import share_out
 from gnnpolicy.evolution.contest import Contest
 from gnnpolicy.evolution.controllers import ActorCritic
 from gnnpolicy.evolution.final import at_half_step
-from gnnpolicy.evolution.objectives import Demands
+from gnnpolicy.evolution.objectives import Condition, Demands
 from gnnpolicy.evolution.spaces.variations import LimbSpace, Variations, unpack
 from gnnpolicy.evolution.trainee import Entrant, Result, Trainee, Venue, announce
 from gnnpolicy.evolution.trial import DIVERGED
@@ -151,7 +151,12 @@ class CodesignRunner(Runner):
     def _hold_heat(self) -> dict[str, Any]:
         rank, budget = self.pg.rank, self._budget
         genomes = announce(self.pg, None if rank else self._contest.entrants(budget.entrants))
-        results = self._try_out(self._trainee, self._entrants(genomes), budget.heat_repeats)
+        # A front has slow designs too, which the fast ones' commands would only topple.
+        slowest = -2 if len(self.run.config.search.objectives) > 1 else 0
+        conditions = self._trainee.with_rungs(range(slowest, 1))
+        results = self._try_out(
+            self._trainee, self._entrants(genomes), budget.heat_repeats, conditions
+        )
         self._begin_final(announce(self.pg, None if rank else self._contest.choose(results)))
         return _about(results)
 
@@ -183,7 +188,7 @@ class CodesignRunner(Runner):
             if left == 1:
                 half = partial(at_half_step, self._cache.task_of(genome))
                 finer += self._score(trainee, [half], repeats)
-                everyday += self._score(trainee, bodies, repeats, _EVERYDAY)
+                everyday += self._score(trainee, bodies, repeats, trainee.conditions(_EVERYDAY))
             results += self._try_out(trainee, bodies, repeats)
         self._round += 1
         if not self.pg.rank:
@@ -199,16 +204,26 @@ class CodesignRunner(Runner):
 
         return [partial(build, genome) for genome in genomes]
 
-    def _try_out(self, trainee: Trainee, bodies: Sequence[Entrant], repeats: int) -> list[Result]:
+    def _try_out(
+        self,
+        trainee: Trainee,
+        bodies: Sequence[Entrant],
+        repeats: int,
+        under: Sequence[Condition] = (),
+    ) -> list[Result]:
         """Score bodies, and fit the next demands to what they have managed."""
-        results = self._score(trainee, bodies, repeats)
+        results = self._score(trainee, bodies, repeats, under)
         trainee.demands = trainee.demands.after([one for one in results if not one["flaw"]])
         return results
 
     def _score(
-        self, trainee: Trainee, bodies: Sequence[Entrant], repeats: int, of: Sequence[str] = ()
+        self,
+        trainee: Trainee,
+        bodies: Sequence[Entrant],
+        repeats: int,
+        under: Sequence[Condition] = (),
     ) -> list[Result]:
-        results, steps = trainee.score(bodies, repeats, (_SCORING, self._iterations), of)
+        results, steps = trainee.score(bodies, repeats, (_SCORING, self._iterations), under)
         self.steps += steps
         return results
 

@@ -33,7 +33,7 @@ OBJECTIVES = {
 RAMP = (0.65, 1.25)
 """The first and the last speed that a `fast` episode asks, over `Demands.top`."""
 _MOST_ASKED = 2.0  # times the speed made. Far beyond its limit, a robot only flounders.
-_LADDER = 1.25 ** np.arange(-6, 2)
+_RUNG = 1.25
 _PRACTICE = (0.7, 1.15)  # the same for the steady speeds that are practised
 _ORDINARY = 0.25  # of the simulations practise the task's own commands, lest those be forgotten
 WORST_COST = 100.0
@@ -103,9 +103,9 @@ class Demands:
         )
         return Demands(self.cruise, max(top, self.cruise), moved(self.load, "payload"))
 
-    def ladder(self) -> list[Condition]:
-        """Return `fast` episodes from far below these demands to just above them."""
-        return [_ramp(self.top * rung) for rung in _LADDER]
+    def ladder(self, rungs: range) -> list[Condition]:
+        """Return `fast` episodes for slower and faster bodies. Rung 0 is the usual one."""
+        return [_ramp(self.top * _RUNG**rung) for rung in rungs]
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,9 @@ def result_of(
     usual, cruise = played[kinds.get("task", first)], kinds.get("cruise", kinds.get("task", first))
     steps, steady = fmean(one.steps for one in usual), played[cruise]
     watts, cruising = fmean(one.power for one in steady), fmean(one.speed for one in steady)
-    speed = fmean(one.top_speed for one in played[kinds["fast"]]) if "fast" in kinds else cruising
+    rungs = [episodes for one, episodes in played.items() if one.kind == "fast"]
+    fast = max(rungs, key=lambda episodes: sum(one.top_speed for one in episodes), default=())
+    speed = fmean(one.top_speed for one in fast) if fast else cruising
     every = [one for episodes in played.values() for one in episodes]
     peaks = {name: max(x.peak_torques[name] for x in every) for name in every[0].peak_torques}
     # The other kinds go on until the robot fails.
@@ -173,8 +175,8 @@ def result_of(
         "episodes": len(calm),
         "falls": sum(one.fell for one in calm),
     }
-    if "fast" in kinds:
-        result["top_command"] = fmean(one.top_command for one in played[kinds["fast"]])
+    if fast:
+        result["top_command"] = fmean(one.top_command for one in fast)
     if "loaded" in kinds:
         result["payload"] = fmean(one.load for one in played[kinds["loaded"]])
     return result

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, product
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -56,20 +55,28 @@ class Trainee:
         return self.demands.conditions(names, isinstance(self._venue.original, Walk))
 
     def score(
-        self, bodies: Sequence[Entrant], repeats: int, key: Sequence[int], of: Sequence[str] = ()
+        self,
+        bodies: Sequence[Entrant],
+        repeats: int,
+        key: Sequence[int],
+        conditions: Sequence[Condition] = (),
     ) -> tuple[list[Result], int]:
-        """Return each body's result with mean actions, and the steps. `of` are other objectives."""
-        played, steps = self._play(bodies, self.conditions(of), repeats, key)
+        """Return each body's result with mean actions, and the steps."""
+        played, steps = self._play(bodies, list(conditions or self.conditions()), repeats, key)
         return [{"flaw": x} if isinstance(x, str) else self._result(x) for x in played], steps
+
+    def with_rungs(self, rungs: range) -> list[Condition]:
+        """Return the usual episodes, with several speeds asked in place of one."""
+        usual = self.conditions()
+        others = [one for one in usual if one.kind != "fast"]
+        return self.demands.ladder(rungs) + others if others != usual else usual
 
     def find_limit(self, body: Entrant, repeats: int, key: Sequence[int]) -> int:
         """Fit the speed asked to one body, which may be far from the others. Return the steps."""
         if not any(one.kind == "fast" for one in self.conditions()):
             return 0
-        [played], steps = self._play([body], self.demands.ladder(), repeats, key)
-        assert not isinstance(played, str)
-        best = max((self._result(dict([rung])) for rung in played.items()), key=itemgetter("speed"))
-        self.demands = replace(self.demands, top=max(best["top_command"], self.demands.cruise))
+        [result], steps = self.score([body], repeats, key, self.demands.ladder(range(-6, 2)))
+        self.demands = replace(self.demands, top=max(result["top_command"], self.demands.cruise))
         return steps
 
     def _play(
