@@ -88,7 +88,7 @@ def grid(flags, seed):
     """A search over two parameters, and a full grid. A policy trained on the grid scores both."""
     config = {"search.design.vary": flags.vary, "search.design.alike": True, "search.scale": 2}
     config |= {"search.mass_budget": 2, "search.population": 12}
-    run = evolve(flags, "two", seed, flags.steps / 4, config)
+    run = evolve(flags, "two", seed, flags.steps, config)
     config, [origin] = run.config, run.search.origins
     space = DesignSpace(Design(flags.robot, origin.config, config.search), "grid")
     cache = BodyCache(space, config, None, origin.dt, origin.load())
