@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support import SEED
 from torch.nn.functional import pad
+from urdf import quadruped, write
 
 import gnnpolicy
 from gnnpolicy.cli import flags
@@ -31,7 +32,7 @@ MEMBERS = {
     "Body": "name model notes graph",
     "Controller": "reset act",
     "Policy": "bind agent",
-    "Run": "path config policy metrics best genomes",
+    "Run": "path config policy metrics best genomes comparison",
     "Space": "sample mutate build",
     "Task": "reward ended reset",
 }
@@ -71,6 +72,7 @@ def test_the_interface_is_the_promised_one():
 
 
 KINDS = ["graph", "nervenet", "mlp", "environment", "game", "search", "urdf", "species"]
+KINDS += ["variations"]
 
 
 def unpack():
@@ -125,7 +127,8 @@ def assert_scores_as_it_did_and_resumes(kind):
         k: pytest.approx(x, abs=1e-3) for k, x in then.items()
     }
     more = {"steps": run.metrics[-1]["steps"] + 1, "out": kind, "resume": True}
-    resumed = gnnpolicy.evolve("walker", **more) if run.search else gnnpolicy.train(**more)
+    space = write(quadruped()).name if kind == "variations" else "walker"
+    resumed = gnnpolicy.evolve(space, **more) if run.search else gnnpolicy.train(**more)
     assert resumed.metrics[:-1] == run.metrics
 
 

@@ -26,6 +26,7 @@ KINDS = {
     "environment": (gnnpolicy.train, "Pendulum-v1", {"config": QUICK}),
     "game": (gnnpolicy.train, "openspiel:kuhn_poker", {"config": SMALL}),
     "search": (gnnpolicy.evolve, "walker", {"config": SEARCH}),
+    "variations": (gnnpolicy.evolve, "robot.urdf", {"config": SEARCH}),
     "urdf": (
         gnnpolicy.train,
         "robot.urdf",
