@@ -9,9 +9,10 @@ from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.features import FEATURES, GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Gaussian
-from gnnpolicy.models.layers import MessagePassingLayer, TypedWeight, UserLayer, pool
+from gnnpolicy.models.layers import MessagePassingLayer, TypedWeight, pool
 from gnnpolicy.models.mlp import hidden_layers
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
+from gnnpolicy.models.user_layer import UserLayer
 from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
 from gnnpolicy.robots.graph import NODE_TYPES
 

@@ -11,7 +11,7 @@ from toys import Nested
 
 from gnnpolicy import Error, evaluate, load_run, train
 from gnnpolicy.cli.main import main
-from gnnpolicy.models.layers import UserLayer
+from gnnpolicy.models.user_layer import UserLayer
 
 LAYERS = {
     "gcn": lambda width: GCNConv(-1, width),
