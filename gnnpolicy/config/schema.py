@@ -25,6 +25,9 @@ class NetworkConfig:
     width: int = setting(32, "size of a node's state", 1, 4096)
     rounds: int = setting(2, "message rounds in the policy", high=64)
     memory: int = setting(0, "size of the state that the policy keeps between steps", high=4096)
+    drop_features: tuple[str, ...] = setting(
+        (), "node features that policy and baseline do without", before=("last_action",)
+    )
     embedding: Literal["learned", "parameter"] = setting(
         "learned", "nervenet: a vector for each kind of joint, or one made from its descriptors"
     )

@@ -14,6 +14,7 @@ from gnnpolicy.deploy.controller import ControlStep
 from gnnpolicy.deploy.kinematics import Kinematics, constant, up_of
 from gnnpolicy.envs.features import COMMAND, FIELDS
 from gnnpolicy.envs.limbs.observation import LimbObservation
+from gnnpolicy.envs.observations import JointObservation
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
 from gnnpolicy.robots.body import Body
@@ -100,8 +101,12 @@ class Deployed(nn.Module):
 
     def _reads(self, field: str) -> bool:
         sizes = [getattr(self.home, name).size for name in FIELDS[: FIELDS.index(field) + 1]]
-        end, read = 1 + COMMAND + sum(sizes), self._graph.get("drive_readings", torch.zeros(0))
-        return bool(((end - sizes[-1] <= read) & (read < end)).any())
+        end, observation = 1 + COMMAND + sum(sizes), self.step.observation
+        if not isinstance(observation, JointObservation):
+            return False
+        sources = {"drive": self._graph.drive_readings, "last_action": self._graph.ctrl_readings}
+        read = (x for name, x in sources.items() if name in observation.features)
+        return any(((end - sizes[-1] <= x) & (x < end)).any() for x in read)
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
         """Return `ctrl`, and the next state if there is one, from `inputs` in their order."""

@@ -30,6 +30,7 @@ FEATURES = (
     *vector("goal"),
     *vector("ball_turn"),
     *vector("ball_spin"),
+    "last_action",
 )
 FIELDS = (
     *("qpos", "qvel", "act", "ctrl", "actuator_length", "actuator_velocity"),
@@ -99,11 +100,13 @@ def node_features(readings: Tensor, graph: GraphBatch) -> Tensor:
     zero = readings.new_zeros(nodes, sims)
     drives = (readings[graph.drive_readings] - graph.drive_centre) * graph.drive_scale
     drive = zero.index_add(0, graph.action_node, drives).unsqueeze(0)
+    actions = (readings[graph.ctrl_readings] - graph.ctrl_centre) * graph.ctrl_scale
+    action = zero.index_add(0, graph.action_node, actions).unsqueeze(0)
     balls = zero.expand(6, nodes, sims)
     if len(graph.ball_node):
         balls = balls.index_copy(1, graph.ball_node, _ball_states(readings, graph))
     scalars = [position, speed, drive, com[2:] - level, pull]
-    features = torch.cat([*scalars, vectors[1:].flatten(0, 1), goal, balls]).float()
+    features = torch.cat([*scalars, vectors[1:].flatten(0, 1), goal, balls, action]).float()
     return features.clamp(-LIMIT, LIMIT).permute(1, 2, 0).contiguous()
 
 
@@ -172,6 +175,9 @@ def _graph(body: Body) -> GraphBatch:
         drive_readings=_long(drives[:, 0]),
         drive_centre=_double(drives[:, 1], -1, 1),
         drive_scale=_double(drives[:, 2], -1, 1),
+        ctrl_readings=_long([at["ctrl"][action.ctrl] for action in body.actions]),
+        ctrl_centre=_double([action.neutral for action in body.actions], -1, 1),
+        ctrl_scale=_double([action.span and 1 / action.span for action in body.actions], -1, 1),
         ball_node=_long(balls),
         ball_readings=_long(ball_readings, -1, 2, 12),
         ball_home=_double(ball_home, -1, 2, 3, 3),

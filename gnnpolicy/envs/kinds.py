@@ -5,6 +5,7 @@ from typing import cast
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.actions import ActionMap, JointActions
+from gnnpolicy.envs.feature_choice import feature_names
 from gnnpolicy.envs.limbs.actions import LimbActions
 from gnnpolicy.envs.limbs.legs import Legs
 from gnnpolicy.envs.limbs.observation import LimbObservation
@@ -19,4 +20,5 @@ def observation_and_actions(config: Config, tasks: Sequence[Task]) -> tuple[Obse
         walks = cast(Sequence[LimbWalk], tasks)
         legs = Legs(walks)
         return LimbObservation(walks, legs), LimbActions(walks, legs)
-    return JointObservation(tasks, config.sensors), JointActions([task.body for task in tasks])
+    observation = JointObservation(tasks, config.sensors, feature_names(config.network))
+    return observation, JointActions([task.body for task in tasks])

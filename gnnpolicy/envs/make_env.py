@@ -13,7 +13,8 @@ from torch_geometric.data import Data
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config, NetworkConfig
-from gnnpolicy.envs.features import FEATURES, LIMIT, join
+from gnnpolicy.envs.feature_choice import feature_names
+from gnnpolicy.envs.features import LIMIT, join
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
 from gnnpolicy.errors import Error
 from gnnpolicy.processors import core_count, torch_threads
@@ -62,16 +63,16 @@ class _Simulations:
                 "Leave it out."
             )
         # An environment has the joint graph, whatever network the settings name.
-        self.config = replace(
-            settings.apply(Config(), settings.read(config)), network=NetworkConfig()
-        )
+        network = NetworkConfig(drop_features=("last_action",))
+        self.config = replace(settings.apply(Config(), settings.read(config)), network=network)
+        self.features = feature_names(network)
         loaded = resolve(body, self.config.body)
         check_actuated(loaded)
         self.task = make_task(loaded, self.config, from_caller(task or self.config.task.name))
         self.sims, graph = sims, join([loaded])
         names = "edge_index edge_type node_type action_node node_descriptors action_descriptors"
         self.graph = Data(num_nodes=len(loaded.nodes), **{n: graph[n] for n in names.split()})
-        self.observation_space = Box(-LIMIT, LIMIT, (len(loaded.nodes), len(FEATURES)), np.float32)
+        self.observation_space = Box(-LIMIT, LIMIT, (len(loaded.nodes), len(self.features)), np.float32)
         self.action_space = Box(-1, 1, (len(loaded.actions),), np.float32)
         self._simulator: MultiRobotEnv | None = None
 
@@ -115,7 +116,7 @@ class _Simulations:
         return seen, last, step.reward[0], step.terminated[0], (step.truncated & step.restarted)[0]
 
     def shown(self, observation: torch.Tensor) -> np.ndarray:
-        sensed = observation[..., : len(FEATURES)]
+        sensed = observation[..., : len(self.features)]
         return sensed.transpose(0, 1).numpy().clip(-LIMIT, LIMIT, order="C")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnnpolicy.envs.feature_choice import vector_of
 from gnnpolicy.envs.features import FEATURES, FIELDS, GraphBatch, join, node_features
 from gnnpolicy.tasks.state import Pose, State
 from gnnpolicy.tasks.task import Task
@@ -21,9 +22,8 @@ _KNOWN_ONBOARD = torch.tensor([not name.startswith(("height", "motion")) for nam
 # Joint speeds, spins and velocities are larger than the rest. Goals and commands are known exactly.
 _USUAL = {"velocity": 10, "spin": 5, "ball_spin": 5, "motion": 2, "to_com": 0.2, "height": 0.2}
 _USUAL |= dict.fromkeys(("goal", "pull", "drive"), 0)
-_USUAL_SIZE = torch.tensor(
-    [_USUAL.get(name[:-2] if name[-2:] in ("_x", "_y", "_z") else name, 1.0) for name in FEATURES]
-)
+_NOISY = FEATURES[: FEATURES.index("last_action")]
+_USUAL_SIZE = torch.tensor([_USUAL.get(vector_of(name), 1.0) for name in _NOISY])
 
 
 class Observation:
@@ -55,11 +55,13 @@ class Observation:
 
 
 class JointObservation(Observation):
-    """A node for the root and for each joint, with `FEATURES`."""
+    """A node for the root and for each joint, with those of `FEATURES` that are named."""
 
-    def __init__(self, tasks: Sequence[Task], sensors: str) -> None:
+    def __init__(self, tasks: Sequence[Task], sensors: str, features: Sequence[str]) -> None:
         self._tasks, self._onboard = tasks, sensors == "onboard"
         self.graph = join([task.body for task in tasks])
+        self.features, self._all = features, tuple(features) == FEATURES
+        self._columns = torch.tensor([FEATURES.index(name) for name in features])
 
     def read(self, states: Sequence[Pose]) -> Tensor:
         columns = []
@@ -69,7 +71,7 @@ class JointObservation(Observation):
         return torch.as_tensor(states[0].xp.concat(columns, axis=1)).T.contiguous()
 
     def __call__(self, readings: Tensor, history: Tensor) -> Tensor:
-        return self._sensed(node_features(readings, self.graph))
+        return self._chosen(self._sensed(node_features(readings, self.graph)))
 
     def for_training(
         self, states: Sequence[State], history: Tensor, noise: float, rng: np.random.Generator
@@ -77,13 +79,17 @@ class JointObservation(Observation):
         sensed = actual = node_features(self.read(states), self.graph)
         biased = any(state.imu_bias is not None for state in states)
         if not self._onboard and not noise and not biased:
-            return actual
+            return self._chosen(actual)
         if biased:
             sensed = self._biased(actual, states)
         if noise:
-            drawn = torch.from_numpy(rng.standard_normal(actual.shape, dtype=np.float32))
-            sensed = sensed + drawn * (noise * _USUAL_SIZE)
-        return torch.cat([self._sensed(sensed), actual], dim=-1)
+            drawn = rng.standard_normal((*actual.shape[:2], len(_NOISY)), dtype=np.float32)
+            sensed = sensed.clone()
+            sensed[..., : len(_NOISY)] += torch.from_numpy(drawn) * (noise * _USUAL_SIZE)
+        return torch.cat([self._chosen(self._sensed(sensed)), self._chosen(actual)], dim=-1)
+
+    def _chosen(self, features: Tensor) -> Tensor:
+        return features if self._all else features[..., self._columns]
 
     def _biased(self, features: Tensor, states: Sequence[State]) -> Tensor:
         """Turn the vectors as the IMU's bias does, to first order, and add the gyro's."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnpolicy.envs.features import FEATURES, GraphBatch
+from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.models.distributions import Distribution
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
 
@@ -22,7 +22,7 @@ class Network(nn.Module):
     @property
     def inputs(self) -> int:
         """How many of a node's features it reads."""
-        return len(FEATURES)
+        return self.normaliser.mean.shape[-1]
 
     def view(self, observation: Any) -> Tensor:
         """Return the part of an observation that the normaliser standardises."""

@@ -119,7 +119,7 @@ def _graph(config: NetworkConfig, layout: ModelSpec, code: UserCode) -> tuple[An
         else GraphActor(config, layer)
     )
     if config.baseline == "mlp":
-        space = node_space(len(layout.parents))
+        space = node_space(len(layout.parents), config)
         return actor, FlatCritic(Mlp(space, config.hidden), space, config.hidden)
     if config.baseline == "shared":
         return actor, RootCritic(actor, True, config.hidden)
@@ -134,7 +134,7 @@ def _flat(config: NetworkConfig, layout: ModelSpec, code: UserCode) -> tuple[Any
     if layout.observation_space and layout.action_space:
         space, actions = map(spaces.rebuild, (layout.observation_space, layout.action_space))
     else:
-        space, actions = node_space(len(layout.parents)), Box(-1, 1, (len(layout.actions),))
+        space, actions = node_space(len(layout.parents), config), Box(-1, 1, (len(layout.actions),))
     width, own = config.hidden, usercode.find(code.network)
 
     def module() -> nn.Module:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from gnnpolicy.config.schema import NetworkConfig
-from gnnpolicy.envs.features import FEATURES, GraphBatch
+from gnnpolicy.envs.feature_choice import feature_names
+from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Gaussian
 from gnnpolicy.models.layers import MessagePassingLayer, TypedWeight, pool
@@ -28,9 +29,9 @@ def _descriptor_network(inputs: int, outputs: int) -> nn.Sequential:
 class Trunk(nn.Module):
     """An encoder and message rounds. Descriptors give each node its biases."""
 
-    def __init__(self, width: int, rounds: int, layer: Any = None) -> None:
+    def __init__(self, inputs: int, width: int, rounds: int, layer: Any = None) -> None:
         super().__init__()
-        self.encoder = TypedWeight(len(NODE_TYPES), len(FEATURES), width)
+        self.encoder = TypedWeight(len(NODE_TYPES), inputs, width)
         self.rounds = nn.ModuleList(
             MessagePassingLayer(width) if layer is None else UserLayer(width, layer)
             for _ in range(rounds)
@@ -65,8 +66,8 @@ class GraphActor(NodeNetwork, Actor):
     def __init__(self, config: NetworkConfig, layer: Any = None) -> None:
         super().__init__()
         self.width, self.memory = config.width, config.memory
-        self.normaliser = Normaliser(len(FEATURES))
-        self.trunk = Trunk(config.width, config.rounds, layer)
+        self.normaliser = Normaliser(len(feature_names(config)))
+        self.trunk = Trunk(self.inputs, config.width, config.rounds, layer)
         inputs = len(NODE_DESCRIPTORS) + len(ACTION_DESCRIPTORS)
         self.heads = _descriptor_network(inputs, config.width + 2)
         if self.memory:
@@ -115,8 +116,8 @@ class GraphCritic(Critic):
     def __init__(self, config: NetworkConfig, layer: Any = None) -> None:
         super().__init__()
         self.memory = config.memory
-        self.normaliser = Normaliser(len(FEATURES))
-        self.trunk = Trunk(config.baseline_width, config.baseline_rounds, layer)
+        self.normaliser = Normaliser(len(feature_names(config)))
+        self.trunk = Trunk(self.inputs, config.baseline_width, config.baseline_rounds, layer)
         self.layers = hidden_layers(2 * (config.baseline_width + self.memory), config.hidden)
         self.head = ValueHead(config.hidden)
 

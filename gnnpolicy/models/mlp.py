@@ -11,8 +11,10 @@ from gymnasium.vector.utils import create_empty_array
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs import spaces
-from gnnpolicy.envs.features import FEATURES, GraphBatch
+from gnnpolicy.envs.feature_choice import feature_names
+from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical, Gaussian
@@ -28,9 +30,9 @@ def hidden_layers(inputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
 
 
-def node_space(nodes: int) -> Box:
+def node_space(nodes: int, config: NetworkConfig) -> Box:
     """Return the observation space of a body."""
-    return Box(-np.inf, np.inf, (nodes, len(FEATURES)), np.float32)
+    return Box(-np.inf, np.inf, (nodes, len(feature_names(config))), np.float32)
 
 
 class Mlp(nn.Module):
@@ -60,6 +62,11 @@ class _Flat(Network):
         self.state_size = getattr(module, "state_size", 0)
         if not isinstance(self.state_size, int) or self.state_size < 0:
             raise Error(f"A network's state_size must be a whole number, not {self.state_size!r}.")
+
+    @property
+    def inputs(self) -> int:
+        assert self.space.shape
+        return self.space.shape[-1]
 
     def _seen(self, observation: Any) -> Any:
         if isinstance(observation, dict):

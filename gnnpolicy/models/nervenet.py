@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from gnnpolicy.config.schema import NetworkConfig
-from gnnpolicy.envs.features import FEATURES, GraphBatch
+from gnnpolicy.envs.feature_choice import feature_names
+from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Memory
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Gaussian
 from gnnpolicy.models.gnn import NodeNetwork
@@ -109,14 +110,14 @@ class NerveNet(NodeNetwork):
         self.config, self.joints = config, list(joints)
         self.kinds = list(dict.fromkeys(_kinds(joints)))
         width, types, half = config.width, len(NODE_TYPES), config.width // 2
-        self.width = config.memory or width
-        self.normaliser = Normaliser(len(joints), 1, len(FEATURES))
+        self.width, features = config.memory or width, len(feature_names(config))
+        self.normaliser = Normaliser(len(joints), 1, features)
         if config.embedding == "learned":
             table = nn.functional.normalize(torch.randn(len(self.kinds), half), dim=0)
             self.embedding = nn.Parameter(table)
         else:
             self.describer = Layers(types, len(NODE_DESCRIPTORS), half)
-        self.encoder = Layers(types, len(FEATURES), width - half)
+        self.encoder = Layers(types, features, width - half)
         # With memory a message carries the sender's state too, so that news travels on each step.
         self.message = Layers(len(LINK_TYPES), width + config.memory, width, width, width)
         self.update = Gru(2 * width if config.memory else width, self.width)

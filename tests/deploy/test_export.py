@@ -37,9 +37,9 @@ TWISTED = """<mujoco><worldbody><body pos=".3 .2 1" euler="20 30 40"><freejoint/
 @pytest.mark.parametrize(
     ("body", "task", "sensors", "goal", "inputs"),
     [
-        ("Humanoid-v5", None, "full", 0.7, FULL | {"goal"}),
-        ("Walker2d-v5", None, "full", None, FULL),
-        ("snake-3", None, "onboard", None, IMU),
+        ("Humanoid-v5", None, "full", 0.7, FULL | {"goal", "last_ctrl"}),
+        ("Walker2d-v5", None, "full", None, FULL | {"last_ctrl"}),
+        ("snake-3", None, "onboard", None, IMU | {"last_ctrl"}),
         (quadruped(), "run", "onboard", None, IMU | {"last_ctrl"}),
         (quadruped(), "walk", "full", (0.3, -0.1, 0.5), FULL | {"goal", "last_ctrl"}),
         (arm(), None, "full", (0.2, 0.1, 0.3), JOINTS | {"goal", "last_ctrl"}),

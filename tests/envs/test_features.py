@@ -56,6 +56,7 @@ def test_the_observation_is_not_stale(source):
         step = sim.step(torch.randn(len(body.actions), 2, generator=generator))
     data = mujoco.MjData(body.model)
     data.qpos[:], data.qvel[:], data.act[:] = state.qpos[1], state.qvel[1], state.act[1]
+    data.ctrl[:] = state.ctrl[1]
     mujoco.mj_forward(body.model, data)
     assert np.allclose(step.observation[:, 1], features_of(body, data), atol=1e-6)
 
@@ -67,3 +68,26 @@ def test_far_from_the_origin_nothing_is_rounded_away():
     data.qpos[:2] += 1e6
     mujoco.mj_forward(body.model, data)
     assert np.allclose(features_of(body, data), near, atol=1e-5)
+
+
+@pytest.mark.parametrize("source", ["Hopper-v5", case(5)])
+def test_actor_and_critic_see_the_last_action_as_clipped_and_zero_after_a_reset(source):
+    env = simulator(source, config={"task.length": 2, "task.random.noise": 0.1})
+    body, action_node = env.robots[0].task.body, env.graph.action_node
+    action = torch.linspace(-1.5, 1.5, 3 * len(action_node)).view(-1, 3)
+    _, neutral, span, low, high = (row[:, None] for row in body.scaling)
+    applied = np.clip(action.numpy().clip(-1, 1), (low - neutral) / span, (high - neutral) / span)
+    expected = np.zeros((len(body.nodes), 3))
+    np.add.at(expected, action_node.numpy(), applied)
+    first, after, reset = env.observe(), *(env.step(action).observation for _ in range(2))
+    for seen, wanted in ((first, 0), (after, expected), (reset, 0)):
+        for view in seen.chunk(2, dim=-1):
+            assert np.allclose(columns(view, "last_action"), wanted, atol=1e-6)
+
+
+def test_dropped_features_are_left_out_and_the_rest_keep_their_order():
+    dropped = {"network.drop_features": ["Last_Action", "ball_turn", "ball_spin", "position"]}
+    whole, fewer = (simulator("snake-3", config=config).observe() for config in (None, dropped))
+    assert torch.equal(fewer, whole[..., 1:26])
+    with pytest.raises(gnnpolicy.Error, match=r"no node feature 'spinn'.*spin"):
+        simulator("snake-3", config={"network.drop_features": "spinn"})

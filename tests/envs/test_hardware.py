@@ -19,7 +19,8 @@ from support import (
 from urdf import arm, quadruped, write
 
 from gnnpolicy import Error, evaluate, load_body, train
-from gnnpolicy.models.base import Actor, Critic
+
+ACTOR, CRITIC = random_networks()
 
 EVERYTHING = {"mass": 0.2, "friction": 0.3, "motor": 0.2, "push": 1, "noise": 0.05, "delay": 0.03}
 
@@ -52,7 +53,7 @@ def test_the_baseline_sees_everything_and_the_policy_what_the_controller_sees():
     config = {"sensors": "onboard"}
     sim, full = simulator(case(1), config=config), simulator(case(1))
     observation, (actor, critic) = sim.observe(), random_networks()
-    assert torch.equal(Critic().view(observation), full.observe())
+    assert torch.equal(CRITIC.view(observation), full.observe())
     assert torch.allclose(critic(observation, sim.graph), critic(full.observe(), sim.graph))
     controller, state = random_policy(config=config).bind(case(1)), sim.robots[0].state
     data = mujoco.MjData(controller.model)
@@ -102,11 +103,11 @@ def test_pushes_come_now_and_then():
 
 def test_noise_reaches_the_policy_but_not_the_baseline_or_the_goal():
     observation = varied(write(arm()), 400, noise=0.1).observe()
-    error = Actor().view(observation) - Critic().view(observation)
+    error = ACTOR.view(observation) - CRITIC.view(observation)
     assert columns(error, "position").std() == pytest.approx(0.1, rel=0.1)
     assert (
         not columns(error, "goal").any()
-        and not columns(Critic().view(observation), "position").any()
+        and not columns(CRITIC.view(observation), "position").any()
     )
 
 

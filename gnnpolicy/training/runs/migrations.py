@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.config.schema import NetworkConfig
-from gnnpolicy.envs.features import FEATURES
+from gnnpolicy.envs.feature_choice import feature_names
 from gnnpolicy.envs.limbs.observation import CRITIC_FEATURES, LIMB_FEATURES
 from gnnpolicy.errors import Error
 from gnnpolicy.rl.soap import TILE
@@ -32,7 +32,7 @@ def inputs_of(network: NetworkConfig) -> Inputs:
     if network.kind == "limbs":
         return {"features": [*LIMB_FEATURES], "critic_features": [*CRITIC_FEATURES]}
     return {
-        "features": list(FEATURES),
+        "features": feature_names(network),
         "node_descriptors": list(NODE_DESCRIPTORS),
         "action_descriptors": list(ACTION_DESCRIPTORS),
         "node_types": list(NODE_TYPES),
