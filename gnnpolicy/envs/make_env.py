@@ -72,7 +72,9 @@ class _Simulations:
         self.sims, graph = sims, join([loaded])
         names = "edge_index edge_type node_type action_node node_descriptors action_descriptors"
         self.graph = Data(num_nodes=len(loaded.nodes), **{n: graph[n] for n in names.split()})
-        self.observation_space = Box(-LIMIT, LIMIT, (len(loaded.nodes), len(self.features)), np.float32)
+        self.observation_space = Box(
+            -LIMIT, LIMIT, (len(loaded.nodes), len(self.features)), np.float32
+        )
         self.action_space = Box(-1, 1, (len(loaded.actions),), np.float32)
         self._simulator: MultiRobotEnv | None = None
 

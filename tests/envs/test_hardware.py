@@ -106,8 +106,7 @@ def test_noise_reaches_the_policy_but_not_the_baseline_or_the_goal():
     error = ACTOR.view(observation) - CRITIC.view(observation)
     assert columns(error, "position").std() == pytest.approx(0.1, rel=0.1)
     assert (
-        not columns(error, "goal").any()
-        and not columns(CRITIC.view(observation), "position").any()
+        not columns(error, "goal").any() and not columns(CRITIC.view(observation), "position").any()
     )
 
 
