@@ -19,7 +19,7 @@ SHARING = ("shared", "random")
 class NetworkConfig:
     """The policy and its baseline."""
 
-    kind: Literal["graph", "limbs", "mlp", "nervenet", "snowflake"] = setting(
+    kind: Literal["graph", "limbs", "mlp", "nervenet", "snowflake", "transformer"] = setting(
         "graph", "messages between joints or between legs, a flat network, or a published network"
     )
     width: int = setting(32, "size of a node's state", 1, 4096)
@@ -40,6 +40,12 @@ class NetworkConfig:
     baseline_width: int = setting(64, "size of a node's state in the baseline", 1, 4096)
     baseline_rounds: int = setting(0, "message rounds in the baseline, before it pools", high=64)
     hidden: int = setting(128, "width of the baseline's head and of the MLPs", 1, 8192)
+    max_nodes: int = setting(
+        0, "nodes that an MLP is padded to; 0 is the largest body trained on", high=10_000, before=0
+    )
+    global_path: bool = setting(
+        True, "in each round a node also hears its body's root and mean state", before=True
+    )
     log_std: float = setting(
         -0.8, "log of the action noise at the start; the default rises for under 12 actions", -4, 1
     )
@@ -158,6 +164,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "mlp": {"network.kind": "mlp", "learner.lr": 1e-3},
     "nervenet": _NERVENET,
     "snowflake": _NERVENET | _SNOWFLAKE,
+    "transformer": {"network.kind": "transformer", "network.width": 32, "network.rounds": 3},
 }
 ROBOT = "robot"
 """The name of the design space of a robot's variations."""

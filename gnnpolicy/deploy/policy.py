@@ -16,6 +16,7 @@ from gnnpolicy.deploy.controller import Controller
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Sides
 from gnnpolicy.models.factory import ModelSpec
+from gnnpolicy.models.padding import size_of
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.generators.named import is_named
 from gnnpolicy.robots.loading import BodySource, resolve
@@ -95,11 +96,24 @@ class Policy:
     def check_fit(self, body: Body) -> None:
         """Refuse a body that the weights cannot drive."""
         self._check_for_robots()
-        if self.config.network.kind == "mlp" and not self.layout.fits(body):
+        if self.config.network.kind != "mlp" or self.layout.fits(body):
+            return
+        if not self.layout.padding:
             raise Error(
                 f"An MLP policy fits only the joints and motors of {self.bodies[0].origin.name}, "
-                f"and those of {body.name} differ. Train without --preset mlp to use other bodies."
+                f"and those of {body.name} differ. To use other bodies, train with "
+                "--network.max-nodes, or without --preset mlp."
             )
+        (nodes, controls), (room, outputs) = size_of(body), self.layout.padding
+        if nodes > room:
+            raise Error(
+                f"This MLP policy is padded to {room} nodes, and {body.name} has {nodes}. "
+                f"Train a new one with --network.max-nodes {nodes}, or without --preset mlp."
+            )
+        raise Error(
+            f"{body.name} has {controls} controls on one joint, and this MLP policy has outputs "
+            f"for {outputs}. Train a new one on such a body too, or without --preset mlp."
+        )
 
     def _check_for_robots(self) -> None:
         if self.layout.environment:

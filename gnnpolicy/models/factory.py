@@ -21,6 +21,8 @@ from gnnpolicy.models.gnn import GraphActor, GraphCritic, NodeNetwork, RootCriti
 from gnnpolicy.models.limbs import LimbActor, LimbCritic
 from gnnpolicy.models.mlp import FlatActor, FlatCritic, Mlp, node_space, shown
 from gnnpolicy.models.nervenet import NerveNetActor, NerveNetCore, channel_keys, joint_keys
+from gnnpolicy.models.padding import PaddedActor, PaddedCritic, size_of
+from gnnpolicy.models.transformer import TransformerActor
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.robots.body import Body
 
@@ -52,9 +54,13 @@ class ModelSpec:
     network: str = ""
     rewards: list[str] = field(default_factory=list)
     """The names of the user's reward terms."""
+    padding: list[int] = field(default_factory=list)
+    """The nodes, and the controls of a node, that a padded MLP has room for."""
 
     def fits(self, body: Body) -> bool:
         """Whether a flat network with this layout can drive the body."""
+        if self.padding:
+            return all(need <= room for need, room in zip(size_of(body), self.padding, strict=True))
         other = spec_of(body)
         return (self.parents, self.actions) == (other.parents, other.actions)
 
@@ -103,6 +109,9 @@ def make_networks(
             actor, critic = Sides(actors), Sides(critics)
         elif config.kind == "limbs":
             actor, critic = LimbActor(config), LimbCritic(config)
+        elif config.kind == "mlp" and layout.padding:
+            actor = PaddedActor(config, layout.padding)
+            critic = PaddedCritic(config, layout.padding[0], config.memory)
         elif config.kind == "mlp":
             actor, critic = _flat(config, layout, code)
         else:
@@ -113,11 +122,15 @@ def make_networks(
 
 def _graph(config: NetworkConfig, layout: ModelSpec, code: UserCode) -> tuple[Any, Any]:
     layer, published = usercode.find(code.layer), config.kind in PUBLISHED
-    actor: NodeNetwork = (
-        NerveNetActor(config, layout.joints, layout.channels)
-        if published
-        else GraphActor(config, layer)
-    )
+    actor: NodeNetwork
+    if published:
+        actor = NerveNetActor(config, layout.joints, layout.channels)
+    elif config.kind == "transformer":
+        actor = TransformerActor(config)
+    else:
+        actor = GraphActor(config, layer)
+    if config.baseline == "mlp" and layout.padding:
+        return actor, PaddedCritic(config, layout.padding[0])
     if config.baseline == "mlp":
         space = node_space(len(layout.parents), config)
         return actor, FlatCritic(Mlp(space, config.hidden), space, config.hidden)

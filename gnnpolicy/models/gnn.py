@@ -29,11 +29,13 @@ def _descriptor_network(inputs: int, outputs: int) -> nn.Sequential:
 class Trunk(nn.Module):
     """An encoder and message rounds. Descriptors give each node its biases."""
 
-    def __init__(self, inputs: int, width: int, rounds: int, layer: Any = None) -> None:
+    def __init__(self, inputs: int, width: int, rounds: int, layer: Any, global_path: bool) -> None:
         super().__init__()
         self.encoder = TypedWeight(len(NODE_TYPES), inputs, width)
         self.rounds = nn.ModuleList(
-            MessagePassingLayer(width) if layer is None else UserLayer(width, layer)
+            MessagePassingLayer(width, global_path)
+            if layer is None
+            else UserLayer(width, layer, global_path)
             for _ in range(rounds)
         )
         self.biases = _descriptor_network(len(NODE_DESCRIPTORS), (1 + rounds) * width)
@@ -67,7 +69,7 @@ class GraphActor(NodeNetwork, Actor):
         super().__init__()
         self.width, self.memory = config.width, config.memory
         self.normaliser = Normaliser(len(feature_names(config)))
-        self.trunk = Trunk(self.inputs, config.width, config.rounds, layer)
+        self.trunk = Trunk(self.inputs, config.width, config.rounds, layer, config.global_path)
         inputs = len(NODE_DESCRIPTORS) + len(ACTION_DESCRIPTORS)
         self.heads = _descriptor_network(inputs, config.width + 2)
         if self.memory:
@@ -117,7 +119,7 @@ class GraphCritic(Critic):
         super().__init__()
         self.memory = config.memory
         self.normaliser = Normaliser(len(feature_names(config)))
-        self.trunk = Trunk(self.inputs, config.baseline_width, config.baseline_rounds, layer)
+        self.trunk = Trunk(self.inputs, config.baseline_width, config.baseline_rounds, layer, config.global_path)
         self.layers = hidden_layers(2 * (config.baseline_width + self.memory), config.hidden)
         self.head = ValueHead(config.hidden)
 

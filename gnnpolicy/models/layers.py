@@ -46,17 +46,20 @@ class MessagePassingLayer(MessagePassing):
     type are averaged.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, global_path: bool = True) -> None:
         super().__init__(aggr="sum", node_dim=0)
         self.own = TypedWeight(len(NODE_TYPES), width, width, gain=0.5)
         self.heard = TypedWeight(len(NODE_TYPES), len(EDGE_TYPES), width, width, gain=0.5)
-        self.whole = nn.Linear(2 * width, width, bias=False)
+        self.whole = nn.Linear(2 * width, width, bias=False) if global_path else None
 
     def forward(self, x: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
         """Return the next node states, `[nodes, sims, width]`. `bias` is `[nodes, 1, width]`."""
         heard = self.heard().flatten(0, 1).index_select(0, graph.edge_kind) * graph.edge_share
         own = self.own().index_select(0, graph.node_type)
-        total = (to_nodes(self.whole(pool(x, graph)), graph) + bias).baddbmm_(x, own)
+        if self.whole is None:
+            total = bias.baddbmm(x, own)
+        else:
+            total = (to_nodes(self.whole(pool(x, graph)), graph) + bias).baddbmm_(x, own)
         return x + self.propagate(graph.edge_index, x=x, weight=heard, total=total).relu_()
 
     def propagate(self, edge_index: Tensor, **inputs: Tensor) -> Tensor:

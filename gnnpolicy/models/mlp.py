@@ -30,6 +30,14 @@ def hidden_layers(inputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
 
 
+def output_layer(inputs: int, outputs: int) -> nn.Linear:
+    """Return a policy's last layer, whose outputs start near zero."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, 0.01)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
 def node_space(nodes: int, config: NetworkConfig) -> Box:
     """Return the observation space of a body."""
     return Box(-np.inf, np.inf, (nodes, len(feature_names(config))), np.float32)
@@ -123,9 +131,7 @@ class FlatActor(_Flat, Actor):
     ) -> None:
         super().__init__(module, space, width)
         counts, size = spaces.choices(actions), math.prod(actions.shape or ())
-        self.output = nn.Linear(width, size * max(counts, default=1))
-        nn.init.orthogonal_(self.output.weight, 0.01)
-        nn.init.zeros_(self.output.bias)
+        self.output = output_layer(width, size * max(counts, default=1))
         self.log_std = None if counts else nn.Parameter(torch.full((size, 1), log_std))
 
     def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Acted:

@@ -15,7 +15,7 @@ from gnnpolicy.models.mlp import expect, shown
 class UserLayer(nn.Module):
     """The same round, in which the user's PyG layer carries the messages between neighbours."""
 
-    def __init__(self, width: int, layer: Any) -> None:
+    def __init__(self, width: int, layer: Any, global_path: bool = True) -> None:
         super().__init__()
         made = layer(width) if callable(layer) and not isinstance(layer, nn.Module) else None
         if not isinstance(made, nn.Module):
@@ -23,7 +23,8 @@ class UserLayer(nn.Module):
                 "A layer is a function from a width to a new module, such as `lambda width: "
                 f"GCNConv(width, width)`. This one is {shown(layer)}, and gives {shown(made)}."
             )
-        self.layer, self.whole = made, nn.Linear(2 * width, width, bias=False)
+        self.layer = made
+        self.whole = nn.Linear(2 * width, width, bias=False) if global_path else None
         self._typed = "edge_type" in inspect.signature(made.forward).parameters
         # A trial gives a lazy layer its weights, and shows a wrong one before a run is made.
         with torch.no_grad():
@@ -42,4 +43,6 @@ class UserLayer(nn.Module):
 
     def forward(self, x: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
         heard = self._pass(x, graph.edge_index, graph.edge_type)
-        return x + (heard + to_nodes(self.whole(pool(x, graph)), graph) + bias).relu_()
+        if self.whole is not None:
+            heard = heard + to_nodes(self.whole(pool(x, graph)), graph)
+        return x + (heard + bias).relu_()

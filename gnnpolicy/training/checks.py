@@ -58,17 +58,19 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
     published_only = (network.embedding, network.links) != (usual.embedding, usual.links)
     if published_only and network.kind not in PUBLISHED:
         raise Error("network.embedding and network.links need --preset nervenet or snowflake.")
+    if network.max_nodes and (actions is not None or "mlp" not in (network.kind, network.baseline)):
+        raise Error("network.max_nodes pads an MLP on robots, as in --preset mlp. Leave it out.")
+    if not network.global_path and network.kind != "graph":
+        raise Error("network.global_path is part of the default graph network. Leave it out.")
 
 
-def check_fits_all(config: Config, bodies: int, searching: bool) -> None:
+def check_fits_all(config: Config, code: UserCode, bodies: int, searching: bool) -> None:
     """Refuse a flat network where one must drive several bodies."""
     network, method = config.network, config.search.method
     if searching and method in SHARING and "mlp" in (network.kind, network.baseline):
         raise Error(f"The method {method} needs networks that fit every body. Leave --preset out.")
-    if bodies > 1 and network.kind == "mlp":
-        raise Error("An MLP policy fits one body. Name only one, or train without --preset mlp.")
-    if bodies > 1 and network.baseline == "mlp":
-        raise Error("A flat baseline fits one body. Add --network.baseline graph.")
+    if code.network is not None and (bodies > 1 or network.max_nodes):
+        raise Error("A network of your own fits one body, unpadded. For more, give a --layer.")
 
 
 def check_chunks(config: Config, actor: Actor) -> None:

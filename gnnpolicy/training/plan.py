@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from gnnpolicy.config import defaults, settings, usercode
-from gnnpolicy.config.schema import ALL_ACTION, ROBOT, Config
+from gnnpolicy.config.schema import ALL_ACTION, ROBOT, Config, NetworkConfig
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs import spaces
@@ -18,6 +18,7 @@ from gnnpolicy.errors import Error, listed
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import side_count
 from gnnpolicy.models.factory import PUBLISHED, ModelSpec, make_networks, spec_of
+from gnnpolicy.models.padding import size_of
 from gnnpolicy.output import PathLike
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import expand, resolve
@@ -76,10 +77,11 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         given = settings.of(sources[0].config, "body.") | given
     config = defaults.complete(given, {}, inherited, space)
     checks.check_settings(config, code, None)
-    checks.check_fits_all(config, len(sources), bool(space))
+    checks.check_fits_all(config, code, len(sources), bool(space))
 
     trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
     bodies, sizes, actions, layout = [], [], [], ModelSpec()
+    needs: list[tuple[int, int]] = []
     notes: dict[tuple[str, int], str] = {}
     for index, source in enumerate(sources):
         body = resolve(source, config.body)
@@ -93,6 +95,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
             bodies.append(store(body, scratch / str(index), task.name, task.dt))
         sizes.append((len(body.nodes), body.home.data.nbuffer, task.length))
         actions.append(len(body.actions))
+        needs.append(size_of(body))
         # Of a body that a search has drawn at random, only the task holds for the others.
         own_notes = body.notes if space in ("", ROBOT) else []
         for note in [f"task {task.name}, an action every {task.dt:g} s.", *own_notes]:
@@ -104,6 +107,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     suited = defaults.for_bodies(fmean(body.dt for body in bodies), fmean(actions))
     config = defaults.complete(given, suited, inherited, space)
     checks.check_memory(config, sizes)
+    layout = replace(layout, padding=_padding(config.network, needs, earlier, bool(space)))
     run = _new_run(request, scratch, config, bodies, layout, earlier)
     if earlier and (
         lost := [x for x in earlier.policy.layout.rewards if x not in run.policy.layout.rewards]
@@ -114,6 +118,28 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     for note in notes.values():
         log.info("%s", note)
     return run
+
+
+def _padding(
+    network: NetworkConfig, needs: list[tuple[int, int]], earlier: Run | None, searching: bool
+) -> list[int]:
+    """Return the room that the run's MLPs get, or nothing if they are made for one body."""
+    before = earlier.policy.layout.padding if earlier else []
+    if "mlp" not in (network.kind, network.baseline):
+        return []
+    if len(needs) == 1 and not (network.max_nodes or before):
+        return []
+    if searching and (network.kind == "mlp" or network.max_nodes):
+        raise Error("A search gives each body an unpadded MLP. Drop --init or --network.max-nodes.")
+    if earlier and network.kind == "mlp" and not before:
+        raise Error(f"The MLP of {earlier.path} fits one body. Name only one, or drop --init.")
+    nodes, controls = map(max, zip(*needs, before or (0, 0), strict=True))
+    if 0 < network.max_nodes < nodes:
+        raise Error(
+            f"network.max_nodes is {network.max_nodes}, and the largest body has {nodes} nodes. "
+            "Raise it in a new run, or leave it out."
+        )
+    return [network.max_nodes or nodes, controls]
 
 
 def plan_environment(request: Request, scratch: Path) -> Run:

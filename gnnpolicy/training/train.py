@@ -67,7 +67,7 @@ def train(
         out: the run's folder. By default, a new one under `runs/`.
         init: a run, its folder or a shipped policy, whose weights to start from.
         resume: start a missing run, continue an unfinished one, and return a finished one.
-        preset: `default`, `hardware`, `mlp`, `nervenet` or `snowflake`.
+        preset: `default`, `hardware`, `mlp`, `nervenet`, `snowflake` or `transformer`.
         config: a TOML path or a nested dict of settings. It beats the preset; keywords beat it.
         layer: `layer(width)` returns a PyG layer to pass the messages. Or `file.py:name`.
         network: a flat network of your own, in place of the MLP. Or `file.py:name`.

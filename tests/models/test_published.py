@@ -131,6 +131,7 @@ def test_no_two_matrices_start_alike():
     ("bodies", "network"),
     [
         ("snake-3", {"baseline": "mlp"}),
+        ("snake-3..4", {"baseline": "mlp"}),
         (["snake-3", case(2)], {"baseline": "graph", "embedding": "parameter", "links": "root"}),
         ("snake-3..4", {"baseline": "shared", "memory": 6}),
     ],
@@ -167,7 +168,5 @@ def test_with_memory_news_travels_one_joint_further_on_each_step():
 
 
 def test_settings_that_do_not_apply_are_refused():
-    with pytest.raises(Error, match=r"--network\.baseline graph"):
-        train("snake-3..4", preset="nervenet")
     with pytest.raises(Error, match="need --preset nervenet"):
         train("snake-3", config={"network.links": "root"})

@@ -113,7 +113,6 @@ def test_an_mlp_fits_only_its_own_body():
     for call in (
         lambda: evaluate(run, "snake-4"),
         lambda: train("snake-4", init=run),
-        lambda: train(["snake-3", "snake-4"], preset="mlp"),
     ):
         with pytest.raises(Error, match="An MLP policy fits"):
             call()

@@ -19,9 +19,9 @@ Inputs = dict[str, list[str]]
 # How a tensor's name ends, its axis of inputs, and which lie along that. The first match holds.
 _INPUT_AXES = (
     (r"predictor/network/(normaliser\.(mean|variance)|encoder\.weight)", -1, ["node_descriptors"]),
-    (r"normaliser\.(mean|variance)|module\.layers\.0\.weight", -1, ["features"]),
+    (r"normaliser\.(mean|variance)|(module\.layers\.0|sensed)\.weight", -1, ["features"]),
     (r"encoder\.(base|residual|weights\.0)", -2, ["features"]),
-    (r"trunk\.biases\.0\.weight", -1, ["node_descriptors"]),
+    (r"trunk\.(biases\.0|described)\.weight", -1, ["node_descriptors"]),
     (r"describer\.weights\.0", -2, ["node_descriptors"]),
     (r"heads\.0\.weight", -1, ["node_descriptors", "action_descriptors"]),
 )
