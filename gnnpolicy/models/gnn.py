@@ -119,7 +119,9 @@ class GraphCritic(Critic):
         super().__init__()
         self.memory = config.memory
         self.normaliser = Normaliser(len(feature_names(config)))
-        self.trunk = Trunk(self.inputs, config.baseline_width, config.baseline_rounds, layer, config.global_path)
+        self.trunk = Trunk(
+            self.inputs, config.baseline_width, config.baseline_rounds, layer, config.global_path
+        )
         self.layers = hidden_layers(2 * (config.baseline_width + self.memory), config.hidden)
         self.head = ValueHead(config.hidden)
 
