@@ -42,6 +42,7 @@ def test_a_script_records_its_measure(script, words, key):
         ("unseen", [], "returns"),
         ("evolution", ["shared", "design-alone"], "return"),
         ("family", [], "steps"),
+        ("many_bodies", ["snake-2..3"], "early"),
     ],
 )
 def test_a_script_records_each_entry_and_resumes(script, words, key, capsys):

@@ -60,6 +60,9 @@ class LearnerConfig:
     )
     sims: int = setting(128, "simulations, shared out between the bodies", 1, 1e6)
     bodies: int = setting(16, "the most bodies simulated at once; more of them take turns", 1)
+    stay: int = setting(
+        4, "a body's turn doubles each round until it lasts this many rollouts", 1, before=1
+    )
     collect: Literal["horizon", "episodes"] = setting(
         "horizon", "between updates, each simulation runs for `horizon` steps or one whole episode"
     )

@@ -77,17 +77,18 @@ class Policy:
         A `plain` one has no terrain and no payload.
         """
         self._check_for_robots()
-        built_in = self.bodies and all(is_named(b.origin.name.split("@")[0]) for b in self.bodies)
-        if isinstance(source, mujoco.MjModel) and built_in and not self.config.body.servo.motors:
+        named = (is_named(body.origin.name.split("@")[0]) for body in self.bodies)
+        in_own_pose = self.bodies and not self.config.body.servo.motors
+        if isinstance(source, mujoco.MjModel) and in_own_pose and all(named):
             # Built-in bodies train in their own pose, so a model of one must not get a stance.
             source = resolve(source, replace(self.config.body, home=AS_IN_FILE))
         source = self.bodies[0] if source is None else source
-        trained = [(stored.task, stored.dt) for stored in self.bodies]
         if isinstance(source, StoredBody):
             body = source.load()
             task, trained = task or find_task(source.task), [(source.task, source.dt)]
         else:
             body = as_trained(resolve(source, self.config.body), self.bodies, self.config.body)
+            trained = [(stored.task, stored.dt) for stored in self.bodies]
         self.check_fit(body)
         bare = replace(self.config.task, terrain=TerrainConfig(), payload=0.0)
         config = replace(self.config, task=bare) if plain else self.config

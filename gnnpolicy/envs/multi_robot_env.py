@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from mujoco.batch import Batch
 from torch import Tensor
 
 from gnnpolicy.config.schema import Config
@@ -40,7 +41,7 @@ class MultiRobotEnv:
         if tasks:
             self.hold([self.make_robot_env(task, key) for key, task in enumerate(tasks)])
 
-    def make_robot_env(self, task: Task, key: int) -> RobotEnv:
+    def make_robot_env(self, task: Task, key: int, batch: Batch | None = None) -> RobotEnv:
         """Return simulations of a body. They are the same whenever the key is."""
         check_actuated(task.body)
         if isinstance(task, LimbWalk) and joint_servos(task.body).motor.any():
@@ -51,7 +52,7 @@ class MultiRobotEnv:
         rng = np.random.default_rng([*self._seed, 1 + key])
         config = self._config.task
         return RobotEnv(
-            task, self.sims, self._threads, rng, config.random, config.terrain.curriculum
+            task, self.sims, self._threads, rng, config.random, config.terrain.curriculum, batch
         )
 
     @torch.inference_mode(False)  # the graph takes part in gradients

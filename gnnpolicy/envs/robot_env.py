@@ -9,7 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 import torch
-from mujoco.batch import SimulationError
+from mujoco.batch import Batch, SimulationError
 
 from gnnpolicy.config.task import RandomConfig
 from gnnpolicy.envs.curriculum import Curriculum
@@ -47,9 +47,13 @@ class RobotEnv:
         rng: np.random.Generator,
         random: RandomConfig = NOMINAL,
         graded: bool = False,
+        batch: Batch | None = None,
     ) -> None:
+        """A `batch` that already runs the task's body saves making one."""
         self.task, self.rng = task, rng
         self.state = state = task.new_state(sims, threads)
+        if batch:
+            state.batch = batch
         state.bind(FIELDS)
         self._push, self._redraw = largest_shove(task.body, random), random.redraw
         self._variation = Variation(state, random)
@@ -168,9 +172,10 @@ class RobotEnv:
             state.lagging = False
         diverged |= self._not_finite(reward, ~diverged)
         self.reward_sums[STEPS] += state.sims
+        sound = ~diverged if diverged.any() else slice(None)  # a mask costs more than these sums
         for name, values in state.terms.items():
-            self.reward_sums[name] += float(values[~diverged].sum())
-        self.position[~diverged] = position[~diverged]
+            self.reward_sums[name] += float(values[sound].sum())
+        self.position[sound] = position[sound]
         if task.lagged:
             batch.forward(~diverged, stage=VELOCITY_STAGE)
         reward[diverged] = 0.0

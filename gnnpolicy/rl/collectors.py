@@ -10,6 +10,7 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.envs.gym import Environment, GymVecEnv
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.envs.shared_batches import SharedBatches
 from gnnpolicy.envs.vec_env import VecEnv
 from gnnpolicy.models.base import Memory
 from gnnpolicy.processors import core_count
@@ -19,7 +20,7 @@ from gnnpolicy.rl.scores import RECENT_EPISODES, Scoreboard, mean_rewards
 from gnnpolicy.rl.storage import Rollout
 from gnnpolicy.tasks.task import Task
 
-# Bodies that take turns stay for this many rollouts, or fewer, so that all come round this soon.
+# A body's first turn lasts this many rollouts, or fewer, so that all come round this soon.
 _LONGEST_STAY, _LONGEST_ROUND = 8, 64
 
 
@@ -144,20 +145,22 @@ class RobotCollector(VecCollector):
 
     def _turn(self) -> None:
         hand, at_once = self.shard.bodies, self.shard.at_once
-        pace = min(at_once, max(at_once / _LONGEST_STAY, len(hand) / _LONGEST_ROUND))
-        first = int(self._rollouts * pace) if len(hand) > at_once else 0
+        first = turns_over(self._rollouts, len(hand), at_once, self.config.learner.stay)
         bodies = [hand[place % len(hand)] for place in range(first, first + at_once)]
         if bodies != self.held:
-            for body, (robot, memory) in self._hold(bodies).items():
-                self._parked[str(body)] = {"world": robot.state_dict(), "memory": memory}
+            self._hold(bodies)
 
-    def _hold(self, bodies: Sequence[int]) -> dict[int, Any]:
-        """Simulate these bodies from now on. Return the robot and memory of each that has left."""
+    def _hold(self, bodies: Sequence[int]) -> None:
+        """Simulate these bodies from now on, and park the others."""
         there: dict[int, Any] = {}
         for group, body in enumerate(self.held):
             own = None if self.memory is None else self.memory[self.graph.batch == group]
             there[body] = self.env.robots[group], own
-        pairs = [there.pop(body, None) or self._arrive(body) for body in bodies]
+        leaving = {body: pair for body, pair in there.items() if body not in bodies}
+        for body, (robot, memory) in leaving.items():
+            self._parked[str(body)] = {"world": robot.state_dict(), "memory": memory}
+        batches = SharedBatches([robot for robot, _ in leaving.values()], self.config.task.random)
+        pairs = [there.get(body) or self._arrive(body, batches) for body in bodies]
         self.env.hold([robot for robot, _ in pairs])
         self.held, self.graph = list(bodies), self.env.graph
         known, self.memory = [own for _, own in pairs if own is not None], None
@@ -165,11 +168,11 @@ class RobotCollector(VecCollector):
             shapes = [(len(robot.task.body.nodes), *known[0].shape[1:]) for robot, _ in pairs]
             each = zip(pairs, shapes, strict=True)
             self.memory = torch.cat([torch.zeros(s) if m is None else m for (_, m), s in each])
-        return there
 
-    def _arrive(self, body: int) -> tuple[Any, Memory]:
+    def _arrive(self, body: int, batches: SharedBatches) -> tuple[Any, Memory]:
         """Return the robot and the memory that a body begins its stay with."""
-        robot = self.env.make_robot_env(self._task_of(body), body)
+        task = self._task_of(body)
+        robot = self.env.make_robot_env(task, body, batches.take(task))
         parked = self._parked.pop(str(body), None)
         if parked:
             robot.load_state_dict(parked["world"])
@@ -185,3 +188,18 @@ class RobotCollector(VecCollector):
         self._hold(state["held"])
         self._parked, self._rollouts = state["parked"], state["rollouts"]
         super().load_state_dict(state)
+
+
+def turns_over(rollouts: int, bodies: int, at_once: int, stay: int) -> int:
+    """Return how many turns have ended after so many rollouts.
+
+    The first round is quick, so that even a short run meets every body. A body is compiled for
+    each turn, so in each later round a turn is twice as long, until it lasts `stay` rollouts.
+    """
+    if bodies <= at_once:
+        return 0
+    pace = min(at_once, max(at_once / _LONGEST_STAY, bodies / _LONGEST_ROUND))
+    over, left = 0, float(rollouts)
+    while pace > at_once / stay and left * pace >= bodies:
+        over, left, pace = over + bodies, left - bodies / pace, max(pace / 2, at_once / stay)
+    return over + int(left * pace)

@@ -115,8 +115,7 @@ class State(Pose):
 
     def __init__(self, body: Body, sims: int, threads: int = 1) -> None:
         super().__init__(body, sims)
-        # Persistent: each simulation keeps its contacts, and continues from its last stages.
-        self.batch = Batch(body.model, sims, min(threads, sims), persistent=True)
+        self._threads = min(threads, sims)
         self.action = np.zeros((sims, len(body.actions)))
         """The action just taken, in [-1, 1]."""
         self.raw_action = self.action.copy()
@@ -136,14 +135,18 @@ class State(Pose):
         self.imu_bias: np.ndarray | None = None
         """Of the roll, the pitch and the yaw, and then of the gyro, `[sims, 6]`."""
         self.feet = Feet(weakref.proxy(self))
-        self._scratch = mujoco.MjData(body.model)
+
+    @cached_property
+    def batch(self) -> Batch:
+        """The physics. Until it is first read, a batch that runs this body may be put here."""
+        # Persistent: each simulation keeps its contacts, and continues from its last stages.
+        return Batch(self.body.model, self.sims, self._threads, persistent=True)
 
     def __getattr__(self, name: str) -> np.ndarray:
         if name not in DATA_FIELDS:
             raise AttributeError(f"The state has no '{name}'. {suggest(name, DATA_FIELDS)}")
         if name in ON_REQUEST:
-            scratch = self._scratch_model, self._scratch
-            return compute_on_request(name, self.batch, *scratch, solved=self.lagging)
+            return compute_on_request(name, self.batch, *self._scratch, solved=self.lagging)
         array = self.__dict__[name] = self.batch.bind(name)
         if not array.flags.writeable:
             # A derived field is zero until the first call after it is bound.
@@ -160,13 +163,14 @@ class State(Pose):
         return self.body.level if self.surface.flat else self.surface.under(self.root_position)
 
     @cached_property
-    def _scratch_model(self) -> mujoco.MjModel:
-        return copy.copy(self.body.model)
+    def _scratch(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        return copy.copy(self.body.model), mujoco.MjData(self.body.model)
 
     def bind(self, names: Iterable[str]) -> None:
         """Have MuJoCo keep these fields up to date from now on."""
         for name in names:
-            getattr(self, name)
+            setattr(self, name, self.batch.bind(name))
+        self.batch.forward(stage=VELOCITY_STAGE)
 
     @property
     def action_rate(self) -> np.ndarray:

@@ -9,13 +9,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import QUICK, case, from_xml, hold, noted, simulator
+from support import QUICK, case, from_xml, hold, noted, random_networks, simulator, task_for
 
 from gnnpolicy import Body, Error, evaluate, load_body, train
+from gnnpolicy.config import settings
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.shared_batches import SharedBatches
+from gnnpolicy.rl import collectors
+from gnnpolicy.rl.collectors import RobotCollector
 from gnnpolicy.rl.distributed import ProcessGroup, partition
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.loading import expand
 from gnnpolicy.robots.stored import fingerprint
+from gnnpolicy.training.runs.checkpoint import decode, encode
 
 ARM = """<mujoco><worldbody><body pos="0 0 2" euler="0 30 20"><joint axis="0 1 0" pos=".1 0 0"/>
   <geom type="box" pos="{x} 0 0" size="{half} {y} {z}"/>
@@ -166,6 +172,74 @@ def test_bodies_take_turns_with_few_in_memory_and_each_finishes_its_episodes():
     # An episode is 20 rollouts, and a stay 8, so only one that is resumed can end.
     assert run.metrics[-1]["length"] == 40
     assert len(evaluate(run, episodes=1)) == 12
+
+
+def collector_of(names, config):
+    """Return a collector that has two bodies at once, and a list of the bodies that it loads."""
+    config = config | {"learner.bodies": 2, "learner.sims": 4, "learner.horizon": 2}
+    chosen, loaded = settings.apply(Config(), config), []
+    tasks = [task_for(name, config.get("task.name"), config) for name in names]
+
+    def task_of(body):
+        loaded.append(body)
+        return tasks[body]
+
+    return RobotCollector(task_of, names, [1] * len(names), chosen, ProcessGroup()), loaded
+
+
+def rollouts_of(collector, count):
+    """Return the observations and rewards of a policy that acts on each body's descriptors."""
+    actor, seen = random_networks()[0], []
+    for _ in range(count):
+        collector.advance()
+        rollout = collector.collect(actor)
+        seen += [rollout.observation, rollout.reward, rollout.terminated]
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("names", "config", "shared"),
+    [
+        ([f"{case(11)}@lengths-{i}" for i in range(4)], {"task.name": "walk"}, True),
+        (["Ant-v5", "planar-1", "snake-3", "Ant-v5@masses-1", "Ant-v5@lengths-1"], {}, True),
+        (["robot-0", "robot-12", "robot-24"], {"task.terrain.kind": "rough"}, True),
+        (expand("snake-2@masses-0..2"), {"task.random.mass": 0.2}, False),
+    ],
+)
+def test_a_body_does_in_a_shared_batch_just_what_it_does_in_its_own(
+    names, config, shared, monkeypatch
+):
+    monkeypatch.setattr(collectors, "_LONGEST_STAY", 1)
+    config = config | {"task.length": 3, "learner.stay": 1}
+    together, _ = collector_of(names, config)
+    seen = rollouts_of(together, 6)
+    assert any(robot.state.batch.models for robot in together.env.robots) == shared
+    monkeypatch.setattr(SharedBatches, "take", lambda *_: None)
+    apart, _ = collector_of(names, config)
+    assert all(map(torch.equal, seen, rollouts_of(apart, 6)))
+    assert together.metrics() == apart.metrics()
+
+
+def test_a_run_resumes_exactly_while_its_turns_grow_longer(monkeypatch):
+    monkeypatch.setattr(collectors, "_LONGEST_ROUND", 2)
+    names = expand("snake-2@lengths-0..3")
+    (straight, loaded), (resumed, _) = (collector_of(names, {}) for _ in range(2))
+    rollouts_of(straight, 4)
+    resumed.load_state_dict(decode(encode(straight.state_dict())))
+    assert all(map(torch.equal, rollouts_of(straight, 11), rollouts_of(resumed, 11)))
+    assert len(loaded) == 2 + 3 * 4  # rounds of 2, 4 and 8 rollouts
+
+
+def test_thousands_of_bodies_are_all_met_soon_and_then_compiled_less_often():
+    ends = [collectors.turns_over(n, 2000, 16, 4) for n in (125, 375, 875, 1375)]
+    assert ends == [2000, 4000, 6000, 8000]
+    assert collectors.turns_over(1375, 2000, 16, 1) == 16 * 1375  # as in a run of the first release
+
+
+@given(st.integers(0, 5000), st.integers(1, 5000), st.integers(1, 40), st.integers(1, 20))
+def test_no_body_misses_its_turn(rollouts, bodies, at_once, stay):
+    now, then = (collectors.turns_over(rollouts + i, bodies, at_once, stay) for i in (0, 1))
+    assert 0 <= then - now <= at_once
 
 
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 9))
