@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gnnpolicy.envs.registration import register as _register
 
 if TYPE_CHECKING:
+    from gnnpolicy.comparison.compare import compare
     from gnnpolicy.deploy.agent import Agent
     from gnnpolicy.deploy.controller import Controller
     from gnnpolicy.deploy.policy import Policy
@@ -35,6 +36,7 @@ __all__ = [
     "Run",
     "Space",
     "Task",
+    "compare",
     "evaluate",
     "evolve",
     "export",
@@ -60,6 +62,7 @@ _MODULES = {
     "Run": "training.runs.run",
     "Space": "evolution.spaces.space",
     "Task": "tasks.task",
+    "compare": "comparison.compare",
     "evaluate": "training.evaluation",
     "evolve": "evolution.evolve",
     "export": "training.export",

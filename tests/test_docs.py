@@ -62,7 +62,9 @@ def test_the_examples_run(name):
     commands = [shlex.split(x, comments=True)[1:] for x in lines if x.startswith("gnnpolicy")]
     for words in commands:
         assert (
-            flags.parse(words) if words[0] in ("render", "export", "play") else main(words) == 0
+            flags.parse(words)
+            if words[0] in ("render", "export", "play", "compare")
+            else main(words) == 0
         ), words
     assert scripts or commands
     for script in scripts:

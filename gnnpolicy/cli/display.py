@@ -42,6 +42,7 @@ def show(command: str, result: dict[str, Any]) -> None:
     if not console.is_terminal:
         console.width = 200
     views = {"train": _train, "evolve": _evolve, "eval": _eval, "inspect": _inspect, "list": _list}
+    views |= {"compare": _compare}
     views.get(command, _written)(console, result)
 
 
@@ -85,6 +86,18 @@ def _evolve(console: Console, result: dict[str, Any]) -> None:
         found = f"{answer.headline(result)}\nIts file is {best['source']}"
     watch = f"Watch it with: gnnpolicy render {shlex.quote(result['run'])} --out best.mp4"
     console.print(f"{found}\n{watch}", soft_wrap=True)
+
+
+def _compare(console: Console, result: dict[str, Any]) -> None:
+    from gnnpolicy.viz import standings
+
+    console.print(standings.BY_BODY, _table(*standings.by_body(result)), "")
+    console.print(standings.BY_SEED, _table(*standings.by_seed(result)), "")
+    summary = _table(*standings.summary(result))
+    summary.padding = (0, 1, 0, 0)  # to fit 80 columns
+    console.print(summary, "")
+    written = f"The tables, curves.pdf and report.html are in {result['folder']}"
+    console.print(*standings.remarks(result), written, sep="\n", soft_wrap=True)
 
 
 def _eval(console: Console, result: dict[str, Any]) -> None:

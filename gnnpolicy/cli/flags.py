@@ -196,9 +196,21 @@ def _report(parser: _Parser) -> None:
     _add_loading(parser)
 
 
+def _compare(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a TOML file of bodies, seeds and variants")
+    add("--out", metavar="FOLDER", help="for runs and results (default: runs/ and the file's name)")
+    add("--robots", metavar="FOLDER", help="where its robot files are (default: beside the file)")
+    add("--jobs", metavar="N", help="runs that train at once (default: one for each core)")
+    add("--steps", metavar="N", help="control steps of each run, in place of the file's")
+    add("--seeds", nargs="+", metavar="S", help="each seed, in place of the file's")
+    add("--variants", nargs="+", metavar="NAME", help="those to compare (default: all)")
+
+
 COMMANDS: dict[str, tuple[str, str, Callable[[_Parser], None]]] = {
     "train": ("BODY... [flags]", "train a policy on one body or several", _train),
     "evolve": ("SPACE [flags]", "search for a body, and train its policy", _evolve),
+    "compare": ("FILE [flags]", "train variants with several seeds, for one table", _compare),
     "eval": ("RUN [BODY...] [flags]", "score a policy, on its own bodies or on others", _eval),
     "play": ("RUN [BODY] [flags]", "steer and shove a robot, in a browser", _play),
     "inspect": ("BODY [flags]", "show a body's graph, actions and notes", _inspect),

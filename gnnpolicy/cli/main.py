@@ -58,6 +58,11 @@ def _command(words: Sequence[str]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python retries at exit
         error.filename = "the standard output"
         raise
+    if command == "compare" and result and (failures := result["failures"]):
+        raise Error(
+            f"Runs that failed: {len(failures)}. See {failures[0]['file']}. "
+            "Repeat the command to try them again."
+        )
 
 
 def _import_mujoco_without_opengl() -> None:
@@ -73,6 +78,8 @@ def _import_mujoco_without_opengl() -> None:
 def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
     if command in ("train", "evolve"):
         return _train(getattr(gnnpolicy, command), arguments)
+    if command == "compare":
+        return gnnpolicy.compare(**arguments)
     if command == "list":
         from gnnpolicy.tasks.choice import describe_tasks
 

@@ -29,9 +29,11 @@ def _declared(group: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
 
 SETTINGS = dict(_declared(Config))
 TRUTHS = {"true": True, "false": False}
+_TOO_DEEP = "nests lists or tables too deeply. Correct that line."
 
 
-def _key(written: str) -> str:
+def key_of(written: str) -> str:
+    """Return a key in its main spelling."""
     return written.strip().lower().replace("-", "_")
 
 
@@ -44,7 +46,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Turn nested tables into dotted keys. A table that is one setting's value stays whole."""
     flat = {}
     for name, value in nested.items():
-        if isinstance(value, Mapping) and not _takes_table(_key(f"{prefix}{name}")):
+        if isinstance(value, Mapping) and not _takes_table(key_of(f"{prefix}{name}")):
             flat.update(flatten(value, f"{prefix}{name}."))
         else:
             flat[f"{prefix}{name}"] = value
@@ -66,8 +68,19 @@ def read(source: ConfigSource) -> dict[str, Any]:
         return _checked(source)
     if not isinstance(source, str | os.PathLike):
         raise Error(f"config must be a TOML file's path or a dict, not {type(source).__name__}.")
+    table = load_toml(source)
     try:
-        return _checked(tomllib.loads(Path(source).read_text(encoding="utf-8-sig")))
+        return _checked(table)
+    except RecursionError:
+        raise Error(f"{source} {_TOO_DEEP}") from None
+    except Error as error:
+        raise Error(f"In {source}: {error}") from error
+
+
+def load_toml(source: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return what a TOML file holds."""
+    try:
+        return tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise Error(f"Cannot read {source}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
@@ -75,9 +88,7 @@ def read(source: ConfigSource) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise Error(f"{source} is not valid TOML: {error}. Correct that line.") from error
     except RecursionError:
-        raise Error(f"{source} nests lists or tables too deeply. Correct that line.") from None
-    except Error as error:
-        raise Error(f"In {source}: {error}") from error
+        raise Error(f"{source} {_TOO_DEEP}") from None
 
 
 def gather(
@@ -132,7 +143,7 @@ def refuse_changes(fixed: dict[str, Any], given: dict[str, Any], owner: str, rem
 def _checked(nested: Mapping[str, Any]) -> dict[str, Any]:
     settings = {}
     for written, value in flatten(nested).items():
-        key = _key(written)
+        key = key_of(written)
         key = "task.name" if key == "task" else key
         if key not in SETTINGS:
             same_leaf = [known for known in SETTINGS if known.endswith("." + key.split(".")[-1])]

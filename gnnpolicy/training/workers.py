@@ -73,7 +73,10 @@ def local_group(run: Run, runner_type: RunnerType, code: UserCode) -> Iterator[P
     with ExitStack() as stack:
         with tempfile.TemporaryDirectory() as folder:
             meeting = str(Path(folder, "meeting"))
-            workers = [stack.enter_context(_worker(meeting, r, size)) for r in range(1, size)]
+            workers = [
+                stack.enter_context(python_process(__name__, meeting, rank, size))
+                for rank in range(1, size)
+            ]
             for worker in workers:
                 assert worker.stdin and worker.stdout
                 with suppress(BrokenPipeError):
@@ -105,8 +108,9 @@ def _meet(file: str, rank: int, size: int) -> ProcessGroup:
 
 
 @contextmanager
-def _worker(meeting: str, rank: int, size: int) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, "-P", "-m", __name__, meeting, str(rank), str(size)]
+def python_process(module: str, *words: object) -> Iterator[subprocess.Popen[bytes]]:
+    """Yield a fresh interpreter that runs a module, with pipes in and out. It is killed after."""
+    command = [sys.executable, "-P", "-m", module, *map(str, words)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
     environment.pop("MUJOCO_GL", None)  # a wrong one would break the import
     # A session of its own, so that Ctrl-C reaches only rank 0, which then stops the others.

@@ -15,6 +15,7 @@ from gnnpolicy.viz.diagram import ANGLE, SIDE, draw
 Curve = tuple[np.ndarray, np.ndarray]
 Scores = Mapping[str, float | None]
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_DASHES = ("-", "--", ":")  # for when the colours run out
 _POINTS = 200
 
 
@@ -31,22 +32,30 @@ def band(curves: Sequence[Curve]) -> tuple[np.ndarray, ...]:
 
 
 def lines(groups: Sequence[Sequence[Curve]], across: str, logarithmic: bool) -> str:
+    """Return a picture of `draw_lines`."""
+    axes = new_axes(4.4, 2.7)
+    draw_lines(axes, groups, across, logarithmic)
+    return _uri(axes)
+
+
+def draw_lines(
+    axes: Any, groups: Sequence[Sequence[Curve]], across: str, logarithmic: bool = False
+) -> None:
     """Draw each group's median, and its range as a band."""
-    axes = _axes(4.4, 2.7)
     for index, curves in enumerate(groups):
         if curves:
             x, low, middle, high = band(curves)
-            axes.plot(x, middle, color=colour(index), lw=1.4, marker="o" if len(x) < 3 else None)
+            dashes, marker = _DASHES[index // len(PALETTE) % 3], "o" if len(x) < 3 else None
+            axes.plot(x, middle, color=colour(index), lw=1.4, ls=dashes, marker=marker)
             axes.fill_between(x, low, high, color=colour(index), alpha=0.18, lw=0)
     axes.set(xlabel=across, xlim=(0, None), yscale="log" if logarithmic else "linear")
     axes.xaxis.set_major_formatter(require("matplotlib.ticker", "viz", "Plotting").EngFormatter())
     axes.grid(color="0.92")
-    return _uri(axes)
 
 
 def portrait(body: Body, qpos: Any = None) -> str:
     """Draw a body with its graph."""
-    axes = _axes(3.6, 2.7)
+    axes = new_axes(3.6, 2.7)
     upright = body.robot.root == "planar" and body.stands
     draw(axes, body, SIDE if upright else ANGLE, labelled=False, qpos=qpos)
     return _uri(axes)
@@ -60,7 +69,7 @@ def family_tree(genomes: Sequence[Mapping[str, Any]], winner: int | None) -> str
     family.add_edges_from((-1 if x["parent"] is None else x["parent"], i) for i, x in tried.items())
     rows = enumerate(nx.dfs_preorder_nodes(family, -1))
     place = {i: (tried[i]["generation"], row) for row, i in rows if i >= 0}
-    axes = _axes(9, 4.5)
+    axes = new_axes(9, 4.5)
     line = nx.ancestors(family, winner) | {winner} if winner in tried else set()
     for chosen, style in ((tried, {"c": "0.75", "lw": 0.4}), (line, {"c": "#D55E00", "lw": 2})):
         edges = [(place[a], place[b], (np.nan,) * 2) for a, b in family.in_edges(chosen) if a >= 0]
@@ -75,7 +84,7 @@ def family_tree(genomes: Sequence[Mapping[str, Any]], winner: int | None) -> str
 
 def trade_off(tried: Sequence[Scores], front: Sequence[Scores], titles: Mapping[str, str]) -> str:
     """Draw designs by two scores. The first of those `tried` is the original."""
-    axes = _axes(5.2, 3.8)
+    axes = new_axes(5.2, 3.8)
     points, best = (
         np.array([[one[name] for name in titles] for one in some], dtype=float).reshape(-1, 2)
         for some in (tried, front)
@@ -92,7 +101,8 @@ def trade_off(tried: Sequence[Scores], front: Sequence[Scores], titles: Mapping[
     return _uri(axes)
 
 
-def _axes(width: float, height: float) -> Any:
+def new_axes(width: float, height: float) -> Any:
+    """Return the axes of a new figure of so many inches."""
     figures = require("matplotlib.figure", "viz", "Plotting")
     axes = figures.Figure(figsize=(width, height), layout="constrained").add_subplot()
     axes.spines[["top", "right"]].set_visible(False)

@@ -26,7 +26,7 @@ class Group:
 
     @property
     def name(self) -> str:
-        return listed(self.names, 3)
+        return listed(list(dict.fromkeys(self.names)), 3)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from gnnpolicy.robots.loading import BodySource, expand, resolve
 from gnnpolicy.robots.stored import StoredBody
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.training.runs.run import Run, RunSource, load_run
-from gnnpolicy.viz import answer, charts
+from gnnpolicy.viz import answer, charts, standings
 from gnnpolicy.viz.comparison import Cell, Group, cell, describe, differences, group_by_seed
 from gnnpolicy.viz.diagram import COLOURS
 from gnnpolicy.viz.video import poses
@@ -63,13 +63,28 @@ def report(
     """
     path, task = output_path(out, (".html",)), from_caller(task)
     episodes = settings.number("episodes", episodes, int, 0, 100_000)
-    jinja = require("jinja2", "viz", "A report")
+    require("jinja2", "viz", "A report")
     sources = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)
     if not 0 < len(sources) <= MOST_RUNS:
         raise Error(f"A report takes 1 to {MOST_RUNS} runs, and {len(sources)} are given.")
     loaded = [one if isinstance(one, Run) else load_run(one) for one in sources]
     loaded = list({run.path.resolve(): run for run in loaded}.values())
-    groups, own = group_by_seed(loaded), _own_bodies(loaded)
+    write_page(group_by_seed(loaded), path, bodies, task, episodes)
+    return path
+
+
+def write_page(
+    groups: Sequence[Group],
+    path: Path,
+    bodies: BodySource | Iterable[BodySource] | None = None,
+    task: TaskChoice = None,
+    episodes: int = 0,
+    comparison: standings.Result | None = None,
+) -> None:
+    """Write the page of `report`. That of a comparison begins with its tables."""
+    jinja = require("jinja2", "viz", "A report")
+    loaded = [run for group in groups for run in group.runs]
+    own = _own_bodies(loaded)
     subjects = own[:MOST_BODIES] if bodies is None else expand(bodies)
     shown = [_load(one, loaded[0]) for one in subjects]
     evaluated = [key for run in loaded for row in run.metrics for key in row if "eval/" in key]
@@ -96,13 +111,13 @@ def report(
         "node_colours": COLOURS,
         "differences": differences(groups),
     }
+    page |= {"comparison": comparison, "standings": standings} if comparison else {}
     environment = jinja.Environment(autoescape=True, undefined=jinja.StrictUndefined)
     environment.filters["number"] = lambda x: f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}"
     template = (files("gnnpolicy.assets") / "report.html").read_text(encoding="utf-8")
     with replacing(path) as partial:
         text = environment.from_string(template).render(page)
         partial.write_text(text, encoding="utf-8", errors="replace")
-    return path
 
 
 def _own_bodies(runs: Sequence[Run]) -> list[StoredBody]:

@@ -1,0 +1,172 @@
+"""`compare`: train variants with several seeds, score them, and write the tables and the curves."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from gnnpolicy.comparison.jobs import Job, make_jobs
+from gnnpolicy.comparison.planning import Plan, load_code, make_plan
+from gnnpolicy.comparison.pool import work_through
+from gnnpolicy.comparison.results import summarise
+from gnnpolicy.comparison.study import Study, about, read_study
+from gnnpolicy.config import settings
+from gnnpolicy.errors import Error, require
+from gnnpolicy.output import PathLike, replacing
+from gnnpolicy.processors import core_count
+from gnnpolicy.training.runs.run import load_run
+from gnnpolicy.training.runs.writer import writing
+from gnnpolicy.viz import standings
+from gnnpolicy.viz.comparison import Group
+from gnnpolicy.viz.curves import write_curves
+from gnnpolicy.viz.page import write_page
+
+LOCK, MARK = "comparison.lock", ".comparison"
+log = logging.getLogger("gnnpolicy")
+
+
+def compare(
+    file: PathLike,
+    *,
+    out: PathLike | None = None,
+    robots: PathLike | None = None,
+    jobs: int | None = None,
+    steps: float | None = None,
+    seeds: Iterable[int] | None = None,
+    variants: Iterable[str] | None = None,
+) -> dict[str, Any]:
+    """Train and score whatever a comparison still lacks, and write its tables and curves.
+
+    Args:
+        file: a TOML file of bodies, seeds and variants.
+        out: the folder for runs and results. By default, `runs/` and the file's name.
+        robots: the folder in which the file's robot files are. By default, the file's own.
+        jobs: how many runs train at once. By default, as many as the cores hold. At 1, they
+            train in this process.
+        steps: of each run, in place of the file's.
+        seeds: in place of the file's.
+        variants: the names of those to compare. By default, all.
+
+    Returns:
+        The dict of `compare --json`. A run that fails is listed in its `failures`.
+    """
+    at_once = None if jobs is None else settings.number("jobs", jobs, int, 1, 1024)
+    study = read_study(Path(file).expanduser(), robots, steps, seeds, variants)
+    folder = Path("runs", Path(file).stem) if out is None else Path(out).expanduser()
+    for module in ("matplotlib", "jinja2"):
+        require(module, "viz", "A comparison")
+    plans = _check(study)
+    cores = max(1, core_count() // max(plan.config.threads for plan in plans))
+    with _owning(folder):
+        pairs = make_jobs(study, plans, folder)
+        # Seed by seed, so that `--seeds` gives a whole table from an unfinished comparison.
+        ordered = [job for seed in zip(*pairs.values(), strict=True) for x in seed for job in x]
+        failures = _work(ordered, at_once or cores)
+        result = {"folder": str(folder), **summarise(study, pairs), "failures": failures}
+        if not any(entry["seeds"] for entry in result["variants"]):
+            raise Error(f"Every run failed. {failures[0]['name']}: {failures[0]['error']}")
+        write_results(result, folder)
+    return result
+
+
+def _check(study: Study) -> list[Plan]:
+    """Plan every variant. What they say about the same bodies is said once."""
+    said, plans = set[str](), []
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    log.addFilter(is_new)
+    try:
+        for variant in study.variants:
+            with about(f"the variant '{variant.name}'"):
+                plans.append(make_plan(study, variant, load_code(variant))[0])
+    finally:
+        log.removeFilter(is_new)
+    return plans
+
+
+@contextmanager
+def _owning(folder: Path) -> Iterator[None]:
+    """Hold the lock of a comparison's folder, which may be new or empty."""
+    with writing():
+        foreign = folder.is_file() or (folder.exists() and any(folder.iterdir()))
+        if foreign and not (folder / MARK).exists():
+            raise Error(f"{folder} exists and is not a comparison. Choose another --out.")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MARK).touch()
+    try:
+        held = FileLock(folder / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise Error(f"Another process works in {folder}. Let it end, or change --out.") from None
+    with held:
+        yield
+
+
+def _work(jobs: Sequence[Job], at_once: int) -> list[dict[str, str]]:
+    """Run the jobs that have no result, and return those that failed."""
+    failures, numbers = [], count(1)
+    left = {(job.folder, job.seed): job for job in jobs if not job.result()}
+
+    def ended(job: Job, failure: str) -> None:
+        place = f"{job.name} ({next(numbers)} of {len(left)})"
+        if not failure:
+            job.error_file.unlink(missing_ok=True)
+            log.info("%s is done.", place)
+            return
+        cause = _cause(failure)
+        failures.append({"name": job.name, "error": cause, "file": str(job.error_file)})
+        log.warning("%s failed: %s", place, cause)
+        with writing():
+            job.folder.mkdir(exist_ok=True)
+            job.error_file.write_text(failure, encoding="utf-8", errors="replace")
+
+    if left:
+        runs = sum(not job.idle for job in left.values())
+        log.info("Runs to train and score: %d, up to %d at a time.", runs, at_once)
+    try:
+        work_through(list(left.values()), at_once, ended)
+    except (KeyboardInterrupt, SystemExit):
+        log.warning("Stopped. Repeat the command to continue.")
+        raise
+    return failures
+
+
+def _cause(failure: str) -> str:
+    """Return a message itself, or the line of a traceback that names the exception."""
+    lines = failure.rpartition("Traceback (most recent call last):")[2].splitlines()
+    return next((line for line in lines if line[:1].strip()), failure)
+
+
+def write_results(result: dict[str, Any], folder: Path) -> None:
+    """Write the tables, and then the curves and the report, which read the runs."""
+    texts = {
+        "results.json": json.dumps(result, indent=1),
+        "table.csv": standings.summary_csv(result),
+        "bodies.csv": standings.bodies_csv(result),
+        "table.tex": standings.latex(standings.summary(result), standings.remarks(result)),
+        "bodies.tex": standings.latex(standings.by_body(result), [standings.BY_BODY]),
+    }
+    for name, text in texts.items():
+        with replacing(folder / name) as partial:
+            partial.write_text(text, encoding="utf-8", errors="replace")
+    groups = [_group(entry) for entry in result["variants"] if entry["seeds"]]
+    write_curves(groups, result, folder / "curves.pdf")
+    write_page(groups, folder / "report.html", comparison=result)
+
+
+def _group(entry: dict[str, Any]) -> Group:
+    """Return a variant's runs as they were when scored. They may have trained on since."""
+    runs = [load_run(path) for path in entry["runs"]]
+    for place, run in enumerate(runs):
+        metrics = [row for row in run.metrics if row["steps"] <= entry["steps"]]
+        runs[place] = replace(run, metrics=metrics)
+    return Group(runs, [entry["name"]] * len(runs))

@@ -1,0 +1,123 @@
+"""Digests of all that decides a variant's runs and scores, by which stored ones are found again."""
+
+import ast
+import json
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+from typing import Any
+
+from gnnpolicy.config import settings
+from gnnpolicy.config.schema import Config
+from gnnpolicy.config.usercode import is_reference
+from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.robots.stored import fingerprint
+from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.runs.migrations import inputs_of
+from gnnpolicy.training.runs.run import CHECKPOINT, Run, find_run
+
+# The last two are paths. What they hold counts instead, so that a project can be moved.
+_LEFT_OUT = ("steps", "seed", "checkpoint_seconds", "eval.bodies", "task.terrain.file")
+_NOT_SCORED = ("task.name", "task.own_weights")
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+
+
+def digest(*parts: Any) -> str:
+    """Return a short digest of what JSON can hold."""
+    return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def training_identity(run: Run, references: Iterable[Any], watched: Sequence[Task]) -> str:
+    """Return a digest of a planned run, but for its seed and its steps.
+
+    Args:
+        run: the planned run.
+        references: what may name the user's code, as `file.py:name`.
+        watched: what is scored during training.
+    """
+    bodies = [(body.fingerprint, body.task, body.dt) for body in run.policy.bodies]
+    init = run.init and _file_digest(find_run(run.init) / CHECKPOINT)
+    shapes = [[list(x.shape) for x in network.parameters()] for network in run.networks()]
+    scored = [fingerprint(task.body) for task in watched]
+    inputs, code = inputs_of(run.config.network), code_identity(references)
+    return digest(_settings(run.config), bodies, init, shapes, scored, inputs, code)
+
+
+def scoring_identity(config: Config, tasks: Sequence[Task], task: Any) -> dict[str, Any]:
+    """Return what decides the return of given actions, by name. `task` is as the user gave it."""
+    chosen = _settings(nominal(config))
+    kept = [key for key in chosen if key.startswith(("task.", "body.")) and key not in _NOT_SCORED]
+    return {key: chosen[key] for key in kept} | {
+        "bodies": [fingerprint(one.body) for one in tasks],
+        "task": [[(one.name, type(one).__name__) for one in tasks], code_identity([task])],
+        "control period": [one.dt for one in tasks],
+        "episode length": [one.length for one in tasks],
+    }
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """A setting at its `before` is left out, so that a release which adds one loses no run."""
+    chosen = {
+        key: value
+        for key, value in settings.of(config).items()
+        if key not in _LEFT_OUT and value != settings.SETTINGS[key].metadata["before"]
+    }
+    if terrain := config.task.terrain.file:
+        chosen["task.terrain.file"] = _file_digest(Path(terrain))
+    return chosen
+
+
+def code_identity(references: Iterable[Any]) -> list[Any]:
+    """Return each `file.py:name`'s name, and digests of its file and of the modules it imports."""
+    found = []
+    for reference in references:
+        if isinstance(reference, tuple):
+            found += code_identity(reference)
+        elif is_reference(reference):
+            file, _, name = reference.rpartition(":")
+            files: set[Path] = set()
+            _gather(Path(file).resolve(), "", files)
+            found.append([name, sorted(map(_file_digest, files))])
+    return sorted(found)
+
+
+def _gather(file: Path, package: str, files: set[Path]) -> None:
+    """Add a source file, and those that it imports which are not installed or ours."""
+    files.add(file)
+    for name in _imports(file):
+        # A name after `from x import` is often no module.
+        with suppress(ImportError, ValueError, AttributeError):
+            parts = resolve_name(name, package).split(".")
+            for depth in range(1, len(parts) + 1):
+                spec = find_spec(".".join(parts[:depth]))
+                if spec is None or parts[0] == "gnnpolicy":
+                    break
+                if spec.origin is None:  # a folder without __init__.py
+                    continue
+                source = Path(spec.origin).resolve()
+                if not _is_users(source):
+                    break
+                if source not in files:
+                    _gather(source, spec.parent or "", files)
+
+
+def _is_users(source: Path) -> bool:
+    installed = {"site-packages", "dist-packages"} & set(source.parts)
+    return source.suffix == ".py" and not installed and _STANDARD_LIBRARY not in source.parents
+
+
+def _imports(file: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(file.read_bytes(), file)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = "." * node.level + (f"{node.module}." if node.module else "")
+            yield from (base + alias.name for alias in node.names)
+
+
+def _file_digest(file: Path) -> str:
+    content = file.read_bytes()
+    return sha256(content.replace(b"\r\n", b"\n") if file.suffix == ".py" else content).hexdigest()

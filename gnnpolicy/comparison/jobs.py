@@ -1,0 +1,150 @@
+"""A comparison's units of work, and where each keeps its result."""
+
+import json
+import logging
+import math
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gnnpolicy.comparison.identity import digest
+from gnnpolicy.comparison.planning import Plan, load_code, make_plan
+from gnnpolicy.comparison.study import Study
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.errors import Error
+from gnnpolicy.models.distributions import Gaussian
+from gnnpolicy.rl.acting import first_episodes
+from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.evaluation import body_row, score
+from gnnpolicy.training.runs.checkpoint import write_atomically
+from gnnpolicy.training.runs.run import MANIFEST, Run, load_run
+from gnnpolicy.training.runs.writer import writing
+from gnnpolicy.training.train import train
+
+NOTHING = "doing nothing"
+_SECONDS_PER_LINE = 60
+log = logging.getLogger("gnnpolicy")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One seed of a variant to train and to score, or of doing nothing to score."""
+
+    study: Study
+    plan: Plan
+    seed: int
+    folder: Path
+    """Of all the variant's seeds."""
+    idle: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{NOTHING if self.idle else self.plan.variant.name}, seed {self.seed}"
+
+    @property
+    def error_file(self) -> Path:
+        return self.folder / f"seed-{self.seed}-error.txt"
+
+    @property
+    def _scores(self) -> str:
+        steps = 0 if self.idle else self.plan.config.steps
+        return f"scores-{digest(self.plan.scoring, self.study.episodes, steps)}.json"
+
+    def result(self) -> dict[str, Any] | None:
+        """Return what `run` has stored, with the folder that holds it as `run`."""
+        for stem in (f"seed-{self.seed}", f"seed-{self.seed}.*"):
+            for file in sorted(self.folder.glob(f"{stem}/{self._scores}")):
+                with suppress(ValueError, TypeError):  # a damaged one is made again
+                    return json.loads(file.read_bytes()) | {"run": str(file.parent)}
+        return None
+
+    def run(self, say: Callable[[str], None]) -> None:
+        """Do what is left to do, and store the result."""
+        variant, episodes = self.plan.variant, self.study.episodes
+        code = load_code(variant)
+        now, tasks = make_plan(self.study, variant, code)
+        if now.scoring != self.plan.scoring or not (self.idle or now == self.plan):
+            raise Error("Its code or bodies have changed since the start. Repeat the command.")
+        result: dict[str, Any] = {}
+        if self.idle:
+            path = self.folder / f"seed-{self.seed}"
+            rows = [self._doing_nothing(task) for task in tasks]
+        else:
+            run = self._train(code, say)
+            path, how = run.path, (episodes, self.seed, run.config.threads)
+            rows = [row for task in tasks for row in score(run.policy, task, *how)]
+            result = {key: run.metrics[-1][key] for key in ("steps", "seconds")}
+            result["parameters"] = sum(x.numel() for x in run.policy.actor.parameters())
+        if not all(math.isfinite(row["return_mean"]) for row in rows):
+            raise Error("A return is not finite. Check the task's reward, and the network.")
+        with writing():
+            path.mkdir(parents=True, exist_ok=True)
+            write_atomically(path / self._scores, json.dumps(result | {"rows": rows}).encode())
+
+    def _train(self, code: dict[str, Any], say: Callable[[str], None]) -> Run:
+        variant, steps, said_at = self.plan.variant, self.plan.config.steps, time.monotonic()
+
+        def progress(_: Run, metrics: dict[str, Any]) -> None:
+            nonlocal said_at
+            if time.monotonic() - said_at >= _SECONDS_PER_LINE:
+                said_at = time.monotonic()
+                say(f"{metrics['steps']:,} of {steps:,} steps, return {metrics['return']:.4g}.")
+
+        paths = (self.folder / f"seed-{self.seed}{f'.{n}' if n > 1 else ''}" for n in count(1))
+        path = next(path for path in paths if _can_end_at(path, steps))
+        start: dict[str, Any] = {"bodies": variant.bodies, "seed": self.seed, "init": variant.init}
+        # A stored run has all these, whereas the paths in them may have moved.
+        start = {} if (path / MANIFEST).exists() else start | {"config": variant.given}
+        return train(**start, **code, steps=steps, out=path, resume=True, callback=progress)
+
+    def _doing_nothing(self, task: Task) -> dict[str, Any]:
+        config, episodes = nominal(self.plan.config), self.study.episodes
+        env = MultiRobotEnv([task], episodes, (self.seed, 0), 1, config)
+        zeros = torch.zeros(int(sum(env.actions.counts)), episodes)
+        still = Gaussian(zeros, zeros[:, :1], zeros[:, 0].long(), 1)
+        return body_row(task, first_episodes(lambda *_: (still, None), env, None))
+
+
+def _can_end_at(path: Path, steps: int) -> bool:
+    """Whether the run there, if any, has made no update beyond the one that reaches `steps`."""
+    metrics = load_run(path).metrics if (path / MANIFEST).exists() else []
+    return len(metrics) < 2 or metrics[-2]["steps"] < steps
+
+
+def make_jobs(study: Study, plans: list[Plan], out: Path) -> dict[str, list[tuple[Job, Job]]]:
+    """Return for each variant and seed its own job, and that of doing nothing in its place.
+
+    A variant's folder ends in its digest. So a changed variant gets another, and a renamed one
+    keeps its own.
+    """
+    folders = {path.name.rpartition("-")[2]: path for path in sorted(out.glob("*-*"))}
+
+    def folder(name: str, identity: str) -> Path:
+        plain = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-") or "variant"
+        return folders.setdefault(identity, out / f"{plain}-{identity}")
+
+    jobs = {}
+    for plan in plans:
+        name = plan.variant.name
+        own, idle = folder(name, plan.training), folder(NOTHING, digest(plan.scoring))
+        if not own.exists():
+            _note_change(name, own, {one.training for one in plans})
+        jobs[name] = [
+            (Job(study, plan, seed, own), Job(study, plan, seed, idle, True))
+            for seed in study.seeds
+        ]
+    return jobs
+
+
+def _note_change(name: str, folder: Path, in_use: set[str]) -> None:
+    pattern = folder.name.rpartition("-")[0] + "-" + "[0-9a-f]" * 12
+    if earlier := sorted(x for x in folder.parent.glob(pattern) if x.name[-12:] not in in_use):
+        log.info("%s has changed, so it trains afresh. Its old runs stay in %s.", name, earlier[0])

@@ -1,0 +1,78 @@
+"""Check a variant as far as can be done without training it."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gnnpolicy.comparison.identity import scoring_identity, training_identity
+from gnnpolicy.comparison.study import Study, Variant
+from gnnpolicy.config import usercode
+from gnnpolicy.config.schema import Config
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
+from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.errors import Error
+from gnnpolicy.processors import torch_threads
+from gnnpolicy.rl.acting import act
+from gnnpolicy.robots.stored import fingerprint
+from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.environments import find_environment
+from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies
+from gnnpolicy.training.runs.run import Run, find_run
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a variant comes to."""
+
+    variant: Variant
+    config: Config
+    training: str
+    """A digest of all that decides its runs, but for seed and steps."""
+    scoring: dict[str, Any]
+    """All that decides the return of given actions."""
+    trained_on: list[bool]
+    """For each of the study's bodies, the held-out ones last."""
+
+
+def load_code(variant: Variant) -> dict[str, Any]:
+    """Return the keywords of `train` that hold code, as objects which no later edit changes."""
+    named = variant.code | {"task": variant.given.get("task.name")}
+    return {
+        key: tuple(map(usercode.find, x)) if isinstance(x, tuple) else usercode.find(x)
+        for key, x in named.items()
+    }
+
+
+def make_plan(study: Study, variant: Variant, code: dict[str, Any]) -> tuple[Plan, list[Task]]:
+    """Load the bodies, build the networks and take a step. Also return what to score on."""
+    scored, given = [*study.bodies, *study.held_out], dict(variant.given)
+    for found in filter(None, map(find_environment, [*variant.bodies, *scored])):
+        raise Error(f"{found.name} is a plain environment, and a comparison takes robots.")
+    name_task(code["task"], given)
+    own, init = UserCode(**code), find_run(variant.init) if variant.init else None
+    with tempfile.TemporaryDirectory() as scratch:
+        run = plan_bodies(Request(variant.bodies, given, own, init, None, False), Path(scratch))
+    policy = Policy(run.policy.actor, nominal(run.config), run.policy.bodies, run.policy.layout)
+    tasks = [policy.task_on(body, chosen_task(run.config, own)) for body in scored]
+    for task in tasks:
+        check_actuated(task.body)
+    _take_a_step(run, tasks)
+    references = [*variant.code.values(), *variant.given.values()]
+    watched = tasks[len(study.bodies) :] if run.config.eval.bodies else []
+    training = training_identity(run, references, watched)
+    scoring = scoring_identity(run.config, tasks, variant.given.get("task.name"))
+    seen = {body.fingerprint for body in run.policy.bodies}
+    trained_on = [fingerprint(task.plain) in seen for task in tasks]
+    return Plan(variant, run.config, training, scoring, trained_on), tasks
+
+
+@torch_threads(1)
+@torch.no_grad()
+def _take_a_step(run: Run, tasks: list[Task]) -> None:
+    for task in tasks:
+        next(act(MultiRobotEnv([task], 2, 0, 1, nominal(run.config)), run.policy.actor))

@@ -1,0 +1,31 @@
+"""The interquartile mean and its stratified bootstrap interval, as in Agarwal et al. (2021)."""
+
+import numpy as np
+
+RESAMPLES, CONFIDENCE = 10_000, 0.95
+_MOST_AT_ONCE = 2_000_000  # resampled scores in memory
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """Return the mean of `[..., seeds, bodies]` without its lowest and its highest quarter.
+
+    A quarter is rounded down to whole scores.
+    """
+    ranked = np.sort(scores.reshape(*scores.shape[:-2], -1))
+    cut = ranked.shape[-1] // 4
+    return ranked[..., cut : ranked.shape[-1] - cut].mean(-1)
+
+
+def stratified_interval(scores: np.ndarray) -> tuple[float, float]:
+    """Return the percentile interval of the interquartile mean of `[seeds, bodies]`.
+
+    Each body's seeds are drawn again with replacement, independently of the other bodies'.
+    """
+    rng, (seeds, bodies) = np.random.default_rng(0), scores.shape
+    ranked = np.sort(scores, axis=0)  # so that the order of the seeds changes nothing
+    means = []
+    for part in np.array_split(np.arange(RESAMPLES), 1 + RESAMPLES * scores.size // _MOST_AT_ONCE):
+        drawn = rng.integers(seeds, size=(len(part), seeds, bodies))
+        means.append(interquartile_mean(ranked[drawn, np.arange(bodies)]))
+    low, high = np.quantile(np.concatenate(means), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(low), float(high)

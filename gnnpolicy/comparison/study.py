@@ -1,0 +1,231 @@
+"""Read a comparison's TOML file into a `Study`."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gnnpolicy.config import settings
+from gnnpolicy.config.schema import POLICIES
+from gnnpolicy.config.usercode import is_reference
+from gnnpolicy.errors import Error, suggest
+from gnnpolicy.output import PathLike
+from gnnpolicy.robots.io.files import ROBOT_SUFFIXES
+from gnnpolicy.robots.loading import expand
+
+MOST_VARIANTS, MOST_SEEDS, MOST_BODIES, MOST_EPISODES, LONGEST_NAME = 24, 100, 200, 1000, 60
+SEEDS, EPISODES = (0, 1, 2, 3, 4), 10
+_OF_THE_FILE = ("held_out", "seeds", "episodes", "variants")
+_CODE = ("layer", "network", "rewards")
+_OF_A_VARIANT = ("bodies", "preset", "init", *_CODE)
+_REFUSED = {
+    "seed": "Give `seeds`, such as [0, 1, 2], at the top of the file.",
+    "eval.bodies": "Give `held_out`. With eval.every, those bodies are scored during training.",
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to train, with every path absolute."""
+
+    name: str
+    bodies: list[str]
+    given: dict[str, Any]
+    """The settings that its preset and the file set."""
+    code: dict[str, Any]
+    """The keywords of `train` that name the user's code, each as `file.py:name`."""
+    init: str | None
+
+
+@dataclass(frozen=True)
+class Study:
+    """What to compare. Every variant is scored on `bodies` and on `held_out`."""
+
+    variants: list[Variant]
+    bodies: list[str]
+    held_out: list[str]
+    seeds: list[int]
+    episodes: int
+
+
+@contextmanager
+def about(place: str) -> Iterator[None]:
+    """Say where a mistake is, be it ours to explain or one in the user's code."""
+    try:
+        yield
+    except Error as error:
+        raise Error(f"In {place}: {error}") from error
+    except Exception as error:
+        error.add_note(f"This happened in {place}.")
+        raise
+
+
+def read_study(
+    file: PathLike,
+    robots: PathLike | None = None,
+    steps: float | None = None,
+    seeds: Iterable[int] | None = None,
+    only: Iterable[str] | None = None,
+) -> Study:
+    """Return what a file describes. No body is loaded, and no code is run.
+
+    The other arguments are those of `compare`.
+    """
+    table, home = settings.load_toml(file), Path(file).absolute().parent
+    folder = home if robots is None else Path(robots).expanduser().absolute()
+    if not folder.is_dir():
+        raise Error(f"There is no folder {robots}. Give --robots the one with the robot files.")
+    forced = {} if steps is None else settings.read({"steps": steps})
+    with about(str(file)):
+        own, shared = _split(table, _OF_THE_FILE + _OF_A_VARIANT)
+        bodies, held_out = (_bodies(own, key, folder) for key in ("bodies", "held_out"))
+        if not bodies:
+            raise Error('No body is given. Begin with a line such as bodies = ["centipede-6"].')
+        if both := set(bodies) & set(held_out):
+            raise Error(f"{min(both)} is in both `bodies` and `held_out`. Keep it in one.")
+        variants = []
+        for name, entry in _entries(own.get("variants")).items():
+            with about(f"the variant '{name}'"):
+                keys, given = _split(entry, _OF_A_VARIANT)
+                if "steps" in given:
+                    raise Error("All variants share `steps`. Move it to the top of the file.")
+                given = _anchored(shared | given | forced, home)
+                variants.append(_variant(name, own | keys, given, held_out, home, folder))
+        episodes = settings.number("episodes", own.get("episodes", EPISODES), int, 1, MOST_EPISODES)
+        chosen = _seeds(own.get("seeds", SEEDS))
+    chosen = chosen if seeds is None else _seeds(seeds)
+    return Study(_select(variants, only), bodies, held_out, chosen, episodes)
+
+
+def _split(table: Mapping[str, Any], keys: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return those keys of a table, and the settings that the rest are."""
+    own, rest = {}, {}
+    for written, value in table.items():
+        key = settings.key_of(written)
+        if key in own:
+            raise Error(f"`{key}` is given twice. Keep one.")
+        # `network` is a group of settings as well.
+        if key in keys and not (key == "network" and isinstance(value, Mapping)):
+            own[key] = value
+        elif key in _OF_THE_FILE:
+            raise Error(f"All variants share `{key}`. Move it to the top of the file.")
+        else:
+            rest[written] = value
+    known = {"task", *_OF_THE_FILE, *_OF_A_VARIANT, *(x.split(".")[0] for x in settings.SETTINGS)}
+    for written in rest:
+        first = settings.key_of(written).split(".")[0]
+        is_leaf = any(key.endswith(f".{first}") for key in settings.SETTINGS)
+        if first not in known and not is_leaf:  # for which `read` has the better advice
+            raise Error(f"There is no key '{written}'. {suggest(first, sorted(known))}")
+    given = settings.read(rest)
+    for key in given.keys() & _REFUSED.keys():
+        raise Error(f"A comparison takes no `{key}`. {_REFUSED[key]}")
+    settings.refuse_idle(given, ("search.",), "a comparison, being for evolve")
+    return own, given
+
+
+def _entries(variants: Any) -> dict[str, Any]:
+    tables = isinstance(variants, dict) and all(isinstance(x, dict) for x in variants.values())
+    if not variants or not tables:
+        raise Error("Each variant needs a table, which may be empty, such as [variants.ours].")
+    if len(variants) > MOST_VARIANTS:
+        raise Error(f"There are {len(variants)} variants. Keep up to {MOST_VARIANTS} in a file.")
+    for name in variants:
+        if not name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
+            raise Error(
+                f"{name[: 2 * LONGEST_NAME]!r} cannot name a variant. "
+                f"Use one line of 1 to {LONGEST_NAME} characters."
+            )
+    return variants
+
+
+def _variant(
+    name: str,
+    keys: dict[str, Any],
+    given: dict[str, Any],
+    held_out: list[str],
+    home: Path,
+    folder: Path,
+) -> Variant:
+    for key in keys.keys() & {"preset", "init", "layer", "network"}:
+        if not isinstance(keys[key], str):
+            raise Error(f"`{key}` must be one text in quotes, not {keys[key]!r}.")
+    code = {key: keys[key] for key in _CODE if key in keys}
+    for key in code:
+        if wrong := [text for text in _texts(code, key) if not is_reference(text)]:
+            raise Error(f"`{key}` names your own code, as \"file.py:name\", not '{wrong[0]}'.")
+    given = settings.gather(keys.get("preset"), given, {})
+    # One core each, so that neither a result nor its seconds depend on how many run at once.
+    given["workers"] = given.get("workers") or 1
+    given["threads"] = given.get("threads") or given["workers"]
+    if given.get("eval.every"):
+        given["eval.bodies"] = tuple(held_out)
+    init = keys.get("init")
+    if init and ((home / init).exists() or init.strip().lower() not in POLICIES):
+        init = _beside(init, home)
+    return Variant(name, _bodies(keys, "bodies", folder), given, _anchored(code, home), init)
+
+
+def _texts(table: Mapping[str, Any], key: str) -> list[str]:
+    value = table.get(key, [])
+    texts = value if isinstance(value, list) else [value]
+    if not all(isinstance(text, str) and text.strip() for text in texts):
+        raise Error(f"`{key}` must be a list of names in quotes, not {value!r}.")
+    return texts
+
+
+def _beside(path: str, folder: Path) -> str:
+    return str(folder / Path(path).expanduser())
+
+
+def _anchored(table: Mapping[str, Any], home: Path) -> dict[str, Any]:
+    """Return a table in which the files that it names are found from `home`."""
+
+    def anchored(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(map(anchored, value))
+        return _beside(value, home) if is_reference(value) else value
+
+    result = {key: anchored(value) for key, value in table.items()}
+    if terrain := result.get("task.terrain.file"):
+        result["task.terrain.file"] = _beside(terrain, home)
+    return result
+
+
+def _bodies(table: Mapping[str, Any], key: str, folder: Path) -> list[str]:
+    """Return each body that a key names: a file or a folder under `folder`, or else a name."""
+    found: list[str] = []
+    for name in _texts(table, key):
+        stems = [Path(_beside(stem, folder)) for stem in (name, name.rpartition("@")[0] or name)]
+        if any(stem.exists() for stem in stems):
+            name = _beside(name, folder)
+        elif stems[1].suffix.lower() in ROBOT_SUFFIXES or Path(name).exists():
+            files = [file.name for file in stems[1].parent.glob("*.*")]
+            advice = suggest(stems[1].name, files)
+            advice = advice if advice.endswith("?") else "Give --robots the folder that holds it."
+            raise Error(f"There is no {name} in {folder}. {advice}")
+        found += map(str, expand(name))
+    if len(found) > MOST_BODIES:
+        raise Error(f"`{key}` has {len(found):,} bodies. Keep up to {MOST_BODIES}.")
+    if twice := [name for place, name in enumerate(found) if name in found[:place]]:
+        raise Error(f"`{key}` has {twice[0]} twice. Keep one.")
+    return found
+
+
+def _seeds(given: Any) -> list[int]:
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise Error(f"`seeds` must list each seed, such as [0, 1, 2], and not be {given!r}.")
+    seeds = [settings.read({"seed": seed})["seed"] for seed in given]
+    if not 0 < len(seeds) <= MOST_SEEDS or len(set(seeds)) < len(seeds):
+        raise Error(f"`seeds` must list 1 to {MOST_SEEDS} seeds, each once.")
+    return seeds
+
+
+def _select(variants: list[Variant], only: Iterable[str] | None) -> list[Variant]:
+    names = [variant.name for variant in variants]
+    wanted = [only] if isinstance(only, str) else list(only or names)
+    for name in wanted:
+        if name not in names:
+            raise Error(f"There is no variant '{name}'. {suggest(name, names)}")
+    return [variant for variant in variants if variant.name in wanted]
