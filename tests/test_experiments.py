@@ -91,9 +91,23 @@ def test_the_benchmark_compares_curves_and_speeds(capsys):
     assert "| Hopper-v5 |" in capsys.readouterr().out and Path("results/benchmark.png").exists()
 
 
-def test_every_case_trains_but_the_one_in_global_coordinates():
+def test_doing_nothing_is_scored():
+    assert results_of("idle", "Hopper-v5")["Hopper-v5"]["return"] == pytest.approx(5, abs=0.1)
+
+
+def test_an_old_file_is_compared_with_its_twin():
+    for folder in ("robots/converted", "robots/old"):
+        Path(folder).mkdir(parents=True)
+    shutil.copy(case(14), "robots/old/arm.xml")
+    Path("robots/converted/arm.xml").write_text(
+        case(14).read_text().replace('coordinate="global"', "")
+    )
+    [entry] = results_of("old_files", "robots").values()
+    assert entry["outcome"] == "loaded" and entry["model"] > 0.1 and entry["rounding"] < 1e-3
+
+
+def test_every_case_trains():
     # Those folders hold files that are meant to be refused, and have tests of their own.
     shutil.copytree(CASES, "cases", ignore=lambda *_: ["reported", "spec", "stored", "stress"])
     outcomes = {name: entry["outcome"] for name, entry in results_of("sweep", "cases").items()}
-    assert outcomes.pop("cases/14_broken_global_coordinates.xml") == "refused"
-    assert list(outcomes.values()) == ["trained"] * 15
+    assert list(outcomes.values()) == ["trained"] * 16

@@ -14,7 +14,7 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error, suggest
-from gnnpolicy.robots import ground
+from gnnpolicy.robots import ground, modular_rl
 from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.generators import variations
 from gnnpolicy.robots.generators.named import FAMILIES, find_named, is_named
@@ -47,7 +47,7 @@ def list_bodies() -> dict[str, str]:
 
 
 def expand(bodies: Any) -> list[BodySource]:
-    """Return one body or many as a list, with folders and ranges (`planar-0..9`) spelt out."""
+    """Return one body or many as a list, with folders, ranges and benchmarks spelt out."""
     many = bodies if isinstance(bodies, Iterable) and not isinstance(bodies, str) else [bodies]
     expanded: list[BodySource] = []
     for body in many:
@@ -61,7 +61,7 @@ def expand(bodies: Any) -> list[BodySource]:
                 raise Error(f"The folder {body} holds no robot file. Name a file, or its folder.")
             expanded += inside or [body]
         elif isinstance(body, str) and not Path(body).exists():
-            expanded += _spelt_out(body)
+            expanded += modular_rl.members(body) or _spelt_out(body)
         else:
             expanded.append(body)
     return expanded
@@ -110,6 +110,8 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
         return built
     if variation := variations.parse(name):
         return _varied(name, resolve(variation[0], config), *variation[1:])
+    if member := modular_rl.member(name):
+        return _of_a_family(name, *member, config)
     if _spelt_out(name) != [name]:
         raise Error(f"{name} is a range, and one body is needed here. Give one number.")
     if path.is_dir():
@@ -121,6 +123,14 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
             f"There is no file {name}. {advice if advice.endswith('?') else 'Check the path.'}"
         )
     raise Error(f"'{name}' is no file, built-in body or Gymnasium id. {suggest(name, FAMILIES)}")
+
+
+def _of_a_family(name: str, path: Path, task: str, config: BodyConfig) -> Body:
+    note = "As in the benchmark, episodes start in the file's own pose, even if home is moved."
+    body = build(path, Origin(name, task, (note,)), config, repair=True)
+    if body.origin.task != task:
+        raise Error(f"{path} names its own task, {body.origin.task}. Give it with --task {task}.")
+    return body
 
 
 def _varied(name: str, base: Body, kind: str, seed: int) -> Body:

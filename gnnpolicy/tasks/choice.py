@@ -10,7 +10,7 @@ from gnnpolicy.errors import Error, suggest
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.payload import with_payload
 from gnnpolicy.tasks import general, reach
-from gnnpolicy.tasks.benchmarks import designs, gymnasium, nervenet, walkers
+from gnnpolicy.tasks.benchmarks import designs, gymnasium, modular_rl, nervenet, walkers
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import OwnTask, Task
 from gnnpolicy.tasks.terrain import is_on, lay_terrain
@@ -29,6 +29,7 @@ _BUILT_IN: tuple[type[Task], ...] = (
     nervenet.Pendulum,
     *walkers.TASKS,
     *gymnasium.TASKS,
+    *modular_rl.TASKS,
     *designs.TASKS,
 )
 TASKS = {task.name: task for task in _BUILT_IN}
@@ -91,6 +92,7 @@ def make_task(
         period = dt or config.body.dt or body.config.dt or LimbWalk.natural_dt(body)
         return _in_surroundings(LimbWalk, body, config.task, period, sized_for)
     own = TASKS.get(body.origin.task or "")
+    asked = asked or _family_task(body, own, trained)
     if asked:
         task = asked
         if not task.fits(body):
@@ -109,6 +111,25 @@ def make_task(
     default = DEFAULT_DT * (min(1.0, body.size / _SMALL) ** 0.5 if body.stands else 1.0)
     period = dt or config.body.dt or body.config.dt or prescribed or run_dt or default
     return _in_surroundings(task, body, config.task, period, sized_for)
+
+
+def _family_task(
+    body: Body, own: type[Task] | None, trained: Sequence[tuple[str, float]]
+) -> type[Task] | None:
+    """Return a body's own task if it is one of modular-rl's, for which no other may stand in.
+
+    Their robots are much alike, so a run on several families cannot tell which a plain file is.
+    """
+    if own:
+        return own if own in modular_rl.TASKS else None
+    names = {name for name, _ in trained}
+    fitting = [task.name for task in modular_rl.TASKS if task.name in names and task.fits(body)]
+    if len(fitting) > 1:
+        raise Error(
+            f"Several of the run's tasks fit {body.name}: {', '.join(fitting)}. Choose one with "
+            "--task, or name its family, as in FILE@walker."
+        )
+    return None
 
 
 def _in_surroundings(

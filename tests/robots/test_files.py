@@ -111,8 +111,7 @@ def test_keys_and_choices_may_be_in_any_case():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (case(14).read_text(), "Do not just delete.*MuJoCo 2.3.3"),
-        ('<mujoco><option collision="predefined"/></mujoco>', "contype"),
+        ('<mujoco><option collision="some"/></mujoco>', "all, dynamic, predefined"),
         ('<mujoco><worldbody><geom size=".1/2"/></worldbody></mujoco>', "size"),
         ("<mujoco><worldbody>", "malformed"),
         ('<mujoco><include file="gone.xml"/></mujoco>', "gone.xml"),

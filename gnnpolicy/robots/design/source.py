@@ -122,6 +122,9 @@ def open_source(body: Body, notes: list[str]) -> Source:
         return _written_out(read_file(given).spec, path.with_suffix(".xml"))
     expanded = is_xacro(given)
     source = Source(path, expand_xacro(path, []).encode() if expanded else path.read_bytes())
+    if any(element["coordinate"] == "global" for element in source.file_of):
+        notes.append("A design comes back as the MJCF that MuJoCo writes, in local coordinates.")
+        return _written_out(source.parse().spec, path)
     if source.is_urdf or (
         not any(element.tag in _GENERATING for element in source.file_of)
         and len(source.bodies()) == body.model.nbody - 1

@@ -1,6 +1,7 @@
 """Read and compile robot files, turning MuJoCo's errors into ones that name a remedy."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,11 +11,12 @@ import mujoco
 
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.io import limits, urdf_text
-from gnnpolicy.robots.io.includes import survey_archive, survey_file
+from gnnpolicy.robots.io.includes import Contents, survey_archive, survey_contents, survey_file
 from gnnpolicy.robots.io.mjcf import Nominal, read_nominals
+from gnnpolicy.robots.io.old_mjcf import OldMjcf
 from gnnpolicy.robots.io.urdf_text import UrdfFacts
 from gnnpolicy.robots.io.xacro import expand_xacro, is_xacro
-from gnnpolicy.robots.io.xml_scan import Element, edited, read_text, scan, text_of
+from gnnpolicy.robots.io.xml_scan import Element, edited, read_text, retagged, scan, text_of
 
 ROBOT_SUFFIXES = (".xml", ".mjcf", ".mjz", ".urdf")
 """Of the files that a folder stands for. Xacro files are run, and most are only parts."""
@@ -26,15 +28,13 @@ _OTHER_FORMATS = {
     "launch": "It is a ROS launch file. Give the URDF or xacro file that it names.",
     "package": "It describes a ROS package. Give the URDF or xacro file in that package.",
 }
+_OLD = (
+    "An old MJCF is read only as a plain file or an <include>, not attached or in an archive. "
+    "Give that file itself. Deleting the attribute may give a different robot."
+)
 _REMEDIES = {
-    "global coordinates": (
-        'Do not just delete coordinate="global": the file would then load as a different robot. '
-        "Convert it with MuJoCo 2.3.3: MjModel.from_xml_path, then mj_saveLastXML."
-    ),
-    "unrecognized attribute: 'collision'": (
-        'This is an old MJCF attribute. Delete it; if it was "predefined", also set contype="0" '
-        'and conaffinity="0" on every geom, or new contacts will appear.'
-    ),
+    "global coordinates": _OLD,
+    "unrecognized attribute: 'collision'": _OLD,
     "Schema violation": "This MuJoCo has no such element or attribute. Correct or remove it.",
     "bad format in attribute": "Write a plain number there, with a point for decimals.",
     "Lengthrange computation": 'Give that actuator a lengthrange="shortest longest" of its own.',
@@ -90,7 +90,7 @@ def read_file(path: Path, notes: list[str] | None = None, quaternions: bool = Tr
         contents = survey_file(path, root)
     except OSError as error:
         raise Error(f"It cannot be read: {error.strerror}. Check its permissions.") from error
-    return Parsed(_parse(path, text), None, read_nominals(contents.dc_motors))
+    return _read_mjcf(path, text, root, contents, [] if notes is None else notes)
 
 
 def read_contents(path: Path, contents: Mapping[Path, bytes]) -> Parsed:
@@ -99,10 +99,34 @@ def read_contents(path: Path, contents: Mapping[Path, bytes]) -> Parsed:
     root = scan(text)
     if root.tag == "robot":
         return _read_urdf(path, text, root, quaternions=True)
-    included = {str(file): content for file, content in contents.items() if file != path}
-    roots = [root, *(scan(text_of(content)) for content in included.values())]
-    motors = [element for one in roots for element in one.walk() if element.tag == "dcmotor"]
-    return Parsed(_parse(path, text, included), None, read_nominals(motors))
+    return _read_mjcf(path, text, root, survey_contents(path, root, contents), [], on_disk=False)
+
+
+def _read_mjcf(
+    path: Path, text: str, root: Element, contents: Contents, notes: list[str], on_disk: bool = True
+) -> Parsed:
+    old = OldMjcf(list(contents.elements(root)))
+    edits, files = dict(old.edits), {}
+    if edits or not on_disk:
+        found = {element: one for element, one in contents.included.items() if one.text}
+        # MuJoCo tells the texts that it is handed apart by their last names alone.
+        paths = list(dict.fromkeys(one.path for one in found.values()))
+        names = Counter(file.name.lower() for file in paths)
+        for element, one in found.items():
+            suffix = f".{paths.index(one.path)}.xml" * (names[one.path.name.lower()] > 1)
+            edits[element] = retagged(
+                element, {**element.attributes, "file": element["file"] + suffix}
+            )
+            files[f"{one.path}{suffix}"] = one
+
+    def modern(text: str, root: Element) -> str:
+        return edited(text, [edits[element] for element in root.walk() if element in edits])
+
+    included = {name: modern(one.text, one.root).encode() for name, one in files.items()}
+    spec = _parse(path, modern(text, root), included)
+    with explained():
+        old.restore(spec, compile_spec, notes)
+    return Parsed(spec, None, read_nominals(contents.dc_motors))
 
 
 def _read_urdf(path: Path, text: str, robot: Element, quaternions: bool) -> Parsed:

@@ -4,16 +4,25 @@ import math
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.io import limits
 from gnnpolicy.robots.io.xml_scan import DECLARATION, Element, decode, scan
 
 _PARTS = ("body", "geom", "site", "camera", "light", "frame")
+
+
+class Scanned(NamedTuple):
+    """A file's text, and the root of the elements that point into it."""
+
+    path: Path
+    text: str
+    root: Element
 
 
 @dataclass
@@ -25,6 +34,15 @@ class Contents:
     """The sum of the counts of `<replicate>`."""
     files: int = 1
     dc_motors: list[Element] = field(default_factory=list)
+    included: dict[Element, Scanned] = field(default_factory=dict)
+    """The file of each `<include>`."""
+
+    def elements(self, root: Element) -> Iterator[Element]:
+        """Yield the model's elements in the order that MuJoCo reads them."""
+        for element in root.walk():
+            yield element
+            if element in self.included:
+                yield from self.elements(self.included[element].root)
 
     def check(self) -> None:
         limits.check(self.parts, limits.MAX_PARTS, "parts or more")
@@ -42,6 +60,11 @@ class Contents:
 def survey_file(path: Path, root: Element) -> Contents:
     """Return the contents of the MJCF at `path`, whose root element is at hand."""
     return _Survey(_read_file).model(root, (path,))
+
+
+def survey_contents(path: Path, root: Element, files: Mapping[Path, bytes]) -> Contents:
+    """Return the same for an MJCF some of whose files have other contents than on disk."""
+    return _Survey(lambda file: files.get(file) or _read_file(file)).model(root, (path,))
 
 
 def survey_archive(path: Path) -> Contents:
@@ -82,6 +105,7 @@ class _Survey:
     def __init__(self, read: Callable[[Path], bytes | None]) -> None:
         self._read = read
         self._roots: dict[Path, Element] = {}
+        self._texts: dict[Path, str] = {}
         self._models: dict[Path, Contents] = {}
 
     def model(self, root: Element, chain: tuple[Path, ...]) -> Contents:
@@ -106,6 +130,7 @@ class _Survey:
             elif element.tag == "include":
                 file = self._locate(element["file"], [main.parent, chain[-1].parent], chain)
                 pending.append((self.root_of(file, chain), copies, (*chain, file)))
+                contents.included[element] = Scanned(file, self._texts[file], self._roots[file])
                 contents.files += 1
             elif element.tag == "model":
                 file = self._locate(element["file"], [chain[-1].parent, main.parent], chain)
@@ -135,18 +160,18 @@ class _Survey:
         limits.check(len(chain), limits.MAX_FILE_DEPTH, "levels of included or attached files")
         if file not in self._roots:
             with _blaming(file):
-                self._roots[file] = _scan_as_it_is(self._read(file) or b"")
+                self._texts[file], self._roots[file] = _scan_as_it_is(self._read(file) or b"")
         return self._roots[file]
 
 
-def _scan_as_it_is(content: bytes) -> Element:
+def _scan_as_it_is(content: bytes) -> tuple[str, Element]:
     """Scan a file that MuJoCo reads itself, with nothing decoded or edited for it."""
-    text = decode(content)
-    root = scan(content.decode("utf-8-sig", errors="replace"))
+    text, as_it_is = decode(content), content.decode("utf-8-sig", errors="replace")
+    root = scan(as_it_is)
     declaration = DECLARATION.search(text)
     if declaration and text[: declaration.start()].rstrip().endswith("-->"):
         raise Error("A comment comes before <?xml ...?>. Move that line to the top.")
-    return root
+    return as_it_is, root
 
 
 @contextmanager
