@@ -37,7 +37,8 @@ OLD = """
   </body>
 </worldbody>
 <equality>
-  <connect body1="arm" body2="finger" anchor="2 2 2"/><weld body1="arm" body2="hand" anchor="2 2 2"/>
+  <connect body1="arm" body2="finger" anchor="2 2 2"/>
+  <weld body1="arm" body2="hand" anchor="2 2 2"/>
 </equality>
 <actuator><motor joint="a"/></actuator>"""
 TWIN = """
@@ -58,7 +59,8 @@ TWIN = """
   </body>
 </worldbody>
 <equality>
-  <connect body1="arm" body2="finger" anchor="2 -1 1"/><weld body1="arm" body2="hand" anchor="1 0 1"/>
+  <connect body1="arm" body2="finger" anchor="2 -1 1"/>
+  <weld body1="arm" body2="hand" anchor="1 0 1"/>
 </equality>
 <actuator><motor joint="a"/></actuator>"""
 PLACED = "xpos xmat xipos cinert xanchor xaxis geom_xpos geom_xmat site_xpos site_xmat cam_xpos"
