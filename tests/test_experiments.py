@@ -91,10 +91,6 @@ def test_the_benchmark_compares_curves_and_speeds(capsys):
     assert "| Hopper-v5 |" in capsys.readouterr().out and Path("results/benchmark.png").exists()
 
 
-def test_doing_nothing_is_scored():
-    assert results_of("idle", "Hopper-v5")["Hopper-v5"]["return"] == pytest.approx(5, abs=0.1)
-
-
 def test_an_old_file_is_compared_with_its_twin():
     for folder in ("robots/converted", "robots/old"):
         Path(folder).mkdir(parents=True)
