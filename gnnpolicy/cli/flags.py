@@ -193,7 +193,7 @@ def _report(parser: _Parser) -> None:
     add("--bodies", nargs="+", metavar="BODY", help="bodies to score on (default: the runs' own)")
     add("--task", metavar="T", help=_TASK)
     add("--episodes", metavar="N", help="episodes per body and run; 0 scores none (default: 3)")
-    _add_loading(parser)
+    _add_loading(parser, several=True)
 
 
 def _compare(parser: _Parser) -> None:
@@ -226,18 +226,21 @@ def _add_rewards(parser: _Parser) -> None:
     parser.add_argument("--reward", dest="rewards", action="append", metavar=_CODE, help=text)
 
 
-def _add_loading(parser: _Parser) -> None:
+def _add_loading(parser: _Parser, several: bool = False) -> None:
     """Add the arguments of `load_run`."""
     parser.add_argument("--checkpoint", metavar="last|best", help="which weights (default: last)")
-    _add_code(parser)
+    _add_code(parser, several=several)
 
 
 def _add_code(
-    parser: argparse._ActionsContainer, kinds: Sequence[str] = ("layer", "network")
+    parser: argparse._ActionsContainer,
+    kinds: Sequence[str] = ("layer", "network"),
+    several: bool = False,
 ) -> None:
     texts = {"layer": "your PyG layer, for the messages", "network": "your network, for the MLP"}
+    action, more = ("append", "; repeat the flag for other runs'") if several else ("store", "")
     for kind in kinds:
-        parser.add_argument(f"--{kind}", metavar=_CODE, help=texts[kind])
+        parser.add_argument(f"--{kind}", action=action, metavar=_CODE, help=texts[kind] + more)
 
 
 def _keys_of(group: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The entry point. Each command is a thin shell over one function of the library."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 import gnnpolicy
 from gnnpolicy.cli import flags
-from gnnpolicy.config import settings
+from gnnpolicy.config import settings, usercode
 from gnnpolicy.config.schema import POLICIES, PRESETS, SPACES
 from gnnpolicy.errors import Error
 
@@ -128,8 +129,16 @@ def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str,
 
 
 def _load_with_its_code(path: str, checkpoint: str, code: dict[str, Any]) -> Any:
-    """Among several runs, only some may have a layer or a network of the user's."""
-    run = gnnpolicy.load_run(path)
-    own = {name: x for name, x in code.items() if x and getattr(run.policy.layout, name)}
-    again = own or checkpoint != "last"
-    return gnnpolicy.load_run(path, checkpoint=checkpoint, **own) if again else run
+    """Open one of several runs with whichever of the layers or networks it was trained with."""
+    run, refusals = gnnpolicy.load_run(path), []
+    for kind, sources in code.items():
+        if not (name := getattr(run.policy.layout, kind)):
+            continue
+        for source in sorted(sources or (), key=lambda one: usercode.name_of(one) != name):
+            try:
+                return gnnpolicy.load_run(path, checkpoint=checkpoint, **{kind: source})
+            except Error as error:
+                refusals.append(error)
+    if refusals:
+        logging.getLogger("gnnpolicy").warning("%s It is reported without scores.", refusals[0])
+    return run if checkpoint == "last" else gnnpolicy.load_run(path, checkpoint=checkpoint)

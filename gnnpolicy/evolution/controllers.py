@@ -146,7 +146,7 @@ class Species:
         if number in self._living and method != "ess":
             return self._living[number]
         own = self._first.layout
-        layout = replace(spec_of(task.body), layer=own.layer, network=own.network)
+        layout = replace(spec_of(task.body), layer=own.layer, network=own.network, probe=own.probe)
         layout = layout.with_joints([task.body]) if config.network.kind in PUBLISHED else layout
         seed = hash((config.seed, generation, number)) % 2**32
         networks = make_networks(config.network, layout, seed, self._code)

@@ -23,6 +23,8 @@ from gnnpolicy.models.mlp import FlatActor, FlatCritic, Mlp, node_space, shown
 from gnnpolicy.models.nervenet import NerveNetActor, NerveNetCore, channel_keys, joint_keys
 from gnnpolicy.models.padding import PaddedActor, PaddedCritic, size_of
 from gnnpolicy.models.transformer import TransformerActor
+from gnnpolicy.models.user_layer import UserLayer
+from gnnpolicy.models.user_parts import parts_of
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.robots.body import Body
 
@@ -52,6 +54,8 @@ class ModelSpec:
     layer: str = ""
     """The name of the user's layer, as `network` is of the user's network."""
     network: str = ""
+    probe: list[float] | None = None
+    """What that code computes on a fixed trial. Runs of the first release have none."""
     rewards: list[str] = field(default_factory=list)
     """The names of the user's reward terms."""
     padding: list[int] = field(default_factory=list)
@@ -116,6 +120,10 @@ def make_networks(
             actor, critic = _flat(config, layout, code)
         else:
             actor, critic = _graph(config, layout, code)
+    if layout.layer and layout.probe is None:  # it must act as the first release trained it
+        for part in parts_of([actor, critic]):
+            if isinstance(part, UserLayer):
+                part.given = [name for name in part.given if name == "edge_type"]
     # Dropout or batch statistics would make the update see another policy than the rollout did.
     return actor.eval(), critic.eval()
 
@@ -169,6 +177,8 @@ def _flat(config: NetworkConfig, layout: ModelSpec, code: UserCode) -> tuple[Any
     actor = FlatActor(module(), space, width, actions, config.log_std)
     critic = FlatCritic(module(), space, width, options)
     if own is not None:
-        for network in (actor, critic):
-            network.try_out()
+        # A trial gives a lazy module its weights, and shows a wrong one before a run is made.
+        with torch.no_grad():
+            for network in (actor, critic):
+                network.eval().trial(company=0)
     return actor, critic

@@ -19,6 +19,7 @@ from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical, Gaussian
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
+from gnnpolicy.models.user_parts import UserPart, noise
 
 
 def hidden_layers(inputs: int, width: int) -> nn.Sequential:
@@ -60,8 +61,11 @@ class Mlp(nn.Module):
         return x, state
 
 
-class _Flat(Network):
+class _Flat(Network, UserPart):
     """A module with a normaliser before it, and a check of what it returns."""
+
+    what = "network"
+    remedy = "Treat each row of its inputs by itself: the first axis is simulations."
 
     def __init__(self, module: nn.Module, space: Space[Any], width: int) -> None:
         super().__init__()
@@ -84,11 +88,25 @@ class _Flat(Network):
     def view(self, observation: Any) -> Tensor:
         return spaces.flatten(self.space, self._seen(observation))
 
-    @torch.no_grad()
-    def try_out(self) -> None:
-        """Give a lazy module its weights, and show a wrong one before a run is made."""
-        batch = create_empty_array(self.space, 3, np.zeros)
-        self.eval().features({"seen": spaces.as_tensors(batch)}, None)
+    @property
+    def own(self) -> nn.Module:
+        return self.module
+
+    def trial(self, company: int | None) -> Tensor:
+        sims, row = (1, 0) if company is None else (3, 1)
+
+        def drawn(blank: Tensor) -> Tensor:
+            if not blank.is_floating_point():
+                return blank  # other whole numbers may not be in the space
+            values = noise(blank.shape, seed=1 + (company or 0))
+            values[row] = noise(blank.shape[1:], seed=0)
+            return values.sigmoid().to(blank.dtype)
+
+        blanks = spaces.as_tensors(create_empty_array(self.space, sims, np.zeros))
+        seen = tree_map(lambda leaf: drawn(leaf[0]), blanks)
+        sizes = (spaces.flat_width(self.space), self.state_size)
+        features, state = self._call(seen, *(drawn(torch.zeros(sims, size)) for size in sizes))
+        return features[row] if state is None else torch.cat([features[row], state[0, row]])
 
     def features(self, observation: Any, memory: Memory) -> tuple[Tensor, Memory]:
         """Return the module's `[sims, width]`, and its memory."""
@@ -96,8 +114,10 @@ class _Flat(Network):
         flat = self.normaliser(spaces.flatten(self.space, seen))[0]
         if memory is None or not self.state_size:
             memory = flat.new_zeros(1, len(flat), self.state_size)
-        state = memory[0]
-        result = self.module(tree_map(lambda leaf: leaf[0], seen), flat, state)
+        return self._call(tree_map(lambda leaf: leaf[0], seen), flat, memory[0])
+
+    def _call(self, seen: Any, flat: Tensor, state: Tensor) -> tuple[Tensor, Memory]:
+        result = self.module(seen, flat, state)
         name = f"{type(self.module).__name__}.forward"
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise Error(f"{name} must return a pair, (features, state), not {shown(result)}.")

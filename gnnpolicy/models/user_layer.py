@@ -1,19 +1,47 @@
 """A message round around the user's own PyG layer."""
 
 import inspect
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.nn import Sequential
 
 from gnnpolicy.envs.features import GraphBatch
-from gnnpolicy.errors import Error
+from gnnpolicy.errors import Error, listed
 from gnnpolicy.models.layers import pool, to_nodes
 from gnnpolicy.models.mlp import expect, shown
+from gnnpolicy.models.user_parts import UserPart, noise
+from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS, vector
+from gnnpolicy.robots.graph import EDGE_TYPES
+
+EDGE_ATTRIBUTES = (*EDGE_TYPES, *vector("direction"))
+OFFERED = ("batch", "batch_size", "node_type", "edge_type", "edge_attr")
+"""What a layer gets by name if it takes it, besides the states and the edges."""
+_MOST_COLUMNS = 64
+_FROM_PARENT = NODE_DESCRIPTORS.index("from_parent_x")
+_TRIAL_PARENTS = ([0, 1], [0, 0, 2, 3, 4], [0, 1, 1, 0, 4, 5, 6])  # of each node but the root
 
 
-class UserLayer(nn.Module):
+def edge_attributes(graph: GraphBatch) -> Tensor:
+    """Return `EDGE_ATTRIBUTES`, `[edges, 6]`: the type, and the way from source to target at home.
+
+    A coupling has no direction.
+    """
+    types = torch.eye(len(EDGE_TYPES), device=graph.edge_type.device)[graph.edge_type]
+    source, target = graph.node_descriptors[graph.edge_index, _FROM_PARENT : _FROM_PARENT + 3]
+    return torch.cat([types, types[:, :1] * target - types[:, 1:2] * source], dim=1)
+
+
+class UserLayer(UserPart):
     """The same round, in which the user's PyG layer carries the messages between neighbours."""
+
+    what = "layer"
+    remedy = (
+        "Give its forward an argument `batch`, which numbers each node's graph, "
+        "and pass that to whatever pools, attends or normalises."
+    )
 
     def __init__(self, width: int, layer: Any, global_path: bool = True) -> None:
         super().__init__()
@@ -23,26 +51,139 @@ class UserLayer(nn.Module):
                 "A layer is a function from a width to a new module, such as `lambda width: "
                 f"GCNConv(width, width)`. This one is {shown(layer)}, and gives {shown(made)}."
             )
-        self.layer = made
-        self.whole = nn.Linear(2 * width, width, bias=False) if global_path else None
-        self._typed = "edge_type" in inspect.signature(made.forward).parameters
-        # A trial gives a lazy layer its weights, and shows a wrong one before a run is made.
-        with torch.no_grad():
-            self._pass(torch.zeros(2, 3, width), torch.tensor([[0, 1], [1, 0]]), torch.arange(2))
-        if getattr(made, "cached", False):
+        if any(getattr(module, "cached", False) for module in made.modules()):
             raise Error("The layer has cached=True, but its graph changes. Set cached=False.")
+        self.layer, self.width = made.eval(), width
+        self.whole = nn.Linear(2 * width, width, bias=False) if global_path else None
+        self._edges_second, self.given = _arguments(made)
+        """The names of the keyword arguments that the layer gets."""
+        self.columns = len(EDGE_ATTRIBUTES)
+        """Of `edge_attr`."""
+        with torch.no_grad():
+            if "edge_attr" in self.given:
+                self._fit_columns()
+            # A trial gives a lazy layer its weights, and shows a wrong one before a run is made.
+            self.trial(company=0)
 
-    def _pass(self, x: Tensor, edge_index: Tensor, edge_type: Tensor) -> Tensor:
-        # Stock layers know nothing of our second axis, so each simulation gets a graph of its own.
-        sims, flat = x.shape[1], x.flatten(0, 1)
-        edges = (edge_index[..., None] * sims + torch.arange(sims, device=x.device)).flatten(1)
-        types = {"edge_type": edge_type.repeat_interleave(sims)} if self._typed else {}
-        y = self.layer(flat, edges, **types)
+    @property
+    def own(self) -> nn.Module:
+        return self.layer
+
+    def _fit_columns(self) -> None:
+        """Find the width of `edge_attr` by trying, since each layer declares it in its own way."""
+        for columns in (self.columns, self.width, *range(_MOST_COLUMNS, 0, -1)):
+            self.columns = columns
+            with suppress(Exception):
+                self.trial(company=None)
+                return
+        self.columns = len(EDGE_ATTRIBUTES)
+        self.given.remove("edge_attr")
+        try:
+            self.trial(company=None)  # as attention without an `edge_dim` takes none
+        except Exception:
+            self.given.append("edge_attr")  # so that the next trial shows the layer's own error
+
+    def trial(self, company: int | None) -> Tensor:
+        x = noise((len(_TRIAL_PARENTS[1]) + 1, 1, self.width), seed=0)
+        if company is None:
+            return self._pass(x, _trial_graph(_TRIAL_PARENTS[1:2]))
+        graph = _trial_graph(_TRIAL_PARENTS)
+        own = slice(*graph.ptr[1:3].tolist()), slice(1, 2)
+        crowd = 2 * noise((len(graph.batch), 3, self.width), seed=1 + company)
+        crowd[own] = x
+        return self._pass(crowd, graph)[own]
+
+    def _pass(self, x: Tensor, graph: GraphBatch) -> Tensor:
+        # Stock layers know nothing of our second axis, so each simulation gets graphs of its own.
+        # They come one after another, since PyG needs `batch` sorted.
+        (nodes, sims, _), bodies = x.shape, len(graph.root_node)
+        flat, sim = x.transpose(0, 1).flatten(0, 1), torch.arange(sims, device=x.device)[:, None]
+        edges = (graph.edge_index[:, None] + sim * nodes).flatten(1)
+        makers = {
+            "edge_index": lambda: edges,
+            "batch": lambda: (graph.batch + sim * bodies).flatten(),
+            "batch_size": lambda: sims * bodies,
+            "node_type": lambda: graph.node_type.repeat(sims),
+            "edge_type": lambda: graph.edge_type.repeat(sims),
+            "edge_attr": lambda: _widened(edge_attributes(graph), self.columns).repeat(sims, 1),
+        }
+        given = {name: makers[name]() for name in self.given}
+        y: Tensor = self.layer(flat, *[edges] * self._edges_second, **given)
         expect(y, flat.shape, f"The output of {type(self.layer).__name__}", "[nodes, width]")
-        return y.reshape(x.shape)
+        return y.unflatten(0, (sims, nodes)).transpose(0, 1)
 
     def forward(self, x: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
-        heard = self._pass(x, graph.edge_index, graph.edge_type)
+        heard = self._pass(x, graph)
         if self.whole is not None:
             heard = heard + to_nodes(self.whole(pool(x, graph)), graph)
         return x + (heard + bias).relu_()
+
+
+def _widened(attributes: Tensor, columns: int) -> Tensor:
+    """Return the first so many columns, with zeros after the last."""
+    return nn.functional.pad(attributes, (0, columns - attributes.shape[1]))
+
+
+def _arguments(layer: nn.Module) -> tuple[bool, list[str]]:
+    """Return whether the edges are a layer's second argument, and what it takes by name.
+
+    They are, under any name, unless `edge_index` comes later or that place is for something else.
+    """
+    every = _parameters(layer)
+    rest = every if every and every[0].kind == every[0].VAR_POSITIONAL else every[1:]
+    second = bool(rest) and rest[0].name not in OFFERED and rest[0].kind < rest[0].KEYWORD_ONLY
+    second &= all(later.name != "edge_index" for later in rest[1:])
+    known = OFFERED if second else ("edge_index", *OFFERED)
+    needed = [x.name for x in rest[second:] if x.default is x.empty and _named(x)]
+    if lacking := [name for name in needed if name not in known]:
+        raise Error(
+            f"{type(layer).__name__}.forward needs {listed(lacking)}. A layer gets x and "
+            f"edge_index, and any of {', '.join(OFFERED)}. Wrap it in a module that takes those."
+        )
+    names = _keywords(layer)
+    return second, [name for name in known if name in names]
+
+
+def _named(parameter: inspect.Parameter) -> bool:
+    return parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+
+
+def _parameters(layer: nn.Module) -> list[inspect.Parameter]:
+    if isinstance(layer, Sequential):  # whose own forward may take just *args
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return [inspect.Parameter(name, kind) for name in layer.signature.param_dict]
+    return list(inspect.signature(layer.forward).parameters.values())
+
+
+def _keywords(layer: nn.Module) -> set[str]:
+    """Return the names that a layer takes, and with `**kwargs` those of the layers inside it."""
+    parameters = _parameters(layer)
+    names = {parameter.name for parameter in parameters}
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
+        inner = [own for own in map(_keywords, layer.children()) if "edge_index" in own]
+        names |= set.intersection(*inner) if inner else set()
+    return names
+
+
+def _trial_graph(trees: tuple[list[int], ...]) -> GraphBatch:
+    """Return made-up bodies, each with one coupling. Stored probes depend on them."""
+    edges, batch, types, directions, ptr = [], [], [], [], [0]
+    for body, parents in enumerate(trees):
+        root, nodes = ptr[-1], len(parents) + 1
+        for child, parent in enumerate(parents, start=1):
+            edges += [(root + parent, root + child, 0), (root + child, root + parent, 1)]
+        edges += [(root, root + nodes - 1, 2), (root + nodes - 1, root, 2)]
+        batch += [body] * nodes
+        types += [0, 2] + [1] * (nodes - 2)
+        directions.append(noise((nodes, 3), seed=nodes).tanh())
+        ptr.append(root + nodes)
+    table = torch.tensor(sorted(edges)).T
+    return GraphBatch(
+        edge_index=table[:2],
+        edge_type=table[2],
+        batch=torch.tensor(batch),
+        ptr=torch.tensor(ptr),
+        root_node=torch.tensor(ptr[:-1]),
+        node_type=torch.tensor(types),
+        node_descriptors=nn.functional.pad(torch.cat(directions), (_FROM_PARENT, 0)),
+    )

@@ -27,7 +27,7 @@ from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
 from gnnpolicy.tasks.gait import obstacle
 from gnnpolicy.tasks.own_terms import own_terms
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.training import checks, finetuning
+from gnnpolicy.training import checks, finetuning, own_networks
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.evaluation import subjects_of
 from gnnpolicy.training.runs.run import Run
@@ -189,7 +189,9 @@ def _new_run(
     layer, network = usercode.name_of(code.layer), usercode.name_of(code.network)
     rewards = list(own_terms(code.rewards, config.task))
     layout = replace(layout, layer=layer, network=network, action_values=values, rewards=rewards)
-    actor, critic = make_networks(config.network, layout, config.seed, code)
+    actor, critic = make_networks(config.network, replace(layout, probe=[]), config.seed, code)
+    if layer or network:
+        layout = replace(layout, probe=own_networks.vet([actor, critic], code))
     checks.check_chunks(config, actor)
     run = Run(path, config, Policy(actor, config, bodies, layout), [], critic=critic)
     if earlier:

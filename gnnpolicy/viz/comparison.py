@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from hashlib import sha256
 from os.path import commonpath
 from statistics import median
 from typing import Any
@@ -45,12 +46,15 @@ def describe(run: Run) -> dict[str, Any]:
     """Return what a run was trained on, and with which settings."""
     layout, search = run.policy.layout, run.search
     names = listed([body.origin.name for body in _given(run)]) or layout.environment
+    # Two layers may have one name, as all lambdas do.
+    digits = " ".join(f"{x:.3g}" for x in layout.probe or ())
+    tag = digits and f"#{sha256(digits.encode()).hexdigest()[:6]}"
     own = {
         "trained on": names if not search or search.space == "robot" else search.space,
         "task": ", ".join(dict.fromkeys(body.task for body in _given(run))),
         "init": run.init or "",
         "own code": " ".join(
-            filter(None, (layout.layer, layout.network, search.fitness if search else ""))
+            filter(None, (layout.layer, layout.network, tag, search.fitness if search else ""))
         ),
     }
     chosen = settings.flatten(asdict(run.config))

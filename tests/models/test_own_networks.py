@@ -4,32 +4,20 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import QUICK, SEED, same_weights, simulator
+from support import QUICK, SEED, same_weights
 from torch import nn
-from torch_geometric.nn import GatedGraphConv, GATv2Conv, GCNConv, RGCNConv
+from torch_geometric.nn import GatedGraphConv, GATv2Conv, GCNConv, GPSConv
 from toys import Nested
 
 from gnnpolicy import Error, evaluate, load_run, train
 from gnnpolicy.cli.main import main
-from gnnpolicy.models.user_layer import UserLayer
 
 LAYERS = {
     "gcn": lambda width: GCNConv(-1, width),
     "gatv2": lambda width: GATv2Conv(width, width, heads=2, concat=False, dropout=0.5),
     "gated": lambda width: GatedGraphConv(width, 2),
-    "typed": lambda width: RGCNConv(width, width, 3),
+    "gps": lambda width: GPSConv(width, GATv2Conv(width, width, edge_dim=-1), norm="graph_norm"),
 }
-
-
-@pytest.mark.parametrize("name", LAYERS)
-def test_a_stock_layer_sees_each_simulation_as_a_graph_of_its_own(name):
-    topology, one = simulator("snake-4").graph, UserLayer(6, LAYERS[name]).eval()
-    x, types = torch.randn(4, 4, 6), [topology.edge_type] * (name == "typed")
-    ours = one._pass(x, topology.edge_index, topology.edge_type)
-    for sim in range(4):
-        assert torch.allclose(
-            ours[:, sim], one.layer(x[:, sim], topology.edge_index, *types), atol=1e-5
-        )
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -72,7 +60,7 @@ def other(width):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (lambda width: GCNConv(width, 5), r"shape \[6, 32\].*shape \[6, 5\]"),
+        (lambda width: GCNConv(width, 5), r"shape \[51, 32\].*shape \[51, 5\]"),
         (GCNConv(32, 32), "function from a width"),
         (lambda width: GCNConv(width, width, cached=True), "cached=False"),
     ],

@@ -22,6 +22,7 @@ from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.output import PathLike
 from gnnpolicy.robots.body import Origin
 from gnnpolicy.robots.stored import StoredBody
+from gnnpolicy.training.own_networks import check_same
 from gnnpolicy.training.runs.best import KEY
 from gnnpolicy.training.runs.checkpoint import decode
 from gnnpolicy.training.runs.migrations import add_inputs, inputs_of
@@ -253,6 +254,8 @@ def _load_networks(
                     f"{path} was trained with {own}. Pass that unchanged: {cause}"
                 ) from error
             raise
+        if layout.layer or layout.network:
+            check_same(path, layout, [actor, critic], code)
     return actor, critic
 
 

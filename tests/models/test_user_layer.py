@@ -1,0 +1,217 @@
+"""What a user's layer is given, what is refused or said, and how a run knows it again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+from support import QUICK, case, simulator
+from torch import nn
+from torch_geometric import nn as pyg
+
+from gnnpolicy import Error, load_body, load_run, train
+from gnnpolicy.cli.main import _load_with_its_code, main
+from gnnpolicy.config.schema import NetworkConfig
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.envs.features import join
+from gnnpolicy.envs.spaces import describe
+from gnnpolicy.models import user_parts
+from gnnpolicy.models.factory import ModelSpec, make_networks
+from gnnpolicy.models.user_layer import UserLayer, edge_attributes
+
+WIDTH = 8
+STOCK = {
+    "gps": (lambda w: pyg.GPSConv(w, pyg.GINEConv(nn.Linear(w, w), edge_dim=3)), "edge_attr", 3),
+    "gatv2": (lambda w: pyg.GATv2Conv(w, w, edge_dim=-1), "edge_attr", 6),
+    "no edge_dim": (lambda w: pyg.GATv2Conv(w, w), "", 0),
+    "transformer": (lambda w: pyg.TransformerConv(w, w, edge_dim=10), "edge_attr", 10),
+    "gine": (lambda w: pyg.GINEConv(nn.Linear(w, w)), "edge_attr", WIDTH),
+    "nn": (lambda w: pyg.NNConv(w, w, nn.Linear(6, w * w)), "edge_attr", 6),
+    "rgcn": (lambda w: pyg.RGCNConv(w, w, 3), "edge_type", 0),
+    "model": (lambda w: pyg.GraphSAGE(w, w, 2, norm="graph_norm"), "", 0),
+    "wrapped": (lambda w: pyg.DeepGCNLayer(pyg.RGCNConv(w, w, 3)), "edge_type", 0),
+}
+
+
+class Wraps(nn.Module):
+    def __init__(self, after):
+        super().__init__()
+        self.after, self.gate = after, nn.Parameter(torch.zeros(()))
+
+    def forward(self, x, edge_index):
+        return x + self.gate * self.after(x)
+
+
+@pytest.fixture(scope="module")
+def bodies():
+    return [load_body(source) for source in ("snake-4", case(4))]
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_a_stock_layer_sees_each_body_of_each_simulation_as_a_graph_of_its_own(name, bodies):
+    make, keyword, columns = STOCK[name]
+    one, graph = UserLayer(WIDTH, make), join(bodies)
+    user_parts.check_independent([one])
+    x, sizes = torch.randn(graph.num_nodes, 2, WIDTH), graph.ptr.diff().tolist()
+    for body, own, ours in zip(
+        bodies, x.split(sizes), one._pass(x, graph).split(sizes), strict=True
+    ):
+        alone = join([body])
+        attributes = torch.cat([edge_attributes(alone), torch.zeros(alone.num_edges, 9)], 1)
+        inputs = {"edge_attr": attributes[:, :columns], "edge_type": alone.edge_type}
+        given = {keyword: inputs[keyword]} if keyword else {}
+        for sim in range(2):
+            expected = one.layer(own[:, sim], alone.edge_index, **given)
+            assert torch.allclose(ours[:, sim], expected, atol=1e-4)
+
+
+def test_a_norm_and_a_sequence_get_the_batch():
+    steps = [(pyg.GCNConv(8, 8), "x, edge_index -> x"), (pyg.GraphNorm(8), "x, batch -> x")]
+    for make in (pyg.GraphNorm, lambda _: pyg.Sequential("x, batch, edge_index", steps)):
+        one = UserLayer(WIDTH, make)
+        user_parts.check_independent([one])
+        assert "batch" in one.given
+
+
+def test_edge_attributes_are_the_type_and_the_way_from_source_to_target(bodies):
+    for body in bodies:
+        for edge, row in zip(body.edges, edge_attributes(join([body])).numpy(), strict=True):
+            way = (
+                body.nodes[edge.target].anchor - body.nodes[edge.source].anchor
+            ) @ body.home.frame
+            way *= (edge.type != "coupling") / (np.linalg.norm(way) + 0.05)
+            kind = [edge.type == name for name in ("parent", "child", "coupling")]
+            assert row == pytest.approx(np.r_[kind, way], abs=1e-6)
+
+
+class Flat(nn.Module):
+    def __init__(self, after):
+        super().__init__()
+        self.first, self.after = nn.LazyLinear(64), after
+
+    def forward(self, observation, flat, state):
+        return self.after(self.first(flat)), None
+
+
+@pytest.mark.parametrize(
+    "mixing",
+    [
+        lambda x: x - x.mean(0),
+        lambda x: x.cumsum(0),
+        lambda x: x / len(x),
+        lambda x: nn.functional.dropout(x.roll(1, 0)),
+    ],
+)
+def test_code_that_mixes_simulations_is_refused_even_behind_a_closed_gate(mixing):
+    with pytest.raises(Error, match=r"layer, Wraps, lets one simulation.*`batch`"):
+        train("snake-2", layer=lambda _: Wraps(mixing), out="run")
+    with pytest.raises(Error, match="network, Flat, lets one simulation"):
+        train("CartPole-v1", network=Flat(mixing), out="run")
+    assert not Path("run").exists()
+
+
+def test_a_layer_that_needs_what_we_lack_is_told_what_there_is():
+    with pytest.raises(Error, match=r"needs x_0.*edge_attr"):
+        UserLayer(WIDTH, lambda w: pyg.GCN2Conv(w, 0.1))
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda w: pyg.GATv2Conv(w, w, dropout=0.1), ["dropout, which stays off"]),
+        (lambda w: pyg.GPSConv(w, None), ["BatchNorm"]),
+        (lambda w: pyg.GPSConv(w, None, dropout=0.1), ["dropout, which stays off", "BatchNorm"]),
+        (lambda w: Wraps(nn.functional.dropout), ["even in eval mode"]),
+        (lambda w: pyg.GPSConv(w, None, norm="layer_norm"), []),
+    ],
+)
+def test_what_eval_mode_changes_is_said_once(make, said, caplog):
+    user_parts.warn_of_modes([UserLayer(WIDTH, make), UserLayer(WIDTH, make)])
+    assert all(words in note for words, note in zip(said, caplog.messages, strict=True))
+
+
+def sage(aggr):
+    return lambda width: pyg.SAGEConv(width, width, aggr=aggr)
+
+
+def test_a_run_refuses_another_layer_of_the_same_name_and_shapes():
+    train("snake-3", steps=1, out="run", layer=sage("mean"), config=QUICK)
+    for call in (
+        lambda: load_run("run", layer=sage("max")),
+        lambda: train(steps=500, out="run", resume=True, layer=sage("max")),
+        lambda: train("snake-4", init="run", layer=sage("sum")),
+    ):
+        with pytest.raises(Error, match="computes something else"):
+            call()
+
+    def renamed(width):
+        return pyg.SAGEConv(width, width)
+
+    assert load_run("run", layer=renamed).policy.actor
+
+
+def test_so_it_does_another_network_and_it_tells_of_its_dropout(caplog):
+    train(
+        "CartPole-v1",
+        steps=1,
+        out="run",
+        network=Flat(nn.Dropout()),
+        config=QUICK | {"network.hidden": 64},
+    )
+    assert "dropout, which stays off" in caplog.text
+    with pytest.raises(Error, match="computes something else"):
+        load_run("run", network=Flat(nn.Tanh()))
+
+
+def test_the_probes_that_runs_have_stored_stay_true():
+    numbers = user_parts.probe([UserLayer(WIDTH, STOCK["gatv2"][0])])
+    space = describe(Box(-1, 1, (3,)))
+    layout = ModelSpec(observation_space=space, action_space=space)
+    config = NetworkConfig("mlp", hidden=64)
+    numbers += user_parts.probe(
+        make_networks(config, layout, 0, UserCode(network=Flat(nn.Tanh())))[:1]
+    )
+    stored = [0.0689797, -0.1294427, -0.022286, 0.1314391, 0.0199812, -0.0332054]
+    assert numbers == pytest.approx(stored, abs=1e-5)
+
+
+def test_a_run_without_a_probe_opens_and_its_layer_is_called_as_it_was(caplog):
+    def old(width):
+        return pyg.GPSConv(width, pyg.GATv2Conv(width, width, edge_dim=3), norm=None)
+
+    train("snake-3", steps=1, out="run", layer=old, config=QUICK)
+    manifest = json.loads(Path("run/run.json").read_text())
+    del manifest["layout"]["probe"]
+    Path("run/run.json").write_text(json.dumps(manifest))
+    run = train(steps=200, out="run", resume=True, layer=lambda width: old(width))
+    assert "trained with old, not <lambda>" in caplog.text and "unsound" in caplog.text
+    assert not run.policy.actor.trunk.rounds[0].given
+    assert load_run("run").policy.layout.probe is None
+
+
+def test_runs_with_different_layers_share_a_report(caplog):
+    for aggr in ("mean", "max"):
+        source = f"def layer(width): return SAGEConv(width, width, aggr='{aggr}')"
+        Path(f"{aggr}.py").write_text(f"from torch_geometric.nn import SAGEConv\n{source}")
+        train("snake-3", steps=1, out=aggr, layer=f"{aggr}.py:layer", config=QUICK)
+    words = ["report", "mean", "max", "--out", "both.html", "--layer", "max.py:layer"]
+    assert main([*words, "--layer", "mean.py:layer"]) == 0
+    page = Path("both.html").read_text(encoding="utf-8")
+    assert "Pass it again" not in page and "mean, max" not in page and "own code" in page
+    other = _load_with_its_code("mean", "last", {"layer": ["max.py:layer"]})
+    assert other.metrics and "without scores" in caplog.text
+
+
+@pytest.mark.parametrize("layer", [None, sage("mean")])
+@pytest.mark.parametrize("rounds", [1, 3])
+def test_without_the_global_path_news_travels_one_edge_in_each_round(layer, rounds):
+    sim = simulator("snake-8")
+    for global_path, reached in ((False, 1 + rounds), (True, 8)):
+        config = NetworkConfig(rounds=rounds, baseline_rounds=rounds, global_path=global_path)
+        actor, critic = make_networks(config, ModelSpec(), 0, UserCode(layer=layer))
+        seen = sim.observe().requires_grad_()
+        for at_the_tail in (actor(seen, sim.graph)[0].mean[-1], critic.trunk(seen, sim.graph)[-1]):
+            [gradient] = torch.autograd.grad(at_the_tail.sum(), seen)
+            assert gradient.flatten(1).any(1).tolist() == [i >= 8 - reached for i in range(8)]
