@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from stable_baselines3 import PPO
 from support import DEMO, PROJECT, QUICK, SEARCH, SMALL_NETWORK
 
 import gnnpolicy
@@ -44,6 +45,8 @@ def brief(monkeypatch):
 
     monkeypatch.setattr(gnnpolicy, "train", shortened(gnnpolicy.train, QUICK))
     monkeypatch.setattr(gnnpolicy, "evolve", shortened(gnnpolicy.evolve, SEARCH))
+    learn = PPO.learn
+    monkeypatch.setattr(PPO, "learn", lambda model, _: learn(model, 1))
     for task in (gnnpolicy.Task, LimbWalk):
         monkeypatch.setattr(task, "default_length", 5)
     monkeypatch.setattr("gnnpolicy.training.walking_trial.SECONDS", 0.1)
@@ -105,3 +108,11 @@ def test_every_flag_public_name_and_metric_is_documented(small_run):
     assert all(re.search(f"`{name}[`(]", page("docs/api.md")) for name in gnnpolicy.__all__)
     metrics = {re.sub("^reward/.*", "reward/NAME", key) for key in small_run.metrics[0]}
     assert all(f"`{key}`" in page("docs/run-format.md") for key in metrics)
+
+
+def test_the_table_of_features_has_every_one_in_order_and_each_extension_is_short():
+    rows = re.findall(r"^\| `(\w+)` \| ([13]) \|", page("docs/parts.md"), re.M)
+    ends = {"1": [""], "3": ["_x", "_y", "_z"]}
+    columns = tuple(name + end for name, count in rows for end in ends[count])
+    assert columns == gnnpolicy.make_env("snake-3", drop_features=[]).features
+    assert all(script.count("\n") < 30 for script in blocks("docs/parts.md", "python"))

@@ -31,7 +31,7 @@ MEMBERS = {
     "Agent": "reset act",
     "Body": "name model notes graph",
     "Controller": "reset act",
-    "Policy": "bind agent",
+    "Policy": "bind agent module make_env",
     "Run": "path config policy metrics best genomes comparison",
     "Space": "sample mutate build",
     "Task": "reward ended reset",

@@ -99,6 +99,7 @@ def _train(parser: _Parser) -> None:
     text = f"{_BODY}; or a Gymnasium id, or openspiel:GAME"
     parser.add_argument("bodies", nargs="*", metavar="BODY", help=text)
     _add_rewards(parser)
+    _add_features(parser)
     _add_training(parser, ("layer", "network"), ("body", "task", "network", "learner", "eval"))
 
 
@@ -226,10 +227,16 @@ def _add_rewards(parser: _Parser) -> None:
     parser.add_argument("--reward", dest="rewards", action="append", metavar=_CODE, help=text)
 
 
+def _add_features(parser: _Parser) -> None:
+    text = "a function of the state, for each node to read; repeat the flag for more"
+    parser.add_argument("--feature", dest="features", action="append", metavar=_CODE, help=text)
+
+
 def _add_loading(parser: _Parser, several: bool = False) -> None:
     """Add the arguments of `load_run`."""
     parser.add_argument("--checkpoint", metavar="last|best", help="which weights (default: last)")
     _add_code(parser, several=several)
+    _add_features(parser)
 
 
 def _add_code(

@@ -91,6 +91,7 @@ def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
             gnnpolicy.plot_body(out=arguments.pop("plot"), **arguments)
         return gnnpolicy.inspect(**arguments)
     code = {name: arguments.pop(name, None) for name in ("layer", "network")}
+    code["features"] = arguments.pop("features", ())
     which = arguments.pop("checkpoint", "last")
     if command == "report":
         arguments["runs"] = [_load_with_its_code(x, which, code) for x in arguments["runs"]]
@@ -129,16 +130,21 @@ def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str,
 
 
 def _load_with_its_code(path: str, checkpoint: str, code: dict[str, Any]) -> Any:
-    """Open one of several runs with whichever of the layers or networks it was trained with."""
+    """Open one of several runs with whichever of the given code it was trained with."""
+    from gnnpolicy.training.runs.run import features_for
+
     run, refusals = gnnpolicy.load_run(path), []
-    for kind, sources in code.items():
-        if not (name := getattr(run.policy.layout, kind)):
-            continue
-        for source in sorted(sources or (), key=lambda one: usercode.name_of(one) != name):
-            try:
-                return gnnpolicy.load_run(path, checkpoint=checkpoint, **{kind: source})
-            except Error as error:
-                refusals.append(error)
+    features = features_for(run.path, code["features"])
+    tries: list[dict[str, Any]] = [{}] if features else []
+    for kind in ("layer", "network"):
+        if name := getattr(run.policy.layout, kind):
+            sources = sorted(code[kind] or (), key=lambda one: usercode.name_of(one) != name)
+            tries = [{kind: source} for source in sources]
+    for own in tries:
+        try:
+            return gnnpolicy.load_run(path, checkpoint=checkpoint, features=features, **own)
+        except Error as error:
+            refusals.append(error)
     if refusals:
         logging.getLogger("gnnpolicy").warning("%s It is reported without scores.", refusals[0])
     return run if checkpoint == "last" else gnnpolicy.load_run(path, checkpoint=checkpoint)

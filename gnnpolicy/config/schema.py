@@ -26,7 +26,10 @@ class NetworkConfig:
     rounds: int = setting(2, "message rounds in the policy", high=64)
     memory: int = setting(0, "size of the state that the policy keeps between steps", high=4096)
     drop_features: tuple[str, ...] = setting(
-        (), "node features that policy and baseline do without", before=("last_action",)
+        (), "features of the joint graph to do without, or none", before=("last_action",)
+    )
+    own_features: tuple[str, ...] = setting(
+        (), "the columns of your own features, which --feature fills in", before=()
     )
     embedding: Literal["learned", "parameter"] = setting(
         "learned", "nervenet: a vector for each kind of joint, or one made from its descriptors"

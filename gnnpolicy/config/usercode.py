@@ -24,6 +24,7 @@ class UserCode:
     space: Any = None
     fitness: Any = None
     rewards: tuple[Any, ...] = ()
+    features: tuple[Any, ...] = ()
 
 
 NO_CODE = UserCode()

@@ -105,7 +105,7 @@ class Controller:
             getattr(state, name)[0] = getattr(data, name)
         if not np.isfinite(state.batch.state).all():
             raise Error("The state in `data` is not finite: the simulation has diverged. Reset it.")
-        state.goal[0] = self._task.parse_goal(goal)
+        state.goal[0], state.steps[0] = self._task.parse_goal(goal), self._calls
         state.batch.forward(stage=VELOCITY_STAGE)
         if self._replay:
             own, history = self._replay(LimbObservation.sensors([state]), self._history.numpy())

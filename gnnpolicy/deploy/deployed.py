@@ -15,7 +15,7 @@ from gnnpolicy.deploy.kinematics import Kinematics, constant, up_of
 from gnnpolicy.envs.features import COMMAND, FIELDS
 from gnnpolicy.envs.limbs.observation import LimbObservation
 from gnnpolicy.envs.observations import JointObservation
-from gnnpolicy.errors import Error
+from gnnpolicy.errors import Error, listed
 from gnnpolicy.models.base import Actor
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import Pose
@@ -44,6 +44,11 @@ class Deployed(nn.Module):
             raise Error(
                 f"The task '{task.name}' needs the robot's place in the world, which it cannot "
                 "measure. Drive this policy with a Controller."
+            )
+        if task.own_features:
+            raise Error(
+                f"The policy reads your own {listed([*task.own_features])}, and an ONNX file "
+                "cannot hold a Python function. Drive this policy with a Controller."
             )
         body = task.body
         self._task, self._onboard = task, config.sensors == "onboard"

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import mujoco
 
@@ -13,6 +14,11 @@ from gnnpolicy.config.task import TerrainConfig
 from gnnpolicy.config.usercode import NO_CODE
 from gnnpolicy.deploy.agent import Agent
 from gnnpolicy.deploy.controller import Controller
+from gnnpolicy.deploy.module import PolicyModule
+from gnnpolicy.envs.feature_choice import feature_names
+from gnnpolicy.envs.make_env import env_of
+from gnnpolicy.envs.multi_robot_env import check_actuated
+from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Sides
 from gnnpolicy.models.factory import ModelSpec
@@ -65,6 +71,28 @@ class Policy:
         chosen = self.task_on(body, from_caller(task), period, plain=True)
         return Controller(copy.deepcopy(self.actor), chosen, self.config)
 
+    def module(self) -> PolicyModule:
+        """Return the network as an `nn.Module` on a PyG `Batch`. Training it changes the policy."""
+        self._check_joint_graph()
+        return PolicyModule(self.actor, feature_names(self.config.network))
+
+    def make_env(
+        self,
+        body: BodySource | None = None,
+        *,
+        task: TaskChoice = None,
+        num_envs: int | None = None,
+    ) -> Any:
+        """Return what `make_env` does, with this policy's features, sensors, task and period.
+
+        `body` and `task` are as for `evaluate`, and as there nothing is randomised.
+        """
+        self._check_joint_graph()
+        calm = Policy(self._actor, nominal(self.config), self.bodies, self.layout)
+        chosen = calm.task_on(body, from_caller(task))
+        check_actuated(chosen.body)
+        return env_of(chosen, calm.config, num_envs)
+
     def task_on(
         self,
         source: BodySource | StoredBody | None,
@@ -92,7 +120,10 @@ class Policy:
         self.check_fit(body)
         bare = replace(self.config.task, terrain=TerrainConfig(), payload=0.0)
         config = replace(self.config, task=bare) if plain else self.config
-        return make_task(body, config, task, dt, trained)
+        made = make_task(body, config, task, dt, trained)
+        if self.layout.features:
+            made.own_features = self.actor.own_features
+        return made
 
     def check_fit(self, body: Body) -> None:
         """Refuse a body that the weights cannot drive."""
@@ -115,6 +146,14 @@ class Policy:
             f"{body.name} has {controls} controls on one joint, and this MLP policy has outputs "
             f"for {outputs}. Train a new one on such a body too, or without --preset mlp."
         )
+
+    def _check_joint_graph(self) -> None:
+        self._check_for_robots()
+        if self.config.network.kind == "limbs":
+            raise Error(
+                "A limb policy has a node for each leg, and a gait pattern around its network. "
+                "Drive it with `bind`, or take a joint graph's policy, such as generalist."
+            )
 
     def _check_for_robots(self) -> None:
         if self.layout.environment:

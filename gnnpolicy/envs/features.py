@@ -60,7 +60,11 @@ def join(bodies: Sequence[Body]) -> GraphBatch:
     for body in bodies:
         if body not in _graphs:
             _graphs[body] = _graph(body)
-    graph = Batch.from_data_list([_graphs[body] for body in bodies])
+    return indexed(Batch.from_data_list([_graphs[body] for body in bodies]))
+
+
+def indexed(graph: GraphBatch) -> GraphBatch:
+    """Add what the networks look up to a `Batch` of bodies, and return it."""
     graph.action_group = graph.batch[graph.action_node]
     target, types = graph.edge_index[1], len(EDGE_TYPES)
     # An edge's kind is its type with its receiver's, and its share makes a sum of messages a mean.
@@ -121,6 +125,22 @@ def _ball_states(readings: Tensor, graph: GraphBatch) -> Tensor:
     return torch.cat([sine_axis, torch.einsum("bsik,bis->kbs", parent, spin[:, 0] - spin[:, 1])])
 
 
+def structure(body: Body) -> Data:
+    """Return what the networks read of a body, besides its features."""
+    descriptors = describe_nodes(body)
+    return Data(
+        num_nodes=len(body.nodes),
+        node_type=_long([NODE_TYPES.index(node.type) for node in body.nodes]),
+        root_node=_long([0]),
+        edge_index=_long([[edge.source, edge.target] for edge in body.edges], -1, 2).T,
+        edge_type=_long([EDGE_TYPES.index(edge.type) for edge in body.edges]),
+        action_node=_long([action.node for action in body.actions]),
+        node_descriptors=torch.from_numpy(descriptors).float(),
+        action_descriptors=torch.from_numpy(describe_actions(body)).float(),
+        node_keys=node_keys(body, descriptors),
+    )
+
+
 def _graph(body: Body) -> GraphBatch:
     model, home = body.model, body.home
     # Where each entry of each field lands among the readings. Reading 0 is always zero.
@@ -157,18 +177,10 @@ def _graph(body: Body) -> GraphBatch:
     ball_readings = [[[*at["xmat"][b], *at["cvel"][b, :3]] for b in pair] for pair in pairs]
     ball_home = [[to_local(b) @ home.frame for b in pair] for pair in pairs]
     drives = np.array([_drive(body, index, at) for index in range(len(body.actions))])
-    drives, descriptors = drives.reshape(-1, 3), describe_nodes(body)
+    drives = drives.reshape(-1, 3)
     return GraphBatch(
-        num_nodes=len(body.nodes),
+        **structure(body).to_dict(),
         reading_count=count,
-        node_type=_long([NODE_TYPES.index(node.type) for node in body.nodes]),
-        root_node=_long([0]),
-        edge_index=_long([[edge.source, edge.target] for edge in body.edges], -1, 2).T,
-        edge_type=_long([EDGE_TYPES.index(edge.type) for edge in body.edges]),
-        action_node=_long([action.node for action in body.actions]),
-        node_descriptors=torch.from_numpy(descriptors).float(),
-        action_descriptors=torch.from_numpy(describe_actions(body)).float(),
-        node_keys=node_keys(body, descriptors),
         node_readings=_long(readings, len(readings), -1),
         node_constants=_double(constants, len(constants), -1),
         node_vectors=_double(vectors, -1, 3, 3),

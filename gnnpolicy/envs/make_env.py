@@ -1,5 +1,6 @@
 """`make_env`: our bodies and tasks as Gymnasium environments, for other libraries."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,13 +14,16 @@ from torch_geometric.data import Data
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config, NetworkConfig
-from gnnpolicy.envs.feature_choice import feature_names
-from gnnpolicy.envs.features import LIMIT, join
+from gnnpolicy.envs.feature_choice import LATER, feature_names
+from gnnpolicy.envs.features import LIMIT, GraphBatch, structure
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
+from gnnpolicy.envs.own_features import Features, find_features, sample
 from gnnpolicy.errors import Error
 from gnnpolicy.processors import core_count, torch_threads
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.tasks.choice import TaskChoice, from_caller, make_task
+from gnnpolicy.tasks.own_terms import as_tuple
+from gnnpolicy.tasks.task import Task
 
 
 def make_env(
@@ -28,22 +32,50 @@ def make_env(
     *,
     num_envs: int | None = None,
     config: settings.ConfigSource = None,
+    features: Features = (),
+    drop_features: Sequence[str] = LATER,
 ) -> Any:
     """Return a Gymnasium `Env` or, with `num_envs`, a `VectorEnv` on batched physics.
 
     An observation is the node features, `[nodes, features]`, and an action is in [-1, 1]. The
     attribute `graph` is a PyG `Data` with `edge_index`, `edge_type`, `node_type`, `action_node`,
-    `node_descriptors` and `action_descriptors`.
+    `node_descriptors` and `action_descriptors`, and `features` names the observation's columns.
 
     Args:
         body: a path, a name, a `Body` or an `MjSpec`.
         task: as for `train`.
         num_envs: simulations in a vector environment, which resets in the step that ends one.
         config: a TOML path or a nested dict, whose `body`, `task`, `sensors` and `threads` apply.
+        features: as for `train`.
+        drop_features: built-in features to leave out.
     """
+    return env_of(*_prepare(body, task, config, features, drop_features), num_envs)
+
+
+def env_of(task: Task, config: Config, num_envs: int | None) -> Any:
+    """Return an environment with the features that `config.network` reads."""
     if num_envs is None:
-        return BodyEnv(body, task, config)
-    return BodyVectorEnv(body, task, config, settings.number("num_envs", num_envs, int, 1, 100_000))
+        return BodyEnv(task, None, config)
+    return BodyVectorEnv(task, None, config, settings.number("num_envs", num_envs, int, 1, 100_000))
+
+
+def _prepare(
+    body: BodySource,
+    task: TaskChoice,
+    config: settings.ConfigSource,
+    features: Features = (),
+    drop_features: Sequence[str] = LATER,
+) -> tuple[Task, Config]:
+    chosen = settings.apply(Config(), settings.read(config))
+    loaded, own = resolve(body, chosen.body), find_features(as_tuple(features))
+    check_actuated(loaded)
+    # An environment has the joint graph, whatever network the settings name.
+    [dropped] = settings.read({"network.drop_features": drop_features}).values()
+    network = NetworkConfig(drop_features=dropped, own_features=(*sample(own, loaded),))
+    chosen = replace(chosen, network=network)
+    made = make_task(loaded, chosen, from_caller(task or chosen.task.name))
+    made.own_features = own
+    return made, chosen
 
 
 class _Simulations:
@@ -51,7 +83,7 @@ class _Simulations:
 
     def __init__(
         self,
-        body: BodySource,
+        body: BodySource | Task,
         task: TaskChoice,
         config: settings.ConfigSource,
         sims: int,
@@ -62,16 +94,12 @@ class _Simulations:
                 f"This environment draws nothing, so render_mode cannot be {render_mode!r}. "
                 "Leave it out."
             )
-        # An environment has the joint graph, whatever network the settings name.
-        network = NetworkConfig(drop_features=("last_action",))
-        self.config = replace(settings.apply(Config(), settings.read(config)), network=network)
-        self.features = feature_names(network)
-        loaded = resolve(body, self.config.body)
-        check_actuated(loaded)
-        self.task = make_task(loaded, self.config, from_caller(task or self.config.task.name))
-        self.sims, graph = sims, join([loaded])
-        names = "edge_index edge_type node_type action_node node_descriptors action_descriptors"
-        self.graph = Data(num_nodes=len(loaded.nodes), **{n: graph[n] for n in names.split()})
+        if not isinstance(body, Task):
+            body, config = _prepare(body, task, config)
+        assert isinstance(config, Config)
+        self.task, self.config, self.sims, loaded = body, config, sims, body.body
+        self.graph = structure(loaded)
+        self.features = self.graph.features = tuple(feature_names(config.network))
         self.observation_space = Box(
             -LIMIT, LIMIT, (len(loaded.nodes), len(self.features)), np.float32
         )
@@ -122,19 +150,40 @@ class _Simulations:
         return sensed.transpose(0, 1).numpy().clip(-LIMIT, LIMIT, order="C")
 
 
-class BodyEnv(gymnasium.Env[np.ndarray, np.ndarray]):
+class _OfGraph:
+    """What an environment tells a graph network."""
+
+    graph: Data
+    features: tuple[str, ...]
+    """The names of an observation's columns."""
+
+    def to_data(self, observation: Any) -> Data:
+        """Return the graph with an observation as `x`, fit for PyG's `Batch` and `DataLoader`.
+
+        `x` is `[nodes, features]`, or `[nodes, sims, features]` from `[sims, nodes, features]`.
+        """
+        x = torch.asarray(observation, dtype=torch.float32, copy=True)
+        if x.ndim > 3 or x.shape[-2:] != (self.graph.num_nodes, len(self.features)):
+            raise Error(
+                f"An observation of this environment is [{self.graph.num_nodes} nodes, "
+                f"{len(self.features)} features], or a stack of those, and not {list(x.shape)}."
+            )
+        return GraphBatch(x=x.movedim(-2, 0).contiguous(), **self.graph.to_dict())
+
+
+class BodyEnv(_OfGraph, gymnasium.Env[np.ndarray, np.ndarray]):
     """One simulation."""
 
     def __init__(
         self,
-        body: BodySource,
+        body: BodySource | Task,
         task: TaskChoice = None,
         config: settings.ConfigSource = None,
         render_mode: str | None = None,
     ) -> None:
         self._one = one = _Simulations(body, task, config, 1, render_mode)
         self.observation_space, self.action_space = one.observation_space, one.action_space
-        self.graph, self.dt = one.graph, one.task.dt
+        self.graph, self.features, self.dt = one.graph, one.features, one.task.dt
 
     def reset(
         self, *, seed: int | None = None, options: Any = None
@@ -147,14 +196,14 @@ class BodyEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         return last[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), {}
 
 
-class BodyVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+class BodyVectorEnv(_OfGraph, VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
     """Many simulations. The last observation of an episode is in `info["final_obs"]`."""
 
     metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.SAME_STEP}  # type: ignore[misc]
 
     def __init__(
         self,
-        body: BodySource,
+        body: BodySource | Task,
         task: TaskChoice = None,
         config: settings.ConfigSource = None,
         num_envs: int = 1,
@@ -166,6 +215,7 @@ class BodyVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         if max_episode_steps not in (None, -1):  # Gymnasium's two ways to say "no limit"
             self._max_steps = settings.number("max_episode_steps", max_episode_steps, int, 1, 2**31)
         self.num_envs, self.graph, self.dt = num_envs, many.graph, many.task.dt
+        self.features = many.features
         self.single_observation_space = many.observation_space
         self.single_action_space = many.action_space
         self.observation_space = batch_space(many.observation_space, num_envs)

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from gnnpolicy.envs.feature_choice import vector_of
 from gnnpolicy.envs.features import FEATURES, FIELDS, GraphBatch, join, node_features
+from gnnpolicy.envs.own_features import compute
+from gnnpolicy.errors import Error, listed
 from gnnpolicy.tasks.state import Pose, State
 from gnnpolicy.tasks.task import Task
 
@@ -55,41 +57,58 @@ class Observation:
 
 
 class JointObservation(Observation):
-    """A node for the root and for each joint, with those of `FEATURES` that are named."""
+    """A node for the root and for each joint, with those of `FEATURES` named, and the user's."""
 
     def __init__(self, tasks: Sequence[Task], sensors: str, features: Sequence[str]) -> None:
         self._tasks, self._onboard = tasks, sensors == "onboard"
         self.graph = join([task.body for task in tasks])
-        self.features, self._all = features, tuple(features) == FEATURES
-        self._columns = torch.tensor([FEATURES.index(name) for name in features])
+        self.features, self._own = features, [name for name in features if name not in FEATURES]
+        self._kept = _runs([FEATURES.index(name) for name in features if name in FEATURES])
 
     def read(self, states: Sequence[Pose]) -> Tensor:
         columns = []
         for task, state in zip(self._tasks, states, strict=True):
             columns += [state.zeros(1), *task.observed_command(state)]
             columns += [_over_floor(state, name).reshape(state.sims, -1) for name in FIELDS]
+        if self._own:
+            columns += map(self._read_own, self._tasks, states)
         return torch.as_tensor(states[0].xp.concat(columns, axis=1)).T.contiguous()
 
+    def _read_own(self, task: Task, state: Any) -> np.ndarray:
+        """Return `[sims, nodes * columns]`, which end the readings."""
+        columns = compute(task.own_features, state)
+        if columns.keys() != set(self._own):
+            raise Error(
+                f"On {task.body.name} your features give {listed([*columns]) or 'nothing'}, and "
+                f"the network reads {listed(self._own)}. Give every body the same columns."
+            )
+        return np.stack([columns[name] for name in self._own], axis=-1).reshape(state.sims, -1)
+
     def __call__(self, readings: Tensor, history: Tensor) -> Tensor:
-        return self._chosen(self._sensed(node_features(readings, self.graph)))
+        return self._chosen(self._sensed(node_features(readings, self.graph)), readings)
 
     def for_training(
         self, states: Sequence[State], history: Tensor, noise: float, rng: np.random.Generator
     ) -> Tensor:
-        sensed = actual = node_features(self.read(states), self.graph)
+        readings = self.read(states)
+        sensed = actual = node_features(readings, self.graph)
         biased = any(state.imu_bias is not None for state in states)
         if not self._onboard and not noise and not biased:
-            return self._chosen(actual)
+            return self._chosen(actual, readings)
         if biased:
             sensed = self._biased(actual, states)
         if noise:
             drawn = rng.standard_normal((*actual.shape[:2], len(_NOISY)), dtype=np.float32)
             sensed = sensed.clone()
             sensed[..., : len(_NOISY)] += torch.from_numpy(drawn) * (noise * _USUAL_SIZE)
-        return torch.cat([self._chosen(self._sensed(sensed)), self._chosen(actual)], dim=-1)
+        return torch.cat([self._chosen(x, readings) for x in (self._sensed(sensed), actual)], -1)
 
-    def _chosen(self, features: Tensor) -> Tensor:
-        return features if self._all else features[..., self._columns]
+    def _chosen(self, features: Tensor, readings: Tensor) -> Tensor:
+        """Return the built-in features that are kept, and then the user's."""
+        parts, nodes = [features[..., run] for run in self._kept], len(features)
+        if self._own:
+            parts.append(readings[-nodes * len(self._own) :].unflatten(0, (nodes, -1)).mT.float())
+        return parts[0].contiguous() if len(parts) == 1 else torch.cat(parts, dim=-1)
 
     def _biased(self, features: Tensor, states: Sequence[State]) -> Tensor:
         """Turn the vectors as the IMU's bias does, to first order, and add the gyro's."""
@@ -117,6 +136,13 @@ class JointObservation(Observation):
         turned = torch.stack([cos * x + sin * y, cos * y - sin * x, z], dim=-1).flatten(-2)
         parts = features[..., : _VECTORS.start], turned, features[..., _VECTORS.stop :]
         return torch.cat(parts, dim=-1) * _KNOWN_ONBOARD
+
+
+def _runs(columns: Sequence[int]) -> list[slice]:
+    """Return ascending columns as slices, which are quicker to copy."""
+    starts = [column for column in columns if column - 1 not in columns]
+    ends = [column + 1 for column in columns if column + 1 not in columns]
+    return list(map(slice, starts, ends))
 
 
 def _over_floor(state: Pose, name: str) -> Any:

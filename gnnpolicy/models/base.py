@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.own_features import OwnFeatures
 from gnnpolicy.models.distributions import Distribution
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
 
@@ -42,6 +43,9 @@ class Network(nn.Module):
 
 class Actor(Network):
     """`forward(observation, graph, memory=None)` returns a distribution, and the next memory."""
+
+    own_features: OwnFeatures = {}  # noqa: RUF012
+    """The user's functions, without which these weights cannot act."""
 
     def view(self, observation: Any) -> Tensor:
         return observation[..., : self.inputs]

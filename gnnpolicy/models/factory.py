@@ -15,6 +15,7 @@ from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.config.usercode import NO_CODE, UserCode
 from gnnpolicy.envs import spaces
 from gnnpolicy.envs.features import join
+from gnnpolicy.envs.own_features import Samples, find_features
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic, Sides
 from gnnpolicy.models.gnn import GraphActor, GraphCritic, NodeNetwork, RootCritic
@@ -58,6 +59,9 @@ class ModelSpec:
     """What that code computes on a fixed trial. Runs of the first release have none."""
     rewards: list[str] = field(default_factory=list)
     """The names of the user's reward terms."""
+    features: list[str] = field(default_factory=list)
+    """The names of the user's node features, and in `samples` what they give in fixed poses."""
+    samples: Samples = field(default_factory=dict)
     padding: list[int] = field(default_factory=list)
     """The nodes, and the controls of a node, that a padded MLP has room for."""
 
@@ -91,6 +95,12 @@ class ModelSpec:
                 raise usercode.not_stored(what, name, how)
             if given and not name:
                 raise Error(f"The run was trained without a {what} of your own. Leave it out.")
+        features = find_features(code.features)
+        for name in (name for name in self.features if name not in features):
+            how = "--feature file.py:{0}, or features=[{0}] to load_run or train"
+            raise usercode.not_stored("feature", name, how)
+        for name in (name for name in features if name not in self.features):
+            raise Error(f"The run has no feature {name}. Leave it out, or add it with --init.")
 
 
 def spec_of(body: Body) -> ModelSpec:
@@ -124,6 +134,7 @@ def make_networks(
         for part in parts_of([actor, critic]):
             if isinstance(part, UserLayer):
                 part.given = [name for name in part.given if name == "edge_type"]
+    actor.own_features = find_features(code.features)
     # Dropout or batch statistics would make the update see another policy than the rollout did.
     return actor.eval(), critic.eval()
 

@@ -1,6 +1,6 @@
 """`Task`: the base of every task, ours and the user's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import mujoco
@@ -48,6 +48,8 @@ class Task:
     terrain: Terrain | None = None
     own_terms: Terms = {}  # noqa: RUF012
     """The user's terms, which are added to `reward`. Replace it, and never change it."""
+    own_features: Mapping[str, Callable[[Any], Any]] = {}
+    """The user's node features, by name, which the observation computes."""
 
     def __init_subclass__(cls) -> None:
         # A run stores this name. The prefix keeps a user's task from passing for one of ours.

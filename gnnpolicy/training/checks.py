@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 
 from gnnpolicy.config.schema import ALL_ACTION, SHARING, Config, NetworkConfig
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.envs.features import FEATURES
+from gnnpolicy.envs.feature_choice import LATER, columns_of, feature_names
 from gnnpolicy.envs.multi_robot_env import check_actuated
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
@@ -51,6 +51,14 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
         raise Error(
             "A limb policy has its own history and baseline. "
             "Leave --network.memory and --network.baseline out."
+        )
+    # Stored runs of every kind drop the later features, and their settings may be given again.
+    dropped = set(columns_of(network.drop_features)) - set(LATER)
+    chosen = code.features or network.own_features or dropped
+    if chosen and (actions is not None or network.kind == "limbs"):
+        raise Error(
+            "Features belong to the joint graph, and not to a limb policy or an environment. "
+            "Leave --feature and --network.drop-features out."
         )
     terrain = config.task.terrain
     if not terrain.file and (terrain.width or terrain.height):
@@ -94,7 +102,7 @@ def check_memory(config: Config, sizes: Sequence[tuple[int, int, int]]) -> None:
     sims, nodes = shard.sims, sum(counts)
     samples = sims * (learner.horizon if learner.collect == "horizon" else max(lengths))
     # float32, with the copies that it needs
-    rollout = 4 * 4 * samples * nodes * (len(FEATURES) + network.memory)
+    rollout = 4 * 4 * samples * nodes * (len(feature_names(network)) + network.memory)
     layers = 2 + network.rounds + network.baseline_rounds
     width, batch = max(network.width, network.baseline_width), learner.minibatch // shard.at_once
     gradients = 4 * 6 * layers * (min(samples, batch) + width) * nodes * width

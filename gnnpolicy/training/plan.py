@@ -13,7 +13,9 @@ from gnnpolicy.config.schema import ALL_ACTION, ROBOT, Config, NetworkConfig
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs import spaces
+from gnnpolicy.envs.feature_choice import LATER
 from gnnpolicy.envs.multi_robot_env import check_actuated
+from gnnpolicy.envs.own_features import find_features, sample
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import side_count
@@ -72,7 +74,11 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         raise Error("No body is given. Name a robot file, or a built-in body such as centipede-6.")
     earlier, inherited = finetuning.open_earlier(request.init, given, code)
     if code.network is not None:
-        given = {"network.kind": "mlp"} | given
+        # It observes what `make_env` shows, and its weights may be made for just that shape.
+        shape = {} if earlier else {"network.drop_features": LATER}
+        given = {"network.kind": "mlp"} | shape | given
+    if space and earlier and earlier.policy.layout.features:
+        raise Error(f"{earlier.path} reads your own features, which a search cannot. Drop --init.")
     if isinstance(sources[0], Body):
         given = settings.of(sources[0].config, "body.") | given
     config = defaults.complete(given, {}, inherited, space)
@@ -106,6 +112,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         inherited["task.name"] = earlier.config.task.name
     suited = defaults.for_bodies(fmean(body.dt for body in bodies), fmean(actions))
     config = defaults.complete(given, suited, inherited, space)
+    config, layout = _record_features(request, config, layout, bodies[0])
     checks.check_memory(config, sizes)
     layout = replace(layout, padding=_padding(config.network, needs, earlier, bool(space)))
     run = _new_run(request, scratch, config, bodies, layout, earlier)
@@ -118,6 +125,21 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     for note in notes.values():
         log.info("%s", note)
     return run
+
+
+def _record_features(
+    request: Request, config: Config, layout: ModelSpec, body: StoredBody
+) -> tuple[Config, ModelSpec]:
+    """Record the user's features, with the columns that they give on a body."""
+    features = find_features(request.code.features)
+    samples = sample(features, body.load()) if features else {}
+    if lacking := [x for x in request.given.get("network.own_features", ()) if x not in samples]:
+        raise Error(
+            f"network.own_features names {listed(lacking)}, which none of your features gives. "
+            "Leave the setting out, and give each function with --feature file.py:name."
+        )
+    config = replace(config, network=replace(config.network, own_features=(*samples,)))
+    return config, replace(layout, features=[*features], samples=samples)
 
 
 def _padding(
@@ -195,7 +217,7 @@ def _new_run(
     checks.check_chunks(config, actor)
     run = Run(path, config, Policy(actor, config, bodies, layout), [], critic=critic)
     if earlier:
-        finetuning.take_weights(run, earlier, request.given)
+        finetuning.take_weights(run, earlier, request.given, code)
     watched, task = expand(config.eval.bodies), chosen_task(config, code) if bodies else None
     for subject in subjects_of(run.policy, watched, task, own=False):
         if isinstance(subject, Task):

@@ -7,6 +7,7 @@ from typing import Any
 from gnnpolicy.config import settings
 from gnnpolicy.config.defaults import EVAL_EVERY
 from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.envs.own_features import Features
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import SelfPlay, SelfPlayCollector
@@ -36,6 +37,7 @@ def train(
     *,
     task: TaskChoice = None,
     rewards: Rewards = (),
+    features: Features = (),
     steps: float | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
@@ -62,6 +64,8 @@ def train(
             else `run`, or `reach` for a fixed robot.
         rewards: functions from the state to `[sims]`, or `file.py:name`, to add to the task's
             reward. `task.own_weights` weights them by name.
+        features: functions from the state to `[sims, nodes]`, or `file.py:name`, which each node
+            then reads too. `network.drop_features` takes built-in ones away.
         steps: control steps in all, over every body, rounded up to a whole rollout.
         seed: of every random number.
         out: the run's folder. By default, a new one under `runs/`.
@@ -87,7 +91,9 @@ def train(
     if environment and len(sources) > 1:
         raise Error(f"An environment trains alone, so name {environment.name} and nothing else.")
     source = environment.source if environment else None
-    code = UserCode(task, layer, network, source, rewards=as_tuple(rewards))
+    code = UserCode(
+        task, layer, network, source, rewards=as_tuple(rewards), features=as_tuple(features)
+    )
     request = Request(sources, given, code, find_run(init) if init else None, out, resume)
     plan = plan_environment if environment else plan_bodies
     return launch(TrainRunner, request, plan, check_same_training, callback, tensorboard)

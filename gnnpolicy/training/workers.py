@@ -127,7 +127,8 @@ def _pickled(runner_type: RunnerType, code: UserCode, required: bool) -> bytes |
     """Return what a worker needs. Code from a module that it could not import goes whole."""
     owners = [
         part.__module__
-        for given in vars(code).values()
+        for field in vars(code).values()
+        for given in (field if isinstance(field, tuple) else [field])
         for part in (given, type(given), *getattr(given, "__mro__", ()))
         if isinstance(getattr(part, "__module__", None), str)
     ]

@@ -51,6 +51,11 @@ def add_inputs(checkpoint: dict[str, Any], old: Inputs, new: Inputs) -> None:
         _migrate(checkpoint, "", old, new)
 
 
+def refit(weights: dict[str, Tensor], old: Inputs, new: Inputs) -> dict[str, Tensor]:
+    """Return a network's weights for other inputs. It ignores the new, and the rest are gone."""
+    return {name: _widened(name, tensor, old, new) for name, tensor in weights.items()}
+
+
 def _migrate(state: dict[str, Any], path: str, old: Inputs, new: Inputs) -> None:
     for key, value in state.items():
         if key == "optimiser":
@@ -70,6 +75,7 @@ def _widened(name: str, tensor: Tensor, old: Inputs, new: Inputs) -> Tensor:
             # A flat network has the inputs once for each node.
             blocks = tensor.movedim(axis, -1).unflatten(-1, (-1, len(had)))
             wider = blocks.new_full((*blocks.shape[:-1], len(has)), name.endswith("variance"))
-            wider[..., [has.index(item) for item in had]] = blocks
+            kept = [item for item in had if item in has]
+            wider[..., [*map(has.index, kept)]] = blocks[..., [*map(had.index, kept)]]
             return wider.flatten(-2).movedim(-1, axis)
     return tensor

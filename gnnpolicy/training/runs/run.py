@@ -4,9 +4,10 @@ import json
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,14 @@ from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.schema import POLICIES, Config
 from gnnpolicy.config.usercode import NO_CODE, USER_PREFIX, UserCode
 from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs.own_features import Features, differing, find_features, sample
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.output import PathLike
 from gnnpolicy.robots.body import Origin
 from gnnpolicy.robots.stored import StoredBody
+from gnnpolicy.tasks.own_terms import as_tuple
 from gnnpolicy.training.own_networks import check_same
 from gnnpolicy.training.runs.best import KEY
 from gnnpolicy.training.runs.checkpoint import decode
@@ -146,7 +149,12 @@ PolicySource = Policy | RunSource
 
 
 def load_run(
-    path: PathLike, *, checkpoint: str = "last", layer: Any = None, network: Any = None
+    path: PathLike,
+    *,
+    checkpoint: str = "last",
+    layer: Any = None,
+    network: Any = None,
+    features: Features = (),
 ) -> Run:
     """Open a run's folder as of its last checkpoint, or a shipped policy. No body is compiled.
 
@@ -156,10 +164,12 @@ def load_run(
             gives its last, with a note.
         layer: the run's own, if it was trained with one. Without it, all but the policy opens.
         network: likewise.
+        features: likewise. They are tried on the run's first body, which is compiled for that.
     """
     if (which := str(checkpoint).strip().lower()) not in CHECKPOINTS:
         raise Error(f"There is no checkpoint '{checkpoint}'. {suggest(which, CHECKPOINTS)}")
-    run, stored = open_run(find_run(path), UserCode(layer=layer, network=network), which)
+    code = UserCode(layer=layer, network=network, features=as_tuple(features))
+    run, stored = open_run(find_run(path), code, which)
     if which == "best":
         log.info("%s", _about_best(run, stored))
     return run
@@ -227,10 +237,31 @@ def open_run(
             bodies = [_stored_body(path, entry, BEST) for entry in best["bodies"]]
             layout, search.fitnesses = ModelSpec(**best["layout"]), best["fitnesses"]
     actor = critic = None
-    if code.layer is not None or code.network is not None or not (layout.layer or layout.network):
+    given = code.layer is not None or code.network is not None or code.features
+    if given or not (layout.layer or layout.network or layout.features):
         actor, critic = _load_networks(path, config, layout, weights_of(checkpoint, which), code)
+        if layout.features:
+            _check_features(path, actor, layout, bodies[0], manifest["packages"])
     policy, metrics = Policy(actor, config, bodies, layout), _read_metrics(path, checkpoint)
     return Run(path, config, policy, metrics, init, search, critic, which), checkpoint
+
+
+def features_for(path: Path, given: Sequence[Any]) -> tuple[Any, ...]:
+    """Return those of the caller's features that a run reads."""
+    with reading(path / MANIFEST):
+        names = _read_manifest(path)["layout"].get("features", ())
+    return tuple(one for name, one in find_features(given).items() if name in names)
+
+
+def _check_features(
+    path: Path, actor: Actor, layout: ModelSpec, body: StoredBody, packages: dict[str, str]
+) -> None:
+    """Refuse functions of the right names that compute something else."""
+    if name := differing(layout.samples, sample(actor.own_features, body.load())):
+        cause = f"Your feature {name} gives other values than it did when {path} was trained"
+        if all(packages[one] == version(one) for one in ("gnnpolicy", "mujoco")):
+            raise Error(f"{cause}. Pass the function as it was then.")
+        log.warning("%s. Either it has changed, or this MuJoCo or gnnpolicy differs in it.", cause)
 
 
 def weights_of(checkpoint: dict[str, Any], which: str) -> dict[str, Any]:

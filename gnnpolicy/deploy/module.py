@@ -1,0 +1,51 @@
+"""`PolicyModule`: a policy as an `nn.Module` on a PyG `Batch`, for the caller's own loop."""
+
+import copy
+from collections.abc import Sequence
+
+from torch import nn
+from torch.distributions import Normal
+from torch_geometric.data import Batch, Data
+
+from gnnpolicy.envs.features import GraphBatch, indexed
+from gnnpolicy.errors import Error, listed
+from gnnpolicy.models.base import Actor, Memory
+from gnnpolicy.models.mlp import FlatActor
+
+
+class PolicyModule(nn.Module):
+    """Get one from `Policy.module`. Its weights are the policy's own, and no copy."""
+
+    def __init__(self, actor: Actor, features: Sequence[str]) -> None:
+        super().__init__()
+        self.actor, self.features = actor, tuple(features)
+
+    def forward(self, batch: Data, memory: Memory = None) -> tuple[Normal, Memory]:
+        """Return the distribution of all graphs' actions in a row, and the next memory.
+
+        Args:
+            batch: what an environment's `to_data` returns, or a `Batch` of those. If `x` is
+                `[nodes, sims, features]`, the actions are `[actions, sims]`.
+            memory: as last returned, or None when episodes begin or the policy has none.
+        """
+        if not isinstance(batch, GraphBatch):
+            raise Error(
+                "The policy takes `env.to_data(observation)`, or a Batch of those. In a Batch of "
+                "any other Data, `action_node` would point into the first graph."
+            )
+        graph = copy.copy(batch) if isinstance(batch, Batch) else Batch.from_data_list([batch])
+        self._check(graph)
+        x = graph.x if graph.x.ndim == 3 else graph.x.unsqueeze(1)
+        actions, memory = self.actor(x, indexed(graph), memory)
+        mean, std = actions.mean, actions.log_std.exp()
+        return Normal(*((mean, std) if graph.x.ndim == 3 else (mean[:, 0], std[:, 0]))), memory
+
+    def _check(self, graph: GraphBatch) -> None:
+        remedy = "Make the environment with `policy.make_env`."
+        for names in set(graph.features) - {self.features}:
+            odd = sorted(set(names) ^ set(self.features)) or ["their order"]
+            raise Error(f"The graph's features are not the policy's: see {listed(odd)}. {remedy}")
+        if graph.x.shape[-1] != len(self.features):
+            raise Error(f"x has {graph.x.shape[-1]} features, not {len(self.features)}. {remedy}")
+        if isinstance(self.actor, FlatActor) and graph.num_graphs > 1:
+            raise Error("This MLP reads one graph. Give `to_data` all the observations at once.")
