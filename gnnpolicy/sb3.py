@@ -15,6 +15,7 @@ from gnnpolicy.envs.features import GraphBatch, indexed
 from gnnpolicy.errors import Error
 from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.training.checks import check_settings
+from gnnpolicy.training.own_networks import vet
 
 try:
     from stable_baselines3.common.distributions import DiagGaussianDistribution
@@ -67,6 +68,8 @@ class GraphPolicy(ActorCriticPolicy):
             )
         seed, code = int(torch.randint(2**31, ())), UserCode(layer=self._own["layer"])
         self.actor, self.critic = make_networks(self._network, ModelSpec(), seed, code)
+        if code.layer is not None:
+            vet([self.actor, self.critic], code)
         # The networks' statistics must stand still from a rollout's first step to its last update.
         self.statistics, self._updated = copy.deepcopy(self.actor.normaliser), False
         rate = {"lr": lr_schedule(1)}

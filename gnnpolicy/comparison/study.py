@@ -17,7 +17,7 @@ from gnnpolicy.robots.loading import expand
 MOST_VARIANTS, MOST_SEEDS, MOST_BODIES, MOST_EPISODES, LONGEST_NAME = 24, 100, 200, 1000, 60
 SEEDS, EPISODES = (0, 1, 2, 3, 4), 10
 _OF_THE_FILE = ("held_out", "seeds", "episodes", "variants")
-_CODE = ("layer", "network", "rewards")
+_CODE = ("layer", "network", "rewards", "features")
 _OF_A_VARIANT = ("bodies", "preset", "init", *_CODE)
 _REFUSED = {
     "seed": "Give `seeds`, such as [0, 1, 2], at the top of the file.",
@@ -152,6 +152,7 @@ def _variant(
         if not isinstance(keys[key], str):
             raise Error(f"`{key}` must be one text in quotes, not {keys[key]!r}.")
     code = {key: keys[key] for key in _CODE if key in keys}
+    code |= {key: _texts(code, key) for key in ("rewards", "features") if key in code}
     for key in code:
         if wrong := [text for text in _texts(code, key) if not is_reference(text)]:
             raise Error(f"`{key}` names your own code, as \"file.py:name\", not '{wrong[0]}'.")
