@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -35,3 +36,15 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def bfloat16_products(on: bool) -> Iterator[None]:
+    """Run a block in which a CPU that has bfloat16 rounds the factors of matrix products to it."""
+    matmul: Any = torch.backends.mkldnn.matmul
+    before = matmul.fp32_precision
+    matmul.fp32_precision = "bf16" if on else before
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before

@@ -94,6 +94,9 @@ class LearnerConfig:
     value_weight: float = setting(1.0, "weight of the baseline's loss")
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
+    bfloat16: bool = setting(
+        True, "gradients use bfloat16 products on a CPU that has them", before=False
+    )
     sides: Literal["players", "teams"] = setting(
         "players",
         "in a game, each player learns; or even and odd players are teams that take turns",

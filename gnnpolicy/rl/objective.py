@@ -60,8 +60,10 @@ class Objective:
         flat = torch.cat([value_of(*select(inputs, samples)) for samples in pieces], dim=1)
         value = flat.view(groups, time, sims).transpose(0, 1)
         next_value = value.roll(-1, dims=0)
-        for t, observation, memory in rollout.endings:
-            next_value[t] = value_of(observation, memory)
+        ends, after = rollout.bootstraps
+        pieces = [slice(start, start + piece) for start in range(0, len(ends[0]), piece)]
+        last = torch.cat([value_of(*select(after, samples)) for samples in pieces], dim=1)
+        next_value[ends[0], :, ends[1]] = last.T
         flags = rollout.terminated, rollout.truncated
         advantage = by_sample(
             gae(rollout.reward, value, next_value, *flags, config.gamma, config.gae_lambda)
@@ -125,7 +127,8 @@ class Objective:
         loss = cost + config.value_weight * misfit
         if config.entropy_weight:
             loss = loss - config.entropy_weight * losses.mean(policy.entropy(), valid)
-        moved = losses.mean(rollout.behaviour.select(samples).kl(policy), valid)
+        with torch.set_grad_enabled(config.kl == "penalty"):
+            moved = losses.mean(rollout.behaviour.select(samples).kl(policy), valid)
         if config.kl == "penalty":
             # The penalty is not linear, so its slope must be taken at all ranks' mean.
             moved = moved + (self.shard.mean(moved.detach()) - moved.detach())

@@ -11,6 +11,7 @@ from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.distributions import Gaussian
+from gnnpolicy.processors import bfloat16_products
 from gnnpolicy.rl import kl, losses
 from gnnpolicy.rl.advantages import moments
 from gnnpolicy.rl.distributed import Shard
@@ -103,7 +104,8 @@ class PPO:
                 part = piece.numel() / batch.numel()
                 yield loss * part, terms * part
 
-        return self.optimizer.gradient(pieces(), objective.shard)
+        with bfloat16_products(self.config.bfloat16):
+            return self.optimizer.gradient(pieces(), objective.shard)
 
     def ease_in(self) -> None:
         """Start slowly. A fresh optimiser's first steps would wreck a precise policy."""

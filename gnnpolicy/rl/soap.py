@@ -38,24 +38,26 @@ def lay_out(shapes: Sequence[torch.Size]) -> tuple[Tensor, int]:
 
 
 class Soap:
-    """Turns gradients into steps of about unit size for each weight, as Adam does."""
+    """Turns gradients into steps of about unit size for each weight, as Adam does.
+
+    It works only on the tiles that have had a gradient. Most are for types that no body has.
+    """
 
     def __init__(self, shapes: Sequence[torch.Size], device: torch.device, momentum: float) -> None:
         self._momentum = momentum
-        places, self._turning = lay_out(shapes)
-        self._places = places.flatten().to(device)
-        self.steps = 0
-        self.mean, self.square = torch.zeros(2, *places.shape, device=device)
-        """The gradient's running moments, along the axes."""
-        self.spread = torch.zeros(2, *places.shape, device=device)
-        """The running covariances of each tile's rows and of its columns."""
-        self.axes = torch.eye(TILE, device=device).expand_as(self.spread).clone()
+        places, self._matrices = lay_out(shapes)
+        self._layout = places.to(device)
+        self.load_state_dict(self._blank() | {"steps": 0})
 
     def direction(self, gradient: Tensor) -> Tensor:
         """Take in the gradient of the tensors' vector, and return the step against it."""
-        self.steps += 1
         padded = torch.cat([gradient, gradient.new_zeros(1)])
-        tiles = padded.index_select(0, self._places).view_as(self.mean)
+        tiles = padded.index_select(0, self._places)
+        if tiles.count_nonzero() < gradient.count_nonzero():
+            self._hold(self.state_dict(), self._live | padded[self._layout].flatten(1).any(1))
+            tiles = padded.index_select(0, self._places)
+        tiles = tiles.view_as(self.mean)
+        self.steps += 1
         self.spread[0].baddbmm_(tiles, tiles.mT, beta=MEMORY)
         self.spread[1].baddbmm_(tiles.mT, tiles, beta=MEMORY)
         left, right = self.axes
@@ -71,7 +73,7 @@ class Soap:
 
     def _turn(self) -> None:
         """Bring the axes nearer the principal ones by a power iteration, and the moments along."""
-        own = slice(self._turning)
+        own = slice(int(self._live[: self._matrices].sum()))
         old = self.axes[:, own]
         new = torch.linalg.qr(self.spread[:, own] @ old).Q
         left, right = new.mT @ old
@@ -79,10 +81,28 @@ class Soap:
         self.square[own] = left.square() @ self.square[own] @ right.square().mT
         self.axes[:, own] = new
 
+    def _blank(self) -> dict[str, Any]:
+        """Return the state of all tiles before any gradient."""
+        mean, square = torch.zeros(2, *self._layout.shape, device=self._layout.device)
+        spread = mean.new_zeros(2, *mean.shape)
+        axes = spread + torch.eye(TILE, device=mean.device)
+        return {"mean": mean, "square": square, "spread": spread, "axes": axes}
+
+    def _hold(self, state: dict[str, Any], live: Tensor) -> None:
+        self._live, self._places = live, self._layout[live].flatten()
+        self.mean, self.square = state["mean"][live], state["square"][live]
+        """The gradient's running moments, along the axes."""
+        self.spread = state["spread"][:, live]
+        """The running covariances of each tile's rows and of its columns."""
+        self.axes = state["axes"][:, live]
+
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("steps", "mean", "square", "spread", "axes")}
+        state = self._blank()
+        for name, whole in state.items():
+            whole[..., self._live, :, :] = getattr(self, name)
+        return state | {"steps": self.steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps = state["steps"]
-        for name in ("mean", "square", "spread", "axes"):
-            getattr(self, name).copy_(state[name])
+        self.steps: int = state["steps"]
+        state = {name: whole.copy_(state[name]) for name, whole in self._blank().items()}
+        self._hold(state, state["square"].flatten(1).any(1))

@@ -50,6 +50,16 @@ class Rollout:
         """`valid` as `[groups, samples]`."""
         return None if self.valid is None else by_sample(self.valid)
 
+    @cached_property
+    def bootstraps(self) -> tuple[tuple[Tensor, Tensor], tuple[Any, Memory]]:
+        """The samples of `endings` that need a value: their steps and simulations, and inputs."""
+        steps, observations, memories = zip(*self.endings, strict=True)
+        time = torch.tensor(steps, device=self.truncated.device)
+        needed = self.truncated[time].any(1) | (time == len(self.truncated) - 1)[:, None]
+        which, sims = needed.nonzero().T
+        inputs = concatenate(observations), concatenate(memories)
+        return (time[which], sims), select(inputs, which * needed.shape[1] + sims)
+
     def to(self, device: torch.device) -> "Rollout":
         """Return the rollout on the learner's device."""
         return Rollout(*(move(getattr(self, item.name), device) for item in fields(self)))

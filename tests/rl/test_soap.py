@@ -53,3 +53,18 @@ def test_it_fits_correlated_inputs_better_than_adam():
         ours.data -= 0.03 * optimiser.direction(gradient.flatten()).view(20, 20)
         oracle.step()
     assert loss(ours) < 0.7 * loss(theirs)
+
+
+def test_a_tile_that_gets_its_first_gradient_late_or_after_loading_moves_as_it_would_alone():
+    generator = torch.Generator().manual_seed(SEED)
+    shape = torch.Size([32, 32])
+    both, alone = soap.Soap([shape, shape], CPU, 0.9), soap.Soap([shape], CPU, 0.9)
+    for step in range(12):
+        if step == 7:
+            state, both = both.state_dict(), soap.Soap([shape, shape], CPU, 0.9)
+            both.load_state_dict(state)
+        early, late = torch.randn(2, 1024, generator=generator)
+        late *= step > 4
+        first, second = both.direction(torch.cat([late, early])).chunk(2)
+        assert torch.allclose(second, alone.direction(early), atol=1e-3)
+        assert first.any() == (step > 4)
