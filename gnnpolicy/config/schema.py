@@ -46,8 +46,8 @@ class NetworkConfig:
     max_nodes: int = setting(
         0, "nodes that an MLP is padded to; 0 is the largest body trained on", high=10_000, before=0
     )
-    global_path: bool = setting(
-        True, "in each round a node also hears its body's root and mean state", before=True
+    global_path: Literal["segment", "body", "off"] = setting(
+        "segment", "whose root and mean state a node also hears in each round", before="body"
     )
     log_std: float = setting(
         -0.8, "log of the action noise at the start; the default rises for under 12 actions", -4, 1

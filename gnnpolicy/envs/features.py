@@ -17,7 +17,7 @@ from torch_geometric.data import Batch, Data
 
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.descriptors import describe_actions, describe_nodes, node_keys, vector
-from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES, Node
+from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES, Node, hubs
 
 FEATURES = (
     *("position", "velocity", "drive", "height", "pull"),
@@ -71,6 +71,9 @@ def indexed(graph: GraphBatch) -> GraphBatch:
     graph.edge_kind = graph.node_type[target] * types + graph.edge_type
     inbox = target * types + graph.edge_type
     graph.edge_share = 1 / torch.bincount(inbox)[inbox].view(-1, 1, 1)
+    graph.segment_root, graph.segment, graph.segment_size = graph.hub_node.unique(
+        return_inverse=True, return_counts=True
+    )
     return graph
 
 
@@ -132,6 +135,7 @@ def structure(body: Body) -> Data:
         num_nodes=len(body.nodes),
         node_type=_long([NODE_TYPES.index(node.type) for node in body.nodes]),
         root_node=_long([0]),
+        hub_node=_long(hubs(body.nodes)),
         edge_index=_long([[edge.source, edge.target] for edge in body.edges], -1, 2).T,
         edge_type=_long([EDGE_TYPES.index(edge.type) for edge in body.edges]),
         action_node=_long([action.node for action in body.actions]),

@@ -29,7 +29,7 @@ def _descriptor_network(inputs: int, outputs: int) -> nn.Sequential:
 class Trunk(nn.Module):
     """An encoder and message rounds. Descriptors give each node its biases."""
 
-    def __init__(self, inputs: int, width: int, rounds: int, layer: Any, global_path: bool) -> None:
+    def __init__(self, inputs: int, width: int, rounds: int, layer: Any, global_path: str) -> None:
         super().__init__()
         self.encoder = TypedWeight(len(NODE_TYPES), inputs, width)
         self.rounds = nn.ModuleList(

@@ -26,31 +26,52 @@ class TypedWeight(nn.Module):
 
 def pool(x: Tensor, graph: GraphBatch) -> Tensor:
     """Return each body's root state beside its mean state, `[groups, sims, 2 * width]`."""
-    groups = len(graph.root_node)
-    if groups == 1:
+    return _pool(x, graph.root_node, graph.batch, graph.ptr.diff())
+
+
+def _pool(x: Tensor, roots: Tensor, part: Tensor, sizes: Tensor) -> Tensor:
+    if len(roots) == 1:
         return torch.cat([x[:1], x.mean(0, keepdim=True)], dim=-1)
-    total = x.new_zeros(groups, *x.shape[1:]).index_add(0, graph.batch, x)
-    mean = total / graph.ptr.diff().view(-1, 1, 1)
-    return torch.cat([x.index_select(0, graph.root_node), mean], dim=-1)
+    total = x.new_zeros(len(roots), *x.shape[1:]).index_add_(0, part, x)
+    return torch.cat([x.index_select(0, roots), total / sizes.view(-1, 1, 1)], dim=-1)
 
 
-def to_nodes(by_body: Tensor, graph: GraphBatch) -> Tensor:
-    """Give each node its body's row, or leave a single row to broadcast."""
-    return by_body.index_select(0, graph.batch) if len(by_body) > 1 else by_body
+def _to_nodes(rows: Tensor, part: Tensor) -> Tensor:
+    """Give each node the row of its part of the graph, or leave a single row to broadcast."""
+    return rows.index_select(0, part) if len(rows) > 1 else rows
+
+
+class GlobalPath(nn.Linear):
+    """Tells each node the root state and the mean state of its `segment`, or of its `body`.
+
+    A policy that times every limb by the body's one root fails on a longer body, whose far end
+    moves otherwise. A segment looks the same however many there are.
+    """
+
+    def __init__(self, width: int, over: str) -> None:
+        super().__init__(2 * width, width, bias=False)
+        self.over = over
+
+    def hear(self, x: Tensor, graph: GraphBatch) -> Tensor:
+        """Return `[nodes or 1, sims, width]`."""
+        if self.over == "body":
+            return _to_nodes(self(pool(x, graph)), graph.batch)
+        pooled = _pool(x, graph.segment_root, graph.segment, graph.segment_size)
+        return _to_nodes(self(pooled), graph.segment)
 
 
 class MessagePassingLayer(MessagePassing):
-    """One residual round: a node hears itself, its neighbours and its whole body.
+    """One residual round: a node hears itself, its neighbours and the global path.
 
     A message's weights go by the edge's type and the receiver's, and the messages of each edge
     type are averaged.
     """
 
-    def __init__(self, width: int, global_path: bool = True) -> None:
+    def __init__(self, width: int, global_path: str = "body") -> None:
         super().__init__(aggr="sum", node_dim=0)
         self.own = TypedWeight(len(NODE_TYPES), width, width, gain=0.5)
         self.heard = TypedWeight(len(NODE_TYPES), len(EDGE_TYPES), width, width, gain=0.5)
-        self.whole = nn.Linear(2 * width, width, bias=False) if global_path else None
+        self.whole = None if global_path == "off" else GlobalPath(width, global_path)
 
     def forward(self, x: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
         """Return the next node states, `[nodes, sims, width]`. `bias` is `[nodes, 1, width]`."""
@@ -59,7 +80,7 @@ class MessagePassingLayer(MessagePassing):
         if self.whole is None:
             total = bias.baddbmm(x, own)
         else:
-            total = (to_nodes(self.whole(pool(x, graph)), graph) + bias).baddbmm_(x, own)
+            total = (self.whole.hear(x, graph) + bias).baddbmm_(x, own)
         return x + self.propagate(graph.edge_index, x=x, weight=heard, total=total).relu_()
 
     def propagate(self, edge_index: Tensor, **inputs: Tensor) -> Tensor:

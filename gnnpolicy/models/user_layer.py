@@ -10,7 +10,7 @@ from torch_geometric.nn import Sequential
 
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.models.layers import pool, to_nodes
+from gnnpolicy.models.layers import GlobalPath
 from gnnpolicy.models.mlp import expect, shown
 from gnnpolicy.models.user_parts import UserPart, noise
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS, vector
@@ -43,7 +43,7 @@ class UserLayer(UserPart):
         "and pass that to whatever pools, attends or normalises."
     )
 
-    def __init__(self, width: int, layer: Any, global_path: bool = True) -> None:
+    def __init__(self, width: int, layer: Any, global_path: str = "body") -> None:
         super().__init__()
         made = layer(width) if callable(layer) and not isinstance(layer, nn.Module) else None
         if not isinstance(made, nn.Module):
@@ -54,7 +54,7 @@ class UserLayer(UserPart):
         if any(getattr(module, "cached", False) for module in made.modules()):
             raise Error("The layer has cached=True, but its graph changes. Set cached=False.")
         self.layer, self.width = made.eval(), width
-        self.whole = nn.Linear(2 * width, width, bias=False) if global_path else None
+        self.whole = None if global_path == "off" else GlobalPath(width, global_path)
         self._edges_second, self.given = _arguments(made)
         """The names of the keyword arguments that the layer gets."""
         self.columns = len(EDGE_ATTRIBUTES)
@@ -115,7 +115,7 @@ class UserLayer(UserPart):
     def forward(self, x: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
         heard = self._pass(x, graph)
         if self.whole is not None:
-            heard = heard + to_nodes(self.whole(pool(x, graph)), graph)
+            heard = heard + self.whole.hear(x, graph)
         return x + (heard + bias).relu_()
 
 

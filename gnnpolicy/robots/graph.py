@@ -1,5 +1,7 @@
 """The robot as nodes and typed edges."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -40,6 +42,22 @@ class Edge:
     source: int
     target: int
     type: str
+
+
+def hubs(nodes: Sequence[Node]) -> list[int]:
+    """Return where each node's segment begins: at the nearest fork at or above it, or the root.
+
+    A node outside the tree, such as a tendon's, goes with the link that it moves.
+    """
+    children, found = Counter(node.parent for node in nodes), [0] * len(nodes)
+    of_link: dict[int, int] = {}
+    for index, node in enumerate(nodes):  # children come after their parents
+        if node.parent >= 0:
+            found[index] = index if children[index] > 1 else found[node.parent]
+            of_link[node.body] = found[index]
+        else:
+            found[index] = of_link.get(node.body, 0)
+    return found
 
 
 def build_graph(

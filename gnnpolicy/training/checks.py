@@ -68,7 +68,7 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
         raise Error("network.embedding and network.links need --preset nervenet or snowflake.")
     if network.max_nodes and (actions is not None or "mlp" not in (network.kind, network.baseline)):
         raise Error("network.max_nodes pads an MLP on robots, as in --preset mlp. Leave it out.")
-    if not network.global_path and network.kind != "graph":
+    if network.global_path == "off" and network.kind != "graph":
         raise Error("network.global_path is part of the default graph network. Leave it out.")
 
 

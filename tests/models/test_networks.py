@@ -14,7 +14,7 @@ from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.features import join
 from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.models.factory import ModelSpec, make_networks
-from gnnpolicy.models.layers import MessagePassingLayer
+from gnnpolicy.models.layers import GlobalPath, MessagePassingLayer
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
 from gnnpolicy.robots.graph import NODE_TYPES
 
@@ -78,11 +78,23 @@ def test_a_type_never_trained_on_keeps_the_base_weights(small_run):
     assert not residual[NODE_TYPES.index("ball")].any()
 
 
-def test_a_far_limb_is_heard_through_the_global_path():
+@pytest.mark.parametrize("over", ["body", "segment"])
+def test_the_global_path_reaches_a_far_limb_only_over_the_whole_body(over):
     sim = simulator("centipede-20", sims=1)
     observation = sim.observe().requires_grad_()
-    random_networks()[0](observation, sim.graph)[0].mean[0].backward()
-    assert observation.grad[-1].any()
+    actor, _ = make_networks(NetworkConfig(global_path=over), ModelSpec(), 0)
+    actor(observation, sim.graph)[0].mean[0].backward()
+    assert observation.grad[-1].any() == (over == "body")
+    assert observation.grad[4].any()  # the other ankle of the first pair, three edges away
+
+
+def test_a_segment_is_a_fork_and_what_hangs_from_it():
+    bodies = [gnnpolicy.load_body(name) for name in ("Ant-v5", "centipede-4")]
+    graph, path, x = join(bodies), GlobalPath(3, "segment"), torch.randn(20, 2, 3)
+    # An Ant; a rear pair of legs with the spine's yaw; the spine's pitch with the front pair.
+    parts = [x[:9], x[9:15], x[15:]]
+    heard = [path(torch.cat([p[0], p.mean(0)], -1)).expand_as(p) for p in parts]
+    assert torch.allclose(path.hear(x, graph), torch.cat(heard), atol=1e-6)
 
 
 def test_building_networks_leaves_torchs_generator_alone():

@@ -208,7 +208,7 @@ def test_runs_with_different_layers_share_a_report(caplog):
 @pytest.mark.parametrize("rounds", [1, 3])
 def test_without_the_global_path_news_travels_one_edge_in_each_round(layer, rounds):
     sim = simulator("snake-8")
-    for global_path, reached in ((False, 1 + rounds), (True, 8)):
+    for global_path, reached in (("off", 1 + rounds), ("body", 8)):
         config = NetworkConfig(rounds=rounds, baseline_rounds=rounds, global_path=global_path)
         actor, critic = make_networks(config, ModelSpec(), 0, UserCode(layer=layer))
         seen = sim.observe().requires_grad_()
