@@ -1,136 +1,167 @@
-"""Return against seconds on Gymnasium's robots, beside the peer whose curves `peer.py` keeps.
+"""Seconds to a fixed return on Gymnasium's robots, beside stable-baselines3. It needs idle cores.
 
-`curves` trains with default settings, and may share the machine. `speeds` times both libraries in
-turn, and needs it idle. `report` turns steps into seconds with those speeds.
+`theirs` and `ours` train, each trial in a process of its own, and keep the curves: a trial that the
+results hold is not run again. Seconds compare only on one processor, so on another use `--again`.
+`speeds` times both training loops in turn, with every core. `report` prints the tables.
 """
 
+import json
+import math
 import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from functools import partial
 from itertools import product
 from statistics import median
 
-import numpy as np
 import peer
+import race
 import record
-import torch
 from matplotlib.figure import Figure
 
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.tasks.state import VELOCITY_STAGE
+from gnnpolicy.processors import torch_threads
 
-STAGES = ("curves", "speeds", "report")
-STEPS, ROUNDS, SECONDS = 1e6, 3, 6.0
-
-
-@torch.no_grad()
-def score(policy, name, quick=False):
-    """Score a policy in Gymnasium's own environments. Our simulator only supplies kinematics."""
-    simulator = MultiRobotEnv([policy.task_on(name)], peer.EPISODES, 0, 1, policy.config)
-    state, network = simulator.robots[0].state, policy.actor
-
-    def act(envs, _):
-        state.qpos[:] = [env.unwrapped.data.qpos for env in envs]
-        state.qvel[:] = [env.unwrapped.data.qvel for env in envs]
-        state.batch.forward(stage=VELOCITY_STAGE)
-        state.body.write_ctrl(
-            state.ctrl, network(simulator.observe(), simulator.graph)[0].mean.numpy().T
-        )
-        return state.ctrl
-
-    return peer.score(name, act, quick)
+STAGES = ("theirs", "ours", "speeds", "report")
+STEPS, ROUNDS, SECONDS = 1_000_000, 3, 4.0
 
 
-def curves(flags):
+def trial(flags, file, script, name, seed, setting=None, **limits):
+    """Return a trial's entry in `results/<file>.json`, running it first if there is none."""
+    key = ", ".join(filter(None, [name, setting, f"seed {seed}"]))
+    for _ in record.missing(flags, file, [key]):
+        asked = {"name": name, "seed": seed, "quick": flags.quick, "began": time.monotonic()}
+        command = [sys.executable, record.HERE / script, json.dumps(asked | limits), setting or ""]
+        lines = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+        curve = [json.loads(line) for line in lines]
+        entry = {"environment": name, "setting": setting, "seed": seed, "curve": curve}
+        record.save(flags, file, {key: entry}, also=setting and "stable-baselines3")
+        print(f"{key}:", *(round(point["return"]) for point in curve), flush=True)
+    return record.load(flags, file)[key]
+
+
+def seconds(entry):
+    point = race.finish(entry["curve"], entry["environment"])
+    return point["seconds"] if point else math.inf
+
+
+def theirs(flags):
+    """Try the peer's settings. One whose first seed is slower than the best median is dropped."""
+    for name in flags.environments:
+        best = math.inf
+        for place, setting in enumerate(peer.SETTINGS.get(name, ())):
+            run = partial(trial, flags, "peer", "peer.py", name, setting=setting)
+            if not place or seconds(run(flags.seeds[0], give_up=best)) <= best:
+                best = min(best, median(seconds(run(seed)) for seed in flags.seeds))
+
+
+def ours(flags):
     for seed, name in product(flags.seeds, flags.environments):
-        points = []
-        for goal in np.linspace(0, STEPS, 1 + (1 if flags.quick else peer.POINTS))[1:]:
-            run = record.train(flags, name, name, seed, goal)
-            if run.metrics[-1]["steps"] > goal + STEPS / peer.POINTS:
-                raise SystemExit(f"A curve needs a fresh run. Delete {run.path}.")
-            points.append([run.metrics[-1]["steps"], score(run.policy, name, flags.quick)])
-        entry = {"environment": name, "seed": seed, "curve": points}
-        record.save(flags, "benchmark", {f"{name}, seed {seed}": entry})
-        print(f"{name}, seed {seed}:", *(round(value) for _, value in points), flush=True)
+        trial(flags, "benchmark", "contender.py", name, seed, at_least=STEPS)
 
 
 def speeds(flags):
-    seconds, rounds = (0, 1) if flags.quick else (SECONDS, ROUNDS)
-    ways = [(1, "dummy")] if flags.quick else product({1, os.cpu_count()}, peer.VECTORS)
-    ways = list(ways)
+    span, rounds = (0, 1) if flags.quick else (SECONDS, ROUNDS)
+    ways = [(1, "dummy")] if flags.quick else list(product({1, os.cpu_count()}, peer.VECTORS))
+
+    def their_rate(name, span, threads, vector):
+        with torch_threads(threads):
+            return peer.steps_per_second(name, span, vector, flags.quick)
+
     for name in flags.environments:
-        tried = {way: peer.steps_per_second(name, seconds / 2, *way, flags.quick) for way in ways}
-        threads, vector = max(tried, key=tried.get)
-        theirs, ours = [], []
-        for _ in range(rounds):  # in turn, so that both meet the same machine
-            theirs.append(peer.steps_per_second(name, seconds, threads, vector, flags.quick))
-            ours.append(record.speed(name, seconds, flags.quick))
+        tried = {way: their_rate(name, span / 2, *way) for way in ways}
+        way = max(tried, key=tried.get)
         entry = {
-            "peer's choice": f"{threads} threads, {vector}",
+            "peer's choice": "{} threads, {}".format(*way),
             "peer's trials": {f"{n} threads, {kind}": rate for (n, kind), rate in tried.items()},
-            "peer": theirs,
-            "ours": [rate for rate, _ in ours],
-            "our start": [start for _, start in ours],
+            "peer": [],
+            "ours": [],
         }
+        for _ in range(rounds):  # in turn, so that both meet the same machine
+            entry["peer"].append(their_rate(name, span, *way))
+            entry["ours"].append(record.speed(name, span, flags.quick)[0])
         record.save(flags, "speeds", {name: entry}, also="stable-baselines3")
 
 
-def final(runs):
-    return median(run["curve"][-1][1] for run in runs)
+def trials_of(flags, file, name):
+    """Return the seeds of the setting with the best median time, of those that have every seed."""
+    settings = defaultdict(list)
+    for entry in record.load(flags, file).values():
+        if entry["environment"] == name and entry["seed"] in flags.seeds:
+            settings[entry["setting"]].append(entry)
+    return min(
+        settings.values(), key=lambda one: (-len(one), median(map(seconds, one))), default=[]
+    )
+
+
+def listed(values, form="{:.0f}"):
+    """Return the median of some values, and each in brackets."""
+    words = ["not reached" if x == math.inf else form.format(x) for x in (median(values), *values)]
+    return f"{words[0]} ({', '.join(words[1:])})"
+
+
+def race_row(ours, theirs):
+    times = [[seconds(entry) for entry in side] for side in (ours, theirs)]
+    ends = [[race.finish(e["curve"], e["environment"]) for e in side] for side in (ours, theirs)]
+    steps = [listed([x["steps"] / 1e6 if x else math.inf for x in xs], "{:.2f}") for xs in ends]
+    ratio = f"{median(times[0]) / median(times[1]):.2f}"
+    return [*map(listed, times), theirs[0]["setting"], ratio, *steps]
+
+
+def return_row(ours, name):
+    """Return the scores at `STEPS`, or at the end if there is no goal, and each seed's drop."""
+    until = STEPS + race.EVERY if name in race.GOALS else math.inf
+    curves = [[point for point in entry["curve"] if point["steps"] < until] for entry in ours]
+    last = [curve[-1] for curve in curves]
+    drops = [1 - curve[-1]["return"] / max(point["return"] for point in curve) for curve in curves]
+    return [
+        listed([point["return"] for point in last]),
+        f"{sum(point['falls'] for point in last)} of {race.EPISODES * len(last)}",
+        listed([point["speed"] for point in last], "{:.1f}"),
+        ", ".join(f"{drop:.0%}" for drop in drops),
+        f"{race.score(name, lambda envs, _: [0 * e.action_space.low for e in envs])['return']:.0f}",
+    ]
+
+
+def plot(axes, name, sides):
+    for (label, trials), colour in zip(sides.items(), ("C0", "C1"), strict=True):
+        for entry in trials:
+            points = ([point[key] for point in entry["curve"]] for key in ("seconds", "return"))
+            axes.plot(*points, colour, label=label if entry is trials[0] else "")
+    axes.axhline(race.GOALS[name], color="grey", linestyle=":")
+    axes.set(title=name, xlabel="seconds", xlim=(0, None), ylim=(0, None))
 
 
 def report(flags):
-    results = {name: record.load(flags, name) for name in ("benchmark", "peer", "speeds")}
-    figure = Figure(figsize=(3 * len(flags.environments), 2.8), layout="constrained")
-    rows = []
-    for place, name in enumerate(flags.environments, 1):
-        ours, theirs = (
-            [run for run in results[who].values() if run["environment"] == name]
-            for who in ("benchmark", "peer")
-        )
-        by_gamma = [[run for run in theirs if run["gamma"] == one["gamma"]] for one in theirs]
-        theirs = max(by_gamma, key=final)
-        timing = results["speeds"][name]
-        our_rate, their_rate, start = (median(timing[k]) for k in ("ours", "peer", "our start"))
-        # The first scoring at or above the peer's last, in the median seed.
-        reached = median(
-            next((steps for steps, value in run["curve"] if value >= final(theirs)), np.inf)
-            for run in ours
-        )
-        their_steps = next(steps for steps, value in theirs[0]["curve"] if value >= final(theirs))
-        our_time, their_time = start + reached / our_rate, their_steps / their_rate
-        returns = [", ".join(f"{run['curve'][-1][1]:.0f}" for run in who) for who in (ours, theirs)]
-        rows.append(
-            [
-                *(name, f"{final(ours):.0f} ({returns[0]})"),
-                f"{returns[1]} (gamma {theirs[0]['gamma']})",
-                f"{our_rate:.0f} / {their_rate:.0f} = {our_rate / their_rate:.1f}",
-                f"{our_time:.0f} / {their_time:.0f} = {our_time / their_time:.2f}",
-            ]
-        )
-        axes = figure.add_subplot(1, len(flags.environments), place, title=name, xlabel="seconds")
-        for runs, label, rate, late, colour in (
-            (ours, "gnnpolicy", our_rate, start, "C0"),
-            (theirs, "stable-baselines3", their_rate, 0, "C1"),
-        ):
-            for run in runs:
-                steps, values = np.transpose(run["curve"])
-                axes.plot(
-                    late + steps / rate, values, colour, label=(run is runs[0] and label) or ""
-                )
-        axes.set(xlim=(0, None), ylim=(0, None))
-    figure.axes[0].set_ylabel("return, with mean actions")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
-    figure.savefig(flags.results / "benchmark.png", dpi=80)
-    header = ["", "return at 1M", "peer's", "steps/s, to peer's", "s to peer's return, to peer's"]
+    raced = [name for name in flags.environments if name in race.GOALS]
+    figure = Figure(figsize=(3 * len(raced), 2.8), layout="constrained")
+    ours, rows = {name: trials_of(flags, "benchmark", name) for name in flags.environments}, []
+    for place, name in enumerate(raced, 1):
+        sides = {"gnnpolicy": ours[name], "stable-baselines3": trials_of(flags, "peer", name)}
+        plot(figure.add_subplot(1, len(raced), place), name, sides)
+        rows.append([name, *race_row(*sides.values())])
+    if raced:
+        figure.axes[0].set_ylabel("return, with mean actions")
+        labels = figure.axes[0].get_legend_handles_labels()
+        figure.legend(*labels, loc="outside upper center", ncols=2)
+        figure.savefig(flags.results / "benchmark.png", dpi=80)
+    header = ["", "our seconds", "peer's", "its settings", "ratio", "our M steps", "peer's"]
     record.print_table(header, rows)
+    header = ["", "our return", "falls", "m/s", "below its best", "doing nothing"]
+    record.print_table(header, [[name, *return_row(ours[name], name)] for name in ours])
+    timings = record.load(flags, "speeds").items()
+    rates = {name: [median(entry[side]) for side in ("ours", "peer")] for name, entry in timings}
+    rows = [[name, f"{a:.0f}", f"{b:.0f}", f"{a / b:.2f}"] for name, (a, b) in rates.items()]
+    record.print_table(["", "our steps/s", "peer's", "ratio"], rows)
 
 
 def main(words=None):
     parser = record.parser(__doc__)
-    parser.add_argument("environments", nargs="*", default=peer.ENVIRONMENTS)
+    parser.add_argument("environments", nargs="*", default=list(race.GOALS))
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
     flags = parser.parse_args(words)
-    torch.set_num_threads(1)
-    for stage in (curves, speeds, report):
+    for stage in (theirs, ours, speeds, report):
         if stage.__name__ in flags.stages:
             stage(flags)
 

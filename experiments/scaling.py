@@ -1,7 +1,10 @@
 """How training scales over workers and with a body's size. It needs the machine idle."""
 
 import time
+from collections import Counter
+from contextlib import ExitStack
 from statistics import median
+from unittest.mock import patch
 
 import record
 import torch
@@ -10,42 +13,63 @@ from mujoco.batch import Batch
 import gnnpolicy
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
 from gnnpolicy.envs.features import FEATURES, join
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.models.factory import ModelSpec, make_networks
-from gnnpolicy.rl.ppo import cpu_piece
+from gnnpolicy.rl.collectors import RobotCollector
+from gnnpolicy.rl.objective import Objective
+from gnnpolicy.rl.optim import Optimizer
+from gnnpolicy.rl.ppo import PPO, cpu_piece
 
 BODIES = ["HalfCheetah-v5", "Ant-v5"]
 ROUNDS, SECONDS = 3, 4.0
+# A part's time leaves out that of the parts that it calls.
+PARTS = [
+    ("physics", Batch, "step"),
+    ("rewards and resets", MultiRobotEnv, "step"),
+    ("observations", MultiRobotEnv, "observe"),
+    ("acting", RobotCollector, "collect"),
+    ("values and advantages", Objective, "targets"),
+    ("forward", Objective, "loss"),
+    ("backward", PPO, "gradient"),
+    ("optimiser", Optimizer, "step"),
+]
 
 
-def physics_share(body, seconds, quick):
-    """Return the share of one core's training time that MuJoCo's stepping takes."""
-    step, spent, clock = Batch.step, [0.0], []
+def breakdown(body, seconds, quick):
+    """Return one core's steps per second, and the share of its time that each of `PARTS` takes."""
+    spent, marks = Counter(), []
 
-    def timed(*arguments, **keywords):
-        began = time.perf_counter()
-        step(*arguments, **keywords)
-        spent[0] += time.perf_counter() - began
+    def timed(part, function):
+        def call(*arguments, **keywords):
+            began, inner = time.perf_counter(), spent.total()
+            result = function(*arguments, **keywords)
+            spent[part] += time.perf_counter() - began - (spent.total() - inner)
+            return result
 
-    Batch.step = timed
-    try:
-        note = lambda: clock.append((time.perf_counter(), spent[0]))  # noqa: E731
-        rate, _ = record.speed(body, seconds, quick, each=note, threads=1)
-    finally:
-        Batch.step = step
-    return rate, (clock[-1][1] - clock[0][1]) / (clock[-1][0] - clock[0][0])
+        return call
+
+    def mark():
+        marks.append((time.perf_counter(), spent.copy()))
+
+    with ExitStack() as stack:
+        for part, owner, name in PARTS:
+            stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+        rate, _ = record.speed(body, seconds, quick, each=mark, threads=1)
+    (began, before), (ended, after) = marks[0], marks[-1]
+    return rate, {part: value / (ended - began) for part, value in (after - before).items()}
 
 
 def workers(flags, body):
     seconds, alone, shares, together = 0 if flags.quick else SECONDS, [], [], []
     for _ in range(1 if flags.quick else ROUNDS):  # in turn, so that both meet the same machine
-        rate, share = physics_share(body, seconds, flags.quick)
+        rate, share = breakdown(body, seconds, flags.quick)
         alone.append(rate), shares.append(share)
         together.append(record.speed(body, seconds, flags.quick, threads=2, workers=2)[0])
     return {
         "one core": alone,
         "two workers": together,
         "ratio": median(together) / median(alone),
-        "physics": median(shares),
+        "shares": {part: median(share[part] for share in shares) for part in shares[0]},
     }
 
 

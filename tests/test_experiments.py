@@ -85,8 +85,17 @@ def test_the_trials_for_hardware_are_recorded(monkeypatch, capsys):
     assert "| hardware, robot-0, seed 0 |" in capsys.readouterr().out
 
 
-def test_the_benchmark_compares_curves_and_speeds(capsys):
-    results_of("peer", "Hopper-v5")
+def test_a_trial_finishes_when_the_median_of_three_scorings_reaches_the_goal():
+    def finish(*returns):
+        curve = [{"steps": i, "return": value} for i, value in enumerate(returns)]
+        return (import_module("race").finish(curve, "Hopper-v5") or {}).get("steps")
+
+    assert finish(3500, 3500) is None and finish(3500, 0, 0, 3500, 2999, 0) is None
+    assert finish(0, 3000, 500, 3000, 4000) == 3
+
+
+def test_the_benchmark_compares_curves_and_speeds(monkeypatch, capsys):
+    monkeypatch.delitem(import_module("peer").SETTINGS["Hopper-v5"], "zoo")
     assert results_of("benchmark", "Hopper-v5")["Hopper-v5, seed 0"]["curve"]
     assert "| Hopper-v5 |" in capsys.readouterr().out and Path("results/benchmark.png").exists()
 
