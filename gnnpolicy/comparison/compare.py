@@ -57,11 +57,12 @@ def compare(
         The dict of `compare --json`. A run that fails is listed in its `failures`.
     """
     at_once = None if jobs is None else settings.number("jobs", jobs, int, 1, 1024)
-    study = read_study(Path(file).expanduser(), robots, steps, seeds, variants)
     folder = Path("runs", Path(file).stem) if out is None else Path(out).expanduser()
     for module in ("matplotlib", "jinja2"):
         require(module, "viz", "A comparison")
-    plans = _check(study)
+    with _each_note_once():
+        study = read_study(Path(file).expanduser(), robots, steps, seeds, variants)
+        plans = _check(study)
     cores = max(1, core_count() // max(plan.config.threads for plan in plans))
     with _owning(folder):
         pairs = make_jobs(study, plans, folder)
@@ -76,8 +77,21 @@ def compare(
 
 
 def _check(study: Study) -> list[Plan]:
-    """Plan every variant. What they say about the same bodies is said once."""
-    said, plans = set[str](), []
+    """Plan every variant. All their code is loaded first, since that is quicker than the bodies."""
+    codes, plans = [], []
+    for variant in study.variants:
+        with about(f"the variant '{variant.name}'"):
+            codes.append(load_code(variant))
+    for variant, code in zip(study.variants, codes, strict=True):
+        with about(f"the variant '{variant.name}'"):
+            plans.append(make_plan(study, variant, code)[0])
+    return plans
+
+
+@contextmanager
+def _each_note_once() -> Iterator[None]:
+    """Variants have much to say about the same bodies."""
+    said = set[str]()
 
     def is_new(record: logging.LogRecord) -> bool:
         new = record.getMessage() not in said
@@ -86,12 +100,9 @@ def _check(study: Study) -> list[Plan]:
 
     log.addFilter(is_new)
     try:
-        for variant in study.variants:
-            with about(f"the variant '{variant.name}'"):
-                plans.append(make_plan(study, variant, load_code(variant))[0])
+        yield
     finally:
         log.removeFilter(is_new)
-    return plans
 
 
 @contextmanager

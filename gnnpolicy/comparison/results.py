@@ -13,6 +13,7 @@ from gnnpolicy.comparison.statistics import interquartile_mean, stratified_inter
 from gnnpolicy.comparison.study import Study
 from gnnpolicy.errors import listed
 from gnnpolicy.rl.scores import distinct
+from gnnpolicy.robots.modular_rl import member
 
 Entry = dict[str, Any]
 FEW_SEEDS = 10
@@ -62,7 +63,7 @@ def _entry(name: str, study: Study, jobs: Sequence[Job]) -> Entry:
 
 def body_names(bodies: Sequence[str]) -> list[str]:
     """Return the names without their folders, but for one folder where two would be alike."""
-    names = [Path(body).name for body in bodies]
+    names = [found[0].stem if (found := member(x)) else Path(x).name for x in bodies]
     return distinct(
         [
             name if names.count(name) == 1 else "/".join(Path(body).parts[-2:])

@@ -11,13 +11,15 @@ from gnnpolicy.config.schema import POLICIES
 from gnnpolicy.config.usercode import is_reference
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.output import PathLike
+from gnnpolicy.robots.generators.named import is_named
 from gnnpolicy.robots.io.files import ROBOT_SUFFIXES
 from gnnpolicy.robots.loading import expand
 
 MOST_VARIANTS, MOST_SEEDS, MOST_BODIES, MOST_EPISODES, LONGEST_NAME = 24, 100, 200, 1000, 60
 SEEDS, EPISODES = (0, 1, 2, 3, 4), 10
 _OF_THE_FILE = ("held_out", "seeds", "episodes", "variants")
-_CODE = ("layer", "network", "rewards", "features")
+_CODE_LISTS = ("rewards", "features")
+_CODE = ("layer", "network", *_CODE_LISTS)
 _OF_A_VARIANT = ("bodies", "preset", "init", *_CODE)
 _REFUSED = {
     "seed": "Give `seeds`, such as [0, 1, 2], at the top of the file.",
@@ -151,8 +153,7 @@ def _variant(
     for key in keys.keys() & {"preset", "init", "layer", "network"}:
         if not isinstance(keys[key], str):
             raise Error(f"`{key}` must be one text in quotes, not {keys[key]!r}.")
-    code = {key: keys[key] for key in _CODE if key in keys}
-    code |= {key: _texts(code, key) for key in ("rewards", "features") if key in code}
+    code = {x: _texts(keys, x) if x in _CODE_LISTS else keys[x] for x in _CODE if x in keys}
     for key in code:
         if wrong := [text for text in _texts(code, key) if not is_reference(text)]:
             raise Error(f"`{key}` names your own code, as \"file.py:name\", not '{wrong[0]}'.")
@@ -198,14 +199,17 @@ def _bodies(table: Mapping[str, Any], key: str, folder: Path) -> list[str]:
     """Return each body that a key names: a file or a folder under `folder`, or else a name."""
     found: list[str] = []
     for name in _texts(table, key):
-        stems = [Path(_beside(stem, folder)) for stem in (name, name.rpartition("@")[0] or name)]
-        if any(stem.exists() for stem in stems):
+        parts = name.split("@")  # a variation or a benchmark may follow the path
+        paths = [Path(_beside("@".join(parts[: end + 1]), folder)) for end in range(len(parts))]
+        is_path = len(parts) > 1 or paths[0].suffix.lower() in ROBOT_SUFFIXES or Path(name).exists()
+        if any(path.exists() for path in paths):
             name = _beside(name, folder)
-        elif stems[1].suffix.lower() in ROBOT_SUFFIXES or Path(name).exists():
-            files = [file.name for file in stems[1].parent.glob("*.*")]
-            advice = suggest(stems[1].name, files)
-            advice = advice if advice.endswith("?") else "Give --robots the folder that holds it."
-            raise Error(f"There is no {name} in {folder}. {advice}")
+        elif is_path and not is_named(parts[0]):
+            advice = suggest(paths[0].name, [file.name for file in paths[0].parent.glob("*")])
+            advice = f"{advice} Or give" if advice.endswith("?") else "Give"
+            raise Error(
+                f"There is no {parts[0]} in {folder}. {advice} --robots the folder that holds it."
+            )
         found += map(str, expand(name))
     if len(found) > MOST_BODIES:
         raise Error(f"`{key}` has {len(found):,} bodies. Keep up to {MOST_BODIES}.")

@@ -18,6 +18,7 @@ from gnnpolicy.comparison import compare as comparing
 from gnnpolicy.comparison import jobs, pool
 from gnnpolicy.comparison.identity import code_identity
 from gnnpolicy.comparison.study import read_study
+from gnnpolicy.robots.modular_rl import _FAMILIES
 from gnnpolicy.viz import standings
 from gnnpolicy.viz.answer import Table
 
@@ -92,14 +93,21 @@ def test_the_command_scores_as_eval_does_and_writes_every_file(capsys, monkeypat
     assert b"/Count 3" in (out / "curves.pdf").read_bytes()
 
 
-def test_doing_nothing_is_an_action_of_zero(trained):
+def test_own_code_is_used_and_doing_nothing_is_an_action_of_zero(trained):
     Path("own.py").write_text(
         "import gnnpolicy\n"
         "class Time(gnnpolicy.Task):\n"
         "    def reward(self, state):\n"
         "        return 1 + abs(state.action).sum(axis=1)\n"
+        "def clock(state):\n"
+        "    return state.steps / 10\n"
+        "def fine(state):\n"
+        "    return 0 * state.action[:, 0] - 100\n"
     )
-    result = compare({"ours": {}, "longer": {"task.length": 6}}, task="own.py:Time")
+    own = {"rewards": "own.py:fine", "features": ["own.py:clock"]}
+    result = compare({"ours": own, "longer": {"task.length": 6}}, task="own.py:Time")
+    run = gnnpolicy.load_run(result["variants"][0]["runs"][0])
+    assert (run.metrics[-1]["reward/fine"], run.config.network.own_features) == (-100, ("clock",))
     assert [entry["trained"]["iqm"] for entry in result["doing_nothing"]] == [4, 6]
     assert result["variants"][0]["trained"]["iqm"] > 4
     assert result["variants"][0]["trained"]["low"] is None
@@ -209,6 +217,7 @@ def test_a_process_takes_job_after_job_and_its_death_is_a_failure(trained):
         ({"layer": "GATConv"}, {}, "file.py:name"),
         ({"bodies": ["snak-3"]}, {}, "variant 'last'.*snak-3"),
         ({"bodies": ["robot.xml"]}, {}, "--robots"),
+        ({"bodies": ["modular-rl@cheetah-train"]}, {}, "no modular-rl in .* --robots"),
         ({"bodies": ["CartPole-v1"]}, {}, "takes robots"),
         ({"steps": 5}, {}, "share `steps`"),
         ({"held_out": ["snake-4"]}, {}, "share `held_out`"),
@@ -242,6 +251,15 @@ def test_the_manuals_file_is_read_from_its_own_folder_as_people_save_it():
     assert attention.code == {"layer": f"{file.parent / 'attention.py'}:attention"}
     assert ceiling.bodies == study.bodies + study.held_out
     assert (study.seeds, ceiling.given["steps"]) == ([4], 7)
+
+
+@pytest.mark.parametrize(("name", "counts"), [("cheetahs", (12, 3)), ("walkers", (8, 2))])
+def test_the_published_files_find_their_robots(name, counts):
+    Path("modular-rl").mkdir()
+    for file in _FAMILIES[name[:-1]].files(""):
+        Path("modular-rl", file).touch()
+    study = read_study(PROJECT / "experiments" / f"{name}.toml", robots=".")
+    assert (len(study.bodies), len(study.held_out)) == counts
 
 
 def test_names_stay_text_in_latex():
