@@ -1,6 +1,7 @@
 """What a user's layer is given, what is refused or said, and how a run knows it again."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import nn
 from torch_geometric import nn as pyg
 
 from gnnpolicy import Error, load_body, load_run, train
-from gnnpolicy.cli.main import _load_with_its_code, main
+from gnnpolicy.cli.main import main
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.features import join
@@ -200,8 +201,8 @@ def test_runs_with_different_layers_share_a_report(caplog):
     assert main([*words, "--layer", "mean.py:layer"]) == 0
     page = Path("both.html").read_text(encoding="utf-8")
     assert "Pass it again" not in page and "mean, max" not in page and "own code" in page
-    other = _load_with_its_code("mean", "last", {"layer": ["max.py:layer"]})
-    assert other.metrics and "without scores" in caplog.text
+    assert main([*words, "--episodes", "0"]) == 0
+    assert re.search("mean was trained.*without scores", caplog.text)
 
 
 @pytest.mark.parametrize("layer", [None, sage("mean")])
