@@ -42,6 +42,7 @@ def test_a_script_records_its_measure(script, words, key):
         ("unseen", [], "returns"),
         ("evolution", ["shared", "design-alone"], "return"),
         ("family", [], "steps"),
+        ("classic", ["Blackjack-v1"], "return"),
         ("many_bodies", ["snake-2..3"], "early"),
     ],
 )

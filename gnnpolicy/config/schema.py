@@ -93,6 +93,9 @@ class LearnerConfig:
     momentum: float = setting(0.9, "the optimiser's memory of earlier gradients", high=0.999)
     value_weight: float = setting(1.0, "weight of the baseline's loss")
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
+    curiosity: float = setting(
+        1.0, "in an environment, weight of a bonus for unusual states until rewards come", before=0.0
+    )
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
     bfloat16: bool = setting(
         True, "gradients use bfloat16 products on a CPU that has them", before=False

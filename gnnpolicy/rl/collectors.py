@@ -1,12 +1,14 @@
 """Where one rank's experience comes from: bodies, or an environment."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from gnnpolicy.config.schema import Config
+from gnnpolicy.envs import spaces
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.envs.gym import Environment, GymVecEnv
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
@@ -14,6 +16,7 @@ from gnnpolicy.envs.shared_batches import SharedBatches
 from gnnpolicy.envs.vec_env import VecEnv
 from gnnpolicy.models.base import Memory
 from gnnpolicy.processors import core_count
+from gnnpolicy.rl import curiosity
 from gnnpolicy.rl.acting import Acting, collect
 from gnnpolicy.rl.distributed import ProcessGroup, Shard, partition
 from gnnpolicy.rl.scores import RECENT_EPISODES, Scoreboard, mean_rewards
@@ -103,12 +106,31 @@ class GymCollector(VecCollector):
         sims, self.graph, self.held = self.env.sims, self.env.graph, [0]
         self.shard = Shard(pg, [0], sims, sims * pg.size, 1, pg.size == 1)
         self.scores = Scoreboard([environment.name], pg)
+        self._lessons = 0
+
+    def collect(self, actor: Acting) -> Rollout:
+        rollout, weight = super().collect(actor), self.config.learner.curiosity
+        if not weight or self._lessons >= curiosity.LESSONS:
+            return rollout
+        real = torch.ones_like(rollout.terminated) if rollout.valid is None else rollout.valid
+        if not real.any():
+            return rollout
+        if not curiosity.is_blank(rollout.reward[real], rollout.terminated[real]):
+            self._lessons += 1
+            return rollout
+        seen = spaces.flatten(self.env.observation_space, rollout.observation["seen"])[0]
+        paid = curiosity.rewards(seen[real.flatten()], float(rollout.reward[real][0]), weight)
+        return replace(rollout, reward=rollout.reward.masked_scatter(real, paid))
 
     def close(self) -> None:
         self.env.envs.close()
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"lessons": self._lessons}
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state | {"memory": None})
+        self._lessons = state.get("lessons", 0)
 
 
 class RobotCollector(VecCollector):
