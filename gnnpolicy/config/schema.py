@@ -94,7 +94,9 @@ class LearnerConfig:
     value_weight: float = setting(1.0, "weight of the baseline's loss")
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
     curiosity: float = setting(
-        1.0, "in an environment, weight of a bonus for unusual states until rewards come", before=0.0
+        1.0,
+        "in an environment, weight of a bonus for unusual states until rewards come",
+        before=0.0,
     )
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
     bfloat16: bool = setting(
