@@ -14,7 +14,7 @@ from torch import nn
 import gnnpolicy
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.envs.features import FEATURES, join
+from gnnpolicy.envs.features import join
 from gnnpolicy.models.factory import make_networks, spec_of
 from gnnpolicy.models.nervenet import channel_keys, joint_keys
 from gnnpolicy.models.transfer import matching
@@ -28,7 +28,7 @@ class TreeNet(nn.Module):
     def __init__(self, space, width):
         super().__init__()
         self.embedding = nn.Parameter(torch.randn(space.shape[0], width))
-        self.encoder, self.message = nn.Linear(len(FEATURES), width), nn.Linear(width, width)
+        self.encoder, self.message = nn.Linear(space.shape[1], width), nn.Linear(width, width)
         self.update = nn.GRUCell(width, width)
 
     def forward(self, observation, flat, state):
