@@ -36,6 +36,7 @@ def test_a_script_records_its_measure(script, words, key):
     [
         ("transfer", ["centipede-4", "snake-3"], "returns"),
         ("baselines", [], "centipede-8"),
+        ("lengths", [], "falls"),
         ("finetuning", ["generalist", case(3)], "from scratch"),
         ("walkers", [], "shared"),
         ("robustness", ["walker-hopper"], "strength"),

@@ -13,6 +13,9 @@ from gnnpolicy.config.task import DEFAULT_DT
 Settings = dict[str, Any]
 
 EVAL_EVERY = 100_000
+FEW_BODIES = 4
+SMALL_UPDATES: Settings = {"learner.sims": 64, "learner.minibatch": 512, "learner.kl_target": 0.02}
+"""For `FEW_BODIES` at most. They learn more from each step in many small updates than in a few."""
 LIMBS: Settings = {
     "sensors": "onboard",
     "body.servo.motors": True,
@@ -31,7 +34,9 @@ LIMBS: Settings = {
     "network.baseline_rounds": 1,
     "network.hidden": 64,
     "network.log_std": -1.7,
+    "learner.sims": 128,
     "learner.horizon": 16,
+    "learner.minibatch": 1024,
     "learner.epochs": 2,
     "learner.gamma": 0.97,
     "learner.gae_lambda": 0.9,
@@ -40,6 +45,7 @@ LIMBS: Settings = {
     "learner.lr": 2e-3,
     "learner.value_lr": 2e-3,
     "learner.entropy_weight": 0.0005,
+    "learner.bound_weight": 0.0,
 }
 BY_NETWORK: dict[str, Settings] = {"limbs": LIMBS}
 """By `network.kind`."""
@@ -80,7 +86,13 @@ ONE_STEP = {
     "learner.lr": 5e-4,
 }
 Q_CRITIC = {"learner.critic_updates": 8}
-DESIGNS = {"learner.gamma": 0.98, "learner.gae_lambda": 0.9, "network.log_std": -0.36}
+DESIGNS = {
+    "learner.gamma": 0.98,
+    "learner.gae_lambda": 0.9,
+    "learner.kl_target": 0.03,
+    "learner.bound_weight": 0.0,
+    "network.log_std": -0.36,
+}
 # On land a push pays at once, so a short trace loses little, and makes advantages less noisy.
 ON_LAND = DESIGNS | {"learner.gae_lambda": 0.8}
 BY_SPACE: dict[str, Settings] = {
@@ -133,6 +145,7 @@ def complete(
     chosen |= Q_CRITIC if algorithm in ALL_ACTION else {}
     chosen |= GAME if game else {}
     if space:
+        chosen |= {"learner.patience": 0.0}  # a body's fitness comes from these same episodes
         chosen |= BY_SPACE.get(space, DESIGNS) | _for_method(method)
         chosen |= LONG_TRIALS if space not in (ROBOT, "fish") and method in SHARING else {}
     kind = settings.apply(Config(), chosen | inherited | given).network.kind
@@ -152,18 +165,19 @@ def _for_method(method: str) -> Settings:
     return SPECIES | PRESETS["mlp"] | {"network.hidden": 64} | afresh
 
 
-def for_bodies(dt: float, actions: float) -> Settings:
-    """Fit the discounts to the mean control period, and the noise to the mean number of actions."""
-    usual = LearnerConfig()
-    # Short steps need a longer view, up to a point: past it, standing still pays too well.
-    periods = max(0.8, (dt / DEFAULT_DT) ** 0.5)
-    # With few actions, each needs more noise to shake a body out of its first habit.
-    std = min(max(1.6 / actions**0.5, 0.45), 0.85)
+def for_bodies(count: int, dt: float, actions: float) -> Settings:
+    """Fit the settings to the number of bodies, and their mean control period and actions."""
+    usual, periods = LearnerConfig(), dt / DEFAULT_DT
+    # With few actions, each needs more noise to shake a body out of its first habit. Noise that is
+    # held for a long step throws it farther.
+    std = min(max(1.6 / actions**0.5, 0.45), 0.85) / max(1.0, periods) ** 0.5
     # One short step matters so little that a full bonus would drown the policy in noise.
-    bonus = min(0.01, 0.06 / actions) * min(1.0, dt / DEFAULT_DT) ** 2
-    return {
-        "learner.gamma": round(usual.gamma**periods, 5),
-        "learner.gae_lambda": round(usual.gae_lambda**periods, 5),
+    bonus = min(0.01, 0.06 / actions) * min(1.0, periods) ** 2
+    return (SMALL_UPDATES if count <= FEW_BODIES else {}) | {
+        # Short steps need a longer view, up to a point: past it, standing still pays too well.
+        "learner.gamma": round(usual.gamma ** max(0.85, periods**0.5), 5),
+        "learner.gae_lambda": round(usual.gae_lambda ** max(1.0, periods) ** 0.75, 5),
         "learner.entropy_weight": round(bonus, 5),
+        "learner.bound_weight": 0.03,
         "network.log_std": round(math.log(std), 2),
     }

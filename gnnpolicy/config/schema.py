@@ -50,7 +50,10 @@ class NetworkConfig:
         "segment", "whose root and mean state a node also hears in each round", before="body"
     )
     log_std: float = setting(
-        -0.8, "log of the action noise at the start; the default rises for under 12 actions", -4, 1
+        -0.8, "log of the action noise at the start; the default is fitted to the bodies", -4, 1
+    )
+    log_std_pace: float = setting(
+        0.02, "how fast the joint graph's noise is learned, beside its weights", 1e-6, 1, before=0.1
     )
 
 
@@ -61,7 +64,7 @@ class LearnerConfig:
     algorithm: Literal["ppo", "a2c", "qpg", "rpg", "rmpg"] = setting(
         "ppo", "the policy's loss; the last three need one discrete action"
     )
-    sims: int = setting(128, "simulations, shared out between the bodies", 1, 1e6)
+    sims: int = setting(128, "simulations, shared out between the bodies; 64 for a few", 1, 1e6)
     bodies: int = setting(16, "the most bodies simulated at once; more of them take turns", 1)
     stay: int = setting(
         4, "a body's turn doubles each round until it lasts this many rollouts", 1, before=1
@@ -70,12 +73,15 @@ class LearnerConfig:
         "horizon", "between updates, each simulation runs for `horizon` steps or one whole episode"
     )
     horizon: int = setting(32, "control steps per simulation between updates", 1, 1e6)
+    patience: float = setting(
+        2.5, "seconds between restarts of robots that lie on their backs; 0 is never", before=0.0
+    )
     chunk: int = setting(16, "with memory, the steps in a row that gradients flow through", 1)
-    minibatch: int = setting(1024, "samples per gradient step", 1)
+    minibatch: int = setting(1024, "samples per gradient step; 512 for a few bodies", 1)
     epochs: int = setting(3, "passes over each rollout", 1, 1e4)
     critic_updates: int = setting(1, "the baseline's steps for each of the policy's", 1, 1e4)
     gamma: float = setting(
-        0.995, "discount per control step; the default is for 20 ms, and scaled to others", high=1
+        0.993, "discount per control step; the default is for 20 ms, and scaled to others", high=1
     )
     gae_lambda: float = setting(
         0.92, "GAE's trade of bias for variance, scaled likewise; 1 is return minus value", high=1
@@ -87,12 +93,17 @@ class LearnerConfig:
     kl: Literal["rate", "penalty", "off"] = setting(
         "rate", "what adapts to the KL: the learning rate, a penalty's coefficient, or nothing"
     )
-    kl_target: float = setting(0.03, "KL per update, summed over a body's actions", 1e-9)
+    kl_target: float = setting(
+        0.03, "KL per update, summed over a body's actions; 0.02 for a few bodies", 1e-9
+    )
     lr: float = setting(3e-3, "the policy's first learning rate, and its highest", 1e-12)
     value_lr: float = setting(3e-3, "the baseline's learning rate", 1e-12)
     momentum: float = setting(0.9, "the optimiser's memory of earlier gradients", high=0.999)
     value_weight: float = setting(1.0, "weight of the baseline's loss")
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
+    bound_weight: float = setting(
+        0.0, "weight of a penalty on mean actions past -1 or 1; 0.03 for robots", before=0.0
+    )
     curiosity: float = setting(
         1.0,
         "in an environment, weight of a bonus for unusual states until rewards come",

@@ -1,6 +1,7 @@
 """`RobotEnv`: many simulations of one body at one task, in NumPy."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,6 +28,7 @@ from gnnpolicy.tasks.task import Task
 MAX_SPEED = 1e4
 STEPS, LEVEL = "/steps", "/terrain/level"
 """Among the sums of reward terms, the keys of the number of steps, and of the terrain's level."""
+_OVERTURNED = -0.5  # the cosine of the root's tilt
 _RESET_TRIES, _REWARD_TRIES = 50, 8
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _BLOWN_UP = [
@@ -69,6 +71,7 @@ class RobotEnv:
         self.reward_sums: dict[str, float] = defaultdict(float)
         self.limit = np.full(sims, task.length)
         """The step at which each episode is cut off."""
+        self._patience = 0
         self._home = np.tile(_home_state(task.body), (sims, 1))
         self._renewal, self._siblings = random.siblings, None
         self.renewed = False
@@ -180,7 +183,18 @@ class RobotEnv:
             batch.forward(~diverged, stage=VELOCITY_STAGE)
         reward[diverged] = 0.0
         self.returns += reward
-        return reward, ended | diverged, state.steps >= self.limit, diverged
+        truncated = state.steps >= self.limit
+        if self._patience and (due := state.steps % self._patience == 0).any():
+            truncated |= due & (state.up[:, 2] < _OVERTURNED)
+        return reward, ended | diverged, truncated, diverged
+
+    def cut_off_overturned(self, seconds: float) -> None:
+        """Look this often for robots on their backs, and end their episodes as by a time limit.
+
+        Where the task lets it lie there, such a robot would take most of the steps of training.
+        """
+        mobile = self.task.body.robot.mobile
+        self._patience = math.ceil(seconds / self.task.dt) if mobile else 0
 
     def stagger(self) -> None:
         """Cut the first episodes short by differing amounts.

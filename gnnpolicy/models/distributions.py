@@ -25,7 +25,8 @@ class Gaussian:
     """The body of each action, `[actions]`."""
     groups: int
 
-    def _per_group(self, values: Tensor) -> Tensor:
+    def per_group(self, values: Tensor) -> Tensor:
+        """Sum `[actions, sims]` over each body's actions."""
         if self.groups == 1:
             return values.sum(0, keepdim=True)
         return values.new_zeros(self.groups, values.shape[1]).index_add(0, self.group, values)
@@ -44,16 +45,16 @@ class Gaussian:
 
     def log_prob(self, action: Tensor) -> Tensor:
         z = (action - self.mean) * (-self.log_std).exp()
-        return self._per_group(-0.5 * z.square() - (self.log_std + _LOG_SQRT_2PI))
+        return self.per_group(-0.5 * z.square() - (self.log_std + _LOG_SQRT_2PI))
 
     def entropy(self) -> Tensor:
-        return self._per_group(self.log_std + (0.5 + _LOG_SQRT_2PI)).expand(-1, self.mean.shape[1])
+        return self.per_group(self.log_std + (0.5 + _LOG_SQRT_2PI)).expand(-1, self.mean.shape[1])
 
     def kl(self, new: Any) -> Tensor:
         """Return KL(self || new), exactly."""
         log_ratio = self.log_std - new.log_std
         shift = (self.mean - new.mean) * (-new.log_std).exp()
-        return self._per_group(0.5 * (shift.square() + (2 * log_ratio).exp() - 1) - log_ratio)
+        return self.per_group(0.5 * (shift.square() + (2 * log_ratio).exp() - 1) - log_ratio)
 
     def select(self, samples: Tensor | slice) -> "Gaussian":
         """Return the distribution of some of the samples."""

@@ -82,7 +82,7 @@ class GraphActor(NodeNetwork, Actor):
                 parameter.mul_(0.1)
         # The optimiser moves each of the many weights behind an output at the same pace, so
         # without these factors one update would throw the actions far off.
-        scale = torch.tensor([1 / config.width] * config.width + [0.1, 0.1])
+        scale = torch.tensor([1 / config.width] * config.width + [0.1, config.log_std_pace])
         self.register_buffer("scale", scale, persistent=False)
 
     @torch.no_grad()

@@ -195,6 +195,7 @@ class RobotCollector(VecCollector):
         """Return the robot and the memory that a body begins its stay with."""
         task = self._task_of(body)
         robot = self.env.make_robot_env(task, body, batches.take(task))
+        robot.cut_off_overturned(self.config.learner.patience)
         parked = self._parked.pop(str(body), None)
         if parked:
             robot.load_state_dict(parked["world"])

@@ -40,6 +40,14 @@ def all_action_loss(algorithm: str, probs: Tensor, q: Tensor, legal: Tensor) -> 
     return -(probs * (regret.relu() if algorithm == "rmpg" else regret).detach()).sum(-1)
 
 
+def bound_loss(mean_action: Tensor) -> Tensor:
+    """Return the square of how far each mean action is past -1 or 1, `[actions, samples]`.
+
+    Out there all its noise is clipped away, so no advantage could ever bring it back.
+    """
+    return (mean_action.abs() - 1).relu().square()
+
+
 def kl_penalty(kl: Tensor, coefficient: float, target: float) -> Tensor:
     """Return b KL + 50 max(0, KL - 2 target)^2 of a mean KL (Hafner et al., 2017)."""
     return coefficient * kl + KL_CUTOFF_WEIGHT * (kl - KL_CUTOFF_FACTOR * target).relu().square()

@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnpolicy.config.schema import ALL_ACTION, LearnerConfig
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.models.base import Actor, Critic, Memory, forget
-from gnnpolicy.models.distributions import Categorical, Distribution
+from gnnpolicy.models.distributions import Categorical, Distribution, Gaussian
 from gnnpolicy.rl import losses
 from gnnpolicy.rl.advantages import gae, standardise
 from gnnpolicy.rl.distributed import Shard
@@ -127,6 +127,9 @@ class Objective:
         loss = cost + config.value_weight * misfit
         if config.entropy_weight:
             loss = loss - config.entropy_weight * losses.mean(policy.entropy(), valid)
+        if config.bound_weight and isinstance(policy, Gaussian):
+            beyond = policy.per_group(losses.bound_loss(policy.mean))
+            loss = loss + config.bound_weight * losses.mean(beyond, valid)
         with torch.set_grad_enabled(config.kl == "penalty"):
             moved = losses.mean(rollout.behaviour.select(samples).kl(policy), valid)
         if config.kl == "penalty":

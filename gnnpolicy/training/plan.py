@@ -110,7 +110,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
             notes.setdefault(key, f"{body.name}: {note}")
     if earlier and all(body.task == earlier.config.task.name for body in bodies):
         inherited["task.name"] = earlier.config.task.name
-    suited = defaults.for_bodies(fmean(body.dt for body in bodies), fmean(actions))
+    suited = defaults.for_bodies(len(bodies), fmean(body.dt for body in bodies), fmean(actions))
     config = defaults.complete(given, suited, inherited, space)
     config, layout = _record_features(request, config, layout, bodies[0])
     checks.check_memory(config, sizes)

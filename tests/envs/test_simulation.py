@@ -173,3 +173,15 @@ def test_run_pays_for_speed_ahead_and_charges_for_drift():
     state.velocity = task.body.pace * np.array([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0]])
     config = task.config
     assert np.allclose(task.reward(state) - config.alive_weight, [0, 1, -1, -config.drift_weight])
+
+
+@pytest.mark.parametrize(("seconds", "cut"), [(0.2, [False, True, False]), (0, [False] * 3)])
+def test_a_robot_on_its_back_meets_a_time_limit_if_training_asks(seconds, cut):
+    sim = simulator("Ant-v5")
+    [robot] = sim.robots
+    robot.cut_off_overturned(seconds)
+    robot.state.qpos[1, 3:7] = [0, 1, 0, 0]
+    steps = [sim.step(torch.zeros(8, 3)) for _ in range(4)]  # of 50 ms
+    assert [step.truncated[0].tolist() for step in steps] == [[False] * 3] * 3 + [cut]
+    assert not any(step.terminated.any() for step in steps)
+    assert [episode.length for episode in steps[-1].episodes] == [4] * sum(cut)

@@ -210,3 +210,19 @@ def test_a_minibatch_in_pieces_has_the_gradient_of_the_whole(monkeypatch):
         torch.allclose(a, b, atol=1e-5)
         for a, b in zip(whole, learner.gradient(*inputs), strict=True)
     )
+
+
+def test_only_the_part_of_a_mean_action_past_its_limit_is_penalised():
+    assert losses.bound_loss(T([-3.0, -1, 0.5, 1.5])).tolist() == [4, 0, 0, 0.25]
+
+
+def test_the_bound_penalty_brings_back_actions_that_no_advantage_can_reach():
+    def farthest(weight):
+        learner, _, sim = prepared(bound_weight=weight, kl="off", clip=0.0, epochs=20)
+        with torch.no_grad():
+            learner.actor.heads[-1].bias[-2] = 50.0  # means of 5, where every action is clipped
+            rollout = collect(sim, learner.actor, 8, learner.generator)
+        learner.learn(rollout)
+        return learner.actor(rollout.observation, learner.graph)[0].mean.mean()
+
+    assert farthest(1.0) < farthest(0.0) - 0.2
