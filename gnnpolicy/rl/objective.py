@@ -55,15 +55,16 @@ class Objective:
             assert isinstance(policy, Categorical)
             return (policy.probs * values).sum(-1)
 
-        inputs = rollout.observation, rollout.memory
-        pieces = [slice(start, start + piece) for start in range(0, time * sims, piece)]
-        flat = torch.cat([value_of(*select(inputs, samples)) for samples in pieces], dim=1)
+        def in_pieces(inputs: tuple[Any, Memory], count: int) -> Tensor:
+            pieces = [slice(start, start + piece) for start in range(0, count, piece)]
+            return torch.cat([value_of(*select(inputs, samples)) for samples in pieces], dim=1)
+
+        flat = in_pieces((rollout.observation, rollout.memory), time * sims)
         value = flat.view(groups, time, sims).transpose(0, 1)
         next_value = value.roll(-1, dims=0)
-        ends, after = rollout.bootstraps
-        pieces = [slice(start, start + piece) for start in range(0, len(ends[0]), piece)]
-        last = torch.cat([value_of(*select(after, samples)) for samples in pieces], dim=1)
-        next_value[ends[0], :, ends[1]] = last.T
+        if rollout.endings:  # a game's episodes are whole, so it has none
+            (steps, columns), after = rollout.bootstraps
+            next_value[steps, :, columns] = in_pieces(after, len(steps)).T
         flags = rollout.terminated, rollout.truncated
         advantage = by_sample(
             gae(rollout.reward, value, next_value, *flags, config.gamma, config.gae_lambda)

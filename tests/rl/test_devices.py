@@ -3,6 +3,7 @@
 import pytest
 import torch
 from support import QUICK, task_for
+from torch.fx.experimental import _config as shapes
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -49,7 +50,7 @@ def test_no_operation_mixes_the_networks_device_with_the_cpu(monkeypatch, bodies
     tasks = [task_for(body, config=config) for body in bodies]
     actor, critic = make_networks(config.network, spec_of(tasks[0].body), 0)
     collector = RobotCollector(tasks.__getitem__, bodies, [1] * len(bodies), config, ALONE)
-    with PretendGpu():
+    with PretendGpu(), shapes.patch(meta_nonzero_assume_all_nonzero=True):
         training = trainer.Trainer(collector, actor, critic)
         assert training.iterate()["skipped"] == 0
     assert next(training.actor.parameters()).is_meta and next(actor.parameters()).is_cpu

@@ -323,7 +323,7 @@ def test_the_user_chooses_ties_freezes_and_bounds():
     design = design_of(DEMO, re.findall("```toml\n(.*?)```", page, re.DOTALL)[0])
     found = {one.name: (len(one.members), one.low, one.high) for one in design.parameters}
     assert found == {
-        "front_left_thigh.length": (8, 0.09, pytest.approx(0.14)),
+        "front_left_thigh.length": (8, pytest.approx(0.09), pytest.approx(0.14)),
         "front_left_pitch.gear": (2, pytest.approx(1 / 1.5), 1.5),
         "front_left_knee.motor": (2, 4, 8),
         "front_left_knee.gear": (2, pytest.approx(1 / 1.5), 1.5),
