@@ -169,8 +169,8 @@ def for_bodies(count: int, dt: float, actions: float) -> Settings:
     """Fit the settings to the number of bodies, and their mean control period and actions."""
     usual, periods = LearnerConfig(), dt / DEFAULT_DT
     # With few actions, each needs more noise to shake a body out of its first habit. Noise that is
-    # held for a long step throws it farther.
-    std = min(max(1.6 / actions**0.5, 0.45), 0.85) / max(1.0, periods) ** 0.5
+    # held for a long step throws it farther. With too little, it never learns to catch itself.
+    std = max(0.4, min(max(1.6 / actions**0.5, 0.45), 0.85) / max(1.0, periods) ** 0.5)
     # One short step matters so little that a full bonus would drown the policy in noise.
     bonus = min(0.01, 0.06 / actions) * min(1.0, periods) ** 2
     return (SMALL_UPDATES if count <= FEW_BODIES else {}) | {
