@@ -16,7 +16,7 @@ def settled(bodies):
 
 @pytest.mark.parametrize(
     ("body", "gamma", "gae_lambda", "std"),
-    [("Hopper-v5", 0.994, 0.92, 0.85), ("Ant-v5", 0.989, 0.847, 0.358)],
+    [("Hopper-v5", 0.994, 0.92, 0.85), ("Ant-v5", 0.989, 0.847, 0.4)],
 )
 def test_discounts_and_noise_follow_the_control_period(body, gamma, gae_lambda, std):
     config = settled(body)
