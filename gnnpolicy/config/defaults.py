@@ -16,6 +16,9 @@ EVAL_EVERY = 100_000
 FEW_BODIES = 4
 SMALL_UPDATES: Settings = {"learner.sims": 64, "learner.minibatch": 512, "learner.kl_target": 0.02}
 """For `FEW_BODIES` at most. They learn more from each step in many small updates than in a few."""
+MANY_ACTIONS = 12
+CAUTIOUS: Settings = {"learner.gamma": 0.995, "learner.gae_lambda": 0.92, "network.log_std": -0.8}
+"""For `MANY_ACTIONS` or more. Such a body has many ways to fall, and must learn to catch itself."""
 LIMBS: Settings = {
     "sensors": "onboard",
     "body.servo.motors": True,
@@ -169,11 +172,11 @@ def for_bodies(count: int, dt: float, actions: float) -> Settings:
     """Fit the settings to the number of bodies, and their mean control period and actions."""
     usual, periods = LearnerConfig(), dt / DEFAULT_DT
     # With few actions, each needs more noise to shake a body out of its first habit. Noise that is
-    # held for a long step throws it farther. With too little, it never learns to catch itself.
-    std = max(0.4, min(max(1.6 / actions**0.5, 0.45), 0.85) / max(1.0, periods) ** 0.5)
+    # held for a long step throws it farther.
+    std = min(max(1.6 / actions**0.5, 0.45), 0.85) / max(1.0, periods) ** 0.5
     # One short step matters so little that a full bonus would drown the policy in noise.
     bonus = min(0.01, 0.06 / actions) * min(1.0, periods) ** 2
-    return (SMALL_UPDATES if count <= FEW_BODIES else {}) | {
+    fitted = (SMALL_UPDATES if count <= FEW_BODIES else {}) | {
         # Short steps need a longer view, up to a point: past it, standing still pays too well.
         "learner.gamma": round(usual.gamma ** max(0.85, periods**0.5), 5),
         "learner.gae_lambda": round(usual.gae_lambda ** max(1.0, periods) ** 0.75, 5),
@@ -181,3 +184,4 @@ def for_bodies(count: int, dt: float, actions: float) -> Settings:
         "learner.bound_weight": 0.03,
         "network.log_std": round(math.log(std), 2),
     }
+    return fitted | (CAUTIOUS if actions >= MANY_ACTIONS else {})

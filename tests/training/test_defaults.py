@@ -16,9 +16,13 @@ def settled(bodies):
 
 @pytest.mark.parametrize(
     ("body", "gamma", "gae_lambda", "std"),
-    [("Hopper-v5", 0.994, 0.92, 0.85), ("Ant-v5", 0.989, 0.847, 0.4)],
+    [
+        ("Hopper-v5", 0.994, 0.92, 0.85),
+        ("Ant-v5", 0.989, 0.847, 0.358),
+        ("centipede-6", 0.995, 0.92, 0.449),
+    ],
 )
-def test_discounts_and_noise_follow_the_control_period(body, gamma, gae_lambda, std):
+def test_discounts_and_noise_follow_the_control_period_and_the_actions(body, gamma, gae_lambda, std):
     config = settled(body)
     found = config.learner.gamma, config.learner.gae_lambda, math.exp(config.network.log_std)
     assert found == pytest.approx((gamma, gae_lambda, std), abs=3e-3)
