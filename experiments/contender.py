@@ -23,7 +23,7 @@ def acting(policy, name):
         state.qpos[:] = [env.unwrapped.data.qpos for env in envs]
         state.qvel[:] = [env.unwrapped.data.qvel for env in envs]
         state.batch.forward(stage=VELOCITY_STAGE)
-        action = network(simulator.observe(), simulator.graph)[0].mean.numpy().T
+        action = network(simulator.observe(), simulator.graph)[0].mode.numpy().T
         state.body.write_ctrl(state.ctrl, action)
         return state.ctrl
 

@@ -16,10 +16,12 @@ EVAL_EVERY = 100_000
 FEW_BODIES = 4
 SMALL_UPDATES: Settings = {"learner.sims": 64, "learner.minibatch": 512, "learner.kl_target": 0.02}
 """For `FEW_BODIES` at most. They learn more from each step in many small updates than in a few."""
+AS_LEARNED: Settings = {"network.clipped_mean": False, "learner.averaging": 1}
+"""For limbs, which have little noise, and for searches, whose bodies keep changing."""
 MANY_ACTIONS = 12
 CAUTIOUS: Settings = {"learner.gamma": 0.995, "learner.gae_lambda": 0.92, "network.log_std": -0.8}
 """For `MANY_ACTIONS` or more. Such a body has many ways to fall, and must learn to catch itself."""
-LIMBS: Settings = {
+LIMBS: Settings = AS_LEARNED | {
     "sensors": "onboard",
     "body.servo.motors": True,
     "task.alive_weight": 4.0,
@@ -149,7 +151,7 @@ def complete(
     chosen |= GAME if game else {}
     if space:
         chosen |= {"learner.patience": 0.0}  # a body's fitness comes from these same episodes
-        chosen |= BY_SPACE.get(space, DESIGNS) | _for_method(method)
+        chosen |= AS_LEARNED | BY_SPACE.get(space, DESIGNS) | _for_method(method)
         chosen |= LONG_TRIALS if space not in (ROBOT, "fish") and method in SHARING else {}
     kind = settings.apply(Config(), chosen | inherited | given).network.kind
     chosen |= BY_NETWORK.get(kind, {})
@@ -182,6 +184,8 @@ def for_bodies(count: int, dt: float, actions: float) -> Settings:
         "learner.gae_lambda": round(usual.gae_lambda ** max(1.0, periods) ** 0.75, 5),
         "learner.entropy_weight": round(bonus, 5),
         "learner.bound_weight": 0.03,
+        "learner.averaging": 20,
+        "network.clipped_mean": True,
         "network.log_std": round(math.log(std), 2),
     }
     return fitted | (CAUTIOUS if actions >= MANY_ACTIONS else {})

@@ -55,6 +55,9 @@ class NetworkConfig:
     log_std_pace: float = setting(
         0.02, "how fast the joint graph's noise is learned, beside its weights", 1e-6, 1, before=0.1
     )
+    clipped_mean: bool = setting(
+        False, "a robot's mean action allows for clipped noise; on from scratch", before=False
+    )
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,9 @@ class LearnerConfig:
     entropy_weight: float = setting(0.0, "weight of the entropy bonus")
     bound_weight: float = setting(
         0.0, "weight of a penalty on mean actions past -1 or 1; 0.03 for robots", before=0.0
+    )
+    averaging: int = setting(
+        1, "updates that the stored policy is averaged over; 20 for robots", 1, before=1
     )
     curiosity: float = setting(
         1.0,

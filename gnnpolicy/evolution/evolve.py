@@ -36,7 +36,14 @@ from gnnpolicy.training.runner import Callback, Runner
 from gnnpolicy.training.runs.run import Run, RunSource, Search, find_run
 
 log = logging.getLogger("gnnpolicy")
-_FOR_TRAIN = ("eval.", "learner.collect", "learner.bodies", "learner.stay", "learner.curiosity")
+_FOR_TRAIN = (
+    "learner.averaging",
+    "eval.",
+    "learner.collect",
+    "learner.bodies",
+    "learner.stay",
+    "learner.curiosity",
+)
 _FOR_ROBOTS = ("search.scale", "search.mass_budget", "search.motor_budget")
 _FOR_CODESIGN = ("search.objectives", "search.cruise", "search.design.")
 _LIMITS = ("body.servo.torque", "body.servo.speed")

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.envs.own_features import OwnFeatures
-from gnnpolicy.models.distributions import Distribution
+from gnnpolicy.models.distributions import Distribution, Gaussian
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
 
 Memory = Tensor | None
@@ -46,9 +46,13 @@ class Actor(Network):
 
     own_features: OwnFeatures = {}  # noqa: RUF012
     """The user's functions, without which these weights cannot act."""
+    clipped_mean = False
 
     def view(self, observation: Any) -> Tensor:
         return observation[..., : self.inputs]
+
+    def gaussian(self, mean: Tensor, log_std: Tensor, group: Tensor, groups: int) -> Gaussian:
+        return Gaussian(mean, log_std, group, groups, self.clipped_mean)
 
 
 class Critic(Network):

@@ -11,6 +11,18 @@ from torch import Tensor
 LOG_STD_RANGE = (-4.0, 1.0)
 _NEVER = -1e9  # a logit whose probability is exactly 0, though it is finite
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+_SURELY_CLIPPED = 1 + 5 * math.exp(LOG_STD_RANGE[1])
+
+
+def clipped_mean(mean: Tensor, std: Tensor) -> Tensor:
+    """Return the expected value of a Gaussian sample after it is clipped to [-1, 1]."""
+
+    def excess(z: Tensor) -> Tensor:
+        """Return E max(0, z + N(0, 1))."""
+        return 0.5 * z * (1 + torch.erf(z / math.sqrt(2))) + (-0.5 * z * z - _LOG_SQRT_2PI).exp()
+
+    near = mean.clamp(-_SURELY_CLIPPED, _SURELY_CLIPPED)  # or the difference loses its digits
+    return std * (excess((near + 1) / std) - excess((near - 1) / std)) - 1
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,8 @@ class Gaussian:
     group: Tensor
     """The body of each action, `[actions]`."""
     groups: int
+    clipped: bool = False
+    """Whether `mode` allows for the clipping of samples to [-1, 1]."""
 
     def per_group(self, values: Tensor) -> Tensor:
         """Sum `[actions, sims]` over each body's actions."""
@@ -33,7 +47,8 @@ class Gaussian:
 
     @property
     def mode(self) -> Tensor:
-        return self.mean
+        """The action without noise."""
+        return clipped_mean(self.mean, self.log_std.exp()) if self.clipped else self.mean
 
     def sample(self, generator: torch.Generator) -> Tensor:
         return self.mean + self.log_std.exp() * torch.randn(self.mean.shape, generator=generator)
@@ -41,7 +56,7 @@ class Gaussian:
     def to(self, device: torch.device | str) -> "Gaussian":
         tensors = (self.mean, self.log_std, self.group)
         mean, log_std, group = (tensor.to(device) for tensor in tensors)
-        return Gaussian(mean, log_std, group, self.groups)
+        return replace(self, mean=mean, log_std=log_std, group=group)
 
     def log_prob(self, action: Tensor) -> Tensor:
         z = (action - self.mean) * (-self.log_std).exp()

@@ -135,6 +135,7 @@ def make_networks(
             if isinstance(part, UserLayer):
                 part.given = [name for name in part.given if name == "edge_type"]
     actor.own_features = find_features(code.features)
+    actor.clipped_mean = config.clipped_mean and not layout.environment  # which may not clip at all
     # Dropout or batch statistics would make the update see another policy than the rollout did.
     return actor.eval(), critic.eval()
 

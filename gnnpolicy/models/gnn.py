@@ -9,7 +9,7 @@ from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.feature_choice import feature_names
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
-from gnnpolicy.models.distributions import LOG_STD_RANGE, Gaussian
+from gnnpolicy.models.distributions import LOG_STD_RANGE
 from gnnpolicy.models.layers import MessagePassingLayer, TypedWeight, pool
 from gnnpolicy.models.mlp import hidden_layers
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
@@ -109,7 +109,7 @@ class GraphActor(NodeNetwork, Actor):
             log_std = torch.full_like(log_std, self._noise)
         x, memory = self.encode(observation, graph, memory)
         mean = (x.index_select(0, node) * weight).sum(-1) + bias
-        return Gaussian(mean, log_std, graph.action_group, len(graph.root_node)), memory
+        return self.gaussian(mean, log_std, graph.action_group, len(graph.root_node)), memory
 
 
 class GraphCritic(Critic):

@@ -15,7 +15,7 @@ from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.envs.limbs.legs import SLOTS
 from gnnpolicy.envs.limbs.observation import CRITIC_FEATURES, LIMB_FEATURES
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
-from gnnpolicy.models.distributions import LOG_STD_RANGE, Gaussian
+from gnnpolicy.models.distributions import LOG_STD_RANGE
 from gnnpolicy.models.mlp import hidden_layers
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
 
@@ -87,7 +87,7 @@ class LimbActor(_LimbNetwork, Actor):
         slots = self.output(x + silu(self.hidden(x))).transpose(1, 2).flatten(0, 1)
         mean = slots.index_select(0, graph.action_node * SLOTS + graph.action_slot)
         log_std = self.log_std[graph.action_kind].clamp(*LOG_STD_RANGE)
-        return Gaussian(mean, log_std, graph.action_group, len(graph.ptr) - 1), None
+        return self.gaussian(mean, log_std, graph.action_group, len(graph.ptr) - 1), None
 
 
 class LimbCritic(_LimbNetwork, Critic):

@@ -17,7 +17,7 @@ from gnnpolicy.envs.feature_choice import feature_names
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
-from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical, Gaussian
+from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
 from gnnpolicy.models.user_parts import UserPart, noise
 
@@ -159,7 +159,7 @@ class FlatActor(_Flat, Actor):
         output = self.output(x)
         if self.log_std is not None:
             log_std = self.log_std.clamp(*LOG_STD_RANGE)
-            return Gaussian(output.T, log_std, log_std.new_zeros(0), 1), memory
+            return self.gaussian(output.T, log_std, log_std.new_zeros(0), 1), memory
         legal = observation["legal"]
         logits = output.unflatten(1, (len(legal), -1)).transpose(0, 1)
         return Categorical.among(legal, logits), memory

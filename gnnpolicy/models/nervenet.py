@@ -12,7 +12,7 @@ from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.feature_choice import feature_names
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Memory
-from gnnpolicy.models.distributions import LOG_STD_RANGE, Gaussian
+from gnnpolicy.models.distributions import LOG_STD_RANGE
 from gnnpolicy.models.gnn import NodeNetwork
 from gnnpolicy.models.normaliser import Normaliser, Reduce
 from gnnpolicy.models.transfer import matching
@@ -192,4 +192,4 @@ class NerveNetActor(NerveNet, Actor):
         mean = outputs.take_along_dim(output.view(-1, 1, 1), -1)[..., 0]
         shares = matching(channel_keys(graph), self.channels).to(node.device)
         log_std = (shares @ self.log_std).clamp(*LOG_STD_RANGE)
-        return Gaussian(mean, log_std, graph.action_group, len(graph.root_node)), memory
+        return self.gaussian(mean, log_std, graph.action_group, len(graph.root_node)), memory

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
-from gnnpolicy.models.distributions import LOG_STD_RANGE, Gaussian
+from gnnpolicy.models.distributions import LOG_STD_RANGE
 from gnnpolicy.models.mlp import Mlp, node_space, output_layer
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
 from gnnpolicy.robots.body import Body
@@ -73,7 +73,7 @@ class PaddedActor(_Padded, Actor):
         row = places(graph, self.nodes)[node] * self.controls + earlier
         mean = self.output(x).mT.flatten(0, 1).index_select(0, row)
         log_std = self.log_std[row % outputs].clamp(*LOG_STD_RANGE)
-        return Gaussian(mean, log_std, graph.action_group, len(graph.root_node)), memory
+        return self.gaussian(mean, log_std, graph.action_group, len(graph.root_node)), memory
 
 
 class PaddedCritic(_Padded, Critic):

@@ -16,14 +16,20 @@ from gnnpolicy.rl.ppo import PPO
 from gnnpolicy.rl.storage import move
 
 
+def averaging_rate(updates: int, most: int) -> float:
+    """Return the newest weights' share of an average over a tenth of the updates, or `most`."""
+    return 1 / min(1 + updates / 10, most)
+
+
 class Trainer:
     """One rank's part of training. Its state, with the other ranks', is a checkpoint."""
 
     def __init__(self, collector: Collector, actor: Actor, critic: Critic) -> None:
         self.collector, self.pg, config = collector, collector.pg, collector.config
         self.device = find_device(config.device, self.pg.local_rank)
-        # The caller's actor stays on the CPU, where it is scored and bound, and is kept up to date.
-        self._callers_actor = actor
+        self.policy = actor
+        """The caller's actor, on the CPU, where it is scored. It follows the one that learns."""
+        self._averaging = config.learner.averaging
         actor, critic = copy.deepcopy((actor, critic))  # together, since they may share a trunk
         self.actor, self.critic = actor.to(self.device), critic.to(self.device)
         self.learners = self._make_learners()
@@ -53,8 +59,17 @@ class Trainer:
                 # Without statistics, the first update would see features of wildly different sizes.
                 self._feed(PPO.observe)
             diagnostics = self._feed(PPO.update)
-            self._callers_actor.load_state_dict(self.actor.state_dict())
+            self._follow()
         return diagnostics
+
+    def _follow(self) -> None:
+        rate, learned = averaging_rate(self.updates, self._averaging), self.actor.state_dict()
+        if rate == 1:
+            self.policy.load_state_dict(learned)
+            return
+        for name, held in self.policy.state_dict().items():
+            new = learned[name].cpu()
+            held.copy_(held.lerp(new, rate) if held.is_floating_point() else new)
 
     def _make_learners(self) -> list[PPO]:
         collector = self.collector
@@ -81,11 +96,14 @@ class Trainer:
 
     def state_dict(self, ranks: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
         """Return what all ranks have alike, with the state of each one's collector."""
+        actors = {"actor": self.actor}
+        if self._averaging > 1:
+            actors = {"actor": self.policy, "learning_actor": self.actor}
         return {
             "steps": self.steps,
             "updates": self.updates,
             "seconds": self.seconds,
-            "actor": self.actor.state_dict(),
+            **{name: actor.state_dict() for name, actor in actors.items()},
             "critic": self.critic.state_dict(),
             "learners": {str(i): learner.state_dict() for i, learner in enumerate(self.learners)},
             "ranks": {str(rank): state for rank, state in enumerate(ranks)},
@@ -94,7 +112,8 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`. With another number of ranks, episodes start afresh."""
         self.steps, self.updates, self.seconds = state["steps"], state["updates"], state["seconds"]
-        self.actor.load_state_dict(state["actor"])
+        self.policy.load_state_dict(state["actor"])
+        self.actor.load_state_dict(state.get("learning_actor", state["actor"]))
         self.critic.load_state_dict(state["critic"])
         for i, learner in enumerate(self.learners):
             learner.load_state_dict(state["learners"][str(i)])

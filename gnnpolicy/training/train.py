@@ -141,7 +141,7 @@ class TrainRunner(Runner):
         return metrics
 
     def _weights(self) -> dict[str, Any]:
-        return best.snapshot(self.trainer.actor, self.trainer.critic, self.steps)
+        return best.snapshot(self.trainer.policy, self.trainer.critic, self.steps)
 
     def _keep_best(self, acting: dict[str, Any], metrics: dict[str, Any]) -> None:
         """Rank by the run's scorings if it has them, and else by its training return."""

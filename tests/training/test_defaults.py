@@ -22,7 +22,7 @@ def settled(bodies):
         ("centipede-6", 0.995, 0.92, 0.449),
     ],
 )
-def test_discounts_and_noise_follow_the_control_period_and_the_actions(body, gamma, gae_lambda, std):
+def test_discounts_and_noise_follow_the_period_and_the_actions(body, gamma, gae_lambda, std):
     config = settled(body)
     found = config.learner.gamma, config.learner.gae_lambda, math.exp(config.network.log_std)
     assert found == pytest.approx((gamma, gae_lambda, std), abs=3e-3)
