@@ -29,7 +29,7 @@ RECIPES = {
     "generalist": (
         ["planar-0..191", "legged-0..63"],
         6e6,
-        {"learner.gamma": 0.97, "learner.gae_lambda": 0.85},
+        {"learner.gamma": 0.97, "learner.gae_lambda": 0.85, "network.clipped_mean": False},
     ),
 }
 # Later stages add two batches of quadrupeds. The last one's small updates take out the noise that
