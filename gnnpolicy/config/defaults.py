@@ -19,8 +19,6 @@ SMALL_UPDATES: Settings = {"learner.sims": 64, "learner.minibatch": 512, "learne
 AS_LEARNED: Settings = {"network.clipped_mean": False, "learner.averaging": 1}
 """For limbs, which have little noise, and for searches, whose bodies keep changing."""
 MANY_ACTIONS = 12
-CAUTIOUS: Settings = {"learner.gamma": 0.995, "learner.gae_lambda": 0.92, "network.log_std": -0.8}
-"""For `MANY_ACTIONS` or more. Such a body has many ways to fall, and must learn to catch itself."""
 LIMBS: Settings = AS_LEARNED | {
     "sensors": "onboard",
     "body.servo.motors": True,
@@ -178,7 +176,7 @@ def for_bodies(count: int, dt: float, actions: float) -> Settings:
     std = min(max(1.6 / actions**0.5, 0.45), 0.85) / max(1.0, periods) ** 0.5
     # One short step matters so little that a full bonus would drown the policy in noise.
     bonus = min(0.01, 0.06 / actions) * min(1.0, periods) ** 2
-    fitted = (SMALL_UPDATES if count <= FEW_BODIES else {}) | {
+    fitted = {
         # Short steps need a longer view, up to a point: past it, standing still pays too well.
         "learner.gamma": round(usual.gamma ** max(0.85, periods**0.5), 5),
         "learner.gae_lambda": round(usual.gae_lambda ** max(1.0, periods) ** 0.75, 5),
@@ -188,4 +186,16 @@ def for_bodies(count: int, dt: float, actions: float) -> Settings:
         "network.clipped_mean": True,
         "network.log_std": round(math.log(std), 2),
     }
-    return fitted | (CAUTIOUS if actions >= MANY_ACTIONS else {})
+    if actions >= MANY_ACTIONS and round(periods, 6) >= 1:
+        return fitted | _cautious(periods)
+    return fitted | (SMALL_UPDATES if count <= FEW_BODIES else {})
+
+
+def _cautious(periods: float) -> Settings:
+    """With many actions and long steps, a body that learns in haste gets fast, and falls."""
+    return {
+        "learner.gamma": round(0.995**periods**0.5, 5),
+        "learner.gae_lambda": round(0.92**periods**0.5, 5),
+        "network.log_std": -0.8,
+        "network.log_std_pace": 0.1,
+    }

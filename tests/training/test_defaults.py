@@ -19,7 +19,7 @@ def settled(bodies):
     [
         ("Hopper-v5", 0.994, 0.92, 0.85),
         ("Ant-v5", 0.989, 0.847, 0.358),
-        ("centipede-6", 0.995, 0.92, 0.449),
+        ("centipede-6", 0.992, 0.876, 0.449),
     ],
 )
 def test_discounts_and_noise_follow_the_period_and_the_actions(body, gamma, gae_lambda, std):
