@@ -41,7 +41,7 @@ def torch_threads(count: int) -> Iterator[None]:
 @contextmanager
 def bfloat16_products(on: bool) -> Iterator[None]:
     """Run a block in which a CPU that has bfloat16 rounds the factors of matrix products to it."""
-    matmul: Any = torch.backends.mkldnn.matmul
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = matmul.fp32_precision
     matmul.fp32_precision = "bf16" if on else before
     try:
