@@ -160,7 +160,6 @@ class Trainee:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.trainer.load_state_dict(state["trainer"])
-        self.actor.load_state_dict(state["trainer"]["actor"])
         self.demands = Demands(**state["demands"])
 
 
