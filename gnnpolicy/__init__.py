@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from gnnpolicy.tasks.task import Task
     from gnnpolicy.training.evaluation import evaluate
     from gnnpolicy.training.export import export
-    from gnnpolicy.training.runs.run import Run, load_run
+    from gnnpolicy.training.runs.opening import load_run
+    from gnnpolicy.training.runs.run import Run
     from gnnpolicy.training.train import train
     from gnnpolicy.viz.diagram import plot_body
     from gnnpolicy.viz.inspection import inspect
@@ -69,7 +70,7 @@ _MODULES = {
     "inspect": "viz.inspection",
     "list_bodies": "robots.loading",
     "load_body": "robots.loading",
-    "load_run": "training.runs.run",
+    "load_run": "training.runs.opening",
     "make_env": "envs.make_env",
     "play": "viz.play",
     "plot_body": "viz.diagram",

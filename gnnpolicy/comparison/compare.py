@@ -20,7 +20,7 @@ from gnnpolicy.config import settings
 from gnnpolicy.errors import Error, require
 from gnnpolicy.output import PathLike, replacing
 from gnnpolicy.processors import core_count
-from gnnpolicy.training.runs.run import load_run
+from gnnpolicy.training.runs.opening import load_run
 from gnnpolicy.training.runs.writer import writing
 from gnnpolicy.viz import standings
 from gnnpolicy.viz.comparison import Group

@@ -25,7 +25,8 @@ from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.evaluation import body_row, score
 from gnnpolicy.training.runs.checkpoint import write_atomically
-from gnnpolicy.training.runs.run import MANIFEST, Run, load_run
+from gnnpolicy.training.runs.opening import load_run
+from gnnpolicy.training.runs.run import MANIFEST, Run
 from gnnpolicy.training.runs.writer import writing
 from gnnpolicy.training.train import train
 

@@ -30,7 +30,8 @@ from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.own_terms import Rewards, as_tuple, own_terms, term_names
 from gnnpolicy.tasks.task import Task, Terms
 from gnnpolicy.training.environments import find_environment, stored_environment
-from gnnpolicy.training.runs.run import PolicySource, as_policy
+from gnnpolicy.training.runs.opening import as_policy
+from gnnpolicy.training.runs.run import PolicySource
 from gnnpolicy.training.walking_trial import walking_trial
 
 Subject = Task | Environment | Game

@@ -26,7 +26,8 @@ from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.checks import check_storable
-from gnnpolicy.training.runs.run import PolicySource, as_policy
+from gnnpolicy.training.runs.opening import as_policy
+from gnnpolicy.training.runs.run import PolicySource
 
 log = logging.getLogger("gnnpolicy")
 

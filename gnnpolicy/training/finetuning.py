@@ -12,7 +12,8 @@ from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.factory import make_networks
 from gnnpolicy.models.transfer import inherit
 from gnnpolicy.training.runs.migrations import inputs_of, refit
-from gnnpolicy.training.runs.run import SHIPPED, Run, features_for, open_run
+from gnnpolicy.training.runs.opening import features_for, open_run
+from gnnpolicy.training.runs.run import SHIPPED, Run
 
 _INHERITED = ("network.", "body.", "task.", "sensors")
 # `make_task` gives the task only to bodies that it suits, and the user's terms are not stored.

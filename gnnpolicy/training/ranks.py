@@ -18,6 +18,7 @@ from gnnpolicy.errors import Error
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup
 from gnnpolicy.training.runner import RunnerType
 from gnnpolicy.training.runs import run as stored
+from gnnpolicy.training.runs.opening import open_run
 
 PATIENCE = timedelta(hours=1)
 """How long a rank waits for one that is alive but silent, as rank 0 is during a callback."""
@@ -59,7 +60,7 @@ def join_run(runner_type: RunnerType, code: UserCode, pg: ProcessGroup) -> store
     """On another rank, receive the run, work on it, and return it as this rank has it."""
     with ZipFile(BytesIO(pg.broadcast())) as archive, tempfile.TemporaryDirectory() as folder:
         archive.extractall(folder)
-        run, checkpoint = stored.open_run(Path(folder), code)
+        run, checkpoint = open_run(Path(folder), code)
         path, finished = json.loads(archive.comment)
         if not finished:
             with closing(runner_type(run, code, pg)) as runner:

@@ -4,7 +4,8 @@ import logging
 
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
-from gnnpolicy.training.runs.run import CHECKPOINT, Run, open_run, weights_of
+from gnnpolicy.training.runs.opening import open_run, weights_of
+from gnnpolicy.training.runs.run import CHECKPOINT, Run
 
 log = logging.getLogger("gnnpolicy")
 

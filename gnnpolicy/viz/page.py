@@ -19,7 +19,8 @@ from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource, expand, resolve
 from gnnpolicy.robots.stored import StoredBody
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
-from gnnpolicy.training.runs.run import Run, RunSource, load_run
+from gnnpolicy.training.runs.opening import load_run
+from gnnpolicy.training.runs.run import Run, RunSource
 from gnnpolicy.viz import answer, charts, standings
 from gnnpolicy.viz.comparison import Cell, Group, cell, describe, differences, group_by_seed
 from gnnpolicy.viz.diagram import COLOURS

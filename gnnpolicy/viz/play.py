@@ -17,7 +17,8 @@ from gnnpolicy.processors import torch_threads
 from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.training.evaluation import _with_settings
-from gnnpolicy.training.runs.run import SHIPPED, PolicySource, Run, as_policy, load_run
+from gnnpolicy.training.runs.opening import as_policy, load_run
+from gnnpolicy.training.runs.run import SHIPPED, PolicySource, Run
 from gnnpolicy.viz.following import Follower
 from gnnpolicy.viz.panel import Panel
 from gnnpolicy.viz.player import Player

@@ -19,7 +19,8 @@ from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.training.runs.run import PolicySource, as_policy
+from gnnpolicy.training.runs.opening import as_policy
+from gnnpolicy.training.runs.run import PolicySource
 from gnnpolicy.training.walking_trial import COMMANDS, steered, trial_commands
 from gnnpolicy.viz.camera import following_camera
 

@@ -33,7 +33,7 @@ from gnnpolicy.evolution.spaces.trees import chain
 from gnnpolicy.evolution.trial import THRUST, RolloutStats, Trial, thrust_in_flight
 from gnnpolicy.models.nervenet import joint_keys
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup
-from gnnpolicy.training.runs.run import open_run
+from gnnpolicy.training.runs.opening import open_run
 
 FLAGS = [word for key, value in SEARCH.items() for word in (f"--{key}", str(value))]
 

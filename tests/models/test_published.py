@@ -11,7 +11,7 @@ from gnnpolicy.envs.features import join
 from gnnpolicy.models.factory import make_networks, spec_of
 from gnnpolicy.models.nervenet import LINK_TYPES, links
 from gnnpolicy.models.transfer import inherit, matching
-from gnnpolicy.training.runs.run import open_run
+from gnnpolicy.training.runs.opening import open_run
 
 
 def networks_for(name, **settings):

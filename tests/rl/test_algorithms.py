@@ -28,7 +28,7 @@ from gnnpolicy.rl.distributed import ALONE, partition
 from gnnpolicy.rl.objective import ALL_ACTION, Objective
 from gnnpolicy.rl.ppo import PPO
 from gnnpolicy.rl.storage import Rollout
-from gnnpolicy.training.runs.run import open_run
+from gnnpolicy.training.runs.opening import open_run
 
 T = torch.tensor
 ONE = partition(ALONE, [1], 1, 1)

@@ -14,7 +14,7 @@ from support import PROJECT, QUICK, same_weights
 from gnnpolicy import Error, Task, evaluate, load_run, train
 from gnnpolicy.cli.main import main
 from gnnpolicy.training.runs import best
-from gnnpolicy.training.runs.run import open_run
+from gnnpolicy.training.runs.opening import open_run
 
 TINY = QUICK | {"learner.sims": 4, "learner.horizon": 2, "task.length": 2}
 
