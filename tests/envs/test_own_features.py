@@ -13,8 +13,10 @@ from urdf import quadruped, write
 
 import gnnpolicy
 from gnnpolicy import Error, load_run, make_env, train
+from gnnpolicy.cli.main import main
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.own_features import READABLE, READABLE_OF_FEET
+from gnnpolicy.viz.player import Player
 
 
 def clock(state):
@@ -77,6 +79,20 @@ def test_a_run_reopens_and_resumes_with_its_features_in_any_order(run):
     assert gnnpolicy.evaluate(again, episodes=1) == gnnpolicy.evaluate(run, episodes=1)
     shutil.copytree(run.path, "copy")
     assert len(train(features=[place, clock], steps=129, out="copy", resume=True).metrics) == 2
+
+
+def test_a_feature_reaches_the_workers_and_the_viewer():
+    Path("mine.py").write_text("def age(state):\n    return state.steps + 50.0")
+    run = train("snake-3", features="mine.py:age", steps=1, workers=2, out="run", config=QUICK)
+    assert run.policy.actor.normaliser.mean[-1] >= 50  # which both workers' samples go into
+    words = ["play", "run", "--port", "0", "--seconds", "0.1"]
+    assert main([*words, "--feature", "mine.py:age"]) == 0 and main(words) != 0
+    seen = []
+    run.policy.actor.normaliser.register_forward_pre_hook(lambda _, x: seen.append(x[0][0, 0, -1]))
+    player = Player(run.policy, run.policy.task_on(run.policy.bodies[0]), 0)
+    for _ in range(3):
+        player.step()
+    assert seen == [50, 51, 52]
 
 
 def test_a_feature_that_is_missing_extra_or_another_is_refused(run, caplog):
