@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 from support import CASES, DEMO, case
 
+from gnnpolicy.comparison.study import read_study
+from gnnpolicy.config.usercode import find
+from gnnpolicy.models.user_layer import UserLayer
 from gnnpolicy.training import walking_trial
 
 
@@ -36,7 +39,6 @@ def test_a_script_records_its_measure(script, words, key):
     [
         ("transfer", ["centipede-4", "snake-3"], "returns"),
         ("baselines", [], "centipede-8"),
-        ("lengths", [], "falls"),
         ("finetuning", ["generalist", case(3)], "from scratch"),
         ("walkers", [], "shared"),
         ("robustness", ["walker-hopper"], "strength"),
@@ -118,3 +120,11 @@ def test_every_case_trains():
     shutil.copytree(CASES, "cases", ignore=lambda *_: ["reported", "spec", "stored", "stress"])
     outcomes = {name: entry["outcome"] for name, entry in results_of("sweep", "cases").items()}
     assert list(outcomes.values()) == ["trained"] * 16
+
+
+@pytest.mark.parametrize("name", ["centipedes", "lengths"])
+def test_a_comparison_file_holds_bodies_out_and_its_layers_fit(name):
+    study = read_study(Path(import_module("record").HERE, f"{name}.toml"))
+    assert study.held_out and not set(study.held_out) & set(study.bodies)
+    for layer in filter(None, (variant.code.get("layer") for variant in study.variants)):
+        assert UserLayer(8, find(layer)).trial(company=0).isfinite().all()
