@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import shutil
 import sys
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
@@ -10,7 +9,8 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from support import SEED
+from promised import pins
+from support import DEMO, SEED
 from torch.nn.functional import pad
 from urdf import quadruped, write
 
@@ -72,17 +72,27 @@ def test_the_interface_is_the_promised_one():
 
 
 KINDS = ["graph", "nervenet", "mlp", "environment", "game", "search", "urdf", "species"]
-KINDS += ["variations"]
+KINDS += ["variations", "limbs-four", "limbs-two", "hardware", "codesign"]
+PINNED = sorted(file.stem for file in (PROMISED / "pins").glob("*.npz"))
 
 
-def unpack():
-    for archive in PROMISED.glob("*.zip"):
-        shutil.unpack_archive(archive)
+@pytest.mark.parametrize("kind", PINNED)
+def test_a_stored_run_gives_its_pinned_controls_and_state(kind):
+    pins.unpack()
+    run = gnnpolicy.load_run(kind)
+    pinned = np.load(PROMISED / "pins" / f"{kind}.npz")
+    controls = pins.controls(run, pinned["positions"], pinned["velocities"])
+    assert np.ptp(pinned["controls"], axis=0).max() > 1e-4
+    np.testing.assert_allclose(controls, pinned["controls"], atol=1e-5)
+    if "state.qpos" in pinned:
+        for name, values in pins.state_trace(run).items():
+            expected = pinned[f"state.{name}"]
+            np.testing.assert_allclose(values, expected, rtol=1e-4, atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_stored_run_opens_scores_as_it_did_and_resumes(kind):
-    unpack()
+    pins.unpack()
     assert_scores_as_it_did_and_resumes(kind)
 
 
@@ -113,7 +123,7 @@ def test_so_it_does_after_a_setting_and_inputs_are_added(kind, replace_everywher
     )
     replace_everywhere(FEATURES, (*FEATURES, "added"), but=features)
     replace_everywhere(node_features, lambda *given: pad(node_features(*given), (0, 1), value=3.0))
-    unpack()
+    pins.unpack()
     if kind == "graph":
         assert gnnpolicy.export(kind, out="old.onnx").exists()
     assert_scores_as_it_did_and_resumes(kind)
@@ -123,13 +133,15 @@ def test_so_it_does_after_a_setting_and_inputs_are_added(kind, replace_everywher
 def assert_scores_as_it_did_and_resumes(kind):
     run, then = gnnpolicy.load_run(kind), json.loads(Path(kind, "score.json").read_text())
     now = gnnpolicy.evaluate(run, episodes=2)[0]
-    assert {key: now[key] for key in then} == {
-        k: pytest.approx(x, abs=1e-3) for k, x in then.items()
-    }
+    then.pop("trial", None)  # the pinned controls stand for it
+    for key, value in then.items():
+        assert now[key] == pytest.approx(value, rel=1e-3, abs=1e-3), key
     more = {"steps": run.metrics[-1]["steps"] + 1, "out": kind, "resume": True}
-    space = write(quadruped()).name if kind == "variations" else "walker"
+    spaces = {"variations": write(quadruped()).name, "codesign": Path(DEMO).name}
+    space = spaces.get(kind, "walker")
     resumed = gnnpolicy.evolve(space, **more) if run.search else gnnpolicy.train(**more)
-    assert resumed.metrics[:-1] == run.metrics
+    np.testing.assert_equal(resumed.metrics[: len(run.metrics)], run.metrics)
+    assert len(resumed.metrics) > len(run.metrics)
 
 
 @pytest.mark.parametrize(

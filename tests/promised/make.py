@@ -19,6 +19,8 @@ QUICK = SMALL | {"learner.horizon": 8, "learner.epochs": 1, "task.length": 25}
 SEARCH = QUICK | {"task.length": 10, "search.population": 2, "search.updates": 1}
 RANDOM = {"mass": 0.2, "friction": 0.3, "motor": 0.1, "push": 0.3, "noise": 0.05, "delay": 0.02}
 HARDWARE = QUICK | {"task.random": RANDOM, "task.max_speed": 0.5, "network.memory": 2}
+LIMBS = QUICK | {"network.kind": "limbs", "network.width": 8, "learner.lr": 0.02}
+CODESIGN = {"threads": 1, "search.population": 4, "search.design.vary": ["*.length"]}
 KINDS = {
     "graph": (gnnpolicy.train, ["snake-2", "reacher-1"], {"config": QUICK}),
     "nervenet": (gnnpolicy.train, "Hopper-v5", {"config": QUICK, "preset": "nervenet"}),
@@ -37,6 +39,22 @@ KINDS = {
         "walker",
         {"config": SEARCH | {"network.memory": 2, "search.prune": "greedy"}, "method": "nge"},
     ),
+    "limbs-four": (
+        gnnpolicy.train,
+        "demo.urdf",
+        {"config": {"learner.sims": 4, "task.length": 25, "threads": 1}, "init": "locomotion"},
+    ),
+    "limbs-two": (gnnpolicy.train, "robot-17", {"config": LIMBS}),
+    "hardware": (
+        gnnpolicy.train,
+        "demo.urdf",
+        {"config": LIMBS | {"task.terrain.kind": "mixed"}, "preset": "hardware"},
+    ),
+    "codesign": (
+        gnnpolicy.evolve,
+        "demo.urdf",
+        {"config": LIMBS | CODESIGN, "steps": 6000},
+    ),
 }
 
 if __name__ == "__main__":
@@ -44,9 +62,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         write(quadruped())
+        shutil.copy(HERE.parent.parent / "assets" / "robots" / "demo.urdf", folder)
         for name in kinds or KINDS:
             verb, subject, keywords = KINDS[name]
-            run = verb(subject, steps=100, out=Path("made", name), **keywords)
+            run = verb(subject, out=Path("made", name), **{"steps": 100} | keywords)
             row = gnnpolicy.evaluate(run, episodes=2)[0]
             (run.path / "score.json").write_text(json.dumps(row))
         shutil.make_archive(str(HERE / archive), "zip", "made")
