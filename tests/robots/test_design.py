@@ -10,13 +10,13 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 import pytest
+from designs import PNG, design_of, saved, values
 from support import DEMO, PROJECT, SEED
 
 import gnnpolicy
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error
-from gnnpolicy.robots.design.design import Design
 from gnnpolicy.robots.joint_servos import joint_servos
 
 TEXT = Path(DEMO).read_text()
@@ -44,32 +44,9 @@ def mjcf(actuator='position kp="60" kv="2" forcerange="-16 16"'):
 <actuator>{"".join(f'<{actuator} joint="{joint}"/>' for joint in joints)}</actuator></mujoco>"""
 
 
-def design_of(robot, toml="", hips=False):
-    """Return a design, whose hips stay unless asked, since their bounds take time to find."""
-    given = settings.read(tomllib.loads(toml))
-    if not hips and "search.design.vary" not in given:
-        given = {"search.design.frozen": ("*.hips_*",)} | given
-    config = settings.apply(Config(), given)
-    return Design(robot, config.body, config.search)
-
-
-def saved(content, name="robot.urdf"):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Path(name)
-
-
 @cache
 def demo():
     return design_of(DEMO, hips=True)
-
-
-def values(design, **changes):
-    """Return the original's values but for some, whose names have `__` for the dot."""
-    wanted = {name.replace("__", "."): value for name, value in changes.items()}
-    found = [wanted.pop(one.name, one.was) for one in design.parameters]
-    assert not wanted
-    return found
 
 
 def table(design, chosen):
@@ -250,7 +227,7 @@ def meshed():
     lines = ["mtllib paint.mtl", *("v {} {} {}".format(*corner) for corner in corners)]
     saved("\n".join([*lines, *(f"f {face}" for face in faces)]), "bot/meshes/bar.obj")
     saved("newmtl paint\r\nmap_Kd wood grain.png\r\n", "bot/meshes/paint.mtl")
-    saved("wood", "bot/meshes/wood grain.png")
+    saved(PNG, "bot/meshes/wood grain.png")
     shape = '<collision><geometry><mesh filename="package://bot/meshes/bar.obj"/></geometry>'
     text = re.sub(r'<link name="\w+_thigh">', rf"\g<0>{shape}</collision>", TEXT)
     return saved(text, "bot/urdf/robot.urdf")
@@ -261,7 +238,7 @@ def test_meshes_stretch_or_stay_and_come_along(meshes, extent):
     design = design_of(meshed(), f"search.design.meshes = '{meshes}'")
     path = design.write(values(design, front_left_thigh__length=0.143), "out/robot.urdf")
     assert "package://bot/meshes/bar.obj" in path.read_text()
-    assert Path("out/bot/meshes/wood grain.png").read_text() == "wood"
+    assert Path("out/bot/meshes/wood grain.png").read_bytes() == PNG
     Path("bot").rename("gone")
     assert gnnpolicy.load_body(path).model.nmesh
     model = mujoco.MjModel.from_xml_path("out/robot.portable.urdf")

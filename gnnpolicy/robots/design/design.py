@@ -16,11 +16,13 @@ from gnnpolicy.config.search import SearchConfig
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design import package
+from gnnpolicy.robots.design.assets import Assets
 from gnnpolicy.robots.design.dimensions import Dimensions, Values
 from gnnpolicy.robots.design.markup import Revision
 from gnnpolicy.robots.design.mjcf import MjcfEditor
 from gnnpolicy.robots.design.motors import read_motors
 from gnnpolicy.robots.design.parameters import choose
+from gnnpolicy.robots.design.ros_control import has_fixed_reduction
 from gnnpolicy.robots.design.soundness import flaw, touching
 from gnnpolicy.robots.design.source import open_source
 from gnnpolicy.robots.design.urdf import UrdfEditor
@@ -52,6 +54,7 @@ class Design:
         )
         """What candidates are loaded with. Limits that the settings gave are in their files."""
         self.suffix = ".urdf" if self._source.is_urdf else ".xml"
+        self._assets = Assets(self._source)
         self._dimensions = Dimensions(body, search.design.motor_mass)
         given = body.config.servo.torque or body.config.servo.speed
         others = set(body.hinges.tolist()) - self._dimensions.motors.keys() if given else ()
@@ -166,11 +169,11 @@ class Design:
         path, source, spread = Path(path).expanduser(), self._source, self._spread(values)
         # The original comes back as it was, without the limits that settings or estimates gave it.
         revised = partial(self._revision, spread) if self.changes(values) else source.revision
-        files = package.packed(source, revised(), path)
+        files = package.packed(source, self._assets, revised(), path)
         if isinstance(self._editor, UrdfEditor):
             revision, other = revised(), path.with_suffix(f".portable{path.suffix}")
             self._editor.mend(revision, self._dimensions.parts_at(spread))
-            portable = package.packed(source, revision, other, portable=True)
+            portable = package.packed(source, self._assets, revision, other, portable=True)
             if portable[other] != files[path]:
                 files |= portable
         package.write_files(files)
@@ -196,10 +199,11 @@ class Design:
         return revision
 
     def _omissions(self) -> list[str]:
-        """Return a note on each kind of parameter that this robot lacks."""
+        """Return a note on each kind of parameter that this robot lacks, and what is left out."""
         model, motors = self._body.model, self._dimensions.motors
         joints = [joint for leg in self._body.legs for joint in leg.joints]
         bones = [span.head for leg in self._dimensions.bones for span in leg]
+        geared = [label(model, "joint", joint) for joint, motor in motors.items() if motor.speed]
         lacking = {
             "These joints have no top torque (--body.servo.torque), so their motors stay": [
                 label(model, "joint", joint) for joint in joints if joint not in motors
@@ -209,6 +213,12 @@ class Design:
             ],
             "These links are in a loop or under a tendon, so their lengths stay": [
                 label(model, "body", head) for head in bones if head in self._dimensions.looped
+            ],
+            "These joints' <transmission> has no reduction of their own, so adjust it by hand": [
+                joint for joint in geared if has_fixed_reduction(self._source.main.root, joint)
+            ],
+            "These files cannot be read as a mesh or an image, so they are not copied": [
+                file.name for file, content in self._assets.originals.items() if content is None
             ],
         }
         return [f"{text}: {listed(names)}." for text, names in lacking.items() if names]

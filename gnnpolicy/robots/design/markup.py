@@ -14,6 +14,8 @@ from gnnpolicy.robots.io.xml_scan import Element, encoding_of, scan
 
 _ATTRIBUTE = re.compile(r"""\s*([^\s=<>]+)\s*=\s*(["'])(.*?)\2""", re.DOTALL)
 _DIGITS = 6
+NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_BLANK = re.compile(r"(?:\s|<!--.*?-->)*", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Revision:
         default_factory=lambda: defaultdict(dict)
     )
     _added: dict[Element, list[str]] = field(default_factory=lambda: defaultdict(list))
+    _duplicates: list[tuple[Element, Mapping[str, str]]] = field(default_factory=list)
     _spans: dict[File, list[tuple[int, int, str]]] = field(
         default_factory=lambda: defaultdict(list)
     )
@@ -58,7 +61,7 @@ class Revision:
         same = np.abs(now - was) <= noise
         if same.all():
             return
-        written = element[name]
+        written = self._attributes.get(element, {}).get(name) or element[name]
         if len(written.split()) != len(now):
             written = spelt(was)
         words = iter(zip(now, same, strict=True))
@@ -68,6 +71,22 @@ class Revision:
             return match[0] if unchanged else spelt(value * (abs(value) > noise))
 
         self.set(element, name, re.sub(r"\S+", word, written))
+
+    def scale(self, element: Element, name: str, old: ArrayLike, factors: ArrayLike) -> None:
+        """Multiply the numbers of an attribute. Zeros at its end need not be written."""
+        was = np.atleast_1d(old)
+        now = was * np.where(np.isclose(factors, 1, rtol=1e-9, atol=0), 1, factors)
+        count = max(len(np.trim_zeros(was, "b")), len(element[name].split()))
+        self.numbers(element, name, now[:count], was[:count], 0)
+
+    def scale_text(self, element: Element, factor: float) -> None:
+        """Multiply the number between an element's tags, if that is what stands there."""
+        if factor == 1 or not NUMBER.fullmatch(element.text.strip()):
+            return
+        file = self.files[element]
+        blank = _BLANK.match(file.text, element.end)
+        if blank and (number := NUMBER.match(file.text, blank.end())):
+            self._spans[file].append((*number.span(), spelt(float(number[0]) * factor)))
 
     def add(self, parent: Element, name: str, attributes: Mapping[str, str]) -> None:
         """Add a first child to an element."""
@@ -80,10 +99,8 @@ class Revision:
         self._added[parent].append(f"<{name}>{inside}{indent}</{name}>")
 
     def duplicate(self, element: Element, attributes: Mapping[str, str]) -> None:
-        """Put a copy of an element before it, with some other attributes."""
-        file = self.files[element]
-        copy = tag(element.tag, element.attributes | dict(attributes)) + _indent(file, element)
-        self._spans[file].append((element.start, element.start, copy))
+        """Put a copy of an element before it, with its changes and some other attributes."""
+        self._duplicates.append((element, attributes))
 
     def remove(self, element: Element) -> None:
         """Take out an element that has an end tag, and nothing else of its kind inside."""
@@ -95,6 +112,12 @@ class Revision:
     def contents(self, files: Iterable[File]) -> dict[Path, bytes]:
         """Return the files as they now are."""
         spans = {file: list(self._spans[file]) for file in files}
+        for element, others in self._duplicates:
+            file = self.files[element]
+            changed = {**element.attributes, **self._attributes.get(element, {}), **others}
+            attributes = {name: value for name, value in changed.items() if value is not None}
+            copy = tag(element.tag, attributes) + _indent(file, element)
+            spans[file].append((element.start, element.start, copy))
         for element in {*self._attributes, *self._added}:
             file = self.files[element]
             spans[file].append((element.start, element.end, self._start_tag(file, element)))

@@ -20,7 +20,7 @@ from gnnpolicy.robots.back_emf import TOP_SPEED, recorded
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.links import Part, matrix_of
 from gnnpolicy.robots.design.markup import Revision, floats, spelt, tag
-from gnnpolicy.robots.design.motors import Motor
+from gnnpolicy.robots.design.motors import Motor, actuators_on
 from gnnpolicy.robots.design.source import Source
 from gnnpolicy.robots.design.stance import Restancer
 from gnnpolicy.robots.io.xml_scan import Element
@@ -58,7 +58,7 @@ class MjcfEditor:
         scales: dict[Element, np.ndarray] = {}
         for index, part in parts.items():
             element, body = self._bodies[index - 1]
-            turn = self._frame(body)[1]
+            turn = self._placement(body.frame)[1]
             revision.numbers(element, "pos", body.pos + part.move @ turn, body.pos, _TINY)
             for kind in ("geom", "site", "camera") if part.reshaped else ():
                 for inner, item in self._inside(index, kind):
@@ -81,16 +81,26 @@ class MjcfEditor:
         quaternion = self._spec.resolve_orientation(compiler.degree, compiler.eulerseq, item.alt)
         return matrix_of(np.array(quaternion))
 
-    def _frame(self, item: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return the origin and axes, in its body, of the `<frame>`s that an element is inside."""
+    def _placement(self, frame: mujoco.MjsFrame | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the origin and axes of a `<frame>` in its body, or the body's own for None."""
         origin, axes = np.zeros(3), np.eye(3)
-        while item := item.frame:
-            origin, axes = item.pos + self._turn(item) @ origin, self._turn(item) @ axes
+        while frame:
+            origin, axes = frame.pos + self._turn(frame) @ origin, self._turn(frame) @ axes
+            frame = frame.frame
         return origin, axes
+
+    def _inertial_frame(self, index: int) -> mujoco.MjsFrame | None:
+        """Return the innermost `<frame>` around a body's `<inertial>`, which the spec omits."""
+        element, body = self._bodies[index - 1]
+        innermost = None
+        for frame_element, frame in zip(self._source.frames(element), body.frames, strict=True):
+            if self._source.children(frame_element, "inertial"):
+                innermost = frame
+        return innermost
 
     def _reshape(self, revision: Revision, element: Element, item: Any, part: Part) -> np.ndarray:
         """Move and stretch a geom, or move a site or a camera. Return the factors of its mesh."""
-        origin, frame = self._frame(item)
+        origin, frame = self._placement(item.frame)
         if not np.isnan(getattr(item, "fromto", [np.nan])[0]):
             ends = part.moved(origin + item.fromto.reshape(2, 3) @ frame.T)
             revision.numbers(
@@ -145,8 +155,11 @@ class MjcfEditor:
                     revision.set(element, "inertiafromgeom", "auto")
         for index in (index for index in changed if model.body_mass[index]):
             mass, centre, tensor = parts.get(index, Part()).inertial(model, index)
-            moments, quat = _principal(tensor, matrix_of(model.body_iquat[index]))
-            quat *= np.sign(quat @ model.body_iquat[index])
+            origin, axes = self._placement(self._inertial_frame(index))
+            centre = (centre - origin) @ axes
+            tensor = axes.T @ tensor @ axes
+            moments, quat = _principal(tensor, axes.T @ matrix_of(model.body_iquat[index]))
+            quat *= np.copysign(1, quat @ model.body_iquat[index])
             numbers = {
                 "pos": centre,
                 "quat": quat,
@@ -170,32 +183,63 @@ class MjcfEditor:
 
     def _rate(self, revision: Revision, index: int, motor: Motor) -> None:
         """Give a joint and its actuators a motor's torque, speed and rotor."""
-        model, plain = self._body.model, self._plain.model
+        model = self._body.model
         body = int(model.jnt_bodyid[index])
         element, joint = list(self._inside(body, "joint"))[index - model.body_jntadr[body]]
-        if not joint.damping[1:].any():
-            revision.numbers(element, "damping", joint.damping[0] * motor.damping, joint.damping[0])
-        revision.numbers(element, "armature", joint.armature * motor.rotor, joint.armature, 0)
-        friction = joint.frictionloss
-        revision.numbers(element, "frictionloss", friction * motor.strength, friction)
+        damping = np.array(joint.damping)
+        if (joint.springdamper > 0).all():
+            damping[0] = self._fix_spring(revision, element, joint, index)
+        revision.scale(element, "damping", damping, motor.damping)
+        revision.scale(element, "armature", joint.armature, motor.rotor)
+        revision.scale(element, "frictionloss", joint.frictionloss, motor.strength)
+        gear_factors = self._limit_torque(revision, element, joint, index, motor)
+        for actuator in actuators_on(self._plain.model, index):
+            # MuJoCo multiplies these two by the square of the gear, which may have changed too.
+            squared = gear_factors.get(actuator, 1.0) ** 2
+            owner, item = self._actuators[actuator], self._spec.actuators[actuator]
+            revision.scale(owner, "damping", item.damping, motor.damping / squared)
+            revision.scale(owner, "armature", item.armature, motor.rotor / squared)
+
+    def _fix_spring(
+        self, revision: Revision, element: Element, joint: mujoco.MjsJoint, index: int
+    ) -> float:
+        """Replace `springdamper` by the stiffness and damping that it gave. Return that damping.
+
+        MuJoCo derives both from the joint's inertia, so they would change with every link's length.
+        """
+        model = self._plain.model if recorded(self._body.model, index) else self._body.model
+        damping = float(model.dof_damping[model.jnt_dofadr[index]])
+        revision.set(element, "springdamper", "0 0")
+        for name, linear in (("stiffness", model.jnt_stiffness[index]), ("damping", damping)):
+            higher_terms = np.trim_zeros(getattr(joint, name)[1:], "b")
+            revision.set(element, name, spelt([linear, *higher_terms]))
+        return damping
+
+    def _limit_torque(
+        self, revision: Revision, element: Element, joint: mujoco.MjsJoint, index: int, motor: Motor
+    ) -> dict[int, float]:
+        """Give a joint a motor's highest torque. Return the factors on its actuators' gears."""
         if not np.isfinite(self._servos.torque[index]):
             revision.set(element, "actuatorfrcrange", spelt([-motor.torque, motor.torque]))
             revision.set(element, "actuatorfrclimited", "true")
-            return
-        factor = motor.torque / self._servos.torque[index]
+            return {}
+        plain, factor = self._plain.model, motor.torque / self._servos.torque[index]
         ranges = [(element, "actuatorfrcrange", joint.actfrcrange)]
+        gear_factors = {}
         for actuator, driven in statics.joint_actuators(plain, self._plain.robot).items():
             if driven != index:
                 continue
             own, item = self._actuators[actuator], self._spec.actuators[actuator]
             if statics.is_motor(plain, actuator) and (item.gear[0] != 1 or item.ctrlrange[1] == 1):
                 ranges.append((own, "gear", item.gear[: max(len(own["gear"].split()), 1)]))
+                gear_factors[actuator] = factor
                 continue
             ranges.append((own, "forcerange", item.forcerange))
             if statics.is_motor(plain, actuator):  # whose control is its torque
                 ranges.append((own, "ctrlrange", item.ctrlrange))
         for owner, name, old in ranges:
             revision.numbers(owner, name, old * factor, old)
+        return gear_factors
 
     def _state_speeds(self, revision: Revision, motors: Mapping[int, Motor]) -> None:
         """Write the top speeds that do not follow from the joints' own damping."""

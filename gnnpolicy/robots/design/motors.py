@@ -8,13 +8,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 
-from mujoco import mjtJoint
+import mujoco
+import numpy as np
+from mujoco import mjtJoint, mjtTrn
+from scipy.optimize import brentq
 
 from gnnpolicy.robots.back_emf import recorded
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.joint_servos import joint_servos
 
 MASS_EXPONENT, ROTOR_EXPONENT = 3 / 4, 5 / 4
+_POWERS = np.array([1, 2, 3])  # of the speed, in the three terms of MuJoCo's damping
 FASTEST = 99.0
 """In rad/s. A higher limit in a robot file stands for none."""
 
@@ -44,9 +48,13 @@ class Motor:
         return self.rated_speed / self.gear
 
     @property
-    def damping(self) -> float:
-        """The factor on the joint's damping, which takes up the torque at the top speed."""
-        return self.size * self.gear**2
+    def damping(self) -> np.ndarray:
+        """The factors on the joint's linear, quadratic and cubic damping, `[3]`.
+
+        The motor turns `gear` times as fast, and its drag reaches the joint `strength` times as
+        strong. So the damping still takes up all the torque at the top speed.
+        """
+        return self.strength * self.gear**_POWERS
 
     @property
     def rotor(self) -> float:
@@ -66,11 +74,38 @@ def read_motors(body: Body, joints: Iterable[int]) -> dict[int, Motor]:
     """
     model, torques, motors = body.model, joint_servos(body).torque, {}
     for joint in joints:
-        torque, damping = float(torques[joint]), float(model.dof_damping[model.jnt_dofadr[joint]])
+        torque = float(torques[joint])
         if model.jnt_type[joint] != mjtJoint.mjJNT_HINGE or not 0 < torque < inf:
             continue
         if record := recorded(model, joint):
             motors[joint] = Motor(torque, record[1])
         else:
-            motors[joint] = Motor(torque, torque / damping if torque <= FASTEST * damping else 0.0)
+            motors[joint] = Motor(torque, _top_speed(torque, _damping(model, joint)))
     return motors
+
+
+def actuators_on(model: mujoco.MjModel, joint: int) -> list[int]:
+    """Return the actuators that act straight on a joint, which feels their damping and rotors."""
+    kinds = [mjtTrn.mjTRN_JOINT.value, mjtTrn.mjTRN_JOINTINPARENT.value]
+    on_joint = np.isin(model.actuator_trntype, kinds) & (model.actuator_trnid[:, 0] == joint)
+    return [int(actuator) for actuator in np.flatnonzero(on_joint)]
+
+
+def _damping(model: mujoco.MjModel, joint: int) -> np.ndarray:
+    """Return the terms `[3]` of a joint's damping. An actuator adds its own times gear²."""
+    dof = model.jnt_dofadr[joint]
+    terms = np.append(model.dof_damping[dof], model.dof_dampingpoly[dof])
+    for actuator in actuators_on(model, joint):
+        gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
+        damping = np.append(model.actuator_damping[actuator], model.actuator_dampingpoly[actuator])
+        terms += gear**2 * damping
+    return terms
+
+
+def _top_speed(torque: float, damping: np.ndarray) -> float:
+    """Return the speed in rad/s at which damping takes up a torque, or 0 if beyond `FASTEST`."""
+
+    def spare_torque(speed: float) -> float:
+        return float(torque - damping @ speed**_POWERS)
+
+    return float(brentq(spare_torque, 0, FASTEST)) if spare_torque(FASTEST) <= 0 else 0.0

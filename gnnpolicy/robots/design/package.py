@@ -1,82 +1,40 @@
 """Write a robot's files into another folder, with the meshes and images that they name."""
 
-import os
-import re
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
-from urllib.parse import unquote
+import posixpath
+from pathlib import Path
 
 from gnnpolicy.errors import Error
+from gnnpolicy.robots.design.assets import FOLDER_SETTINGS, Assets, inside
 from gnnpolicy.robots.design.markup import Revision
+from gnnpolicy.robots.design.media import EMPTY_MESHES
 from gnnpolicy.robots.design.source import Source
-from gnnpolicy.robots.io.paths import locate, without_scheme
-from gnnpolicy.robots.io.xml_scan import Element
-
-_FOLDERS = {"mesh": "meshdir", "hfield": "meshdir", "skin": "meshdir", "texture": "texturedir"}
-_COLOURS = (".mtl", ".png", ".jpg", ".jpeg", ".bmp", ".tga")
-_COLOURED_BY = {  # how each kind of file names its materials and images
-    ".obj": re.compile(r"^mtllib[ \t]+(.+)", re.MULTILINE),
-    ".mtl": re.compile(r"^[ \t]*map_\w+[ \t]+(.+)", re.MULTILINE),
-    ".dae": re.compile(r"<init_from>([^<]+)<"),
-}
 
 
 def packed(
-    source: Source, revision: Revision, path: Path, portable: bool = False
+    source: Source, assets: Assets, revision: Revision, path: Path, portable: bool = False
 ) -> dict[Path, bytes]:
     """Return all the files of a revised robot whose main one is at `path`.
 
-    A path in the text changes only if it leads out of the robot's folder, or with `portable` if it
-    is no plain path. A portable robot also goes without the visual meshes that are missing.
+    A path in the text changes only if it leads out of the robot's folder. With `portable`, which is
+    for a URDF, each one is a plain path from the file, and shapes without a mesh to read are gone.
     """
-    folder, home, files = path.parent, source.main.path.parent, dict[Path, bytes]()
-    folders = _asset_folders(source, revision)
-    for element, attribute, subfolder in _references(source, folders):
-        written = element[attribute]
-        near = source.file_of[element].path.parent
-        found = locate(written, home, subfolder) or locate(written, near, subfolder)
-        if found is None and written not in source.assets:
-            continue
-        if found and not portable and _is_absolute(written, subfolder):
-            continue
-        place = _inside(without_scheme(written))
-        has_scheme = without_scheme(written) != unquote(written).replace("\\", "/")
-        if place != written and (portable or (not has_scheme and ".." in Path(written).parts)):
-            revision.set(element, attribute, place)
-        target = folder / _inside(subfolder) / place
-        content = found.read_bytes() if found else source.assets[written]
-        if files.setdefault(target, content) != content:
-            raise Error(f"Two of the robot's files would be copied to {place}. Rename one of them.")
-        if found:
-            _add_colours(files, found, target, folder)
-    for visual in source.main.root.find("link", "visual") if portable else ():
-        if any(not locate(mesh["filename"], home) for mesh in visual.find("geometry", "mesh")):
-            revision.remove(visual)
-    places = {source.main.path: path}
-    for element, file in source.included.items():
-        place = _inside(os.path.relpath(file.path, home))
-        places[file.path] = folder / place
-        if _inside(element["file"]) != os.path.normpath(element["file"]):
-            revision.set(element, "file", place)
-    if len(set(places.values())) < len(places):
-        raise Error(f"The robot includes a file named {path.name}. Choose another name.")
+    _redirect_folders(assets, revision, portable)
+    for reference in assets.references:
+        written = reference.place if portable else reference.path
+        if written != reference.element[reference.attribute]:
+            revision.set(reference.element, reference.attribute, written)
+    if portable:
+        _remove_missing_meshes(source, assets, revision)
+
+    copies = _place_texts(source, revision, path)
     texts = revision.contents(source.files)
-    for own, copy in places.items():
-        if copy.resolve() in texts and copy.is_file() and copy.read_bytes() != texts[own]:
+    files = {path.parent / place: content for place, content in assets.contents.items()}
+    files |= {copy: texts[original] for original, copy in copies.items()}
+    originals = {original.resolve() for original in (*texts, *assets.originals)}
+    for copy, content in files.items():
+        if copy.resolve() in originals and copy.is_file() and copy.read_bytes() != content:
             raise Error(f"That would overwrite the robot's own {copy}. Choose another folder.")
-    return files | {place: texts[own] for own, place in places.items()}
-
-
-def _add_colours(files: dict[Path, bytes], own: Path, target: Path, folder: Path) -> None:
-    """Add the materials and images that the file at `target` names, which came from `own`."""
-    pattern = _COLOURED_BY.get(own.suffix.lower())
-    for written in pattern.findall(files[target].decode(errors="replace")) if pattern else ():
-        name = written.strip().replace("\\", "/")
-        file, copy = own.parent / name, (target.parent / name).resolve()
-        wanted = file.suffix.lower() in _COLOURS and copy.is_relative_to(folder.resolve())
-        if wanted and copy not in files and file.is_file():
-            files[copy] = file.read_bytes()
-            _add_colours(files, file, copy, folder)
+    return files
 
 
 def write_files(files: dict[Path, bytes]) -> None:
@@ -90,34 +48,39 @@ def write_files(files: dict[Path, bytes]) -> None:
         raise Error(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
 
 
-def _asset_folders(source: Source, revision: Revision) -> dict[str, str]:
-    """Return the compiler's folders for assets, and bring them inside the robot's own."""
-    root, folders = source.main.root, {}
-    for compiler in root.find("mujoco", "compiler") + source.children(root, "compiler"):
-        for name in ("assetdir", "meshdir", "texturedir"):
-            if written := compiler[name]:
-                folders[name] = written
-                if ".." in Path(written).parts and not Path(written).is_absolute():
-                    revision.set(compiler, name, _inside(written))
-    return folders
+def _redirect_folders(assets: Assets, revision: Revision, portable: bool) -> None:
+    """Bring the compiler's folders for assets inside the design's own."""
+    for compiler in assets.compilers:
+        for setting in filter(compiler.attributes.get, FOLDER_SETTINGS):
+            place = assets.place_of(compiler[setting])
+            if portable and not assets.strips_paths:
+                revision.set(compiler, setting, None)  # since each path now begins with it
+            elif (place or ".") != posixpath.normpath(compiler[setting]):
+                revision.set(compiler, setting, place)
 
 
-def _references(source: Source, folders: dict[str, str]) -> Iterator[tuple[Element, str, str]]:
-    """Yield each element and attribute that names an asset, with the folder that it is in."""
-    for element in source.file_of:
-        if element.tag in _FOLDERS:
-            subfolder = folders.get(_FOLDERS[element.tag], folders.get("assetdir", ""))
-            for attribute, written in element.attributes.items():
-                if attribute.startswith("file") and written:
-                    yield element, attribute, subfolder
+def _remove_missing_meshes(source: Source, assets: Assets, revision: Revision) -> None:
+    """Remove the shapes that loading leaves out, since their meshes are unreadable or empty."""
+    solid = {
+        reference.element
+        for reference in assets.references
+        if assets.contents[reference.place] not in EMPTY_MESHES.values()
+    }
+    robot = source.main.root
+    for shape in robot.find("link", "visual") + robot.find("link", "collision"):
+        if not solid.issuperset(shape.find("geometry", "mesh")):
+            revision.remove(shape)
 
 
-def _is_absolute(written: str, subfolder: str) -> bool:
-    path = Path(subfolder) / re.sub(r"^file:/+", "/", written)
-    return path.is_absolute() and path.is_file()
-
-
-def _inside(written: str) -> str:
-    """Return a relative path that cannot lead out of a folder."""
-    parts = PurePosixPath(os.path.normpath(written.replace("\\", "/"))).parts
-    return "/".join(part for part in parts if part.strip("/") not in ("", "..") and ":" not in part)
+def _place_texts(source: Source, revision: Revision, path: Path) -> dict[Path, Path]:
+    """Return where the main file and each included one go, and point the includes there."""
+    home = source.main.path.parent
+    copies = {source.main.path: path}
+    for element, file in source.included.items():
+        place = inside(posixpath.relpath(file.path.as_posix(), home.as_posix()))
+        copies[file.path] = path.parent / place
+        if inside(element["file"]) != posixpath.normpath(element["file"]):
+            revision.set(element, "file", place)
+    if len(set(copies.values())) < len(copies):
+        raise Error(f"The robot includes a file named {path.name}. Choose another name.")
+    return copies

@@ -1,6 +1,8 @@
 """`Source`: the text of a robot's files, which can be loaded with changes."""
 
 import os
+import posixpath
+import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -14,7 +16,14 @@ from gnnpolicy.robots.body import Body, Origin
 from gnnpolicy.robots.design.markup import File, Revision
 from gnnpolicy.robots.generators.parts import name_task
 from gnnpolicy.robots.generators.reshape import editable
-from gnnpolicy.robots.io.files import Parsed, compile_spec, explained, read_contents, read_file
+from gnnpolicy.robots.io.files import (
+    ROBOT_SUFFIXES,
+    Parsed,
+    compile_spec,
+    explained,
+    read_contents,
+    read_file,
+)
 from gnnpolicy.robots.io.meshes import blank_missing_textures, gather_meshes
 from gnnpolicy.robots.io.xacro import expand_xacro, is_xacro
 from gnnpolicy.robots.io.xml_scan import Element
@@ -84,6 +93,16 @@ class Source:
                 found.append(child)
         return found
 
+    def frames(self, parent: Element) -> list[Element]:
+        """Return the `<frame>`s of a body or a frame, nested ones too, in the order of the text."""
+        found = []
+        for child in parent.children:
+            if child in self.included:
+                found += self.frames(self.included[child].root)
+            elif child.tag == "frame":
+                found += [child, *self.frames(child)]
+        return found
+
     def section(self, tag: str) -> list[Element]:
         """Return what is in an MJCF's sections of one kind, such as its actuators."""
         return [one for part in self.children(self.main.root, tag) for one in self.children(part)]
@@ -110,6 +129,18 @@ class Source:
         return PurePosixPath(file.replace("\\", "/")).stem
 
 
+def plain_stem(name: str) -> str:
+    """Return a robot file's name without its suffix. Of `.urdf.xacro`, both parts go."""
+    path = Path(name)
+    stem = Path(path.stem)
+    suffixes = {path.suffix.lower(), stem.suffix.lower()}
+    if ".xacro" not in suffixes:
+        return path.stem
+    while stem.suffix.lower() in (".xacro", *ROBOT_SUFFIXES):
+        stem = Path(stem.stem)
+    return stem.name
+
+
 def open_source(body: Body, notes: list[str]) -> Source:
     """Return the user's own text, or else the MJCF that MuJoCo writes for the robot."""
     given = Path(body.origin.name).expanduser()
@@ -119,7 +150,7 @@ def open_source(body: Body, notes: list[str]) -> Source:
         return _written_out(spec, Path(spec.modelfiledir or ".") / "robot.xml")
     path = given.resolve()
     if given.suffix.lower() == ".mjz":
-        return _written_out(read_file(given).spec, path.with_suffix(".xml"))
+        return _from_archive(path)
     expanded = is_xacro(given)
     source = Source(path, expand_xacro(path, []).encode() if expanded else path.read_bytes())
     if any(element["coordinate"] == "global" for element in source.file_of):
@@ -135,6 +166,18 @@ def open_source(body: Body, notes: list[str]) -> Source:
         "that MuJoCo writes, without the file's comments and layout."
     )
     return _written_out(source.parse().spec, path)
+
+
+def _from_archive(path: Path) -> Source:
+    """Return the MJCF of an `.mjz`, with the archive's other files as its assets."""
+    spec = read_file(path).spec
+    source = _written_out(spec, path.with_suffix(".xml"))
+    model_folder = Path(spec.modelfiledir).relative_to(path).as_posix()
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.namelist():
+            if not member.lower().endswith(("/", ".xml")):
+                source.assets[posixpath.relpath(member, model_folder)] = archive.read(member)
+    return source
 
 
 def _written_out(spec: mujoco.MjSpec, path: Path) -> Source:

@@ -9,6 +9,7 @@ from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.links import Part
 from gnnpolicy.robots.design.markup import Revision, floats, spelt, tag
 from gnnpolicy.robots.design.motors import FASTEST, Motor
+from gnnpolicy.robots.design.ros_control import rate_controls
 from gnnpolicy.robots.design.source import Source
 from gnnpolicy.robots.io.urdf_text import rotation_of
 from gnnpolicy.robots.io.xml_scan import Element
@@ -29,7 +30,7 @@ class UrdfEditor:
 
     def __init__(self, source: Source, body: Body, stretch_meshes: bool) -> None:
         self._model, self._stretch_meshes = body.model, stretch_meshes
-        robot = source.main.root
+        self._robot = robot = source.main.root
         self._links = {link["name"]: link for link in robot.find("link")}
         self._joints = {joint["name"]: joint for joint in robot.find("joint")}
         self._mounts = {
@@ -50,7 +51,9 @@ class UrdfEditor:
             if self._model.body_mass[body] and (part.reshaped or part.weight != 1):
                 _weigh(revision, link, *part.inertial(self._model, body))
         for joint, motor in motors.items():
-            _rate(revision, self._joints[self._model.joint(joint).name], motor)
+            name = self._model.joint(joint).name
+            _rate(revision, self._joints[name], motor)
+            rate_controls(revision, self._robot, name, motor)
 
     def mend(self, revision: Revision, parts: Mapping[int, Part]) -> None:
         """Give the links that a design leaves alone a possible inertia, if theirs is not."""
@@ -136,6 +139,6 @@ def _rate(revision: Revision, joint: Element, motor: Motor) -> None:
         for key, value in limits.items():
             revision.numbers(limit, key, value, floats(limit, key, [0]))
     for dynamics in joint.find("dynamics"):
-        for key, factor in (("damping", motor.damping), ("friction", motor.strength)):
+        for key, factor in (("damping", motor.damping[0]), ("friction", motor.strength)):
             old = floats(dynamics, key, [0])
             revision.numbers(dynamics, key, old * factor, old)
