@@ -1,10 +1,11 @@
 """`GraphPolicy`: the graph networks as a policy class of stable-baselines3, on `make_env`."""
 
 import copy
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.func import functional_call
 from torch_geometric.data import Batch, Data
 
 from gnnpolicy.config import settings
@@ -13,6 +14,7 @@ from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.feature_choice import with_features
 from gnnpolicy.envs.features import GraphBatch, indexed
 from gnnpolicy.errors import Error
+from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.training.checks import check_settings
 from gnnpolicy.training.own_networks import vet
@@ -70,8 +72,9 @@ class GraphPolicy(ActorCriticPolicy):
         self.actor, self.critic = make_networks(self._network, ModelSpec(), seed, code)
         if code.layer is not None:
             vet([self.actor, self.critic], code)
-        # The networks' statistics must stand still from a rollout's first step to its last update.
-        self.statistics, self._updated = copy.deepcopy(self.actor.normaliser), False
+        self.statistics = copy.deepcopy(self.actor.normaliser)
+        """During an update, the statistics with which its rollout was collected."""
+        self._updating = False
         rate = {"lr": lr_schedule(1)}
         self.optimizer = self.optimizer_class(self.parameters(), **rate, **self.optimizer_kwargs)
 
@@ -84,29 +87,56 @@ class GraphPolicy(ActorCriticPolicy):
             self._graph = self._graph.to(obs.device)
         return obs.float().transpose(0, 1).contiguous()
 
+    def train(self, mode: bool = True) -> Self:
+        """Keep the networks in eval mode, so that an update sees the very policy that acted."""
+        super().train(mode)
+        self.actor.eval()
+        self.critic.eval()
+        self._updating &= mode
+        return self
+
+    def set_training_mode(self, mode: bool) -> None:
+        """Begin an update or end one. PPO and A2C call this before each update and each rollout."""
+        super().set_training_mode(mode)
+        self._updating = mode
+        if mode:
+            self.statistics.load_state_dict(self.actor.normaliser.state_dict())
+
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        """Take a step of a rollout: return actions, values and log-probabilities."""
-        if self._updated:
-            self._updated = False
-            for network in (self.actor, self.critic):
-                network.normaliser.load_state_dict(self.statistics.state_dict())
-        self.statistics.update(self._nodes_first(obs), len(obs))
+        """Return actions, values and log-probabilities."""
         distribution = self.get_distribution(obs)
         actions = distribution.get_actions(deterministic)
         return actions, self.predict_values(obs), distribution.log_prob(actions)
 
     def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        self._updated |= self.training
-        distribution = self.get_distribution(obs)
-        return self.predict_values(obs), distribution.log_prob(actions), distribution.entropy()
+        """Return values, log-probabilities and entropies.
+
+        In an update, the normalisers take in each minibatch for the next rollout. The minibatch
+        itself is standardised as its own rollout was, so that the first probability ratio is 1.
+        """
+        if not (self._updating and torch.is_grad_enabled()):
+            distribution = self.get_distribution(obs)
+            return self.predict_values(obs), distribution.log_prob(actions), distribution.entropy()
+        features = self._nodes_first(obs)
+        for network in (self.actor, self.critic):
+            network.normaliser.update(features, len(obs))
+        as_collected = self.statistics.state_dict(prefix="normaliser.")
+        gaussian, _ = functional_call(self.actor, as_collected, (features, self._graph))
+        values = functional_call(self.critic, as_collected, (features, self._graph))
+        distribution = _as_distribution(gaussian)
+        return values.T, distribution.log_prob(actions), distribution.entropy()
 
     def get_distribution(self, obs: Any) -> DiagGaussianDistribution:
-        actions, _ = self.actor(self._nodes_first(obs), self._graph)
-        distribution = DiagGaussianDistribution(len(actions.mean))
-        return distribution.proba_distribution(actions.mean.T, actions.log_std.T)
+        gaussian, _ = self.actor(self._nodes_first(obs), self._graph)
+        return _as_distribution(gaussian)
 
     def predict_values(self, obs: Any) -> Tensor:
         return self.critic(self._nodes_first(obs), self._graph).T
+
+
+def _as_distribution(gaussian: Gaussian) -> DiagGaussianDistribution:
+    distribution = DiagGaussianDistribution(len(gaussian.mean))
+    return distribution.proba_distribution(gaussian.mean.T, gaussian.log_std.T)
 
 
 def _network(given: dict[str, Any], code: UserCode) -> NetworkConfig:

@@ -23,6 +23,7 @@ from gnnpolicy.models.limbs import LimbActor, LimbCritic
 from gnnpolicy.models.mlp import FlatActor, FlatCritic, Mlp, node_space, shown
 from gnnpolicy.models.nervenet import NerveNetActor, NerveNetCore, channel_keys, joint_keys
 from gnnpolicy.models.padding import PaddedActor, PaddedCritic, size_of
+from gnnpolicy.models.sequential import sequential_without_import
 from gnnpolicy.models.transformer import TransformerActor
 from gnnpolicy.models.user_layer import UserLayer
 from gnnpolicy.models.user_parts import parts_of
@@ -112,7 +113,11 @@ def make_networks(
     config: NetworkConfig, layout: ModelSpec, seed: int, code: UserCode = NO_CODE
 ) -> tuple[Actor, Critic]:
     """Return a fresh policy and baseline, leaving torch's global generator as it was."""
-    with torch.random.fork_rng(devices=[]), torch_threads(1):  # the same bits on any machine size
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch_threads(1),  # the same bits on any machine size
+        sequential_without_import(),
+    ):
         torch.manual_seed(seed)
         actor: Actor
         critic: Critic

@@ -1,7 +1,8 @@
 """A message round around the user's own PyG layer."""
 
 import inspect
-from contextlib import suppress
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -59,9 +60,13 @@ class UserLayer(UserPart):
         """The names of the keyword arguments that the layer gets."""
         self.columns = len(EDGE_ATTRIBUTES)
         """Of `edge_attr`."""
+        self.sorts_edges = False
+        """Whether the layer needs its edges sorted by target, as PyG's LSTM aggregation does."""
         with torch.no_grad():
-            if "edge_attr" in self.given:
-                self._fit_columns()
+            # The order by source is tried first, since stored weights and probes may depend on it.
+            if not self._fit_arguments():
+                self.sorts_edges = True
+                self._fit_arguments()
             # A trial gives a lazy layer its weights, and shows a wrong one before a run is made.
             self.trial(company=0)
 
@@ -69,19 +74,30 @@ class UserLayer(UserPart):
     def own(self) -> nn.Module:
         return self.layer
 
-    def _fit_columns(self) -> None:
-        """Find the width of `edge_attr` by trying, since each layer declares it in its own way."""
+    def _fit_arguments(self) -> bool:
+        """Find a width of `edge_attr` with which the layer runs, and return whether it does run.
+
+        The widths are tried, since each layer declares its own in another way.
+        """
+        if "edge_attr" not in self.given:
+            return self._runs()
         for columns in (self.columns, self.width, *range(_MOST_COLUMNS, 0, -1)):
             self.columns = columns
-            with suppress(Exception):
-                self.trial(company=None)
-                return
+            if self._runs():
+                return True
         self.columns = len(EDGE_ATTRIBUTES)
         self.given.remove("edge_attr")
+        if self._runs():  # as attention without an `edge_dim` takes none
+            return True
+        self.given.append("edge_attr")  # so that the next trial shows the layer's own error
+        return False
+
+    def _runs(self) -> bool:
         try:
-            self.trial(company=None)  # as attention without an `edge_dim` takes none
+            self.trial(company=None)
         except Exception:
-            self.given.append("edge_attr")  # so that the next trial shows the layer's own error
+            return False
+        return True
 
     def trial(self, company: int | None) -> Tensor:
         x = noise((len(_TRIAL_PARENTS[1]) + 1, 1, self.width), seed=0)
@@ -94,6 +110,14 @@ class UserLayer(UserPart):
         return self._pass(crowd, graph)[own]
 
     def _pass(self, x: Tensor, graph: GraphBatch) -> Tensor:
+        """Return the layer's output for the node states `x`. Both are `[nodes, sims, width]`."""
+        if not self.sorts_edges:
+            return self._call_layer(x, graph)
+        # Such a layer pads every node's list of messages to the longest list in the batch, and
+        # reads the padding too. One call for each body keeps the others from changing its output.
+        return torch.cat([self._call_layer(x[nodes], body) for nodes, body in _bodies(graph)])
+
+    def _call_layer(self, x: Tensor, graph: GraphBatch) -> Tensor:
         # Stock layers know nothing of our second axis, so each simulation gets graphs of its own.
         # They come one after another, since PyG needs `batch` sorted.
         (nodes, sims, _), bodies = x.shape, len(graph.root_node)
@@ -117,6 +141,23 @@ class UserLayer(UserPart):
         if self.whole is not None:
             heard = heard + self.whole.hear(x, graph)
         return x + (heard + bias).relu_()
+
+
+def _bodies(graph: GraphBatch) -> Iterator[tuple[slice, GraphBatch]]:
+    """Yield each body's nodes in the batch, and its own graph with the edges sorted by target."""
+    targets, by_target = graph.edge_index[1].sort(stable=True)
+    for start, end in pairwise(graph.ptr.tolist()):
+        nodes = slice(start, end)
+        edges = by_target[(start <= targets) & (targets < end)]
+        body = GraphBatch(
+            edge_index=graph.edge_index[:, edges] - start,
+            edge_type=graph.edge_type[edges],
+            batch=graph.batch.new_zeros(end - start),
+            root_node=graph.root_node.new_zeros(1),
+            node_type=graph.node_type[nodes],
+            node_descriptors=graph.node_descriptors[nodes],
+        )
+        yield nodes, body
 
 
 def _widened(attributes: Tensor, columns: int) -> Tensor:

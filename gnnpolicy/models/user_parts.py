@@ -71,16 +71,16 @@ def check_independent(parts: Iterable[UserPart]) -> None:
 
 
 def warn_of_modes(parts: Iterable[UserPart]) -> None:
-    """Say what the modules lose by always running in eval mode, or why they spoil PPO's ratio."""
+    """Say what the modules lose by always running in eval mode, and refuse one that is random."""
     notes = []
     for part in map(_stand_in, parts):
         name = f"Your {part.what}, {type(part.own).__name__},"
         if _is_random(part):
-            notes.append(
-                f"{name} draws random numbers even in eval mode, so PPO's updates will not see "
-                "the policy that acted. Give a functional dropout training=self.training."
+            raise Error(
+                f"{name} draws random numbers even in eval mode, so PPO's updates would not see "
+                "the policy that acted. Draw them only if self.training, and give a functional "
+                "dropout training=self.training."
             )
-            continue
         before, output = copy.deepcopy(part.own.state_dict()), _output(part, 0)
         dropout, trained = _is_random(part.train()), _output(part, 0)
         if dropout:

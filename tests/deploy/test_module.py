@@ -1,5 +1,7 @@
 """The networks outside our own learner: on a PyG `Batch`, and in stable-baselines3."""
 
+import copy
+
 import mujoco
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from stable_baselines3 import A2C, PPO
 from support import SEED, random_policy
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GATv2Conv
 
 import gnnpolicy
 from gnnpolicy import Error, make_env
@@ -69,7 +72,7 @@ def test_stable_baselines3_trains_saves_and_transfers_the_graph_network(kind):
     before = [weight.clone() for weight in model.policy.parameters()]
     model.learn(32)
     assert not any(map(torch.equal, before, model.policy.parameters()))
-    assert model.policy.actor.normaliser.count == model.policy.critic.normaliser.count == 16
+    assert model.policy.actor.normaliser.count == model.policy.critic.normaliser.count == 32
     if kind is PPO:  # its one step began from the policy that had acted
         assert model.logger.name_to_value["train/approx_kl"] < 1e-8
     seen = model.get_env().reset()
@@ -99,3 +102,22 @@ def test_a_policy_for_stable_baselines3_refuses_what_it_would_ignore(keywords, m
 def test_it_refuses_the_graph_of_another_body():
     with pytest.raises(Error, match="Give its own graph"):
         model_on("snake-3", graph=make_env("snake-4").graph)
+
+
+def test_only_an_update_changes_the_policy():
+    model = model_on("snake-3").learn(32)
+    policy = model.policy
+    before = copy.deepcopy(policy.state_dict())
+    seen = torch.as_tensor(model.get_env().reset())
+    for training in (True, False):
+        actions, values, log_prob = policy.train(training)(seen, deterministic=True)
+        with torch.no_grad():
+            assert policy.evaluate_actions(seen, actions)[:2] == (values, log_prob)
+    assert np.allclose(model.predict(seen.numpy(), deterministic=True)[0], actions.detach())
+    assert all(torch.equal(before[name], value) for name, value in policy.state_dict().items())
+
+
+def test_an_update_sees_the_policy_that_acted_even_if_its_layer_has_dropout():
+    model = model_on("snake-3", layer=lambda width: GATv2Conv(width, width, dropout=0.5))
+    model.learn(32)
+    assert model.logger.name_to_value["train/approx_kl"] < 1e-10

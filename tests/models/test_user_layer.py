@@ -2,15 +2,17 @@
 
 import json
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
-from support import QUICK, case, simulator
+from support import QUICK, case, same_weights, simulator
 from torch import nn
 from torch_geometric import nn as pyg
+from torch_geometric.utils import sort_edge_index
 
 from gnnpolicy import Error, load_body, load_run, train
 from gnnpolicy.cli.main import main
@@ -124,13 +126,83 @@ def test_a_layer_that_needs_what_we_lack_is_told_what_there_is():
         (lambda w: pyg.GATv2Conv(w, w, dropout=0.1), ["dropout, which stays off"]),
         (lambda w: pyg.GPSConv(w, None), ["BatchNorm"]),
         (lambda w: pyg.GPSConv(w, None, dropout=0.1), ["dropout, which stays off", "BatchNorm"]),
-        (lambda w: Wraps(nn.functional.dropout), ["even in eval mode"]),
         (lambda w: pyg.GPSConv(w, None, norm="layer_norm"), []),
     ],
 )
 def test_what_eval_mode_changes_is_said_once(make, said, caplog):
     user_parts.warn_of_modes([UserLayer(WIDTH, make), UserLayer(WIDTH, make)])
     assert all(words in note for words, note in zip(said, caplog.messages, strict=True))
+
+
+def test_a_layer_that_is_random_in_eval_mode_is_refused():
+    with pytest.raises(Error, match=r"even in eval mode.*self\.training"):
+        train("snake-2", layer=lambda _: Wraps(nn.functional.dropout), out="run")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda w: pyg.SAGEConv(w, w, aggr="lstm"),
+        lambda w: pyg.GraphConv(w, w, aggr=pyg.GRUAggregation(w, w)),
+        lambda w: pyg.GINEConv(nn.Linear(w, w), edge_dim=3, aggr=pyg.LSTMAggregation(w, w)),
+    ],
+)
+def test_a_layer_that_needs_sorted_edges_gives_each_body_what_it_would_alone(make):
+    bodies = [load_body(name) for name in ("snake-3", "centipede-6")]
+    part = UserLayer(WIDTH, make)
+    graph = join(bodies)
+    states = torch.randn(graph.num_nodes, 2, WIDTH)
+    sizes = graph.ptr.diff().tolist()
+    outputs = part._pass(states, graph).split(sizes)
+    for body, body_states, output in zip(bodies, states.split(sizes), outputs, strict=True):
+        alone = join([body])
+        edges, attributes = sort_edge_index(
+            alone.edge_index, edge_attributes(alone)[:, :3], sort_by_row=False
+        )
+        given = [attributes] if "edge_attr" in part.given else []
+        expected = part.layer(body_states[:, 1], edges, *given)
+        assert torch.allclose(output[:, 1], expected, atol=1e-5)
+
+
+def test_such_a_layer_trains_and_its_run_opens():
+    run = train(["snake-3", "centipede-4"], steps=1, layer=sage("lstm"), config=QUICK)
+    assert run.metrics[-1]["kl"] > 0
+    assert same_weights(run, load_run(run.path, layer=sage("lstm")))
+
+
+def test_a_layer_that_needs_edges_sorted_by_source_still_gets_them():
+    part = UserLayer(WIDTH, lambda w: pyg.SAGEConv(w, w, aggr="lstm", flow="target_to_source"))
+    assert not part.sorts_edges
+
+
+SEQUENTIAL = """
+from torch_geometric.nn import GCNConv, Sequential
+
+with open("ran.txt", "a") as log:
+    log.write("named ")
+
+def layer(width):
+    return Sequential("x, edge_index", [(GCNConv(width, width), "x, edge_index -> x")])
+"""
+
+
+def test_a_script_that_builds_a_sequential_runs_once(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    training = f"import gnnpolicy\ngnnpolicy.train('snake-3', layer=layer, steps=1, config={QUICK})"
+    Path("unguarded.py").write_text(SEQUENTIAL + training)
+    runpy.run_path("unguarded.py", run_name="__main__")
+    assert Path("ran.txt").read_text() == "named " and len(list(Path("runs").glob("*/"))) == 1
+
+
+def test_a_sequential_does_not_run_a_namesake_of_its_file(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("mine").mkdir()
+    Path("mine/namesake.py").write_text(SEQUENTIAL)
+    Path("namesake.py").write_text(SEQUENTIAL.replace("named", "other"))
+    run = train("snake-3", layer="mine/namesake.py:layer", steps=1, config=QUICK)
+    load_run(run.path, layer="mine/namesake.py:layer").policy.bind()
+    assert Path("ran.txt").read_text() == "named "
 
 
 def sage(aggr):
