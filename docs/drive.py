@@ -14,6 +14,19 @@ import numpy as np
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
+SENSORS = (
+    "joint_pos",
+    "joint_vel",
+    "root_quat",
+    "root_gyro",
+    "root_linvel",
+    "root_height",
+    "actuator_act",
+    "actuator_pos",
+    "actuator_vel",
+)
+NAMES = (*SENSORS, "root_quat_xyzw", "goal", "last_ctrl", "state")
+
 
 class Driver:
     def __init__(self, file):
@@ -22,20 +35,53 @@ class Driver:
         self.session = onnxruntime.InferenceSession(file, options)
         metadata = self.session.get_modelmeta().custom_metadata_map
         self.about = {key: json.loads(text) for key, text in metadata.items()}
-        inputs = self.session.get_inputs()
-        self.inputs = {one.name: np.zeros(one.shape, np.float32) for one in inputs}
+        self.inputs = {
+            tensor.name: np.zeros(tensor.shape, np.float32) for tensor in self.session.get_inputs()
+        }
+        self._unmeasured = set()
         self.update(self.about["home"])
+        self._unmeasured = self.inputs.keys() & SENSORS
 
     def update(self, values):
-        for name in self.inputs.keys() & values.keys():
-            self.inputs[name][:] = values[name]
+        """Set inputs by name. A sensor that this policy does not read is passed over.
+
+        `root_quat` has w first. Give a quaternion with w last, as ROS has it, as `root_quat_xyzw`.
+        """
+        for name, value in values.items():
+            if name not in NAMES:
+                raise ValueError(f"There is no input {name!r}. The names are {', '.join(NAMES)}.")
+            numbers = np.array(value, float).ravel()
+            if name == "root_quat_xyzw":
+                name = "root_quat"
+                numbers = np.roll(numbers, 1)
+            if name not in self.inputs:
+                continue
+            target = self.inputs[name]
+            if numbers.size != target.size:
+                raise ValueError(f"{name} takes {target.size} numbers, and got {numbers.size}.")
+            if name == "joint_pos":  # float32 is too coarse for the angle after many turns
+                wheels = self.about.get("wheels", [])
+                numbers[wheels] = (numbers[wheels] + np.pi) % (2 * np.pi) - np.pi
+            target.flat = numbers
+            self._unmeasured.discard(name)
 
     def act(self, measured):
-        """Return the controls. Call it every `about["dt"]` seconds."""
+        """Return the controls. Call it every `about["dt"]` seconds, with every sensor's reading."""
         self.update(measured)
+        if self._unmeasured:
+            raise ValueError(f"Each step needs a reading of {', '.join(sorted(self._unmeasured))}.")
         ctrl, *state = self.session.run(None, self.inputs)
-        self.update({"last_ctrl": ctrl, "state": state and state[0]})
+        self.update({"last_ctrl": ctrl, "state": state})
+        self._unmeasured = self.inputs.keys() & SENSORS
         return ctrl
+
+    def up(self):
+        """Return the world's up in the root link's frame, by the latest quaternion.
+
+        It is for checking the IMU by hand: the side of the robot that you lift gets positive.
+        """
+        w, x, y, z = self.inputs["root_quat"]
+        return np.array([2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)])
 
     def torques(self, targets, position, speed):
         """The PD loop, for motors that have none. Call it as often as you can, such as at 1 kHz.

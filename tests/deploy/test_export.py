@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import drive
@@ -11,13 +12,16 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support import QUICK, case, random_policy, random_state
+from scipy.spatial.transform import Rotation
+from support import DEMO, QUICK, case, random_policy, random_state
+from torch_geometric.nn import RGCNConv
 from urdf import arm, quadruped, write
 
 import gnnpolicy
 from gnnpolicy import Error
 from gnnpolicy.cli.main import main
 from gnnpolicy.deploy.deployed import Deployed
+from gnnpolicy.training.body_file import check_replaceable, digest
 from gnnpolicy.training.export import _describe
 
 JOINTS = {"joint_pos", "joint_vel"}
@@ -105,7 +109,8 @@ def test_the_command_exports_a_published_network_and_leaves_the_robots_file(caps
     robot = shutil.copy(case(3), "robot.xml")
     run = gnnpolicy.train(robot, steps=1, preset="nervenet", config=QUICK)
     assert main(["export", str(run.path), "--out", "robot.onnx"]) == 0
-    assert "robot.body.mjz" in capsys.readouterr().err
+    said = " ".join(capsys.readouterr().err.split())
+    assert "robot.body.mjz" in said and "drives robot.xml" in said
     assert Path(robot).read_text() == case(3).read_text()
     driver, controller = drive.Driver("robot.onnx"), run.policy.bind()
     data = random_state(controller._task.body)
@@ -122,3 +127,116 @@ def test_what_cannot_be_exported_is_refused(small_run, monkeypatch):
     with pytest.raises(Error, match=r"pip install .gnnpolicy\[onnx\]"):
         gnnpolicy.export(small_run, out="a.onnx")
     assert not list(Path().glob("a.*"))
+
+
+def test_a_layer_that_cannot_be_exported_gets_the_refusal_alone(capfd):
+    run = gnnpolicy.train("snake-2", steps=1, layer=lambda w: RGCNConv(w, w, 3), config=QUICK)
+    capfd.readouterr()
+    with pytest.raises(Error, match="cannot write this network as ONNX"):
+        gnnpolicy.export(run, out="a.onnx")
+    assert capfd.readouterr() == ("", "") and not list(Path().glob("a.*"))
+
+
+def test_a_policy_of_several_bodies_needs_one_to_be_named():
+    with pytest.raises(Error, match=r"trained on robot-0.*Name that robot"):
+        gnnpolicy.export("locomotion", out="a.onnx")
+
+
+@pytest.mark.parametrize(
+    ("body", "config", "message"),
+    [
+        (None, {"body.servo.kp": 25}, "name the file as well"),
+        (DEMO, {"task.payload": 1}, "no effect on an export"),
+        (DEMO, {"learner.lr": 0.1}, "no effect on an export"),
+    ],
+)
+def test_a_setting_that_the_export_would_ignore_is_refused(small_run, body, config, message):
+    with pytest.raises(Error, match=message):
+        gnnpolicy.export(small_run, body, out="a.onnx", config=config)
+
+
+def test_body_settings_reach_the_export_and_only_its_own_body_file_is_replaced():
+    def export_with(kp):
+        config = {"body": {"servo": {"kp": kp}, "dt": 0.01}}
+        return drive.Driver(gnnpolicy.export("locomotion", DEMO, out="a.onnx", config=config))
+
+    def assert_refused_and_kept():
+        before = {file: file.read_bytes() for file in Path().iterdir()}
+        with pytest.raises(Error, match=r"would replace a\.body\.mjz"):
+            export_with(30)
+        assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+    body_file = Path("a.body.mjz")
+    body_file.write_text("the user's own")
+    assert_refused_and_kept()
+    Path("a.onnx").write_text("not a model")
+    assert_refused_and_kept()
+    body_file.unlink()
+    for kp in (20, 25):
+        about = export_with(kp).about
+        assert about["servos"]["kp"] == [kp] * 12 and about["dt"] == 0.01
+        assert mujoco.MjSpec.from_file(str(body_file)).compile().actuator_gainprm[0, 0] == kp
+    with zipfile.ZipFile(body_file, "a") as archive:
+        archive.writestr("notes.txt", "an edit")
+    assert_refused_and_kept()
+
+
+def test_a_body_file_is_replaced_by_the_same_body_without_its_onnx_file():
+    for name, year in (("old.mjz", 2000), ("new.mjz", 2020)):
+        with zipfile.ZipFile(name, "w") as archive:
+            archive.writestr(zipfile.ZipInfo("model.xml", (year, 1, 1, 0, 0, 0)), "<mujoco/>")
+    assert Path("old.mjz").read_bytes() != Path("new.mjz").read_bytes()
+    check_replaceable(Path("old.mjz"), digest(Path("new.mjz")), Path("missing.onnx"))
+
+
+CART = """<mujoco><worldbody><body pos="0 0 .1"><freejoint/><geom type="box" size=".2 .1 .02"/>
+<body pos=".2 0 0"><joint name="wheel" axis="0 1 0"/><geom size=".1"/></body>
+<body pos="0 0 .1"><joint name="turret"/><geom size=".03"/></body>
+<body pos="-.2 0 0"><joint name="belt" axis="0 1 0"/><geom size=".1"/></body></body></worldbody>
+<tendon><fixed name="belt"><joint joint="belt" coef=".3"/></fixed></tendon>
+<actuator><motor joint="wheel"/><position joint="turret"/><motor tendon="belt"/></actuator>
+</mujoco>"""
+
+
+@pytest.fixture(scope="module")
+def cart(tmp_path_factory):
+    policy = random_policy(config={"sensors": "onboard"}, rounds=1)
+    out = tmp_path_factory.mktemp("cart") / "cart.onnx"
+    return gnnpolicy.export(policy, mujoco.MjSpec.from_string(CART), out=out, task="walk")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"gyro": [0, 0, 0]}, "no input 'gyro'.*root_gyro"),
+        ({"goal": 0.4}, "goal takes 3 numbers, and got 1"),
+        ({"root_gyro": None}, "needs a reading of root_gyro"),
+    ],
+)
+def test_the_driver_refuses_an_unknown_name_a_wrong_size_and_a_missing_sensor(
+    cart, change, message
+):
+    driver = drive.Driver(cart)
+    readings = driver.about["home"]
+    driver.act(readings)
+    with pytest.raises(ValueError, match=message):
+        driver.act({name: x for name, x in (readings | change).items() if x is not None})
+
+
+def test_the_driver_takes_a_quaternion_with_w_last_and_shows_a_wrong_order(cart):
+    driver = drive.Driver(cart)
+    nose_up = Rotation.from_euler("y", -0.3).as_quat()
+    driver.update({"root_quat_xyzw": nose_up})
+    assert driver.up() == pytest.approx([np.sin(0.3), 0, np.cos(0.3)], abs=1e-6)
+    driver.update({"root_quat": nose_up})
+    assert driver.up()[0] < 0
+
+
+def test_a_million_turns_of_a_wheel_change_no_control(cart):
+    controls = []
+    for turns in (0, 1e6):
+        driver = drive.Driver(cart)
+        angles = [0.3 + 2 * np.pi * turns, 0, 0]
+        controls.append(driver.act(driver.about["home"] | {"joint_pos": angles}))
+    assert driver.about["wheels"] == [0]
+    assert controls[1] == pytest.approx(controls[0], abs=1e-5)
