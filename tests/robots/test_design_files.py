@@ -15,7 +15,6 @@ from support import CASES
 import gnnpolicy
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.design.assets import inside
-from gnnpolicy.robots.design.source import plain_stem
 
 FOLDER = CASES / "design"
 URDF = (FOLDER / "transmission.urdf").read_text()
@@ -205,18 +204,3 @@ def test_a_path_that_leads_out_is_changed_to_that_of_the_copy(path):
     [place] = {mesh.get("filename") for mesh in ElementTree.parse("out/dog.urdf").iter("mesh")}
     assert place.endswith("meshes/thigh.stl") and set(files) == {"dog.urdf", place}
     assert mujoco.MjModel.from_xml_path("out/dog.urdf").nmesh == 2
-
-
-@pytest.mark.parametrize(
-    ("name", "stem"),
-    [
-        ("a/x.urdf.xacro", "x"),
-        ("x.xacro", "x"),
-        ("x.xacro.urdf", "x"),
-        ("x.v2.URDF.XACRO", "x.v2"),
-        ("x.v2.urdf", "x.v2"),
-        ("Ant-v5", "Ant-v5"),
-    ],
-)
-def test_a_xacros_suffixes_do_not_come_back(name, stem):
-    assert plain_stem(name) == stem

@@ -16,14 +16,7 @@ from gnnpolicy.robots.body import Body, Origin
 from gnnpolicy.robots.design.markup import File, Revision
 from gnnpolicy.robots.generators.parts import name_task
 from gnnpolicy.robots.generators.reshape import editable
-from gnnpolicy.robots.io.files import (
-    ROBOT_SUFFIXES,
-    Parsed,
-    compile_spec,
-    explained,
-    read_contents,
-    read_file,
-)
+from gnnpolicy.robots.io.files import Parsed, compile_spec, explained, read_contents, read_file
 from gnnpolicy.robots.io.meshes import blank_missing_textures, gather_meshes
 from gnnpolicy.robots.io.xacro import expand_xacro, is_xacro
 from gnnpolicy.robots.io.xml_scan import Element
@@ -127,18 +120,6 @@ class Source:
     def stem(file: str) -> str:
         """Return the name that MuJoCo gives to an asset without one."""
         return PurePosixPath(file.replace("\\", "/")).stem
-
-
-def plain_stem(name: str) -> str:
-    """Return a robot file's name without its suffix. Of `.urdf.xacro`, both parts go."""
-    path = Path(name)
-    stem = Path(path.stem)
-    suffixes = {path.suffix.lower(), stem.suffix.lower()}
-    if ".xacro" not in suffixes:
-        return path.stem
-    while stem.suffix.lower() in (".xacro", *ROBOT_SUFFIXES):
-        stem = Path(stem.stem)
-    return stem.name
 
 
 def open_source(body: Body, notes: list[str]) -> Source:
