@@ -115,7 +115,11 @@ def step_robot(robot, action):
 
 
 def unclocked(metrics):
-    return [{key: value for key, value in row.items() if key not in CLOCKED} for row in metrics]
+    """Return rows that compare equal if the training was the same. NaN becomes None."""
+    return [
+        {key: None if value != value else value for key, value in row.items() if key not in CLOCKED}
+        for row in metrics
+    ]
 
 
 def same_weights(first, second):

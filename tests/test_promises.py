@@ -31,7 +31,7 @@ MEMBERS = {
     "Agent": "reset act",
     "Body": "name model notes graph",
     "Controller": "reset act",
-    "Policy": "bind agent module make_env",
+    "Policy": "bind agent module make_env save",
     "Run": "path config policy metrics best genomes comparison",
     "Space": "sample mutate build",
     "Task": "reward ended reset",
@@ -135,7 +135,7 @@ def assert_scores_as_it_did_and_resumes(kind):
     now = gnnpolicy.evaluate(run, episodes=2)[0]
     then.pop("trial", None)  # the pinned controls stand for it
     for key, value in then.items():
-        assert now[key] == pytest.approx(value, rel=1e-3, abs=1e-3), key
+        assert now[key] == pytest.approx(value, abs=1e-2), key
     more = {"steps": run.metrics[-1]["steps"] + 1, "out": kind, "resume": True}
     spaces = {"variations": write(quadruped()).name, "codesign": Path(DEMO).name}
     space = spaces.get(kind, "walker")

@@ -13,6 +13,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from gnnpolicy.config.task import TOP_LEVEL
+
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -59,10 +61,16 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]], text: int) 
 
 
 def _train(console: Console, result: dict[str, Any]) -> None:
+    score = "Too few episodes have ended to give a return."
+    if result["return"] is not None:
+        score = f"Return, with exploration noise: {result['return']:.4g}."
+    if "start_return" in result:
+        score += f" The starting policy scored {result['start_return']:.4g}."
+    if "terrain_level" in result:
+        score += f" It reached terrain level {result['terrain_level']:.1f} of {TOP_LEVEL}."
     console.print(
         f"Trained for {result['steps']:,} steps in {result['seconds']:.0f} s "
-        f"({result['steps_per_second']:,.0f} steps/s). "
-        f"Return, with exploration noise: {result['return']:.4g}.\n"
+        f"({result['steps_per_second']:,.0f} steps/s). {score}\n"
         f"Score it with: gnnpolicy eval {shlex.quote(result['run'])}",
         soft_wrap=True,
     )
@@ -125,6 +133,16 @@ def _eval(console: Console, result: dict[str, Any]) -> None:
             print(f"note: {row['body']}: {row['diverged']} episodes diverged.", file=sys.stderr)
 
 
+def _verdict(row: dict[str, Any]) -> str:
+    if row["trial"]["follows"]:
+        return "follows"
+    if not row["trial"]["walks"]:
+        return "does not walk"
+    if row["fell"]:
+        return f"walks, but falls in {row['fell']} of {len(row['returns'])} episodes"
+    return "walks, but does not follow every command"
+
+
 def _trial(console: Console, row: dict[str, Any]) -> None:
     def motion(values: Sequence[float] | None) -> str:
         return " ".join(f"{round(x, 2) + 0:5.2f}" for x in values or ())
@@ -143,8 +161,8 @@ def _trial(console: Console, row: dict[str, Any]) -> None:
                 *("/".join(filter(None, torques)), shown(one["cost_of_transport"], ".2f")),
             ]
         )
-    verdict = "walks, but does not follow every command" if trial["walks"] else "does not walk"
-    console.print(f"{row['body']} {'follows' if trial['follows'] else verdict}.", soft_wrap=True)
+    ground = "" if trial["ground"] == "flat" else f" (ground: {trial['ground']})"
+    console.print(f"{row['body']} {_verdict(row)}{ground}.", soft_wrap=True)
     console.print(_table(("", "asked", "measured", "fell", "lift", "slip", "N m", "CoT"), rows, 1))
     console.print(
         "Motions are ahead and left in m/s, and turning in rad/s. Lift is a foot's clearance over "

@@ -117,6 +117,7 @@ def _add_training(parser: _Parser, code: Sequence[str], groups: Sequence[str]) -
     add("--task", metavar="T", help=_NEW_TASK)
     _add_settings(parser, ("steps", "seed", "sensors"))
     add("--init", metavar="RUN", help="start from the weights of a run, or of a shipped policy")
+    add("--checkpoint", metavar="last|best", help="which weights of --init (default: last)")
     add("--resume", action="store_true", help="start, continue or skip the run, as needed")
     add("--preset", metavar="P", help=f"one of: {', '.join(PRESETS)}")
     add("--config", metavar="FILE", help=_TOML)
@@ -171,10 +172,12 @@ def _render(parser: _Parser) -> None:
     _add_binding(parser, "an .mp4 or .gif file")
     parser.add_argument("--seconds", metavar="X", help="the video's length (default: 8)")
     parser.add_argument("--seed", metavar="S", help="seed of the starts (default: 0)")
+    _add_overrides(parser)
 
 
 def _export(parser: _Parser) -> None:
     _add_binding(parser, "an .onnx file; the prepared body is written beside it")
+    _add_overrides(parser)
 
 
 def _add_binding(parser: _Parser, out: str = "") -> None:
@@ -195,6 +198,7 @@ def _report(parser: _Parser) -> None:
     add("--task", metavar="T", help=_TASK)
     add("--episodes", metavar="N", help="episodes per body and run; 0 scores none (default: 3)")
     _add_loading(parser, several=True)
+    _add_overrides(parser)
 
 
 def _compare(parser: _Parser) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -47,7 +48,8 @@ def _command(words: Sequence[str]) -> None:
     _import_mujoco_without_opengl()
     as_json = arguments.pop("json", False)
     if given:
-        arguments["config"] = settings.read(arguments.get("config")) | settings.read(given)
+        from_flags = settings.read(given)
+        arguments["config"] = settings.read(arguments.get("config"), from_flags) | from_flags
     with display.notes():
         result = _run(command, arguments)
     try:
@@ -107,6 +109,10 @@ def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
 def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any] | None:
     from gnnpolicy.cli.progress import progress_bar
 
+    if checkpoint := arguments.pop("checkpoint", None):
+        if "init" not in arguments:
+            raise Error("--checkpoint chooses the weights of --init. Give that too.")
+        arguments["init"] = gnnpolicy.load_run(arguments["init"], checkpoint=checkpoint)
     with progress_bar() as callback:
         run = function(**arguments, callback=callback)
     if os.environ.get("RANK", "0") != "0":
@@ -126,7 +132,13 @@ def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str,
         result |= {"best": best, "bodies": run.search.born, "dropped": dropped}
         return result | (run.comparison or {})
     diverged = sum(row["diverged"] for row in run.metrics)
-    return result | {"return": last["return"], "diverged": diverged}
+    mean_return = last["return"] if math.isfinite(last["return"]) else None
+    result |= {"return": mean_return, "diverged": diverged}
+    if "start_return" in run.metrics[0]:
+        result["start_return"] = run.metrics[0]["start_return"]
+    if "terrain/level" in last:
+        result["terrain_level"] = last["terrain/level"]
+    return result
 
 
 def _load_with_its_code(path: str, checkpoint: str, code: dict[str, Any]) -> Any:

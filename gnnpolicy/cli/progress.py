@@ -1,5 +1,6 @@
 """Training's progress, on stderr: a bar on a terminal, and else a line now and then."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,8 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
+from gnnpolicy.config.task import TOP_LEVEL
 
 _SECONDS_PER_LINE = 15
 
@@ -24,7 +27,11 @@ def progress_bar() -> Iterator[Callable[[Any, dict[str, Any]], None]]:
         nonlocal printed_at, reached
         steps = metrics["steps"]
         reached = run.path, steps
-        status = f"return {metrics['return']:.4g}"
+        status = "first episodes under way"
+        if metrics["return"] is not None and math.isfinite(metrics["return"]):
+            status = f"return {metrics['return']:.4g}"
+        if "terrain/level" in metrics:
+            status += f", terrain level {metrics['terrain/level']:.1f} of {TOP_LEVEL}"
         if "best" in metrics:
             best = f"body {metrics['best']}, fitness {metrics['best_fitness']:.4g}"
             status = f"generation {metrics['generation']}, best so far {best}"

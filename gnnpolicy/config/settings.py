@@ -5,8 +5,10 @@ Settings travel as flat dicts with dotted keys, such as `{"learner.epochs": 4}`.
 
 import math
 import os
+import re
 import tomllib
-from collections.abc import Iterator, Mapping
+import unicodedata
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import Field, asdict, fields, is_dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -14,6 +16,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from gnnpolicy.config.field import LARGEST, Bounds, Groups, Table
 from gnnpolicy.config.schema import PRESETS, Config
+from gnnpolicy.config.usercode import USER_PREFIX, names_code
 from gnnpolicy.errors import Error, suggest
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | Config | None
@@ -29,6 +32,8 @@ def _declared(group: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
 
 SETTINGS = dict(_declared(Config))
 TRUTHS = {"true": True, "false": False}
+_MAY_NAME_CODE = ("task.name", "eval.bodies")
+_NO_TERRAIN_FILE = {"task.terrain.file": "", "task.terrain.width": 0.0, "task.terrain.height": 0.0}
 _TOO_DEEP = "nests lists or tables too deeply. Correct that line."
 
 
@@ -58,37 +63,82 @@ def of(group: Any, prefix: str = "") -> dict[str, Any]:
     return flatten(asdict(group), prefix)
 
 
-def read(source: ConfigSource) -> dict[str, Any]:
-    """Return the checked settings that a TOML file, a nested dict or a `Config` holds."""
+def read(source: ConfigSource, overridden: Container[str] = ()) -> dict[str, Any]:
+    """Return the checked settings that a TOML file, a nested dict or a `Config` holds.
+
+    A run's own settings may not name code, unless the caller has `overridden` that key.
+    """
     if source is None:
         return {}
     if isinstance(source, Config):
-        source = asdict(source)
+        settings = _checked(asdict(source))
+        refuse_stored_code(settings, overridden, "The run's config")
+        return settings
     if isinstance(source, Mapping):
         return _checked(source)
     if not isinstance(source, str | os.PathLike):
         raise Error(f"config must be a TOML file's path or a dict, not {type(source).__name__}.")
-    table = load_toml(source)
+    settings = read_file(source)
+    if (Path(source).parent / "run.json").exists():
+        refuse_stored_code(settings, overridden, f"The run's file {source}")
+    return settings
+
+
+def read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return the checked settings of a TOML file."""
+    table = load_toml(path)
     try:
         return _checked(table)
     except RecursionError:
-        raise Error(f"{source} {_TOO_DEEP}") from None
+        raise Error(f"{path} {_TOO_DEEP}") from None
     except Error as error:
-        raise Error(f"In {source}: {error}") from error
+        raise Error(f"In {path}: {error}") from error
+
+
+def refuse_stored_code(stored: Mapping[str, Any], overridden: Container[str], owner: str) -> None:
+    """Refuse a stored setting that would run code which the caller has not named."""
+    for key in _MAY_NAME_CODE:
+        value = stored.get(key, ())
+        names = [value] if isinstance(value, str) else value
+        code = [name for name in names if names_code(name) and not _is_user_task(key, name)]
+        if code and key not in overridden:
+            raise Error(
+                f"{owner} names code in {key}: {code[0]}. Nothing that a run has stored is run. "
+                f"If you trust that code, name it yourself with --{key}."
+            )
+
+
+def _is_user_task(key: str, name: str) -> bool:
+    """Whether this is the plain name under which a run remembers the user's task."""
+    plain = name.removeprefix(USER_PREFIX)
+    return key == "task.name" and plain != name and plain.isidentifier()
 
 
 def load_toml(source: str | os.PathLike[str]) -> dict[str, Any]:
     """Return what a TOML file holds."""
     try:
-        return tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+        text = Path(source).read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise Error(f"Cannot read {source}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise Error(f"{source} is not UTF-8 text. Save it again as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise Error(f"{source} is not valid TOML: {error}. Correct that line.") from error
+        raise Error(f"{source} is not valid TOML: {error}. {_toml_remedy(text, error)}") from error
     except RecursionError:
         raise Error(f"{source} {_TOO_DEEP}") from None
+
+
+def _toml_remedy(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Name a character that only looks like a space, a quote or a minus, if the line has one."""
+    place = re.search(r"line (\d+)", str(error))
+    lines = text.split("\n")
+    line = lines[int(place[1]) - 1] if place else lines[-1]
+    for character in line:
+        if not character.isascii() and unicodedata.category(character)[0] in "ZCPS":
+            name = unicodedata.name(character, "control character").lower()
+            return f"That line has a {name} (U+{ord(character):04X}). Type it again in plain ASCII."
+    return "Correct that line."
 
 
 def gather(
@@ -100,6 +150,12 @@ def gather(
         raise Error(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
     given = {key: arguments[key] for key in SETTINGS if arguments.get(key) is not None}
     settings = PRESETS[preset] | read(config) | read(given)
+    kind = PRESETS[preset].get("network.kind")
+    if kind and settings["network.kind"] != kind:
+        raise Error(
+            f"The preset {preset} is a network of the kind {kind}, and network.kind asks for "
+            f"{settings['network.kind']}. Give only one of the two."
+        )
     if file := settings.get("task.terrain.file"):  # a run is used from other folders too
         settings["task.terrain.file"] = str(Path(file).expanduser().absolute())
     return settings
@@ -152,6 +208,15 @@ def _checked(nested: Mapping[str, Any]) -> dict[str, Any]:
         if key in settings:
             raise Error(f"The setting '{key}' is given twice. Keep one.")
         settings[key] = _convert(key, value)
+    return _with_one_ground(settings)
+
+
+def _with_one_ground(settings: dict[str, Any]) -> dict[str, Any]:
+    """Let a kind of terrain replace a file that is set elsewhere, and a file replace a kind."""
+    if settings.get("task.terrain.file"):
+        return {"task.terrain.kind": "flat"} | settings
+    if "task.terrain.kind" in settings or "task.terrain.file" in settings:
+        return _NO_TERRAIN_FILE | settings
     return settings
 
 

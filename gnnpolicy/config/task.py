@@ -7,6 +7,8 @@ from typing import Literal
 from gnnpolicy.config.field import LARGEST, Table, setting
 
 DEFAULT_DT = 0.02  # s
+TOP_LEVEL = 4
+"""The hardest level of a terrain. The easiest is 0."""
 
 
 def _added(text: str, high: float = LARGEST) -> float:

@@ -1,5 +1,6 @@
 """The caller's own code. A run stores only its name, so it is passed again to load the run."""
 
+import re
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -33,6 +34,12 @@ NO_CODE = UserCode()
 def is_reference(source: object) -> bool:
     """Whether `source` is text of the form `file.py:name`."""
     return isinstance(source, str) and source.rpartition(":")[0].lower().endswith(".py")
+
+
+def names_code(name: str) -> bool:
+    """Whether using a name would run code: `file.py:name`, a xacro file, or `module:Env-v0`."""
+    imports_module = re.match(r"(?!openspiel:)[\w.]+:[^\\/]", name.strip(), re.IGNORECASE)
+    return is_reference(name) or ".xacro" in name.lower() or bool(imports_module)
 
 
 def find(source: Any) -> Any:

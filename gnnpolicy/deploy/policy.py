@@ -1,8 +1,10 @@
 """`Policy`: trained weights for no particular body."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import mujoco
@@ -23,12 +25,16 @@ from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Sides
 from gnnpolicy.models.factory import ModelSpec
 from gnnpolicy.models.padding import size_of
+from gnnpolicy.output import PathLike
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.generators.named import is_named
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.robots.stored import StoredBody, as_trained
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
+from gnnpolicy.tasks.plausibility import rounded_period
 from gnnpolicy.tasks.task import Task
+
+log = logging.getLogger("gnnpolicy")
 
 
 class Policy:
@@ -38,6 +44,19 @@ class Policy:
         self, actor: Actor | None, config: Config, bodies: Sequence[StoredBody], layout: ModelSpec
     ) -> None:
         self._actor, self.config, self.bodies, self.layout = actor, config, bodies, layout
+        self.run: object = None
+        """The `Run` that it came from."""
+
+    @property
+    def has_actor(self) -> bool:
+        """False if the run was loaded without the user's code that its network needs."""
+        return self._actor is not None
+
+    def save(self, folder: PathLike) -> Path:
+        """Store the weights as they are now in a new folder, which then serves as any run does."""
+        from gnnpolicy.training.runs.starting import save_policy
+
+        return save_policy(self, folder)
 
     @property
     def actor(self) -> Actor:
@@ -69,6 +88,8 @@ class Policy:
         """
         period = None if dt is None else settings.number("dt", dt, float, 1e-9)
         chosen = self.task_on(body, from_caller(task), period, plain=True)
+        if rounding := rounded_period(chosen, period or self.config.body.dt):
+            log.warning("%s", rounding)
         return Controller(copy.deepcopy(self.actor), chosen, self.config)
 
     def module(self) -> PolicyModule:
@@ -134,17 +155,17 @@ class Policy:
             raise Error(
                 f"An MLP policy fits only the joints and motors of {self.bodies[0].origin.name}, "
                 f"and those of {body.name} differ. To use other bodies, train with "
-                "--network.max-nodes, or without --preset mlp."
+                "--network.max-nodes, or train a graph network."
             )
         (nodes, controls), (room, outputs) = size_of(body), self.layout.padding
         if nodes > room:
             raise Error(
                 f"This MLP policy is padded to {room} nodes, and {body.name} has {nodes}. "
-                f"Train a new one with --network.max-nodes {nodes}, or without --preset mlp."
+                f"Train a new one with --network.max-nodes {nodes}, or train a graph network."
             )
         raise Error(
             f"{body.name} has {controls} controls on one joint, and this MLP policy has outputs "
-            f"for {outputs}. Train a new one on such a body too, or without --preset mlp."
+            f"for {outputs}. Train a new one on such a body too, or train a graph network."
         )
 
     def _check_joint_graph(self) -> None:

@@ -56,11 +56,15 @@ class Curriculum:
 
     def place(self, sims: np.ndarray, rng: np.random.Generator) -> None:
         """Move robots from home to somewhere on their level, and stand them on its slope."""
-        state, body, (centres, reach) = self._state, self._task.body, self._terrain
+        state, body, terrain = self._state, self._task.body, self._terrain
+        centres, reach = terrain.centres, terrain.reach
         count, home = len(sims), np.array([*body.nodes[0].com[:2], body.level])
         spots = centres[self.level[sims], rng.integers(centres.shape[1], size=count)]
         spots = np.column_stack([spots + rng.uniform(-reach, reach, (count, 2)), np.zeros(count)])
         yaw = rng.uniform(-np.pi, np.pi, (count, 1)) * self._task.any_heading
+        if terrain.starts is not None:
+            spots[:, :2] = terrain.starts[sims, :2]
+            yaw = terrain.starts[sims, 2:]
 
         def moved(turn: Rotation) -> tuple[np.ndarray, np.ndarray]:
             points = (self._points - home) @ turn.as_matrix().swapaxes(1, 2)

@@ -69,7 +69,11 @@ def _prepare(
     chosen = settings.apply(Config(), settings.read(config))
     loaded, own = resolve(body, chosen.body), find_features(as_tuple(features))
     check_actuated(loaded)
-    # An environment has the joint graph, whatever network the settings name.
+    if chosen.network.kind == "limbs":
+        raise Error(
+            "make_env gives the joint graph, and network.kind asks for the limb graph. "
+            "Leave that setting out."
+        )
     [dropped] = settings.read({"network.drop_features": drop_features}).values()
     network = NetworkConfig(drop_features=dropped, own_features=(*sample(own, loaded),))
     chosen = replace(chosen, network=network)

@@ -23,10 +23,15 @@ class Siblings:
 
     def __init__(self, task: Task, state: State) -> None:
         plan = plan_of(task.body.name)
-        if plan is None or not isinstance(task, LimbWalk):
+        if plan is None:
             raise Error(
-                f"task.random.siblings is for a limb policy on generated robots such as robot-0, "
-                f"and not for {task.body.name}. Set it to 0."
+                f"task.random.siblings needs a generated robot such as robot-0, and "
+                f"{task.body.name} is not one. Set it to 0."
+            )
+        if not isinstance(task, LimbWalk):
+            raise Error(
+                "task.random.siblings needs a limb policy. Set it to 0, or add "
+                "--network.kind limbs."
             )
         if task.body is not task.plain:
             raise Error("Siblings get no terrain and no payload. Set task.random.siblings to 0.")

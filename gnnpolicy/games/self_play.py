@@ -153,7 +153,7 @@ class SelfPlayCollector(Collector):
         sides = players % len(policies)
         record = play(self.game, [policies[side] for side in sides], learner.sims, self.generator)
         ended = [(player, one) for player in players.tolist() for one in record.episodes(player)]
-        self.scores.note(ended, dict.fromkeys(players.tolist(), ((), ())))
+        self.scores.note(ended, dict.fromkeys(players.tolist(), np.zeros(0)))
         self._batches += 1
         rollouts = []
         for side in range(len(policies)):

@@ -82,7 +82,8 @@ class VecCollector(Collector):
 
     def note(self, rollout: Rollout) -> None:
         ended = [(self.held[episode.group], episode) for episode in rollout.episodes]
-        self.scores.note(ended, dict(zip(self.held, self.env.under_way(), strict=True)))
+        lengths = [steps for _, steps in self.env.under_way()]
+        self.scores.note(ended, dict(zip(self.held, lengths, strict=True)))
 
     def state_dict(self) -> dict[str, Any]:
         own = {"simulator": self.env.state_dict(), "memory": self.memory}

@@ -1,6 +1,7 @@
 """The returns and lengths that training reports."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
@@ -14,52 +15,82 @@ from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.rl.distributed import ProcessGroup
 
 RECENT_EPISODES = 32
+_SCORED_SHARE = 0.9  # of the bodies, before their mean is given
+_COLUMNS = ("return", "length", "count", "finished", "met", "active", "episodes", "diverged")
+"""What is summed over the ranks for each body. The last three are of the latest rollout."""
 
 
 class Scoreboard:
-    """One rank's latest episodes of each body, or until one has ended, those under way."""
+    """One rank's latest whole episodes of each body.
+
+    Short episodes end first, so the earliest to end would understate a policy that seldom falls.
+    A body has no figure until half of its simulations have finished an episode, or the finished
+    episodes are longer than any that is still under way.
+    """
 
     def __init__(self, names: Sequence[str], pg: ProcessGroup, kept: int = RECENT_EPISODES) -> None:
-        self.names, self._pg, self._kept = distinct(names), pg, kept
+        self.names = distinct(names)
+        self._pg = pg
+        self._kept = kept
         self._recent: list[list[list[float]]] = [[] for _ in names]
-        # The sums of return and length, and the count: of recent episodes, then of those going.
-        self._sums = np.zeros((len(names), 2, 3))
-        self._news = np.zeros((len(names), 3))
+        """For each body, the return and the length of its latest episodes."""
+        self._sums = np.zeros((len(names), len(_COLUMNS)))
 
     def note(
-        self, ended: Iterable[tuple[int, Episode]], going: Mapping[int, tuple[Any, Any]]
+        self, ended: Iterable[tuple[int, Episode]], lengths_under_way: Mapping[int, np.ndarray]
     ) -> None:
-        """Take in a rollout's episodes, and the returns and lengths so far, by body."""
-        self._news[:] = 0
+        """Take in a rollout's episodes, and each active body's steps so far, `[sims]`."""
+        sums = _columns(self._sums)
+        for name in ("active", "episodes", "diverged"):
+            sums[name][:] = 0
         for body, episode in ended:
-            self._recent[body] = [*self._recent[body], [episode.total, episode.length]][
-                -self._kept :
-            ]
-            self._news[body] += 0, 1, episode.diverged
-        for body, (returns, lengths) in going.items():
-            recent = np.reshape(self._recent[body], (-1, 2))
-            self._sums[body, 0] = *recent.sum(axis=0), len(recent)
-            self._sums[body, 1] = np.sum(returns), np.sum(lengths), len(returns)
-            self._news[body, 0] = 1
+            self._recent[body].append([episode.total, episode.length])
+            del self._recent[body][: -self._kept]
+            sums["finished"][body] += 1
+            sums["episodes"][body] += 1
+            sums["diverged"][body] += episode.diverged
+        for body, under_way in lengths_under_way.items():
+            returns, lengths = np.reshape(self._recent[body], (-1, 2)).T
+            half_finished = 2 * sums["finished"][body] >= len(under_way)
+            outlasted = lengths.sum() > len(lengths) * np.max(under_way, initial=0)
+            if half_finished or outlasted:
+                sums["return"][body] = returns.sum()
+                sums["length"][body] = lengths.sum()
+                sums["count"][body] = len(returns)
+            sums["active"][body] = 1
+            sums["met"][body] = 1
 
     def metrics(self) -> dict[str, float]:
         """Return the means over all ranks and bodies, and those of the last rollout's bodies."""
-        own = torch.from_numpy(np.hstack([self._sums.reshape(-1, 6), self._news]))
-        latest, going, news = np.hsplit(self._pg.sum(own).numpy(), 3)
-        shown = np.where(latest[:, 2:] > 0, latest, going)
-        met = np.flatnonzero(shown[:, 2]).tolist()
-        returns, lengths = (shown[met, :2] / shown[met, 2:]).T.tolist()
-        metrics = {"return": fmean(returns), "length": fmean(lengths)}
+        sums = _columns(self._pg.sum(torch.tensor(self._sums)).numpy())
+        scored = sums["count"] > 0
+        counts = np.where(scored, sums["count"], np.nan)
+        returns = sums["return"] / counts
+        lengths = sums["length"] / counts
+        metrics = {"return": math.nan, "length": math.nan}
+        if scored.any() and scored.sum() >= _SCORED_SHARE * np.count_nonzero(sums["met"]):
+            metrics = {"return": fmean(returns[scored]), "length": fmean(lengths[scored])}
         if len(self.names) > 1:
-            each = zip(met, returns, strict=True)
-            metrics |= {f"return/{self.names[body]}": x for body, x in each if news[body, 0]}
-        return metrics | {"episodes": int(news[:, 1].sum()), "diverged": int(news[:, 2].sum())}
+            for body in np.flatnonzero(sums["active"]):
+                mean = float(returns[body]) if scored[body] else math.nan
+                metrics[f"return/{self.names[body]}"] = mean
+        totals = {name: int(sums[name].sum()) for name in ("episodes", "finished", "diverged")}
+        return metrics | totals
 
     def state_dict(self) -> dict[str, Any]:
-        return {"recent": self._recent, "sums": torch.from_numpy(self._sums)}
+        return {"recent": self._recent, "columns": torch.from_numpy(self._sums)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._recent, self._sums = state["recent"], state["sums"].numpy()
+        self._recent = state["recent"]
+        if "columns" in state:
+            self._sums = state["columns"].numpy()
+        else:
+            _columns(self._sums)["finished"][:] = [len(recent) for recent in self._recent]
+
+
+def _columns(sums: np.ndarray) -> dict[str, np.ndarray]:
+    """Return views of the columns of `[bodies, columns]`, by name."""
+    return dict(zip(_COLUMNS, sums.T, strict=True))
 
 
 def mean_rewards(sums: Mapping[str, float], pg: ProcessGroup) -> dict[str, float]:

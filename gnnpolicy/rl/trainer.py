@@ -115,7 +115,7 @@ class Trainer:
         self.policy.load_state_dict(state["actor"])
         self.actor.load_state_dict(state.get("learning_actor", state["actor"]))
         self.critic.load_state_dict(state["critic"])
-        for i, learner in enumerate(self.learners):
-            learner.load_state_dict(state["learners"][str(i)])
+        for index, learner in state["learners"].items():  # a saved policy has none
+            self.learners[int(index)].load_state_dict(learner)
         if len(state["ranks"]) == self.pg.size:
             self.collector.load_state_dict(state["ranks"][str(self.pg.rank)])

@@ -2,6 +2,7 @@
 
 import hashlib
 import zipfile
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
@@ -18,9 +19,6 @@ from gnnpolicy.robots.io.files import explained, read_file
 from gnnpolicy.robots.legacy import is_legacy, mark_legacy
 from gnnpolicy.robots.loading import build, quieten_mujoco
 
-_STAMP = b"<!-- gnnpolicy body 2 -->"
-"""Ends each stored file, as a comment of the XML or of the archive. The first release had none."""
-
 
 @dataclass(frozen=True)
 class StoredBody:
@@ -34,6 +32,10 @@ class StoredBody:
     fingerprint: str
     """Of the body as it was given, to notice a file that has changed since."""
     nodes: int
+    digest: str = ""
+    """Of the stored file's content. Without one, the file is not checked."""
+    is_legacy: bool = False
+    """Whether the first release stored it."""
 
     def load(self) -> Body:
         """Compile the stored copy, which needs no further repair."""
@@ -43,7 +45,7 @@ class StoredBody:
         except Error as error:
             raise self._damaged() from error
         if self.file.suffix == ".xml":  # kept verbatim, so that storing it again does not round it
-            return replace(body, source=self.file.read_bytes().removesuffix(_STAMP))
+            return replace(body, source=self.file.read_bytes())
         return body
 
     def read(self) -> mujoco.MjSpec:
@@ -54,6 +56,8 @@ class StoredBody:
                 "Restore that file, or name a body to use instead."
             )
         quieten_mujoco()
+        if self.digest and content_digest(self.file) != self.digest:
+            raise self._damaged()
         try:
             with explained():
                 spec = mujoco.MjSpec.from_file(str(self.file))
@@ -63,39 +67,56 @@ class StoredBody:
             mark_legacy(spec)
         return spec
 
-    @property
-    def is_legacy(self) -> bool:
-        """Whether the first release stored it."""
-        return self.file.is_file() and not self.file.read_bytes().rstrip().endswith(_STAMP)
-
     def _damaged(self) -> Error:
         return Error(
             f"The run's file {self.file} is damaged. Restore it from a copy of the run, or "
-            "name a body to use instead."
+            "name a body to use instead. To try a changed robot, name its file."
         )
 
 
 def store(body: Body, stem: Path, task: str, dt: float) -> StoredBody:
     """Write a body to the file `stem`, with the suffix that it needs."""
     file = write_body(body, stem)
-    return StoredBody(body.origin, file, body.config, task, dt, fingerprint(body), len(body.nodes))
+    return StoredBody(
+        body.origin,
+        file,
+        body.config,
+        task,
+        dt,
+        fingerprint(body),
+        len(body.nodes),
+        content_digest(file),
+        is_legacy(body.model),
+    )
+
+
+def content_digest(file: Path) -> str:
+    """Return a file's SHA-256. That of an archive stays the same if it is packed again."""
+    digest = hashlib.sha256()
+    if file.suffix != ".mjz":
+        digest.update(file.read_bytes())
+        return digest.hexdigest()
+    try:
+        with zipfile.ZipFile(file) as archive:
+            for name in sorted(name for name in archive.namelist() if not name.endswith("/")):
+                digest.update(name.encode() + hashlib.sha256(archive.read(name)).digest())
+    except (zipfile.BadZipFile, zlib.error):
+        return "unreadable"
+    return digest.hexdigest()
 
 
 def write_body(body: Body, stem: Path) -> Path:
     """Write a body and its meshes as one file, and return its path."""
     assert body.source is not None
-    stamp = b"" if is_legacy(body.model) else _STAMP
     if isinstance(body.source, bytes):
         path = stem.with_suffix(".xml")
-        path.write_bytes(body.source + stamp)
+        path.write_bytes(body.source)
         return path
     path = stem.with_suffix(".mjz")
     try:
         body.source.encode(str(path), body.model)
     except (ValueError, mujoco.FatalError) as error:
         raise OSError(f"MuJoCo could not store {body.name} ({error})") from error
-    with zipfile.ZipFile(path, "a") as archive:
-        archive.comment = stamp
     return path
 
 

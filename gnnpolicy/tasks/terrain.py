@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mujoco import mjtGeom
 
-from gnnpolicy.config.task import TerrainConfig
+from gnnpolicy.config.task import TOP_LEVEL, TerrainConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.generators.reshape import editable
@@ -18,10 +18,10 @@ from gnnpolicy.robots.loading import build
 from gnnpolicy.robots.surface import Surface
 from gnnpolicy.tasks.height_field import read_heights
 
-LEVELS = 5
+LEVELS = TOP_LEVEL + 1
 _TILE, _PLATFORM, _STEPS, _CELL, _AWAY = 14.0, 2.0, 5, 0.5, 30.0
 _SUNK = 0.02  # a field's flat parts lie this far under the floor, or feet would touch both
-_CONTACT = ("condim", "friction", "solref", "solimp", "margin", "gap")
+_CONTACT = ("condim", "friction", "solref", "solimp", "margin", "gap", "adhesion")
 # In turn, or from above one stair could not be told from the next.
 _COLOURS = (0.62, 0.58, 0.5, 1.0), (0.5, 0.46, 0.39, 1.0)
 
@@ -33,6 +33,10 @@ class Terrain(NamedTuple):
     """Of the tiles, `[levels, kinds, 2]`, in m. The last level is the hardest."""
     reach: np.ndarray
     """How far a start may be from a centre, along x and y."""
+    relief: float = 0.0
+    """Of a user's height field: its highest point over its lowest, in m."""
+    starts: np.ndarray | None = None
+    """In place of random ones, each simulation's x, y and turn from home, `[sims, 3]`."""
 
 
 def is_on(config: TerrainConfig) -> bool:
@@ -94,7 +98,7 @@ class _Site:
         # The file's own defaults may describe something else, such as a mesh that is only seen.
         geom.pos, geom.quat, geom.fromto = [*centre, self._level + base], [1, 0, 0, 0], [np.nan] * 6
         geom.group, geom.meshname, geom.material, geom.rgba = 0, "", "", _COLOURS[self._count % 2]
-        for name in (*_CONTACT, "contype", "conaffinity", "priority"):
+        for name in (*_CONTACT, "contype", "conaffinity", "priority", "surfacevel"):
             setattr(geom, name, getattr(self._floor, name))
         for pair in self._pairs:
             other = pair.geomname2 if pair.geomname1 == self._floor.name else pair.geomname1
@@ -128,13 +132,12 @@ def _generated(site: _Site, config: TerrainConfig) -> Terrain:
 
 def _from_file(site: _Site, config: TerrainConfig) -> Terrain:
     """The last level is the field as it is, and the others are flatter copies."""
-    heights = read_heights(config)
-    heights += _SUNK * site.h - heights.min()
+    heights = read_heights(config) + _SUNK * site.h
     size = config.width * (np.array(heights.shape[::-1]) - 1) / (heights.shape[1] - 1)
     centres = site.corner + size * [[[level + 0.5, 0.5]] for level in range(LEVELS)]
     for level in range(LEVELS):
         site.add_field(centres[level, 0], config.width, heights * (level + 1) / LEVELS)
-    return Terrain(centres, size / 4)
+    return Terrain(centres, size / 4, float(np.ptp(heights)))
 
 
 def _own_ground(body: Body, surface: Surface) -> Terrain:

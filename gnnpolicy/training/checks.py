@@ -42,24 +42,30 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
             "Use --learner.algorithm ppo or a2c."
         )
     if actions is not None and network.kind != "mlp":
-        raise Error("An environment has no graph. Leave --preset and --network.kind out.")
+        raise Error(
+            f"An environment has no graph, which a network of the kind {network.kind} needs. "
+            "Train it with the default network, an MLP."
+        )
     if code.layer is not None and network.kind != "graph":
         raise Error("A layer of your own goes into the default graph network, on robots only.")
-    if code.network is not None and (network.kind != "mlp" or network.memory):
-        raise Error("Your own network replaces ours. Leave --preset and --network.memory out.")
-    if network.kind == "limbs" and (network.memory or network.baseline != usual.baseline):
+    if code.network is not None and network.kind != "mlp":
         raise Error(
-            "A limb policy has its own history and baseline. "
-            "Leave --network.memory and --network.baseline out."
+            f"Your own network replaces ours, so it cannot also be of the kind {network.kind}. "
+            "Ask for only one of the two."
         )
+    if code.network is not None and network.memory:
+        raise Error("Your own network keeps its own state. Leave network.memory out.")
+    if network.kind == "limbs" and network.memory:
+        raise Error("A limb policy has its own history. Leave network.memory out.")
+    if network.kind == "limbs" and network.baseline != usual.baseline:
+        raise Error("A limb policy has its own baseline. Leave network.baseline out.")
     # Stored runs of every kind drop the later features, and their settings may be given again.
     dropped = set(columns_of(network.drop_features)) - set(LATER)
     chosen = code.features or network.own_features or dropped
     if chosen and (actions is not None or network.kind == "limbs"):
-        raise Error(
-            "Features belong to the joint graph, and not to a limb policy or an environment. "
-            "Leave --feature and --network.drop-features out."
-        )
+        owner = "a limb policy" if actions is None else "an environment"
+        culprit = "network.drop_features" if dropped else "your own features"
+        raise Error(f"Features belong to the joint graph, and not to {owner}. Leave {culprit} out.")
     terrain = config.task.terrain
     if not terrain.file and (terrain.width or terrain.height):
         raise Error("task.terrain.width and .height describe task.terrain.file. Give that too.")
@@ -76,7 +82,11 @@ def check_fits_all(config: Config, code: UserCode, bodies: int, searching: bool)
     """Refuse a flat network where one must drive several bodies."""
     network, method = config.network, config.search.method
     if searching and method in SHARING and "mlp" in (network.kind, network.baseline):
-        raise Error(f"The method {method} needs networks that fit every body. Leave --preset out.")
+        setting = "network.kind" if network.kind == "mlp" else "network.baseline"
+        raise Error(
+            f"The method {method} needs networks that fit every body, and {setting} is mlp. "
+            "Use the default network, or --method ess."
+        )
     if code.network is not None and (bodies > 1 or network.max_nodes):
         raise Error("A network of your own fits one body, unpadded. For more, give a --layer.")
 

@@ -28,6 +28,7 @@ from gnnpolicy.robots.loading import BodySource, expand
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.own_terms import Rewards, as_tuple, own_terms, term_names
+from gnnpolicy.tasks.plausibility import implausible_settings
 from gnnpolicy.tasks.task import Task, Terms
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.runs.opening import as_policy
@@ -85,9 +86,12 @@ def evaluate(
     threads = policy.config.threads or core_count()
     rows = []
     for subject in subjects:
+        if isinstance(subject, Task) and given:
+            for doubt in implausible_settings(subject, policy.config.body.dt):
+                log.warning("%s", doubt)
         rows += score(policy, subject, episodes, seed, threads, stochastic, randomised=True)
         if isinstance(subject, LimbWalk):
-            rows[-1]["trial"] = walking_trial(policy, subject, seed)
+            rows[-1]["trial"] = walking_trial(policy, subject, seed, other_falls=rows[-1]["fell"])
     return rows
 
 

@@ -1,7 +1,6 @@
 """What a new run takes over from the one that `--init` names."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from gnnpolicy.config import settings
@@ -12,8 +11,9 @@ from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.factory import make_networks
 from gnnpolicy.models.transfer import inherit
 from gnnpolicy.training.runs.migrations import inputs_of, refit
-from gnnpolicy.training.runs.opening import features_for, open_run
-from gnnpolicy.training.runs.run import SHIPPED, Run
+from gnnpolicy.training.runs.opening import features_for
+from gnnpolicy.training.runs.run import SHIPPED, PolicySource, Run
+from gnnpolicy.training.runs.starting import folder_of, open_start
 
 _INHERITED = ("network.", "body.", "task.", "sensors")
 # `make_task` gives the task only to bodies that it suits, and the user's terms are not stored.
@@ -23,15 +23,17 @@ _FREE = (_NOISE, "network.drop_features", "network.own_features")
 
 
 def open_earlier(
-    init: Path | None, given: dict[str, Any], code: UserCode
+    init: PolicySource | None, given: dict[str, Any], code: UserCode
 ) -> tuple[Run | None, dict[str, Any]]:
     """Return that run, and the settings that carry over unless the caller changes them."""
     if init is None:
         return None, {}
-    earlier, _ = open_run(init, replace(code, features=features_for(init, code.features)))
+    folder = folder_of(init)
+    earlier = open_start(init, replace(code, features=features_for(folder, code.features)))
     stored = settings.of(earlier.config)
     shape = {key: stored[key] for key in stored if key.startswith("network.") and key not in _FREE}
-    settings.refuse_changes(shape, given, f"The network of {init}", "Leave it out, or drop --init.")
+    owner = f"The network of {folder}"
+    settings.refuse_changes(shape, given, owner, "Leave it out, or drop --init.")
     for key in _NOT_INHERITED:
         del stored[key]
     return earlier, {key: value for key, value in stored.items() if key.startswith(_INHERITED)}

@@ -28,11 +28,12 @@ from gnnpolicy.robots.stored import StoredBody, store
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
 from gnnpolicy.tasks.gait import obstacle
 from gnnpolicy.tasks.own_terms import own_terms
+from gnnpolicy.tasks.plausibility import implausible_settings
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training import checks, finetuning, own_networks
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.evaluation import subjects_of
-from gnnpolicy.training.runs.run import Run
+from gnnpolicy.training.runs.run import PolicySource, Run
 from gnnpolicy.training.runs.writer import writing
 
 _BODIES_DESCRIBED = 8
@@ -48,7 +49,7 @@ class Request:
     given: dict[str, Any]
     """The settings that the caller has set."""
     code: UserCode
-    init: Path | None
+    init: PolicySource | None
     out: PathLike | None
     resume: bool
 
@@ -89,6 +90,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     bodies, sizes, actions, layout = [], [], [], ModelSpec()
     needs: list[tuple[int, int]] = []
     notes: dict[tuple[str, int], str] = {}
+    doubts: dict[str, None] = {}
     for index, source in enumerate(sources):
         body = resolve(source, config.body)
         task = make_task(body, config, chosen_task(config, code), trained=trained)
@@ -102,6 +104,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         sizes.append((len(body.nodes), body.home.data.nbuffer, task.length))
         actions.append(len(body.actions))
         needs.append(size_of(body))
+        doubts.update(dict.fromkeys(implausible_settings(task, config.body.dt)))
         # Of a body that a search has drawn at random, only the task holds for the others.
         own_notes = body.notes if space in ("", ROBOT) else []
         for note in [f"task {task.name}, an action every {task.dt:g} s.", *own_notes]:
@@ -124,6 +127,8 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         log.info("Tip: with --init locomotion, this robot walks from the first step.")
     for note in notes.values():
         log.info("%s", note)
+    for doubt in list(doubts)[:_BODIES_DESCRIBED]:
+        log.warning("%s", doubt)
     return run
 
 

@@ -13,12 +13,14 @@ from zipfile import ZipFile
 
 import torch.distributed as dist
 
+from gnnpolicy.config import settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup
 from gnnpolicy.training.runner import RunnerType
 from gnnpolicy.training.runs import run as stored
 from gnnpolicy.training.runs.opening import open_run
+from gnnpolicy.training.runs.terrain import FILE_SETTING
 
 PATIENCE = timedelta(hours=1)
 """How long a rank waits for one that is alive but silent, as rank 0 is during a callback."""
@@ -67,6 +69,10 @@ def join_run(runner_type: RunnerType, code: UserCode, pg: ProcessGroup) -> store
                 runner.load_state_dict(checkpoint)
                 runner.run_worker()
     run.path = Path(path)
+    if terrain := run.config.task.terrain.file:
+        moved = terrain.replace(folder, path)
+        run.config = settings.apply(run.config, {FILE_SETTING: moved})
+        run.policy.config = run.config
     run.policy.bodies = [
         replace(body, file=run.path.joinpath(*body.file.parts[-2:])) for body in run.policy.bodies
     ]

@@ -1,5 +1,6 @@
 """Check that a command which resumes a run asks for the same training."""
 
+import filecmp
 import os
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from gnnpolicy.tasks.own_terms import term_names
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.plan import Request
 from gnnpolicy.training.runs.run import Run, find_run
+from gnnpolicy.training.runs.starting import folder_of
+from gnnpolicy.training.runs.terrain import FILE_SETTING
 
 FREE_ON_RESUME = ("steps", "threads", "workers", "device")
 REMEDY = "Repeat the run's own command, or start a new run from it with --init."
@@ -19,13 +22,29 @@ REMEDY = "Repeat the run's own command, or start a new run from it with --init."
 
 def continued(run: Run, request: Request) -> Config:
     """Return the settings to continue with."""
-    stored, given, init = settings.of(run.config), request.given, request.init
+    stored = settings.of(run.config)
+    given = dict(request.given)
+    if given.get(FILE_SETTING) and run.terrain_source:
+        _check_same_terrain(run, Path(given.pop(FILE_SETTING)))
     fixed = {key: value for key, value in stored.items() if key not in FREE_ON_RESUME}
     settings.refuse_changes(fixed, given, f"The run {run.path}", REMEDY)
+    settings.refuse_stored_code(stored, given, f"The run {run.path}")
+    init = folder_of(request.init) if request.init else None
     if init and (not run.init or init.resolve() != find_run(run.init).resolve()):
         began = f"the weights of {run.init}" if run.init else "fresh weights"
         raise Error(f"The run {run.path} began with {began}, not with --init {init}. {REMEDY}")
     return settings.apply(run.config, given)
+
+
+def _check_same_terrain(run: Run, given: Path) -> None:
+    """Refuse a height field that is not the one that the run has stored."""
+    same_name = str(given) == run.terrain_source
+    if same_name and not given.is_file():
+        return  # the run has its own copy
+    copy = Path(run.config.task.terrain.file)
+    if not (given.is_file() and copy.is_file() and filecmp.cmp(given, copy, shallow=False)):
+        cause = "has changed since it began" if same_name else "is not the file now given"
+        raise Error(f"The run {run.path} trains on {run.terrain_source}, which {cause}. {REMEDY}")
 
 
 def check_same_body(run: Run, source: BodySource, body: StoredBody) -> None:

@@ -1,18 +1,22 @@
 """`train`, and the runner that takes it from a collector's rollouts to PPO's updates."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from statistics import fmean
 from typing import Any
+
+import torch
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.defaults import EVAL_EVERY
 from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.own_features import Features
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import SelfPlay, SelfPlayCollector
 from gnnpolicy.output import PathLike
 from gnnpolicy.processors import core_count
+from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.rl.collectors import Collector, GymCollector, RobotCollector
 from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.rl.scores import distinct
@@ -28,8 +32,11 @@ from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies
 from gnnpolicy.training.resuming import check_same_training
 from gnnpolicy.training.runner import Callback, Runner
 from gnnpolicy.training.runs import best
-from gnnpolicy.training.runs.run import Run, RunSource, find_run
+from gnnpolicy.training.runs.run import PolicySource, Run
 from gnnpolicy.training.runs.writer import RunWriter
+
+_START_EPISODES = 8
+_MOST_BODIES_SCORED = 16
 
 
 def train(
@@ -41,7 +48,7 @@ def train(
     steps: float | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
-    init: RunSource | None = None,
+    init: PolicySource | None = None,
     resume: bool = False,
     preset: str | None = None,
     config: settings.ConfigSource = None,
@@ -69,7 +76,8 @@ def train(
         steps: control steps in all, over every body, rounded up to a whole rollout.
         seed: of every random number.
         out: the run's folder. By default, a new one under `runs/`.
-        init: a run, its folder or a shipped policy, whose weights to start from.
+        init: a run, a policy, a run's folder or a shipped policy, whose weights to start from.
+            A `Run` or a `Policy` gives the weights that it holds now.
         resume: start a missing run, continue an unfinished one, and return a finished one.
         preset: `default`, `hardware`, `mlp`, `nervenet`, `snowflake` or `transformer`.
         config: a TOML path or a nested dict of settings. It beats the preset; keywords beat it.
@@ -94,7 +102,7 @@ def train(
     code = UserCode(
         task, layer, network, source, rewards=as_tuple(rewards), features=as_tuple(features)
     )
-    request = Request(sources, given, code, find_run(init) if init else None, out, resume)
+    request = Request(sources, given, code, init or None, out, resume)
     plan = plan_environment if environment else plan_bodies
     return launch(TrainRunner, request, plan, check_same_training, callback, tensorboard)
 
@@ -109,6 +117,8 @@ class TrainRunner(Runner):
         for learner in self.trainer.learners if run.init else ():
             learner.ease_in()
         self._best: dict[str, Any] | None = None
+        # Loaded now, so that a missing file stops the run before it has trained.
+        self._watched = self._load_watched() if pg.rank == 0 else []
 
     def _collector(self) -> Collector:
         policy, config, pg = self.run.policy, self.run.config, self.pg
@@ -117,28 +127,47 @@ class TrainRunner(Runner):
             if isinstance(environment, Game):
                 return SelfPlayCollector(environment, config, pg)
             return GymCollector(environment, config, pg)
-        chosen, bodies = chosen_task(config, self.code), policy.bodies
-        names, costs = [body.origin.name for body in bodies], [body.nodes for body in bodies]
-        terms = own_terms(self.code.rewards, config.task)
+        names = [body.origin.name for body in policy.bodies]
+        costs = [body.nodes for body in policy.bodies]
+        return RobotCollector(self._task_of, names, costs, config, pg)
 
-        def task_of(index: int) -> Task:
-            # Storing a body rounds its numbers, so even a new run trains on the stored copies.
-            task = policy.task_on(bodies[index], chosen, bodies[index].dt)
-            task.own_terms = terms
-            return task
-
-        return RobotCollector(task_of, names, costs, config, pg)
+    def _task_of(self, index: int) -> Task:
+        # Storing a body rounds its numbers, so even a new run trains on the stored copies.
+        config = self.run.config
+        body = self.run.policy.bodies[index]
+        task = self.run.policy.task_on(body, chosen_task(config, self.code), body.dt)
+        task.own_terms = own_terms(self.code.rewards, config.task)
+        return task
 
     def iterate(self) -> dict[str, Any]:
         config, before = self.run.config, self.steps
         acting = self._weights()
+        is_start = self.run.init and not before and self.pg.rank == 0
+        start = self._score_start() if is_start else {}
         metrics, every = self.trainer.iterate(), config.eval.every or EVAL_EVERY
         self.steps = self.trainer.steps
         if self.pg.rank == 0:
             if self.steps >= config.steps or self.steps // every > before // every:
                 metrics |= self._evaluate()
             self._keep_best(acting, metrics)
-        return metrics
+        return metrics | start
+
+    def _score_start(self) -> dict[str, float]:
+        """Score the first weights as training scores its own: with noise and randomisation."""
+        policy = self.run.policy
+        if policy.layout.players or len(policy.bodies) > _MOST_BODIES_SCORED:
+            return {}
+        seed = self.run.config.seed
+        threads = self.trainer.collector.threads
+        if policy.layout.environment:
+            environment = stored_environment(policy.layout.environment, self.code.environment)
+            [row] = score(policy, environment, _START_EPISODES, seed, threads, stochastic=True)
+            return {"start_return": row["return_mean"]}
+        tasks = [self._task_of(index) for index in range(len(policy.bodies))]
+        sims = -(-_START_EPISODES // len(tasks))
+        env = MultiRobotEnv(tasks, sims, seed, threads, self.run.config)
+        episodes = first_episodes(policy.actor, env, torch.Generator().manual_seed(seed))
+        return {"start_return": fmean(episode.total for episode in episodes)}
 
     def _weights(self) -> dict[str, Any]:
         return best.snapshot(self.trainer.policy, self.trainer.critic, self.steps)
@@ -153,8 +182,7 @@ class TrainRunner(Runner):
             score = best.settled_return([*run.metrics[-best.WINDOW :], metrics])
             self._best = best.better(self._best, acting, score, metrics.get("terrain/level", 0.0))
 
-    @cached_property
-    def _watched(self) -> list[Subject]:
+    def _load_watched(self) -> list[Subject]:
         config, own = self.run.config, self.code.environment
         if not config.eval.bodies and not config.eval.every:
             return []

@@ -1,6 +1,7 @@
 """The walking trial: six commands, scaled to the robot, each for ten seconds from rest."""
 
 import copy
+import math
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -16,6 +17,7 @@ from gnnpolicy.robots.joint_servos import joint_servos
 from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.state import State
 from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.terrain import Terrain
 
 COMMANDS = {
     "ahead": (0.3, 0.0, 0.0),
@@ -45,10 +47,16 @@ def steered(task: Task, steps: int) -> Task:
     return task
 
 
-def walking_trial(policy: Policy, task: Task, seed: int = 0) -> dict[str, Any]:
-    """Return `walks`, `follows` and a row of `commands` for each. `task` is the robot's `walk`."""
+def walking_trial(
+    policy: Policy, task: Task, seed: int = 0, other_falls: int = 0
+) -> dict[str, Any]:
+    """Return `walks`, `follows`, the `ground`, and a row of `commands` for each.
+
+    `task` is the robot's `walk`, and `other_falls` counts its falls outside the trial.
+    """
     asked = trial_commands(task.body)
     rows = follow(policy, task, asked, seed)
+    terrain = task.config.terrain
     stays_up = not any(row["fell"] for row in rows)
     shares = [
         np.dot(row["measured"], wanted) / (wanted @ wanted) if stays_up else 0.0
@@ -57,17 +65,25 @@ def walking_trial(policy: Policy, task: Task, seed: int = 0) -> dict[str, Any]:
     ]
     return {
         "walks": bool(shares[0] >= 0.5),
-        "follows": all(abs(share - 1) <= 0.3 for share in shares),
+        "follows": not other_falls and all(abs(share - 1) <= 0.3 for share in shares),
+        "ground": "height field" if terrain.file else terrain.kind,
         "commands": [{"command": name, **row} for name, row in zip(COMMANDS, rows, strict=True)],
     }
 
 
 @torch_threads(1)
 def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list[dict[str, Any]]:
-    """Give each command `[commands, 3]`, in SI units, to a simulation, and measure what it does."""
+    """Give each command `[commands, 3]`, in SI units, to a simulation, and measure what it does.
+
+    On terrain, each command is given on each kind of ground, and its worst result counts.
+    """
+    commands = len(asked)
     steps = round(SECONDS / task.dt)
     task = steered(task, steps)
-    task.terrain = None  # the robot then starts at home, where the floor is flat
+    if task.terrain:
+        starts = _starts(task.terrain, asked, task.body.home.heading)
+        task.terrain = task.terrain._replace(starts=starts)
+        asked = np.tile(asked, (len(starts) // commands, 1))
     env = MultiRobotEnv([task], len(asked), seed, 1, policy.config)
     state, samples, up = env.robots[0].state, [], []
     state.goal[:] = asked
@@ -83,7 +99,22 @@ def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list
         own = {name: values[counted[:, sim], sim] for name, values in series.items()}
         rows.append({"asked": command.tolist(), "fell": bool(fell[sim])})
         rows[-1] |= _summary(task.body, own, bool(command[:2].any()))
-    return rows
+    return [max(rows[command::commands], key=_shortfall) for command in range(commands)]
+
+
+def _starts(terrain: Terrain, asked: np.ndarray, home_heading: float) -> np.ndarray:
+    """Return x, y and the turn from home, for each kind of ground and then each command.
+
+    The robot starts near the +x edge of a hardest tile, turned so that its command takes it over
+    the middle and on to easier tiles. So it climbs a pyramid, and comes down again.
+    """
+    turns = np.pi - np.arctan2(asked[:, 1], asked[:, 0]) - home_heading
+    spots = terrain.centres[-1] + [terrain.reach[0], 0.0]
+    return np.array([[*spot, turn] for spot in spots for turn in turns])
+
+
+def _shortfall(row: dict[str, Any]) -> float:
+    return math.inf if row["fell"] else math.dist(row["asked"], row["measured"])
 
 
 def _sample(state: State) -> dict[str, np.ndarray]:

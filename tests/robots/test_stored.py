@@ -25,7 +25,7 @@ def source(name):
 def old_copy(name):
     """The fingerprint is left out, as if reading had changed it."""
     file = CASES / "stored" / f"{name}.mjz"
-    return StoredBody(Origin(source(name).name), file, CONFIG, "run", 0.02, "", 0)
+    return StoredBody(Origin(source(name).name), file, CONFIG, "run", 0.02, "", 0, is_legacy=True)
 
 
 def as_first_released(name):

@@ -122,19 +122,19 @@ def test_an_arm_really_learns_to_reach():
 
 def test_a_users_task_from_a_file_is_passed_again_and_never_run_by_loading(capsys):
     Path("my task.py").write_text(HIGH)
-    run = train(case(1), task="my task.py:High", steps=100, seed=SEED, out="run", config=QUICK)
+    run = train(case(1), task="my task.py:High", steps=400, seed=SEED, out="run", config=QUICK)
     assert 0.1 < run.metrics[-1]["return"] / run.metrics[-1]["length"] < 0.6
     Path("ran").unlink()
     for call in (
         lambda: evaluate("run"),
         lambda: load_run("run").policy.bind(),
-        lambda: train(out="run", steps=300, resume=True),
+        lambda: train(out="run", steps=600, resume=True),
     ):
         with pytest.raises(Error, match=r"Pass it again: --task file\.py:High"):
             call()
     assert not Path("ran").exists()
     assert (
-        train(task="my task.py:High", out="run", steps=300, resume=True).metrics[-1]["steps"] == 320
+        train(task="my task.py:High", out="run", steps=600, resume=True).metrics[-1]["steps"] == 640
     )
     assert main(["eval", "run", "--task", "my task.py:High", "--episodes", "1", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["results"][0]["task"] == "user:High"
@@ -151,7 +151,7 @@ def test_a_file_name_planted_in_a_run_is_not_run():
         lambda: train(out="run", steps=999, resume=True),
         lambda: train(case(3), init="run", steps=1),
     ):
-        with pytest.raises(Error, match="There is no task"):
+        with pytest.raises(Error, match=r"There is no task|names code"):
             call()
     assert not Path("ran").exists()
 

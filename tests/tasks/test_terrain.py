@@ -38,7 +38,7 @@ def heights(task, xy):
 
 def test_the_ground_is_where_mujocos_rays_meet_it():
     task, rng = mixed(), np.random.default_rng(SEED)
-    centres, reach = task.terrain
+    centres, reach, *_ = task.terrain
     xy = (centres + rng.uniform(-reach, reach, (20, *centres.shape))).reshape(-1, 2)
     points = np.insert(xy, 2, 5.0, axis=1)
     found = Surface(task.body).under(points)

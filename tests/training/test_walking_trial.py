@@ -1,6 +1,7 @@
 """The shipped `locomotion` on robots that it never saw, and the trial that judges it."""
 
 import json
+import math
 
 import mujoco
 import numpy as np
@@ -33,9 +34,35 @@ def test_a_urdf_follows_with_real_steps_and_the_table_shows_it(policy, capsys):
     assert "demo.urdf follows." in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("body", ["robot-17", "robot-20", "robot-33"])
-def test_two_eight_and_five_legs_walk(policy, body):
-    assert trial.walking_trial(policy, policy.task_on(body))["walks"]
+def tracking_error(result):
+    rows = result["commands"]
+    return sum(np.inf if row["fell"] else math.dist(row["asked"], row["measured"]) for row in rows)
+
+
+def test_two_eight_and_five_legs_walk_and_better_than_without_the_network(policy):
+    tasks = [policy.task_on(body) for body in ("robot-17", "robot-20", "robot-33")]
+    learned = [trial.walking_trial(policy, task) for task in tasks]
+    for parameter in policy.actor.parameters():
+        parameter.detach().zero_()
+    unaided = [trial.walking_trial(policy, task) for task in tasks]
+    assert all(result["walks"] for result in learned)
+    assert sum(map(tracking_error, learned)) < 0.8 * sum(map(tracking_error, unaided))
+
+
+def test_the_trial_runs_on_the_ground_that_is_asked_for(policy, capsys):
+    walls = {"task.length": 5, "task.terrain.kind": "stairs", "task.terrain.step": 1}
+    [row] = gnnpolicy.evaluate("locomotion", DEMO, episodes=1, config=walls)
+    assert not row["trial"]["walks"]
+    display.show("eval", {"results": [row]})
+    assert "does not walk (ground: stairs)." in capsys.readouterr().out
+
+
+def test_a_fall_under_random_commands_counts_against_the_verdict(policy, capsys):
+    strict = {"task.length": 50, "task.min_up": 0.999999}  # the six commands keep their own limit
+    [row] = gnnpolicy.evaluate("locomotion", DEMO, episodes=2, config=strict)
+    assert not row["trial"]["follows"]
+    display.show("eval", {"results": [row]})
+    assert "walks, but falls in 2 of 2 episodes." in capsys.readouterr().out
 
 
 def test_a_hexapod_walks_with_a_dead_leg(policy):

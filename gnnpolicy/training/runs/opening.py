@@ -43,6 +43,7 @@ from gnnpolicy.training.runs.run import (
     find_run,
     reading,
 )
+from gnnpolicy.training.runs.terrain import with_stored_terrain
 
 log = logging.getLogger("gnnpolicy")
 
@@ -111,14 +112,19 @@ def open_run(
         search = search and Search(search["space"], search["fitness"], bodies)
         if not bodies and not layout.environment:
             raise ValueError("it lists no body")
-    stored = settings.read(path / CONFIG)
+    stored = settings.read_file(path / CONFIG)
     with reading(path / CONFIG):
         config = settings.apply(Config(), settings.migrate(stored))
+    terrain_source = config.task.terrain.file
+    with reading(path / MANIFEST):
+        config = with_stored_terrain(config, path, manifest.get("terrain"))
     with reading(path / CHECKPOINT):
         # One read, so that a trainer which replaces the file meanwhile cannot mix two versions.
         checkpoint = decode((path / CHECKPOINT).read_bytes())
         if not layout.environment:
             inputs = checkpoint.get("inputs", manifest["inputs"])
+            if inputs.keys() != inputs_of(config.network).keys():
+                raise ValueError(f"it is of another kind of network than {config.network.kind}")
             add_inputs(checkpoint, inputs, inputs_of(config.network))
         if search:
             search.born, search.answer = checkpoint["born"], checkpoint.get("answer")
@@ -132,7 +138,8 @@ def open_run(
         if layout.features:
             _check_features(path, actor, layout, bodies[0], manifest["packages"])
     policy, metrics = Policy(actor, config, bodies, layout), _read_metrics(path, checkpoint)
-    return Run(path, config, policy, metrics, init, search, critic, which), checkpoint
+    run = Run(path, config, policy, metrics, init, search, critic, which, terrain_source)
+    return run, checkpoint
 
 
 def features_for(path: Path, given: Sequence[Any]) -> tuple[Any, ...]:
@@ -220,4 +227,10 @@ def _stored_body(path: Path, entry: dict[str, Any], folder: str = BODIES) -> Sto
     own = settings.migrate(settings.read({"body": entry["settings"]}), "body.")
     config = settings.apply(BodyConfig(), own, "body.")
     task, dt = entry["task"], float(entry["dt"])
-    return StoredBody(origin, file, config, task, dt, entry["fingerprint"], int(entry["nodes"]))
+    # The first release had no setting for the timestep.
+    body_format = entry.get("format", 2 if "timestep" in entry["settings"] else 1)
+    nodes = int(entry["nodes"])
+    digest = entry.get("sha256", "")
+    return StoredBody(
+        origin, file, config, task, dt, entry["fingerprint"], nodes, digest, body_format == 1
+    )

@@ -18,6 +18,7 @@ from gnnpolicy.robots.stored import StoredBody
 
 FORMAT, VERSION = "gnnpolicy run", 1
 MANIFEST, CONFIG, METRICS = "run.json", "config.toml", "metrics.jsonl"
+TERRAIN = "terrain"
 CHECKPOINT, BODIES = "checkpoint.safetensors", "bodies"
 GENOMES, BEST, DESIGNS = "genomes.jsonl", "best", "designs"
 CHECKPOINTS = ("last", "best")
@@ -70,6 +71,11 @@ class Run:
     critic: Critic | None = field(default=None, repr=False)
     checkpoint: str = field(default="last", repr=False)
     """The weights that were asked for."""
+    terrain_source: str = field(default="", repr=False)
+    """Where the user's height field was. `config` names the run's own copy of it."""
+
+    def __post_init__(self) -> None:
+        self.policy.run = self
 
     def networks(self) -> tuple[Actor, Critic]:
         """Return the actor and the critic, to train from."""
@@ -111,6 +117,7 @@ class Run:
             key: answer[key] for key in ("verdict", "gain", "cruise", "original", "challenger")
         }
         result["best"] = entry(0) | {"scores": answer["scores"]}
+        result["shortfall"] = answer.get("shortfall")
         if len(self.config.search.objectives) > 1:
             result["front"] = [
                 entry(one["place"]) | {"fitness": one["fitness"], "scores": one["scores"]}
@@ -136,9 +143,9 @@ PolicySource = Policy | RunSource
 def find_run(path: RunSource) -> Path:
     """Return the folder of a run, or else of the shipped policy of that name."""
     if isinstance(path, Run):
-        if path.checkpoint != "last":
-            raise Error("Training starts only from a run's last checkpoint. Load that one.")
         return path.path
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"A run is given by its folder, and not by a {type(path).__name__}.")
     folder, name = Path(path).expanduser(), os.fspath(path).strip().lower()
     return SHIPPED / name if name in POLICIES and not (folder / MANIFEST).exists() else folder
 
@@ -168,4 +175,6 @@ def body_entry(body: StoredBody) -> dict[str, Any]:
         "dt": body.dt,
         "fingerprint": body.fingerprint,
         "nodes": body.nodes,
+        "sha256": body.digest,
+        "format": 1 if body.is_legacy else 2,
     }

@@ -13,10 +13,12 @@ from typing import Any
 import tomli_w
 from filelock import FileLock, Timeout
 
+from gnnpolicy.config import settings
 from gnnpolicy.errors import Error
 from gnnpolicy.training.runs import run as stored
 from gnnpolicy.training.runs.checkpoint import encode, write_atomically
 from gnnpolicy.training.runs.migrations import inputs_of
+from gnnpolicy.training.runs.terrain import FILE_SETTING, store_terrain, terrain_entry
 
 LOCK, UNFINISHED = "writer.lock", "being-created"
 _PACKAGES = ("gnnpolicy", "mujoco", "torch", "torch-geometric", "numpy", "gymnasium")
@@ -83,6 +85,9 @@ class RunWriter:
         folder.mkdir(exist_ok=True)
         bodies = [replace(x, file=Path(shutil.copy(x.file, folder))) for x in run.policy.bodies]
         run.path, run.policy.bodies = self.path, bodies
+        run.terrain_source = run.config.task.terrain.file
+        run.config = store_terrain(run.config, self.path)
+        run.policy.config = run.config
         if run.search:
             run.search.origins = bodies
 
@@ -98,6 +103,7 @@ class RunWriter:
             "search": run.search and {"space": run.search.space, "fitness": run.search.fitness},
             "layout": asdict(run.policy.layout),
             "bodies": [stored.body_entry(body) for body in run.policy.bodies],
+            "terrain": terrain_entry(run.config),
         }
         write_atomically(self.path / stored.MANIFEST, json.dumps(manifest, indent=1).encode())
         (self.path / UNFINISHED).unlink()
@@ -106,7 +112,8 @@ class RunWriter:
     def write_start(self, run: stored.Run) -> None:
         """Store the settings, and the metrics that training continues from."""
         self._inputs = inputs_of(run.config.network)
-        write_atomically(self.path / stored.CONFIG, tomli_w.dumps(asdict(run.config)).encode())
+        config = settings.apply(run.config, {FILE_SETTING: run.terrain_source})
+        write_atomically(self.path / stored.CONFIG, tomli_w.dumps(asdict(config)).encode())
         self.write_lines(stored.METRICS, run.metrics)
 
     def write_lines(self, name: str, rows: Iterable[dict[str, Any]]) -> None:

@@ -1,0 +1,51 @@
+"""Settings that contradict one another, or only look right, are refused with their cause."""
+
+from pathlib import Path
+
+import pytest
+from support import DEMO
+
+import gnnpolicy
+from gnnpolicy.cli.main import main
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("train robot-0 --preset transformer --network.kind limbs", "only one of the two"),
+        ("train robot-0 --preset mlp --network.kind graph", "only one of the two"),
+        ("train robot-0 --task.random.siblings 0.1", "needs a limb policy"),
+        ("train robot-0 --network.kind limbs --network.memory 4", "Leave network.memory out"),
+        ("train Pendulum-v1 --network.kind graph", "of the kind graph"),
+    ],
+)
+def test_the_message_names_what_was_given(command, cause, capsys):
+    assert main(command.split()) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_make_env_does_not_pass_the_joint_graph_off_as_the_limb_graph():
+    with pytest.raises(gnnpolicy.Error, match="gives the joint graph"):
+        gnnpolicy.make_env(DEMO, config={"network.kind": "limbs"})
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("seed =\N{NO-BREAK SPACE}1", "no-break space"),
+        (
+            "sensors = \N{LEFT DOUBLE QUOTATION MARK}full\N{RIGHT DOUBLE QUOTATION MARK}",
+            "quotation",
+        ),
+        ("network.log_std = \N{MINUS SIGN}1", "minus sign"),
+    ],
+)
+def test_a_character_pasted_into_toml_is_named(line, name):
+    Path("pasted.toml").write_text(f"steps = 1\n{line}\n", encoding="utf-8")
+    with pytest.raises(gnnpolicy.Error, match=name):
+        gnnpolicy.load_body("snake-3", config="pasted.toml")
+
+
+def test_a_period_that_has_to_be_rounded_is_noted(caplog):
+    gnnpolicy.load_run("centipede").policy.bind(dt=0.0333)
+    assert "not the 0.0333 s asked for" in caplog.text
