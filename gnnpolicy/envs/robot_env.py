@@ -16,6 +16,7 @@ from gnnpolicy.config.task import RandomConfig
 from gnnpolicy.envs.curriculum import Curriculum
 from gnnpolicy.envs.delay import Delay
 from gnnpolicy.envs.features import FIELDS
+from gnnpolicy.envs.motor_meter import MotorMeter
 from gnnpolicy.envs.randomization import NOMINAL, SECONDS_PER_PUSH, Variation, largest_shove
 from gnnpolicy.envs.siblings import Siblings
 from gnnpolicy.envs.vec_env import Episode
@@ -71,6 +72,8 @@ class RobotEnv:
         self.reward_sums: dict[str, float] = defaultdict(float)
         self.limit = np.full(sims, task.length)
         """The step at which each episode is cut off."""
+        self.meter: MotorMeter | None = None
+        """If one is set, it is read after every physics step."""
         self._patience = 0
         self._home = np.tile(_home_state(task.body), (sims, 1))
         self._renewal, self._siblings = random.siblings, None
@@ -154,8 +157,7 @@ class RobotEnv:
             if self._curriculum:
                 self._curriculum.shoved(due)
         qvel = state.qvel.copy()
-        with suppress(SimulationError):  # `status` marks the simulations that it struck
-            batch.step(nstep=task.substeps, stage=_NO_STAGE if task.lagged else VELOCITY_STAGE)
+        self._advance_physics()
         diverged = (batch.status != 0) | batch.warning[:, _BLOWN_UP, 1].any(axis=1)
         diverged |= ~(np.abs(state.qvel).max(axis=1) < MAX_SPEED)
         state.steps += 1
@@ -187,6 +189,20 @@ class RobotEnv:
         if self._patience and (due := state.steps % self._patience == 0).any():
             truncated |= due & (state.up[:, 2] < _OVERTURNED)
         return reward, ended | diverged, truncated, diverged
+
+    def _advance_physics(self) -> None:
+        """Make the physics steps of one control step. `batch.status` marks those that fail."""
+        batch = self.state.batch
+        last_stage = _NO_STAGE if self.task.lagged else VELOCITY_STAGE
+        if self.meter is None:
+            with suppress(SimulationError):
+                batch.step(nstep=self.task.substeps, stage=last_stage)
+            return
+        self.meter.restart()
+        for stage in [_NO_STAGE] * (self.task.substeps - 1) + [last_stage]:
+            with suppress(SimulationError):
+                batch.step(stage=stage)
+            self.meter.read()
 
     def cut_off_overturned(self, seconds: float) -> None:
         """Look this often for robots on their backs, and end their episodes as by a time limit.

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.motor_meter import MotorMeter
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import IN_THE_MODEL, SECONDS_PER_PUSH, largest_shove
 from gnnpolicy.envs.robot_env import RobotEnv
@@ -125,7 +126,9 @@ class Bench(MultiRobotEnv):
         going = np.ones((len(self.robots), self.sims), bool)
         diverged = ~going
         log, peaks = [], [np.zeros_like(robot.state.qvel) for robot in self.robots]
-        for robot in self.robots:
+        meters = [MotorMeter(robot.state) for robot in self.robots]
+        for robot, meter in zip(self.robots, meters, strict=True):
+            robot.meter = meter
             robot.limit[:] = self._steps + 1  # a reset would wipe the last step's motion
         for time, now in enumerate(islice(act(self, actor), self._steps)):
             for episode in now.step.episodes:
@@ -134,12 +137,12 @@ class Bench(MultiRobotEnv):
             reward, going = now.step.reward * going, going & ~now.step.terminated
             ahead, watts = np.zeros((2, *going.shape))
             for row, (robot, up) in enumerate(zip(self.robots, going, strict=True)):
-                state, torque = robot.state, np.abs(robot.state.torque)
+                state = robot.state
                 own = state.heading if robot.task.any_heading else state.body.home.heading
                 ahead[row, up] = rewards.along(state.velocity, np.asarray(own))[0][up]
-                watts[row, up] = (torque * np.abs(state.qvel)).sum(axis=1)[up]
+                watts[row, up] = meters[row].power[up]
                 if time >= self._steps - self._counted:
-                    peaks[row][up] = np.maximum(peaks[row], torque)[up]
+                    peaks[row][up] = np.maximum(peaks[row], meters[row].peak_torque)[up]
             log.append([reward, going, ahead, watts])
         series = np.moveaxis(np.array(log, dtype=float), (0, 1), (3, 2))  # [rows, sims, 4, time]
         return [
