@@ -17,7 +17,7 @@ class SearchConfig:
     objectives: tuple[str, ...] = setting(
         (),
         "what a robot should be better at: speed, energy, payload or return; none is speed for "
-        "the task walk, and else return",
+        "the tasks walk and run, and else return",
         before=(),
     )
     cruise: float = setting(

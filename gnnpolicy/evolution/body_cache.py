@@ -72,11 +72,13 @@ class BodyCache:
         """Forget every other body."""
         self._built = {k: self._built[k] for k in map(json.dumps, genomes) if k in self._built}
 
-    def write(self, genome: Any, name: str, stem: Path) -> StoredBody:
+    def write(self, genome: Any, name: str, stem: Path, half_step: bool = False) -> StoredBody:
         """Write a body as one file: MJCF, or `.mjz` if it needs other files."""
         body, task = self._both(genome)
         spec, own = reshape.editable(body), task.name if isinstance(task, OwnTask) else None
         spec.modelname = name
+        if half_step:
+            spec.option.timestep = task.body.model.opt.timestep / 2
         name_task(spec, own)
         origin = replace(body.origin, name=name, task=own)
         assets = [*spec.meshes, *spec.hfields, *spec.skins, *spec.textures]

@@ -5,41 +5,39 @@ it and the original are fine-tuned alike, each with a policy of its own.
 """
 
 import copy
+import logging
 import math
-import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from gnnpolicy.config import usercode
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.evolution import winners
+from gnnpolicy.evolution import designs
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.budget import share_out
 from gnnpolicy.evolution.contest import Contest
 from gnnpolicy.evolution.controllers import ActorCritic
 from gnnpolicy.evolution.final import at_half_step
 from gnnpolicy.evolution.objectives import Condition, Demands
-from gnnpolicy.evolution.spaces.variations import LimbSpace, Variations, unpack
 from gnnpolicy.evolution.trainee import Entrant, Result, Trainee, Venue, announce
 from gnnpolicy.evolution.trial import DIVERGED
+from gnnpolicy.evolution.winners import Winners
 from gnnpolicy.rl.distributed import ProcessGroup
-from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.choice import find_task, from_caller
 from gnnpolicy.tasks.general import Walk
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.runner import Runner
-from gnnpolicy.training.runs.checkpoint import write_atomically
-from gnnpolicy.training.runs.run import BODIES, GENOMES, Run, reading
+from gnnpolicy.training.runs.run import GENOMES, Run
 from gnnpolicy.training.runs.writer import RunWriter, writing
 from gnnpolicy.training.walking_trial import trial_commands
 
-ARCHIVE = "original.zip"
 _SCORING, _PRACTICE, _LIMIT = range(3)  # which keep their random numbers apart
 _EVERYDAY = ("energy", "return")  # whose episodes show how a finalist does at ordinary commands
+log = logging.getLogger("gnnpolicy")
 
 
 class CodesignRunner(Runner):
@@ -49,16 +47,20 @@ class CodesignRunner(Runner):
         super().__init__(run, code, pg)
         assert run.search
         [origin], config = run.search.origins, run.config
-        self._scratch, body = tempfile.TemporaryDirectory(), origin.load()
-        self._space = space = self._open_space(body)
+        body = origin.load()
+        self._resources = ExitStack()
+        self._space = space = self._resources.enter_context(designs.variations_of(run, body))
         task = from_caller(code.task) or find_task(origin.task)
         self._cache = BodyCache(space, config, task, origin.dt, body)
+        self._winners = Winners(run, self._cache)
         original = self._cache.task_of(space.original)
         cruise = config.search.cruise or float(trial_commands(body)[0, 0])
         demands = Demands(cruise, 2.5 * cruise, body.mass)
         self._commanded = isinstance(original, Walk)
         conditions = len(demands.conditions(config.search.objectives, self._commanded))
-        self._budget = share_out(config, conditions, original.length, bool(run.init))
+        self._budget = share_out(config, conditions, original, bool(run.init))
+        if self._budget.shortfall and not pg.rank:
+            log.warning("%s", self._budget.shortfall.explanation())
         self._venue = Venue(original, self._budget.length, config, pg)
         self._trainee = Trainee(run.networks(), demands, self._venue)
         self._start = None
@@ -71,23 +73,8 @@ class CodesignRunner(Runner):
         """The original's genome and policy, and the challenger's."""
         self._iterations, self._round, self._seconds = 0, 0, 0.0
 
-    def _open_space(self, body: Body) -> Variations:
-        run, search = self.run, self.run.search
-        assert search
-        if LimbSpace.suits(body, run.config.search):
-            return LimbSpace(body, run.config.search)
-        file = run.path / BODIES / ARCHIVE
-        if search.archive:
-            with writing():
-                write_atomically(file, search.archive)
-            search.archive = b""
-        with reading(file):
-            return unpack(
-                file.read_bytes(), Path(self._scratch.name), body.config, run.config.search
-            )
-
     def close(self) -> None:
-        self._scratch.cleanup()
+        self._resources.close()
 
     def iterate(self) -> dict[str, Any]:
         began, before, known = time.perf_counter(), self.steps, self._contest.dropped()
@@ -130,7 +117,7 @@ class CodesignRunner(Runner):
         left = math.ceil((self._budget.warm_until - self.steps) / self._update_steps())
         bodies = self._entrants([self._space.original])
         metrics = self._practise(self._trainee, bodies, min(left, self.run.config.search.updates))
-        return metrics | _about(self._try_out(self._trainee, bodies, 1))
+        return metrics | self._about(self._try_out(self._trainee, bodies, 1))
 
     def _breed(self) -> dict[str, Any]:
         budget, trainee, rank, before = self._budget, self._trainee, self.pg.rank, self.steps
@@ -146,7 +133,7 @@ class CodesignRunner(Runner):
         most = max(1, (self.steps - before) // (2 * self._update_steps()))
         left = (budget.search_until - self.steps) // self._update_steps()
         updates = min(self.run.config.search.updates, most, left)
-        return self._practise(trainee, self._entrants(sound), updates) | _about(results)
+        return self._practise(trainee, self._entrants(sound), updates) | self._about(results)
 
     def _hold_heat(self) -> dict[str, Any]:
         rank, budget = self.pg.rank, self._budget
@@ -158,7 +145,7 @@ class CodesignRunner(Runner):
             self._trainee, self._entrants(genomes), budget.heat_repeats, conditions
         )
         self._begin_final(announce(self.pg, None if rank else self._contest.choose(results)))
-        return _about(results)
+        return self._about(results)
 
     def _begin_final(self, challenger: Any) -> None:
         """Give the original and the challenger a copy each of one policy, and of its optimiser."""
@@ -191,12 +178,25 @@ class CodesignRunner(Runner):
                 everyday += self._score(trainee, bodies, repeats, trainee.conditions(_EVERYDAY))
             results += self._try_out(trainee, bodies, repeats)
         self._round += 1
+        metrics |= self._about(results) | {"round": self._round}
         if not self.pg.rank:
             self._contest.note_round(results)
             if left == 1:
                 cruise = trainee.demands.cruise if self._commanded else None
-                self._contest.decide(finer, everyday, budget.counted, cruise)
-        return metrics | _about(results) | {"round": self._round}
+                self._contest.decide(finer, everyday, budget.counted, cruise, budget.shortfall)
+                challenger_won = bool(self._contest.best()[0].id)
+                metrics["return"] = self._mean_return([everyday[challenger_won]])
+        return metrics
+
+    def _about(self, results: Sequence[Result]) -> dict[str, Any]:
+        """Only episodes at the task's own commands have a return that compares with `eval`'s."""
+        ordinary = any(condition.kind == "task" for condition in self._trainee.conditions())
+        mean_return = self._mean_return(results) if ordinary else math.nan
+        return {"population": len(results), "return": mean_return}
+
+    def _mean_return(self, results: Sequence[Result]) -> float:
+        returns = [result["return_mean"] for result in results if not result["flaw"]]
+        return fmean(returns) if returns and not self._budget.shortfall else math.nan
 
     def _entrants(self, genomes: Sequence[Any]) -> list[Entrant]:
         def build(genome: Any) -> Task | str:
@@ -251,31 +251,38 @@ class CodesignRunner(Runner):
             "born": len(contest.history),
             "iterations": self._iterations,
             "round": self._round,
+            "length": self._budget.length,
             "contest": contest.state_dict(),
             "start": self._start,
             "trainee": self._trainee.state_dict(),
             "challenger": self._finalists[1][0] if self._finalists else None,
             "finalists": {str(i): x.state_dict() for i, (_, x) in enumerate(self._finalists)},
         }
-        with winners.storing(run, best, controller, self._cache) as their_part:
-            answer = contest.answer and winners.hand_over(run, contest.answer, best, self._space)
+        answer = contest.answer
+        with self._winners.storing(best, controller) as (bodies, their_part):
+            if answer:
+                entries = [
+                    designs.describe(self._space, candidate.genome, body.file)
+                    for candidate, body in zip(best, bodies, strict=True)
+                ]
+                answer = answer | {"bodies": entries}
             writer.write_lines(GENOMES, map(vars, contest.history))
             writer.write_checkpoint(state | their_part | {"answer": answer})
         run.search.born, run.search.answer = len(contest.history), answer
+        if answer:  # only now, since until a checkpoint holds it, an id can go to another body
+            designs.write_missing(run, self._space, [candidate.genome for candidate in best])
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self._seconds, self._start = state["steps"], state["seconds"], state["start"]
         self._iterations, rounds = state["iterations"], self._budget.rounds
         # Another number of steps may mean another number of rounds.
         self._round = rounds if state["answer"] else min(state["round"], rounds - 1)
+        if state["finalists"] and state.get("length", self._budget.length) != self._budget.length:
+            self._round = rounds  # the final starts again, since its rounds must be alike
+        self._winners.load_state_dict(state)
         self._trainee.load_state_dict(state["trainee"])
         if state["finalists"]:
             self._begin_final(state["challenger"])
             for place, (_, trainee) in enumerate(self._finalists):
                 trainee.load_state_dict(state["finalists"][str(place)])
         self._contest.load_state_dict(state["contest"], None if self.pg.rank else self.run.genomes)
-
-
-def _about(results: Sequence[Result]) -> dict[str, Any]:
-    returns = [one["return_mean"] for one in results if not one["flaw"]]
-    return {"population": len(results), "return": fmean(returns or [0.0])}

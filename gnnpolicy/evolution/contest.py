@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from statistics import fmean
 from typing import Any, cast
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.evolution import verdict
+from gnnpolicy.evolution.attrition import Attrition
+from gnnpolicy.evolution.budget import Shortfall
 from gnnpolicy.evolution.evaluator import NOT_FINITE, call_fitness
 from gnnpolicy.evolution.objectives import emphases, pareto, relative, signed
 from gnnpolicy.evolution.selection import Candidate, Intake, Selection
@@ -20,6 +23,10 @@ from gnnpolicy.evolution.trainee import Result
 _SPREAD, _WIDE_SPREAD = 0.25, 0.5  # of the first bodies, as shares of each parameter's range
 _SMALLEST_ISLAND = 4
 _REPORTED = ("mass", "cruise_speed", "power", "peak_torque", "return_mean", "falls", "episodes")
+_REMEDY = (
+    "If your fitness rules them out, correct it and use --resume. Otherwise start a new search "
+    "with a lower --search.scale, or with the parameters at fault in --search.design.frozen."
+)
 
 
 class Contest:
@@ -40,6 +47,7 @@ class Contest:
             spread = _WIDE_SPREAD if config.search.start == "random" else _SPREAD
             self._selection = Strategy(space, config.seed, self._intake(0), spread)
         self._selection.add(space.original, 0)
+        self._attrition = Attrition(_REMEDY)
         self.generation = 0
         self.answer: dict[str, Any] | None = None
         self._tried: list[int] = []
@@ -64,6 +72,7 @@ class Contest:
 
     def entrants(self, count: int) -> list[Any]:
         """Return the genomes of the heat."""
+        self._attrition.check()
         return self._enter(self._selection.finalists(count))
 
     def _enter(self, candidates: Sequence[Candidate]) -> list[Any]:
@@ -85,6 +94,8 @@ class Contest:
         }
         self._selection.tell(outcomes)
         self._record(results)
+        tried = [self.history[number] for number in self._tried[1:]]
+        self._attrition.count(one for one in tried if one.generation == self.generation - 1)
 
     def choose(self, results: Sequence[Result]) -> Any:
         """Take the heat's results, and return the challenger's genome."""
@@ -105,6 +116,7 @@ class Contest:
         everyday: Sequence[Result],
         counted: int,
         cruise: float | None,
+        shortfall: Shortfall | None,
     ) -> None:
         """Give the answer, from the last rounds, and from one more result of each finalist.
 
@@ -113,10 +125,15 @@ class Contest:
             everyday: at ordinary commands.
             counted: how many rounds count.
             cruise: the speed that was asked for those, if the task has commands.
+            shortfall: if the episodes were too short to compare bodies.
         """
         objectives, (old, new) = self._objectives, zip(*self._rounds[-counted:], strict=True)
         finer = self._completed([0, self._challenger], finer)
         outcome, gain = verdict.judge((old, new), finer, objectives, self._space.has_original)
+        if shortfall:
+            gain = None
+            if self._space.has_original:
+                outcome = verdict.SHORT
         if not self._challenger:
             outcome, gain = verdict.UNSOUND, None
         winner = self._challenger if outcome in (verdict.BETTER, verdict.REQUIRED) else 0
@@ -127,12 +144,14 @@ class Contest:
         for number, own in ((self._challenger, challenger), (0, original)):
             one = self.history[number]
             one.fitness, one.scores = own["fitness"], own["scores"]
-        front = self._front() if len(objectives) > 1 else {}
+        entrants = [winner] if shortfall else self._tried
+        front = self._front(entrants) if len(objectives) > 1 else {}
         ids = list(dict.fromkeys([winner, *front]))
         self.answer = {
             "verdict": outcome,
             "gain": gain,
             "cruise": cruise,
+            "shortfall": asdict(shortfall) if shortfall else None,
             "original": original,
             "challenger": challenger,
             "scores": self.history[winner].scores,
@@ -141,9 +160,10 @@ class Contest:
             "heat": [verdict.scores_of([one], objectives) for one in self._heat],
         }
 
-    def _front(self) -> dict[int, dict[str, Any]]:
-        """Return the bodies that no other beat in the heat, by id, in order of the first score."""
-        heat = {i: x for i, x in zip(self._tried, self._heat, strict=True) if not x["flaw"]}
+    def _front(self, entrants: Sequence[int]) -> dict[int, dict[str, Any]]:
+        """Return the entrants that no other beat in the heat, by id, by the first score."""
+        results = dict(zip(self._tried, self._heat, strict=True))
+        heat = {number: results[number] for number in entrants if not results[number]["flaw"]}
         if not self._space.has_original:
             heat.pop(0, None)
         scores = signed(list(heat.values()), self._objectives)
@@ -192,6 +212,8 @@ class Contest:
 
     def metrics(self) -> dict[str, float]:
         """Return how the leader, the original and the population stand."""
+        if not self.generation:
+            return {"generation": 0}
         best, original = self.best()[0], self.history[0]
         metrics = {
             "generation": self.generation,

@@ -6,8 +6,7 @@ import math
 import traceback
 from collections.abc import Callable, Sequence
 from numbers import Real
-from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error
@@ -22,6 +21,16 @@ NOT_FINITE = "its fitness is not finite"
 log = logging.getLogger("gnnpolicy")
 
 
+class Standings(NamedTuple):
+    """The final's results. The lists have an entry for each finalist."""
+
+    outcomes: list[float | str]
+    """A fitness, or the reason to be dropped."""
+    returns: list[float]
+    half_step: bool
+    """Whether these are the scores at half the timestep."""
+
+
 class Evaluator:
     """Gives each candidate a fitness, or the reason to drop it."""
 
@@ -32,37 +41,36 @@ class Evaluator:
 
     def of_trial(
         self, tried: Sequence[Candidate], rows: Sequence[Sequence[float]]
-    ) -> tuple[dict[int, float | str], float]:
-        """From rows of `RolloutStats`, return the outcomes by id, and the mean return."""
-        outcomes, returns = {}, []
+    ) -> dict[int, float | str]:
+        """From rows of `RolloutStats`, return the outcomes by id."""
+        outcomes = {}
         for one, row in zip(tried, rows, strict=True):
             stats = RolloutStats(*row)
             result = stats.result(self._cache.task_of(one.genome))
             outcomes[one.id] = stats.flaw() or self._fitness_of(one, result)
-            returns.append(result["return_mean"])
-        return outcomes, fmean(returns)
+        return outcomes
 
     def of_final(
         self, finalists: Sequence[Candidate], actors: Sequence[Actor], episodes: int
-    ) -> list[float | str]:
+    ) -> Standings:
         """Play the finalists' episodes, and return their outcomes.
 
         If none is sound, those that only depend on the timestep stay, with their finer scores.
         """
-        strict, lenient = [], []
+        strict, lenient, returns = [], [], []
         for one, actor in zip(finalists, actors, strict=True):
             result, flaw = examine(actor, self._cache.task_of(one.genome), episodes, self._config)
             outcome = self._fitness_of(one, result) if result else str(flaw)
             strict.append(flaw or outcome)
             lenient.append(outcome)
+            returns.append(result["return_mean"] if result else math.nan)
         if _any_fitness(strict) or not _any_fitness(lenient):
-            return strict
+            return Standings(strict, returns, half_step=False)
         log.warning(
             "Every body in the final was unsound, or lost over a tenth of its return at half the "
-            "timestep. The winner is the best at half the timestep, and its fitness is the one "
-            "there, so `eval` will overrate it. Search again with a smaller timestep."
+            "timestep. The winner is the best at half the timestep, and its file has that timestep."
         )
-        return lenient
+        return Standings(lenient, returns, half_step=True)
 
     def _fitness_of(self, one: Candidate, result: dict[str, float]) -> float | str:
         if not self._fitness:

@@ -12,6 +12,7 @@ from gnnpolicy.config import defaults, settings, usercode
 from gnnpolicy.config.schema import ROBOT, SHARING, SPACES, Config
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error, suggest
+from gnnpolicy.evolution import designs
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.codesign import CodesignRunner
 from gnnpolicy.evolution.objectives import checked
@@ -28,7 +29,7 @@ from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.tasks.gait import obstacle
-from gnnpolicy.tasks.general import Walk
+from gnnpolicy.tasks.general import RunTask, Walk
 from gnnpolicy.training.launch import launch
 from gnnpolicy.training.plan import Request, name_task, plan_bodies
 from gnnpolicy.training.resuming import REMEDY, check_same_body
@@ -96,7 +97,7 @@ def evolve(
     own = space if space_name(space).startswith(usercode.USER_PREFIX) else None
     code = UserCode(name_task(task, given), layer, space=own, fitness=fitness)
     request = Request([space], given, code, find_run(init) if init else None, out, resume)
-    return launch(_runner, request, _plan, _check_same_search, callback, tensorboard)
+    return launch(_runner, request, _plan, _reopen, callback, tensorboard)
 
 
 def _runner(run: Run, code: UserCode, pg: ProcessGroup) -> Runner:
@@ -134,7 +135,9 @@ def _plan_codesign(request: Request, scratch: Path) -> Run:
     run = plan_bodies(replace(request, given=defaults.CODESIGN | request.given), scratch, ROBOT)
     [origin], config = run.policy.bodies, run.config
     body, commanded = resolve(source, config.body), origin.task == Walk.name
-    usual = "fitness" if fitness else "speed" if commanded else "return"
+    # The return of `run` is speed over the robot's own height, which a smaller robot would win.
+    travels = origin.task in (Walk.name, RunTask.name)
+    usual = "fitness" if fitness else "speed" if travels else "return"
     objectives = config.search.objectives or (usual,)
     if "fitness" in objectives and not fitness:
         raise Error("The objective 'fitness' is your own function. Give --fitness file.py:name.")
@@ -172,6 +175,12 @@ def _first_body(space: Space, config: Config) -> Any:
         if not (flaw := cache.flaw(genome)):
             return reshape.editable(cache.body_of(genome))
     raise broken_space(flaw)
+
+
+def _reopen(request: Request, run: Run) -> None:
+    """Vet a stored search. Its designs are restored here, since a finished one gets no runner."""
+    _check_same_search(request, run)
+    designs.restore(run)
 
 
 def _check_same_search(request: Request, run: Run) -> None:

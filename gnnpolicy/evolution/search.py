@@ -11,7 +11,8 @@ from typing import Any
 from gnnpolicy.config import usercode
 from gnnpolicy.config.schema import SHARING
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.evolution import schedule, winners
+from gnnpolicy.evolution import schedule
+from gnnpolicy.evolution.attrition import Attrition
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.controllers import Generation, Shared, Species
 from gnnpolicy.evolution.evaluator import Evaluator
@@ -19,12 +20,17 @@ from gnnpolicy.evolution.pruning import Pruner
 from gnnpolicy.evolution.selection import Candidate, Selection
 from gnnpolicy.evolution.spaces.catalogue import open_space
 from gnnpolicy.evolution.trial import DIVERGED
+from gnnpolicy.evolution.winners import Winners
 from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.tasks.choice import find_task, from_caller
 from gnnpolicy.training.runner import Runner
 from gnnpolicy.training.runs.run import GENOMES, Run
 from gnnpolicy.training.runs.writer import RunWriter, writing
 
+_REMEDY = (
+    "If your fitness or space is the cause, correct it and use --resume. If the physics is, use a "
+    "smaller timestep or weaker motors."
+)
 log = logging.getLogger("gnnpolicy")
 
 
@@ -46,6 +52,10 @@ class SearchRunner(Runner):
         self._selection = Selection(space, config.seed, cache.flaw, 0.5 * self._sharing)
         fitness = usercode.find(code.fitness) or getattr(space, "fitness", None)
         self._evaluator = Evaluator(cache, fitness, config)
+        self._attrition = Attrition(_REMEDY)
+        self._winners = Winners(run, cache)
+        self._half_step = False
+        """Whether the final has just ranked its bodies at half their timestep."""
         self._pruner, self._seconds = None, 0.0
         if search.prune != "off":
             thompson = search.prune == "thompson"
@@ -60,13 +70,15 @@ class SearchRunner(Runner):
         self.steps += steps
         if self.pg.rank:
             return {"steps": self.steps}
-        outcomes, metrics["return"] = self._evaluator.of_trial(selection.living, stats.tolist())
-        selection.tell(outcomes)
+        newcomers = [one for one in selection.living if not one.trials]
+        selection.tell(self._evaluator.of_trial(selection.living, stats.tolist()))
+        self._attrition.count(newcomers)
+        metrics["return"] = math.nan  # a trial is shorter than an episode
         if selection.living:
             metrics["mean_fitness"] = fmean(one.fitness or 0.0 for one in selection.living)
         metrics |= pruner.learn(selection.living) if pruner else {}
         if self.steps + self._final.steps >= self.run.config.steps:
-            self._hold_final()
+            metrics["return"] = self._hold_final()
             if not selection.living:
                 _explain_no_winner([selection.history[number] for number in generation.ids])
         if best := self._best():
@@ -104,15 +116,18 @@ class SearchRunner(Runner):
             nodes=[len(self._cache.task_of(one.genome).body.nodes) for one in entrants],
         )
 
-    def _hold_final(self) -> None:
+    def _hold_final(self) -> float:
+        """Rank the best bodies by whole episodes. Return the winner's mean return."""
         finalists = self._selection.living[: self._final.bodies]
         actors = [self._controllers.of(one.id).actor for one in finalists]
-        outcomes = self._evaluator.of_final(finalists, actors, self._final.episodes)
-        for one, outcome in zip(finalists, outcomes, strict=True):
+        standings = self._evaluator.of_final(finalists, actors, self._final.episodes)
+        for one, outcome in zip(finalists, standings.outcomes, strict=True):
             one.take(outcome)
         standing = [one for one in finalists if not one.dropped]
         self._selection.living = sorted(standing, key=lambda one: -(one.fitness or 0.0))
         self.steps += self._final.steps
+        self._half_step = standings.half_step
+        return standings.returns[finalists.index(self._best()[0])] if standing else math.nan
 
     def _best(self) -> list[Candidate]:
         """Return the bodies that the run's one policy drives best."""
@@ -128,7 +143,7 @@ class SearchRunner(Runner):
         }
         best = self._best()
         controller = self._controllers.of(best[0].id if best else None)
-        with winners.storing(self.run, best, controller, self._cache) as their_part:
+        with self._winners.storing(best, controller, self._half_step) as (_, their_part):
             writer.write_lines(GENOMES, map(vars, self._selection.history))
             writer.write_checkpoint(state | their_part)
         assert self.run.search
@@ -136,6 +151,7 @@ class SearchRunner(Runner):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self._seconds = state["steps"], state["seconds"]
+        self._winners.load_state_dict(state)
         self._controllers.load_state_dict(state["controllers"], state)
         if self.pg.rank == 0:
             self._selection.load_state_dict(state, self.run.genomes)

@@ -10,6 +10,8 @@ from gnnpolicy.evolution.objectives import OBJECTIVES, relative, signed
 
 BETTER, NOISE, TIMESTEP, UNSOUND, REQUIRED = "better", "noise", "timestep", "unsound", "required"
 """The challenger wins with the first, and with the last, when the original is not allowed."""
+SHORT = "short"
+"""The episodes were too short to compare the two."""
 Results = Sequence[Mapping[str, Any]]
 
 

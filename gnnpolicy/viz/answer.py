@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gnnpolicy.evolution import verdict
+from gnnpolicy.evolution.budget import Shortfall
 from gnnpolicy.evolution.objectives import OBJECTIVES
 
 _VERDICTS = {
@@ -11,9 +12,11 @@ _VERDICTS = {
     verdict.NOISE: "No design gained beyond noise, so the original is returned.",
     verdict.TIMESTEP: "The gain vanished at half the timestep, so the original is returned.",
     verdict.UNSOUND: "The best design proved unsound in the final, so the original is returned.",
+    verdict.SHORT: "There is no verdict, so the original is returned.",
     verdict.REQUIRED: "The original is outside your bounds, budgets or fitness, so the new design "
     "is returned whatever it gains.",
 }
+_WON = (verdict.BETTER, verdict.REQUIRED)
 Comparison = Mapping[str, Any]
 """What `Run.comparison` gives."""
 
@@ -27,12 +30,41 @@ class Table(NamedTuple):
 
 
 def headline(comparison: Comparison) -> str:
-    """Return the verdict."""
+    """Return the verdict and then its limits, a line each."""
+    return "\n".join([verdict_line(comparison), *limits(comparison)])
+
+
+def verdict_line(comparison: Comparison) -> str:
+    """Return the verdict alone."""
     return _VERDICTS[comparison["verdict"]]
 
 
+def limits(comparison: Comparison) -> list[str]:
+    """Return what the verdict does not show, or why there is none."""
+    lines = []
+    if shortfall := comparison.get("shortfall"):
+        lines.append(Shortfall(**shortfall).explanation())
+    elif comparison["verdict"] == verdict.NOISE:
+        lines.append("A longer search, or one under another policy, may still find a gain.")
+    elif comparison["gain"]:
+        lines.append(
+            "These figures are from simulation, under this search's policy and one seed. Under "
+            "another policy the original can be the better robot."
+        )
+    if comparison["verdict"] in _WON:
+        lines.append("Nothing has checked the new design's strength, stiffness, heat or cost.")
+    return lines
+
+
 def scores(comparison: Comparison) -> Table:
-    """Return the original beside the challenger: the objectives, and then ordinary commands."""
+    """Return the original beside the challenger: the objectives, and then ordinary commands.
+
+    Episodes that were too short for a verdict give no rows.
+    """
+    won = comparison["verdict"] in _WON
+    headers = ["", "original", "new" if won else "best other", "gain", "95% interval"]
+    if comparison["verdict"] == verdict.SHORT or comparison.get("shortfall"):
+        return Table(headers, [])
     both, gain = (comparison["original"], comparison["challenger"]), comparison["gain"]
     rows = [
         [
@@ -52,8 +84,7 @@ def scores(comparison: Comparison) -> Table:
         titles["return_mean"] = OBJECTIVES["return"].title
     rows += [[title, *(_number(one[key]) for one in both), "", ""] for key, title in titles.items()]
     rows.append(["falls", *(f"{one['falls']}/{one['episodes']}" for one in both), "", ""])
-    won = comparison["verdict"] in (verdict.BETTER, verdict.REQUIRED)
-    return Table(["", "original", "new" if won else "best other", "gain", "95% interval"], rows)
+    return Table(headers, rows)
 
 
 def changes(design: Mapping[str, Any]) -> Table:

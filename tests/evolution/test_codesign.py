@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import zipfile
 from pathlib import Path
 
 import mujoco
@@ -17,7 +18,7 @@ import gnnpolicy
 from gnnpolicy import Error, evaluate, evolve, load_run
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
-from gnnpolicy.evolution import verdict
+from gnnpolicy.evolution import budget, verdict
 from gnnpolicy.evolution.bench import Bench, Slot, layout, top_speed
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.objectives import Condition, Demands, cost_of_transport, pareto
@@ -26,6 +27,8 @@ from gnnpolicy.evolution.trainee import Trainee, Venue
 from gnnpolicy.rl.distributed import ALONE
 from gnnpolicy.robots.design.design import Design
 from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.training.runs.writer import RunWriter
+from gnnpolicy.viz import answer
 
 TINY = {
     "seed": SEED,
@@ -40,6 +43,12 @@ TINY = {
 FRONT = "front_left_thigh.length"
 THIGHS = {"search.design.vary": "*thigh.length", "search.design.alike": True}
 THIGHS |= {"search.mass_budget": 2}
+
+
+@pytest.fixture
+def brief_verdicts(monkeypatch):
+    """Let the three steps of a tiny search's episodes count."""
+    monkeypatch.setattr(budget, "FAIR_EPISODE", 3)
 
 
 def search(out="r", steps=1, config=None, robot=DEMO, **keywords):
@@ -59,6 +68,7 @@ def variations(config=None):
     return space, BodyCache(space, chosen, None, 0.02, space.build(space.original)), chosen
 
 
+@pytest.mark.usefixtures("brief_verdicts")
 def test_a_planted_optimum_is_found_and_comes_back_in_the_users_file(capsys):
     was = variations(THIGHS)[0].original[FRONT]
     Path("aim.py").write_text(
@@ -82,8 +92,10 @@ def test_a_planted_optimum_is_found_and_comes_back_in_the_users_file(capsys):
     assert main([*words, "--resume"]) == 0
     shown = capsys.readouterr().out
     assert "is better than the original" in shown and FRONT in shown and "95% interval" in shown
+    assert "another policy the original can be" in shown and "strength, stiffness" in shown
 
 
+@pytest.mark.usefixtures("brief_verdicts")
 def test_without_a_gain_the_users_own_file_is_returned():
     run = search(config=THIGHS, fitness=lambda genome, result: 1.0)
     assert run.comparison["verdict"] == "noise" and run.best.changes == []
@@ -102,6 +114,7 @@ def test_an_original_over_the_budget_is_not_returned_and_a_design_keeps_its_own_
     assert gnnpolicy.load_body(run.best.source).mass <= 0.9501 * gnnpolicy.load_body(DEMO).mass
 
 
+@pytest.mark.usefixtures("brief_verdicts")
 def test_a_resumed_search_equals_an_uninterrupted_one_and_needs_no_file():
     config = THIGHS | {"search.objectives": "return", "search.population": 3, "learner.horizon": 8}
     whole, robot = search("whole", 190, config), shutil.copy(DEMO, "gone.urdf")
@@ -117,6 +130,7 @@ def test_a_resumed_search_equals_an_uninterrupted_one_and_needs_no_file():
     assert longer.comparison and len(longer.genomes) > len(whole.genomes)
 
 
+@pytest.mark.usefixtures("brief_verdicts")
 def test_several_objectives_give_a_front_that_the_report_plots():
     run = search(config=THIGHS | {"search.objectives": ["Speed", "payload"], "task.payload": 0.5})
     front = load_run("r").comparison["front"]
@@ -124,6 +138,125 @@ def test_several_objectives_give_a_front_that_the_report_plots():
     assert pareto(scores).all() and all(Path(one["source"]).is_file() for one in front)
     page = gnnpolicy.report(run, out="r.html", episodes=0).read_text()
     assert page.count('<img class="front"') == 1 and "95% interval" in page
+
+
+@pytest.mark.parametrize(("length", "remedy"), [(0, "10400."), (3, "10400 and --task.length 200.")])
+def test_episodes_too_short_to_get_going_give_no_verdict(length, remedy, caplog):
+    run = search(config=THIGHS | {"task.length": length})
+    comparison = run.comparison | {"shortfall": load_run("r").search.answer["shortfall"]}
+    assert comparison["verdict"] == "short" and comparison["gain"] is None
+    assert run.best.source.read_bytes() == Path(DEMO).read_bytes()
+    assert f"--steps {remedy}" in answer.headline(comparison) and remedy in caplog.text
+    assert not answer.scores(comparison).rows
+    assert all(math.isnan(row["return"]) for row in run.metrics)
+
+
+@pytest.mark.parametrize("conditions", [1, 3])
+def test_the_steps_said_to_be_needed_are_the_fewest_that_give_a_verdict(conditions):
+    space, cache, config = variations()
+    task = cache.task_of(space.original)
+
+    def shortfall(steps):
+        chosen = settings.apply(config, {"steps": steps})
+        return budget.share_out(chosen, conditions, task, True).shortfall
+
+    needed = shortfall(1000).steps_needed
+    assert shortfall(needed - 1) and not shortfall(needed)
+
+
+@pytest.mark.parametrize("steps", [1, 1e7])
+def test_a_search_that_drops_nearly_all_its_designs_stops_and_says_why(steps, monkeypatch):
+    build = DesignSpace.build
+
+    def only_the_original(space, genome):
+        if genome != space.original:
+            raise Error("Its knee is too weak.")
+        return build(space, genome)
+
+    monkeypatch.setattr(DesignSpace, "build", only_the_original)
+    config = THIGHS | {"search.population": 32}
+    with pytest.raises(Error, match=r"dropped (\d+) of its last \1 .* knee is too weak. If"):
+        search(steps=steps, config=config)
+    assert len(Path("r/metrics.jsonl").read_text().splitlines()) <= 2
+
+
+@pytest.mark.usefixtures("brief_verdicts")
+def test_designs_are_never_deleted_or_overwritten_and_missing_ones_come_back(monkeypatch, caplog):
+    def longest(genome, result):
+        return genome[FRONT]
+
+    job = {"config": THIGHS, "fitness": longest, "resume": True}
+    source = search(**job).best.source
+    written = source.read_bytes()
+    shutil.rmtree("r/designs")
+    assert search(**job).best.source.read_bytes() == written
+    source.write_text("edited")
+    note = source.with_name("note.txt")
+    note.write_text("mine")
+    assert search(**job).best.source.read_text() == "edited" and "left as it is" in caplog.text
+
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(Error, match="No space"):
+        patch.setattr(RunWriter, "write_checkpoint", full_disk)
+        search(steps=500, **job)
+    assert list(Path("r/designs").iterdir()) == [Path("r/designs", source.parent.name)]
+    later = search(steps=500, **job).best.source
+    assert later != source and mujoco.MjModel.from_xml_path(str(later)).njnt
+    assert (source.read_text(), note.read_text()) == ("edited", "mine")
+
+
+@pytest.mark.parametrize("name", ["demo.xacro", "demo.xacro.urdf", "demo.XACRO.xacro.xml"])
+def test_resuming_expands_no_xacro_that_the_run_has_stored(name, monkeypatch):
+    pytest.importorskip("xacro")
+    search(config=THIGHS)
+    with zipfile.ZipFile("r/bodies/original.zip", "w") as archive:
+        archive.writestr(name, Path(DEMO).read_bytes())
+        archive.comment = name.encode()
+    monkeypatch.setattr("xacro.process_file", lambda *_, **__: pytest.fail("It was expanded."))
+    monkeypatch.setattr("subprocess.Popen", lambda *_, **__: pytest.fail("It was expanded."))
+    assert search(steps=100, config=THIGHS, resume=True).best.source.name == "demo.urdf"
+
+
+def test_a_robot_that_runs_is_searched_for_its_speed_and_not_for_being_small():
+    run = evolve(DEMO, steps=1, config=TINY | THIGHS)
+    assert run.config.search.objectives == ("speed",)
+
+
+def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco():
+    calm = {f"task.random.{name}": 0 for name in ("noise", "push", "shove", "delay")}
+    space, cache, config = variations(calm | {"task.latency": 0})
+    task = cache.task_of(space.original)
+    bench = Bench([[Slot(task, Condition("cruise", 0.6), (SEED,))]], task, 40, 1, config)
+    state = bench.robots[0].state
+    model, data = state.batch.get_model(0), state.batch.get_data(0)
+    controls, step = [], bench.step
+
+    def recording(action):
+        result = step(action)
+        controls.append(state.ctrl[0].copy())
+        return result
+
+    bench.step = recording
+    [[played]] = bench.play(load_run("locomotion").policy.actor)
+
+    # Beyond the file's own, a joint's damping is the torque that its motor loses with speed.
+    own_damping = np.r_[np.zeros(6), mujoco.MjModel.from_xml_path(DEMO).dof_damping[-12:]]
+    torques, speeds = [], []
+    for data.ctrl[:] in controls:
+        for _ in range(task.substeps):
+            mujoco.mj_step(model, data)
+            lost = (model.dof_damping - own_damping) * data.qvel
+            lost += model.dof_dampingpoly[:, 1] * data.qvel**3
+            torques.append(np.abs(data.qfrc_actuator - lost))
+            speeds.append(np.abs(data.qvel))
+    counted = slice(6 * task.substeps, None)  # the first 15% are for getting going
+    torques, speeds = np.array(torques[counted]), np.array(speeds[counted])
+    assert played.power == pytest.approx((torques * speeds).sum(axis=1).mean(), rel=1e-6)
+    peaks = {name: torques[:, model.joint(name).dofadr].max() for name in played.peak_torques}
+    assert len(peaks) == 12 and played.peak_torques == pytest.approx(peaks, rel=1e-6)
+    assert torques[task.substeps - 1 :: task.substeps].max() < 0.99 * torques.max()
 
 
 def test_legs_may_come_and_go():

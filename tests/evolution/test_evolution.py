@@ -4,6 +4,7 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from itertools import count
 from pathlib import Path
 
 import mujoco
@@ -65,6 +66,8 @@ def test_the_command_hands_over_a_body_that_eval_and_init_accept(capsys):
     assert main(["evolve", "Walker", "--steps", "200", "--out", "r", *FLAGS, "--json"]) == 0
     result, run = json.loads(capsys.readouterr().out), load_run("r")
     assert result["best"] == {"file": str(run.best.file), "fitness": run.best.fitness}
+    *trials, final = [row["return"] for row in run.metrics]
+    assert trials and np.isnan(trials).all() and final == run.best.fitness
     assert 200 <= result["steps"] <= 200 + 32
     shutil.copy(run.best.file, "winner.xml")
     assert mujoco.MjModel.from_xml_path("winner.xml").nu
@@ -202,14 +205,15 @@ class PaidByTheTimestep(gnnpolicy.Task):
         return np.zeros(state.sims, bool)
 
 
-def test_if_every_finalist_depends_on_the_timestep_the_best_wins_with_its_finer_score(
+def test_if_every_finalist_depends_on_the_timestep_the_best_wins_with_the_finer_one(
     caplog, monkeypatch
 ):
     monkeypatch.setattr(schedule, "_FINAL_SHARE", 0.5)
     run = evolve(Sled(), task=PaidByTheTimestep, steps=100, config=SEARCH)
     [row] = evaluate(run, task=PaidByTheTimestep, episodes=1)
-    assert (run.best.fitness, row["return_mean"]) == pytest.approx((10 * 0.5, 10 * 1.0))
+    assert (run.best.fitness, row["return_mean"]) == pytest.approx((10 * 0.5, 10 * 0.5))
     assert "best at half the timestep" in caplog.text
+    assert mujoco.MjModel.from_xml_path(str(run.best.file)).opt.timestep == 0.005
 
 
 def test_a_sound_finalist_beats_a_better_one_that_depends_on_the_timestep(monkeypatch, caplog):
@@ -217,7 +221,8 @@ def test_a_sound_finalist_beats_a_better_one_that_depends_on_the_timestep(monkey
     monkeypatch.setattr(evaluator, "examine", lambda *_: next(findings))
     judge = evaluator.Evaluator(BodyCache(Sled(), Config(), None), None, Config())
     finalists = [Candidate(number, None, 0, 0, 1.0) for number in range(2)]
-    assert judge.of_final(finalists, [None, None], 2) == [TIMESTEP, 1.0] and not caplog.text
+    assert judge.of_final(finalists, [None, None], 2).outcomes == [TIMESTEP, 1.0]
+    assert not caplog.text
 
 
 def test_a_search_that_drops_every_body_says_why(caplog):
@@ -225,6 +230,38 @@ def test_a_search_that_drops_every_body_says_why(caplog):
     assert "no winner. Of its last bodies, it dropped 4 because its fitness is not" in caplog.text
     with pytest.raises(Error, match="dropped them all"):
         _ = run.best
+
+
+def test_a_search_that_drops_nearly_every_body_stops_early():
+    config = SEARCH | {"search.population": 32, "learner.horizon": 2}
+    with pytest.raises(Error, match=r"dropped 90 of its last 90 .* its fitness is not finite"):
+        evolve(Sled(), fitness=lambda *_: float("nan"), steps=1e6, config=config)
+
+
+def test_only_unchanged_bodies_that_the_search_wrote_are_deleted():
+    births = count()
+
+    class Ever(Sled):
+        def sample(self, rng):
+            return 1 + next(births) / 100
+
+    job = {"fitness": lambda genome, result: genome, "out": "r", "config": SEARCH, "resume": True}
+    first = evolve(Ever(), steps=1000, callback=lambda *_: False, **job)
+    edited, *untouched = [body.file for body in first.policy.bodies]
+    edit = edited.read_text() + "<!-- mine -->"
+    edited.write_text(edit)
+    notes = [Path("r/best", name) for name in ("1.txt", "999.xml", f"{edited.stem}.mp4")]
+    for note in notes:
+        note.write_text("mine")
+    Path("r/best/7").mkdir()
+    for number in range(4, 40):  # names that the search will need
+        Path(f"r/best/{number}.xml").write_text(f"mine {number}")
+    last = evolve(Ever(), steps=300, **job)
+    kept = {file.read_text() for file in Path("r/best").glob("*.*")}
+    assert {edit, *(f"mine {number}" for number in range(4, 40))} <= kept
+    assert all(note.read_text() == "mine" for note in notes)
+    assert untouched and not any(file.exists() for file in untouched)
+    assert mujoco.MjModel.from_xml_path(str(last.best.file)).nu == 1
 
 
 def test_a_tower_earns_nothing_in_a_default_trial_by_falling_over():

@@ -19,6 +19,7 @@ from gnnpolicy.robots.design.design import Design
 from gnnpolicy.robots.robot import label
 
 Values = dict[str, float]
+_FORMATS = ("xacro", "urdf", "xml")
 
 
 class DesignSpace:
@@ -38,7 +39,8 @@ class DesignSpace:
         return {x.name: float(y) for x, y in zip(self._design.parameters, values, strict=True)}
 
     def _values(self, genome: Values) -> list[float]:
-        return [genome[one.name] for one in self._design.parameters]
+        """A stored genome may lack a parameter that the robot has gained, which then stays."""
+        return [genome.get(one.name, one.was) for one in self._design.parameters]
 
     def _scaled(self, values: Any) -> np.ndarray:
         return np.where(self._positive, np.log(np.maximum(values, 1e-12)), values)
@@ -67,10 +69,13 @@ class DesignSpace:
         """Return how a body differs from the original."""
         return self._design.changes(self._values(genome))
 
-    def write(self, genome: Values, stored: Path, folder: Path) -> Path:
-        """Write the user's own file with other numbers, and its meshes, into a folder."""
-        file = folder / (Path(self._name).stem + self._design.suffix)
-        return self._design.write(self._values(genome), file)
+    def file_name(self, stored: Path) -> str:
+        """Return the name of a design's main file."""
+        return _plain_stem(self._name) + self._design.suffix
+
+    def write(self, genome: Values, stored: Path, file: Path) -> None:
+        """Write the user's own file with other numbers, and its meshes beside it."""
+        self._design.write(self._values(genome), file)
 
 
 class LimbSpace(RobotSpace):
@@ -103,18 +108,30 @@ class LimbSpace(RobotSpace):
             for link, name, now, unit in rows
         ]
 
-    def write(self, genome: Any, stored: Path, folder: Path) -> Path:
+    def file_name(self, stored: Path) -> str:
+        """Return the name of a design's file."""
+        return _plain_stem(self._body.name) + stored.suffix
+
+    def write(self, genome: Any, stored: Path, file: Path) -> None:
         """Copy the stored body: the user's file has no numbers that would say this."""
-        return Path(shutil.copy(stored, folder / (Path(self._body.name).stem + stored.suffix)))
+        shutil.copy(stored, file)
 
 
 Variations = DesignSpace | LimbSpace
 
 
+def _plain_stem(name: str) -> str:
+    """Return a robot file's name without its format's suffixes: `dog` for `dog.urdf.xacro`."""
+    first, *others = Path(name).stem.split(".")
+    return ".".join([first, *(part for part in others if part.lower() not in _FORMATS)])
+
+
 def pack(space: DesignSpace) -> bytes:
     """Return the original's files as a zip, so that a run outlives them."""
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(out := io.BytesIO(), "w") as zip_:
-        zip_.comment = space.write(space.original, Path(), Path(folder)).name.encode()
+        name = space.file_name(Path())
+        space.write(space.original, Path(), Path(folder, name))
+        zip_.comment = name.encode()
         for file in filter(Path.is_file, sorted(Path(folder).rglob("*"))):
             zip_.writestr(file.relative_to(folder).as_posix(), file.read_bytes())
     return out.getvalue()
@@ -128,4 +145,7 @@ def unpack(archive: bytes, folder: Path, body: BodyConfig, search: SearchConfig)
             file = folder / Path(zip_.comment.decode()).name
     except zipfile.BadZipFile as error:
         raise ValueError(str(error)) from error
-    return DesignSpace(Design(file, body, search), str(file))
+    # The archive is stored by a run, so its main file must not get a name that has it expanded.
+    suffix = ".urdf" if file.suffix.lower() == ".urdf" else ".xml"
+    plain = file.replace(folder / (_plain_stem(file.name) + suffix))
+    return DesignSpace(Design(plain, body, search), str(plain))
