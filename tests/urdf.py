@@ -72,3 +72,15 @@ def write_mesh(name, scale=0.1):
 
 def mesh(name):
     return f'<mesh filename="{name}"/>'
+
+
+def xacro(name, text, encoding="utf-8"):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    robot = f'<robot name="r" xmlns:xacro="http://www.ros.org/wiki/xacro">\n{text}</robot>'
+    path.write_text(f'<!-- © -->\n<?xml version="1.0"?>\n{robot}', encoding=encoding)
+    return path
+
+
+def include(name):
+    return f'<xacro:include filename="{name}"/>'

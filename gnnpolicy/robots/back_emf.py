@@ -9,6 +9,7 @@ import numpy as np
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.legacy import is_legacy
 from gnnpolicy.robots.robot import label
+from gnnpolicy.robots.rotors import joint_damping
 
 _RECORD = "gnnpolicy/motor/{}"
 TOP_SPEED = "gnnpolicy/speed/{}"
@@ -61,7 +62,7 @@ def stated_speeds(model: mujoco.MjModel) -> dict[int, float]:
 
 def servo_part(model: mujoco.MjModel, actuator: int, joint: int, urdf: bool = False) -> float:
     """Return how much of a joint's linear damping belongs to its position servo."""
-    damping = float(model.dof_damping[model.jnt_dofadr[joint]])
+    damping = float(joint_damping(model)[joint])
     if record := recorded(model, joint):
         return min(record[0], damping)
     # A file whose servo has no damping keeps it in the joint. The first release kept no record.

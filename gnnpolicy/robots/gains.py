@@ -8,6 +8,7 @@ from mujoco import mjtJoint
 
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.graph import Node
+from gnnpolicy.robots.rotors import joint_armature, joint_damping
 
 _ARM_FREQUENCY = 15.0  # rad/s, of an arm's servo with its whole load stretched out
 _ARM_SAG = 0.1  # rad, under that load's weight
@@ -37,7 +38,8 @@ def servo_gains(body: Body, explicit: bool = False) -> tuple[np.ndarray, np.ndar
             joints are then lowered until that is stable.
     """
     model, config = body.model, body.config.servo
-    inertia, damping = joint_inertias(body), model.dof_damping[model.jnt_dofadr]
+    inertia = joint_inertias(body)
+    damping = joint_damping(model)
     if body.legs:
         length, count = body.leg_length, len(body.legs)
         time = np.sqrt(length / GRAVITY)
@@ -46,7 +48,7 @@ def servo_gains(body: Body, explicit: bool = False) -> tuple[np.ndarray, np.ndar
         kp = np.maximum(stiffness * body.mass * GRAVITY * lever, inertia * (4 / time) ** 2)
         kp = np.maximum(kp, damping / (0.3 * time))
         kp = np.full(model.njnt, config.kp) if config.kp else kp
-        kd = np.maximum(lag * time * kp, 1.4 * np.sqrt(kp * model.dof_armature[model.jnt_dofadr]))
+        kd = np.maximum(lag * time * kp, 1.4 * np.sqrt(kp * joint_armature(model)))
     else:
         kp, kd = np.zeros((2, model.njnt))
         for joint, need in joint_needs(body).items():

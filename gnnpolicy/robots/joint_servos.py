@@ -8,6 +8,7 @@ from mujoco import mjtDyn, mjtGain
 from gnnpolicy.robots import back_emf, statics
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.gains import servo_gains
+from gnnpolicy.robots.rotors import joint_damping
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class JointServos:
     """Whether that takes a torque. Its gains are then those that a PD loop should use."""
     kp: np.ndarray
     kd: np.ndarray
-    """With the joint's own damping."""
+    """With all of the joint's damping, be it written on the joint or on an actuator."""
     torque: np.ndarray
     """The highest."""
     offset: np.ndarray
@@ -41,7 +42,8 @@ def joint_servos(body: Body) -> JointServos:
     servos = JointServos(
         np.full(count, -1), np.zeros(count, bool), np.ones(count), *np.zeros((8, count))
     )
-    servos.damping[:], servos.speed[:] = model.dof_damping[model.jnt_dofadr], np.inf
+    servos.damping[:] = joint_damping(model)
+    servos.speed[:] = np.inf
     servos.low[:], servos.high[:] = np.where(
         model.jnt_limited, model.jnt_range.T, [[-np.inf], [np.inf]]
     )
@@ -80,5 +82,5 @@ def joint_servos(body: Body) -> JointServos:
     if servos.motor.any():
         for own, advised in zip((servos.kp, servos.kd), servo_gains(body, True), strict=True):
             own[servos.motor] = advised[servos.motor]
-    servos.kd[:] += model.dof_damping[model.jnt_dofadr]
+    servos.kd[:] += joint_damping(model)
     return servos

@@ -15,6 +15,7 @@ from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.descriptors import vector
 from gnnpolicy.robots.joint_servos import JointServos, joint_servos
 from gnnpolicy.robots.legs import Leg
+from gnnpolicy.robots.rotors import at_joints
 
 JOINTS = 6
 """The joints of a leg that are moved. Fewer are padded, and further ones are held."""
@@ -139,7 +140,10 @@ def leg_model(body: Body) -> LegModel:
     jacobian, hessian = _derivatives(body, joints, real, feet, mirror)
     inverse = _damped_inverse(jacobian, real[:, -1])
 
-    give, lag = torque / servos.kp[joints], servos.kd[joints] / servos.kp[joints] / time
+    # Stored policies were trained on these inputs without an actuator's own damping and armature.
+    kd = servos.kd - at_joints(model, model.actuator_damping)
+    give = torque / servos.kp[joints]
+    lag = kd[joints] / servos.kp[joints] / time
     strength = (servos.torque[joints] / torque).clip(_DEAD / 2, _STRONGEST)
     alive = strength.max(axis=1) > _DEAD
     # The time that a leg's first joints need to turn by a radian, against their rotors and damping.

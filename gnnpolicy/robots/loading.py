@@ -27,6 +27,7 @@ from gnnpolicy.robots.io.meshes import find_images
 from gnnpolicy.robots.io.mjcf import rate_dc_motors
 from gnnpolicy.robots.io.repairs import prepare
 from gnnpolicy.robots.io.urdf_limits import restore_hard_limits
+from gnnpolicy.robots.timestep import fitted_timestep
 
 BodySource: TypeAlias = str | os.PathLike[str] | Body | mujoco.MjSpec | mujoco.MjModel
 
@@ -105,7 +106,8 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
         home = AS_IN_FILE if config.home == AS_IN_FILE else "auto"
         built = build(source, origin, replace(own, up="auto", home=home))
         refit = config.servo.motors and any(action.kind == "force" for action in built.actions)
-        if refit or config.timestep:
+        timestep = built.model.opt.timestep
+        if refit or config.timestep or fitted_timestep(timestep, config) != timestep:
             return build(editable(built), origin, built.config, repair=True)
         return built
     if variation := variations.parse(name):

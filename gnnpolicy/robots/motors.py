@@ -12,6 +12,7 @@ from gnnpolicy.robots.back_emf import TOP_SPEED, limit_speed, recorded, servo_pa
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.gains import joint_inertias, joint_needs, servo_gains
 from gnnpolicy.robots.robot import label
+from gnnpolicy.robots.rotors import move_to_joints, spell_out_spring
 from gnnpolicy.robots.statics import is_motor, joint_actuators, torque_range
 from gnnpolicy.robots.wheels import find_wheels
 
@@ -46,6 +47,8 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
     kp, kd = servo_gains(body)
     needs, inertias = joint_needs(body), joint_inertias(body)
     sharing = Counter(joints[actuator] for actuator in motors + own)
+    redamped = {index for index in sharing if config.speed or config.kd or index in speeds}
+    move_to_joints(spec, model, redamped | {joints[actuator] for actuator in motors})
     actuators, spec_joints, unrated = spec.actuators, spec.joints, []
     for actuator in motors + own:
         index = joints[actuator]
@@ -69,7 +72,8 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
         if np.isfinite(torques).all() and torques[0] < torques[1]:
             servo.forcerange, servo.forcelimited = np.sort(torques / gear), True
         stiffness = -servo.biasprm[1] * gear**2 / share
-        if config.speed or config.kd or index in speeds:
+        if index in redamped:
+            spell_out_spring(joint, model, index)
             earlier = recorded(model, index)
             if not earlier and actuator in own:
                 _move_damping(servo, joint, servo_part(model, actuator, index), gear, config.kd)

@@ -6,26 +6,17 @@ from pathlib import Path
 
 import pytest
 from support import noted
-from urdf import arm, joint, link, mesh, write, write_mesh
+from urdf import arm, include, joint, link, mesh, write, write_mesh, xacro
 
 from gnnpolicy import Error, load_body
+from gnnpolicy.robots.io.xacro import expand_xacro
+from gnnpolicy.robots.io.xml_scan import scan
+from gnnpolicy.robots.loading import expand
 from gnnpolicy.robots.stored import fingerprint, store
 
 MACRO = f"""<xacro:macro name="segment" params="name parent mass:=${{2 * half}}">
   {link("${name}", "${mass}", at="0 0 .1")}{joint("${parent}", "${name}", "0 0 .2")}
 </xacro:macro>"""
-
-
-def xacro(name, text, encoding="utf-8"):
-    path = Path(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    robot = f'<robot name="r" xmlns:xacro="http://www.ros.org/wiki/xacro">\n{text}</robot>'
-    path.write_text(f'<!-- © -->\n<?xml version="1.0"?>\n{robot}', encoding=encoding)
-    return path
-
-
-def include(name):
-    return f'<xacro:include filename="{name}"/>'
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
@@ -78,13 +69,16 @@ def bomb(levels):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (include("$(find lidar)/urdf/lidar.xacro"), "lidar/urdf/lidar.xacro.*ROS_PACKAGE_PATH"),
+        (include("$(find lidar)/urdf/lidar.xacro"), "lidar./urdf/lidar.xacro.*ROS_PACKAGE_PATH"),
         (include("r.xacro"), "includes itself"),
         ('<xacro:macro name="m"><xacro:m/></xacro:macro><xacro:m/>', "calls itself"),
         (arm(mass="${weight}"), "'weight' is not defined"),
         (arm(mass="$(arg weight)"), "weight.*xacro:arg"),
         ("<xacro:leg/>", "unknown macro name: xacro:leg"),
         (MACRO, "only defines macros"),
+        (include("$(find lidar)/urdf/*.xacro"), "lidar/urdf.*ROS_PACKAGE_PATH"),
+        (arm(mass="${'1'*10**10}"), "10,000,000,000 letters"),
+        (arm(mass="${9**9**9}"), "power is too large"),
         ("<link>", "mismatched tag: line 4"),
         (bomb(9), "elements or more when expanded"),
     ],
@@ -100,3 +94,85 @@ def test_without_the_library_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "xacro", None)
     with pytest.raises(Error, match=r'pip install "gnnpolicy\[xacro\]"'):
         load_body(xacro("r.xacro", arm()))
+
+
+@pytest.mark.parametrize("name", ["r.xacro.urdf", "r.xacro.xml", "r.urdf"])
+def test_only_a_name_that_ends_in_xacro_is_expanded(name):
+    xacro(f"folder/{name}", arm(mass="${1 + 1}"))
+    xacro("folder/other.xacro", arm())
+    (file,) = expand("folder")
+    with pytest.raises(Error, match="unexpanded xacro"):
+        load_body(file)
+
+
+def test_an_expansion_is_stopped_at_its_time_limit(monkeypatch):
+    monkeypatch.setattr("gnnpolicy.robots.io.limits.MAX_XACRO_SECONDS", 1)
+    with pytest.raises(Error, match="not expanded after 1 s"):
+        load_body(xacro("r.xacro", arm(mass="${python.sum(python.range(10**15))}")))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory")
+def test_an_expansion_is_stopped_at_its_memory_limit():
+    with pytest.raises(Error, match="ran out of memory"):
+        load_body(xacro("r.xacro", arm(mass="${'1'.ljust(2 * 10**9)}")))
+
+
+def values(*expressions, before="", name="r.xacro"):
+    text = before + "".join(f'<value of="{expression}"/>' for expression in expressions)
+    return [value["of"] for value in scan(expand_xacro(xacro(name, text), [])).find("value")]
+
+
+def test_expressions_compute_with_numbers_text_and_data(monkeypatch):
+    monkeypatch.setenv("ROBOT_MODEL", "b2")
+    xacro("bot/urdf/part.xacro", '<xacro:property name="width" value="${2 * 3}"/>')
+    Path("bot/config").mkdir()
+    Path("bot/config/a.yaml").write_text("leg: {mass: 2, _ends: [1, 5]}\nturn: !degrees 90 * 2")
+    before = """<xacro:property name="data" value="${xacro.load_yaml('../config/a.yaml')}"/>
+    <xacro:property name="form" value="{}_{side:>2}"/><xacro:arg name="n" default="4"/>
+    <xacro:include filename="part.xacro" ns="part"/>"""
+    expected = {
+        "${round(degrees(atan2(1, 1)) + math.sqrt(4) * 2**-1)}": "46",
+        "${data.leg.mass + data['leg']._ends[1] + part.width}": "13",
+        "${data.turn == pi}": "True",
+        "${data.get('arm', 7)} ${python.sorted(data.keys())[0]}": "7 leg",
+        "${'-'.join([word.upper() for word in 'a b'.split()]) * 2}": "A-BA-B",
+        "${python.sum(end * part.width for end in data.leg._ends)}": "36",
+        "${list(map(lambda end: -end, data.leg._ends))[::-1]}": "[-5, -1]",
+        "${list(map(str.strip, [' a']))[0]} ${dict(a=1)['a']} ${'%.1f' % 2}": "a 1 2.0",
+        "${form.format('leg', side='l')}": "leg_ l",
+        "${python.type(1) == int} ${'form' in python.vars()}": "True True",
+        "${unknown if False else xacro.arg('n')}": "4",
+        "$(eval n * 2)": "8",
+        "$(env ROBOT_MODEL) $(optenv ROBOT_LIDAR none)": "b2 none",
+    }
+    assert values(*expected, before=before, name="bot/urdf/r.xacro") == list(expected.values())
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("${[item.__class__ for item in [1]]}", "uses '.__class__'"),
+        ("${(item for item in [1]).gi_frame}", "uses '.gi_frame'"),
+        ("${python.vars(xacro.load_yaml)}", "takes 0 positional"),
+        ("${python.type('a', (), dict())}", "takes 1 positional"),
+        ("${form.format(1)}", "uses the field '0.real'"),
+        ("$(eval open)", "'open' is not defined"),
+        ("${xacro.load_yaml('../other.yaml')}", "neither in the robot's folder"),
+        ("${xacro.load_yaml('$(find bot)/../other.yaml')}", "neither in the robot's folder"),
+        ("${xacro.load_yaml('.private/a.yaml')}", "hidden"),
+        ("${xacro.load_yaml('unit.yaml')}", "uses '.__class__'"),
+    ],
+)
+def test_expressions_reach_nothing_else(expression, message):
+    Path("bot/.private").mkdir(parents=True)
+    Path("other.yaml").write_text("a: 1")
+    Path("bot/.private/a.yaml").write_text("a: 1")
+    Path("bot/unit.yaml").write_text("a: !degrees (lambda:pi.__class__)()")
+    form = '<xacro:property name="form" value="{0.real}"/>'
+    with pytest.raises(Error, match=message):
+        values(expression, before=form, name="bot/r.xacro")
+
+
+def test_python_files_beside_the_robot_are_not_imported():
+    Path("yaml.py").write_text("raise SystemExit(3)")
+    assert values("$(eval 1 + 1)") == ["2"]

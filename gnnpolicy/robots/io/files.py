@@ -19,7 +19,7 @@ from gnnpolicy.robots.io.xacro import expand_xacro, is_xacro
 from gnnpolicy.robots.io.xml_scan import Element, edited, read_text, retagged, scan, text_of
 
 ROBOT_SUFFIXES = (".xml", ".mjcf", ".mjz", ".urdf")
-"""Of the files that a folder stands for. Xacro files are run, and most are only parts."""
+"""Of the files that a folder stands for. Most xacro files are only parts of a robot."""
 _OTHER_FORMATS = {
     "html": "It is a web page. Download the raw file, not the page that shows it.",
     "sdf": "It is SDF, Gazebo's format. Convert it, and give an MJCF or URDF file.",
@@ -133,7 +133,7 @@ def _read_urdf(path: Path, text: str, robot: Element, quaternions: bool) -> Pars
     if unexpanded := urdf_text.first_xacro(robot):
         raise Error(
             f"Line {unexpanded.line} holds unexpanded xacro, which MuJoCo would skip, building the "
-            "wrong robot. If you trust the file as you would a script, end its name in .xacro. "
+            "wrong robot. End the file's name in .xacro, and give that file itself. "
             "Or expand it first: xacro robot.urdf.xacro > robot.urdf"
         )
     facts = urdf_text.read_facts(robot)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.io import limits
+from gnnpolicy.robots.io.numbers import check_mjcf_numbers
 from gnnpolicy.robots.io.xml_scan import DECLARATION, Element, decode, scan
 
 _PARTS = ("body", "geom", "site", "camera", "light", "frame")
@@ -59,6 +60,7 @@ class Contents:
 
 def survey_file(path: Path, root: Element) -> Contents:
     """Return the contents of the MJCF at `path`, whose root element is at hand."""
+    check_mjcf_numbers(root)
     return _Survey(_read_file).model(root, (path,))
 
 
@@ -161,6 +163,7 @@ class _Survey:
         if file not in self._roots:
             with _blaming(file):
                 self._texts[file], self._roots[file] = _scan_as_it_is(self._read(file) or b"")
+                check_mjcf_numbers(self._roots[file])
         return self._roots[file]
 
 

@@ -9,6 +9,8 @@ MAX_FILES = 1000
 """That one robot file includes or attaches."""
 MAX_FILE_DEPTH = 50
 MAX_XACRO_ELEMENTS = 100_000
+MAX_XACRO_SECONDS = 20
+MAX_XACRO_MEMORY = 1_000_000_000
 MAX_REPLICATION = 25_000_000
 """The counts of `<replicate>` times the parts: MuJoCo goes through all parts for each copy."""
 MAX_JOINTS = 2000

@@ -11,8 +11,8 @@ from gnnpolicy.errors import listed
 _TOKEN_RADIUS = 0.02
 
 
-def repair_links(spec: mujoco.MjSpec, notes: list[str]) -> None:
-    """Repair `spec` in place."""
+def repair_links(spec: mujoco.MjSpec, notes: list[str]) -> list[str]:
+    """Repair `spec` in place. Return the links on no joint whose mass had to be guessed."""
     _ensure_collision_shapes(spec, notes)
     links = spec.bodies[1:]
     impossible = [link.name for link in links if link.mass > 0 and _repair_inertia(link)]
@@ -26,7 +26,8 @@ def repair_links(spec: mujoco.MjSpec, notes: list[str]) -> None:
         head[link.name] = link.name if link.joints or on_world else head[link.parent.name]
         welded[head[link.name]].append(link)
     token = max(1e-3 * sum(max(link.mass, 0) for link in links), 1e-3)
-    guessed = []
+    guessed: list[str] = []
+    bases: list[str] = []
     for name, group in welded.items():
         has_mass = any(link.mass > 0 for link in group)
         for link in group:
@@ -34,7 +35,7 @@ def repair_links(spec: mujoco.MjSpec, notes: list[str]) -> None:
                 # In URDF a link without mass has none, whereas MuJoCo would weigh its shapes.
                 _set_inertial(link, 0.0, np.zeros(3))
         if not has_mass:
-            guessed += [name] * bool(group[0].joints)
+            (guessed if group[0].joints else bases).append(name)
             solid = [link for link in group if any(geom.contype for geom in link.geoms)]
             for link in solid:
                 link.explicitinertial, link.ipos = False, [np.nan, 0, 0]
@@ -45,6 +46,7 @@ def repair_links(spec: mujoco.MjSpec, notes: list[str]) -> None:
             f"Moving links without mass get that of their shapes in water, or else {token:.2g} kg: "
             f"{listed(guessed)}."
         )
+    return bases
 
 
 def _set_inertial(link: mujoco.MjsBody, mass: float, moments: np.ndarray) -> None:

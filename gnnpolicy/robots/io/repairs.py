@@ -11,11 +11,13 @@ from gnnpolicy.robots.home import record_home
 from gnnpolicy.robots.io.base import float_legged_base, override_base, turn_base
 from gnnpolicy.robots.io.files import Parsed, compile_spec, explained
 from gnnpolicy.robots.io.meshes import blank_missing_textures, gather_meshes
+from gnnpolicy.robots.io.numbers import check_radians
 from gnnpolicy.robots.io.urdf import repair_urdf
 from gnnpolicy.robots.motors import fit_servos
 from gnnpolicy.robots.record import erase_record
 from gnnpolicy.robots.robot import Robot, find_robot, label
 from gnnpolicy.robots.servos import add_servos
+from gnnpolicy.robots.timestep import fit_timestep
 
 _EVERY_GROUP = 2**31 - 1
 
@@ -25,13 +27,17 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
     spec, urdf = parsed.spec, parsed.urdf is not None
     if parsed.urdf:
         repair_urdf(spec, parsed.urdf, config, notes)
-    spec.option.timestep = config.timestep or spec.option.timestep
+    fit_timestep(spec, config, notes)
     model = compile_spec(spec) if urdf else _compile_mjcf(spec, notes)
+    if not urdf and not spec.compiler.degree:
+        check_radians(spec, _hinge_ranges(model))
     robot = find_robot(model, config.robot, [], urdf)
     for change in (float_legged_base, override_base, turn_base):
         if change(spec, model, robot, config, notes):
             model = compile_spec(spec)
             robot = find_robot(model, config.robot, [], urdf)
+    if parsed.urdf:
+        _note_guessed_bases(model, parsed.urdf.massless_bases, notes)
     # A file that this library wrote holds its pose, which the settings overrule.
     asked = {config.home, config.up, config.forward, config.root} != {"auto"}
     if asked and erase_record(spec):
@@ -62,6 +68,24 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
         return compile_spec(spec)
     refitted = fit_servos(spec, body, notes)
     return compile_spec(spec) if refitted or body.home.chosen else model
+
+
+def _hinge_ranges(model: mujoco.MjModel) -> dict[str, list[float]]:
+    limited = model.jnt_limited & (model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE.value)
+    hinges = np.flatnonzero(limited).tolist()
+    return {label(model, "joint", hinge): model.jnt_range[hinge].tolist() for hinge in hinges}
+
+
+def _note_guessed_bases(model: mujoco.MjModel, bases: list[str], notes: list[str]) -> None:
+    """Note the mass that each base without one was given, if it has turned out to move."""
+    for name in bases:
+        base = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, name)
+        if base > 0 and model.body_treeid[base] >= 0:
+            mass = model.body_mass[model.body_weldid == model.body_weldid[base]].sum()
+            notes.append(
+                f"The root link '{name}' has no mass, so {mass:.3g} kg is guessed. Give it an "
+                "<inertial>."
+            )
 
 
 def _free_overlaps(spec: mujoco.MjSpec, body: Body, urdf: bool, notes: list[str]) -> None:

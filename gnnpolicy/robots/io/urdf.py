@@ -10,6 +10,7 @@ from gnnpolicy.robots.io import urdf_limits
 from gnnpolicy.robots.io.base import choose_urdf_base, lift_free_joints
 from gnnpolicy.robots.io.links import repair_links
 from gnnpolicy.robots.io.meshes import gather_meshes
+from gnnpolicy.robots.io.numbers import check_radians
 from gnnpolicy.robots.io.urdf_text import UrdfFacts
 
 TIMESTEP = 0.005
@@ -25,7 +26,10 @@ def repair_urdf(
     spec: mujoco.MjSpec, facts: UrdfFacts, config: BodyConfig, notes: list[str]
 ) -> None:
     """Repair `spec` in place. It has no servos yet."""
+    hinges = [joint for joint in spec.joints if joint.type == mjtJoint.mjJNT_HINGE]
+    check_radians(spec, {hinge.name: hinge.range for hinge in hinges})
     urdf_limits.lock_joints(spec, facts, notes)
+    urdf_limits.close_open_ranges(spec, facts, notes)
     _check_floating_joints(spec)
     make_simulable(spec, facts, notes)
     urdf_limits.enforce_limits(spec, facts)
@@ -55,7 +59,7 @@ def make_simulable(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> N
     _drop_empty_shapes(spec, notes)
     gather_meshes(spec, notes, urdf=True)
     lift_free_joints(spec)
-    repair_links(spec, notes)
+    facts.massless_bases = repair_links(spec, notes)
     for link in spec.bodies:
         if any(not geom.contype for geom in link.geoms):
             for geom in link.geoms:

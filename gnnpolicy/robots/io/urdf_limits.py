@@ -8,6 +8,24 @@ from gnnpolicy.errors import listed
 from gnnpolicy.robots.io.urdf_text import UrdfFacts
 
 _ENDLESS = 100.0  # rad or m. Converters write 999, 1e16 or inf for "no limit".
+_OPEN_SPAN = 2 * np.pi  # rad or m, as wide as the range of a servo on a joint without limits
+
+
+def close_open_ranges(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> None:
+    """Keep the one stop of a joint whose other limit stands for "none". MuJoCo needs two."""
+    closed = []
+    for joint in spec.joints:
+        low, high = joint.range
+        has_low = abs(low) < _ENDLESS
+        has_high = abs(high) < _ENDLESS
+        if joint.name in facts.bounded and low < high and has_low != has_high:
+            if has_low:
+                joint.range = [low, max(low, 0) + _OPEN_SPAN]
+            else:
+                joint.range = [min(high, 0) - _OPEN_SPAN, high]
+            closed.append(f"{joint.name} [{joint.range[0]:.3g}, {joint.range[1]:.3g}]")
+    if closed:
+        notes.append(f"Joints with one huge limit keep the other, and get: {listed(closed)}.")
 
 
 def drop_unusable_limits(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> None:

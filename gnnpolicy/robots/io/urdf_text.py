@@ -11,6 +11,7 @@ import numpy as np
 
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.io import limits
+from gnnpolicy.robots.io.numbers import check_urdf_numbers
 from gnnpolicy.robots.io.xml_scan import Edit, Element, retagged
 
 _XACRO_VALUE = re.compile(r"\$\{|\$\((?!find )")
@@ -32,12 +33,14 @@ class UrdfFacts:
     """The true ranges of those joints, kept here while the soft ones stand in for them."""
     planar: set[str] = field(default_factory=set)
     unrated: set[str] = field(default_factory=set)
-    """The joints whose effort is negative, which means none. MuJoCo drops the sign."""
+    """The joints whose effort is -1, which means none. MuJoCo drops the sign."""
     initial: dict[str, float] = field(default_factory=dict)
     """The position that `<ros2_control>` gives each joint as its `initial_value`."""
     mimics: dict[str, str] = field(default_factory=dict)
     roots: list[str] = field(default_factory=list)
     """The links without a parent, that of the largest tree first."""
+    massless_bases: list[str] = field(default_factory=list)
+    """The links on no joint that had no mass, and were given one."""
     options: set[str] = field(default_factory=set)
     """The simulation options that a `<mujoco>` block sets."""
 
@@ -57,6 +60,7 @@ def first_xacro(robot: Element) -> Element | None:
 def read_facts(robot: Element) -> UrdfFacts:
     """Return the facts of a `<robot>`, and refuse one that MuJoCo would misread."""
     _check_names(robot)
+    check_urdf_numbers(robot)
     facts = UrdfFacts(roots=_roots(robot), initial=_initial_values(robot))
     for option in robot.find("mujoco", "option"):
         facts.options |= option.attributes.keys()

@@ -142,6 +142,26 @@ class _TreeBuilder(HTMLParser):
         limits.check(self._joints, limits.MAX_JOINTS, "joints or more")
         limits.check(self._parts, limits.MAX_PARTS, "parts or more")
 
+    # HTML ends these elsewhere than XML does, and differently in each version of Python.
+    def parse_comment(self, i: int, report: int = 1) -> int:
+        return self._end_of("<!--", "-->", i)
+
+    def parse_pi(self, i: int) -> int:
+        return self._end_of("<?", "?>", i)
+
+    def parse_html_declaration(self, i: int) -> int:
+        if self.rawdata.startswith("<![CDATA[", i):
+            return self._end_of("<![CDATA[", "]]>", i)
+        return self._end_of("<!", ">", i)
+
+    def set_cdata_mode(self, elem: str, **_options: bool) -> None:
+        """Read on as usual. To XML, `<script>` and `<title>` are elements like any other."""
+
+    def _end_of(self, opening: str, closing: str, start: int) -> int:
+        """Return the place after the markup that begins at `start`, or -1 if it has no end."""
+        end = self.rawdata.find(closing, start + len(opening))
+        return end + len(closing) if end >= 0 else -1
+
     def handle_endtag(self, tag: str) -> None:
         if any(element.tag == tag for element in reversed(self.open)):
             while self.open.pop().tag != tag:
