@@ -13,7 +13,7 @@ import numpy as np
 from gnnpolicy.viz.player import Axis, Player
 
 if TYPE_CHECKING:
-    from viser import GuiApi
+    from viser import GuiApi, GuiSliderHandle
 
 # viser moves its camera with W, A, S, D, Q, E and the arrows.
 _KEYS = ("I", "K"), ("U", "O"), ("J", "L")
@@ -86,7 +86,8 @@ class Panel:
             slider.value = rest
 
     def _shove(self, way: str) -> None:
-        self._player.shove(self._strength.value, _SHOVES[way])
+        if way in _SHOVES:
+            self._player.shove(_within_range(self._strength, 0.0), _SHOVES[way])
 
     def _hold(self) -> None:
         self.paused = not self.paused
@@ -95,8 +96,8 @@ class Panel:
         """Pass on to the player what the user has done."""
         while not self._orders.empty():
             self._orders.get()()
-        for index, (slider, _) in self._sliders.items():
-            self._player.asked[index] = slider.value
+        for index, (slider, rest) in self._sliders.items():
+            self._player.asked[index] = _within_range(slider, rest)
 
     def show(self, about: list[str]) -> None:
         """Update the readings, under some lines of plain text."""
@@ -118,6 +119,11 @@ class Panel:
             while history[0][0] < player.seconds - _SECONDS_PLOTTED:
                 history.popleft()
             self._plot.data = tuple(np.array(history).T.copy())
+
+
+def _within_range(slider: "GuiSliderHandle[float]", rest: float) -> float:
+    """Return a slider's value. viser passes on any number that a client sends, even NaN."""
+    return rest if math.isnan(slider.value) else min(max(slider.value, slider.min), slider.max)
 
 
 def _padded(markup: str) -> str:

@@ -1,18 +1,16 @@
 """`play`: a robot in real time in a browser, to steer and to shove."""
 
-import io
 import logging
 import math
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gnnpolicy.config import settings
 from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.errors import Error, require
+from gnnpolicy.errors import require
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
@@ -23,8 +21,8 @@ from gnnpolicy.viz.following import Follower
 from gnnpolicy.viz.panel import Panel
 from gnnpolicy.viz.player import Player
 from gnnpolicy.viz.scene import Scene
+from gnnpolicy.viz.serving import HOST, serving
 
-HOST, USUAL_PORT = "127.0.0.1", 8080
 _FRAME, _READING = 0.025, 0.2  # seconds between poses, and between updates of the panel
 _MOST_LAG, _AFTER_A_FALL = 0.1, 0.7
 log = logging.getLogger("gnnpolicy")
@@ -53,12 +51,13 @@ def play(
         config: `body` and `task` settings, as for `evaluate`.
 
     Returns:
-        The page's `url`, the `seconds` that were simulated, and the number of `falls`.
+        The page's `url` with its token, the `seconds` simulated, and the number of `falls`.
     """
     port = None if port is None else settings.number("port", port, int, 0, 65535)
     seconds = math.inf if seconds is None else settings.number("seconds", seconds, float, 0)
     seed = settings.number("seed", seed, int, 0, 2**32 - 1)
-    viser, given = require("viser", "play", "The viewer"), settings.read(config)
+    require("viser", "play", "The viewer")
+    given = settings.read(config)
     source = policy if isinstance(policy, Policy | Run) else load_run(policy)
     policy = _with_settings(as_policy(source), given, body is not None)
     chosen = policy.task_on(body, from_caller(task or given.get("task.name")))
@@ -66,9 +65,8 @@ def play(
     follower = None
     if isinstance(source, Run) and not source.search and source.path.parent != SHIPPED:
         follower = Follower(source, player.actor)  # a search would change its bodies too
-    with _serving(viser, port) as server, torch_threads(1):
+    with serving(port) as (server, url), torch_threads(1):
         viewer, port = Viewer(server, player, follower), server.get_port()
-        url = f"http://{HOST}:{port}"
         with suppress(KeyboardInterrupt):
             # As a warning, since a caller in Python needs to see it too.
             log.warning(
@@ -77,27 +75,6 @@ def play(
             )
             viewer.run(time.monotonic() + seconds)
     return {"url": url, "seconds": player.seconds, "falls": player.falls}
-
-
-@contextmanager
-def _serving(viser: Any, port: int | None) -> Iterator[Any]:
-    """Yield a server that only this machine can reach."""
-    if port:  # viser would take another port, which an SSH tunnel would miss
-        try:
-            socket.create_server((HOST, port)).close()
-        except OSError as error:
-            cause = str(error.strerror).partition(" (")[0]
-            raise Error(f"Cannot listen on port {port}: {cause}. Choose another --port.") from error
-    with redirect_stdout(io.StringIO()):  # viser prints a banner, even when not verbose
-        server = viser.ViserServer(HOST, USUAL_PORT if port is None else port, "gnnpolicy", False)
-    try:
-        server.request_share_url = lambda *_: None  # it would open a tunnel to viser's own site
-        server.gui.configure_theme(show_share_button=False, show_logo=False, control_width="large")
-        server.gui.main_panel.dock_right()
-        yield server
-    finally:
-        with redirect_stdout(io.StringIO()):
-            server.stop()
 
 
 class Viewer:

@@ -231,7 +231,7 @@ def browse(url):
         page.set_default_timeout(90_000)
         page.context.on("request", lambda request: asked.append(request.url))
         page.on("websocket", lambda connection: asked.append(connection.url))
-        page.goto(f"{url}/?fixedDpr=0.2")  # few pixels, since they are drawn in software
+        page.goto(f"{url}?fixedDpr=0.2")  # few pixels, since they are drawn in software
         expect(page.get_by_text("<b>é & co.urdf, task walk")).to_be_visible()
         assert not page.locator(".tabler-icon-share").count()
 
