@@ -9,25 +9,22 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from gnnpolicy.comparison.folder import owning, writing
 from gnnpolicy.comparison.jobs import Job, make_jobs
 from gnnpolicy.comparison.planning import Plan, load_code, make_plan
-from gnnpolicy.comparison.pool import work_through
+from gnnpolicy.comparison.pool import jobs_at_once, work_through
 from gnnpolicy.comparison.results import summarise
 from gnnpolicy.comparison.study import Study, about, read_study
 from gnnpolicy.config import settings
 from gnnpolicy.errors import Error, require
 from gnnpolicy.output import PathLike, replacing
-from gnnpolicy.processors import core_count
 from gnnpolicy.training.runs.opening import load_run
-from gnnpolicy.training.runs.writer import writing
 from gnnpolicy.viz import standings
 from gnnpolicy.viz.comparison import Group
 from gnnpolicy.viz.curves import write_curves
 from gnnpolicy.viz.page import write_page
+from gnnpolicy.viz.table_files import as_latex, beyond_pdflatex
 
-LOCK, MARK = "comparison.lock", ".comparison"
 log = logging.getLogger("gnnpolicy")
 
 
@@ -48,7 +45,7 @@ def compare(
         out: the folder for runs and results. By default, `runs/` and the file's name.
         robots: the folder in which the file's robot files are. By default, the file's own.
         jobs: how many runs train at once. By default, as many as the cores hold. At 1, they
-            train in this process.
+            train in this process, as they always do on Windows.
         steps: of each run, in place of the file's.
         seeds: in place of the file's.
         variants: the names of those to compare. By default, all.
@@ -63,16 +60,17 @@ def compare(
     with _each_note_once():
         study = read_study(Path(file).expanduser(), robots, steps, seeds, variants)
         plans = _check(study)
-    cores = max(1, core_count() // max(plan.config.threads for plan in plans))
-    with _owning(folder):
+    at_once = jobs_at_once(at_once, max(plan.config.threads for plan in plans))
+    with owning(folder, Path(file).expanduser(), is_named=out is not None):
         pairs = make_jobs(study, plans, folder)
         # Seed by seed, so that `--seeds` gives a whole table from an unfinished comparison.
         ordered = [job for seed in zip(*pairs.values(), strict=True) for x in seed for job in x]
-        failures = _work(ordered, at_once or cores)
+        failures = _work(ordered, at_once)
         result = {"folder": str(folder), **summarise(study, pairs), "failures": failures}
         if not any(entry["seeds"] for entry in result["variants"]):
             raise Error(f"Every run failed. {failures[0]['name']}: {failures[0]['error']}")
-        write_results(result, folder)
+        with writing(folder):
+            write_results(result, folder)
     return result
 
 
@@ -105,23 +103,6 @@ def _each_note_once() -> Iterator[None]:
         log.removeFilter(is_new)
 
 
-@contextmanager
-def _owning(folder: Path) -> Iterator[None]:
-    """Hold the lock of a comparison's folder, which may be new or empty."""
-    with writing():
-        foreign = folder.is_file() or (folder.exists() and any(folder.iterdir()))
-        if foreign and not (folder / MARK).exists():
-            raise Error(f"{folder} exists and is not a comparison. Choose another --out.")
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / MARK).touch()
-    try:
-        held = FileLock(folder / LOCK, timeout=0).acquire()
-    except Timeout:
-        raise Error(f"Another process works in {folder}. Let it end, or change --out.") from None
-    with held:
-        yield
-
-
 def _work(jobs: Sequence[Job], at_once: int) -> list[dict[str, str]]:
     """Run the jobs that have no result, and return those that failed."""
     failures, numbers = [], count(1)
@@ -136,7 +117,7 @@ def _work(jobs: Sequence[Job], at_once: int) -> list[dict[str, str]]:
         cause = _cause(failure)
         failures.append({"name": job.name, "error": cause, "file": str(job.error_file)})
         log.warning("%s failed: %s", place, cause)
-        with writing():
+        with writing(job.folder):
             job.folder.mkdir(exist_ok=True)
             job.error_file.write_text(failure, encoding="utf-8", errors="replace")
 
@@ -159,12 +140,18 @@ def _cause(failure: str) -> str:
 
 def write_results(result: dict[str, Any], folder: Path) -> None:
     """Write the tables, and then the curves and the report, which read the runs."""
+    by_body = standings.by_body(result)
+    names = [*(entry["name"] for entry in result["variants"]), *(row[0] for row in by_body.rows)]
+    advice = []
+    if letters := beyond_pdflatex(" ".join(names)):
+        advice = [f"For {letters}, compile the .tex files with XeLaTeX and a font that has them."]
+        log.info("%s", advice[0])
     texts = {
         "results.json": json.dumps(result, indent=1),
         "table.csv": standings.summary_csv(result),
         "bodies.csv": standings.bodies_csv(result),
-        "table.tex": standings.latex(standings.summary(result), standings.remarks(result)),
-        "bodies.tex": standings.latex(standings.by_body(result), [standings.BY_BODY]),
+        "table.tex": as_latex(standings.summary(result), standings.remarks(result) + advice),
+        "bodies.tex": as_latex(by_body, [standings.BY_BODY, *advice]),
     }
     for name, text in texts.items():
         with replacing(folder / name) as partial:

@@ -6,6 +6,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from importlib.metadata import version
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from gnnpolicy.training.runs.run import CHECKPOINT, Run, find_run
 # The last two are paths. What they hold counts instead, so that a project can be moved.
 _LEFT_OUT = ("steps", "seed", "checkpoint_seconds", "eval.bodies", "task.terrain.file")
 _NOT_SCORED = ("task.name", "task.own_weights")
+_SCORING_PACKAGES = ("gnnpolicy", "mujoco")
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
@@ -55,6 +57,7 @@ def scoring_identity(config: Config, tasks: Sequence[Task], task: Any) -> dict[s
         "task": [[(one.name, type(one).__name__) for one in tasks], code_identity([task])],
         "control period": [one.dt for one in tasks],
         "episode length": [one.length for one in tasks],
+        "versions": [version(package) for package in _SCORING_PACKAGES],
     }
 
 

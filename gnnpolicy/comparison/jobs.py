@@ -5,18 +5,21 @@ import logging
 import math
 import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
+import tomllib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 import torch
 
+from gnnpolicy.comparison.folder import writing
 from gnnpolicy.comparison.identity import digest
 from gnnpolicy.comparison.planning import Plan, load_code, make_plan
-from gnnpolicy.comparison.study import Study
+from gnnpolicy.comparison.stored_scores import read_scores
+from gnnpolicy.comparison.study import NOTHING, Study
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.errors import Error
@@ -26,11 +29,10 @@ from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.evaluation import body_row, score
 from gnnpolicy.training.runs.checkpoint import write_atomically
 from gnnpolicy.training.runs.opening import load_run
-from gnnpolicy.training.runs.run import MANIFEST, Run
-from gnnpolicy.training.runs.writer import writing
+from gnnpolicy.training.runs.run import CONFIG, MANIFEST, Run, reading
 from gnnpolicy.training.train import train
+from gnnpolicy.viz.progress import figure
 
-NOTHING = "doing nothing"
 _SECONDS_PER_LINE = 60
 log = logging.getLogger("gnnpolicy")
 
@@ -60,11 +62,15 @@ class Job:
         return f"scores-{digest(self.plan.scoring, self.study.episodes, steps)}.json"
 
     def result(self) -> dict[str, Any] | None:
-        """Return what `run` has stored, with the folder that holds it as `run`."""
+        """Return what `run` has stored, with the folder that holds it as `run`.
+
+        A damaged file counts as none, so it is made again.
+        """
+        bodies = len(self.study.bodies) + len(self.study.held_out)
         for stem in (f"seed-{self.seed}", f"seed-{self.seed}.*"):
             for file in sorted(self.folder.glob(f"{stem}/{self._scores}")):
-                with suppress(ValueError, TypeError):  # a damaged one is made again
-                    return json.loads(file.read_bytes()) | {"run": str(file.parent)}
+                if scores := read_scores(file, bodies, self.study.episodes, not self.idle):
+                    return scores | {"run": str(file.parent)}
         return None
 
     def run(self, say: Callable[[str], None]) -> None:
@@ -86,7 +92,7 @@ class Job:
             result["parameters"] = sum(x.numel() for x in run.policy.actor.parameters())
         if not all(math.isfinite(row["return_mean"]) for row in rows):
             raise Error("A return is not finite. Check the task's reward, and the network.")
-        with writing():
+        with writing(path):
             path.mkdir(parents=True, exist_ok=True)
             write_atomically(path / self._scores, json.dumps(result | {"rows": rows}).encode())
 
@@ -97,13 +103,21 @@ class Job:
             nonlocal said_at
             if time.monotonic() - said_at >= _SECONDS_PER_LINE:
                 said_at = time.monotonic()
-                say(f"{metrics['steps']:,} of {steps:,} steps, return {metrics['return']:.4g}.")
+                score = figure(metrics, "return")
+                state = "no episode has ended yet" if score is None else f"return {score:.4g}"
+                say(f"{metrics['steps']:,} of {steps:,} steps, {state}.")
 
         paths = (self.folder / f"seed-{self.seed}{f'.{n}' if n > 1 else ''}" for n in count(1))
         path = next(path for path in paths if _can_end_at(path, steps))
-        start: dict[str, Any] = {"bodies": variant.bodies, "seed": self.seed, "init": variant.init}
-        # A stored run has all these, whereas the paths in them may have moved.
-        start = {} if (path / MANIFEST).exists() else start | {"config": variant.given}
+        start: dict[str, Any]
+        if (path / MANIFEST).exists():
+            # A stored run has its bodies and settings, whereas the paths in ours may have moved.
+            watched = self.plan.config.eval.bodies
+            _watch(path, watched)
+            start = {"config": {"eval.bodies": watched}}
+        else:
+            start = {"bodies": variant.bodies, "seed": self.seed, "init": variant.init}
+            start["config"] = variant.given
         return train(**start, **code, steps=steps, out=path, resume=True, callback=progress)
 
     def _doing_nothing(self, task: Task) -> dict[str, Any]:
@@ -112,6 +126,20 @@ class Job:
         zeros = torch.zeros(int(sum(env.actions.counts)), episodes)
         still = Gaussian(zeros, zeros[:, :1], zeros[:, 0].long(), 1)
         return body_row(task, first_episodes(lambda *_: (still, None), env, None))
+
+
+def _watch(path: Path, bodies: Sequence[str]) -> None:
+    """Make a stored run score the bodies that the comparison's file names, where they are now.
+
+    The names in the run's own settings are never used, since one might be code or a xacro.
+    """
+    with reading(path / CONFIG):
+        stored = tomllib.loads((path / CONFIG).read_text(encoding="utf-8-sig"))
+        if stored["eval"]["bodies"] == list(bodies):
+            return
+        stored["eval"]["bodies"] = list(bodies)
+    with writing(path):
+        write_atomically(path / CONFIG, tomli_w.dumps(stored).encode())
 
 
 def _can_end_at(path: Path, steps: int) -> bool:

@@ -16,7 +16,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 
 from gnnpolicy.comparison.jobs import Job
+from gnnpolicy.comparison.study import without_resume
 from gnnpolicy.errors import Error
+from gnnpolicy.processors import core_count
 from gnnpolicy.training.signals import deferred_stop
 from gnnpolicy.training.workers import python_process
 
@@ -25,6 +27,16 @@ Ended = Callable[[Job, str], None]
 """Called with a job, and why it failed or else ""."""
 _SAID, _ENDED = "said", "ended"
 log = logging.getLogger("gnnpolicy")
+
+
+def jobs_at_once(asked: int | None, threads: int) -> int:
+    """Return how many jobs of so many threads to run at once: by default, as the cores allow."""
+    if sys.platform != "win32":
+        return asked or max(1, core_count() // threads)
+    # There `terminate` kills at once, so a process could not save its run when it is stopped.
+    if asked and asked > 1:
+        log.warning("On Windows, runs train one at a time. For --jobs %d, use WSL.", asked)
+    return 1
 
 
 def work_through(jobs: Sequence[Job], at_once: int, ended: Ended) -> None:
@@ -93,7 +105,7 @@ def _attempt(job: Job, say: Say) -> str:
         with _warnings_to(say):
             job.run(say)
     except Error as error:
-        return " ".join(str(error).splitlines())
+        return without_resume(" ".join(str(error).splitlines()))
     except Exception:
         return traceback.format_exc()
     return ""

@@ -1,5 +1,6 @@
 """From the jobs' scores to the figures of `compare --json`."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, median
@@ -7,16 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from gnnpolicy.comparison.jobs import NOTHING, Job
+from gnnpolicy.comparison.jobs import Job
 from gnnpolicy.comparison.planning import Plan
-from gnnpolicy.comparison.statistics import interquartile_mean, stratified_interval
-from gnnpolicy.comparison.study import Study
+from gnnpolicy.comparison.statistics import (
+    interquartile_mean,
+    interval_over_seeds,
+    stratified_interval,
+)
+from gnnpolicy.comparison.study import NOTHING, Study
 from gnnpolicy.errors import listed
 from gnnpolicy.rl.scores import distinct
 from gnnpolicy.robots.modular_rl import member
+from gnnpolicy.training.runs.run import MANIFEST, reading
 
 Entry = dict[str, Any]
-FEW_SEEDS = 10
 _UNEQUAL_STEPS = 1.05
 
 
@@ -32,6 +37,7 @@ def summarise(study: Study, jobs: Mapping[str, Sequence[tuple[Job, Job]]]) -> En
     ]
     plans = [pairs[0][0].plan for pairs in jobs.values()]
     notes = _on_seeds(study, variants) + _on_fairness(study, plans, variants)
+    notes += _on_versions(variants)
     return {"variants": variants, "doing_nothing": nothing, "notes": notes}
 
 
@@ -78,10 +84,13 @@ def _aggregate(rows: Sequence[Sequence[Entry]]) -> Entry | None:
     if not scores.size:
         return None
     low, high = stratified_interval(scores) if len(scores) > 1 else (None, None)
+    over_seeds = interval_over_seeds(scores) if len(scores) > 1 else (None, None)
     return {
         "iqm": float(interquartile_mean(scores)),
         "low": low,
         "high": high,
+        "low_over_seeds": over_seeds[0],
+        "high_over_seeds": over_seeds[1],
         "mean": float(scores.mean()),
         "by_seed": interquartile_mean(scores[:, None]).tolist(),
         "fell": sum(row["fell"] for seed in rows for row in seed),
@@ -93,14 +102,6 @@ def _on_seeds(study: Study, variants: Sequence[Entry]) -> list[str]:
     seeds, notes = len(study.seeds), []
     if seeds == 1:
         notes.append("One seed gives no interval, and another seed may change the order.")
-    elif seeds < FEW_SEEDS or len(study.bodies) > 1 or len(study.held_out) > 1:
-        causes = [f"there are only {seeds} seeds"] * (seeds < FEW_SEEDS)
-        if len(study.bodies) > 1 or len(study.held_out) > 1:
-            causes.append("one run's scores on several bodies are not independent")
-        notes.append(
-            f"The intervals are likely too narrow, since {', and '.join(causes)}. "
-            "Doubt a difference where the seeds' own scores overlap."
-        )
     for entry in variants:
         if (done := len(entry["seeds"])) < seeds:
             lost = f"{seeds - done} of {seeds} seeds failed"
@@ -108,6 +109,21 @@ def _on_seeds(study: Study, variants: Sequence[Entry]) -> list[str]:
         if diverged := sum(sum(body["diverged"]) for body in entry["bodies"]):
             notes.append(f"{entry['name']}: {diverged} episodes diverged, and count as falls.")
     return notes
+
+
+def _on_versions(variants: Sequence[Entry]) -> list[str]:
+    """Say so if the runs were trained under different versions of a package."""
+    versions: dict[str, set[str]] = {}
+    for file in (Path(run, MANIFEST) for entry in variants for run in entry["runs"]):
+        with reading(file):
+            for package, version in dict(json.loads(file.read_bytes())["packages"]).items():
+                versions.setdefault(package, set()).add(str(version))
+    return [
+        f"The runs were trained with different versions of {package} ({listed(sorted(used))}). "
+        "To train them all with one, use a new --out."
+        for package, used in versions.items()
+        if len(used) > 1
+    ]
 
 
 def _on_fairness(study: Study, plans: Sequence[Plan], variants: Sequence[Entry]) -> list[str]:

@@ -1,6 +1,7 @@
-"""The interquartile mean and its stratified bootstrap interval, as in Agarwal et al. (2021)."""
+"""The interquartile mean of a variant's scores, and two intervals of it."""
 
 import numpy as np
+from scipy.special import stdtrit
 
 RESAMPLES, CONFIDENCE = 10_000, 0.95
 _MOST_AT_ONCE = 2_000_000  # resampled scores in memory
@@ -16,10 +17,28 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
     return ranked[..., cut : ranked.shape[-1] - cut].mean(-1)
 
 
+def interval_over_seeds(scores: np.ndarray) -> tuple[float, float]:
+    """Return Student's interval of the interquartile mean of `[seeds, bodies]`.
+
+    Only the seeds are taken to be independent, since one run gives the scores on all bodies. The
+    standard error is that of a trimmed mean: the outer quarters are clipped to the scores that are
+    kept, and the spread of the seeds' means is divided by the share that is kept.
+    """
+    seeds = len(scores)
+    cut = scores.size // 4
+    kept = np.sort(scores, axis=None)[cut : scores.size - cut]
+    clipped_means = scores.clip(kept[0], kept[-1]).mean(axis=1)
+    standard_error = clipped_means.std(ddof=1) / np.sqrt(seeds) * scores.size / kept.size
+    freedom = min(seeds, kept.size) - 1
+    margin = stdtrit(freedom, (1 + CONFIDENCE) / 2) * standard_error
+    return float(kept.mean() - margin), float(kept.mean() + margin)
+
+
 def stratified_interval(scores: np.ndarray) -> tuple[float, float]:
     """Return the percentile interval of the interquartile mean of `[seeds, bodies]`.
 
-    Each body's seeds are drawn again with replacement, independently of the other bodies'.
+    Each body's seeds are drawn again with replacement, independently of the other bodies', as in
+    Agarwal et al. (2021).
     """
     rng, (seeds, bodies) = np.random.default_rng(0), scores.shape
     ranked = np.sort(scores, axis=0)  # so that the order of the seeds changes nothing

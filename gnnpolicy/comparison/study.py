@@ -1,5 +1,6 @@
 """Read a comparison's TOML file into a `Study`."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from gnnpolicy.robots.io.files import ROBOT_SUFFIXES
 from gnnpolicy.robots.loading import expand
 
 MOST_VARIANTS, MOST_SEEDS, MOST_BODIES, MOST_EPISODES, LONGEST_NAME = 24, 100, 200, 1000, 60
+NOTHING = "doing nothing"
 SEEDS, EPISODES = (0, 1, 2, 3, 4), 10
 _OF_THE_FILE = ("held_out", "seeds", "episodes", "variants")
 _CODE_LISTS = ("rewards", "features")
@@ -51,13 +53,18 @@ class Study:
     episodes: int
 
 
+def without_resume(message: str) -> str:
+    """Reword training's advice for `compare`, which continues without a flag."""
+    return re.sub(r"\w+ with --resume", "repeat the command", message)
+
+
 @contextmanager
 def about(place: str) -> Iterator[None]:
     """Say where a mistake is, be it ours to explain or one in the user's code."""
     try:
         yield
     except Error as error:
-        raise Error(f"In {place}: {error}") from error
+        raise Error(f"In {place}: {without_resume(str(error))}") from error
     except Exception as error:
         error.add_note(f"This happened in {place}.")
         raise
@@ -89,7 +96,7 @@ def read_study(
         variants = []
         for name, entry in _entries(own.get("variants")).items():
             with about(f"the variant '{name}'"):
-                keys, given = _split(entry, _OF_A_VARIANT)
+                keys, given = _split(entry, _OF_A_VARIANT, name)
                 if "steps" in given:
                     raise Error("All variants share `steps`. Move it to the top of the file.")
                 given = _anchored(shared | given | forced, home)
@@ -100,8 +107,10 @@ def read_study(
     return Study(_select(variants, only), bodies, held_out, chosen, episodes)
 
 
-def _split(table: Mapping[str, Any], keys: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return those keys of a table, and the settings that the rest are."""
+def _split(
+    table: Mapping[str, Any], keys: Sequence[str], variant: str = ""
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return those keys of the file's or a variant's table, and the settings that the rest are."""
     own, rest = {}, {}
     for written, value in table.items():
         key = settings.key_of(written)
@@ -118,6 +127,13 @@ def _split(table: Mapping[str, Any], keys: Sequence[str]) -> tuple[dict[str, Any
     for written in rest:
         first = settings.key_of(written).split(".")[0]
         is_leaf = any(key.endswith(f".{first}") for key in settings.SETTINGS)
+        if first not in known and variant and isinstance(rest[written], Mapping):
+            spelling = suggest(first, sorted(known))
+            raise Error(
+                f"There is no key '{written}'. If it is part of the variant's name, put quotes "
+                f'round a name with a dot: [variants."{_dotted(variant, written, rest[written])}"].'
+                + (f" {spelling}" if spelling.endswith("?") else "")
+            )
         if first not in known and not is_leaf:  # for which `read` has the better advice
             raise Error(f"There is no key '{written}'. {suggest(first, sorted(known))}")
     given = settings.read(rest)
@@ -127,18 +143,36 @@ def _split(table: Mapping[str, Any], keys: Sequence[str]) -> tuple[dict[str, Any
     return own, given
 
 
+def _dotted(variant: str, key: str, table: Mapping[str, Any]) -> str:
+    """Return the name that TOML has cut at its dots, into tables within tables."""
+    name = f"{variant}.{key}"
+    if len(table) == 1:
+        [(inner_key, inner)] = table.items()
+        is_key = any(known.split(".")[0] == inner_key for known in settings.SETTINGS)
+        if isinstance(inner, Mapping) and not is_key:
+            return _dotted(name, inner_key, inner)
+    return name
+
+
 def _entries(variants: Any) -> dict[str, Any]:
     tables = isinstance(variants, dict) and all(isinstance(x, dict) for x in variants.values())
     if not variants or not tables:
         raise Error("Each variant needs a table, which may be empty, such as [variants.ours].")
     if len(variants) > MOST_VARIANTS:
         raise Error(f"There are {len(variants)} variants. Keep up to {MOST_VARIANTS} in a file.")
+    shown = set()
     for name in variants:
         if not name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
             raise Error(
                 f"{name[: 2 * LONGEST_NAME]!r} cannot name a variant. "
                 f"Use one line of 1 to {LONGEST_NAME} characters."
             )
+        words = " ".join(name.split())
+        if words.lower().partition(" (")[0] == NOTHING:
+            raise Error(f"The tables have their own row '{NOTHING}'. Rename the variant '{name}'.")
+        if words in shown:
+            raise Error(f"Two variants are called '{words}', but for spaces. Rename one.")
+        shown.add(words)
     return variants
 
 

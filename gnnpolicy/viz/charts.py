@@ -24,31 +24,55 @@ def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
+def dashes(index: int) -> str:
+    """Return the style of a line, in a chart and in its legend."""
+    return _DASHES[index // len(PALETTE) % len(_DASHES)]
+
+
 def band(curves: Sequence[Curve]) -> tuple[np.ndarray, ...]:
-    """Return x, and the lowest, median and highest y of the curves, as far as all of them go."""
+    """Return x, and the lowest, median and highest y of the curves, as far as all of them go.
+
+    A curve counts only from its own first point.
+    """
     shortest = min((x for x, _ in curves), key=lambda x: x[-1])
     x = shortest[:: -max(1, len(shortest) // _POINTS)][::-1]
-    return x, *np.percentile([np.interp(x, *curve) for curve in curves], [0, 50, 100], axis=0)
+    heights = [np.interp(x, *curve, left=np.nan) for curve in curves]
+    return x, *np.nanpercentile(heights, [0, 50, 100], axis=0)
 
 
-def lines(groups: Sequence[Sequence[Curve]], across: str, logarithmic: bool) -> str:
+def lines(
+    groups: Sequence[Sequence[Curve]],
+    across: str,
+    logarithmic: bool,
+    starts: Sequence[Sequence[float]] = (),
+) -> str:
     """Return a picture of `draw_lines`."""
     axes = new_axes(4.4, 2.7)
-    draw_lines(axes, groups, across, logarithmic)
+    draw_lines(axes, groups, across, logarithmic, starts)
     return _uri(axes)
 
 
 def draw_lines(
-    axes: Any, groups: Sequence[Sequence[Curve]], across: str, logarithmic: bool = False
+    axes: Any,
+    groups: Sequence[Sequence[Curve]],
+    across: str,
+    logarithmic: bool = False,
+    starts: Sequence[Sequence[float]] = (),
 ) -> None:
-    """Draw each group's median, and its range as a band."""
+    """Draw each group's median, its range as a band, and the median of its `starts` at zero."""
     for index, curves in enumerate(groups):
         if curves:
             x, low, middle, high = band(curves)
-            dashes, marker = _DASHES[index // len(PALETTE) % 3], "o" if len(x) < 3 else None
-            axes.plot(x, middle, color=colour(index), lw=1.4, ls=dashes, marker=marker)
+            marker = "o" if len(x) < 3 else None
+            axes.plot(x, middle, color=colour(index), lw=1.4, ls=dashes(index), marker=marker)
             axes.fill_between(x, low, high, color=colour(index), alpha=0.18, lw=0)
+    for index, scores in enumerate(starts):
+        if scores:
+            axes.plot(0, np.median(scores), "D", color=colour(index), clip_on=False, zorder=3)
     axes.set(xlabel=across, xlim=(0, None), yscale="log" if logarithmic else "linear")
+    if not any(groups):
+        axes.set_xticks([0])
+        axes.set_title("No episode has ended yet.", y=0.8, color="0.4", fontsize="medium")
     axes.xaxis.set_major_formatter(require("matplotlib.ticker", "viz", "Plotting").EngFormatter())
     axes.grid(color="0.92")
 

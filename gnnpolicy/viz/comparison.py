@@ -1,18 +1,14 @@
-"""Runs side by side: which differ only in seed, how the others differ, and how they score."""
+"""Runs side by side: which differ only in seed, and how the others differ."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from os.path import commonpath
-from statistics import median
 from typing import Any
 
 from gnnpolicy.config import settings
-from gnnpolicy.errors import Error, listed
-from gnnpolicy.robots.body import Body
+from gnnpolicy.errors import listed
 from gnnpolicy.robots.stored import StoredBody
-from gnnpolicy.tasks.choice import TaskChoice
-from gnnpolicy.training.evaluation import evaluate
 from gnnpolicy.training.runs.run import Run
 
 _INCIDENTAL = ("seed", "threads", "workers", "device", "checkpoint_seconds")
@@ -28,18 +24,6 @@ class Group:
     @property
     def name(self) -> str:
         return listed(list(dict.fromkeys(self.names)), 3)
-
-
-@dataclass(frozen=True)
-class Cell:
-    """A group's score on a body: the median of its runs', or why there is none."""
-
-    returns: list[float]
-    problem: str = ""
-
-    @property
-    def median(self) -> float:
-        return median(self.returns)
 
 
 def describe(run: Run) -> dict[str, Any]:
@@ -83,19 +67,3 @@ def differences(groups: Sequence[Group]) -> dict[str, list[Any]]:
     described = [describe(group.runs[0]) for group in groups]
     values = {key: [one[key] for one in described] for key in described[0]}
     return {key: row for key, row in values.items() if len(set(row)) > 1}
-
-
-def cell(group: Group, subject: Any, body: Body | None, task: TaskChoice, episodes: int) -> Cell:
-    """Score a group on a subject, or at None on the environment or game that it was trained on.
-
-    `body` is the subject once loaded, which serves for another run's stored body.
-    """
-    returns = []
-    for run in group.runs:
-        foreign = isinstance(subject, StoredBody) and subject not in run.policy.bodies
-        source = body if foreign else subject
-        try:
-            returns.append(evaluate(run, source, task=task, episodes=episodes)[0]["return_mean"])
-        except Error as error:
-            return Cell([], str(error))
-    return Cell(returns)

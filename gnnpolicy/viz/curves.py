@@ -1,89 +1,136 @@
 """A comparison's learning curves and final scores, as a PDF for a paper."""
 
+import logging
+import re
 import textwrap
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from gnnpolicy.errors import require
 from gnnpolicy.output import replacing
-from gnnpolicy.viz import charts
+from gnnpolicy.viz import charts, progress
 from gnnpolicy.viz.comparison import Group
-from gnnpolicy.viz.standings import SETS, Result, sets_of
+from gnnpolicy.viz.standings import SETS, Result, interval, sets_of
 
-Metrics = dict[str, Any]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 # Publishers refuse Type 3 fonts, and a name with $ in it is no formula.
 _STYLE = {"pdf.fonttype": 42, "text.parse_math": False, "text.usetex": False, "font.size": 9}
-_WIDTH = 5.5  # inches, as is a page's text
+_WIDTH, _HEIGHT, _LINE_HEIGHT = 5.5, 3.0, 0.17  # inches; the width is that of a page's text
 _INTERVAL = {"lw": 9, "alpha": 0.35, "solid_capstyle": "butt"}
+_MOST_COLUMNS = 4
+log = logging.getLogger("gnnpolicy")
 
 
 def write_curves(groups: Sequence[Group], result: Result, path: Path) -> None:
     """Write a page for each plot, which LaTeX can include one by one."""
     pdf = require("matplotlib.backends.backend_pdf", "viz", "Plotting")
-    plots = [("steps", "training return", _return), ("seconds", "training return", _return)]
-    if any(_scored(row) is not None for group in groups for row in group.runs[0].metrics):
-        bodies = SETS[sets_of(result)[-1]].replace(" ", "-")
-        plots.append(("steps", f"return on {bodies} bodies", _scored))
+    training_return = partial(progress.figure, key="return")
+    starts = [progress.start_returns(group.runs) for group in groups]
     with (
         require("matplotlib", "viz", "Plotting").rc_context(_STYLE),
-        replacing(path) as partial,
-        pdf.PdfPages(partial, metadata={"CreationDate": None}) as pages,
+        _one_note_on_the_font(path),
+        replacing(path) as scratch,
+        pdf.PdfPages(scratch, metadata={"CreationDate": None}) as pages,
     ):
         pages.savefig(_final_scores(result))
-        for plot in plots:
-            pages.savefig(_learning(groups, *plot))
+        for across in ("steps", "seconds"):
+            pages.savefig(_learning(groups, across, "training return", training_return, starts))
+        if any(_scored(row) is not None for group in groups for row in group.runs[0].metrics):
+            bodies = SETS[sets_of(result)[-1]].replace(" ", "-")
+            pages.savefig(_learning(groups, "steps", f"return on {bodies} bodies", _scored))
+
+
+@contextmanager
+def _one_note_on_the_font(path: Path) -> Iterator[None]:
+    """matplotlib warns of each letter that its font lacks, each time that it draws one."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph ")
+        warnings.filterwarnings("ignore", "Matplotlib currently does not support")
+        yield
+    missing = []
+    for warning in caught:
+        if glyph := re.match(r"Glyph (\d+) ", str(warning.message)):
+            missing.append(chr(int(glyph[1])))
+        else:
+            warnings.warn(warning.message, stacklevel=1)
+    if missing:
+        log.warning(
+            "The font of %s lacks %s, and shows boxes instead. Rename those variants, which "
+            "trains nothing again, or set font.family in a matplotlibrc to a font that has them.",
+            path.name,
+            "".join(dict.fromkeys(missing)),
+        )
 
 
 def _wrapped(name: str) -> str:
     return textwrap.fill(name, 24)
 
 
-def _return(row: Metrics) -> float | None:
-    return row["return"]
-
-
-def _scored(row: Metrics) -> float | None:
-    scores = [value for key, value in row.items() if key.startswith("eval/")]
-    return fmean(scores) if scores else None
+def _scored(row: progress.Row) -> float | None:
+    scores = [progress.figure(row, key) for key in row if key.startswith("eval/")]
+    finite = [score for score in scores if score is not None]
+    return fmean(finite) if finite and finite == scores else None
 
 
 def _learning(
-    groups: Sequence[Group], across: str, title: str, read: Callable[[Metrics], float | None]
-) -> Any:
-    def curves(group: Group) -> list[charts.Curve]:
-        points = [
-            [(row[across], y) for row in run.metrics if (y := read(row)) is not None]
-            for run in group.runs
-        ]
-        return [(np.array(some)[:, 0], np.array(some)[:, 1]) for some in points if some]
-
-    axes, each = charts.new_axes(_WIDTH, 3.0), [curves(group) for group in groups]
-    charts.draw_lines(axes, each, across)
+    groups: Sequence[Group],
+    across: str,
+    title: str,
+    read: Callable[[progress.Row], float | None],
+    starts: Sequence[Sequence[float]] = (),
+) -> "Figure":
+    axes = charts.new_axes(_WIDTH, _HEIGHT)
+    curves = [progress.curves(group.runs, across, read) for group in groups]
+    charts.draw_lines(axes, curves, across, starts=starts)
     axes.set_ylabel(title)
-    names = [group.name for group, some in zip(groups, each, strict=True) if some]
-    legend = axes.figure.legend(axes.lines, ["-"] * len(names), loc="outside right", frameon=False)
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set_text(
-            _wrapped(name)
-        )  # afterwards, since a label that begins with _ would be dropped
+    _add_legend(axes.figure, [group.name for group in groups], any(starts))
     return axes.figure
 
 
-def _final_scores(result: Result) -> Any:
+def _add_legend(figure: "Figure", names: Sequence[str], has_starts: bool) -> None:
+    """Put the names below the plot, in as many columns as fit, and lengthen the page for them."""
+    line = require("matplotlib.lines", "viz", "Plotting").Line2D
+    handles = [
+        line([], [], color=charts.colour(index), ls=charts.dashes(index), lw=1.4)
+        for index in range(len(names))
+    ]
+    if has_starts:
+        handles.append(line([], [], color="0.4", ls="", marker="D"))
+        names = [*names, "starting score"]
+    for columns in range(_MOST_COLUMNS, 0, -1):
+        legend = figure.legend(
+            handles, ["-"] * len(names), loc="outside lower center", ncols=columns, frameon=False
+        )
+        # Afterwards, since a label that begins with _ would be dropped.
+        for text, name in zip(legend.get_texts(), names, strict=True):
+            text.set_text(_wrapped(name))
+        box = legend.get_window_extent()
+        if box.width / figure.dpi < 0.97 * _WIDTH or columns == 1:
+            break
+        legend.remove()
+    figure.set_size_inches(_WIDTH, _HEIGHT + box.height / figure.dpi)
+
+
+def _final_scores(result: Result) -> "Figure":
     """Draw each interquartile mean on its interval, with a dot for each seed."""
     variants, sets = [entry for entry in result["variants"] if entry["seeds"]], sets_of(result)
     figures = require("matplotlib.figure", "viz", "Plotting")
-    figure = figures.Figure((_WIDTH, 0.9 + 0.3 * len(variants)), layout="constrained")
+    names = [_wrapped(entry["name"]) for entry in variants]
+    row_height = _LINE_HEIGHT * max(2, *(len(name.splitlines()) for name in names))
+    figure = figures.Figure((_WIDTH, 0.9 + row_height * len(variants)), layout="constrained")
     panels = figure.subplots(1, len(sets), sharey=True, squeeze=False)[0]
     for axes, key in zip(panels, sets, strict=True):
         for row, one in enumerate(entry[key] for entry in variants):
             colour = charts.colour(row)
-            if one["low"] is not None:
-                axes.plot([one["low"], one["high"]], [row] * 2, c=colour, **_INTERVAL)
+            if ends := interval(one):
+                axes.plot(ends, [row] * 2, c=colour, **_INTERVAL)
             axes.plot([one["iqm"]] * 2, [row - 0.3, row + 0.3], c="black", lw=1.2)
             axes.plot(one["by_seed"], [row] * len(one["by_seed"]), "o", c=colour, ms=3)
         for entry in result["doing_nothing"]:
@@ -91,6 +138,6 @@ def _final_scores(result: Result) -> Any:
                 axes.axvline(entry[key]["iqm"], c="0.5", ls=":", lw=1)
         axes.set(title=SETS[key], xlabel="IQM of the return")
         axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set_yticks(range(len(variants)), [_wrapped(entry["name"]) for entry in variants])
+    panels[0].set_yticks(range(len(variants)), names)
     panels[0].set_ylim(len(variants) - 0.5, -0.5)
     return figure

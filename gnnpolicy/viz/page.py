@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from itertools import combinations
 from pathlib import Path
@@ -19,14 +20,17 @@ from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource, expand, resolve
 from gnnpolicy.robots.stored import StoredBody
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.training.evaluation import _with_settings
 from gnnpolicy.training.runs.opening import load_run
 from gnnpolicy.training.runs.run import Run, RunSource
-from gnnpolicy.viz import answer, charts, standings
-from gnnpolicy.viz.comparison import Cell, Group, cell, describe, differences, group_by_seed
+from gnnpolicy.viz import answer, charts, progress, standings
+from gnnpolicy.viz.comparison import Group, describe, differences, group_by_seed
 from gnnpolicy.viz.diagram import COLOURS
+from gnnpolicy.viz.scores import Scoring, Subject, score_table
 from gnnpolicy.viz.video import poses
 
 MOST_RUNS, MOST_BODIES = 100, 12
+_NO_SCORING = Scoring()
 _DIAGNOSTICS = {
     "length": "Episode length",
     "kl": "KL per update",
@@ -51,7 +55,8 @@ def report(
     out: PathLike,
     bodies: BodySource | Iterable[BodySource] | None = None,
     task: TaskChoice = None,
-    episodes: int = 3,
+    episodes: int = 10,
+    config: settings.ConfigSource = None,
 ) -> Path:
     """Write a page of curves, scores, bodies and settings, and return the file.
 
@@ -61,8 +66,11 @@ def report(
         bodies: to draw, and to score every policy on. By default, the first 12 of the runs' own.
         task: as for `evaluate`.
         episodes: for each body and run. 0 leaves the scores out.
+        config: `body` and `task` settings to score every policy with, as for `evaluate`.
     """
-    path, task = output_path(out, (".html",)), from_caller(task)
+    path = output_path(out, (".html",))
+    given = settings.read(config)
+    task = from_caller(task or given.get("task.name"))
     episodes = settings.number("episodes", episodes, int, 0, 100_000)
     require("jinja2", "viz", "A report")
     sources = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)
@@ -70,7 +78,9 @@ def report(
         raise Error(f"A report takes 1 to {MOST_RUNS} runs, and {len(sources)} are given.")
     loaded = [one if isinstance(one, Run) else load_run(one) for one in sources]
     loaded = list({run.path.resolve(): run for run in loaded}.values())
-    write_page(group_by_seed(loaded), path, bodies, task, episodes)
+    for run in loaded:  # a mistake in the settings is refused, and not left to each cell
+        _with_settings(run.policy, given, bodies is not None)
+    write_page(group_by_seed(loaded), path, bodies, Scoring(task, episodes, given))
     return path
 
 
@@ -78,16 +88,15 @@ def write_page(
     groups: Sequence[Group],
     path: Path,
     bodies: BodySource | Iterable[BodySource] | None = None,
-    task: TaskChoice = None,
-    episodes: int = 0,
+    scoring: Scoring = _NO_SCORING,
     comparison: standings.Result | None = None,
 ) -> None:
     """Write the page of `report`. That of a comparison begins with its tables."""
     jinja = require("jinja2", "viz", "A report")
     loaded = [run for group in groups for run in group.runs]
     own = _own_bodies(loaded)
-    subjects = own[:MOST_BODIES] if bodies is None else expand(bodies)
-    shown = [_load(one, loaded[0]) for one in subjects]
+    subjects: Sequence[Subject] = own[:MOST_BODIES] if bodies is None else expand(bodies)
+    shown = [_load(subject, loaded[0], scoring.config) for subject in subjects]
     evaluated = [key for run in loaded for row in run.metrics for key in row if "eval/" in key]
     learning = {"return": "Return, with exploration noise"}
     learning |= {key: f"With mean actions: {key[5:]}" for key in [*dict.fromkeys(evaluated)][:12]}
@@ -95,6 +104,8 @@ def write_page(
         "groups": groups,
         "describe": describe,
         "colour": charts.colour,
+        "progress": progress,
+        "has_starts": bool(progress.start_returns(loaded)),
         "learning": _charts(groups, learning)
         + _charts(groups, {"return": "Return against the clock"}, "seconds"),
         "diagnostics": _charts(groups, _DIAGNOSTICS),
@@ -105,8 +116,9 @@ def write_page(
             for run, name in zip(group.runs, group.names, strict=True)
             if run.search
         ],
-        "episodes": episodes,
-        "scores": _scores(groups, subjects, shown, task, episodes) if episodes else [],
+        "episodes": scoring.episodes,
+        "scored_with": scoring.config,
+        "scores": score_table(groups, subjects, shown, scoring) if scoring.episodes else [],
         "bodies": [(body, charts.portrait(body)) for body in shown],
         "left_out": max(0, len(own) - MOST_BODIES) if bodies is None else 0,
         "node_colours": COLOURS,
@@ -114,11 +126,17 @@ def write_page(
     }
     page |= {"comparison": comparison, "standings": standings} if comparison else {}
     environment = jinja.Environment(autoescape=True, undefined=jinja.StrictUndefined)
-    environment.filters["number"] = lambda x: f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}"
+    environment.filters["number"] = _number
     template = (files("gnnpolicy.assets") / "report.html").read_text(encoding="utf-8")
-    with replacing(path) as partial:
+    with replacing(path) as scratch:
         text = environment.from_string(template).render(page)
-        partial.write_text(text, encoding="utf-8", errors="replace")
+        scratch.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _own_bodies(runs: Sequence[Run]) -> list[StoredBody]:
@@ -134,46 +152,24 @@ def _own_bodies(runs: Sequence[Run]) -> list[StoredBody]:
     return list(distinct.values())
 
 
-def _load(source: Any, run: Run) -> Body:
-    return source.load() if isinstance(source, StoredBody) else resolve(source, run.config.body)
+def _load(subject: Subject, run: Run, given: dict[str, Any]) -> Body:
+    if isinstance(subject, StoredBody):
+        return subject.load()
+    return resolve(subject, settings.apply(run.config, given).body)
 
 
 def _charts(
     groups: Sequence[Group], titles: dict[str, str], across: str = "steps"
 ) -> list[tuple[str, str]]:
-    def curves(group: Group, key: str) -> list[charts.Curve]:
-        points = [[(r[across], r[key]) for r in run.metrics if key in r] for run in group.runs]
-        return [(np.array(some)[:, 0], np.array(some)[:, 1]) for some in points if some]
-
-    found = {key: [curves(group, key) for group in groups] for key in titles}
-    return [
-        (titles[key], charts.lines(each, across, logarithmic=key == "kl"))
-        for key, each in found.items()
-        if any(each)
-    ]
-
-
-def _scores(
-    groups: Sequence[Group],
-    subjects: Sequence[Any],
-    shown: Sequence[Body],
-    task: TaskChoice,
-    episodes: int,
-) -> list[tuple[str, list[Cell]]]:
-    """Return the table's rows: the bodies, and then the environments that were trained on."""
-    rows = [
-        (body.name, [cell(group, subject, body, task, episodes) for group in groups])
-        for subject, body in zip(subjects, shown, strict=True)
-    ]
-    places = [group.runs[0].policy.layout.environment for group in groups]
-    untrained = Cell([], "Not trained on it.")
-    for name in filter(None, dict.fromkeys(places)):
-        cells = [
-            cell(group, None, None, None, episodes) if place == name else untrained
-            for group, place in zip(groups, places, strict=True)
-        ]
-        rows.append((name, cells))
-    return rows
+    """Return a title and a picture for each of the metrics that some run has."""
+    pictures = []
+    for key, title in titles.items():
+        read = partial(progress.figure, key=key)
+        curves = [progress.curves(group.runs, across, read) for group in groups]
+        starts = [progress.start_returns(group.runs) for group in groups if key == "return"]
+        if any(curves) or any(starts):
+            pictures.append((title, charts.lines(curves, across, key == "kl", starts)))
+    return pictures
 
 
 def _search(run: Run, name: str) -> dict[str, Any]:

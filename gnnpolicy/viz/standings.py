@@ -1,13 +1,11 @@
-"""A comparison's results as tables, for the terminal, the report, CSV and LaTeX."""
+"""A comparison's results as tables, for the terminal, the report and the files."""
 
-import csv
-import io
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from gnnpolicy.viz.answer import Table
+from gnnpolicy.viz.table_files import Cell, as_csv
 
 Result = Mapping[str, Any]
 """What `compare` returns."""
@@ -16,17 +14,10 @@ BY_BODY = "Each body's mean return over the seeds, and in brackets the episodes 
 BY_SEED = "Each seed's interquartile mean over the bodies."
 _SUMMARY = (
     "Returns with mean actions: the interquartile mean over seeds and bodies, and its 95% "
-    "stratified bootstrap interval. Parameters are the policy's, and seconds one run's training."
+    "interval over seeds. Parameters are the policy's, and seconds one run's training."
 )
 _FIGURES = ("iqm", "low", "high", "mean", "fell", "episodes")
-_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
+_OVER_SEEDS = ("low_over_seeds", "high_over_seeds")
 
 
 def entries(result: Result) -> list[Result]:
@@ -44,6 +35,11 @@ def remarks(result: Result) -> list[str]:
     return [_SUMMARY, *result["notes"]]
 
 
+def interval(figures: Result) -> list[float]:
+    """Return the two ends of the interval over seeds, or nothing if there is only one seed."""
+    return [figures[end] for end in _OVER_SEEDS if figures[end] is not None]
+
+
 def _return_format(result: Result) -> str:
     """Give the largest return at least three digits, and all the others as many decimals."""
     returns = [abs(body["return_mean"]) for entry in entries(result) for body in entry["bodies"]]
@@ -59,8 +55,9 @@ def summary(result: Result) -> Table:
             if not one:
                 row += ["failed", ""]
                 continue
-            interval = "" if one["low"] is None else f" [{one['low']:{form}}, {one['high']:{form}}]"
-            row += [f"{one['iqm']:{form}}{interval}", f"{one['fell']}/{one['episodes']}"]
+            ends = ", ".join(f"{end:{form}}" for end in interval(one))
+            score = f"{one['iqm']:{form}}" + (f" [{ends}]" if ends else "")
+            row += [score, f"{one['fell']}/{one['episodes']}"]
         costs = (entry.get(key) for key in ("parameters", "seconds"))
         rows.append(row + ["" if cost is None else f"{cost:,.0f}" for cost in costs])
     scores = [title for key in sets for title in (SETS[key], "fell")]
@@ -91,16 +88,19 @@ def by_body(result: Result) -> Table:
 
 def summary_csv(result: Result) -> str:
     """Return a row of unrounded figures for each variant."""
-    costs, figures = ("steps", "parameters", "seconds"), [(x, y) for x in SETS for y in _FIGURES]
-    rows = [
-        [
-            *(entry["name"], len(entry["seeds"])),
-            *(entry[key] and entry[key][figure] for key, figure in figures),
-            *map(entry.get, costs),
-        ]
-        for entry in entries(result)
+    costs = ("steps", "parameters", "seconds")
+    scores = [(key, figure) for key in SETS for figure in _FIGURES]
+    intervals = [(key, end) for key in SETS for end in _OVER_SEEDS]
+    rows: list[list[Cell]] = [
+        ["variant", "seeds", *map("_".join, scores), *costs, *map("_".join, intervals)]
     ]
-    return _csv([["variant", "seeds", *map("_".join, figures), *costs], *rows])
+    for entry in entries(result):
+        row = [entry["name"], len(entry["seeds"])]
+        row += [entry[key] and entry[key][figure] for key, figure in scores]
+        row += [entry.get(cost) for cost in costs]
+        row += [entry[key] and entry[key][end] for key, end in intervals]
+        rows.append(row)
+    return as_csv(rows)
 
 
 def bodies_csv(result: Result) -> str:
@@ -111,31 +111,4 @@ def bodies_csv(result: Result) -> str:
         for body in entry["bodies"]
         for figures in zip(entry["seeds"], body["returns"], body["fell"], strict=True)
     ]
-    return _csv([["variant", "body", "held_out", "seed", "return", "fell", "episodes"], *rows])
-
-
-def _csv(rows: Iterable[Sequence[Any]]) -> str:
-    def inert(cell: Any) -> Any:
-        is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if is_formula else cell
-
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
-    return text.getvalue()
-
-
-def latex(table: Table, comments: Sequence[str]) -> str:
-    """Return a `tabular` with the rules of booktabs, below comments."""
-
-    def line(cells: Sequence[str], words: int = table.words) -> str:
-        plain = [" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells]
-        names = [re.sub("-(?=-)", "-{}", cell) for cell in plain[:words]]  # or it is a dash
-        text = " & ".join(names + [cell.replace("-", "$-$") for cell in plain[words:]])
-        # After the last row's end, these two would be read as its options.
-        return ("{}" if text.startswith(("[", "*")) else "") + text + r" \\"
-
-    columns = "l" * table.words + "r" * (len(table.headers) - table.words)
-    lines = ["% " + " ".join(comment.split()) for comment in comments]
-    head = line(table.headers, len(table.headers))
-    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule"]
-    return "\n".join([*lines, *map(line, table.rows), r"\bottomrule", r"\end{tabular}", ""])
+    return as_csv([["variant", "body", "held_out", "seed", "return", "fell", "episodes"], *rows])

@@ -10,7 +10,7 @@ from gnnpolicy.config import settings
 from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import nominal
-from gnnpolicy.errors import require
+from gnnpolicy.errors import Error, require
 from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
@@ -19,6 +19,7 @@ from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.evaluation import _with_settings
 from gnnpolicy.training.runs.opening import as_policy
 from gnnpolicy.training.runs.run import PolicySource
 from gnnpolicy.training.walking_trial import COMMANDS, steered, trial_commands
@@ -38,6 +39,7 @@ def render(
     task: TaskChoice = None,
     seconds: float = 8.0,
     seed: int = 0,
+    config: settings.ConfigSource = None,
 ) -> Path:
     """Film a policy with mean actions, in real time, and return the file.
 
@@ -48,6 +50,7 @@ def render(
         task: as for `evaluate`.
         seconds: the video's length. An episode that ends sooner is followed by the next.
         seed: of the starting states.
+        config: `body` and `task` settings, as for `evaluate`.
     """
     path = output_path(out, tuple(MAX_SECONDS))
     suffix = path.suffix.lower()
@@ -56,8 +59,11 @@ def render(
     imageio = require("imageio.v2", "viz", "Writing a video")
     if suffix == ".mp4":
         require("imageio_ffmpeg", "viz", "Writing an MP4")
-    policy = as_policy(policy)
-    chosen = policy.task_on(body, from_caller(task))
+    given = settings.read(config)
+    policy = _with_settings(as_policy(policy), given, body is not None)
+    if policy.config.task.random.siblings:
+        raise Error("render films one robot, and not its siblings. Leave task.random.siblings out.")
+    chosen = policy.task_on(body, from_caller(task or given.get("task.name")))
     stride = max(1, round(_FRAME_SECONDS / chosen.dt))
     period = stride * chosen.dt
     pace = {"fps": 1 / period} if suffix == ".mp4" else {"duration": 1000 * period, "loop": 0}
@@ -66,20 +72,22 @@ def render(
         replacing(path) as partial,
         imageio.get_writer(partial, **pace) as writer,
     ):
-        for pose in poses(policy, chosen, max(1, round(seconds / period)), stride, seed):
+        frames = max(1, round(seconds / period))
+        for pose in poses(policy, chosen, frames, stride, seed, randomised=True):
             writer.append_data(shoot(*pose))
     return path
 
 
 def poses(
-    policy: Policy, task: Task, frames: int, stride: int, seed: int
+    policy: Policy, task: Task, frames: int, stride: int, seed: int, randomised: bool = False
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield each frame's qpos, and the target if the task has one."""
     tour = None
     if isinstance(task, LimbWalk):
         commands = dict(zip(COMMANDS, trial_commands(task.body), strict=True))
         task, tour = steered(task, frames * stride), [commands[name] for name in _TOUR]
-    env = MultiRobotEnv([task], 1, seed, 1, nominal(policy.config))
+    config = policy.config if randomised else nominal(policy.config)
+    env = MultiRobotEnv([task], 1, seed, 1, config)
     steps, state = act(env, policy.actor), env.robots[0].state
     for frame in range(frames):
         if tour is not None:

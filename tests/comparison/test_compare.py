@@ -1,12 +1,16 @@
 """`compare`, from its file to its tables."""
 
 import csv
+import errno
 import json
 import re
 import shutil
 import sys
+import tomllib
 from collections import deque
+from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tomli_w
@@ -17,10 +21,10 @@ from gnnpolicy.cli.main import main
 from gnnpolicy.comparison import compare as comparing
 from gnnpolicy.comparison import jobs, pool
 from gnnpolicy.comparison.identity import code_identity
+from gnnpolicy.comparison.stored_scores import read_scores
 from gnnpolicy.comparison.study import read_study
 from gnnpolicy.robots.modular_rl import _FAMILIES
 from gnnpolicy.viz import standings
-from gnnpolicy.viz.answer import Table
 
 SMALL = QUICK | {"network.width": 8, "task.length": 4, "learner.minibatch": 64}
 TOP = SMALL | {"bodies": ["snake-3"], "seeds": [0], "steps": 128, "episodes": 2}
@@ -77,11 +81,14 @@ def test_the_command_scores_as_eval_does_and_writes_every_file(capsys, monkeypat
     held_out = ours["bodies"][1]["returns"]
     assert ours["held_out"]["iqm"] == pytest.approx(sum(held_out) / 2)
     assert [ours["held_out"][end] for end in ("low", "high")] == sorted(held_out)
+    margin = 12.706 * abs(held_out[0] - held_out[1]) / 2  # Student's t for two seeds
+    ends = [sum(held_out) / 2 - margin, sum(held_out) / 2 + margin]
+    assert standings.interval(ours["held_out"]) == pytest.approx(ends, abs=1e-4 * margin)
     assert (run.config.seed, ours["steps"], ours["held_out"]["episodes"]) == (1, 128, 4)
     assert len(gnnpolicy.load_run(ceiling["runs"][0]).policy.bodies) == 2
 
     shown = capsys.readouterr().out
-    assert odd in shown and "only 2 seeds" in shown and "ceiling trains on 1 of 1 held" in shown
+    assert odd in shown and "ceiling trains on 1 of 1 held" in shown
     table = list(csv.DictReader((out / "table.csv").read_text().splitlines()))
     assert [row["variant"] for row in table] == [f"'{odd}", "ceiling", "doing nothing"]
     assert float(table[0]["held_out_iqm"]) == ours["held_out"]["iqm"]
@@ -262,12 +269,129 @@ def test_the_published_files_find_their_robots(name, counts):
     assert (len(study.bodies), len(study.held_out)) == counts
 
 
-def test_names_stay_text_in_latex():
-    text = standings.latex(
-        Table(["a", "b"], [["[x] --y\n^~{#&}", "-1"], ["*", "2"]]), ["two\nlines"]
-    )
-    assert text.splitlines()[0] == "% two lines"
-    assert text.splitlines()[5:7] == [
-        r"{}[x] -{}-y \textasciicircum{}\textasciitilde{}\{\#\&\} & $-$1 \\",
-        r"{}* & 2 \\",
-    ]
+def test_another_file_of_the_same_name_is_refused_and_a_moved_project_is_not(trained):
+    for folder in ("project/a", "project/b"):
+        Path(folder).mkdir(parents=True)
+        write(name=f"{folder}/study.toml")
+    with chdir("project"):
+        gnnpolicy.compare("a/study.toml", jobs=1)
+        Path("runs/study/table.csv").write_text("of a")
+        with pytest.raises(gnnpolicy.Error, match=r"another file, .*a.study\.toml.*--out"):
+            gnnpolicy.compare("b/study.toml", jobs=1)
+    with chdir(shutil.copytree("project", "copy")):
+        gnnpolicy.compare(Path("a/study.toml").absolute(), jobs=1)
+        assert Path("runs/study/table.csv").read_text() == "of a"
+    assert len(trained) == 1
+
+
+@pytest.mark.parametrize("case", ["shared folder", "file is gone", "owner is unknown"])
+def test_tables_that_may_be_another_files_are_kept(trained, case):
+    compare()
+    Path("runs/study/table.csv").write_text("the first")
+    Path("b").mkdir()
+    second = write(name="b/study.toml")
+    if case == "file is gone":
+        Path("study.toml").unlink()
+    if case == "owner is unknown":
+        Path("runs/study/.comparison").write_text("")
+    for _ in range(2):
+        gnnpolicy.compare(second, out="runs/study" if case == "shared folder" else None, jobs=1)
+    [kept] = Path("runs/study").glob("**/table.csv")
+    assert (kept.parent.name, kept.read_text()) == ("earlier.1", "the first")
+    assert len(trained) == 1
+
+
+def test_damaged_scores_are_made_again(trained):
+    first = compare()
+    files = sorted(Path("runs").glob("**/scores-*.json"))
+    whole = json.loads(files[-1].read_text())
+    [row] = whole["rows"]
+    wrong_rows = [[], [{}], [row, row], 3, "a", [row | {"returns": [1.0]}]]
+    wrong_rows += [[row | {"return_mean": value}] for value in (None, "1", float("nan"), 10**400)]
+    damaged = [{}, [], None, {"rows": [row]}, *(whole | {"rows": rows} for rows in wrong_rows)]
+    for text in [*map(json.dumps, damaged), "[" * 10_000, "{"]:
+        files[-1].write_text(text)
+        assert read_scores(files[-1], 1, 2, has_run=True) is None, text[:80]
+    for file in files:
+        file.write_text("{}")
+    assert compare() == first
+
+
+def test_scores_are_of_todays_versions_and_mixed_runs_are_noted(trained, monkeypatch):
+    [run] = compare()["variants"][0]["runs"]
+    manifest = json.loads(Path(run, "run.json").read_text())
+    manifest["packages"]["mujoco"] = "0.1"
+    Path(run, "run.json").write_text(json.dumps(manifest))
+    monkeypatch.setattr("gnnpolicy.comparison.identity.version", lambda _: "99")
+    result = compare(seeds=[0, 1])
+    assert result["variants"][0]["runs"][0] == run
+    assert len(list(Path(run).glob("scores-*.json"))) == 2
+    assert any("different versions of mujoco (0.1, " in note for note in result["notes"])
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "gnnpolicy.comparison.folder.FileLock",
+        "gnnpolicy.training.plan.store",
+        "gnnpolicy.training.runs.writer.write_atomically",
+        "gnnpolicy.comparison.jobs.write_atomically",
+        "gnnpolicy.output.os.getpid",
+    ],
+)
+def test_a_full_disk_gets_a_remedy_that_compare_has(place, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if place.startswith("gnnpolicy.output"):  # as the tables are written
+        monkeypatch.setattr("gnnpolicy.output.os", SimpleNamespace(getpid=fail))
+    else:
+        monkeypatch.setattr(place, fail)
+    with pytest.raises(gnnpolicy.Error, match=r"No space left.*repeat the command") as caught:
+        compare()
+    assert "--resume" not in str(caught.value)
+
+
+def test_no_name_that_a_run_has_stored_is_run(trained):
+    top = {"held_out": ["snake-4"], "eval.every": 64, "eval.episodes": 1}
+    [run] = compare(**top)["variants"][0]["runs"]
+    Path("hello.py").write_text("open('ran.txt', 'w').close()\ndef make(): ...\n")
+    stored = tomllib.loads(Path(run, "config.toml").read_text())
+    stored["eval"]["bodies"] = ["hello.py:make"]
+    Path(run, "config.toml").write_text(tomli_w.dumps(stored))
+    assert compare(steps=192, **top)["variants"][0]["runs"] == [run]
+    assert not Path("ran.txt").exists()
+    assert "eval/snake-4" in gnnpolicy.load_run(run).metrics[-1]
+
+
+def test_on_windows_runs_train_in_the_process_that_ctrl_c_reaches(monkeypatch, caplog):
+    assert pool.jobs_at_once(2, threads=1) == (1 if sys.platform == "win32" else 2)
+    monkeypatch.setattr(pool, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(pool, "core_count", lambda: 8)
+    assert [pool.jobs_at_once(asked, threads=1) for asked in (None, 1, 2)] == [1, 1, 1]
+    assert "one at a time" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("tables", "words"),
+    [
+        ("[variants.lr0.001]\nlearner.lr = 1e-3", '[variants."lr0.001"]'),
+        ("[variants.v1.2.3]", '[variants."v1.2.3"]'),
+        ("[variants.high.lr]", '[variants."high.lr"]'),
+        ("[variants.a]\nlerner.lr = 1", "Did you mean 'learner'"),
+        ('[variants."Doing  nothing "]', "their own row"),
+        ('[variants."doing nothing (a)"]', "their own row"),
+        ('[variants."a b"]\n[variants."a  b"]', "Two variants"),
+    ],
+)
+def test_a_name_that_would_mislead_is_refused(tables, words):
+    Path("study.toml").write_text(f'bodies = ["snake-3"]\n{tables}\n')
+    with pytest.raises(gnnpolicy.Error, match=re.escape(words)):
+        read_study("study.toml")
+
+
+def test_the_manuals_example_needs_only_what_its_page_gives():
+    page = (PROJECT / "docs/compare.md").read_text("utf-8")
+    for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.S):
+        Path(name).write_text(text)
+    assert len(comparing._check(read_study("snakes.toml", only=["attention"]))) == 1

@@ -1,19 +1,22 @@
 """The report, as a browser builds it, and TensorBoard's log."""
 
+import json
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import QUICK, SEARCH, case
+from support import DEMO, QUICK, SEARCH, case
 from tensorboardX.proto.event_pb2 import Event
 
 import gnnpolicy
 from gnnpolicy.cli.main import main
+from gnnpolicy.viz import charts, progress
 from gnnpolicy.viz.charts import band
 
 NAME = "<script>document.title='owned'</script>"
@@ -66,7 +69,7 @@ def test_seeds_are_grouped_and_the_tables_hold_the_scores_and_the_differences(fo
     scores = [gnnpolicy.evaluate(folder / f"<b>{s}", episodes=1)[0]["return_mean"] for s in (0, 1)]
     shown = [float(number) for number in re.findall(r"-?[\d.]+", own[1])]
     assert shown == pytest.approx([np.mean(scores), *scores], rel=0.01)
-    assert "An MLP policy fits only" in own[2] and float(snake[2])
+    assert "An MLP policy fits only" in own[2] and re.fullmatch(r"-?[\d.]+\D+", snake[2])
     differing = {row[0]: row[1:] for row in page.tables["differences"]}
     assert differing["network.kind"] == ["graph", "mlp", "graph"]
     assert not {"seed", "learner.epochs"} & differing.keys()
@@ -96,6 +99,123 @@ def test_a_band_is_the_range_and_median_as_far_as_every_seed_went():
     curves = [([1, 2, 3], [0, 0, 0]), ([1, 3, 5], [2, 6, 9]), ([1, 2, 3, 4], [1, 9, 1, 1])]
     found = band([tuple(map(np.array, curve)) for curve in curves])
     assert np.array(found).tolist() == [[1, 2, 3], [0, 0, 0], [1, 4, 1], [2, 9, 6]]
+
+
+def test_a_seed_counts_in_a_band_only_from_its_first_point():
+    found = band([(np.array([1, 2]), np.array([0, 0])), (np.array([2, 3]), np.array([8, 8]))])
+    assert np.array(found).tolist() == [[1, 2], [0, 0], [0, 4], [0, 8]]
+
+
+def tables_of(runs, **keywords):
+    return Page(gnnpolicy.report(runs, out="a.html", **keywords).read_text("utf-8")).tables
+
+
+def as_cell(row):
+    return f"{row['return_mean']:.3g}{row['task']}"
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """List each chart's curves and starting scores, and draw none."""
+    calls = []
+    monkeypatch.setattr(
+        charts, "lines", lambda curves, _, __, starts: calls.append((curves, starts))
+    )
+    monkeypatch.setattr(charts, "portrait", lambda *_: "")
+    return calls
+
+
+@pytest.fixture
+def two_runs(drawn):
+    """Runs that prepare one robot file differently, and a run on another body."""
+    shutil.copy(DEMO, "robot.urdf")
+    stiff = QUICK | {"body.servo.kp": 60, "task.length": 10}
+    return [
+        gnnpolicy.train("robot.urdf", task="walk", steps=1, out="stiff", config=stiff),
+        gnnpolicy.train("snake-3", steps=1, out="snake", config=QUICK),
+    ]
+
+
+def test_a_cell_is_what_eval_gives_on_the_robots_own_file_with_its_task(two_runs):
+    two_runs.append(gnnpolicy.train("robot.urdf", steps=1, out="soft", config=QUICK))
+    _, robot, snake = tables_of(two_runs)["scores"]
+    for name, *cells in (robot, snake):
+        assert cells == [as_cell(gnnpolicy.evaluate(run, name)[0]) for run in two_runs]
+    assert robot[1].endswith("walk") and robot[2].endswith("run")
+
+
+@pytest.mark.parametrize("change", ["edited", "gone", "xacro"])
+def test_another_runs_copy_stands_in_only_under_the_same_body_settings(
+    two_runs, change, monkeypatch
+):
+    twin = gnnpolicy.train("snake-3", steps=1, config=QUICK | {"body.servo.kp": 60})
+    wanted = gnnpolicy.evaluate(twin, "robot.urdf", episodes=1)[0]["return_mean"]
+    robot = Path("robot.urdf")
+    if change == "edited":
+        robot.write_text(robot.read_text().replace('mass value="2.04"', 'mass value="3"'))
+    else:
+        robot.rename("robot.urdf.xacro")
+    if change == "xacro":
+        manifest = json.loads(Path("stiff/run.json").read_text())
+        manifest["bodies"][0]["name"] = "robot.urdf.xacro"
+        Path("stiff/run.json").write_text(json.dumps(manifest))
+    monkeypatch.setattr("gnnpolicy.robots.io.files.expand_xacro", lambda *_: pytest.fail("run"))
+    _, _, other_settings, same_settings = tables_of(["stiff", "snake", twin], episodes=1)["scores"][
+        1
+    ]
+    assert "Give the file with --bodies" in other_settings
+    assert float(same_settings.removesuffix("run")) == pytest.approx(wanted, rel=0.01)
+
+
+def test_the_report_takes_settings_as_eval_does(two_runs):
+    run, config = two_runs[0], {"body.servo.kp": 5, "task.length": 20, "task": "run"}
+    [row] = gnnpolicy.evaluate(run, "robot.urdf", episodes=1, config=config)
+    scores = tables_of(run, bodies="robot.urdf", episodes=1, config=config)["scores"]
+    assert scores[1] == ["robot.urdf", as_cell(row)] and row["task"] == "run"
+    with pytest.raises(gnnpolicy.Error, match="name the file"):
+        tables_of(run, config=config)
+    with pytest.raises(gnnpolicy.Error, match="no effect"):
+        tables_of(run, config={"learner.lr": 1})
+
+
+@pytest.mark.parametrize(
+    ("rows", "points", "shown"),
+    [
+        ([{"return": 5, "episodes": 0}, {"return": 9, "episodes": 0}], [], ["\u2013"]),
+        ([{"return": x, "episodes": x == 20} for x in (5, 20, 21)], [20, 21], ["21"]),
+        ([{"return": x, "finished": 0} for x in (None, float("nan"))], [], ["\u2013"]),
+        (
+            [{"return": None, "start_return": 7, "finished": 0}, {"return": 8, "finished": 1}],
+            [8],
+            ["7", "8"],
+        ),
+    ],
+)
+def test_no_figure_comes_from_unfinished_episodes(small_run, drawn, rows, points, shown):
+    metrics = [{"steps": 64 * n, "seconds": n, "episodes": 0} | x for n, x in enumerate(rows, 1)]
+    table = tables_of(replace(small_run, metrics=metrics), episodes=0)["runs"]
+    assert table[1][6:] == shown
+    assert [y for curves, _ in drawn[:1] for _, values in curves[0] for y in values] == points
+    assert [starts for _, starts in drawn[:1] if any(starts)] == [[[7]]] * (len(shown) - 1)
+
+
+@pytest.mark.parametrize(
+    ("stored", "shown"), [([-354, -360], [None, None]), ([None, 9], [None, 9])]
+)
+def test_a_search_shows_no_return_of_its_short_trials(folder, stored, shown):
+    run = gnnpolicy.load_run(folder / "search")
+    run.metrics = [{"steps": 1, "return": value} for value in stored]
+    assert [row.get("return") for row in progress.finished_rows(run)] == shown
+
+
+def test_one_bodys_falls_do_not_vouch_for_anothers_unfinished_episodes():
+    run = gnnpolicy.train(["snake-3", "snake-4"], steps=1, config=QUICK)
+    # Each simulation takes 8 steps an update. One body falls after 4, and the other lasts all 25.
+    run.metrics = [
+        {"steps": 64 * n, "episodes": 8, "return": n, "length": (4 + min(8 * n, 25)) / 2}
+        for n in range(1, 6)
+    ]
+    assert [row.get("return") for row in progress.finished_rows(run)] == [None, None, None, 4, 5]
 
 
 def test_tensorboard_gets_every_metric(monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,7 +11,7 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
-from support import QUICK, case
+from support import DEMO, QUICK, case
 from urdf import arm, write
 
 from gnnpolicy import Error, plot_body, render, train
@@ -87,3 +88,18 @@ def test_a_wrong_format_or_a_missing_extra_is_named(small_run, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     with pytest.raises(Error, match=r"\[viz\]"):
         plot_body("snake-3", out="graph.png")
+
+
+def test_a_video_takes_settings_as_eval_does(small_run, monkeypatch):
+    filmed = []
+
+    @contextmanager
+    def camera(body):
+        filmed.append(body)
+        yield lambda *_: np.zeros((16, 16, 3), np.uint8)
+
+    monkeypatch.setattr("gnnpolicy.viz.video.following_camera", camera)
+    render(small_run, DEMO, out="a.gif", seconds=0.05, config={"body.servo.kp": 25})
+    assert set(filmed[0].model.actuator_gainprm[:, 0]) == {25}
+    with pytest.raises(Error, match="name the file"):
+        render(small_run, out="a.gif", config={"body.servo.kp": 25})

@@ -1,0 +1,105 @@
+"""Tables as CSV and as LaTeX, in which the user's names stay text."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from gnnpolicy.viz.answer import Table
+
+Cell = str | float | None
+
+# Spreadsheets for East Asian languages take the full-width signs as well.
+_FORMULA = r"(?=\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
+_SPECIAL = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+}
+_SIGNS = {
+    "\N{MINUS SIGN}": "-",
+    "≤": r"\leq",
+    "≥": r"\geq",
+    "≠": r"\neq",
+    "≈": r"\approx",
+    "∞": r"\infty",
+    "→": r"\rightarrow",
+    "ς": r"\varsigma",
+    "ϵ": r"\epsilon",
+    "ϕ": r"\phi",
+}
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho "
+    "sigma tau upsilon phi chi psi omega"
+)
+# LaTeX has no command for a Greek letter that looks like a Latin one. A dot marks the others.
+_LATIN_CAPITALS = "AB..EZH.IK.MN.O.P.T..X.."
+_LAST_LATIN_LETTER = "\u017f"
+_PUNCTUATION = "\u2013\u2014\u2018\u2019\u201c\u201d\u2026"  # dashes, quotes and the ellipsis
+
+
+def _greek_letters() -> dict[str, str]:
+    commands = {}
+    for name, latin in zip(_GREEK.split(), _LATIN_CAPITALS, strict=True):
+        letter = unicodedata.lookup(f"GREEK SMALL LETTER {name.replace('lambda', 'lamda')}")
+        commands[letter] = "o" if name == "omicron" else f"\\{name}"
+        commands[letter.upper()] = f"\\{name.title()}" if latin == "." else rf"\mathrm{{{latin}}}"
+    return commands
+
+
+_MATH = {character: f"${command}$" for character, command in (_greek_letters() | _SIGNS).items()}
+_LATEX = str.maketrans(_SPECIAL | _MATH)
+
+
+def as_csv(rows: Iterable[Sequence[Cell]]) -> str:
+    """Return rows with every text in quotes, and an apostrophe before what looks like a formula."""
+    file = io.StringIO()
+    writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([_inert(cell, column) for column, cell in enumerate(row)] for row in rows)
+    text = file.getvalue()
+    # Excel reads UTF-8 only after a byte order mark. Plain ASCII needs none.
+    return text if text.isascii() else "\ufeff" + text
+
+
+def _inert(cell: Cell, column: int) -> Cell:
+    if not isinstance(cell, str):
+        return cell
+    # A spreadsheet that splits lines at semicolons or tabs heeds only the first column's quotes.
+    starts = r"(?:^|(?<=[;\t\r\n]))" if column else "^"
+    return re.sub(starts + _FORMULA, "'", cell)
+
+
+def as_latex(table: Table, comments: Sequence[str]) -> str:
+    """Return a `tabular` with the rules of booktabs, below comments."""
+
+    def line(cells: Sequence[str], words: int = table.words) -> str:
+        plain = [_escaped(cell) for cell in cells]
+        names = [re.sub("-(?=-)", "-{}", cell) for cell in plain[:words]]  # or it is a dash
+        text = " & ".join(names + [cell.replace("-", "$-$") for cell in plain[words:]])
+        # After the last row's end, these two would be read as its options.
+        return ("{}" if text.startswith(("[", "*")) else "") + text + r" \\"
+
+    columns = "l" * table.words + "r" * (len(table.headers) - table.words)
+    lines = ["% " + " ".join(comment.split()) for comment in comments]
+    head = line(table.headers, len(table.headers))
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule"]
+    return "\n".join([*lines, *map(line, table.rows), r"\bottomrule", r"\end{tabular}", ""])
+
+
+def beyond_pdflatex(text: str) -> str:
+    """Return the characters of a text that pdfLaTeX needs a further package for, each once."""
+    return "".join(
+        character
+        for character in dict.fromkeys(_escaped(text))
+        if character > _LAST_LATIN_LETTER and character not in _PUNCTUATION
+    )
+
+
+def _escaped(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split())).translate(_LATEX)
