@@ -12,9 +12,10 @@ from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import tomli_w
-from support import PROJECT, QUICK, case, same_weights
+from support import DEMO, PROJECT, QUICK, case, same_weights
 
 import gnnpolicy
 from gnnpolicy.cli.main import main
@@ -162,6 +163,16 @@ def test_an_edited_robot_trains_afresh_and_a_moved_one_does_not(trained):
     assert trained[0].parent != trained[1].parent
 
 
+def test_a_terrain_file_counts_by_its_content(trained):
+    heights = np.random.default_rng(0).uniform(0, 0.02, (8, 8))
+    top = {"bodies": [DEMO], "task.terrain.file": "ground.npy", "task.terrain.width": 4}
+    np.save("ground.npy", heights)
+    [first] = compare(**top)["variants"]
+    assert compare(steps=192, **top)["variants"][0]["runs"] == first["runs"]
+    np.save("ground.npy", 2 * heights)
+    assert compare(**top)["variants"][0]["runs"] != first["runs"]
+
+
 def test_code_is_known_by_its_text_and_that_of_the_modules_it_imports(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     Path("own.py").write_text("import os, torch\nfrom own_sizes import HEADS\n")
@@ -226,6 +237,8 @@ def test_a_process_takes_job_after_job_and_its_death_is_a_failure(trained):
         ({"bodies": ["robot.xml"]}, {}, "--robots"),
         ({"bodies": ["modular-rl@cheetah-train"]}, {}, "no modular-rl in .* --robots"),
         ({"bodies": ["CartPole-v1"]}, {}, "takes robots"),
+        ({"preset": "transformer"}, {"network.kind": "limbs"}, "variant .last.: The preset"),
+        ({"network.kind": "graph"}, {"preset": "mlp"}, "variant .last.: The preset"),
         ({"steps": 5}, {}, "share `steps`"),
         ({"held_out": ["snake-4"]}, {}, "share `held_out`"),
         ({}, {"heldout": ["snake-4"]}, "Did you mean 'held_out'"),

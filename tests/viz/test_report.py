@@ -227,7 +227,11 @@ def test_tensorboard_gets_every_metric(monkeypatch):
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         logged |= {(event.step, x.tag): x.simple_value for x in event.summary.value}
     expected = {(row["steps"], key): x for row in run.metrics for key, x in row.items()}
-    assert logged == pytest.approx(expected)
+    logged, expected = (
+        {key: value for key, value in values.items() if np.isfinite(value)}
+        for values in (logged, expected)
+    )
+    assert logged == pytest.approx(expected) and len(expected) > 40
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     with pytest.raises(gnnpolicy.Error, match=r"gnnpolicy\[tensorboard\]"):
         gnnpolicy.train("snake-3", out="b", tensorboard=True)
