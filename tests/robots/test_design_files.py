@@ -179,6 +179,23 @@ def test_a_design_never_overwrites_a_mesh_of_the_robots():
     assert other.read_bytes().startswith(b"another")
 
 
+def test_a_xacros_design_has_paths_that_ros_and_mujoco_can_follow():
+    text = (FOLDER / "parent_path/urdf/dog.urdf").read_text()
+    text = text.replace("../meshes/", "file://$(find dog)/meshes/").replace(
+        "</robot>", "<gazebo><parameters>$(find dog)/gains.yaml</parameters></gazebo></robot>"
+    )
+    saved(STL, "dog/meshes/thigh.stl")
+    files = longer(design_of(saved(text, "dog/urdf/dog.urdf.xacro")), "dog.urdf")
+    for name, scheme in {"dog.urdf": "package://", "dog.portable.urdf": ""}.items():
+        robot = ElementTree.fromstring(files[name])
+        paths = {mesh.get("filename") for mesh in robot.iter("mesh")}
+        assert paths == {f"{scheme}dog/meshes/thigh.stl"}
+        assert Path(robot.findtext(".//parameters")) == Path("dog/gains.yaml").resolve()
+    shutil.rmtree("dog")
+    assert gnnpolicy.load_body("out/dog.urdf").legs
+    assert mujoco.MjModel.from_xml_path("out/dog.portable.urdf").nmesh == 2
+
+
 @pytest.mark.parametrize("rules", [os.path, ntpath])
 def test_a_place_stays_in_its_folder_by_any_systems_rules(rules, monkeypatch):
     places = {

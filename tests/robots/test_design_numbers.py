@@ -94,6 +94,15 @@ def test_a_springdamper_does_not_follow_a_longer_link(gear):
         assert drag(model, joint, 1) == pytest.approx(factor * drag(original, joint, 1), 1e-5)
 
 
+@pytest.mark.parametrize("servo", ["motors = true", "motors = true, speed = 15", "kd = 1"])
+def test_a_springdamper_and_an_actuators_damping_are_counted_once_under_a_servo(servo):
+    text = ROTORS["motor"].replace('axis="0 1 0" ', 'axis="0 1 0" springdamper="0.5 1"')
+    design = design_of(saved(text, "robot.xml"), f"body.servo = {{ {servo} }}")
+    model = written_model(design, fl_knee__gear=1.25)
+    original = mujoco.MjModel.from_xml_path("robot.xml")
+    assert drag(model, "fl_knee", 1) == pytest.approx(1.25**2 * drag(original, "fl_knee", 1), 1e-4)
+
+
 def tensor_of(body):
     axes = Rotation.from_quat(np.roll(body.iquat, -1)).as_matrix()
     return (axes * body.inertia) @ axes.T

@@ -7,6 +7,7 @@ share that class.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import permutations
 from typing import Any
 
@@ -23,6 +24,7 @@ from gnnpolicy.robots.design.markup import Revision, floats, spelt, tag
 from gnnpolicy.robots.design.motors import Motor, actuators_on
 from gnnpolicy.robots.design.source import Source
 from gnnpolicy.robots.design.stance import Restancer
+from gnnpolicy.robots.generators.reshape import editable
 from gnnpolicy.robots.io.xml_scan import Element
 from gnnpolicy.robots.joint_servos import joint_servos
 from gnnpolicy.robots.robot import label
@@ -43,6 +45,12 @@ class MjcfEditor:
         self._servos, self._restancer = joint_servos(self._plain), Restancer(body)
         self._bodies = list(zip(source.bodies(), self._spec.bodies[1:], strict=True))
         self._actuators = source.section("actuator")
+
+    @cached_property
+    def _derived_springs(self) -> set[int]:
+        """The joints that still have a `springdamper` once the robot is loaded."""
+        joints = editable(self._body).joints
+        return {index for index, joint in enumerate(joints) if joint.springdamper.all()}
 
     def edit(
         self, revision: Revision, parts: Mapping[int, Part], motors: Mapping[int, Motor]
@@ -207,7 +215,8 @@ class MjcfEditor:
 
         MuJoCo derives both from the joint's inertia, so they would change with every link's length.
         """
-        model = self._plain.model if recorded(self._body.model, index) else self._body.model
+        # Where loading has replaced it to fit a servo, the body's damping holds more than it gave.
+        model = self._body.model if index in self._derived_springs else self._plain.model
         damping = float(model.dof_damping[model.jnt_dofadr[index]])
         revision.set(element, "springdamper", "0 0")
         for name, linear in (("stiffness", model.jnt_stiffness[index]), ("damping", damping)):

@@ -16,6 +16,7 @@ from scipy.optimize import brentq
 from gnnpolicy.robots.back_emf import recorded
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.robots.rotors import at_joints, joint_damping
 
 MASS_EXPONENT, ROTOR_EXPONENT = 3 / 4, 5 / 4
 _POWERS = np.array([1, 2, 3])  # of the speed, in the three terms of MuJoCo's damping
@@ -92,14 +93,10 @@ def actuators_on(model: mujoco.MjModel, joint: int) -> list[int]:
 
 
 def _damping(model: mujoco.MjModel, joint: int) -> np.ndarray:
-    """Return the terms `[3]` of a joint's damping. An actuator adds its own times gear²."""
-    dof = model.jnt_dofadr[joint]
-    terms = np.append(model.dof_damping[dof], model.dof_dampingpoly[dof])
-    for actuator in actuators_on(model, joint):
-        gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
-        damping = np.append(model.actuator_damping[actuator], model.actuator_dampingpoly[actuator])
-        terms += gear**2 * damping
-    return terms
+    """Return a joint's linear, quadratic and cubic damping, `[3]`, with its actuators'."""
+    on_actuators = [at_joints(model, column)[joint] for column in model.actuator_dampingpoly.T]
+    higher_terms = model.dof_dampingpoly[model.jnt_dofadr[joint]] + on_actuators
+    return np.append(joint_damping(model)[joint], higher_terms)
 
 
 def _top_speed(torque: float, damping: np.ndarray) -> float:
