@@ -114,7 +114,7 @@ def test_a_feature_that_is_missing_extra_or_another_is_refused(run, caplog):
 
 def test_what_cannot_run_a_feature_says_so(run):
     with pytest.raises(Error, match="ONNX file cannot hold"):
-        gnnpolicy.export(run, out="own.onnx")
+        gnnpolicy.export(run, "snake-3", out="own.onnx")
     with pytest.raises(Error, match="a search cannot"):
         gnnpolicy.evolve("walker", init=run)
     with pytest.raises(Error, match="belong to the joint graph"):
