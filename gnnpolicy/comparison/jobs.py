@@ -104,7 +104,7 @@ class Job:
             if time.monotonic() - said_at >= _SECONDS_PER_LINE:
                 said_at = time.monotonic()
                 score = figure(metrics, "return")
-                state = "no episode has ended yet" if score is None else f"return {score:.4g}"
+                state = "too few episodes have ended" if score is None else f"return {score:.4g}"
                 say(f"{metrics['steps']:,} of {steps:,} steps, {state}.")
 
         paths = (self.folder / f"seed-{self.seed}{f'.{n}' if n > 1 else ''}" for n in count(1))

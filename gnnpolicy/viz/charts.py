@@ -72,7 +72,7 @@ def draw_lines(
     axes.set(xlabel=across, xlim=(0, None), yscale="log" if logarithmic else "linear")
     if not any(groups):
         axes.set_xticks([0])
-        axes.set_title("No episode has ended yet.", y=0.8, color="0.4", fontsize="medium")
+        axes.set_title("Too few episodes have ended.", y=0.8, color="0.4", fontsize="medium")
     axes.xaxis.set_major_formatter(require("matplotlib.ticker", "viz", "Plotting").EngFormatter())
     axes.grid(color="0.92")
 
