@@ -196,7 +196,7 @@ def _report(parser: _Parser) -> None:
     add("--out", metavar="FILE", required=True, help="an .html file")
     add("--bodies", nargs="+", metavar="BODY", help="bodies to score on (default: the runs' own)")
     add("--task", metavar="T", help=_TASK)
-    add("--episodes", metavar="N", help="episodes per body and run; 0 scores none (default: 3)")
+    add("--episodes", metavar="N", help="episodes per body and run; 0 scores none (default: 10)")
     _add_loading(parser, several=True)
     _add_overrides(parser)
 

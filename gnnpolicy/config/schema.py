@@ -53,7 +53,11 @@ class NetworkConfig:
         -0.8, "log of the action noise at the start; the default is fitted to the bodies", -4, 1
     )
     log_std_pace: float = setting(
-        0.02, "how fast the joint graph's noise is learned, beside its weights", 1e-6, 1, before=0.1
+        0.02,
+        "how fast the joint graph's noise is learned; the default is fitted to the bodies",
+        1e-6,
+        1,
+        before=0.1,
     )
     clipped_mean: bool = setting(
         False, "a robot's mean action allows for clipped noise; on from scratch", before=False

@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from gnnpolicy.config.body import BodyConfig
+from gnnpolicy.config.usercode import names_code
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body, Origin
 from gnnpolicy.robots.comparison import PHYSICAL, is_source_of
@@ -140,7 +141,7 @@ def same_robot(body: Body, stored: StoredBody) -> bool:
     if fingerprint(body) == stored.fingerprint:
         return True
     file = Path(body.origin.name).expanduser()
-    if not stored.is_legacy or not file.is_file():
+    if not stored.is_legacy or not file.is_file() or names_code(file.name):
         return False
     try:
         return is_source_of(read_file(file, quaternions=False), stored.read(), stored.config)

@@ -16,6 +16,7 @@ from gnnpolicy.robots import ground
 from gnnpolicy.robots.back_emf import lost_torque
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.robots.rotors import joint_damping
 from gnnpolicy.robots.surface import Surface
 from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
 from gnnpolicy.tasks.feet import Feet
@@ -220,7 +221,7 @@ class State(Pose):
 
 def _motor_damping(body: Body) -> tuple[np.ndarray, np.ndarray]:
     model, servos = body.model, joint_servos(body)
-    linear = model.dof_damping - servos.damping[model.dof_jntid]
+    linear = (joint_damping(model) - servos.damping)[model.dof_jntid]
     cubic = model.dof_dampingpoly[:, 1] * np.isfinite(servos.speed)[model.dof_jntid]
     return linear * (servos.action >= 0)[model.dof_jntid], cubic
 

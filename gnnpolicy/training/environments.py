@@ -20,9 +20,11 @@ def find_environment(source: object) -> Environment | Game | None:
         raise Error("Many copies of an environment are needed. Give a function that makes one.")
     if isinstance(source, EnvSpec):
         return Environment(source.id, source)
+    if isinstance(source, str) and Path(source).is_file():
+        return None  # a robot's file, even if its name looks like file.py:name
     if callable(source) or usercode.is_reference(source):
         return Environment(usercode.name_of(source), source)
-    if not isinstance(source, str) or Path(source).is_file() or is_named(source):
+    if not isinstance(source, str) or is_named(source):
         return None
     name = source.strip()
     if name.lower().startswith(GAME_PREFIX):

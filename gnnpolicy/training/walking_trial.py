@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gnnpolicy.deploy.policy import Policy
+from gnnpolicy.envs.motor_meter import MotorMeter
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
@@ -87,8 +88,10 @@ def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list
     env = MultiRobotEnv([task], len(asked), seed, 1, policy.config)
     state, samples, up = env.robots[0].state, [], []
     state.goal[:] = asked
+    meter = MotorMeter(state)
+    env.robots[0].meter = meter
     for now in islice(act(env, policy.actor), steps):
-        samples.append(_sample(state))
+        samples.append(_sample(state, meter))
         up.append(~now.step.terminated[0])
     counted = np.logical_and.accumulate(up)
     fell = ~counted[-1]
@@ -117,7 +120,7 @@ def _shortfall(row: dict[str, Any]) -> float:
     return math.inf if row["fell"] else math.dist(row["asked"], row["measured"])
 
 
-def _sample(state: State) -> dict[str, np.ndarray]:
+def _sample(state: State, meter: MotorMeter) -> dict[str, np.ndarray]:
     """Return what is measured after a step, each `[sims, ...]`."""
     body = state.body
     return {
@@ -126,8 +129,8 @@ def _sample(state: State) -> dict[str, np.ndarray]:
         ),
         "height": state.feet.height / body.height,
         "foot_speed": np.linalg.norm(state.feet.velocity[..., :2], axis=-1),
-        "torque": np.abs(state.torque[:, body.model.jnt_dofadr]),
-        "power": np.abs(state.torque * state.qvel).sum(axis=1),
+        "torque": meter.peak_torque[:, body.model.jnt_dofadr],
+        "power": meter.power,
     }
 
 

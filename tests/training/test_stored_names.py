@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
+from support import case
 
 import gnnpolicy
 from gnnpolicy.cli.main import main
@@ -57,3 +58,12 @@ def test_code_that_the_caller_names_is_run(small_run):
     flags = ["--config", "shared/config.toml", "--task", "marking.py:Still"]
     assert main(["inspect", "snake-3", *flags]) == 0
     assert Path("ran.txt").exists()
+
+
+def test_a_robot_file_whose_name_looks_like_code_is_a_robot():
+    Path("marking.py").write_text(MARKING)
+    shutil.copy(case(1), "marking.py:Still.xml")
+    assert gnnpolicy.evaluate(
+        "centipede", "marking.py:Still.xml", episodes=1, config={"task.length": 2}
+    )
+    assert not Path("ran.txt").exists()
