@@ -11,6 +11,7 @@ import numpy as np
 
 from gnnpolicy.robots.actuators import KINDS
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.rotors import observed_rotors
 
 
 def vector(name: str) -> tuple[str, ...]:
@@ -53,11 +54,12 @@ def describe_nodes(body: Body) -> np.ndarray:
     for action in body.actions:
         strength[action.node] += np.linalg.norm(action.effect)
 
+    dampings, _ = observed_rotors(body)
     rows = np.zeros((len(body.nodes), len(NODE_DESCRIPTORS)))
     for index, node in enumerate(body.nodes):
         axis, limited, below, above, damping, stiffness = np.zeros(3), False, 0.0, 0.0, 0.0, 0.0
         if node.joint >= 0:
-            damping = model.dof_damping[model.jnt_dofadr[node.joint]]
+            damping = dampings[node.joint]
             stiffness, limited = model.jnt_stiffness[node.joint], model.jnt_limited[node.joint]
         if node.type in ("hinge", "slide"):
             axis = home.data.xaxis[node.joint]

@@ -15,7 +15,7 @@ from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.descriptors import vector
 from gnnpolicy.robots.joint_servos import JointServos, joint_servos
 from gnnpolicy.robots.legs import Leg
-from gnnpolicy.robots.rotors import at_joints
+from gnnpolicy.robots.rotors import joint_damping, observed_rotors
 
 JOINTS = 6
 """The joints of a leg that are moved. Fewer are padded, and further ones are held."""
@@ -136,18 +136,19 @@ def leg_model(body: Body) -> LegModel:
     # Padding repeats a leg's last joint, which changes no extreme. It has no effect on the foot.
     real = np.array([np.arange(JOINTS) < len(leg.joints) for leg in legs])
     joints = np.array([[*moved_joints(leg), *leg.joints[-1:] * JOINTS][:JOINTS] for leg in legs])
-    dofs, angles = model.jnt_dofadr[joints], home.data.qpos[model.jnt_qposadr[joints]]
+    angles = home.data.qpos[model.jnt_qposadr[joints]]
     jacobian, hessian = _derivatives(body, joints, real, feet, mirror)
     inverse = _damped_inverse(jacobian, real[:, -1])
 
-    # Stored policies were trained on these inputs without an actuator's own damping and armature.
-    kd = servos.kd - at_joints(model, model.actuator_damping)
+    damping, armature = observed_rotors(body)
+    kd = servos.kd - (joint_damping(model) - damping)
     give = torque / servos.kp[joints]
     lag = kd[joints] / servos.kp[joints] / time
     strength = (servos.torque[joints] / torque).clip(_DEAD / 2, _STRONGEST)
     alive = strength.max(axis=1) > _DEAD
     # The time that a leg's first joints need to turn by a radian, against their rotors and damping.
-    rotor, drag = model.dof_armature[dofs] / time**2, model.dof_damping[dofs] / time
+    rotor = armature[joints] / time**2
+    drag = damping[joints] / time
     slowness = np.sqrt(rotor / torque / strength) + 0.5 * drag / torque / strength
     counted = (real & alive[:, None])[:, :4]
     slow = min(float(slowness[:, :4][counted].mean()), 2.0) if counted.any() else 0.0

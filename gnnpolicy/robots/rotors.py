@@ -8,7 +8,10 @@ import mujoco
 import numpy as np
 from mujoco import mjtTrn
 
+from gnnpolicy.robots.body import Body
+
 _ON_JOINT = (mjtTrn.mjTRN_JOINT.value, mjtTrn.mjTRN_JOINTINPARENT.value)
+_MARK = "gnnpolicy/rotors"
 
 
 def joint_damping(model: mujoco.MjModel) -> np.ndarray:
@@ -19,6 +22,25 @@ def joint_damping(model: mujoco.MjModel) -> np.ndarray:
 def joint_armature(model: mujoco.MjModel) -> np.ndarray:
     """Return each joint's whole rotor inertia, `[njnt]`, in kg m² or kg."""
     return model.dof_armature[model.jnt_dofadr] + at_joints(model, model.actuator_armature)
+
+
+def observed_rotors(body: Body) -> tuple[np.ndarray, np.ndarray]:
+    """Return the damping and the armature that a policy is told of each joint, two `[njnt]`.
+
+    A stored body without the mark of `mark_rotors` was trained on without its actuators' share.
+    """
+    model = body.model
+    is_marked = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, _MARK) >= 0
+    if is_marked or body.source is None:
+        return joint_damping(model), joint_armature(model)
+    return model.dof_damping[model.jnt_dofadr], model.dof_armature[model.jnt_dofadr]
+
+
+def mark_rotors(spec: mujoco.MjSpec) -> None:
+    """Mark a freshly read robot whose actuators hold damping or armature. A run stores the mark."""
+    has_share = any(actuator.damping.any() or actuator.armature for actuator in spec.actuators)
+    if has_share and spec.numeric(_MARK) is None:
+        spec.add_numeric(name=_MARK, data=[1], size=1)
 
 
 def at_joints(model: mujoco.MjModel, values: np.ndarray) -> np.ndarray:

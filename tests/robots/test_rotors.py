@@ -5,16 +5,20 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
+from support import CASES
 
 from gnnpolicy.config.body import BodyConfig, ServoConfig
+from gnnpolicy.robots.descriptors import describe_nodes
 from gnnpolicy.robots.joint_servos import joint_servos
-from gnnpolicy.robots.loading import resolve
+from gnnpolicy.robots.leg_model import leg_model
+from gnnpolicy.robots.loading import build, resolve
 from gnnpolicy.robots.rotors import joint_armature, joint_damping
 from gnnpolicy.robots.stored import store
 
 MJCF = """<mujoco><default><general {on_actuator}/></default><worldbody><body>
 <joint name="j" {on_joint}/><inertial pos="0 0 0" mass="1" diaginertia=".1 .1 .1"/></body>
 </worldbody><actuator><{actuator} joint="j" gear="{gear}"/></actuator></mujoco>"""
+ROTOR = 'armature="0.02" damping="0.4"'
 MOTOR = 'motor ctrlrange="-2 2"'
 
 
@@ -83,3 +87,29 @@ def test_a_top_speed_holds_on_a_joint_with_a_springdamper():
     text = MJCF.format(actuator='position kp="300" kv="1"', gear=1, on_joint=spring, on_actuator="")
     model = load(text, speed=10, torque=20).model
     assert model.dof_damping[0] == pytest.approx(20 / 10)
+
+
+def quadruped_with(name, old="", new=""):
+    text = (CASES / "design" / "rotor_on_servo.xml").read_text().replace(old, new)
+    Path(name).write_text(text.replace(ROTOR, "") if new else text)
+    return resolve(name, BodyConfig())
+
+
+def observed(body):
+    return np.append(leg_model(body).descriptors, describe_nodes(body))
+
+
+def test_a_policy_is_told_the_same_of_a_rotor_on_the_actuator():
+    body = quadruped_with("servo.xml")
+    twin = quadruped_with("joint.xml", "<joint axis=", '<joint damping=".4" armature=".02" axis=')
+    assert observed(body) == pytest.approx(observed(twin))
+    copy = store(body, Path("copy"), "walk", 0.02).load()
+    assert observed(copy) == pytest.approx(observed(twin), abs=1e-4)
+
+
+def test_a_body_that_was_stored_without_the_mark_is_observed_as_it_was_trained():
+    body = quadruped_with("servo.xml")
+    body.source.delete(body.source.numeric("gnnpolicy/rotors"))
+    unmarked = build(body.source, body.origin, body.config)
+    bare = quadruped_with("bare.xml", ROTOR, " ")
+    assert observed(unmarked) == pytest.approx(observed(bare))

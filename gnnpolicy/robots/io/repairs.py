@@ -16,6 +16,7 @@ from gnnpolicy.robots.io.urdf import repair_urdf
 from gnnpolicy.robots.motors import fit_servos
 from gnnpolicy.robots.record import erase_record
 from gnnpolicy.robots.robot import Robot, find_robot, label
+from gnnpolicy.robots.rotors import mark_rotors
 from gnnpolicy.robots.servos import add_servos
 from gnnpolicy.robots.timestep import fit_timestep
 
@@ -28,6 +29,7 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
     if parsed.urdf:
         repair_urdf(spec, parsed.urdf, config, notes)
     fit_timestep(spec, config, notes)
+    mark_rotors(spec)
     model = compile_spec(spec) if urdf else _compile_mjcf(spec, notes)
     if not urdf and not spec.compiler.degree:
         check_radians(spec, _hinge_ranges(model))
