@@ -196,6 +196,12 @@ def test_a_xacros_design_has_paths_that_ros_and_mujoco_can_follow():
     assert mujoco.MjModel.from_xml_path("out/dog.portable.urdf").nmesh == 2
 
 
+def test_a_stored_path_with_two_schemes_comes_back_with_one():
+    saved(STL, "stored/dog/a.stl")
+    robot = saved(in_urdf_mesh("file://package://dog/a.stl"), "stored/dog.urdf")
+    assert b'"package://dog/a.stl"' in longer(design_of(robot), "dog.urdf")["dog.urdf"]
+
+
 @pytest.mark.parametrize("rules", [os.path, ntpath])
 def test_a_place_stays_in_its_folder_by_any_systems_rules(rules, monkeypatch):
     places = {

@@ -88,7 +88,7 @@ class Assets:
             not self._source.is_urdf or self.strips_paths or file == self._home / folder / written
         )
         place = posixpath.join(self.place_of(folder), name) if uses_folder else name
-        path = written
+        path = written.replace("file://package://", "package://")  # which stored searches may hold
         if leads_out:
             path = place if self._source.is_urdf and self.strips_paths else name
         self.references.append(Reference(element, attribute, place, path))
