@@ -34,7 +34,7 @@ from gnnpolicy.training.launch import launch
 from gnnpolicy.training.plan import Request, name_task, plan_bodies
 from gnnpolicy.training.resuming import REMEDY, check_same_body
 from gnnpolicy.training.runner import Callback, Runner
-from gnnpolicy.training.runs.run import Run, RunSource, Search, find_run
+from gnnpolicy.training.runs.run import PolicySource, Run, Search
 
 log = logging.getLogger("gnnpolicy")
 _FOR_TRAIN = (
@@ -60,7 +60,7 @@ def evolve(
     steps: float | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
-    init: RunSource | None = None,
+    init: PolicySource | None = None,
     resume: bool = False,
     preset: str | None = None,
     config: settings.ConfigSource = None,
@@ -96,7 +96,7 @@ def evolve(
         )
     own = space if space_name(space).startswith(usercode.USER_PREFIX) else None
     code = UserCode(name_task(task, given), layer, space=own, fitness=fitness)
-    request = Request([space], given, code, find_run(init) if init else None, out, resume)
+    request = Request([space], given, code, init or None, out, resume)
     return launch(_runner, request, _plan, _reopen, callback, tensorboard)
 
 

@@ -75,6 +75,7 @@ class Winners:
         run.policy = Policy(
             controller.actor, run.config, bodies or run.search.origins, controller.layout
         )
+        run.policy.run = run
         run.search.fitnesses = fitnesses
 
     def _stored(self, candidate: Candidate, half_step: bool) -> StoredBody:

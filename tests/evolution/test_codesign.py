@@ -143,7 +143,7 @@ def test_several_objectives_give_a_front_that_the_report_plots():
 @pytest.mark.parametrize(("length", "remedy"), [(0, "10400."), (3, "10400 and --task.length 200.")])
 def test_episodes_too_short_to_get_going_give_no_verdict(length, remedy, caplog):
     run = search(config=THIGHS | {"task.length": length})
-    comparison = run.comparison | {"shortfall": load_run("r").search.answer["shortfall"]}
+    comparison = load_run("r").comparison
     assert comparison["verdict"] == "short" and comparison["gain"] is None
     assert run.best.source.read_bytes() == Path(DEMO).read_bytes()
     assert f"--steps {remedy}" in answer.headline(comparison) and remedy in caplog.text
@@ -209,12 +209,10 @@ def test_designs_are_never_deleted_or_overwritten_and_missing_ones_come_back(mon
 
 @pytest.mark.parametrize("name", ["demo.xacro", "demo.xacro.urdf", "demo.XACRO.xacro.xml"])
 def test_resuming_expands_no_xacro_that_the_run_has_stored(name, monkeypatch):
-    pytest.importorskip("xacro")
     search(config=THIGHS)
     with zipfile.ZipFile("r/bodies/original.zip", "w") as archive:
         archive.writestr(name, Path(DEMO).read_bytes())
         archive.comment = name.encode()
-    monkeypatch.setattr("xacro.process_file", lambda *_, **__: pytest.fail("It was expanded."))
     monkeypatch.setattr("subprocess.Popen", lambda *_, **__: pytest.fail("It was expanded."))
     assert search(steps=100, config=THIGHS, resume=True).best.source.name == "demo.urdf"
 

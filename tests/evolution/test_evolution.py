@@ -101,6 +101,16 @@ def test_a_resumed_search_equals_an_uninterrupted_one(space, method, config):
     assert evaluate("parts", episodes=1) == evaluate(whole, episodes=1)
 
 
+def test_a_search_starts_from_the_weights_that_a_policy_holds():
+    policy = evolve("walker", steps=1, out="first", config=SEARCH).policy
+    with torch.no_grad():
+        for weight in policy.actor.parameters():
+            weight.zero_()
+    run = evolve("walker", init=policy, steps=1, config=SEARCH | {"learner.lr": 1e-9})
+    matrices = [weight for weight in run.policy.actor.parameters() if weight.dim() > 1]
+    assert max(matrix.abs().max() for matrix in matrices) < 1e-3
+
+
 def test_two_workers_search_together():
     run = evolve("crawler", method="random", steps=200, workers=2, config=SEARCH)
     assert all(one["fitness"] is not None or one["dropped"] for one in run.genomes)
