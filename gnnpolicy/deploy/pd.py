@@ -15,7 +15,7 @@ class PdLoop:
         joints = np.flatnonzero(servos.motor)
         self.channels = body.scaling[0][servos.action[joints]]
         self._qpos, self._qvel = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
-        self._kp, self._kd = servos.kp[joints], servos.kd[joints] - model.dof_damping[self._qvel]
+        self._kp, self._kd = servos.kp[joints], servos.kd[joints] - servos.damping[joints]
         self._limit, self._per_torque = servos.torque[joints], servos.slope[joints]
 
     def __call__(self, targets: np.ndarray, data: mujoco.MjData) -> np.ndarray:
