@@ -4,22 +4,30 @@ import re
 import runpy
 import shlex
 import shutil
+import tomllib
+from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
+import tomli_w
 from stable_baselines3 import PPO
 from support import DEMO, PROJECT, QUICK, SEARCH, SMALL_NETWORK
+from tasks.test_modular_rl import chain
 
 import gnnpolicy
 from gnnpolicy.cli import flags
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
+from gnnpolicy.robots import modular_rl
 from gnnpolicy.tasks.gait import LimbWalk
 
 PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in (PROJECT / "docs").glob("*.md"))]
 EXAMPLES = [
-    name for name in PAGES if re.search("```(sh\ngnn|python)", (PROJECT / name).read_text("utf-8"))
+    name
+    for name in PAGES
+    if re.search("```((sh|console)\ngnn|python)", (PROJECT / name).read_text("utf-8"))
 ]
+SHORTER = {"render": ["--seconds", "0.1"], "play": ["--seconds", "0.1", "--port", "0"]}
 
 
 def page(name):
@@ -32,7 +40,7 @@ def blocks(name, language):
 
 @pytest.fixture
 def brief(monkeypatch):
-    """Cut training and episodes short. What is slow and has tests of its own is only parsed."""
+    """Cut training, episodes and comparisons short."""
 
     def shortened(function, settings):
         def call(subject=None, config=None, **keywords):
@@ -45,6 +53,17 @@ def brief(monkeypatch):
 
     monkeypatch.setattr(gnnpolicy, "train", shortened(gnnpolicy.train, QUICK))
     monkeypatch.setattr(gnnpolicy, "evolve", shortened(gnnpolicy.evolve, SEARCH))
+    compare = gnnpolicy.compare
+
+    def compare_briefly(file, variants=None, **keywords):
+        study = tomllib.loads(Path(file).read_text())
+        learner = study.get("learner", {}) | {"sims": 16, "horizon": 2, "epochs": 1}
+        Path(file).write_text(tomli_w.dumps(study | {"episodes": 1, "learner": learner}))
+        if Path(file).parent.name == "experiments":  # each has up to eight, on up to 19 bodies
+            variants = variants or list(study["variants"])[:1]
+        return compare(file, **keywords | {"steps": 1, "seeds": [0], "jobs": 1}, variants=variants)
+
+    monkeypatch.setattr(gnnpolicy, "compare", compare_briefly)
     learn = PPO.learn
     monkeypatch.setattr(PPO, "learn", lambda model, _: learn(model, 1))
     for task in (gnnpolicy.Task, LimbWalk):
@@ -53,22 +72,36 @@ def brief(monkeypatch):
     monkeypatch.setattr("gnnpolicy.training.walking_trial.SETTLING", 0.0)
 
 
+def write_inputs(name):
+    """Write the files that a page's examples read: its own, and stand-ins for the reader's."""
+    for robot in ("robot.urdf", "a1.urdf"):
+        shutil.copy(DEMO, robot)
+    for text in blocks(name, "python") + blocks(name, "toml"):
+        if named := re.match(r"# (\w+\.(py|toml))", text):
+            Path(named[1]).write_text(text)
+    if not blocks(name, "console"):
+        return
+    shutil.copytree(PROJECT / "experiments", "experiments")
+    for family in ("cheetah", "walker"):
+        for file in modular_rl._FAMILIES[family].files(""):
+            links = int(file.split("_")[1])
+            for folder in ("modular-rl", "FOLDER/modular-rl"):
+                chain(links, f"{folder}/{file}")
+
+
 @pytest.mark.usefixtures("brief")
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_examples_run(name):
-    shutil.copy(DEMO, "robot.urdf")
-    scripts = blocks(name, "python")
-    for script in scripts:
-        if named := re.match(r"# (\w+\.py)", script):
-            Path(named[1]).write_text(script)
-    lines = "".join(blocks(name, "sh")).replace("\\\n", "").splitlines()
+    write_inputs(name)
+    lines = "".join(blocks(name, "(?:sh|console)")).replace("\\\n", "").splitlines()
     commands = [shlex.split(x, comments=True)[1:] for x in lines if x.startswith("gnnpolicy")]
     for words in commands:
-        assert (
-            flags.parse(words)
-            if words[0] in ("render", "export", "play", "compare")
-            else main(words) == 0
-        ), words
+        if words[0] == "render" and not find_library("OSMesa"):
+            assert flags.parse(words)
+            continue
+        assert main([*words, *SHORTER.get(words[0], [])]) == 0, words
+        assert "--out" not in words or Path(words[words.index("--out") + 1]).exists(), words
+    scripts = blocks(name, "python")
     assert scripts or commands
     for script in scripts:
         Path("example.py").write_text(script)
@@ -90,7 +123,7 @@ def test_every_link_leads_somewhere(name):
 def test_the_settings_table_has_every_setting_with_its_default():
     rows = dict(re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? \|.*\|$", page("docs/commands.md"), re.M))
     for key, item in settings.SETTINGS.items():
-        assert settings.read({key: rows[key] or item.default}) == {key: item.default}
+        assert settings.read({key: rows[key] or item.default})[key] == item.default
         assert item.metadata["help"] in page("docs/commands.md")
     Path("example.toml").write_text(blocks("docs/commands.md", "toml")[0])
     assert settings.read("example.toml")["task.random.push"] == 0.5

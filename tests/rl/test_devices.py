@@ -8,8 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from gnnpolicy import Error, evaluate, train
-from gnnpolicy.config import settings
-from gnnpolicy.config.schema import Config
+from gnnpolicy.config import defaults
 from gnnpolicy.models.factory import make_networks, spec_of
 from gnnpolicy.rl import trainer
 from gnnpolicy.rl.collectors import RobotCollector
@@ -36,24 +35,47 @@ class PretendGpu(TorchDispatchMode):
         return function(*arguments, **keywords)
 
 
+def iterate_on_pretend_gpu(monkeypatch, bodies, variant, prepare_actor=lambda actor: None):
+    """Update once. Return the trainer and each weight's name with its gradient's device."""
+    monkeypatch.setattr(trainer, "find_device", lambda *_: torch.device("meta"))
+    given = QUICK | variant | {"learner.kl": "off", "task.length": 9}
+    config = defaults.complete(given, {}, {})
+    tasks = [task_for(body, config=config) for body in bodies]
+    actor, critic = make_networks(config.network, spec_of(tasks[0].body), 0)
+    prepare_actor(actor)
+    collector = RobotCollector(tasks.__getitem__, bodies, [1] * len(bodies), config, ALONE)
+    with PretendGpu(), shapes.patch(meta_nonzero_assume_all_nonzero=True):
+        training = trainer.Trainer(collector, actor, critic)
+        reached = set()
+        for name, weight in training.actor.named_parameters():
+            weight.register_hook(lambda gradient, name=name: reached.add((name, gradient.device)))
+        training.iterate()
+    return training, reached
+
+
 @pytest.mark.parametrize(
     ("bodies", "variant"),
     [
         (["snake-3", "centipede-4"], {"sensors": "onboard"}),
         (["snake-3"], {"network.kind": "mlp"}),
         (["snake-3"], {"network.memory": 4}),
+        (["robot-0", "robot-1"], {"network.kind": "limbs"}),
     ],
 )
 def test_no_operation_mixes_the_networks_device_with_the_cpu(monkeypatch, bodies, variant):
-    monkeypatch.setattr(trainer, "find_device", lambda *_: torch.device("meta"))
-    config = settings.apply(Config(), QUICK | variant | {"learner.kl": "off", "task.length": 9})
-    tasks = [task_for(body, config=config) for body in bodies]
-    actor, critic = make_networks(config.network, spec_of(tasks[0].body), 0)
-    collector = RobotCollector(tasks.__getitem__, bodies, [1] * len(bodies), config, ALONE)
-    with PretendGpu(), shapes.patch(meta_nonzero_assume_all_nonzero=True):
-        training = trainer.Trainer(collector, actor, critic)
-        assert training.iterate()["skipped"] == 0
-    assert next(training.actor.parameters()).is_meta and next(actor.parameters()).is_cpu
+    training, reached = iterate_on_pretend_gpu(monkeypatch, bodies, variant)
+    assert reached == {
+        (name, torch.device("meta")) for name in dict(training.actor.named_parameters())
+    }
+    assert next(training.policy.parameters()).is_cpu
+
+
+def test_the_stand_in_notices_a_tensor_that_was_left_on_the_cpu(monkeypatch):
+    def add_a_constant(actor):
+        actor.normaliser.register_forward_hook(lambda _, __, x: x + torch.zeros(x.shape))
+
+    with pytest.raises(AssertionError, match="add"):
+        iterate_on_pretend_gpu(monkeypatch, ["snake-3"], {}, add_a_constant)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

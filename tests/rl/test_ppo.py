@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 from support import SEED, simulator
+from torch.nn.utils import parameters_to_vector
 
 import gnnpolicy
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
@@ -180,8 +181,15 @@ def test_the_value_and_entropy_weights_scale_their_terms():
 
 @pytest.mark.parametrize(("horizon", "minibatch"), [(9, 8), (1, 8), (3, 1)])
 def test_awkward_sizes_leave_the_weights_finite(horizon, minibatch):
-    learner, rollout, _ = prepared(horizon=horizon, sims=1, minibatch=minibatch)
+    learner, rollout, _ = prepared(horizon=horizon, sims=1, minibatch=minibatch, entropy_weight=0.1)
+    # A single sample has no advantage over the mean, so there only the entropy moves the policy.
+    actor_before = weights(learner)
+    critic_before = deepcopy(learner.critic.trunk)
     metrics = learner.learn(rollout)
+    assert metrics["skipped"] == 0 and not torch.equal(weights(learner), actor_before)
+    critic = parameters_to_vector(learner.critic.trunk.parameters())
+    assert critic.isfinite().all()
+    assert not torch.equal(critic, parameters_to_vector(critic_before.parameters()))
     assert weights(learner).isfinite().all() and T(list(metrics.values())).isfinite().all()
 
 
