@@ -238,8 +238,9 @@ def test_an_old_file_is_compared_with_its_twin():
 
 
 def test_every_case_trains():
-    # Those folders hold files that are meant to be refused, and have tests of their own.
-    shutil.copytree(CASES, "cases", ignore=lambda *_: ["reported", "spec", "stored", "stress"])
+    # The other folders have tests of their own, and some of their files are meant to be refused.
+    others = {folder.name for folder in CASES.glob("*/")} - {"parts", "toy_description"}
+    shutil.copytree(CASES, "cases", ignore=lambda *_: others)
     outcomes = {name: entry["outcome"] for name, entry in results_of("sweep", "cases").items()}
     assert list(outcomes.values()) == ["trained"] * 16
 
