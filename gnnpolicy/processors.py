@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
@@ -40,11 +39,10 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def bfloat16_products(on: bool) -> Iterator[None]:
-    """Run a block in which a CPU that has bfloat16 rounds the factors of matrix products to it."""
-    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = matmul.fp32_precision
-    matmul.fp32_precision = "bf16" if on else before
+    """Run a block in which a CPU may round the factors of matrix products to bfloat16."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium" if on else before)
     try:
         yield
     finally:
-        matmul.fp32_precision = before
+        torch.set_float32_matmul_precision(before)

@@ -125,7 +125,7 @@ def test_so_it_does_after_a_setting_and_inputs_are_added(kind, replace_everywher
     replace_everywhere(node_features, lambda *given: pad(node_features(*given), (0, 1), value=3.0))
     pins.unpack()
     if kind == "graph":
-        assert gnnpolicy.export(kind, out="old.onnx").exists()
+        assert gnnpolicy.export(kind, "snake-2", out="old.onnx").exists()
     assert_scores_as_it_did_and_resumes(kind)
     assert gnnpolicy.load_run(kind).config.added == 1.0
 

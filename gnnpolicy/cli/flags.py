@@ -183,7 +183,12 @@ def _export(parser: _Parser) -> None:
 def _add_binding(parser: _Parser, out: str = "") -> None:
     add = parser.add_argument
     add("policy", metavar="RUN", help=_RUN)
-    add("body", nargs="?", metavar="BODY", help="a robot file or a name (default: the run's)")
+    add(
+        "body",
+        nargs="?",
+        metavar="BODY",
+        help="a robot file or a name (default: the run's; export needs one of several)",
+    )
     if out:
         add("--out", metavar="FILE", required=True, help=out)
     add("--task", metavar="T", help=_TASK)

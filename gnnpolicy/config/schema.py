@@ -81,7 +81,9 @@ class LearnerConfig:
     )
     horizon: int = setting(32, "control steps per simulation between updates", 1, 1e6)
     patience: float = setting(
-        2.5, "seconds between restarts of robots that lie on their backs; 0 is never", before=0.0
+        2.5,
+        "seconds between restarts of overturned robots; 0, as in your own task, is never",
+        before=0.0,
     )
     chunk: int = setting(16, "with memory, the steps in a row that gradients flow through", 1)
     minibatch: int = setting(1024, "samples per gradient step; 512 for a few bodies", 1)
@@ -107,7 +109,9 @@ class LearnerConfig:
     value_lr: float = setting(3e-3, "the baseline's learning rate", 1e-12)
     momentum: float = setting(0.9, "the optimiser's memory of earlier gradients", high=0.999)
     value_weight: float = setting(1.0, "weight of the baseline's loss")
-    entropy_weight: float = setting(0.0, "weight of the entropy bonus")
+    entropy_weight: float = setting(
+        0.0, "weight of the entropy bonus; the default is fitted to the bodies"
+    )
     bound_weight: float = setting(
         0.0, "weight of a penalty on mean actions past -1 or 1; 0.03 for robots", before=0.0
     )
@@ -121,7 +125,7 @@ class LearnerConfig:
     )
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
     bfloat16: bool = setting(
-        True, "gradients use bfloat16 products on a CPU that has them", before=False
+        True, "let gradients use bfloat16 products, which only some CPUs do", before=False
     )
     sides: Literal["players", "teams"] = setting(
         "players",

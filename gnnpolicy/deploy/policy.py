@@ -52,6 +52,10 @@ class Policy:
         """False if the run was loaded without the user's code that its network needs."""
         return self._actor is not None
 
+    def with_config(self, config: Config) -> "Policy":
+        """Return a policy that shares these weights, and has other settings."""
+        return Policy(self._actor, config, self.bodies, self.layout)
+
     def save(self, folder: PathLike) -> Path:
         """Store the weights as they are now in a new folder, which then serves as any run does."""
         from gnnpolicy.training.runs.starting import save_policy
@@ -109,7 +113,7 @@ class Policy:
         `body` and `task` are as for `evaluate`, and as there nothing is randomised.
         """
         self._check_joint_graph()
-        calm = Policy(self._actor, nominal(self.config), self.bodies, self.layout)
+        calm = self.with_config(nominal(self.config))
         chosen = calm.task_on(body, from_caller(task))
         check_actuated(chosen.body)
         return env_of(chosen, calm.config, num_envs)

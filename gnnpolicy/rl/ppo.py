@@ -104,7 +104,7 @@ class PPO:
                 part = piece.numel() / batch.numel()
                 yield loss * part, terms * part
 
-        with bfloat16_products(self.config.bfloat16):
+        with bfloat16_products(self.config.bfloat16 and batch.is_cpu):
             return self.optimizer.gradient(pieces(), objective.shard)
 
     def ease_in(self) -> None:

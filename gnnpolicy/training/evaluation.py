@@ -140,7 +140,7 @@ def _with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> P
         if key.startswith("body.") and key != "body.dt" and not has_bodies:
             raise Error(f"{key} says how a robot file is read, so name the file as well.")
     config = settings.apply(replace(nominal(policy.config), threads=0), given)
-    return Policy(policy.actor, config, policy.bodies, policy.layout)
+    return policy.with_config(config)
 
 
 @torch.no_grad()

@@ -43,9 +43,9 @@ def check_same(
             )
         return
     if trained != given:
-        log.warning(
-            "%s was trained with %s, not %s, and is too old to tell whether they are the same %s.",
-            *(path, trained, given, what),
+        raise Error(
+            f"{path} was trained with {trained}, and is too old to tell whether {given} is the "
+            f"same {what}. Pass the run's own, under the name {trained}."
         )
     try:
         user_parts.check_independent(parts)

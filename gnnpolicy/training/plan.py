@@ -114,6 +114,8 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     if earlier and all(body.task == earlier.config.task.name for body in bodies):
         inherited["task.name"] = earlier.config.task.name
     suited = defaults.for_bodies(len(bodies), fmean(body.dt for body in bodies), fmean(actions))
+    if any(body.task.startswith(usercode.USER_PREFIX) for body in bodies):
+        suited["learner.patience"] = 0.0  # the user's task may be about lying down or getting up
     config = defaults.complete(given, suited, inherited, space)
     config, layout = _record_features(request, config, layout, bodies[0])
     checks.check_memory(config, sizes)

@@ -1,5 +1,6 @@
 """Logging a run's metrics for TensorBoard."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -23,7 +24,8 @@ def logging_before(callback: Callback | None) -> Iterator[Callback]:
             writer = library.SummaryWriter(folder, purge_step=metrics["steps"], flush_secs=10)
             stack.callback(writer.close)
         for name, value in metrics.items():
-            writer.add_scalar(name, value, metrics["steps"])
+            if math.isfinite(value):
+                writer.add_scalar(name, value, metrics["steps"])
         return callback(run, metrics) if callback else None
 
     with ExitStack() as stack:

@@ -258,8 +258,10 @@ def test_a_run_without_a_probe_opens_and_its_layer_is_called_as_it_was(caplog):
     manifest = json.loads(Path("run/run.json").read_text())
     del manifest["layout"]["probe"]
     Path("run/run.json").write_text(json.dumps(manifest))
-    run = train(steps=200, out="run", resume=True, layer=lambda width: old(width))
-    assert "trained with old, not <lambda>" in caplog.text and "unsound" in caplog.text
+    with pytest.raises(Error, match="under the name old"):
+        load_run("run", layer=lambda width: old(width))
+    run = train(steps=200, out="run", resume=True, layer=old)
+    assert "unsound" in caplog.text
     assert not run.policy.actor.trunk.rounds[0].given
     assert load_run("run").policy.layout.probe is None
 

@@ -26,6 +26,7 @@ def test_every_return_is_that_of_a_whole_episode_and_so_is_the_starting_score(sm
     rows = [json.loads(line) for line in lines]
     assert [row["return"] for row in rows] == [None, None, None, 25, 25, 25, 25]
     assert rows[0]["start_return"] == 25
+    assert run.config.learner.patience == 0  # nothing but the user's task ends its episodes
 
 
 def test_an_early_fall_is_not_the_return_of_robots_that_are_still_up():

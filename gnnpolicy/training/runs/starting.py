@@ -25,7 +25,7 @@ def open_start(source: PolicySource, code: UserCode) -> Run:
         return open_run(find_run(source), code)[0]
     held = _run_of(source)
     start, _ = open_run(held.path, code, held.checkpoint)
-    if held.policy.has_actor:
+    if held.policy.has_actor and start.policy.has_actor:
         start.policy.actor.load_state_dict(held.policy.actor.state_dict())
     return start
 
