@@ -13,11 +13,12 @@ from torch import nn
 
 import gnnpolicy
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.envs.features import join
-from gnnpolicy.models.factory import make_networks, spec_of
-from gnnpolicy.models.nervenet import channel_keys, joint_keys
+from gnnpolicy.envs.joint_graph.features import join
+from gnnpolicy.models.baselines.nervenet import channel_keys, joint_keys
+from gnnpolicy.models.spec import spec_of
 from gnnpolicy.models.transfer import matching
+from gnnpolicy.policies.networks import make_networks
+from gnnpolicy.runs.policy import Policy
 
 SOURCE, TARGET, EPISODES = "centipede-6", "centipede-8", 20
 

@@ -15,8 +15,8 @@ import record
 from scipy.spatial.transform import Rotation
 
 import gnnpolicy
-from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
 
 STEP = 0.001  # seconds, of the physics and of the PD loop

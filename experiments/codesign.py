@@ -20,7 +20,7 @@ from gnnpolicy.evolution.spaces.variations import DesignSpace
 from gnnpolicy.evolution.trainee import Trainee, Venue
 from gnnpolicy.rl.distributed import ALONE
 from gnnpolicy.robots.design.design import Design
-from gnnpolicy.training.runs.opening import open_run
+from gnnpolicy.runs.opening import open_run
 
 STEPS, TIMESTEP, EPISODES = 6e5, 0.005, 10
 QUICK = {"learner.sims": 2, "learner.horizon": 4, "task.length": 6, "search.population": 3}

@@ -12,8 +12,9 @@ from record import forward_and_backward, seconds
 
 import gnnpolicy
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
-from gnnpolicy.envs.features import FEATURES, join
-from gnnpolicy.models.factory import make_networks, spec_of
+from gnnpolicy.envs.joint_graph.features import FEATURES, join
+from gnnpolicy.models.spec import spec_of
+from gnnpolicy.policies.networks import make_networks
 
 COMMAND = [sys.executable, "-m", "gnnpolicy"]
 

@@ -12,10 +12,10 @@ import gnnpolicy
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import PRESETS
 from gnnpolicy.config.task import TerrainConfig
-from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import SECONDS_PER_PUSH, nominal
 from gnnpolicy.rl.acting import act
+from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
 
 UNTRAINED = {"untouched": {}, "straddling": {"task.straddle": PRESETS["hardware"]["task.straddle"]}}

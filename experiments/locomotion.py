@@ -6,8 +6,8 @@ import numpy as np
 import record
 
 import gnnpolicy
-from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
 
 STAGES = ("pattern", "untouched", "fine-tuned", "joint graph")

@@ -12,9 +12,10 @@ from mujoco.batch import Batch
 
 import gnnpolicy
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
-from gnnpolicy.envs.features import FEATURES, join
+from gnnpolicy.envs.joint_graph.features import FEATURES, join
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.models.factory import ModelSpec, make_networks
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl.collectors import RobotCollector
 from gnnpolicy.rl.objective import Objective
 from gnnpolicy.rl.optim import Optimizer

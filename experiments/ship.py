@@ -7,8 +7,8 @@ from pathlib import Path
 
 import record
 
-from gnnpolicy.training.runs import run as stored
-from gnnpolicy.training.runs.checkpoint import decode, encode
+from gnnpolicy.runs import run as stored
+from gnnpolicy.runs.checkpoint import decode, encode
 
 GENERATED = {
     "task.random.siblings": 0.05,

@@ -3,30 +3,30 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gnnpolicy.envs.registration import register as _register
+from gnnpolicy.envs.gymnasium.registration import register as _register
 
 if TYPE_CHECKING:
     from gnnpolicy.comparison.compare import compare
     from gnnpolicy.deploy.agent import Agent
     from gnnpolicy.deploy.controller import Controller
-    from gnnpolicy.deploy.policy import Policy
-    from gnnpolicy.envs.make_env import make_env
+    from gnnpolicy.deploy.make_env import make_env
     from gnnpolicy.errors import Error
     from gnnpolicy.evolution.evolve import evolve
     from gnnpolicy.evolution.spaces.space import Space
     from gnnpolicy.robots.body import Body
     from gnnpolicy.robots.loading import list_bodies, load_body
+    from gnnpolicy.runs.opening import load_run
+    from gnnpolicy.runs.policy import Policy
+    from gnnpolicy.runs.run import Run
     from gnnpolicy.tasks.task import Task
     from gnnpolicy.training.evaluation import evaluate
-    from gnnpolicy.training.export import export
-    from gnnpolicy.training.runs.opening import load_run
-    from gnnpolicy.training.runs.run import Run
+    from gnnpolicy.training.exporting.export import export
     from gnnpolicy.training.train import train
     from gnnpolicy.viz.diagram import plot_body
     from gnnpolicy.viz.inspection import inspect
-    from gnnpolicy.viz.page import report
-    from gnnpolicy.viz.play import play
+    from gnnpolicy.viz.report.page import report
     from gnnpolicy.viz.video import render
+    from gnnpolicy.viz.viewer.play import play
 
 __all__ = [
     "Agent",
@@ -59,23 +59,23 @@ _MODULES = {
     "Body": "robots.body",
     "Controller": "deploy.controller",
     "Error": "errors",
-    "Policy": "deploy.policy",
-    "Run": "training.runs.run",
+    "Policy": "runs.policy",
+    "Run": "runs.run",
     "Space": "evolution.spaces.space",
     "Task": "tasks.task",
     "compare": "comparison.compare",
     "evaluate": "training.evaluation",
     "evolve": "evolution.evolve",
-    "export": "training.export",
+    "export": "training.exporting.export",
     "inspect": "viz.inspection",
     "list_bodies": "robots.loading",
     "load_body": "robots.loading",
-    "load_run": "training.runs.opening",
-    "make_env": "envs.make_env",
-    "play": "viz.play",
+    "load_run": "runs.opening",
+    "make_env": "deploy.make_env",
+    "play": "viz.viewer.play",
     "plot_body": "viz.diagram",
     "render": "viz.video",
-    "report": "viz.page",
+    "report": "viz.report.page",
     "train": "training.train",
 }
 

@@ -11,13 +11,14 @@ from torch_geometric.data import Batch, Data
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config, NetworkConfig
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.envs.feature_choice import with_features
-from gnnpolicy.envs.features import GraphBatch, indexed
+from gnnpolicy.envs.joint_graph.feature_choice import with_features
+from gnnpolicy.envs.joint_graph.features import GraphBatch, indexed
 from gnnpolicy.errors import Error
 from gnnpolicy.models.distributions import Gaussian
-from gnnpolicy.models.factory import ModelSpec, make_networks
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.models.user.checks import vet
+from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.training.checks import check_settings
-from gnnpolicy.training.own_networks import vet
 
 try:
     from stable_baselines3.common.distributions import DiagGaussianDistribution

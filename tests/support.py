@@ -10,11 +10,12 @@ import torch
 import gnnpolicy
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config, NetworkConfig
-from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.envs.actions import JointActions
-from gnnpolicy.envs.features import FEATURES, FIELDS, join, node_features
+from gnnpolicy.envs.joint_graph.features import FEATURES, FIELDS, join, node_features
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.models.factory import ModelSpec, make_networks
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.policies.joints.actions import JointActions
+from gnnpolicy.policies.networks import make_networks
+from gnnpolicy.runs.policy import Policy
 from gnnpolicy.tasks.choice import from_caller, make_task
 
 CASES = Path(__file__).parent / "cases"

@@ -15,7 +15,7 @@ from support import CASES, DEMO, SEED, case
 import gnnpolicy
 from gnnpolicy.comparison.study import read_study
 from gnnpolicy.config.usercode import find
-from gnnpolicy.models.user_layer import UserLayer
+from gnnpolicy.models.user.layer import UserLayer
 from gnnpolicy.training import walking_trial
 
 

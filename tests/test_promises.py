@@ -19,12 +19,12 @@ from gnnpolicy.cli import flags
 from gnnpolicy.config.field import setting
 from gnnpolicy.config.schema import POLICIES, PRESETS, SPACES, Config
 from gnnpolicy.config.settings import SETTINGS
-from gnnpolicy.envs import features
-from gnnpolicy.envs.features import FEATURES, node_features
+from gnnpolicy.envs.joint_graph import features
+from gnnpolicy.envs.joint_graph.features import FEATURES, node_features
 from gnnpolicy.robots import descriptors
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS, describe_nodes
+from gnnpolicy.runs.run import SHIPPED
 from gnnpolicy.tasks.choice import TASKS
-from gnnpolicy.training.runs.run import SHIPPED
 
 PROMISED = Path(__file__).parent / "promised"
 MEMBERS = {

@@ -143,7 +143,7 @@ def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str,
 
 def _load_with_its_code(path: str, checkpoint: str, code: dict[str, Any]) -> Any:
     """Open one of several runs with whichever of the given code it was trained with."""
-    from gnnpolicy.training.runs.opening import features_for
+    from gnnpolicy.runs.opening import features_for
 
     run, refusals = gnnpolicy.load_run(path), []
     features = features_for(run.path, code["features"])

@@ -18,11 +18,11 @@ from gnnpolicy.comparison.study import Study, about, read_study
 from gnnpolicy.config import settings
 from gnnpolicy.errors import Error, require
 from gnnpolicy.output import PathLike, replacing
-from gnnpolicy.training.runs.opening import load_run
+from gnnpolicy.runs.opening import load_run
 from gnnpolicy.viz import standings
-from gnnpolicy.viz.comparison import Group
 from gnnpolicy.viz.curves import write_curves
-from gnnpolicy.viz.page import write_page
+from gnnpolicy.viz.report.differences import Group
+from gnnpolicy.viz.report.page import write_page
 from gnnpolicy.viz.table_files import as_latex, beyond_pdflatex
 
 log = logging.getLogger("gnnpolicy")

@@ -15,10 +15,10 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import is_reference
 from gnnpolicy.envs.randomization import nominal
-from gnnpolicy.robots.stored import fingerprint
+from gnnpolicy.runs.bodies import fingerprint
+from gnnpolicy.runs.migrations import inputs_of
+from gnnpolicy.runs.run import CHECKPOINT, Run, find_run
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.training.runs.migrations import inputs_of
-from gnnpolicy.training.runs.run import CHECKPOINT, Run, find_run
 
 # The last two are paths. What they hold counts instead, so that a project can be moved.
 _LEFT_OUT = ("steps", "seed", "checkpoint_seconds", "eval.bodies", "task.terrain.file")

@@ -25,13 +25,13 @@ from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.errors import Error
 from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.rl.acting import first_episodes
+from gnnpolicy.runs.checkpoint import write_atomically
+from gnnpolicy.runs.opening import load_run
+from gnnpolicy.runs.run import CONFIG, MANIFEST, Run, reading
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.evaluation import body_row, score
-from gnnpolicy.training.runs.checkpoint import write_atomically
-from gnnpolicy.training.runs.opening import load_run
-from gnnpolicy.training.runs.run import CONFIG, MANIFEST, Run, reading
 from gnnpolicy.training.train import train
-from gnnpolicy.viz.progress import figure
+from gnnpolicy.viz.report.progress import figure
 
 _SECONDS_PER_LINE = 60
 log = logging.getLogger("gnnpolicy")

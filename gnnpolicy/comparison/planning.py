@@ -12,17 +12,17 @@ from gnnpolicy.comparison.study import Study, Variant
 from gnnpolicy.config import usercode
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
 from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.errors import Error
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
-from gnnpolicy.robots.stored import fingerprint
+from gnnpolicy.runs.bodies import fingerprint
+from gnnpolicy.runs.policy import Policy
+from gnnpolicy.runs.run import Run, find_run
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies
-from gnnpolicy.training.runs.run import Run, find_run
 
 
 @dataclass(frozen=True)

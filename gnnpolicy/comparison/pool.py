@@ -19,8 +19,8 @@ from gnnpolicy.comparison.jobs import Job
 from gnnpolicy.comparison.study import without_resume
 from gnnpolicy.errors import Error
 from gnnpolicy.processors import core_count
+from gnnpolicy.training.parallel.workers import python_process
 from gnnpolicy.training.signals import deferred_stop
-from gnnpolicy.training.workers import python_process
 
 Say = Callable[[str], None]
 Ended = Callable[[Job, str], None]

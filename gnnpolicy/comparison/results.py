@@ -19,7 +19,7 @@ from gnnpolicy.comparison.study import NOTHING, Study
 from gnnpolicy.errors import listed
 from gnnpolicy.rl.scores import distinct
 from gnnpolicy.robots.modular_rl import member
-from gnnpolicy.training.runs.run import MANIFEST, reading
+from gnnpolicy.runs.run import MANIFEST, reading
 
 Entry = dict[str, Any]
 _UNEQUAL_STEPS = 1.05

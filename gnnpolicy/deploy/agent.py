@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnnpolicy.envs import spaces
-from gnnpolicy.envs.features import GraphBatch
-from gnnpolicy.envs.gym import as_observation
+from gnnpolicy.envs.gymnasium import spaces
+from gnnpolicy.envs.gymnasium.external import as_observation
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Memory
-from gnnpolicy.models.factory import ModelSpec
+from gnnpolicy.models.spec import ModelSpec
 
 
 class Agent:

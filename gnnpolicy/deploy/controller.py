@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from gnnpolicy.config.schema import Config
 from gnnpolicy.deploy.pd import PdLoop
 from gnnpolicy.deploy.replay import Replay
-from gnnpolicy.envs.features import FIELDS
+from gnnpolicy.envs.joint_graph.features import FIELDS
 from gnnpolicy.envs.kinds import observation_and_actions
-from gnnpolicy.envs.limbs.observation import LimbObservation
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Memory
+from gnnpolicy.policies.pattern.observation import LimbObservation
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.state import VELOCITY_STAGE
 from gnnpolicy.tasks.task import Task

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from gnnpolicy.config.schema import Config
 from gnnpolicy.deploy.controller import ControlStep
 from gnnpolicy.deploy.kinematics import Kinematics, constant, up_of
-from gnnpolicy.envs.features import COMMAND, FIELDS
-from gnnpolicy.envs.limbs.observation import LimbObservation
-from gnnpolicy.envs.observations import JointObservation
+from gnnpolicy.envs.joint_graph.features import COMMAND, FIELDS
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.models.base import Actor
+from gnnpolicy.policies.joints.observation import JointObservation
+from gnnpolicy.policies.pattern.observation import LimbObservation
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import Pose
 from gnnpolicy.tasks.task import Task

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.errors import Error
-from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.scene import floor as ground
 
 _SIZES = {"hinge": (1, 1), "slide": (1, 1), "ball": (4, 3)}  # in qpos and in qvel
 

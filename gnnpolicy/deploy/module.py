@@ -7,10 +7,10 @@ from torch import nn
 from torch.distributions import Normal
 from torch_geometric.data import Batch, Data
 
-from gnnpolicy.envs.features import GraphBatch, indexed
+from gnnpolicy.envs.joint_graph.features import GraphBatch, indexed
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.models.base import Actor, Memory
-from gnnpolicy.models.mlp import FlatActor
+from gnnpolicy.models.baselines.mlp import FlatActor
 
 
 class PolicyModule(nn.Module):

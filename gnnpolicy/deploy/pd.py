@@ -3,8 +3,8 @@
 import mujoco
 import numpy as np
 
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.joint_servos import joint_servos
 
 
 class PdLoop:

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.surface import SKY
+from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene.surface import SKY
 from gnnpolicy.tasks.state import State
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.tasks.terrain import Terrain
+from gnnpolicy.tasks.terrain.tiles import Terrain
 
 _GOOD, _POOR = 0.7, 0.4  # shares of the speed asked
 _STAGGERS = 1.2  # s. A fall this soon after a shove says nothing of the ground.

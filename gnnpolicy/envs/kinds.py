@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import cast
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.actions import ActionMap, JointActions
-from gnnpolicy.envs.feature_choice import feature_names
-from gnnpolicy.envs.limbs.actions import LimbActions
-from gnnpolicy.envs.limbs.legs import Legs
-from gnnpolicy.envs.limbs.observation import LimbObservation
-from gnnpolicy.envs.observations import JointObservation, Observation
+from gnnpolicy.envs.joint_graph.feature_choice import feature_names
+from gnnpolicy.policies.joints.actions import ActionMap, JointActions
+from gnnpolicy.policies.joints.observation import JointObservation, Observation
+from gnnpolicy.policies.pattern.actions import LimbActions
+from gnnpolicy.policies.pattern.legs import Legs
+from gnnpolicy.policies.pattern.observation import LimbObservation
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import Task
 

@@ -14,8 +14,8 @@ from gnnpolicy.envs.kinds import observation_and_actions
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.envs.vec_env import Step
 from gnnpolicy.errors import Error
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.joint_servos import joint_servos
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import Task
 

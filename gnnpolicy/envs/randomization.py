@@ -9,7 +9,7 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.config.task import RandomConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.payload import trunk_of
+from gnnpolicy.robots.scene.payload import trunk_of
 from gnnpolicy.tasks.state import State
 
 NOMINAL = RandomConfig()

@@ -15,7 +15,7 @@ from mujoco.batch import Batch, SimulationError
 from gnnpolicy.config.task import RandomConfig
 from gnnpolicy.envs.curriculum import Curriculum
 from gnnpolicy.envs.delay import Delay
-from gnnpolicy.envs.features import FIELDS
+from gnnpolicy.envs.joint_graph.features import FIELDS
 from gnnpolicy.envs.motor_meter import MotorMeter
 from gnnpolicy.envs.randomization import NOMINAL, SECONDS_PER_PUSH, Variation, largest_shove
 from gnnpolicy.envs.siblings import Siblings

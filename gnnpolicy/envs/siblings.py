@@ -8,7 +8,7 @@ from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.generators.named import plan_of
 from gnnpolicy.robots.generators.realistic import PLANS
-from gnnpolicy.robots.leg_model import leg_model, wiring
+from gnnpolicy.robots.legs.leg_model import leg_model, wiring
 from gnnpolicy.robots.loading import resolve
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.state import State

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 
 LONGEST_EPISODE = 100_000
 """Steps, where whole episodes are waited for."""

@@ -19,8 +19,8 @@ from gnnpolicy.evolution.objectives import Condition, Played
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting, act
 from gnnpolicy.robots.body import GRAVITY
-from gnnpolicy.robots.leg_model import leg_model, wiring
-from gnnpolicy.robots.payload import trunk_of
+from gnnpolicy.robots.legs.leg_model import leg_model, wiring
+from gnnpolicy.robots.scene.payload import trunk_of
 from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.general import Walk

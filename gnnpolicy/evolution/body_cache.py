@@ -15,7 +15,7 @@ from gnnpolicy.robots.body import Body, Origin
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.generators.parts import name_task
 from gnnpolicy.robots.loading import build
-from gnnpolicy.robots.stored import StoredBody, store
+from gnnpolicy.runs.bodies import StoredBody, store
 from gnnpolicy.tasks.choice import make_task
 from gnnpolicy.tasks.task import OwnTask, Task
 from gnnpolicy.training.checks import check_storable

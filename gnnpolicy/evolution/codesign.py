@@ -27,12 +27,12 @@ from gnnpolicy.evolution.trainee import Entrant, Result, Trainee, Venue, announc
 from gnnpolicy.evolution.trial import DIVERGED
 from gnnpolicy.evolution.winners import Winners
 from gnnpolicy.rl.distributed import ProcessGroup
+from gnnpolicy.runs.run import GENOMES, Run
+from gnnpolicy.runs.writer import RunWriter, writing
 from gnnpolicy.tasks.choice import find_task, from_caller
 from gnnpolicy.tasks.general import Walk
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.runner import Runner
-from gnnpolicy.training.runs.run import GENOMES, Run
-from gnnpolicy.training.runs.writer import RunWriter, writing
 from gnnpolicy.training.walking_trial import trial_commands
 
 _SCORING, _PRACTICE, _LIMIT = range(3)  # which keep their random numbers apart

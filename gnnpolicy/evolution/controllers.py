@@ -13,15 +13,16 @@ from torch import Tensor
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.evolution.trial import RolloutStats, TrialCollector
 from gnnpolicy.models.base import Actor, Critic
-from gnnpolicy.models.factory import PUBLISHED, ModelSpec, make_networks, spec_of
 from gnnpolicy.models.gnn import GraphActor
+from gnnpolicy.models.spec import PUBLISHED, ModelSpec, spec_of
 from gnnpolicy.models.transfer import inherit
+from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
 from gnnpolicy.rl.scores import mean_of
 from gnnpolicy.rl.trainer import Trainer
+from gnnpolicy.runs.checkpoint import decode, encode
+from gnnpolicy.runs.run import Run
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.training.runs.checkpoint import decode, encode
-from gnnpolicy.training.runs.run import Run
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from typing import Any
 
 from gnnpolicy.evolution.spaces.variations import LimbSpace, Variations, unpack
 from gnnpolicy.robots.body import Body
-from gnnpolicy.training.runs.checkpoint import write_atomically
-from gnnpolicy.training.runs.run import BODIES, Run, reading
-from gnnpolicy.training.runs.writer import writing
+from gnnpolicy.runs.checkpoint import write_atomically
+from gnnpolicy.runs.run import BODIES, Run, reading
+from gnnpolicy.runs.writer import writing
 
 ARCHIVE = "original.zip"
 log = logging.getLogger("gnnpolicy")

@@ -27,6 +27,7 @@ from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.robots.design.design import Design
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.loading import BodySource, resolve
+from gnnpolicy.runs.run import PolicySource, Run, Search
 from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.tasks.gait import obstacle
 from gnnpolicy.tasks.general import RunTask, Walk
@@ -34,7 +35,6 @@ from gnnpolicy.training.launch import launch
 from gnnpolicy.training.plan import Request, name_task, plan_bodies
 from gnnpolicy.training.resuming import REMEDY, check_same_body
 from gnnpolicy.training.runner import Callback, Runner
-from gnnpolicy.training.runs.run import PolicySource, Run, Search
 
 log = logging.getLogger("gnnpolicy")
 _FOR_TRAIN = (

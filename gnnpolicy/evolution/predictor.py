@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnnpolicy.envs.features import GraphBatch, join
+from gnnpolicy.envs.joint_graph.features import GraphBatch, join
 from gnnpolicy.models.layers import MessagePassingLayer, pool
 from gnnpolicy.models.normaliser import Normaliser
 from gnnpolicy.processors import torch_threads

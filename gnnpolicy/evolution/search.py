@@ -22,10 +22,10 @@ from gnnpolicy.evolution.spaces.catalogue import open_space
 from gnnpolicy.evolution.trial import DIVERGED
 from gnnpolicy.evolution.winners import Winners
 from gnnpolicy.rl.distributed import ProcessGroup
+from gnnpolicy.runs.run import GENOMES, Run
+from gnnpolicy.runs.writer import RunWriter, writing
 from gnnpolicy.tasks.choice import find_task, from_caller
 from gnnpolicy.training.runner import Runner
-from gnnpolicy.training.runs.run import GENOMES, Run
-from gnnpolicy.training.runs.writer import RunWriter, writing
 
 _REMEDY = (
     "If your fitness or space is the cause, correct it and use --resume. If the physics is, use a "

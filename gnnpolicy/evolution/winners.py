@@ -10,13 +10,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.controllers import ActorCritic
 from gnnpolicy.evolution.selection import Candidate
-from gnnpolicy.robots.stored import StoredBody
-from gnnpolicy.training.runs.checkpoint import write_atomically
-from gnnpolicy.training.runs.run import BEST, Run, body_entry
+from gnnpolicy.runs.bodies import StoredBody
+from gnnpolicy.runs.checkpoint import write_atomically
+from gnnpolicy.runs.policy import Policy
+from gnnpolicy.runs.run import BEST, Run, body_entry
 
 log = logging.getLogger("gnnpolicy")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import play

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnpolicy.envs.features import GraphBatch
-from gnnpolicy.envs.own_features import OwnFeatures
+from gnnpolicy.envs.joint_graph.features import GraphBatch
+from gnnpolicy.envs.joint_graph.user_features import OwnFeatures
 from gnnpolicy.models.distributions import Distribution, Gaussian
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
 

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from gnnpolicy.config.schema import NetworkConfig
-from gnnpolicy.envs.feature_choice import feature_names
-from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.joint_graph.feature_choice import feature_names
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
+from gnnpolicy.models.baselines.mlp import hidden_layers
 from gnnpolicy.models.distributions import LOG_STD_RANGE
 from gnnpolicy.models.layers import MessagePassingLayer, TypedWeight, pool
-from gnnpolicy.models.mlp import hidden_layers
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
-from gnnpolicy.models.user_layer import UserLayer
+from gnnpolicy.models.user.layer import UserLayer
 from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
 from gnnpolicy.robots.graph import NODE_TYPES
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs import spaces
-from gnnpolicy.envs.features import GraphBatch
-from gnnpolicy.envs.gym import Environment, GymVecEnv
+from gnnpolicy.envs.gymnasium import spaces
+from gnnpolicy.envs.gymnasium.external import Environment, GymVecEnv
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.shared_batches import SharedBatches
 from gnnpolicy.envs.vec_env import VecEnv

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.config.schema import ALL_ACTION, LearnerConfig
-from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.base import Actor, Critic, Memory, forget
 from gnnpolicy.models.distributions import Categorical, Distribution, Gaussian
 from gnnpolicy.rl import losses

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.config.schema import LearnerConfig
-from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.distributions import Gaussian

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, Memory
 from gnnpolicy.processors import find_device, torch_threads
 from gnnpolicy.rl.acting import Acting

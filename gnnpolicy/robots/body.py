@@ -8,16 +8,16 @@ import networkx as nx
 import numpy as np
 
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
-from gnnpolicy.robots import statics
-from gnnpolicy.robots.actuators import Action, build_actions, hold_delayed_controls
+from gnnpolicy.robots.actuators.channels import Action, build_actions, hold_delayed_controls
+from gnnpolicy.robots.actuators.load_offsets import carrying
 from gnnpolicy.robots.generators.parts import TASK_TEXT
 from gnnpolicy.robots.graph import Edge, Node, build_graph
-from gnnpolicy.robots.home import Home, find_home
-from gnnpolicy.robots.legs import Leg, standing_length
-from gnnpolicy.robots.poses import home_keyframe
+from gnnpolicy.robots.legs.leg import Leg, standing_length
+from gnnpolicy.robots.pose import statics
+from gnnpolicy.robots.pose.home import Home, find_home
+from gnnpolicy.robots.pose.keyframes import home_keyframe
+from gnnpolicy.robots.pose.standing import find_legs
 from gnnpolicy.robots.robot import Robot, find_robot
-from gnnpolicy.robots.standing import find_legs
-from gnnpolicy.robots.targets import carrying
 from gnnpolicy.robots.tip import Tip, find_tip
 
 GRAVITY = 9.81

@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from gnnpolicy.robots.actuators import KINDS
+from gnnpolicy.robots.actuators.channels import KINDS
+from gnnpolicy.robots.actuators.rotors import observed_rotors
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.rotors import observed_rotors
 
 
 def vector(name: str) -> tuple[str, ...]:

@@ -14,19 +14,20 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error, suggest
-from gnnpolicy.robots import ground, modular_rl
+from gnnpolicy.robots import modular_rl
 from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.generators import variations
 from gnnpolicy.robots.generators.named import FAMILIES, find_named, is_named
 from gnnpolicy.robots.generators.parts import TASK_TEXT
 from gnnpolicy.robots.generators.reshape import editable
-from gnnpolicy.robots.home import record_home
 from gnnpolicy.robots.io import limits
+from gnnpolicy.robots.io.assets.meshes import find_images
 from gnnpolicy.robots.io.files import ROBOT_SUFFIXES, Parsed, compile_spec, from_spec, read_file
-from gnnpolicy.robots.io.meshes import find_images
-from gnnpolicy.robots.io.mjcf import rate_dc_motors
+from gnnpolicy.robots.io.mjcf.motor_ratings import rate_dc_motors
 from gnnpolicy.robots.io.repairs import prepare
-from gnnpolicy.robots.io.urdf_limits import restore_hard_limits
+from gnnpolicy.robots.io.urdf.limits import restore_hard_limits
+from gnnpolicy.robots.pose.home import record_home
+from gnnpolicy.robots.scene import floor as ground
 from gnnpolicy.robots.timestep import fitted_timestep
 
 BodySource: TypeAlias = str | os.PathLike[str] | Body | mujoco.MjSpec | mujoco.MjModel

@@ -8,12 +8,12 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.config.task import DEFAULT_DT, TaskConfig
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.payload import with_payload
+from gnnpolicy.robots.scene.payload import with_payload
 from gnnpolicy.tasks import general, reach
 from gnnpolicy.tasks.benchmarks import designs, gymnasium, modular_rl, nervenet, walkers
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import OwnTask, Task
-from gnnpolicy.tasks.terrain import is_on, lay_terrain
+from gnnpolicy.tasks.terrain.tiles import is_on, lay_terrain
 
 TaskChoice = str | type[Task] | None
 

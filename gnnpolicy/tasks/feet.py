@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import mujoco
 import numpy as np
 
-from gnnpolicy.robots.leg_model import foot_radii
+from gnnpolicy.robots.legs.leg_model import foot_radii
 
 if TYPE_CHECKING:
     from gnnpolicy.tasks.state import State

@@ -13,9 +13,9 @@ from mujoco import mjtEq
 
 from gnnpolicy.config.task import TaskConfig
 from gnnpolicy.errors import Error
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import GRAVITY, Body
-from gnnpolicy.robots.joint_servos import joint_servos
-from gnnpolicy.robots.leg_model import LegModel, Wiring, leg_model, moved_joints, stack, wiring
+from gnnpolicy.robots.legs.leg_model import LegModel, Wiring, leg_model, moved_joints, stack, wiring
 from gnnpolicy.robots.robot import label
 from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.general import Walk

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gnnpolicy.errors import Error
-from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.scene import floor as ground
 from gnnpolicy.tasks import leg_rewards, rewards
 from gnnpolicy.tasks.state import Pose, State
 from gnnpolicy.tasks.task import Task, Terms, goal_numbers

@@ -12,12 +12,12 @@ from mujoco.batch import DATA_FIELDS, Batch
 from scipy.spatial.transform import Rotation
 
 from gnnpolicy.errors import suggest
-from gnnpolicy.robots import ground
-from gnnpolicy.robots.back_emf import lost_torque
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
+from gnnpolicy.robots.actuators.rotors import joint_damping
+from gnnpolicy.robots.actuators.speed_limit import lost_torque
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.joint_servos import joint_servos
-from gnnpolicy.robots.rotors import joint_damping
-from gnnpolicy.robots.surface import Surface
+from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene.surface import Surface
 from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
 from gnnpolicy.tasks.feet import Feet
 

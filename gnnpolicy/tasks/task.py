@@ -12,7 +12,7 @@ from gnnpolicy.config.usercode import USER_PREFIX
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import Pose, State
-from gnnpolicy.tasks.terrain import Terrain
+from gnnpolicy.tasks.terrain.tiles import Terrain
 
 Terms = dict[str, tuple[float, Callable[[State], np.ndarray]]]
 """A reward's terms by name. Each is a weight, and a pure function from the state to `[sims]`."""

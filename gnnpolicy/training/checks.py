@@ -9,11 +9,11 @@ from gymnasium.spaces import Discrete
 
 from gnnpolicy.config.schema import ALL_ACTION, SHARING, Config, NetworkConfig
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.envs.feature_choice import LATER, columns_of, feature_names
+from gnnpolicy.envs.joint_graph.feature_choice import LATER, columns_of, feature_names
 from gnnpolicy.envs.multi_robot_env import check_actuated
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
-from gnnpolicy.models.factory import PUBLISHED
+from gnnpolicy.models.spec import PUBLISHED
 from gnnpolicy.processors import find_device
 from gnnpolicy.rl.distributed import ALONE, partition
 from gnnpolicy.robots.body import Body

@@ -8,7 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from gnnpolicy.config import usercode
-from gnnpolicy.envs.gym import Environment
+from gnnpolicy.envs.gymnasium.external import Environment
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import GAME_PREFIX, Game
 from gnnpolicy.robots.generators.named import is_named

@@ -12,9 +12,8 @@ import torch
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.field import Table
-from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.envs import spaces
-from gnnpolicy.envs.gym import Environment, GymVecEnv
+from gnnpolicy.envs.gymnasium import spaces
+from gnnpolicy.envs.gymnasium.external import Environment, GymVecEnv
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.envs.vec_env import Episode
@@ -25,14 +24,15 @@ from gnnpolicy.models.base import Sides
 from gnnpolicy.processors import core_count, torch_threads
 from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.robots.loading import BodySource, expand
+from gnnpolicy.runs.opening import as_policy
+from gnnpolicy.runs.policy import Policy
+from gnnpolicy.runs.run import PolicySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.gait import LimbWalk
-from gnnpolicy.tasks.own_terms import Rewards, as_tuple, own_terms, term_names
 from gnnpolicy.tasks.plausibility import implausible_settings
 from gnnpolicy.tasks.task import Task, Terms
+from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, own_terms, term_names
 from gnnpolicy.training.environments import find_environment, stored_environment
-from gnnpolicy.training.runs.opening import as_policy
-from gnnpolicy.training.runs.run import PolicySource
 from gnnpolicy.training.walking_trial import walking_trial
 
 Subject = Task | Environment | Game

@@ -5,15 +5,15 @@ from typing import Any
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.envs.feature_choice import feature_names, with_features
+from gnnpolicy.envs.joint_graph.feature_choice import feature_names, with_features
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic
-from gnnpolicy.models.factory import make_networks
 from gnnpolicy.models.transfer import inherit
-from gnnpolicy.training.runs.migrations import inputs_of, refit
-from gnnpolicy.training.runs.opening import features_for
-from gnnpolicy.training.runs.run import SHIPPED, PolicySource, Run
-from gnnpolicy.training.runs.starting import folder_of, open_start
+from gnnpolicy.policies.networks import make_networks
+from gnnpolicy.runs.migrations import inputs_of, refit
+from gnnpolicy.runs.opening import features_for
+from gnnpolicy.runs.run import SHIPPED, PolicySource, Run
+from gnnpolicy.runs.starting import folder_of, open_start
 
 _INHERITED = ("network.", "body.", "task.", "sensors")
 # `make_task` gives the task only to bodies that it suits, and the user's terms are not stored.

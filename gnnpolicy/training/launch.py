@@ -10,15 +10,15 @@ from pathlib import Path
 
 from gnnpolicy.config.usercode import USER_PREFIX, name_of
 from gnnpolicy.errors import Error
+from gnnpolicy.runs.opening import open_run
+from gnnpolicy.runs.run import CHECKPOINT, Run, reading
+from gnnpolicy.runs.writer import RunWriter, holds_run, new_folder
+from gnnpolicy.training.parallel.ranks import join_run, launched_group, send_run
+from gnnpolicy.training.parallel.workers import local_group
 from gnnpolicy.training.plan import Request
-from gnnpolicy.training.ranks import join_run, launched_group, send_run
 from gnnpolicy.training.resuming import continued
 from gnnpolicy.training.runner import Callback, RunnerType
-from gnnpolicy.training.runs.opening import open_run
-from gnnpolicy.training.runs.run import CHECKPOINT, Run, reading
-from gnnpolicy.training.runs.writer import RunWriter, holds_run, new_folder
 from gnnpolicy.training.tensorboard import logging_before
-from gnnpolicy.training.workers import local_group
 
 log = logging.getLogger("gnnpolicy")
 

@@ -11,30 +11,32 @@ from typing import Any
 from gnnpolicy.config import defaults, settings, usercode
 from gnnpolicy.config.schema import ALL_ACTION, ROBOT, Config, NetworkConfig
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.envs import spaces
-from gnnpolicy.envs.feature_choice import LATER
+from gnnpolicy.envs.gymnasium import spaces
+from gnnpolicy.envs.joint_graph.feature_choice import LATER
+from gnnpolicy.envs.joint_graph.user_features import find_features, sample
 from gnnpolicy.envs.multi_robot_env import check_actuated
-from gnnpolicy.envs.own_features import find_features, sample
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import side_count
-from gnnpolicy.models.factory import PUBLISHED, ModelSpec, make_networks, spec_of
-from gnnpolicy.models.padding import size_of
+from gnnpolicy.models.baselines.padding import size_of
+from gnnpolicy.models.spec import PUBLISHED, ModelSpec, spec_of
+from gnnpolicy.models.user import checks as own_networks
 from gnnpolicy.output import PathLike
+from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import expand, resolve
-from gnnpolicy.robots.stored import StoredBody, store
+from gnnpolicy.runs.bodies import StoredBody, store
+from gnnpolicy.runs.policy import Policy
+from gnnpolicy.runs.run import PolicySource, Run
+from gnnpolicy.runs.writer import writing
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
 from gnnpolicy.tasks.gait import obstacle
-from gnnpolicy.tasks.own_terms import own_terms
 from gnnpolicy.tasks.plausibility import implausible_settings
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.training import checks, finetuning, own_networks
+from gnnpolicy.tasks.user.rewards import own_terms
+from gnnpolicy.training import checks, finetuning
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.evaluation import subjects_of
-from gnnpolicy.training.runs.run import PolicySource, Run
-from gnnpolicy.training.runs.writer import writing
 
 _BODIES_DESCRIBED = 8
 log = logging.getLogger("gnnpolicy")

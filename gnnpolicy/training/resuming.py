@@ -8,13 +8,13 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.loading import BodySource, resolve
-from gnnpolicy.robots.stored import StoredBody, same_robot
-from gnnpolicy.tasks.own_terms import term_names
+from gnnpolicy.runs.bodies import StoredBody, same_robot
+from gnnpolicy.runs.run import Run, find_run
+from gnnpolicy.runs.starting import folder_of
+from gnnpolicy.runs.terrain import FILE_SETTING
+from gnnpolicy.tasks.user.rewards import term_names
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.plan import Request
-from gnnpolicy.training.runs.run import Run, find_run
-from gnnpolicy.training.runs.starting import folder_of
-from gnnpolicy.training.runs.terrain import FILE_SETTING
 
 FREE_ON_RESUME = ("steps", "threads", "workers", "device")
 REMEDY = "Repeat the run's own command, or start a new run from it with --init."

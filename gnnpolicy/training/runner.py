@@ -10,9 +10,9 @@ import torch
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error
 from gnnpolicy.rl.distributed import ProcessGroup
-from gnnpolicy.training.runs.checkpoint import decode, encode
-from gnnpolicy.training.runs.run import Run
-from gnnpolicy.training.runs.writer import RunWriter
+from gnnpolicy.runs.checkpoint import decode, encode
+from gnnpolicy.runs.run import Run
+from gnnpolicy.runs.writer import RunWriter
 from gnnpolicy.training.signals import deferred_stop
 
 Callback = Callable[[Run, dict[str, Any]], bool | None]

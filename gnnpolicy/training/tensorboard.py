@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from gnnpolicy.errors import require
+from gnnpolicy.runs.run import Run
 from gnnpolicy.training.runner import Callback
-from gnnpolicy.training.runs.run import Run
 
 
 @contextmanager

@@ -9,8 +9,8 @@ import torch
 from gnnpolicy.config import settings
 from gnnpolicy.config.defaults import EVAL_EVERY
 from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.envs.joint_graph.user_features import Features
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.envs.own_features import Features
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import SelfPlay, SelfPlayCollector
@@ -22,18 +22,18 @@ from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.rl.scores import distinct
 from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.robots.loading import BodySource, expand
+from gnnpolicy.runs import best
+from gnnpolicy.runs.run import PolicySource, Run
+from gnnpolicy.runs.writer import RunWriter
 from gnnpolicy.tasks.choice import TaskChoice
-from gnnpolicy.tasks.own_terms import Rewards, as_tuple, own_terms
 from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, own_terms
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.evaluation import Subject, score, subjects_of
 from gnnpolicy.training.launch import launch
 from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies, plan_environment
 from gnnpolicy.training.resuming import check_same_training
 from gnnpolicy.training.runner import Callback, Runner
-from gnnpolicy.training.runs import best
-from gnnpolicy.training.runs.run import PolicySource, Run
-from gnnpolicy.training.runs.writer import RunWriter
 
 _START_EPISODES = 8
 _MOST_BODIES_SCORED = 16

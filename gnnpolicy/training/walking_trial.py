@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.motor_meter import MotorMeter
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import GRAVITY, Body
-from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.runs.policy import Policy
 from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.state import State
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.tasks.terrain import Terrain
+from gnnpolicy.tasks.terrain.tiles import Terrain
 
 COMMANDS = {
     "ahead": (0.3, 0.0, 0.0),

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 from gnnpolicy.errors import require
 from gnnpolicy.output import replacing
-from gnnpolicy.viz import charts, progress
-from gnnpolicy.viz.comparison import Group
+from gnnpolicy.viz.report import charts, progress
+from gnnpolicy.viz.report.differences import Group
 from gnnpolicy.viz.standings import SETS, Result, interval, sets_of
 
 if TYPE_CHECKING:

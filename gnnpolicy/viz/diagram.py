@@ -10,10 +10,10 @@ from mujoco import MjData, MjModel, mjtGeom
 from gnnpolicy.config import settings
 from gnnpolicy.errors import require
 from gnnpolicy.output import PathLike, output_path, replacing
-from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.graph import NODE_TYPES
 from gnnpolicy.robots.loading import BodySource, load_body
+from gnnpolicy.robots.scene import floor as ground
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _PALETTE = ("#000000", "#0072B2", "#009E73", "#E69F00", "#56B4E9", "#D55E00", "#CC79A7", "#F0E442")

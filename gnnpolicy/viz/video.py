@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from gnnpolicy.config import settings
-from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.errors import Error, require
@@ -15,13 +14,14 @@ from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
 from gnnpolicy.robots.loading import BodySource
+from gnnpolicy.runs.opening import as_policy
+from gnnpolicy.runs.policy import Policy
+from gnnpolicy.runs.run import PolicySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.evaluation import _with_settings
-from gnnpolicy.training.runs.opening import as_policy
-from gnnpolicy.training.runs.run import PolicySource
 from gnnpolicy.training.walking_trial import COMMANDS, steered, trial_commands
 from gnnpolicy.viz.camera import following_camera
 

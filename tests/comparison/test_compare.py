@@ -68,8 +68,8 @@ def trained(monkeypatch):
 
 
 def test_the_command_scores_as_eval_does_and_writes_every_file(capsys, monkeypatch):
-    monkeypatch.setattr("gnnpolicy.viz.page._DIAGNOSTICS", {})
-    monkeypatch.setattr("gnnpolicy.viz.page.MOST_BODIES", 0)
+    monkeypatch.setattr("gnnpolicy.viz.report.page._DIAGNOSTICS", {})
+    monkeypatch.setattr("gnnpolicy.viz.report.page.MOST_BODIES", 0)
     odd = r"=_<b>50% $\x$"
     variants = {odd: {}, "ceiling": {"bodies": ["snake-3..4"]}}
     assert main(["compare", write(variants, held_out="snake-4", seeds=[3, 1]), "--jobs", "1"]) == 0
@@ -347,7 +347,7 @@ def test_scores_are_of_todays_versions_and_mixed_runs_are_noted(trained, monkeyp
     [
         "gnnpolicy.comparison.folder.FileLock",
         "gnnpolicy.training.plan.store",
-        "gnnpolicy.training.runs.writer.write_atomically",
+        "gnnpolicy.runs.writer.write_atomically",
         "gnnpolicy.comparison.jobs.write_atomically",
         "gnnpolicy.output.os.getpid",
     ],

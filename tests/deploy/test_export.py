@@ -21,8 +21,8 @@ import gnnpolicy
 from gnnpolicy import Error
 from gnnpolicy.cli.main import main
 from gnnpolicy.deploy.deployed import Deployed
-from gnnpolicy.training.body_file import check_replaceable, digest
-from gnnpolicy.training.export import _describe
+from gnnpolicy.training.exporting.body_file import check_replaceable, digest
+from gnnpolicy.training.exporting.export import _describe
 
 JOINTS = {"joint_pos", "joint_vel"}
 IMU = JOINTS | {"root_quat", "root_gyro"}

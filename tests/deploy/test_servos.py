@@ -12,7 +12,7 @@ from support import DEMO, random_state
 
 import gnnpolicy
 from gnnpolicy import Error
-from gnnpolicy.training.export import _servos
+from gnnpolicy.training.exporting.export import _servos
 
 HARD = {"task.terrain.kind": "stairs", "task.payload": 0.25, "task.latency": 0.01}
 GAINS = {"body.servo.kp": 9.0, "body.servo.kd": 0.17}

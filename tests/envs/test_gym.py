@@ -14,9 +14,9 @@ from support import SEED, same_weights
 from toys import Counter, Nested, Recall, counters
 
 from gnnpolicy import Error, evaluate, load_run, train
-from gnnpolicy.envs import spaces
-from gnnpolicy.envs.features import GraphBatch
-from gnnpolicy.envs.gym import GymVecEnv
+from gnnpolicy.envs.gymnasium import spaces
+from gnnpolicy.envs.gymnasium.external import GymVecEnv
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.training.environments import find_environment

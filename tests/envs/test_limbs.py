@@ -13,10 +13,11 @@ from support import DEMO, case, simulator, task_for, unclocked
 import gnnpolicy
 from gnnpolicy import Error
 from gnnpolicy.config import defaults
-from gnnpolicy.deploy.policy import Policy
-from gnnpolicy.envs.limbs.observation import COLUMNS, LIMB_FEATURES
-from gnnpolicy.models.factory import ModelSpec, make_networks
-from gnnpolicy.robots.leg_model import JOINTS, leg_model
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.policies.networks import make_networks
+from gnnpolicy.policies.pattern.observation import COLUMNS, LIMB_FEATURES
+from gnnpolicy.robots.legs.leg_model import JOINTS, leg_model
+from gnnpolicy.runs.policy import Policy
 
 LIMBS = defaults.complete({"network.kind": "limbs"}, {}, {})
 BRIEF = {"learner.sims": 4, "learner.horizon": 4, "task.length": 6, "threads": 1}

@@ -10,7 +10,7 @@ from stable_baselines3 import PPO
 from support import SEED, case
 
 from gnnpolicy import Error, make_env, train
-from gnnpolicy.envs.spaces import as_actions
+from gnnpolicy.envs.gymnasium.spaces import as_actions
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:gymnasium")
 

@@ -14,9 +14,9 @@ from urdf import quadruped, write
 import gnnpolicy
 from gnnpolicy import Error, load_run, make_env, train
 from gnnpolicy.cli.main import main
+from gnnpolicy.envs.joint_graph.user_features import READABLE, READABLE_OF_FEET
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.envs.own_features import READABLE, READABLE_OF_FEET
-from gnnpolicy.viz.player import Player
+from gnnpolicy.viz.viewer.player import Player
 
 
 def clock(state):

@@ -25,9 +25,9 @@ from gnnpolicy.evolution.objectives import Condition, Demands, cost_of_transport
 from gnnpolicy.evolution.spaces.variations import DesignSpace
 from gnnpolicy.evolution.trainee import Trainee, Venue
 from gnnpolicy.rl.distributed import ALONE
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.design.design import Design
-from gnnpolicy.robots.joint_servos import joint_servos
-from gnnpolicy.training.runs.writer import RunWriter
+from gnnpolicy.runs.writer import RunWriter
 from gnnpolicy.viz import answer
 
 TINY = {

@@ -21,7 +21,7 @@ from gnnpolicy.cli.main import main
 from gnnpolicy.config import defaults
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import NO_CODE
-from gnnpolicy.envs.features import join
+from gnnpolicy.envs.joint_graph.features import join
 from gnnpolicy.evolution import evaluator, schedule
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.final import TIMESTEP, Finding
@@ -32,9 +32,9 @@ from gnnpolicy.evolution.spaces.genome import Limb
 from gnnpolicy.evolution.spaces.land import Walker
 from gnnpolicy.evolution.spaces.trees import chain
 from gnnpolicy.evolution.trial import THRUST, RolloutStats, Trial, thrust_in_flight
-from gnnpolicy.models.nervenet import joint_keys
+from gnnpolicy.models.baselines.nervenet import joint_keys
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup
-from gnnpolicy.training.runs.opening import open_run
+from gnnpolicy.runs.opening import open_run
 
 FLAGS = [word for key, value in SEARCH.items() for word in (f"--{key}", str(value))]
 

@@ -15,7 +15,7 @@ from gnnpolicy import Error, evaluate, train
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import play, rollout_of
 from gnnpolicy.models.distributions import Categorical
-from gnnpolicy.training.runs.opening import open_run
+from gnnpolicy.runs.opening import open_run
 
 KUHN = "openspiel:kuhn_poker"
 

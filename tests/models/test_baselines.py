@@ -8,8 +8,9 @@ from torch import nn
 
 from gnnpolicy import Error, evaluate, export, load_run, train
 from gnnpolicy.config.schema import NetworkConfig
-from gnnpolicy.models.factory import ModelSpec, make_networks
-from gnnpolicy.models.transformer import TransformerLayer
+from gnnpolicy.models.baselines.transformer import TransformerLayer
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.policies.networks import make_networks
 
 MIXED = ("snake-3", case(2), "snake-5")
 

@@ -11,11 +11,12 @@ from support import case, from_xml, random_networks, simulator
 
 import gnnpolicy
 from gnnpolicy.config.schema import NetworkConfig
-from gnnpolicy.envs.features import join
+from gnnpolicy.envs.joint_graph.features import join
 from gnnpolicy.models.distributions import Gaussian
-from gnnpolicy.models.factory import ModelSpec, make_networks
 from gnnpolicy.models.layers import GlobalPath, MessagePassingLayer
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.robots.graph import NODE_TYPES
 
 PUCK = """<mujoco><worldbody><body pos="0 0 1"><freejoint name="j"/><geom size=".1"/></body>

@@ -7,11 +7,12 @@ from support import QUICK, SEED, case, same_weights, simulator
 
 from gnnpolicy import Error, evaluate, load_body, train
 from gnnpolicy.config.schema import NetworkConfig
-from gnnpolicy.envs.features import join
-from gnnpolicy.models.factory import make_networks, spec_of
-from gnnpolicy.models.nervenet import LINK_TYPES, links
+from gnnpolicy.envs.joint_graph.features import join
+from gnnpolicy.models.baselines.nervenet import LINK_TYPES, links
+from gnnpolicy.models.spec import spec_of
 from gnnpolicy.models.transfer import inherit, matching
-from gnnpolicy.training.runs.opening import open_run
+from gnnpolicy.policies.networks import make_networks
+from gnnpolicy.runs.opening import open_run
 
 
 def networks_for(name, **settings):

@@ -18,11 +18,12 @@ from gnnpolicy import Error, load_body, load_run, train
 from gnnpolicy.cli.main import main
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.envs.features import join
-from gnnpolicy.envs.spaces import describe
-from gnnpolicy.models import user_parts
-from gnnpolicy.models.factory import ModelSpec, make_networks
-from gnnpolicy.models.user_layer import UserLayer, edge_attributes
+from gnnpolicy.envs.gymnasium.spaces import describe
+from gnnpolicy.envs.joint_graph.features import join
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.models.user import parts as user_parts
+from gnnpolicy.models.user.layer import UserLayer, edge_attributes
+from gnnpolicy.policies.networks import make_networks
 
 WIDTH = 8
 STOCK = {

@@ -17,10 +17,11 @@ from support import (
 
 from gnnpolicy import load_body, train
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
-from gnnpolicy.envs import spaces
-from gnnpolicy.envs.features import GraphBatch
+from gnnpolicy.envs.gymnasium import spaces
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.distributions import Categorical, Gaussian
-from gnnpolicy.models.factory import ModelSpec, make_networks
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl import losses
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.advantages import gae
@@ -28,7 +29,7 @@ from gnnpolicy.rl.distributed import ALONE, partition
 from gnnpolicy.rl.objective import ALL_ACTION, Objective
 from gnnpolicy.rl.ppo import PPO
 from gnnpolicy.rl.storage import Rollout
-from gnnpolicy.training.runs.opening import open_run
+from gnnpolicy.runs.opening import open_run
 
 T = torch.tensor
 ONE = partition(ALONE, [1], 1, 1)

@@ -10,7 +10,7 @@ from support import SEED
 from gnnpolicy import train
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.gym import Environment
+from gnnpolicy.envs.gymnasium.external import Environment
 from gnnpolicy.models.distributions import Categorical
 from gnnpolicy.rl import curiosity
 from gnnpolicy.rl.collectors import GymCollector

@@ -9,7 +9,8 @@ from torch.utils._pytree import tree_leaves
 
 from gnnpolicy import Error, evaluate, train
 from gnnpolicy.config import defaults
-from gnnpolicy.models.factory import make_networks, spec_of
+from gnnpolicy.models.spec import spec_of
+from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl import trainer
 from gnnpolicy.rl.collectors import RobotCollector
 from gnnpolicy.rl.distributed import ALONE

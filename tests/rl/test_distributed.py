@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import random_networks, simulator
 
 from gnnpolicy.config.schema import LearnerConfig
-from gnnpolicy.envs.features import join
+from gnnpolicy.envs.joint_graph.features import join
 from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition

@@ -11,7 +11,8 @@ from torch.nn.utils import parameters_to_vector
 
 import gnnpolicy
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
-from gnnpolicy.models.factory import ModelSpec, make_networks
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl import kl, losses
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.advantages import gae, standardise

@@ -8,8 +8,8 @@ import torch
 from support import case, from_xml, simulator
 
 import gnnpolicy
-from gnnpolicy.robots import ground
 from gnnpolicy.robots.descriptors import describe_actions, describe_nodes
+from gnnpolicy.robots.scene import floor as ground
 
 
 def named_edges(body, kind):

@@ -17,7 +17,7 @@ import gnnpolicy
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error
-from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 
 TEXT = Path(DEMO).read_text()
 NUMBER = re.compile(rb"-?[\d.]+(?:e[-+]?\d+)?")

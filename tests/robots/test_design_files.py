@@ -14,7 +14,7 @@ from support import CASES
 
 import gnnpolicy
 from gnnpolicy.errors import Error
-from gnnpolicy.robots.design.assets import inside
+from gnnpolicy.robots.design.files.assets import inside
 
 FOLDER = CASES / "design"
 URDF = (FOLDER / "transmission.urdf").read_text()

@@ -13,7 +13,7 @@ from urdf import joint, link, write
 import gnnpolicy
 from gnnpolicy import Error, load_body, train
 from gnnpolicy.config import settings
-from gnnpolicy.robots.stored import fingerprint
+from gnnpolicy.runs.bodies import fingerprint
 
 STRESS = CASES / "stress"
 SAVES = {

@@ -13,7 +13,7 @@ from mujoco.batch import Batch
 import gnnpolicy
 from gnnpolicy.robots.generators.plans import draw_anatomy
 from gnnpolicy.robots.generators.realistic import PLANS, robot
-from gnnpolicy.robots.ground import lowest_point
+from gnnpolicy.robots.scene.floor import lowest_point
 
 each_plan = pytest.mark.parametrize("plan", range(len(PLANS)))
 

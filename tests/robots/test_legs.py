@@ -9,9 +9,9 @@ from support import CASES, from_xml, noted, random_policy
 
 import gnnpolicy
 from gnnpolicy import Error, load_body
-from gnnpolicy.robots import stored
-from gnnpolicy.robots.gains import servo_gains
-from gnnpolicy.robots.stance import StanceSolver
+from gnnpolicy.robots.actuators.gains import servo_gains
+from gnnpolicy.robots.pose.stance_ik import StanceSolver
+from gnnpolicy.runs import bodies as stored
 
 REPORTED = CASES / "reported"
 BALL = '<geom name="{name}_ball" size=".02"/>'

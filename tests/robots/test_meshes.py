@@ -11,7 +11,7 @@ from support import CASES, QUICK, case, hold, noted
 from urdf import arm, joint, link, mesh, quadruped, write, write_mesh
 
 from gnnpolicy import Error, load_body, train
-from gnnpolicy.robots.stored import store
+from gnnpolicy.runs.bodies import store
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 HANGER = """<mujoco><compiler meshdir="parts"/><asset><mesh file="{}"/></asset><worldbody><body>

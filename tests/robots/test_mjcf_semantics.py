@@ -10,7 +10,7 @@ from mujoco.batch import Batch
 from support import CASES, hold, noted, simulator
 
 from gnnpolicy import Error, load_body
-from gnnpolicy.robots.stored import store
+from gnnpolicy.runs.bodies import store
 from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
 
 SPEC = CASES / "spec"

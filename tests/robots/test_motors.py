@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from gnnpolicy.config.body import BodyConfig, ServoConfig
-from gnnpolicy.robots.joint_servos import joint_servos
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.loading import resolve
-from gnnpolicy.robots.stored import store
+from gnnpolicy.runs.bodies import store
 from gnnpolicy.tasks.state import State
 
 URDF = """<robot name="arm"><link name="world"/><link name="arm"><inertial><mass value="1"/>

@@ -9,10 +9,10 @@ from scipy.spatial.transform import Rotation
 from support import SEED, case, noted
 
 import gnnpolicy
-from gnnpolicy.robots.design.source import open_source
+from gnnpolicy.robots.design.files.source import open_source
 from gnnpolicy.robots.io.files import read_file
 from gnnpolicy.robots.loading import build
-from gnnpolicy.robots.stored import write_body
+from gnnpolicy.runs.bodies import write_body
 
 # The arm is turned a quarter about z, so the world's (x, y, z) is (y, -x, z) in it.
 OLD = """

@@ -7,8 +7,8 @@ from support import noted
 from urdf import arm, include, joint, link, mesh, write, write_mesh, xacro
 
 from gnnpolicy import Error, load_body
-from gnnpolicy.robots.io.paths import locate
-from gnnpolicy.robots.io.xacro import expand_xacro
+from gnnpolicy.robots.io.assets.paths import locate
+from gnnpolicy.robots.io.xacro.expansion import expand_xacro
 from gnnpolicy.robots.io.xml_scan import scan
 
 ARM_MASS = 3.5

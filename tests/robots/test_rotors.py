@@ -8,12 +8,12 @@ import pytest
 from support import CASES
 
 from gnnpolicy.config.body import BodyConfig, ServoConfig
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
+from gnnpolicy.robots.actuators.rotors import joint_armature, joint_damping
 from gnnpolicy.robots.descriptors import describe_nodes
-from gnnpolicy.robots.joint_servos import joint_servos
-from gnnpolicy.robots.leg_model import leg_model
+from gnnpolicy.robots.legs.leg_model import leg_model
 from gnnpolicy.robots.loading import build, resolve
-from gnnpolicy.robots.rotors import joint_armature, joint_damping
-from gnnpolicy.robots.stored import store
+from gnnpolicy.runs.bodies import store
 
 MJCF = """<mujoco><default><general {on_actuator}/></default><worldbody><body>
 <joint name="j" {on_joint}/><inertial pos="0 0 0" mass="1" diaginertia=".1 .1 .1"/></body>

@@ -9,7 +9,7 @@ import pytest
 from support import CASES, QUICK, case, hold, noted, random_policy
 
 from gnnpolicy import Error, load_body, train
-from gnnpolicy.robots.stored import fingerprint
+from gnnpolicy.runs.bodies import fingerprint
 
 
 def scene(world):

@@ -12,7 +12,7 @@ from support import CASES, case, random_policy
 from gnnpolicy import Error, load_body
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.robots.body import Origin
-from gnnpolicy.robots.stored import StoredBody, as_trained, fingerprint, same_robot, store
+from gnnpolicy.runs.bodies import StoredBody, as_trained, fingerprint, same_robot, store
 
 CONFIG = BodyConfig(home=AS_IN_FILE)
 OLD = sorted(path.stem for path in (CASES / "stored").glob("*.mjz"))

@@ -9,10 +9,10 @@ from support import noted
 from urdf import arm, include, joint, link, mesh, write, write_mesh, xacro
 
 from gnnpolicy import Error, load_body
-from gnnpolicy.robots.io.xacro import expand_xacro
+from gnnpolicy.robots.io.xacro.expansion import expand_xacro
 from gnnpolicy.robots.io.xml_scan import scan
 from gnnpolicy.robots.loading import expand
-from gnnpolicy.robots.stored import fingerprint, store
+from gnnpolicy.runs.bodies import fingerprint, store
 
 MACRO = f"""<xacro:macro name="segment" params="name parent mass:=${{2 * half}}">
   {link("${name}", "${mass}", at="0 0 .1")}{joint("${parent}", "${name}", "0 0 .2")}

@@ -10,8 +10,8 @@ from support import DEMO, task_for
 
 from gnnpolicy import Error, load_body
 from gnnpolicy.config.task import TerrainConfig
-from gnnpolicy.tasks.height_field import read_heights
 from gnnpolicy.tasks.plausibility import implausible_settings
+from gnnpolicy.tasks.terrain.height_field import read_heights
 
 RAMP = np.tile(np.arange(64), (4, 1))
 NONE = np.zeros_like(RAMP)

@@ -12,7 +12,7 @@ from support import DEMO, QUICK, SEED, case, from_xml, simulator, step_robot, ta
 from gnnpolicy import Error, evaluate, train
 from gnnpolicy.envs.curriculum import Curriculum, next_level
 from gnnpolicy.envs.robot_env import RobotEnv
-from gnnpolicy.robots.surface import SKY, Surface
+from gnnpolicy.robots.scene.surface import SKY, Surface
 
 TABLE = """<mujoco><worldbody>{}<body pos="0 0 .3"><freejoint/><geom type="box" size=".2 .2 .02"/>
 <body><joint name="j" range="-9 9"/><geom type="box" size=".15 .15 .1" pos="0 0 -.2"/></body></body>

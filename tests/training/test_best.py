@@ -13,8 +13,8 @@ from support import PROJECT, QUICK, same_weights
 
 from gnnpolicy import Error, Task, evaluate, load_run, train
 from gnnpolicy.cli.main import main
-from gnnpolicy.training.runs import best
-from gnnpolicy.training.runs.opening import open_run
+from gnnpolicy.runs import best
+from gnnpolicy.runs.opening import open_run
 
 TINY = QUICK | {"learner.sims": 4, "learner.horizon": 2, "task.length": 2}
 

@@ -20,8 +20,8 @@ from gnnpolicy.rl.collectors import RobotCollector
 from gnnpolicy.rl.distributed import ProcessGroup, partition
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.loading import expand
-from gnnpolicy.robots.stored import fingerprint
-from gnnpolicy.training.runs.checkpoint import decode, encode
+from gnnpolicy.runs.bodies import fingerprint
+from gnnpolicy.runs.checkpoint import decode, encode
 
 ARM = """<mujoco><worldbody><body pos="0 0 2" euler="0 30 20"><joint axis="0 1 0" pos=".1 0 0"/>
   <geom type="box" pos="{x} 0 0" size="{half} {y} {z}"/>

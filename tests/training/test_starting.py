@@ -8,7 +8,7 @@ from support import QUICK, same_weights
 
 import gnnpolicy
 from gnnpolicy.cli.main import main
-from gnnpolicy.training.runs import checkpoint
+from gnnpolicy.runs import checkpoint
 
 UNLEARNING = QUICK | {"learner.lr": 1e-12}
 

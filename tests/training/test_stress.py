@@ -16,7 +16,7 @@ from gnnpolicy.cli.main import main
 from gnnpolicy.config import defaults, settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.training import launch
-from gnnpolicy.training.workers import worker_count
+from gnnpolicy.training.parallel.workers import worker_count
 
 TINY = {"learner.sims": 2, "learner.horizon": 2, "learner.epochs": 1, "threads": 1}
 

@@ -10,8 +10,8 @@ from support import DEMO
 
 import gnnpolicy
 from gnnpolicy.cli import display
-from gnnpolicy.deploy.policy import Policy
 from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
 
 

@@ -19,7 +19,7 @@ import gnnpolicy
 from gnnpolicy import Error, load_run, train
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
-from gnnpolicy.training.workers import worker_count
+from gnnpolicy.training.parallel.workers import worker_count
 
 JOB = {"bodies": ["snake-3", "snake-4"], "config": QUICK | {"task.random.mass": 0.2}}
 # Kept in the environment, since a worker may import this file anew.

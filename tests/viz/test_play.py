@@ -25,13 +25,13 @@ from support import DEMO, QUICK, SEED, case, from_xml, random_policy, task_for
 from gnnpolicy import Error, load_run, play, train
 from gnnpolicy.cli.main import main
 from gnnpolicy.envs.randomization import nominal
-from gnnpolicy.robots.ground import posed
-from gnnpolicy.training.runs import best
-from gnnpolicy.training.runs.checkpoint import decode, encode, write_atomically
-from gnnpolicy.viz import surfaces
-from gnnpolicy.viz.following import Follower
-from gnnpolicy.viz.player import Player
-from gnnpolicy.viz.scene import colour, visible_geoms
+from gnnpolicy.robots.scene.floor import posed
+from gnnpolicy.runs import best
+from gnnpolicy.runs.checkpoint import decode, encode, write_atomically
+from gnnpolicy.viz.viewer import surfaces
+from gnnpolicy.viz.viewer.following import Follower
+from gnnpolicy.viz.viewer.player import Player
+from gnnpolicy.viz.viewer.scene import colour, visible_geoms
 
 SHAPES = """<mujoco>
 <asset>
@@ -270,7 +270,7 @@ def test_the_page_steers_and_shoves_in_a_browser(caplog, monkeypatch):
             time.sleep(0.05)
 
     name = "<b>é & co.urdf" if sys.platform != "win32" else pytest.skip("no such file name")
-    monkeypatch.setattr("gnnpolicy.viz.play._FRAME", 0.15)  # each is drawn in software
+    monkeypatch.setattr("gnnpolicy.viz.viewer.play._FRAME", 0.15)  # each is drawn in software
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with ThreadPoolExecutor() as pool, caplog.at_level(logging.WARNING):
         visitor = pool.submit(visit)

@@ -16,8 +16,8 @@ from tensorboardX.proto.event_pb2 import Event
 
 import gnnpolicy
 from gnnpolicy.cli.main import main
-from gnnpolicy.viz import charts, progress
-from gnnpolicy.viz.charts import band
+from gnnpolicy.viz.report import charts, progress
+from gnnpolicy.viz.report.charts import band
 
 NAME = "<script>document.title='owned'</script>"
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")

@@ -12,9 +12,9 @@ from support import DEMO, SEED, random_policy, task_for
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from gnnpolicy.viz.panel import Panel
-from gnnpolicy.viz.player import Player
-from gnnpolicy.viz.serving import serving
+from gnnpolicy.viz.viewer.panel import Panel
+from gnnpolicy.viz.viewer.player import Player
+from gnnpolicy.viz.viewer.serving import serving
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ import pytest
 from matplotlib.backends.backend_pdf import PdfPages
 
 from gnnpolicy.viz.answer import Table
-from gnnpolicy.viz.comparison import Group
 from gnnpolicy.viz.curves import write_curves
+from gnnpolicy.viz.report.differences import Group
 from gnnpolicy.viz.table_files import as_csv, as_latex, beyond_pdflatex
 
 

@@ -12,8 +12,8 @@ from gnnpolicy.config.schema import SHARING, SearchConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.evolution.spaces import mutation
 from gnnpolicy.evolution.spaces.genome import Limb
-from gnnpolicy.robots import ground
 from gnnpolicy.robots.generators.parts import name_task
+from gnnpolicy.robots.scene import floor as ground
 
 Genome = dict[str, Any]
 COARSE, FINE = 1 / 4, 1 / 12

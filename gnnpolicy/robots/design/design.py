@@ -15,17 +15,17 @@ from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.search import SearchConfig
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.design import package
-from gnnpolicy.robots.design.assets import Assets
 from gnnpolicy.robots.design.dimensions import Dimensions, Values
-from gnnpolicy.robots.design.markup import Revision
-from gnnpolicy.robots.design.mjcf import MjcfEditor
+from gnnpolicy.robots.design.files import package
+from gnnpolicy.robots.design.files.assets import Assets
+from gnnpolicy.robots.design.files.markup import Revision
+from gnnpolicy.robots.design.files.mjcf import MjcfEditor
+from gnnpolicy.robots.design.files.ros_control import has_fixed_reduction
+from gnnpolicy.robots.design.files.source import open_source
+from gnnpolicy.robots.design.files.urdf import UrdfEditor
 from gnnpolicy.robots.design.motors import read_motors
 from gnnpolicy.robots.design.parameters import choose
-from gnnpolicy.robots.design.ros_control import has_fixed_reduction
 from gnnpolicy.robots.design.soundness import flaw, touching
-from gnnpolicy.robots.design.source import open_source
-from gnnpolicy.robots.design.urdf import UrdfEditor
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.robots.robot import label
 

@@ -12,7 +12,7 @@ from gnnpolicy.robots.design import links
 from gnnpolicy.robots.design.links import Part, Span
 from gnnpolicy.robots.design.motors import Motor, motor_mass, read_motors
 from gnnpolicy.robots.generators.reshape import looped_links
-from gnnpolicy.robots.legs import Leg
+from gnnpolicy.robots.legs.leg import Leg
 from gnnpolicy.robots.robot import label
 
 Kind = Literal["length", "hips_along", "hips_across", "motor", "gear", "ahead", "outward"]

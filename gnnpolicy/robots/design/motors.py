@@ -13,10 +13,10 @@ import numpy as np
 from mujoco import mjtJoint, mjtTrn
 from scipy.optimize import brentq
 
-from gnnpolicy.robots.back_emf import recorded
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
+from gnnpolicy.robots.actuators.rotors import at_joints, joint_damping
+from gnnpolicy.robots.actuators.speed_limit import recorded
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.joint_servos import joint_servos
-from gnnpolicy.robots.rotors import at_joints, joint_damping
 
 MASS_EXPONENT, ROTOR_EXPONENT = 3 / 4, 5 / 4
 _POWERS = np.array([1, 2, 3])  # of the speed, in the three terms of MuJoCo's damping

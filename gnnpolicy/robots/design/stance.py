@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import mujoco
 import numpy as np
 
-from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.links import Part
-from gnnpolicy.robots.poses import follow_leaders
+from gnnpolicy.robots.pose.keyframes import follow_leaders
+from gnnpolicy.robots.scene import floor as ground
 
 _STRAIGHTEST = 0.95  # of a leg's reach, unless the original stands straighter
 _STEPS = 12

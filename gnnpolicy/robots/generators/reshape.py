@@ -7,9 +7,9 @@ import mujoco
 import numpy as np
 from mujoco import mjtEq, mjtGeom, mjtWrap
 
-from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.io.files import compile_spec
+from gnnpolicy.robots.scene import floor as ground
 
 _ROUND = (mjtGeom.mjGEOM_CAPSULE, mjtGeom.mjGEOM_CYLINDER)
 _SIMPLE = (*_ROUND, mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_BOX, mjtGeom.mjGEOM_ELLIPSOID)

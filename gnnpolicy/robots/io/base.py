@@ -6,15 +6,15 @@ from mujoco import mjtJoint
 
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.errors import Error
-from gnnpolicy.robots import ground
-from gnnpolicy.robots.axes import upright_matrix, upright_turn
 from gnnpolicy.robots.couplings import qpos_joints
 from gnnpolicy.robots.io.files import compile_spec
-from gnnpolicy.robots.limbs import find_limbs
-from gnnpolicy.robots.record import read_record
+from gnnpolicy.robots.legs.chains import find_limbs
+from gnnpolicy.robots.legs.orientation import upright_matrix, upright_turn
+from gnnpolicy.robots.legs.wheels import find_wheels, round_shapes
+from gnnpolicy.robots.pose.record import read_record
+from gnnpolicy.robots.pose.standing import has_free_joint, would_stand
 from gnnpolicy.robots.robot import Robot, find_robot
-from gnnpolicy.robots.standing import has_free_joint, would_stand
-from gnnpolicy.robots.wheels import find_wheels, round_shapes
+from gnnpolicy.robots.scene import floor as ground
 
 _NO_LEGS = "it has no legs or wheels"
 

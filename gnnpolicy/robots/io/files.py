@@ -10,12 +10,13 @@ from pathlib import Path
 import mujoco
 
 from gnnpolicy.errors import Error
-from gnnpolicy.robots.io import limits, urdf_text
-from gnnpolicy.robots.io.includes import Contents, survey_archive, survey_contents, survey_file
-from gnnpolicy.robots.io.mjcf import Nominal, read_nominals
-from gnnpolicy.robots.io.old_mjcf import OldMjcf
-from gnnpolicy.robots.io.urdf_text import UrdfFacts
-from gnnpolicy.robots.io.xacro import expand_xacro, is_xacro
+from gnnpolicy.robots.io import limits
+from gnnpolicy.robots.io.mjcf.includes import Contents, survey_archive, survey_contents, survey_file
+from gnnpolicy.robots.io.mjcf.motor_ratings import Nominal, read_nominals
+from gnnpolicy.robots.io.mjcf.old_syntax import OldMjcf
+from gnnpolicy.robots.io.urdf import text as urdf_text
+from gnnpolicy.robots.io.urdf.text import UrdfFacts
+from gnnpolicy.robots.io.xacro.expansion import expand_xacro, is_xacro
 from gnnpolicy.robots.io.xml_scan import Element, edited, read_text, retagged, scan, text_of
 
 ROBOT_SUFFIXES = (".xml", ".mjcf", ".mjz", ".urdf")

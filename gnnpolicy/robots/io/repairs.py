@@ -5,19 +5,20 @@ import numpy as np
 
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.robots import ground, poses
+from gnnpolicy.robots.actuators.mjcf_servos import fit_servos
+from gnnpolicy.robots.actuators.rotors import mark_rotors
+from gnnpolicy.robots.actuators.urdf_servos import add_servos
 from gnnpolicy.robots.body import Body, Origin, analyse
-from gnnpolicy.robots.home import record_home
+from gnnpolicy.robots.io.assets.meshes import blank_missing_textures, gather_meshes
 from gnnpolicy.robots.io.base import float_legged_base, override_base, turn_base
 from gnnpolicy.robots.io.files import Parsed, compile_spec, explained
-from gnnpolicy.robots.io.meshes import blank_missing_textures, gather_meshes
 from gnnpolicy.robots.io.numbers import check_radians
-from gnnpolicy.robots.io.urdf import repair_urdf
-from gnnpolicy.robots.motors import fit_servos
-from gnnpolicy.robots.record import erase_record
+from gnnpolicy.robots.io.urdf.simulable import repair_urdf
+from gnnpolicy.robots.pose import keyframes as poses
+from gnnpolicy.robots.pose.home import record_home
+from gnnpolicy.robots.pose.record import erase_record
 from gnnpolicy.robots.robot import Robot, find_robot, label
-from gnnpolicy.robots.rotors import mark_rotors
-from gnnpolicy.robots.servos import add_servos
+from gnnpolicy.robots.scene import floor as ground
 from gnnpolicy.robots.timestep import fit_timestep
 
 _EVERY_GROUP = 2**31 - 1

@@ -8,8 +8,8 @@ from functools import cached_property
 import mujoco
 import numpy as np
 
-from gnnpolicy.robots import ground
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.scene import floor as ground
 from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.state import State

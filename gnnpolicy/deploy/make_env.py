@@ -1,0 +1,252 @@
+"""`make_env`: our bodies and tasks as Gymnasium environments, for other libraries."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from torch_geometric.data import Data
+
+from gnnpolicy.config import settings
+from gnnpolicy.config.schema import Config, NetworkConfig
+from gnnpolicy.envs.joint_graph.feature_choice import LATER, feature_names
+from gnnpolicy.envs.joint_graph.features import LIMIT, GraphBatch, structure
+from gnnpolicy.envs.joint_graph.user_features import Features, find_features, sample
+from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
+from gnnpolicy.errors import Error
+from gnnpolicy.processors import core_count, torch_threads
+from gnnpolicy.robots.loading import BodySource, resolve
+from gnnpolicy.tasks.choice import TaskChoice, from_caller, make_task
+from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.user.rewards import as_tuple
+
+
+def make_env(
+    body: BodySource,
+    task: TaskChoice = None,
+    *,
+    num_envs: int | None = None,
+    config: settings.ConfigSource = None,
+    features: Features = (),
+    drop_features: Sequence[str] = LATER,
+) -> Any:
+    """Return a Gymnasium `Env` or, with `num_envs`, a `VectorEnv` on batched physics.
+
+    An observation is the node features, `[nodes, features]`, and an action is in [-1, 1]. The
+    attribute `graph` is a PyG `Data` with `edge_index`, `edge_type`, `node_type`, `action_node`,
+    `node_descriptors` and `action_descriptors`, and `features` names the observation's columns.
+
+    Args:
+        body: a path, a name, a `Body` or an `MjSpec`.
+        task: as for `train`.
+        num_envs: simulations in a vector environment, which resets in the step that ends one.
+        config: a TOML path or a nested dict, whose `body`, `task`, `sensors` and `threads` apply.
+        features: as for `train`.
+        drop_features: built-in features to leave out.
+    """
+    return env_of(*_prepare(body, task, config, features, drop_features), num_envs)
+
+
+def env_of(task: Task, config: Config, num_envs: int | None) -> Any:
+    """Return an environment with the features that `config.network` reads."""
+    if num_envs is None:
+        return BodyEnv(task, None, config)
+    return BodyVectorEnv(task, None, config, settings.number("num_envs", num_envs, int, 1, 100_000))
+
+
+def _prepare(
+    body: BodySource,
+    task: TaskChoice,
+    config: settings.ConfigSource,
+    features: Features = (),
+    drop_features: Sequence[str] = LATER,
+) -> tuple[Task, Config]:
+    chosen = settings.apply(Config(), settings.read(config))
+    loaded, own = resolve(body, chosen.body), find_features(as_tuple(features))
+    check_actuated(loaded)
+    if chosen.network.kind == "limbs":
+        raise Error(
+            "make_env gives the joint graph, and network.kind asks for the limb graph. "
+            "Leave that setting out."
+        )
+    [dropped] = settings.read({"network.drop_features": drop_features}).values()
+    network = NetworkConfig(drop_features=dropped, own_features=(*sample(own, loaded),))
+    chosen = replace(chosen, network=network)
+    made = make_task(loaded, chosen, from_caller(task or chosen.task.name))
+    made.own_features = own
+    return made, chosen
+
+
+class _Simulations:
+    """What the two kinds of environment share."""
+
+    def __init__(
+        self,
+        body: BodySource | Task,
+        task: TaskChoice,
+        config: settings.ConfigSource,
+        sims: int,
+        render_mode: str | None,
+    ) -> None:
+        if render_mode is not None:
+            raise Error(
+                f"This environment draws nothing, so render_mode cannot be {render_mode!r}. "
+                "Leave it out."
+            )
+        if not isinstance(body, Task):
+            body, config = _prepare(body, task, config)
+        assert isinstance(config, Config)
+        self.task, self.config, self.sims, loaded = body, config, sims, body.body
+        self.graph = structure(loaded)
+        self.features = self.graph.features = tuple(feature_names(config.network))
+        self.observation_space = Box(
+            -LIMIT, LIMIT, (len(loaded.nodes), len(self.features)), np.float32
+        )
+        self.action_space = Box(-1, 1, (len(loaded.actions),), np.float32)
+        self._simulator: MultiRobotEnv | None = None
+
+    @torch_threads(1)
+    def reset(self, rng: np.random.Generator, seeded: bool) -> np.ndarray:
+        config = self.config
+        if seeded or self._simulator is None:
+            threads = config.threads or core_count()
+            self._simulator = MultiRobotEnv(
+                [self.task], self.sims, rng.integers(2**62), threads, config
+            )
+        else:
+            self._simulator.restart()
+        return self.shown(self._simulator.observe())
+
+    @torch_threads(1)
+    def reset_some(self, mask: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """Restart the simulations that `mask` marks, drawing from `rng` from now on if given."""
+        if self._simulator is None:
+            raise Error("The environment has not begun. Call reset() without a reset_mask first.")
+        (robot,) = self._simulator.robots
+        robot.rng = rng or robot.rng
+        if mask.any():
+            robot.reset(np.flatnonzero(mask))
+        return self.shown(self._simulator.observe())
+
+    @torch_threads(1)
+    def step(self, actions: Any) -> tuple[np.ndarray, ...]:
+        """Return the observations, those before resets, rewards, terminations and time limits."""
+        if self._simulator is None:
+            raise Error("The environment has not begun. Call reset() before step().")
+        array, shape = np.asarray(actions, dtype=np.float32), (self.sims, *self.action_space.shape)
+        if array.shape != shape or not np.isfinite(array).all():
+            raise Error(
+                f"An action must be {shape[1]} finite numbers, not an array of {array.shape[1:]}."
+            )
+        step = self._simulator.step(torch.tensor(array.T), always_final=True)
+        seen = self.shown(step.observation)
+        last = seen if step.final_observation is None else self.shown(step.final_observation)
+        # Our learner also sees a time limit where a goal changes. Gymnasium's ends the episode.
+        return seen, last, step.reward[0], step.terminated[0], (step.truncated & step.restarted)[0]
+
+    def shown(self, observation: torch.Tensor) -> np.ndarray:
+        sensed = observation[..., : len(self.features)]
+        return sensed.transpose(0, 1).numpy().clip(-LIMIT, LIMIT, order="C")
+
+
+class _OfGraph:
+    """What an environment tells a graph network."""
+
+    graph: Data
+    features: tuple[str, ...]
+    """The names of an observation's columns."""
+
+    def to_data(self, observation: Any) -> Data:
+        """Return the graph with an observation as `x`, fit for PyG's `Batch` and `DataLoader`.
+
+        `x` is `[nodes, features]`, or `[nodes, sims, features]` from `[sims, nodes, features]`.
+        """
+        x = torch.asarray(observation, dtype=torch.float32, copy=True)
+        if x.ndim > 3 or x.shape[-2:] != (self.graph.num_nodes, len(self.features)):
+            raise Error(
+                f"An observation of this environment is [{self.graph.num_nodes} nodes, "
+                f"{len(self.features)} features], or a stack of those, and not {list(x.shape)}."
+            )
+        return GraphBatch(x=x.movedim(-2, 0).contiguous(), **self.graph.to_dict())
+
+
+class BodyEnv(_OfGraph, gymnasium.Env[np.ndarray, np.ndarray]):
+    """One simulation."""
+
+    def __init__(
+        self,
+        body: BodySource | Task,
+        task: TaskChoice = None,
+        config: settings.ConfigSource = None,
+        render_mode: str | None = None,
+    ) -> None:
+        self._one = one = _Simulations(body, task, config, 1, render_mode)
+        self.observation_space, self.action_space = one.observation_space, one.action_space
+        self.graph, self.features, self.dt = one.graph, one.features, one.task.dt
+
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._one.reset(self.np_random, seed is not None)[0], {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        _, last, reward, terminated, truncated = self._one.step([action])
+        return last[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), {}
+
+
+class BodyVectorEnv(_OfGraph, VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+    """Many simulations. The last observation of an episode is in `info["final_obs"]`."""
+
+    metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.SAME_STEP}  # type: ignore[misc]
+
+    def __init__(
+        self,
+        body: BodySource | Task,
+        task: TaskChoice = None,
+        config: settings.ConfigSource = None,
+        num_envs: int = 1,
+        render_mode: str | None = None,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        self._all = many = _Simulations(body, task, config, num_envs, render_mode)
+        self._steps, self._max_steps = np.zeros(num_envs, dtype=int), np.inf
+        if max_episode_steps not in (None, -1):  # Gymnasium's two ways to say "no limit"
+            self._max_steps = settings.number("max_episode_steps", max_episode_steps, int, 1, 2**31)
+        self.num_envs, self.graph, self.dt = num_envs, many.graph, many.task.dt
+        self.features = many.features
+        self.single_observation_space = many.observation_space
+        self.single_action_space = many.action_space
+        self.observation_space = batch_space(many.observation_space, num_envs)
+        self.action_space = batch_space(many.action_space, num_envs)
+
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if not options or "reset_mask" not in options:
+            self._steps[:] = 0
+            return self._all.reset(self.np_random, seed is not None), {}
+        mask = np.asarray(options["reset_mask"])
+        if mask.shape != (self.num_envs,) or mask.dtype != bool:
+            raise Error(f"A reset_mask must be {self.num_envs} booleans, one for each simulation.")
+        self._steps[mask] = 0
+        return self._all.reset_some(mask, None if seed is None else self.np_random), {}
+
+    def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        seen, last, reward, terminated, truncated = self._all.step(actions)
+        self._steps += 1
+        late = self._steps >= self._max_steps
+        if (running := late & ~terminated & ~truncated).any():
+            seen = np.where(running[:, None, None], self._all.reset_some(running), seen)
+        truncated = truncated | late
+        self._steps[terminated | truncated] = 0
+        info: dict[str, Any] = {}
+        for sim in np.flatnonzero(terminated | truncated).tolist():
+            info = self._add_info(info, {"final_obs": last[sim], "final_info": {}}, sim)
+        return seen, reward, terminated, truncated, info

@@ -1,0 +1,1 @@
+"""Other people's Gymnasium environments, and the registration of ours."""

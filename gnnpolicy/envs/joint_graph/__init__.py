@@ -1,0 +1,1 @@
+"""A robot as a graph of joints, and the features of its nodes."""

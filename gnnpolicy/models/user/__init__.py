@@ -1,0 +1,1 @@
+"""Running and checking the user's own layer or network."""

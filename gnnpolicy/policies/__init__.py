@@ -1,0 +1,1 @@
+"""Each kind of policy: an observation, a network and an action map."""

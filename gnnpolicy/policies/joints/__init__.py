@@ -1,0 +1,1 @@
+"""The joint graph: a node for the root and for each joint."""

@@ -1,0 +1,1 @@
+"""What drives the joints: control channels, servos and their gains."""

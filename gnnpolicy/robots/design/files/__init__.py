@@ -1,0 +1,1 @@
+"""Writing a design back into the robot's own files."""

@@ -1,0 +1,1 @@
+"""Finding and reading the meshes and images that a robot file names."""

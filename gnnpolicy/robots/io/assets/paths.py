@@ -1,0 +1,88 @@
+"""Find the files that a robot file names, wherever its author's computer had them."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from gnnpolicy.robots.io.assets.packages import installed_folders, package_around, search_folders
+
+MISSING = (
+    "is not in the robot's folder or the folders above it. Keep that folder whole. If the path "
+    "names a package, put that on ROS_PACKAGE_PATH, or write the name that its package.xml has."
+)
+_PREFIX = re.compile(r"^((?:package|model|file):/+)*(\$\(find ([^)]+)\))?")
+_PARENTS_SEARCHED = 4
+
+
+def locate(written: str, folder: Path, subfolder: str = "") -> Path | None:
+    """Return the file that a robot file in `folder` means, given its `meshdir` or the like."""
+    if (folder / subfolder / written).is_file():
+        return folder / subfolder / written
+    for base, parts in _guesses(written, folder, subfolder):
+        if found := _in_any_case(base, parts):
+            return found
+    return None
+
+
+def locate_all(pattern: str, folder: Path) -> list[Path]:
+    """Return the files that a path with `*`, `?` or `[` means, from the first place with any."""
+    for base, parts in _guesses(pattern, folder, ""):
+        if len(parts) > 1 or base != folder:  # a bare pattern would match the robot's own files
+            matches = sorted(base.glob("/".join(parts)))
+            if files := [path for path in matches if path.is_file() and path.name[0] != "."]:
+                return files
+    return []
+
+
+def package_folder(name: str, folder: Path) -> Path | None:
+    """Return the folder of a package, as a robot file in `folder` sees it."""
+    return next((place for place in _package_folders(name, folder) if place.is_dir()), None)
+
+
+def without_scheme(written: str) -> str:
+    """Return a path without `package://` or the like before it."""
+    return _PREFIX.sub(lambda match: match[3] or "", unquote(written).replace("\\", "/"))
+
+
+def _guesses(written: str, folder: Path, subfolder: str) -> Iterator[tuple[Path, tuple[str, ...]]]:
+    """Yield folders and paths within them, the most specific first."""
+    parts = PurePosixPath(without_scheme(written).strip().lstrip("/")).parts
+    package = parts[0] if parts and re.search(r"package:/|\$\(find ", written) else ""
+    if written.startswith("file:"):
+        yield Path("/"), parts
+    yield folder / subfolder, parts
+    yield folder, parts
+    if package:
+        yield from ((place, parts[1:]) for place in _package_folders(package, folder))
+    parents = list(folder.parents[:_PARENTS_SEARCHED])
+    for base in parents + search_folders():
+        yield base, parts
+    # Drop the author's own folders from the front. A bare name could be another link's mesh.
+    near = [folder / subfolder, folder, *parents]
+    shortened = [(base, parts[start:]) for start in range(1, len(parts) - 1) for base in near]
+    for base, rest in [*shortened, (folder / subfolder, parts[-1:])]:
+        owner = package_around(base.joinpath(*rest[:-1])) if package else None
+        if owner is None or owner.name.lower() == package.lower():
+            yield base, rest
+
+
+def _package_folders(name: str, folder: Path) -> Iterator[Path]:
+    """Yield the folders that may be a package: the robot's own, those near it, and ROS's."""
+    owner = package_around(folder)
+    if owner and owner.name == name:
+        yield owner.folder
+    yield from (base / name for base in (folder, *folder.parents[:_PARENTS_SEARCHED]))
+    yield from installed_folders(name)
+
+
+def _in_any_case(base: Path, parts: tuple[str, ...]) -> Path | None:
+    for part in parts:
+        if not os.path.exists(base / part):  # noqa: PTH110 (false, not an error, if forbidden)
+            alike = [item for item in base.glob("*") if item.name.lower() == part.lower()]
+            if len(alike) != 1:
+                return None
+            part = alike[0].name
+        base /= part
+    return base if base.is_file() else None

@@ -1,0 +1,1 @@
+"""Finding a robot's legs, and describing them."""

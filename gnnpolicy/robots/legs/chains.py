@@ -1,0 +1,157 @@
+"""Limbs: the chains of driven joints that branch off a trunk, whatever they are for."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+from mujoco import mjtGeom, mjtJoint
+
+from gnnpolicy.robots.couplings import joints_between, transmission
+from gnnpolicy.robots.legs.geometry import Hull, hull_of
+from gnnpolicy.robots.legs.wheels import round_shapes
+from gnnpolicy.robots.pose.keyframes import mimics
+from gnnpolicy.robots.robot import Robot
+from gnnpolicy.robots.scene import floor as ground
+
+_DIGIT = 0.3  # a toe or a finger is at most this share of the limb that carries it
+
+
+@dataclass(frozen=True, eq=False)
+class Limb:
+    """A chain of two driven joints or more, with something solid at its end."""
+
+    joints: tuple[int, ...]
+    """From the trunk outward."""
+    end: Hull
+    """The solid shapes that its last joint moves."""
+    tip: np.ndarray
+    """Which balls of `end` are furthest from that joint."""
+    length: float
+    """From its first joint to its tip when stretched out, in metres."""
+    mass: float
+
+    def tip_point(self, data: mujoco.MjData) -> np.ndarray:
+        """Return the middle of its far end, in the world."""
+        return self.end.centres(data)[self.tip].mean(axis=0)
+
+
+def find_limbs(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list[Limb]:
+    """Return a robot's limbs. One that rolls on wheels has none."""
+    joints = driven_joints(model, robot)
+    solid = ground.solid_geoms(model, robot)
+    wheels = {
+        joint
+        for joint, geom in round_shapes(model, data).items()
+        if joint in joints and model.geom_type[geom] != mjtGeom.mjGEOM_BOX.value  # not a sole
+    }
+    if len(wheels) > 1:
+        return []
+    chains = _chains(model, joints)
+    if digits := _digits(model, data, chains, joints):
+        chains = _chains(model, [joint for joint in joints if joint not in digits])
+    shortest = max(2, min(map(len, chains), default=0))
+    limbs = []
+    for chain in chains:
+        while len(chain) > shortest and _is_vertebra(model, robot, chain[0]):
+            chain = chain[1:]
+        geoms = geoms_beneath(model, solid, chain[-1])
+        if len(chain) > 1 and len(geoms) and chain[-1] not in wheels:
+            limbs.append(_measured(model, data, chain, hull_of(model, geoms)))
+    return limbs
+
+
+def driven_joints(model: mujoco.MjModel, robot: Robot) -> list[int]:
+    """Return the joints that actuators move. Without any, as in a URDF, those that will be."""
+    if not robot.actuators:
+        followers = model.eq_obj1id[mimics(model)]
+        return [joint for joint in robot.joints if joint not in followers]
+    driven: set[int] = set()
+    for actuator in robot.actuators:
+        path = transmission(model, actuator)[2]
+        driven.update(part.joint for part in path)
+        if path[0].joint < 0:  # a cord moves the joints that it spans
+            driven |= joints_between(model, path[0].body, path[-1].body)
+    return [joint for joint in robot.joints if joint in driven]
+
+
+def geoms_outside(model: mujoco.MjModel, geoms: np.ndarray, joints: list[int]) -> np.ndarray:
+    """Return those of `geoms` that none of `joints` moves."""
+    outside = np.ones(model.ngeom, bool)
+    for joint in joints:
+        outside[geoms_beneath(model, geoms, joint)] = False
+    return geoms[outside[geoms]]
+
+
+def geoms_beneath(model: mujoco.MjModel, geoms: np.ndarray, joint: int) -> np.ndarray:
+    """Return those of `geoms` that a joint moves."""
+    # Bodies are numbered depth first, so a subtree is a run of ids.
+    first = int(model.jnt_bodyid[joint])
+    stop = first + 1
+    while stop < model.nbody and model.body_parentid[stop] >= first:
+        stop += 1
+    bodies = model.geom_bodyid[geoms]
+    return geoms[(bodies >= first) & (bodies < stop)]
+
+
+def _joints_above(model: mujoco.MjModel, joints: list[int]) -> dict[int, int]:
+    """Return for each of `joints` the next of them toward the root, or -1."""
+    among, above = set(joints), {}
+    for joint in joints:
+        dof = model.dof_parentid[model.jnt_dofadr[joint]]
+        while dof >= 0 and model.dof_jntid[dof] not in among:
+            dof = model.dof_parentid[dof]
+        above[joint] = int(model.dof_jntid[dof]) if dof >= 0 else -1
+    return above
+
+
+def _chains(model: mujoco.MjModel, joints: list[int]) -> list[list[int]]:
+    """Return each run of joints from a fork to a leaf."""
+    above = _joints_above(model, joints)
+    forks = Counter(above.values())
+    return [_run_to(above, forks, joint) for joint in joints if joint not in forks]
+
+
+def _run_to(above: dict[int, int], forks: Counter[int], last: int) -> list[int]:
+    """Return the joints from the nearest fork, or the root, down to `last`."""
+    run = [last]
+    while above[run[0]] >= 0 and forks[above[run[0]]] == 1:
+        run.insert(0, above[run[0]])
+    return run
+
+
+def _digits(
+    model: mujoco.MjModel, data: mujoco.MjData, chains: list[list[int]], joints: list[int]
+) -> set[int]:
+    """Return the joints of toes and fingers: short chains that fork off a long one."""
+    above = _joints_above(model, joints)
+    forks, digits = Counter(above.values()), set()
+    for chain in chains:
+        if above[chain[0]] < 0:
+            continue
+        carriers = [chain[0], *_run_to(above, forks, above[chain[0]])[::-1]]
+        centre = data.subtree_com[model.jnt_bodyid[chain[-1]]]
+        own = _path_length(np.vstack([data.xanchor[chain], centre]))
+        mass, whole = model.body_subtreemass[model.jnt_bodyid[[chain[0], carriers[-1]]]]
+        if own < _DIGIT * _path_length(data.xanchor[carriers]) and mass < _DIGIT * whole:
+            digits.update(chain)
+    return digits
+
+
+def _is_vertebra(model: mujoco.MjModel, robot: Robot, joint: int) -> bool:
+    """Whether a joint moves a piece of trunk, as the last of a spine with an odd leg does."""
+    link = model.jnt_bodyid[joint]
+    own, trunk = (model.body_mass[model.body_weldid == b].sum() for b in (link, robot.root_body))
+    hinge = model.jnt_type[joint] == mjtJoint.mjJNT_HINGE
+    return bool(hinge and own > 0.7 * trunk and own > 0.4 * model.body_subtreemass[link])
+
+
+def _measured(model: mujoco.MjModel, data: mujoco.MjData, chain: list[int], end: Hull) -> Limb:
+    distances = np.linalg.norm(end.centres(data) - data.xanchor[chain[-1]], axis=1) + end.radii
+    length = _path_length(data.xanchor[chain]) + distances.max()
+    mass = model.body_subtreemass[model.jnt_bodyid[chain[0]]]
+    return Limb(tuple(chain), end, distances > 0.98 * distances.max(), length, float(mass))
+
+
+def _path_length(points: np.ndarray) -> float:
+    return float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum())

@@ -1,0 +1,1 @@
+"""The home pose: read from the file, or solved for."""

@@ -1,0 +1,205 @@
+"""Stand a legged robot up: keep the pose that its file gives if that stands, or else solve one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import mujoco
+import numpy as np
+from mujoco import mjtEq, mjtJoint
+
+from gnnpolicy.errors import listed
+from gnnpolicy.robots.legs.chains import Limb, find_limbs
+from gnnpolicy.robots.legs.geometry import margin, unit
+from gnnpolicy.robots.legs.leg import Leg, measure_legs
+from gnnpolicy.robots.legs.orientation import Z, find_up, pick_legs, upright_turn
+from gnnpolicy.robots.legs.skeleton import Skeleton, find_forward, find_skeletons
+from gnnpolicy.robots.legs.wheels import rolls
+from gnnpolicy.robots.pose import statics
+from gnnpolicy.robots.pose.keyframes import default_pose, mid_range_pose
+from gnnpolicy.robots.pose.stance_ik import StanceSolver
+from gnnpolicy.robots.robot import Robot, label
+from gnnpolicy.robots.scene import floor as ground
+
+# Heights to try in turn: a low belly or a weak knee needs a taller stance, a stiff knee a lower.
+_TALLER = (0.0, 0.4, 0.7, -0.5)
+MOST_LEGS = 64
+"""A robot with more keeps its file's pose."""
+_COMFORTABLE = 0.7  # of a joint's strength
+
+
+@dataclass(frozen=True, eq=False)
+class Stance:
+    """A pose on legs."""
+
+    data: mujoco.MjData
+    legs: tuple[Leg, ...]
+    flaw: str
+    """Why it does not stand, or ""."""
+
+
+def has_free_joint(model: mujoco.MjModel, robot: Robot) -> bool:
+    """Whether a robot's root is one free joint, which can turn it any way up."""
+    return robot.mobile and model.jnt_type[robot.root_joints[0]] == mjtJoint.mjJNT_FREE.value
+
+
+def guess_up(model: mujoco.MjModel, robot: Robot, limbs: list[Limb], qpos: np.ndarray) -> str:
+    """Return the file's axis that is up, for a robot that may have legs or wheels."""
+    data = ground.posed(model, qpos)
+    if len(limbs) > 1:
+        poses = [data, _at_mid_range(model, limbs, data)]
+        return find_up(limbs, poses, _trunk_centre(model, limbs, data))
+    if rolls(model, robot, data):
+        return "+z"
+    tipped = ground.posed(model, turned_upright(model, robot, qpos, "+y"))
+    return "+y" if rolls(model, robot, tipped) else "+z"
+
+
+def _trunk_centre(model: mujoco.MjModel, limbs: list[Limb], data: mujoco.MjData) -> np.ndarray:
+    """Return the centre of mass of all but the limbs."""
+    tops = model.jnt_bodyid[[limb.joints[0] for limb in limbs]]
+    root = model.body_rootid[tops[0]]
+    moment = model.body_subtreemass[root] * data.subtree_com[root]
+    moment = moment - model.body_subtreemass[tops] @ data.subtree_com[tops]
+    mass = model.body_subtreemass[root] - model.body_subtreemass[tops].sum()
+    return moment / max(mass, 1e-9)
+
+
+def turned_upright(model: mujoco.MjModel, robot: Robot, qpos: np.ndarray, up: str) -> np.ndarray:
+    """Return a pose whose free root is turned so that the axis `up` points up."""
+    start = model.jnt_qposadr[robot.root_joints[0]] + 3
+    turned = qpos.copy()
+    mujoco.mju_mulQuat(turned[start : start + 4], upright_turn(up), qpos[start : start + 4])
+    return turned
+
+
+def frame_of(forward: np.ndarray) -> np.ndarray:
+    """Return forward, left and up in the columns of a `[3, 3]`."""
+    return np.array([[forward[0], -forward[1], 0], [forward[1], forward[0], 0], [0, 0, 1]])
+
+
+def _at_mid_range(model: mujoco.MjModel, limbs: list[Limb], data: mujoco.MjData) -> mujoco.MjData:
+    joints = [joint for limb in limbs for joint in limb.joints]
+    return ground.posed(model, mid_range_pose(model, data.qpos, joints))
+
+
+class Legged:
+    """An upright robot's legs, in the pose that its file gives. `skeletons` may be empty."""
+
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        robot: Robot,
+        data: mujoco.MjData,
+        limbs: list[Limb],
+        up: str = "+z",
+    ) -> None:
+        self.model, self.robot, self.up = model, robot, up
+        legs = pick_legs(model, robot, limbs, data)
+        self.poses = [data, _at_mid_range(model, legs, data)]
+        self.skeletons = find_skeletons(model, robot, legs, self.poses)
+        if len(legs) == 2 and not self._is_biped():
+            self.skeletons = []
+
+    def _is_biped(self) -> bool:
+        """Tell two legs from the two halves of a snake: they have soles, or both hang down."""
+        if all(leg.normal.any() for leg in self.skeletons):
+            return True
+        hips = [leg.limb.joints[0] for leg in self.skeletons]
+        for data in self.poses:
+            feet = np.array([leg.foot_point(data) for leg in self.skeletons])
+            if (unit(data.xanchor[hips] - feet) @ Z).min() > 0.3:
+                return True
+        return False
+
+    @cached_property
+    def forward(self) -> np.ndarray:
+        """The level direction in which the legs would carry it."""
+        return find_forward(self.skeletons, self.poses[1], self.up)
+
+    @cached_property
+    def own(self) -> Stance:
+        """The pose that its file gives."""
+        return self.judge(self.poses[0], self.forward)
+
+    def judge(self, data: mujoco.MjData, forward: np.ndarray) -> Stance:
+        """Return a pose with its legs, and whether it stands."""
+        legs = measure_legs(self.model, self.skeletons, data, frame_of(forward))
+        return Stance(data, legs, statics.flaw(self.model, self.robot, self.skeletons, legs, data))
+
+    @property
+    def solvable(self) -> bool:
+        """Whether the legs are few enough, and plain chains of hinges that bend to a height."""
+        model = self.model
+        if len(self.skeletons) > MOST_LEGS:
+            return False
+        loops = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
+        return not (loops & model.eq_active0).any() and all(map(self._bends, self.skeletons))
+
+    def _bends(self, leg: Skeleton) -> bool:
+        hinges = self.model.jnt_type[list(leg.limb.joints)] == mjtJoint.mjJNT_HINGE.value
+        return bool(hinges.all() and (leg.hip < leg.knee or len(self.skeletons) > 2))
+
+    def solve(self, forward: np.ndarray, held: set[int], follow: bool) -> Stance:
+        """Return the first stance that stands with ease, or else the best.
+
+        Args:
+            forward: the level direction that the robot faces.
+            held: joints that stay as they are.
+            follow: whether knees should bend the way they do now.
+        """
+        model, robot = self.model, self.robot
+        solver = StanceSolver(model, robot, self.skeletons, self.poses, forward, held)
+        attempts = [(0.0, False)] * (follow and solver.bent) + [(up, True) for up in _TALLER]
+        tried = []
+        for taller, search in attempts:
+            stance = self.judge(ground.posed(model, solver.solve(taller, follow, search)), forward)
+            if stance.flaw:
+                tried.append((np.inf, stance))
+                continue
+            torques = statics.holding_torques(model, robot, stance.legs, stance.data)
+            joints = [joint for leg in stance.legs for joint in leg.joints]
+            strain = statics.strains(model, robot, torques)[joints].max()
+            if strain < _COMFORTABLE:
+                return stance
+            # One that is too weak at any height keeps the usual one.
+            tried.append((strain if strain < 1 else 1.0, stance))
+        return min(tried, key=lambda attempt: attempt[0])[1]
+
+    def limits_in_the_way(self, stance: Stance) -> str:
+        """Return a sentence that names the joints that a stance has pushed to their limits."""
+        model = self.model
+        joints = [joint for leg in stance.legs for joint in leg.joints if model.jnt_limited[joint]]
+        angles = stance.data.qpos[model.jnt_qposadr[joints]]
+        gaps = np.abs(model.jnt_range[joints] - angles[:, None]).min(axis=1)
+        names = [
+            label(model, "joint", j) for j, gap in zip(joints, gaps, strict=True) if gap < 0.04
+        ]
+        return f" The limits of these joints are in the way: {listed(names)}." if names else ""
+
+
+def would_stand(model: mujoco.MjModel, robot: Robot, up: str) -> bool:
+    """Whether a robot with a free root has legs or wheels, and not fingers or arms."""
+    data = ground.posed(model, default_pose(model, robot, []))
+    limbs = find_limbs(model, robot, data)
+    up = guess_up(model, robot, limbs, data.qpos) if up == "auto" else up
+    upright = ground.posed(model, turned_upright(model, robot, data.qpos, up))
+    if up != "+z" and rolls(model, robot, upright):
+        return True
+    legged = Legged(model, robot, upright, limbs, up)
+    legs = [leg.limb for leg in legged.skeletons]
+    if len(legs) < 4 and not (legs and all(leg.normal.any() for leg in legged.skeletons)):
+        return False
+    # Fingers are in a row, or are all to one side of their palm's middle.
+    hips = upright.xanchor[[leg.joints[0] for leg in legs]]
+    centre = _trunk_centre(model, limbs, upright)
+    if margin(hips, centre) < (0.02 if len(legs) > 2 else -0.25) * legs[0].length:
+        return False
+    return legged.solvable and not legged.solve(legged.forward, set(), follow=False).flaw
+
+
+def find_legs(
+    model: mujoco.MjModel, robot: Robot, data: mujoco.MjData, forward: np.ndarray
+) -> tuple[Leg, ...]:
+    """Return the legs of an upright robot, in the pose that it is in."""
+    legged = Legged(model, robot, data, find_limbs(model, robot, data))
+    return measure_legs(model, legged.skeletons, data, frame_of(forward))

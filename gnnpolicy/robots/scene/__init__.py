@@ -1,0 +1,1 @@
+"""What surrounds a robot: its floor, other ground, and loads."""

@@ -1,0 +1,81 @@
+"""Fit a checkpoint to inputs that were added after it was stored. Its networks ignore them."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnpolicy.config.schema import NetworkConfig
+from gnnpolicy.envs.joint_graph.feature_choice import feature_names
+from gnnpolicy.errors import Error
+from gnnpolicy.policies.pattern.observation import CRITIC_FEATURES, LIMB_FEATURES
+from gnnpolicy.rl.soap import TILE
+from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
+from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES
+
+Inputs = dict[str, list[str]]
+
+# How a tensor's name ends, its axis of inputs, and which lie along that. The first match holds.
+_INPUT_AXES = (
+    (r"predictor/network/(normaliser\.(mean|variance)|encoder\.weight)", -1, ["node_descriptors"]),
+    (r"normaliser\.(mean|variance)|(module\.layers\.0|sensed)\.weight", -1, ["features"]),
+    (r"encoder\.(base|residual|weights\.0)", -2, ["features"]),
+    (r"trunk\.(biases\.0|described)\.weight", -1, ["node_descriptors"]),
+    (r"describer\.weights\.0", -2, ["node_descriptors"]),
+    (r"heads\.0\.weight", -1, ["node_descriptors", "action_descriptors"]),
+)
+
+
+def inputs_of(network: NetworkConfig) -> Inputs:
+    """Return the names of what such a network reads, in their order."""
+    if network.kind == "limbs":
+        return {"features": [*LIMB_FEATURES], "critic_features": [*CRITIC_FEATURES]}
+    return {
+        "features": feature_names(network),
+        "node_descriptors": list(NODE_DESCRIPTORS),
+        "action_descriptors": list(ACTION_DESCRIPTORS),
+        "node_types": list(NODE_TYPES),
+        "edge_types": list(EDGE_TYPES),
+    }
+
+
+def add_inputs(checkpoint: dict[str, Any], old: Inputs, new: Inputs) -> None:
+    """Give each new input a weight of 0, a mean of 0 and a variance of 1; reset the optimisers."""
+    for group, names in old.items():
+        if unknown := set(names) - set(new.get(group, ())):
+            raise Error(
+                f"The run's network reads {min(unknown)}, a newer input. Upgrade gnnpolicy."
+            )
+    if old != new:
+        _migrate(checkpoint, "", old, new)
+
+
+def refit(weights: dict[str, Tensor], old: Inputs, new: Inputs) -> dict[str, Tensor]:
+    """Return a network's weights for other inputs. It ignores the new, and the rest are gone."""
+    return {name: _widened(name, tensor, old, new) for name, tensor in weights.items()}
+
+
+def _migrate(state: dict[str, Any], path: str, old: Inputs, new: Inputs) -> None:
+    for key, value in state.items():
+        if key == "optimiser":
+            # SOAP's moments lie along axes that mix the inputs, so they cannot be padded.
+            blank = dict.fromkeys(("mean", "square", "spread"), torch.zeros(()))
+            state[key] = dict.fromkeys(value, blank | {"steps": 0, "axes": torch.eye(TILE)})
+        elif isinstance(value, dict):
+            _migrate(value, f"{path}/{key}", old, new)
+        elif isinstance(value, Tensor):
+            state[key] = _widened(f"{path}/{key}", value, old, new)
+
+
+def _widened(name: str, tensor: Tensor, old: Inputs, new: Inputs) -> Tensor:
+    for ending, axis, groups in _INPUT_AXES:
+        if re.search(f"({ending})$", name):
+            had, has = ([(group, x) for group in groups for x in one[group]] for one in (old, new))
+            # A flat network has the inputs once for each node.
+            blocks = tensor.movedim(axis, -1).unflatten(-1, (-1, len(had)))
+            wider = blocks.new_full((*blocks.shape[:-1], len(has)), name.endswith("variance"))
+            kept = [item for item in had if item in has]
+            wider[..., [*map(has.index, kept)]] = blocks[..., [*map(had.index, kept)]]
+            return wider.flatten(-2).movedim(-1, axis)
+    return tensor

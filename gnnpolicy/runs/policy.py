@@ -1,0 +1,188 @@
+"""`Policy`: trained weights for no particular body."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import mujoco
+
+from gnnpolicy.config import settings
+from gnnpolicy.config.body import AS_IN_FILE
+from gnnpolicy.config.schema import Config
+from gnnpolicy.config.task import TerrainConfig
+from gnnpolicy.config.usercode import NO_CODE
+from gnnpolicy.deploy.agent import Agent
+from gnnpolicy.deploy.controller import Controller
+from gnnpolicy.deploy.make_env import env_of
+from gnnpolicy.deploy.module import PolicyModule
+from gnnpolicy.envs.joint_graph.feature_choice import feature_names
+from gnnpolicy.envs.multi_robot_env import check_actuated
+from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.errors import Error
+from gnnpolicy.models.base import Actor, Sides
+from gnnpolicy.models.baselines.padding import size_of
+from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.output import PathLike
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.generators.named import is_named
+from gnnpolicy.robots.loading import BodySource, resolve
+from gnnpolicy.runs.bodies import StoredBody, as_trained
+from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
+from gnnpolicy.tasks.plausibility import rounded_period
+from gnnpolicy.tasks.task import Task
+
+log = logging.getLogger("gnnpolicy")
+
+
+class Policy:
+    """A run's weights and normaliser. Get one from `Run.policy`, and use it through `bind`."""
+
+    def __init__(
+        self, actor: Actor | None, config: Config, bodies: Sequence[StoredBody], layout: ModelSpec
+    ) -> None:
+        self._actor, self.config, self.bodies, self.layout = actor, config, bodies, layout
+        self.run: object = None
+        """The `Run` that it came from."""
+
+    @property
+    def has_actor(self) -> bool:
+        """False if the run was loaded without the user's code that its network needs."""
+        return self._actor is not None
+
+    def with_config(self, config: Config) -> "Policy":
+        """Return a policy that shares these weights, and has other settings."""
+        return Policy(self._actor, config, self.bodies, self.layout)
+
+    def save(self, folder: PathLike) -> Path:
+        """Store the weights as they are now in a new folder, which then serves as any run does."""
+        from gnnpolicy.runs.starting import save_policy
+
+        return save_policy(self, folder)
+
+    @property
+    def actor(self) -> Actor:
+        """The network. A run that was loaded without the user's code for it has none."""
+        if self._actor is None:
+            self.layout.check_code(NO_CODE)
+        assert self._actor is not None
+        return self._actor
+
+    def agent(self, player: int = 0) -> Agent:
+        """Return an agent for the environment, or a player of the game, that it was trained on."""
+        if not self.layout.environment:
+            raise Error("This policy drives robots. Use `bind`, which returns a Controller.")
+        player = settings.number("player", player, int, 0, max(0, self.layout.players - 1))
+        actor = self.actor.of(player) if isinstance(self.actor, Sides) else self.actor
+        return Agent(copy.deepcopy(actor), self.layout)
+
+    def bind(
+        self, body: BodySource | None = None, *, task: TaskChoice = None, dt: float | None = None
+    ) -> Controller:
+        """Return a controller for one body, with a copy of the weights as they are now.
+
+        Args:
+            body: a path, a name, a `Body`, an `MjSpec` or an `MjModel`, which is never repaired.
+                By default, the first body that the policy was trained on.
+            task: by default a named body's own, else the run's if it fits, else a general one.
+            dt: seconds between actions, rounded to whole physics steps. By default the named
+                body's or the task's, else the run's.
+        """
+        period = None if dt is None else settings.number("dt", dt, float, 1e-9)
+        chosen = self.task_on(body, from_caller(task), period, plain=True)
+        if rounding := rounded_period(chosen, period or self.config.body.dt):
+            log.warning("%s", rounding)
+        return Controller(copy.deepcopy(self.actor), chosen, self.config)
+
+    def module(self) -> PolicyModule:
+        """Return the network as an `nn.Module` on a PyG `Batch`. Training it changes the policy."""
+        self._check_joint_graph()
+        return PolicyModule(self.actor, feature_names(self.config.network))
+
+    def make_env(
+        self,
+        body: BodySource | None = None,
+        *,
+        task: TaskChoice = None,
+        num_envs: int | None = None,
+    ) -> Any:
+        """Return what `make_env` does, with this policy's features, sensors, task and period.
+
+        `body` and `task` are as for `evaluate`, and as there nothing is randomised.
+        """
+        self._check_joint_graph()
+        calm = self.with_config(nominal(self.config))
+        chosen = calm.task_on(body, from_caller(task))
+        check_actuated(chosen.body)
+        return env_of(chosen, calm.config, num_envs)
+
+    def task_on(
+        self,
+        source: BodySource | StoredBody | None,
+        task: type[Task] | None = None,
+        dt: float | None = None,
+        plain: bool = False,
+    ) -> Task:
+        """Load a body, or the first trained on, with the run's settings, and return its task.
+
+        A `plain` one has no terrain and no payload.
+        """
+        self._check_for_robots()
+        named = (is_named(body.origin.name.split("@")[0]) for body in self.bodies)
+        in_own_pose = self.bodies and not self.config.body.servo.motors
+        if isinstance(source, mujoco.MjModel) and in_own_pose and all(named):
+            # Built-in bodies train in their own pose, so a model of one must not get a stance.
+            source = resolve(source, replace(self.config.body, home=AS_IN_FILE))
+        source = self.bodies[0] if source is None else source
+        if isinstance(source, StoredBody):
+            body = source.load()
+            task, trained = task or find_task(source.task), [(source.task, source.dt)]
+        else:
+            body = as_trained(resolve(source, self.config.body), self.bodies, self.config.body)
+            trained = [(stored.task, stored.dt) for stored in self.bodies]
+        self.check_fit(body)
+        bare = replace(self.config.task, terrain=TerrainConfig(), payload=0.0)
+        config = replace(self.config, task=bare) if plain else self.config
+        made = make_task(body, config, task, dt, trained)
+        if self.layout.features:
+            made.own_features = self.actor.own_features
+        return made
+
+    def check_fit(self, body: Body) -> None:
+        """Refuse a body that the weights cannot drive."""
+        self._check_for_robots()
+        if self.config.network.kind != "mlp" or self.layout.fits(body):
+            return
+        if not self.layout.padding:
+            raise Error(
+                f"An MLP policy fits only the joints and motors of {self.bodies[0].origin.name}, "
+                f"and those of {body.name} differ. To use other bodies, train with "
+                "--network.max-nodes, or train a graph network."
+            )
+        (nodes, controls), (room, outputs) = size_of(body), self.layout.padding
+        if nodes > room:
+            raise Error(
+                f"This MLP policy is padded to {room} nodes, and {body.name} has {nodes}. "
+                f"Train a new one with --network.max-nodes {nodes}, or train a graph network."
+            )
+        raise Error(
+            f"{body.name} has {controls} controls on one joint, and this MLP policy has outputs "
+            f"for {outputs}. Train a new one on such a body too, or train a graph network."
+        )
+
+    def _check_joint_graph(self) -> None:
+        self._check_for_robots()
+        if self.config.network.kind == "limbs":
+            raise Error(
+                "A limb policy has a node for each leg, and a gait pattern around its network. "
+                "Drive it with `bind`, or take a joint graph's policy, such as generalist."
+            )
+
+    def _check_for_robots(self) -> None:
+        if self.layout.environment:
+            raise Error(
+                f"This policy was trained on the environment {self.layout.environment}, and drives "
+                "no robot. Score it with eval, or act with `policy.agent()`."
+            )

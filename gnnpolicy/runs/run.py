@@ -1,0 +1,180 @@
+"""`Run`: what a run holds, and where its folder and its files are."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from gnnpolicy.config.schema import POLICIES, Config
+from gnnpolicy.errors import Error
+from gnnpolicy.models.base import Actor, Critic
+from gnnpolicy.output import PathLike
+from gnnpolicy.runs.bodies import StoredBody
+from gnnpolicy.runs.policy import Policy
+
+FORMAT, VERSION = "gnnpolicy run", 1
+MANIFEST, CONFIG, METRICS = "run.json", "config.toml", "metrics.jsonl"
+TERRAIN = "terrain"
+CHECKPOINT, BODIES = "checkpoint.safetensors", "bodies"
+GENOMES, BEST, DESIGNS = "genomes.jsonl", "best", "designs"
+CHECKPOINTS = ("last", "best")
+SHIPPED = Path(str(files("gnnpolicy.assets"))) / "policies"
+
+
+@dataclass(frozen=True)
+class Best:
+    """A body that a search has found."""
+
+    file: Path
+    """A self-contained robot file."""
+    fitness: float
+    source: Path | None = None
+    """Of a search on a robot: the same body in the format that came in."""
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    """How it differs from the original. Each has `name`, `was`, `now` and `unit`."""
+
+
+@dataclass
+class Search:
+    """What a run of `evolve` has besides. Its policy's bodies are the best ones, in order."""
+
+    space: str
+    fitness: str
+    """The name of the caller's fitness function, if there is one."""
+    origins: list[StoredBody]
+    """The body that the search was set up with."""
+    fitnesses: list[float] = field(default_factory=list)
+    born: int = 0
+    """The number of genomes."""
+    answer: dict[str, Any] | None = None
+    """Of a finished search on a robot: how the best bodies compare with the original."""
+    archive: bytes = b""
+    """Until a new run is first saved: the robot's own files, as a zip."""
+
+
+@dataclass
+class Run:
+    """A run. Get one from `train`, `evolve` or `load_run`."""
+
+    path: Path
+    config: Config = field(repr=False)
+    """Every setting, such as `run.config.learner.epochs`."""
+    policy: Policy = field(repr=False)
+    metrics: list[dict[str, Any]] = field(repr=False)
+    """A flat dict for each update."""
+    init: str | None = field(default=None, repr=False)
+    search: Search | None = field(default=None, repr=False)
+    critic: Critic | None = field(default=None, repr=False)
+    checkpoint: str = field(default="last", repr=False)
+    """The weights that were asked for."""
+    terrain_source: str = field(default="", repr=False)
+    """Where the user's height field was. `config` names the run's own copy of it."""
+
+    def __post_init__(self) -> None:
+        self.policy.run = self
+
+    def networks(self) -> tuple[Actor, Critic]:
+        """Return the actor and the critic, to train from."""
+        actor = self.policy.actor  # which says so if the user's code for it was not passed
+        assert self.critic is not None
+        return actor, self.critic
+
+    @property
+    def best(self) -> Best:
+        """The best body that `evolve` has found."""
+        if not self.search or not self.search.fitnesses:
+            cause = "is not a search. Start one with evolve"
+            if self.search:
+                cause = f"has saved no body, or dropped them all: {GENOMES} there says why"
+            raise Error(f"{self.path} {cause}.")
+        return self.found(0)
+
+    def found(self, place: int) -> Best:
+        """Return one of a search's best bodies, by its place among the policy's."""
+        assert self.search
+        file, fitness = self.policy.bodies[place].file, self.search.fitnesses[place]
+        if not self.search.answer:
+            return Best(file, fitness)
+        entry = self.search.answer["bodies"][place]
+        source = self.path.absolute() / DESIGNS / file.stem / Path(entry["source"]).name
+        return Best(file, fitness, source, entry["changes"])
+
+    @property
+    def comparison(self) -> dict[str, Any] | None:
+        """Of a finished search on a robot: the verdict, and what else `evolve --json` adds."""
+        if not self.search or not (answer := self.search.answer):
+            return None
+
+        def entry(place: int) -> dict[str, Any]:
+            found = self.found(place)
+            return asdict(found) | {"file": str(found.file), "source": str(found.source)}
+
+        result = {
+            key: answer[key] for key in ("verdict", "gain", "cruise", "original", "challenger")
+        }
+        result["best"] = entry(0) | {"scores": answer["scores"]}
+        result["shortfall"] = answer.get("shortfall")
+        if len(self.config.search.objectives) > 1:
+            result["front"] = [
+                entry(one["place"]) | {"fitness": one["fitness"], "scores": one["scores"]}
+                for one in answer["front"]
+            ]
+        return result
+
+    @property
+    def genomes(self) -> list[dict[str, Any]]:
+        """Every genome of a search, each with its `id`, `parent` and `fitness`."""
+        if not self.search:
+            return []
+        with reading(self.path / GENOMES):
+            lines = (self.path / GENOMES).read_bytes().splitlines()
+            # Any later lines were never checkpointed.
+            return [json.loads(lines[number]) for number in range(self.search.born)]
+
+
+RunSource = Run | PathLike
+PolicySource = Policy | RunSource
+
+
+def find_run(path: RunSource) -> Path:
+    """Return the folder of a run, or else of the shipped policy of that name."""
+    if isinstance(path, Run):
+        return path.path
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"A run is given by its folder, and not by a {type(path).__name__}.")
+    folder, name = Path(path).expanduser(), os.fspath(path).strip().lower()
+    return SHIPPED / name if name in POLICIES and not (folder / MANIFEST).exists() else folder
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Report whatever goes wrong with a file's content as damage to the run."""
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        reason = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
+        raise Error(
+            f"The run {file.parent} is damaged: cannot use {file.name} ({reason}). "
+            "Restore the folder from a copy, or train again."
+        ) from error
+
+
+def body_entry(body: StoredBody) -> dict[str, Any]:
+    """Return what a run records of a body, beside its file."""
+    return {
+        "name": body.origin.name,
+        "file": body.file.name,
+        "own_task": body.origin.task,
+        "repairs": body.origin.notes,
+        "settings": asdict(body.config),
+        "task": body.task,
+        "dt": body.dt,
+        "fingerprint": body.fingerprint,
+        "nodes": body.nodes,
+        "sha256": body.digest,
+        "format": 1 if body.is_legacy else 2,
+    }

@@ -1,0 +1,1 @@
+"""Physics. This is the only code that touches `mujoco.batch`."""

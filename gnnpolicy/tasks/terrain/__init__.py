@@ -1,0 +1,1 @@
+"""Ground other than a level floor."""

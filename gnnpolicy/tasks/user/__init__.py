@@ -1,0 +1,1 @@
+"""The user's tasks and reward terms, which are written in numpy for one robot."""

@@ -1,0 +1,1 @@
+"""The task `walk`, in each of its recipes."""

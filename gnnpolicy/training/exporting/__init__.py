@@ -1,0 +1,1 @@
+"""`export`: a policy on one robot, as an ONNX file."""

@@ -1,0 +1,224 @@
+"""`export`: one ONNX file that drives one body, for a robot that has only onnxruntime."""
+
+import copy
+import io
+import json
+import logging
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+
+from gnnpolicy.config import settings
+from gnnpolicy.deploy.deployed import Deployed
+from gnnpolicy.errors import Error, listed, require
+from gnnpolicy.output import PathLike, output_path, replacing
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.loading import BodySource
+from gnnpolicy.robots.robot import label
+from gnnpolicy.runs.bodies import write_body
+from gnnpolicy.runs.opening import as_policy
+from gnnpolicy.runs.policy import Policy
+from gnnpolicy.runs.run import PolicySource
+from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.tasks.gait import LimbWalk
+from gnnpolicy.tasks.task import Task
+from gnnpolicy.training.checks import check_storable
+from gnnpolicy.training.evaluation import _with_settings
+from gnnpolicy.training.exporting.body_file import check_replaceable, digest
+
+_EXPORTED_SETTINGS = (
+    "body.",
+    "task.name",
+    "task.straddle",
+    "task.max_speed",
+    "task.max_turn",
+    "task.commands.",
+    "threads",
+)
+log = logging.getLogger("gnnpolicy")
+
+
+def export(
+    policy: PolicySource,
+    body: BodySource | None = None,
+    *,
+    out: PathLike,
+    task: TaskChoice = None,
+    config: settings.ConfigSource = None,
+) -> Path:
+    """Write a policy on one body as an ONNX file, and the prepared body beside it. Return the file.
+
+    Args:
+        policy: a policy, a run, a run's folder or a shipped policy's name.
+        body: the robot to drive. It may be left out if the policy was trained on just one.
+        out: a .onnx file. The body of `walk.onnx` is `walk.body.mjz`, or `walk.body.xml`.
+        task: as for `evaluate`.
+        config: a TOML path or a nested dict of `body` and `task` settings, in place of the run's.
+    """
+    path = output_path(out, (".onnx",))
+    require("onnxscript", "onnx", "Exporting")
+    policy = as_policy(policy)
+    if body is None:
+        _check_single_body(policy)
+    given = settings.read(config)
+    _check_settings(policy, given)
+    policy = _with_settings(policy, given, body is not None)
+    chosen = policy.task_on(body, from_caller(task or given.get("task.name")), plain=True)
+    check_storable(chosen.body)
+    if isinstance(chosen, LimbWalk) and joint_servos(chosen.body).motor.any():
+        raise Error(
+            f"A limb policy gives joint targets, and {chosen.body.name} was loaded with torque "
+            "motors. Give export its file, or load it with body.servo.motors."
+        )
+    actor = copy.deepcopy(policy.actor).requires_grad_(False)
+    deployed = Deployed(actor, chosen, policy.config).eval()
+    with replacing(path) as partial, tempfile.TemporaryDirectory() as scratch:
+        staged = write_body(chosen.body, Path(scratch) / "body")
+        body_file = path.with_name(f"{path.stem}.{staged.name}")
+        body_digest = digest(staged)
+        check_replaceable(body_file, body_digest, path)
+        program = _trace(deployed)
+        metadata = _describe(deployed, chosen) | {
+            "body_file": body_file.name,
+            "body_digest": body_digest,
+            "sensors": policy.config.sensors,
+        }
+        program.model.metadata_props.update({key: json.dumps(x) for key, x in metadata.items()})
+        program.save(partial, external_data=False)
+        with replacing(body_file) as partial_body:
+            shutil.copyfile(staged, partial_body)
+    log.info(
+        "%s drives %s. The inputs are %s. The prepared body is %s.",
+        *(path, chosen.body.name, ", ".join(deployed.inputs), body_file),
+    )
+    return path
+
+
+def _check_single_body(policy: Policy) -> None:
+    if len(policy.bodies) > 1:
+        names = [stored.origin.name for stored in policy.bodies]
+        raise Error(
+            f"This policy was trained on {listed(names)}, and an ONNX file drives one robot. "
+            "Name that robot after the run: one of these, or another file or name."
+        )
+
+
+def _check_settings(policy: Policy, given: dict[str, Any]) -> None:
+    """Refuse a change that the exported files would not show."""
+    stored = settings.flatten(asdict(policy.config))
+    changed = {key: value for key, value in given.items() if value != stored[key]}
+    for key in sorted(changed):
+        if not key.startswith(_EXPORTED_SETTINGS):
+            raise Error(
+                f"{key} has no effect on an export, which holds no reward, terrain, payload or "
+                "latency. Leave it out, or give it to train or eval."
+            )
+
+
+def _trace(deployed: Deployed) -> Any:
+    examples = tuple(torch.tensor(x, dtype=torch.float32) for x in deployed.inputs.values())
+    try:
+        with _quiet():
+            program = torch.onnx.export(
+                deployed,
+                examples,
+                input_names=list(deployed.inputs),
+                output_names=["ctrl", "next_state"][: 1 + ("state" in deployed.inputs)],
+                verbose=False,
+            )
+    except torch.onnx.errors.OnnxExporterError as error:
+        cause = " ".join(str(error.__cause__ or error).split())[:300]
+        raise Error(
+            f"torch cannot write this network as ONNX: {cause} "
+            "Keep your own layer or network to operations whose shapes do not depend on the data."
+        ) from error
+    assert program
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    return program
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Silence the exporter, which logs, warns and prints whole graphs. Its error says enough."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _servos(body: Body) -> dict[str, Any]:
+    """Return the gains and limits of a PD loop, if every control is a joint's target."""
+    servos = joint_servos(body)
+    plain = (servos.action >= 0) & ~servos.motor & (servos.slope == 1) & (servos.offset == 0)
+    joints = np.flatnonzero(plain)[np.argsort(servos.action[plain])]
+    if len(joints) != body.model.nu:
+        return {}
+    columns = {
+        name: getattr(servos, name) for name in ("kp", "kd", "torque", "speed", "low", "high")
+    }
+    # A loop must supply the servo's damping, wherever the model keeps it, but not the mechanism's.
+    columns |= {"kd": servos.kd - servos.damping, "joint_damping": servos.damping}
+    numbers = {
+        name: [x if np.isfinite(x) else None for x in column[joints].tolist()]
+        for name, column in columns.items()
+    }
+    return {"servos": {"joint": [label(body.model, "joint", i) for i in joints]} | numbers}
+
+
+def _wheels(deployed: Deployed, body: Body) -> list[int]:
+    """Return the places in `joint_pos` of the angles whose whole turns the policy cannot tell.
+
+    Those are of hinges without limits that no tendon measures and no position servo holds.
+    """
+    model = body.model
+    endless = (model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE.value) & (model.jnt_limited == 0)
+    on_tendon = model.wrap_objid[model.wrap_type == mujoco.mjtWrap.mjWRAP_JOINT.value]
+    held = {body.nodes[action.node].joint for action in body.actions if action.kind == "position"}
+    return [
+        deployed.kinematics.qpos.index(model.jnt_qposadr[node.joint])
+        for node in deployed.kinematics.joints
+        if endless[node.joint] and node.joint not in on_tendon and node.joint not in held
+    ]
+
+
+def _describe(deployed: Deployed, task: Task) -> dict[str, Any]:
+    """Return the metadata, with which a program that has no gnnpolicy can wire the robot up."""
+    body, kinematics = task.body, deployed.kinematics
+    controls = enumerate(body.model.actuator_ctrlnum)
+    return _servos(body) | {
+        "dt": task.dt,
+        "control_rate": 1 / task.dt,
+        "task": task.name,
+        "joints": [node.name for node in kinematics.joints],
+        "wheels": _wheels(deployed, body),
+        "actuators": [label(body.model, "actuator", i) for i, n in controls for _ in range(n)],
+        "root": body.nodes[0].name,
+        "home": {name: x.tolist() for name, x in deployed.inputs.items() if name != "state"},
+        "mujoco": {
+            "qpos": kinematics.qpos,
+            "qvel": kinematics.qvel,
+            "root": body.robot.root_body,
+            "floor": body.home.floor or 0.0,
+            "home": {
+                name: getattr(deployed.home, name).tolist() for name in ("qpos", "act", "ctrl")
+            },
+        },
+    }

@@ -1,1 +1,0 @@
-"""The stored format: a folder of safetensors, JSON and TOML."""
