@@ -79,7 +79,7 @@ def evaluate(
     given = settings.read(config)
     chosen = from_caller(task or given.get("task.name"))
     named = [] if bodies is None else expand(bodies)
-    policy = _with_settings(policy, given, bool(named))
+    policy = with_settings(policy, given, bool(named))
     subjects = subjects_of(policy, named, chosen, terms=_terms(policy, as_tuple(rewards), given))
     # A few are loaded first, so that a mistake shows at once. Many would fill the memory.
     subjects = chain(list(islice(subjects, _LOADED_AHEAD)), subjects)
@@ -130,7 +130,7 @@ def subjects_of(
         yield from (stored_environment(name, source) for source in sources or [None] * own)
 
 
-def _with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> Policy:
+def with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> Policy:
     stored = settings.flatten(asdict(policy.config))
     for key in sorted(key for key in given if given[key] != stored[key]):
         if not key.startswith(("body.", "task.", "threads")):

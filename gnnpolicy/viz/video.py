@@ -21,7 +21,7 @@ from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.task import Task
-from gnnpolicy.training.evaluation import _with_settings
+from gnnpolicy.training.evaluation import with_settings
 from gnnpolicy.training.walking_trial import COMMANDS, steered, trial_commands
 from gnnpolicy.viz.camera import following_camera
 
@@ -60,7 +60,7 @@ def render(
     if suffix == ".mp4":
         require("imageio_ffmpeg", "viz", "Writing an MP4")
     given = settings.read(config)
-    policy = _with_settings(as_policy(policy), given, body is not None)
+    policy = with_settings(as_policy(policy), given, body is not None)
     if policy.config.task.random.siblings:
         raise Error("render films one robot, and not its siblings. Leave task.random.siblings out.")
     chosen = policy.task_on(body, from_caller(task or given.get("task.name")))

@@ -33,7 +33,7 @@ from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.checks import check_storable
-from gnnpolicy.training.evaluation import _with_settings
+from gnnpolicy.training.evaluation import with_settings
 from gnnpolicy.training.exporting.body_file import check_replaceable, digest
 
 _EXPORTED_SETTINGS = (
@@ -72,7 +72,7 @@ def export(
         _check_single_body(policy)
     given = settings.read(config)
     _check_settings(policy, given)
-    policy = _with_settings(policy, given, body is not None)
+    policy = with_settings(policy, given, body is not None)
     chosen = policy.task_on(body, from_caller(task or given.get("task.name")), plain=True)
     check_storable(chosen.body)
     if isinstance(chosen, LimbWalk) and joint_servos(chosen.body).motor.any():

@@ -22,7 +22,7 @@ from gnnpolicy.runs.bodies import StoredBody
 from gnnpolicy.runs.opening import load_run
 from gnnpolicy.runs.run import Run, RunSource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
-from gnnpolicy.training.evaluation import _with_settings
+from gnnpolicy.training.evaluation import with_settings
 from gnnpolicy.viz import answer, standings
 from gnnpolicy.viz.diagram import COLOURS
 from gnnpolicy.viz.report import charts, progress
@@ -80,7 +80,7 @@ def report(
     loaded = [one if isinstance(one, Run) else load_run(one) for one in sources]
     loaded = list({run.path.resolve(): run for run in loaded}.values())
     for run in loaded:  # a mistake in the settings is refused, and not left to each cell
-        _with_settings(run.policy, given, bodies is not None)
+        with_settings(run.policy, given, bodies is not None)
     write_page(group_by_seed(loaded), path, bodies, Scoring(task, episodes, given))
     return path
 

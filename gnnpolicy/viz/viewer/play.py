@@ -16,7 +16,7 @@ from gnnpolicy.runs.opening import as_policy, load_run
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import SHIPPED, PolicySource, Run
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
-from gnnpolicy.training.evaluation import _with_settings
+from gnnpolicy.training.evaluation import with_settings
 from gnnpolicy.viz.viewer.following import Follower
 from gnnpolicy.viz.viewer.panel import Panel
 from gnnpolicy.viz.viewer.player import Player
@@ -59,7 +59,7 @@ def play(
     require("viser", "play", "The viewer")
     given = settings.read(config)
     source = policy if isinstance(policy, Policy | Run) else load_run(policy)
-    policy = _with_settings(as_policy(source), given, body is not None)
+    policy = with_settings(as_policy(source), given, body is not None)
     chosen = policy.task_on(body, from_caller(task or given.get("task.name")))
     player = Player(policy, chosen, seed, endless=not given.get("task.length"))
     follower = None
