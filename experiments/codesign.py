@@ -11,13 +11,13 @@ import record
 
 import gnnpolicy
 from gnnpolicy.config.usercode import NO_CODE
-from gnnpolicy.evolution.bench import Bench, Slot
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.budget import EPISODE
-from gnnpolicy.evolution.codesign import CodesignRunner
-from gnnpolicy.evolution.objectives import Condition, Demands, signed
+from gnnpolicy.evolution.codesign.budget import EPISODE
+from gnnpolicy.evolution.codesign.objectives import Condition, Demands, signed
+from gnnpolicy.evolution.codesign.policy_evaluator import Trainee, Venue
+from gnnpolicy.evolution.codesign.stages import CodesignRunner
+from gnnpolicy.evolution.evaluation.paired_env import Bench, Slot
 from gnnpolicy.evolution.spaces.variations import DesignSpace
-from gnnpolicy.evolution.trainee import Trainee, Venue
 from gnnpolicy.rl.distributed import ALONE
 from gnnpolicy.robots.design.design import Design
 from gnnpolicy.runs.opening import open_run

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 import gnnpolicy
 from gnnpolicy.config.schema import SearchConfig
+from gnnpolicy.evolution.evaluation.trial_env import Trial
 from gnnpolicy.evolution.spaces.land import Walker
-from gnnpolicy.evolution.trial import Trial
 from gnnpolicy.rl.acting import first_episodes
 
 METHODS = {

@@ -12,12 +12,12 @@ from gnnpolicy.config import defaults, settings, usercode
 from gnnpolicy.config.schema import ROBOT, SHARING, SPACES, Config
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error, suggest
-from gnnpolicy.evolution import designs
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.codesign import CodesignRunner
-from gnnpolicy.evolution.objectives import checked
-from gnnpolicy.evolution.search import SearchRunner
-from gnnpolicy.evolution.selection import MOST_FAILURES, broken_space
+from gnnpolicy.evolution.codesign import designs
+from gnnpolicy.evolution.codesign.objectives import checked
+from gnnpolicy.evolution.codesign.stages import CodesignRunner
+from gnnpolicy.evolution.runner import SearchRunner
+from gnnpolicy.evolution.selection.truncation import MOST_FAILURES, broken_space
 from gnnpolicy.evolution.spaces.catalogue import open_space
 from gnnpolicy.evolution.spaces.robot import RobotSpace
 from gnnpolicy.evolution.spaces.space import Space, as_json, space_name

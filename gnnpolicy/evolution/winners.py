@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.controllers import ActorCritic
-from gnnpolicy.evolution.selection import Candidate
+from gnnpolicy.evolution.evaluation.policies import ActorCritic
+from gnnpolicy.evolution.selection.truncation import Candidate
 from gnnpolicy.runs.bodies import StoredBody
 from gnnpolicy.runs.checkpoint import write_atomically
 from gnnpolicy.runs.policy import Policy

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gnnpolicy.evolution import verdict
-from gnnpolicy.evolution.budget import Shortfall
-from gnnpolicy.evolution.objectives import OBJECTIVES
+from gnnpolicy.evolution.codesign import verdict
+from gnnpolicy.evolution.codesign.budget import Shortfall
+from gnnpolicy.evolution.codesign.objectives import OBJECTIVES
 
 _VERDICTS = {
     verdict.BETTER: "The new design is better than the original.",

@@ -18,12 +18,12 @@ import gnnpolicy
 from gnnpolicy import Error, evaluate, evolve, load_run
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
-from gnnpolicy.evolution import budget, verdict
-from gnnpolicy.evolution.bench import Bench, Slot, layout, top_speed
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.objectives import Condition, Demands, cost_of_transport, pareto
+from gnnpolicy.evolution.codesign import budget, verdict
+from gnnpolicy.evolution.codesign.objectives import Condition, Demands, cost_of_transport, pareto
+from gnnpolicy.evolution.codesign.policy_evaluator import Trainee, Venue
+from gnnpolicy.evolution.evaluation.paired_env import Bench, Slot, layout, top_speed
 from gnnpolicy.evolution.spaces.variations import DesignSpace
-from gnnpolicy.evolution.trainee import Trainee, Venue
 from gnnpolicy.rl.distributed import ALONE
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.design.design import Design

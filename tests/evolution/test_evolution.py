@@ -22,16 +22,17 @@ from gnnpolicy.config import defaults
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import NO_CODE
 from gnnpolicy.envs.joint_graph.features import join
-from gnnpolicy.evolution import evaluator, schedule
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.final import TIMESTEP, Finding
-from gnnpolicy.evolution.search import SearchRunner
-from gnnpolicy.evolution.selection import Candidate
+from gnnpolicy.evolution.evaluation import fitness as evaluator
+from gnnpolicy.evolution.evaluation.final import TIMESTEP, Finding
+from gnnpolicy.evolution.evaluation.trial_env import THRUST, RolloutStats, Trial, thrust_in_flight
+from gnnpolicy.evolution.runner import SearchRunner
+from gnnpolicy.evolution.selection import schedule
+from gnnpolicy.evolution.selection.truncation import Candidate
 from gnnpolicy.evolution.spaces import mutation
 from gnnpolicy.evolution.spaces.genome import Limb
 from gnnpolicy.evolution.spaces.land import Walker
 from gnnpolicy.evolution.spaces.trees import chain
-from gnnpolicy.evolution.trial import THRUST, RolloutStats, Trial, thrust_in_flight
 from gnnpolicy.models.baselines.nervenet import joint_keys
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup
 from gnnpolicy.runs.opening import open_run

@@ -13,8 +13,8 @@ from support import SEED, case
 import gnnpolicy
 from gnnpolicy import Error
 from gnnpolicy.config.schema import SearchConfig
-from gnnpolicy.evolution.predictor import Predictor, rank_correlation
-from gnnpolicy.evolution.selection import Intake, Selection
+from gnnpolicy.evolution.selection.predictor import Predictor, rank_correlation
+from gnnpolicy.evolution.selection.truncation import Intake, Selection
 from gnnpolicy.evolution.spaces import mutation
 from gnnpolicy.evolution.spaces.catalogue import BUILT_IN
 from gnnpolicy.evolution.spaces.genome import Limb

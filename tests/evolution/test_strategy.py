@@ -7,8 +7,8 @@ import pytest
 from cmaes import CMA
 from support import SEED
 
-from gnnpolicy.evolution.selection import Intake
-from gnnpolicy.evolution.strategy import Strategy
+from gnnpolicy.evolution.selection.cma_es import Strategy
+from gnnpolicy.evolution.selection.truncation import Intake
 
 INTAKE = Intake(31, 1.0)
 SPREAD = 0.25

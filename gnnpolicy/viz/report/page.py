@@ -14,7 +14,7 @@ import numpy as np
 
 from gnnpolicy.config import settings
 from gnnpolicy.errors import Error, require
-from gnnpolicy.evolution.objectives import OBJECTIVES
+from gnnpolicy.evolution.codesign.objectives import OBJECTIVES
 from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource, expand, resolve

@@ -8,7 +8,7 @@ import numpy as np
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.randomization import nominal
-from gnnpolicy.evolution.trial import RolloutStats, Trial
+from gnnpolicy.evolution.evaluation.trial_env import RolloutStats, Trial
 from gnnpolicy.models.base import Actor
 from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.tasks.task import Task

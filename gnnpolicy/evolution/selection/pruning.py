@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gnnpolicy.evolution.predictor import Predictor, rank_correlation
-from gnnpolicy.evolution.selection import Candidate
+from gnnpolicy.evolution.selection.predictor import Predictor, rank_correlation
+from gnnpolicy.evolution.selection.truncation import Candidate
 from gnnpolicy.robots.body import Body
 
 _GENERATIONS_KEPT = 16

@@ -9,16 +9,16 @@ from typing import Any, cast
 import numpy as np
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.evolution import verdict
-from gnnpolicy.evolution.attrition import Attrition
-from gnnpolicy.evolution.budget import Shortfall
-from gnnpolicy.evolution.evaluator import NOT_FINITE, call_fitness
-from gnnpolicy.evolution.objectives import emphases, pareto, relative, signed
-from gnnpolicy.evolution.selection import Candidate, Intake, Selection
+from gnnpolicy.evolution.codesign import verdict
+from gnnpolicy.evolution.codesign.budget import Shortfall
+from gnnpolicy.evolution.codesign.objectives import emphases, pareto, relative, signed
+from gnnpolicy.evolution.codesign.policy_evaluator import Result
+from gnnpolicy.evolution.evaluation.fitness import NOT_FINITE, call_fitness
+from gnnpolicy.evolution.selection.attrition import Attrition
+from gnnpolicy.evolution.selection.cma_es import Strategy
+from gnnpolicy.evolution.selection.truncation import Candidate, Intake, Selection
 from gnnpolicy.evolution.spaces.space import Space
 from gnnpolicy.evolution.spaces.variations import DesignSpace, Variations
-from gnnpolicy.evolution.strategy import Strategy
-from gnnpolicy.evolution.trainee import Result
 
 _SPREAD, _WIDE_SPREAD = 0.25, 0.5  # of the first bodies, as shares of each parameter's range
 _SMALLEST_ISLAND = 4

@@ -15,7 +15,7 @@ from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import IN_THE_MODEL, SECONDS_PER_PUSH, largest_shove
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.envs.vec_env import Step
-from gnnpolicy.evolution.objectives import Condition, Played
+from gnnpolicy.evolution.codesign.objectives import Condition, Played
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting, act
 from gnnpolicy.robots.body import GRAVITY

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gnnpolicy.config.schema import SHARING, SearchConfig
-from gnnpolicy.evolution.selection import Intake
+from gnnpolicy.evolution.selection.truncation import Intake
 
 FINALISTS = 4
 _MOST_EPISODES, _FINAL_SHARE = 4, 0.04

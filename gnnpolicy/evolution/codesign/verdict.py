@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from gnnpolicy.evolution.objectives import OBJECTIVES, relative, signed
+from gnnpolicy.evolution.codesign.objectives import OBJECTIVES, relative, signed
 
 BETTER, NOISE, TIMESTEP, UNSOUND, REQUIRED = "better", "noise", "timestep", "unsound", "required"
 """The challenger wins with the first, and with the last, when the original is not allowed."""

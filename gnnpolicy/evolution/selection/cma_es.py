@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gnnpolicy.evolution.selection import Candidate, Intake, Selection
+from gnnpolicy.evolution.selection.truncation import Candidate, Intake, Selection
 
 _FEWEST = 4  # results that one step of CMA-ES needs
 _PULL = 1.0

@@ -16,15 +16,15 @@ from typing import Any
 
 from gnnpolicy.config import usercode
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.evolution import designs
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.budget import share_out
-from gnnpolicy.evolution.contest import Contest
-from gnnpolicy.evolution.controllers import ActorCritic
-from gnnpolicy.evolution.final import at_half_step
-from gnnpolicy.evolution.objectives import Condition, Demands
-from gnnpolicy.evolution.trainee import Entrant, Result, Trainee, Venue, announce
-from gnnpolicy.evolution.trial import DIVERGED
+from gnnpolicy.evolution.codesign import designs
+from gnnpolicy.evolution.codesign.budget import share_out
+from gnnpolicy.evolution.codesign.design_search import Contest
+from gnnpolicy.evolution.codesign.objectives import Condition, Demands
+from gnnpolicy.evolution.codesign.policy_evaluator import Entrant, Result, Trainee, Venue, announce
+from gnnpolicy.evolution.evaluation.final import at_half_step
+from gnnpolicy.evolution.evaluation.policies import ActorCritic
+from gnnpolicy.evolution.evaluation.trial_env import DIVERGED
 from gnnpolicy.evolution.winners import Winners
 from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.runs.run import GENOMES, Run

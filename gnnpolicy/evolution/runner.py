@@ -11,15 +11,15 @@ from typing import Any
 from gnnpolicy.config import usercode
 from gnnpolicy.config.schema import SHARING
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.evolution import schedule
-from gnnpolicy.evolution.attrition import Attrition
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.controllers import Generation, Shared, Species
-from gnnpolicy.evolution.evaluator import Evaluator
-from gnnpolicy.evolution.pruning import Pruner
-from gnnpolicy.evolution.selection import Candidate, Selection
+from gnnpolicy.evolution.evaluation.fitness import Evaluator
+from gnnpolicy.evolution.evaluation.policies import Generation, Shared, Species
+from gnnpolicy.evolution.evaluation.trial_env import DIVERGED
+from gnnpolicy.evolution.selection import schedule
+from gnnpolicy.evolution.selection.attrition import Attrition
+from gnnpolicy.evolution.selection.pruning import Pruner
+from gnnpolicy.evolution.selection.truncation import Candidate, Selection
 from gnnpolicy.evolution.spaces.catalogue import open_space
-from gnnpolicy.evolution.trial import DIVERGED
 from gnnpolicy.evolution.winners import Winners
 from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.runs.run import GENOMES, Run

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 
 from gnnpolicy.errors import Error
-from gnnpolicy.evolution.selection import Candidate
+from gnnpolicy.evolution.selection.truncation import Candidate
 
 _WINDOW = 90
 """The latest new bodies that are counted: about three generations of a search on a robot."""

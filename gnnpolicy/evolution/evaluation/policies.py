@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.evolution.trial import RolloutStats, TrialCollector
+from gnnpolicy.evolution.evaluation.trial_env import RolloutStats, TrialCollector
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.gnn import GraphActor
 from gnnpolicy.models.spec import PUBLISHED, ModelSpec, spec_of

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.final import examine
-from gnnpolicy.evolution.selection import Candidate
+from gnnpolicy.evolution.evaluation.final import examine
+from gnnpolicy.evolution.evaluation.trial_env import RolloutStats
+from gnnpolicy.evolution.selection.truncation import Candidate
 from gnnpolicy.evolution.spaces.space import as_json
-from gnnpolicy.evolution.trial import RolloutStats
 from gnnpolicy.models.base import Actor
 
 NOT_FINITE = "its fitness is not finite"

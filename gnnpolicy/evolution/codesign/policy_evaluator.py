@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.evolution.bench import Bench, Slot, layout
-from gnnpolicy.evolution.objectives import Condition, Demands, Played, result_of
-from gnnpolicy.evolution.trial import DIVERGED, TrialCollector
+from gnnpolicy.evolution.codesign.objectives import Condition, Demands, Played, result_of
+from gnnpolicy.evolution.evaluation.paired_env import Bench, Slot, layout
+from gnnpolicy.evolution.evaluation.trial_env import DIVERGED, TrialCollector
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.rl.distributed import ProcessGroup, Shard
 from gnnpolicy.rl.scores import mean_of

@@ -1,0 +1,1 @@
+"""How bodies are tried: the two environments, what they measure, and the policies."""

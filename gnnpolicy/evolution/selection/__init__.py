@@ -1,0 +1,1 @@
+"""Which bodies are tried next: truncation selection, CMA-ES, and a fitness predictor."""
