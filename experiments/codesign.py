@@ -99,7 +99,7 @@ def grid(flags, seed):
     venue = Venue(original, min(EPISODE, original.length), config, ALONE)
     networks = gnnpolicy.load_run("locomotion").networks()
     judge = Trainee(networks, Demands(cruise, 2.5 * cruise, original.body.mass), venue)
-    judge.trainer.learners[0].ease_in()
+    judge.trainer.learners[0].start_warmup()
     for number in range(1 if flags.quick else GRID_ROUNDS):
         if number % 3 == 0:
             judge.demands = judge.demands.after(judge.score(bodies, 1, [10, number])[0])

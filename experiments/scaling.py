@@ -17,9 +17,9 @@ from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl.collectors import RobotCollector
-from gnnpolicy.rl.objective import Objective
 from gnnpolicy.rl.optim import Optimizer
-from gnnpolicy.rl.ppo import PPO, cpu_piece
+from gnnpolicy.rl.policy_loss import PolicyLoss
+from gnnpolicy.rl.ppo import PPO, cpu_microbatch
 
 BODIES = ["HalfCheetah-v5", "Ant-v5"]
 ROUNDS, SECONDS = 3, 4.0
@@ -29,8 +29,8 @@ PARTS = [
     ("rewards and resets", MultiRobotEnv, "step"),
     ("observations", MultiRobotEnv, "observe"),
     ("acting", RobotCollector, "collect"),
-    ("values and advantages", Objective, "targets"),
-    ("forward", Objective, "loss"),
+    ("values and advantages", PolicyLoss, "targets"),
+    ("forward", PolicyLoss, "loss"),
     ("backward", PPO, "gradient"),
     ("optimiser", Optimizer, "step"),
 ]
@@ -77,7 +77,7 @@ def workers(flags, body):
 def network_cost(legs, samples):
     """Return a function that times one minibatch, and the bytes that it keeps for the gradient."""
     body = gnnpolicy.load_body(f"centipede-{legs}")
-    pieces = -(-samples // cpu_piece(len(body.nodes)))  # as the learner cuts it up
+    pieces = -(-samples // cpu_microbatch(len(body.nodes)))  # as the learner cuts it up
     inputs = join([body]), torch.randn(len(body.nodes), samples // pieces, len(FEATURES))
     networks, kept = make_networks(NetworkConfig(), ModelSpec(), 0), {}
 

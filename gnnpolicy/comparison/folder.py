@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from gnnpolicy.errors import Error
-from gnnpolicy.runs.checkpoint import write_atomically
+from gnnpolicy.output import write_atomically
 
 LOCK = "comparison.lock"
 MARK = ".comparison"

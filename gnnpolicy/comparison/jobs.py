@@ -24,8 +24,8 @@ from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.errors import Error
 from gnnpolicy.models.distributions import Gaussian
+from gnnpolicy.output import write_atomically
 from gnnpolicy.rl.acting import first_episodes
-from gnnpolicy.runs.checkpoint import write_atomically
 from gnnpolicy.runs.opening import load_run
 from gnnpolicy.runs.run import CONFIG, MANIFEST, Run, reading
 from gnnpolicy.tasks.task import Task

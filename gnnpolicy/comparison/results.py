@@ -17,7 +17,7 @@ from gnnpolicy.comparison.statistics import (
 )
 from gnnpolicy.comparison.study import NOTHING, Study
 from gnnpolicy.errors import listed
-from gnnpolicy.rl.scores import distinct
+from gnnpolicy.rl.episode_stats import distinct
 from gnnpolicy.robots.modular_rl import member
 from gnnpolicy.runs.run import MANIFEST, reading
 

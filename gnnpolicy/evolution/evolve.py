@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gnnpolicy.config import defaults, settings, usercode
+from gnnpolicy.config import settings, usercode
 from gnnpolicy.config.schema import ROBOT, SHARING, SPACES, Config
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error, suggest
@@ -31,6 +31,7 @@ from gnnpolicy.runs.run import PolicySource, Run, Search
 from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.tasks.gait import obstacle
 from gnnpolicy.tasks.general import RunTask, Walk
+from gnnpolicy.training import defaults
 from gnnpolicy.training.launch import launch
 from gnnpolicy.training.plan import Request, name_task, plan_bodies
 from gnnpolicy.training.resuming import REMEDY, check_same_body

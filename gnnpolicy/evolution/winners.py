@@ -13,8 +13,8 @@ from typing import Any
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.evaluation.policies import ActorCritic
 from gnnpolicy.evolution.selection.truncation import Candidate
+from gnnpolicy.output import write_atomically
 from gnnpolicy.runs.bodies import StoredBody
-from gnnpolicy.runs.checkpoint import write_atomically
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import BEST, Run, body_entry
 

@@ -18,8 +18,8 @@ from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting
 from gnnpolicy.rl.collectors import Collector
 from gnnpolicy.rl.distributed import ProcessGroup, Shard
+from gnnpolicy.rl.episode_stats import EpisodeStats, mean_of
 from gnnpolicy.rl.ppo import PPO
-from gnnpolicy.rl.scores import Scoreboard, mean_of
 from gnnpolicy.rl.storage import Rollout, concatenate, join_memories, select
 from gnnpolicy.rl.trainer import Trainer
 
@@ -145,7 +145,7 @@ class SelfPlayCollector(Collector):
         self.game, self.graph, self._batches = game, GraphBatch(), 0
         self.shard = Shard(pg, [0], config.learner.sims, config.learner.sims, 1, True)
         names = [f"player {player}" for player in range(game.players)]
-        self.scores = Scoreboard(names, pg, config.learner.sims)
+        self.scores = EpisodeStats(names, pg, config.learner.sims)
 
     def collect_sides(self, policies: Sequence[Acting]) -> list[Rollout | None]:
         """Return a rollout for each side that is to learn now."""

@@ -19,7 +19,7 @@ from gnnpolicy.processors import core_count
 from gnnpolicy.rl import curiosity
 from gnnpolicy.rl.acting import Acting, collect
 from gnnpolicy.rl.distributed import ProcessGroup, Shard, partition
-from gnnpolicy.rl.scores import RECENT_EPISODES, Scoreboard, mean_rewards
+from gnnpolicy.rl.episode_stats import RECENT_EPISODES, EpisodeStats, mean_rewards
 from gnnpolicy.rl.storage import Rollout
 from gnnpolicy.tasks.task import Task
 
@@ -32,7 +32,7 @@ class Collector:
 
     shard: Shard
     graph: GraphBatch
-    scores: Scoreboard
+    scores: EpisodeStats
 
     def __init__(self, config: Config, pg: ProcessGroup) -> None:
         self.config, self.pg = config, pg
@@ -106,7 +106,7 @@ class GymCollector(VecCollector):
         self.env = GymVecEnv(environment, sims, self.seed, config.task.length)
         sims, self.graph, self.held = self.env.sims, self.env.graph, [0]
         self.shard = Shard(pg, [0], sims, sims * pg.size, 1, pg.size == 1)
-        self.scores = Scoreboard([environment.name], pg)
+        self.scores = EpisodeStats([environment.name], pg)
         self._lessons = 0
 
     def collect(self, actor: Acting) -> Rollout:
@@ -156,7 +156,7 @@ class RobotCollector(VecCollector):
         self._task_of, self._rollouts = task_of, 0
         self._parked: dict[str, Any] = {}
         kept = RECENT_EPISODES if self.shard.whole_bodies else -(-RECENT_EPISODES // pg.size)
-        self.scores = Scoreboard(names, pg, kept)
+        self.scores = EpisodeStats(names, pg, kept)
         self._turn()
 
     def metrics(self) -> dict[str, float]:

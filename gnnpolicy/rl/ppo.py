@@ -15,8 +15,8 @@ from gnnpolicy.processors import bfloat16_products
 from gnnpolicy.rl import kl, losses
 from gnnpolicy.rl.advantages import moments
 from gnnpolicy.rl.distributed import Shard
-from gnnpolicy.rl.objective import Objective, Targets
 from gnnpolicy.rl.optim import Optimizer
+from gnnpolicy.rl.policy_loss import PolicyLoss, Targets
 from gnnpolicy.rl.storage import Rollout, select
 
 WARM_UP_STEPS = 36
@@ -31,7 +31,7 @@ class PPO:
         self, actor: Actor, critic: Critic, config: LearnerConfig, generator: torch.Generator
     ) -> None:
         self.actor, self.critic, self.config, self.generator = actor, critic, config, generator
-        self.rate, self.coefficient = config.lr, 1.0
+        self.lr, self.kl_coefficient = config.lr, 1.0
         self.warm_up = 0
         """Gradient steps left until the policy learns at its full rate."""
         self.optimizer = Optimizer([actor, critic], config.max_grad_norm, config.momentum)
@@ -39,7 +39,7 @@ class PPO:
     def update(self, rollout: Rollout, graph: GraphBatch, shard: Shard) -> dict[str, float]:
         """Learn from one rollout, and return the diagnostics."""
         config = self.config
-        objective = Objective(self.actor, self.critic, config, shard, rollout, graph)
+        objective = PolicyLoss(self.actor, self.critic, config, shard, rollout, graph)
         piece = self._piece(objective)
         targets = first = objective.targets(piece)
         real = None if rollout.real is None else rollout.real.flatten()
@@ -60,7 +60,7 @@ class PPO:
             gradient, terms = self.gradient(objective, targets, batch)
             if config.kl != "off" and taken and terms[0] > kl.STOP_FACTOR * config.kl_target:
                 break
-            rate = self.rate * (1 - max(0, self.warm_up - 1) / WARM_UP_STEPS)
+            rate = self.lr * (1 - max(0, self.warm_up - 1) / WARM_UP_STEPS)
             if terms.isfinite().all() and self.optimizer.step(gradient, [rate, config.value_lr]):
                 self.warm_up = max(0, self.warm_up - 1)
                 taken.append(terms[1:])
@@ -75,23 +75,23 @@ class PPO:
         policy_loss, value_loss = torch.stack(taken).mean(0).tolist()
         metrics |= {
             "explained_variance": float(1 - missed / (variance + 1e-8)),
-            "lr": self.rate,
-            "kl_coefficient": self.coefficient if config.kl == "penalty" else 0.0,
+            "lr": self.lr,
+            "kl_coefficient": self.kl_coefficient if config.kl == "penalty" else 0.0,
             "skipped": skipped,
             "policy_loss": policy_loss,
             "value_loss": value_loss,
         }
         moved = metrics["kl"]
         if config.kl == "rate":
-            self.rate = kl.adapt_rate(self.rate, moved, config.kl_target, config.lr)
+            self.lr = kl.adapt_rate(self.lr, moved, config.kl_target, config.lr)
         elif config.kl == "penalty":
-            self.coefficient = kl.adapt_coefficient(self.coefficient, moved, config.kl_target)
+            self.kl_coefficient = kl.adapt_coefficient(self.kl_coefficient, moved, config.kl_target)
         # Only now, so that the update saw the features just as the rollout did.
         self.observe(rollout, graph, shard)
         return metrics
 
     def gradient(
-        self, objective: Objective, targets: Targets, batch: Tensor, with_policy: bool = True
+        self, objective: PolicyLoss, targets: Targets, batch: Tensor, with_policy: bool = True
     ) -> tuple[Tensor, Tensor]:
         """Return a batch's gradient and the terms of its loss, over all ranks."""
         # A penalty, or a mean over some of the samples, is not the sum of its pieces'.
@@ -100,14 +100,14 @@ class PPO:
 
         def pieces() -> Iterator[tuple[Tensor, Tensor]]:
             for piece in batch.tensor_split(min(count, batch.shape[1]), dim=1):
-                loss, terms = objective.loss(targets, piece, self.coefficient, with_policy)
+                loss, terms = objective.loss(targets, piece, self.kl_coefficient, with_policy)
                 part = piece.numel() / batch.numel()
                 yield loss * part, terms * part
 
         with bfloat16_products(self.config.bfloat16 and batch.is_cpu):
             return self.optimizer.gradient(pieces(), objective.shard)
 
-    def ease_in(self) -> None:
+    def start_warmup(self) -> None:
         """Start slowly. A fresh optimiser's first steps would wreck a precise policy."""
         self.warm_up = WARM_UP_STEPS
 
@@ -120,12 +120,12 @@ class PPO:
         for network in (self.actor, self.critic):
             network.observe(observation, graph, steps, shard.pg.sum)
 
-    def _piece(self, objective: Objective) -> int:
+    def _piece(self, objective: PolicyLoss) -> int:
         """Return how many samples to put through a network at once."""
         reward, observation = objective.rollout.reward, objective.rollout.observation
         most = max(1, self.config.minibatch // reward.shape[1])
         if isinstance(observation, Tensor) and reward.is_cpu:
-            return min(2 * most, cpu_piece(len(observation)))
+            return min(2 * most, cpu_microbatch(len(observation)))
         return 2 * most
 
     def _minibatches(self, rollout: Rollout, shard: Shard) -> list[Tensor]:
@@ -147,7 +147,7 @@ class PPO:
         return batches
 
     @torch.no_grad()
-    def _measure(self, objective: Objective, targets: Targets, batch: Tensor) -> dict[str, float]:
+    def _measure(self, objective: PolicyLoss, targets: Targets, batch: Tensor) -> dict[str, float]:
         """Compare the policy with the rollout's. One minibatch tells that well enough."""
         rollout, samples = objective.rollout, batch.flatten()
         now = objective.replay(batch, select(rollout.observation, samples))
@@ -166,20 +166,20 @@ class PPO:
     def state_dict(self) -> dict[str, Any]:
         """Return all but the networks' own weights."""
         return {
-            "rate": self.rate,
-            "coefficient": self.coefficient,
+            "rate": self.lr,
+            "coefficient": self.kl_coefficient,
             "warm_up": self.warm_up,
             "optimiser": self.optimizer.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`."""
-        self.rate, self.coefficient = state["rate"], state["coefficient"]
+        self.lr, self.kl_coefficient = state["rate"], state["coefficient"]
         self.warm_up = state["warm_up"]
         self.optimizer.load_state_dict(state["optimiser"])
 
 
-def cpu_piece(nodes: int) -> int:
+def cpu_microbatch(nodes: int) -> int:
     """Return how many samples of a graph fit the CPU's caches at once."""
     return max(32, _CPU_PIECE // nodes)
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 TILE = 32
-MEMORY, EPSILON = 0.99, 1e-6
+BETA2, EPSILON = 0.99, 1e-6
 STEPS_PER_TURN = 24
 
 
-def lay_out(shapes: Sequence[torch.Size]) -> tuple[Tensor, int]:
+def tile_indices(shapes: Sequence[torch.Size]) -> tuple[Tensor, int]:
     """Return where each entry of each tile lies in the tensors' vector, and how many tiles turn.
 
     The matrices' tiles come first, and the rest hold the vectors. Padding points past the end.
@@ -45,7 +45,7 @@ class Soap:
 
     def __init__(self, shapes: Sequence[torch.Size], device: torch.device, momentum: float) -> None:
         self._momentum = momentum
-        places, self._matrices = lay_out(shapes)
+        places, self._matrices = tile_indices(shapes)
         self._layout = places.to(device)
         self.load_state_dict(self._blank() | {"steps": 0})
 
@@ -58,13 +58,13 @@ class Soap:
             tiles = padded.index_select(0, self._places)
         tiles = tiles.view_as(self.mean)
         self.steps += 1
-        self.spread[0].baddbmm_(tiles, tiles.mT, beta=MEMORY)
-        self.spread[1].baddbmm_(tiles.mT, tiles, beta=MEMORY)
+        self.spread[0].baddbmm_(tiles, tiles.mT, beta=BETA2)
+        self.spread[1].baddbmm_(tiles.mT, tiles, beta=BETA2)
         left, right = self.axes
         turned = left.mT @ tiles @ right
         self.mean.lerp_(turned, 1 - self._momentum)
-        self.square.lerp_(turned.square_(), 1 - MEMORY)
-        size = (self.square / (1 - MEMORY**self.steps)).sqrt_().add_(EPSILON)
+        self.square.lerp_(turned.square_(), 1 - BETA2)
+        size = (self.square / (1 - BETA2**self.steps)).sqrt_().add_(EPSILON)
         step = left @ (self.mean / size) @ right.mT
         if self.steps % STEPS_PER_TURN == 0 or self.steps in (2, 4, 8, 16):
             self._turn()

@@ -2,27 +2,12 @@
 
 import hashlib
 import json
-import os
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
 _TENSOR = "__tensor__"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace a file so that a crash or a full disk leaves either the old one or the new."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def encode(state: dict[str, Any]) -> bytes:

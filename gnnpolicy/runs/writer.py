@@ -15,8 +15,9 @@ from filelock import FileLock, Timeout
 
 from gnnpolicy.config import settings
 from gnnpolicy.errors import Error
+from gnnpolicy.output import write_atomically
 from gnnpolicy.runs import run as stored
-from gnnpolicy.runs.checkpoint import encode, write_atomically
+from gnnpolicy.runs.checkpoint import encode
 from gnnpolicy.runs.migrations import inputs_of
 from gnnpolicy.runs.terrain import FILE_SETTING, store_terrain, terrain_entry
 

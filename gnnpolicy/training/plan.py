@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from gnnpolicy.config import defaults, settings, usercode
+from gnnpolicy.config import settings, usercode
 from gnnpolicy.config.schema import ALL_ACTION, ROBOT, Config, NetworkConfig
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.gymnasium import spaces
@@ -34,7 +34,7 @@ from gnnpolicy.tasks.gait import obstacle
 from gnnpolicy.tasks.plausibility import implausible_settings
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.tasks.user.rewards import own_terms
-from gnnpolicy.training import checks, finetuning
+from gnnpolicy.training import checks, defaults, finetuning
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.evaluation import subjects_of
 

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from gnnpolicy.config import settings
-from gnnpolicy.config.defaults import EVAL_EVERY
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.joint_graph.user_features import Features
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
@@ -19,7 +18,7 @@ from gnnpolicy.processors import core_count
 from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.rl.collectors import Collector, GymCollector, RobotCollector
 from gnnpolicy.rl.distributed import ProcessGroup
-from gnnpolicy.rl.scores import distinct
+from gnnpolicy.rl.episode_stats import distinct
 from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.robots.loading import BodySource, expand
 from gnnpolicy.runs import best
@@ -28,6 +27,7 @@ from gnnpolicy.runs.writer import RunWriter
 from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, own_terms
+from gnnpolicy.training.defaults import EVAL_EVERY
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.evaluation import Subject, score, subjects_of
 from gnnpolicy.training.launch import launch
@@ -115,7 +115,7 @@ class TrainRunner(Runner):
         kind = SelfPlay if run.policy.layout.players else Trainer
         self.trainer = kind(self._collector(), *run.networks())
         for learner in self.trainer.learners if run.init else ():
-            learner.ease_in()
+            learner.start_warmup()
         self._best: dict[str, Any] | None = None
         # Loaded now, so that a missing file stops the run before it has trained.
         self._watched = self._load_watched() if pg.rank == 0 else []

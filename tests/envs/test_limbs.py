@@ -12,12 +12,12 @@ from support import DEMO, case, simulator, task_for, unclocked
 
 import gnnpolicy
 from gnnpolicy import Error
-from gnnpolicy.config import defaults
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.policies.pattern.observation import COLUMNS, LIMB_FEATURES
 from gnnpolicy.robots.legs.leg_model import JOINTS, leg_model
 from gnnpolicy.runs.policy import Policy
+from gnnpolicy.training import defaults
 
 LIMBS = defaults.complete({"network.kind": "limbs"}, {}, {})
 BRIEF = {"learner.sims": 4, "learner.horizon": 4, "task.length": 6, "threads": 1}

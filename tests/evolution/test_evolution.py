@@ -18,7 +18,6 @@ from urdf import mesh, quadruped, write, write_mesh
 import gnnpolicy
 from gnnpolicy import Error, evaluate, evolve, load_run
 from gnnpolicy.cli.main import main
-from gnnpolicy.config import defaults
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import NO_CODE
 from gnnpolicy.envs.joint_graph.features import join
@@ -36,6 +35,7 @@ from gnnpolicy.evolution.spaces.trees import chain
 from gnnpolicy.models.baselines.nervenet import joint_keys
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup
 from gnnpolicy.runs.opening import open_run
+from gnnpolicy.training import defaults
 
 FLAGS = [word for key, value in SEARCH.items() for word in (f"--{key}", str(value))]
 

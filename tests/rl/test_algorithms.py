@@ -26,7 +26,7 @@ from gnnpolicy.rl import losses
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.advantages import gae
 from gnnpolicy.rl.distributed import ALONE, partition
-from gnnpolicy.rl.objective import ALL_ACTION, Objective
+from gnnpolicy.rl.policy_loss import ALL_ACTION, PolicyLoss
 from gnnpolicy.rl.ppo import PPO
 from gnnpolicy.rl.storage import Rollout
 from gnnpolicy.runs.opening import open_run
@@ -129,7 +129,7 @@ def test_padding_changes_no_loss_gradient_or_statistic(algorithm, memory):
             PPO(*networks, config, torch.Generator()),
             padded_episodes(networks[0], time, junk),
         )
-        objective = Objective(*networks, config, ONE, rollout, GraphBatch())
+        objective = PolicyLoss(*networks, config, ONE, rollout, GraphBatch())
         batch = torch.arange(2 * time).view((time, 2) if memory else (1, -1))
         gradient, terms = learner.gradient(objective, objective.targets(5), batch)
         learner.update(rollout, GraphBatch(), ONE)
@@ -159,7 +159,7 @@ def test_chunks_replay_a_graph_policy_with_memory_across_episodes(chunk):
     memory = rollout.memory.unflatten(1, (8, 3))
     assert [bool(memory[:, t].any()) for t in range(5)] == [False, True, True, False, True]
     config = LearnerConfig(chunk=chunk)
-    objective = Objective(*networks, config, ONE, rollout, sim.graph)
+    objective = PolicyLoss(*networks, config, ONE, rollout, sim.graph)
     batch = PPO(*networks, config, torch.Generator())._minibatches(rollout, ONE)[0]
     replayed = objective.replay(batch, rollout.observation[:, batch.flatten()])
     assert len(batch) == chunk

@@ -8,12 +8,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from gnnpolicy import Error, evaluate, train
-from gnnpolicy.config import defaults
 from gnnpolicy.models.spec import spec_of
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl import trainer
 from gnnpolicy.rl.collectors import RobotCollector
 from gnnpolicy.rl.distributed import ALONE
+from gnnpolicy.training import defaults
 
 aten = torch.ops.aten
 

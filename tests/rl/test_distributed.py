@@ -17,7 +17,7 @@ from gnnpolicy.envs.joint_graph.features import join
 from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
-from gnnpolicy.rl.objective import Objective
+from gnnpolicy.rl.policy_loss import PolicyLoss
 from gnnpolicy.rl.ppo import PPO
 from gnnpolicy.rl.storage import Rollout
 
@@ -90,7 +90,7 @@ def test_ranks_compute_the_gradient_that_one_does_on_the_same_data(
         mine = slice(None) if shard.whole_bodies else slice(pg.rank, None, pg.size)
         own, topology = part_of(rollout, sim, shard.bodies, mine)
         learner = PPO(*networks.pop(), config, torch.Generator())
-        objective = Objective(learner.actor, learner.critic, config, shard, own, topology)
+        objective = PolicyLoss(learner.actor, learner.critic, config, shard, own, topology)
         everything = torch.arange(HORIZON * shard.sims)[None]
         gradient, terms = learner.gradient(objective, objective.targets(99), everything)
         learner.config = replace(config, kl="off", epochs=1)

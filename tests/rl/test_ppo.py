@@ -17,7 +17,7 @@ from gnnpolicy.rl import kl, losses
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.advantages import gae, standardise
 from gnnpolicy.rl.distributed import ALONE, partition
-from gnnpolicy.rl.objective import Objective
+from gnnpolicy.rl.policy_loss import PolicyLoss
 from gnnpolicy.rl.ppo import PPO
 
 T = torch.tensor
@@ -27,7 +27,7 @@ class Prepared(PPO):
     """A learner that knows its rollout's bodies."""
 
     def objective(self, rollout):
-        return Objective(self.actor, self.critic, self.config, self.shard, rollout, self.graph)
+        return PolicyLoss(self.actor, self.critic, self.config, self.shard, rollout, self.graph)
 
     def targets(self, rollout):
         return self.objective(rollout).targets(7)
@@ -149,15 +149,15 @@ def test_the_coefficient_follows_the_kl(before, seen, expected):
 def test_each_mode_adapts_only_its_own_knob(mode, clip):
     learner, rollout, _ = prepared(kl=mode, clip=clip, kl_target=1e-7, minibatch=8)
     assert learner.learn(rollout)["kl"] > 2e-7
-    assert (learner.rate < learner.config.lr) == (mode == "rate")
-    assert (learner.coefficient > 1) == (mode == "penalty")
+    assert (learner.lr < learner.config.lr) == (mode == "rate")
+    assert (learner.kl_coefficient > 1) == (mode == "penalty")
 
 
 def test_a_larger_penalty_gives_a_smaller_step():
     moved = []
     for coefficient in (0.03, 30):
         learner, rollout, _ = prepared(kl="penalty", clip=0, kl_target=1, minibatch=8)
-        learner.coefficient = coefficient
+        learner.kl_coefficient = coefficient
         moved.append(learner.learn(rollout)["kl"])
     assert moved[1] < moved[0] / 3
 

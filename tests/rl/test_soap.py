@@ -11,13 +11,13 @@ CPU = torch.device("cpu")
 
 
 def adam(weights, rate):
-    return torch.optim.Adam([weights], rate, (0.9, soap.MEMORY), soap.EPSILON)
+    return torch.optim.Adam([weights], rate, (0.9, soap.BETA2), soap.EPSILON)
 
 
 @given(st.lists(st.lists(st.integers(1, 70), max_size=3), min_size=1, max_size=4))
 def test_the_tiles_hold_each_weight_once(shapes):
     shapes = [torch.Size(shape) for shape in shapes]
-    places, _ = soap.lay_out(shapes)
+    places, _ = soap.tile_indices(shapes)
     total = sum(shape.numel() for shape in shapes)
     assert torch.equal(places[places < total].sort().values, torch.arange(total))
 

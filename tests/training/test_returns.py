@@ -12,7 +12,7 @@ import gnnpolicy
 from gnnpolicy.cli.main import main
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.rl.distributed import ALONE
-from gnnpolicy.rl.scores import Scoreboard
+from gnnpolicy.rl.episode_stats import EpisodeStats
 
 
 class OnePerStep(gnnpolicy.Task):
@@ -30,7 +30,7 @@ def test_every_return_is_that_of_a_whole_episode_and_so_is_the_starting_score(sm
 
 
 def test_an_early_fall_is_not_the_return_of_robots_that_are_still_up():
-    scores = Scoreboard(["dog"], ALONE)
+    scores = EpisodeStats(["dog"], ALONE)
     scores.note([(0, Episode(0, 0, total=5.0, length=5))], {0: np.array([3, 8, 8, 8, 8, 8])})
     assert math.isnan(scores.metrics()["return"])
     whole = [(0, Episode(0, sim, total=20.0, length=20)) for sim in (1, 2)]

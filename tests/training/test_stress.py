@@ -13,9 +13,9 @@ from support import QUICK, case, same_weights
 import gnnpolicy
 from gnnpolicy import Error, load_run, train
 from gnnpolicy.cli.main import main
-from gnnpolicy.config import defaults, settings
+from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
-from gnnpolicy.training import launch
+from gnnpolicy.training import defaults, launch
 from gnnpolicy.training.parallel.workers import worker_count
 
 TINY = {"learner.sims": 2, "learner.horizon": 2, "learner.epochs": 1, "threads": 1}

@@ -25,9 +25,10 @@ from support import DEMO, QUICK, SEED, case, from_xml, random_policy, task_for
 from gnnpolicy import Error, load_run, play, train
 from gnnpolicy.cli.main import main
 from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.output import write_atomically
 from gnnpolicy.robots.scene.floor import posed
 from gnnpolicy.runs import best
-from gnnpolicy.runs.checkpoint import decode, encode, write_atomically
+from gnnpolicy.runs.checkpoint import decode, encode
 from gnnpolicy.viz.viewer import surfaces
 from gnnpolicy.viz.viewer.following import Follower
 from gnnpolicy.viz.viewer.player import Player

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from gnnpolicy.evolution.spaces.variations import LimbSpace, Variations, unpack
+from gnnpolicy.output import write_atomically
 from gnnpolicy.robots.body import Body
-from gnnpolicy.runs.checkpoint import write_atomically
 from gnnpolicy.runs.run import BODIES, Run, reading
 from gnnpolicy.runs.writer import writing
 

@@ -16,7 +16,7 @@ from gnnpolicy.evolution.evaluation.paired_env import Bench, Slot, layout
 from gnnpolicy.evolution.evaluation.trial_env import DIVERGED, TrialCollector
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.rl.distributed import ProcessGroup, Shard
-from gnnpolicy.rl.scores import mean_of
+from gnnpolicy.rl.episode_stats import mean_of
 from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.tasks.general import Walk
 from gnnpolicy.tasks.task import Task

@@ -66,7 +66,7 @@ class CodesignRunner(Runner):
         self._start = None
         """The policy that `--init` gave, which owes nothing to the bodies that have been tried."""
         if run.init:
-            self._trainee.trainer.learners[0].ease_in()
+            self._trainee.trainer.learners[0].start_warmup()
             self._start = copy.deepcopy(self._trainee.state_dict())
         self._contest = Contest(space, config, usercode.find(code.fitness))
         self._finalists: list[tuple[Any, Trainee]] = []

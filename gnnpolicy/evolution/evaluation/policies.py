@@ -18,7 +18,7 @@ from gnnpolicy.models.spec import PUBLISHED, ModelSpec, spec_of
 from gnnpolicy.models.transfer import inherit
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
-from gnnpolicy.rl.scores import mean_of
+from gnnpolicy.rl.episode_stats import mean_of
 from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.runs.checkpoint import decode, encode
 from gnnpolicy.runs.run import Run
@@ -76,7 +76,7 @@ class Shared:
         self._trainer = Trainer(self._collector, *run.networks())
         self._own = ActorCritic(run.policy.actor, self._trainer.critic, run.policy.layout)
         if run.init:
-            self._trainer.learners[0].ease_in()
+            self._trainer.learners[0].start_warmup()
 
     def train(self, generation: Generation, task_of: Callable[[Any], Task]) -> Outcome:
         """Run a generation's trial, learning all the while."""
@@ -128,13 +128,13 @@ class Species:
             if own.learner:
                 learner.load_state_dict(decode(encode(own.learner)))  # a copy: siblings share it
             elif own.taught:
-                learner.ease_in()
-            learner.rate = own.rate
+                learner.start_warmup()
+            learner.lr = own.rate
             measured += [trainer.learn() for _ in range(generation.updates)]
             stats[place] = torch.from_numpy(trial.rollout_stats()[0])
             steps += trainer.steps
             networks = trainer.actor, trainer.critic
-            after = ActorCritic(*networks, own.layout, learner.rate, learner.state_dict())
+            after = ActorCritic(*networks, own.layout, learner.lr, learner.state_dict())
             trained[str(number)] = after.state_dict()
         for part in pg.gather(encode(trained)) if pg.size > 1 else ():
             trained |= decode(part)

@@ -20,7 +20,7 @@ _COLUMNS = ("return", "length", "count", "finished", "met", "active", "episodes"
 """What is summed over the ranks for each body. The last three are of the latest rollout."""
 
 
-class Scoreboard:
+class EpisodeStats:
     """One rank's latest whole episodes of each body.
 
     Short episodes end first, so the earliest to end would understate a policy that seldom falls.

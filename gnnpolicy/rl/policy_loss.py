@@ -27,7 +27,7 @@ class Targets:
 
 
 @dataclass(frozen=True)
-class Objective:
+class PolicyLoss:
     """The loss on one rank's rollout.
 
     A *batch* is the indices of some samples, `[length, chunks]`: a column is steps in a row of one
