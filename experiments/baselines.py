@@ -46,8 +46,10 @@ def carried(run, target, keep_inputs, network=None):
     joints = matching(joint_keys(new), joint_keys(old))
     channels = matching(channel_keys(new), channel_keys(old))
     shared = torch.tensor([key in joint_keys(old) for key in joint_keys(new)])
-    layout = replace(spec_of(gnnpolicy.load_body(target)), network=run.policy.layout.network)
-    actor, _ = make_networks(run.config.network, layout, 1, UserCode(network=network))
+    model_spec = replace(
+        spec_of(gnnpolicy.load_body(target)), network=run.policy.model_spec.network
+    )
+    actor, _ = make_networks(run.config.network, model_spec, 1, UserCode(network=network))
     weights = actor.state_dict()
     for name, tensor in run.policy.actor.state_dict().items():
         if tensor.shape == weights[name].shape:
@@ -61,7 +63,7 @@ def carried(run, target, keep_inputs, network=None):
         else:
             moved = (joints * shared[:, None]) @ tensor.unflatten(1, (len(joints.T), -1))
         weights[name].copy_(moved.view_as(weights[name]))
-    return Policy(actor, run.config, run.policy.bodies, layout)
+    return Policy(actor, run.config, run.policy.bodies, model_spec)
 
 
 def at_random(flags, body):

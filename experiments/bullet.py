@@ -146,7 +146,7 @@ def main(words=None):
     pybullet.connect(pybullet.DIRECT)
     for run in flags.policies:
         name, policy = f"{urdf.stem}, {Path(run).name}", gnnpolicy.load_run(run).policy
-        policy = Policy(policy.actor, nominal(policy.config), policy.bodies, policy.layout)
+        policy = Policy(policy.actor, nominal(policy.config), policy.bodies, policy.model_spec)
         task = policy.task_on(urdf)
         asked = trial.trial_commands(task.body)
         file = gnnpolicy.export(policy, urdf, out=flags.runs / "bullet" / f"{name}.onnx")

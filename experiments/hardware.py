@@ -29,7 +29,7 @@ def with_settings(policy, given):
     """Return the policy on a nominal robot and a flat floor, but for what is given."""
     config = nominal(policy.config)
     config = replace(config, task=replace(config.task, terrain=TerrainConfig()))
-    return Policy(policy.actor, settings.apply(config, given), policy.bodies, policy.layout)
+    return Policy(policy.actor, settings.apply(config, given), policy.bodies, policy.model_spec)
 
 
 def simulate(policy, task, tries, seconds, seed):

@@ -17,7 +17,7 @@ JOINT_GRAPH = {"task": "walk", "sensors": "onboard", "body.servo.motors": True}
 
 def measure(policy, body, seed):
     """Return a policy's trial, and for four legs the share of sqrt(gh) made when 0.7 is asked."""
-    policy = Policy(policy.actor, nominal(policy.config), policy.bodies, policy.layout)
+    policy = Policy(policy.actor, nominal(policy.config), policy.bodies, policy.model_spec)
     task = policy.task_on(body)
     entry, pace = trial.walking_trial(policy, task, seed), task.body.pace
     if len(task.body.legs) == 4:

@@ -16,7 +16,7 @@ from gnnpolicy.envs.joint_graph.features import GraphBatch, indexed
 from gnnpolicy.errors import Error
 from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.models.spec import ModelSpec
-from gnnpolicy.models.user.checks import vet
+from gnnpolicy.models.user.checks import validate
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.training.checks import check_settings
 
@@ -72,7 +72,7 @@ class GraphPolicy(ActorCriticPolicy):
         seed, code = int(torch.randint(2**31, ())), UserCode(layer=self._own["layer"])
         self.actor, self.critic = make_networks(self._network, ModelSpec(), seed, code)
         if code.layer is not None:
-            vet([self.actor, self.critic], code)
+            validate([self.actor, self.critic], code)
         self.statistics = copy.deepcopy(self.actor.normaliser)
         """During an update, the statistics with which its rollout was collected."""
         self._updating = False

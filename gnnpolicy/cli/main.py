@@ -149,7 +149,7 @@ def _load_with_its_code(path: str, checkpoint: str, code: dict[str, Any]) -> Any
     features = features_for(run.path, code["features"])
     tries: list[dict[str, Any]] = [{}] if features else []
     for kind in ("layer", "network"):
-        if name := getattr(run.policy.layout, kind):
+        if name := getattr(run.policy.model_spec, kind):
             sources = sorted(code[kind] or (), key=lambda one: usercode.name_of(one) != name)
             tries = [{kind: source} for source in sources]
     for own in tries:

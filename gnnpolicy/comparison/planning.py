@@ -57,7 +57,7 @@ def make_plan(study: Study, variant: Variant, code: dict[str, Any]) -> tuple[Pla
     own, init = UserCode(**code), find_run(variant.init) if variant.init else None
     with tempfile.TemporaryDirectory() as scratch:
         run = plan_bodies(Request(variant.bodies, given, own, init, None, False), Path(scratch))
-    policy = Policy(run.policy.actor, nominal(run.config), run.policy.bodies, run.policy.layout)
+    policy = Policy(run.policy.actor, nominal(run.config), run.policy.bodies, run.policy.model_spec)
     tasks = [policy.task_on(body, chosen_task(run.config, own)) for body in scored]
     for task in tasks:
         check_actuated(task.body)

@@ -9,19 +9,19 @@ from gnnpolicy.envs.gymnasium import spaces
 from gnnpolicy.envs.gymnasium.external import as_observation
 from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.errors import Error
-from gnnpolicy.models.base import Actor, Memory
+from gnnpolicy.models.base import Actor, HiddenState
 from gnnpolicy.models.spec import ModelSpec
 
 
 class Agent:
     """Chooses actions in an environment's own spaces. Get one from `Policy.agent`."""
 
-    def __init__(self, actor: Actor, layout: ModelSpec) -> None:
-        assert layout.observation_space and layout.action_space
-        self._space = spaces.rebuild(layout.observation_space)
-        self._actions = spaces.rebuild(layout.action_space)
+    def __init__(self, actor: Actor, model_spec: ModelSpec) -> None:
+        assert model_spec.observation_space and model_spec.action_space
+        self._space = spaces.rebuild(model_spec.observation_space)
+        self._actions = spaces.rebuild(model_spec.action_space)
         self._actor = actor
-        self._memory: Memory = None
+        self._memory: HiddenState = None
         self._generator = torch.Generator().manual_seed(0)
 
     def reset(self, seed: int | None = None) -> None:

@@ -13,7 +13,7 @@ from gnnpolicy.deploy.replay import Replay
 from gnnpolicy.envs.joint_graph.features import FIELDS
 from gnnpolicy.envs.kinds import observation_and_actions
 from gnnpolicy.errors import Error
-from gnnpolicy.models.base import Actor, Memory
+from gnnpolicy.models.base import Actor, HiddenState
 from gnnpolicy.policies.pattern.observation import LimbObservation
 from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.state import VELOCITY_STAGE
@@ -33,8 +33,8 @@ class ControlStep(nn.Module):
         """The history when an episode begins."""
 
     def forward(
-        self, readings: Tensor, history: Tensor, memory: Memory
-    ) -> tuple[Tensor, Tensor, Memory]:
+        self, readings: Tensor, history: Tensor, memory: HiddenState
+    ) -> tuple[Tensor, Tensor, HiddenState]:
         """Return the controls of the robot's own channels, and the next history and memory."""
         seen = self.observation(readings, history)
         action, memory = self.actor(seen, self.observation.graph, memory)
@@ -55,7 +55,7 @@ class Controller:
         self._state, self._history = task.new_state(sims=1), self._step.blank
         self._replay = self._record()
         self._state.bind(() if self._replay else FIELDS)
-        self._memory: Memory = None
+        self._memory: HiddenState = None
         data = mujoco.MjData(self.model)
         task.body.put_home(data)
         self._ctrl, self._calls = data.ctrl.copy(), 0

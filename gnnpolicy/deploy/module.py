@@ -9,7 +9,7 @@ from torch_geometric.data import Batch, Data
 
 from gnnpolicy.envs.joint_graph.features import GraphBatch, indexed
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.models.base import Actor, Memory
+from gnnpolicy.models.base import Actor, HiddenState
 from gnnpolicy.models.baselines.mlp import FlatActor
 
 
@@ -20,7 +20,7 @@ class PolicyModule(nn.Module):
         super().__init__()
         self.actor, self.features = actor, tuple(features)
 
-    def forward(self, batch: Data, memory: Memory = None) -> tuple[Normal, Memory]:
+    def forward(self, batch: Data, memory: HiddenState = None) -> tuple[Normal, HiddenState]:
         """Return the distribution of all graphs' actions in a row, and the next memory.
 
         Args:

@@ -73,7 +73,7 @@ class Winners:
         self._digests = digests
         self._half_step = half_step
         run.policy = Policy(
-            controller.actor, run.config, bodies or run.search.origins, controller.layout
+            controller.actor, run.config, bodies or run.search.origins, controller.model_spec
         )
         run.policy.run = run
         run.search.fitnesses = fitnesses

@@ -13,7 +13,7 @@ from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
-from gnnpolicy.models.base import Memory, Sides
+from gnnpolicy.models.base import HiddenState, Sides
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting
 from gnnpolicy.rl.collectors import Collector
@@ -58,7 +58,7 @@ def play(
     rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
     states = [game.rules.new_initial_state() for _ in range(count)]
     record = Record(np.zeros((count, game.players)))
-    memories: dict[Seat, Memory] = {}
+    memories: dict[Seat, HiddenState] = {}
     going = list(range(count))
     while going:
         to_move = defaultdict(list)

@@ -50,7 +50,7 @@ class ModelSpec:
     """The nodes, and the controls of a node, that a padded MLP has room for."""
 
     def fits(self, body: Body) -> bool:
-        """Whether a flat network with this layout can drive the body."""
+        """Whether a flat network with this model_spec can drive the body."""
         if self.padding:
             return all(need <= room for need, room in zip(size_of(body), self.padding, strict=True))
         other = spec_of(body)

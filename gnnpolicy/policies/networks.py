@@ -22,7 +22,7 @@ from gnnpolicy.models.baselines.nervenet import (
 )
 from gnnpolicy.models.baselines.padding import PaddedActor, PaddedCritic
 from gnnpolicy.models.baselines.transformer import TransformerActor
-from gnnpolicy.models.gnn import GraphActor, GraphCritic, NodeNetwork, RootCritic
+from gnnpolicy.models.node_networks import DescriptorActor, GraphCritic, NodeNetwork, RootCritic
 from gnnpolicy.models.spec import PUBLISHED, ModelSpec
 from gnnpolicy.models.user.layer import UserLayer
 from gnnpolicy.models.user.parts import parts_of
@@ -32,7 +32,7 @@ from gnnpolicy.processors import torch_threads
 
 
 def make_networks(
-    config: NetworkConfig, layout: ModelSpec, seed: int, code: UserCode = NO_CODE
+    config: NetworkConfig, model_spec: ModelSpec, seed: int, code: UserCode = NO_CODE
 ) -> tuple[Actor, Critic]:
     """Return a fresh policy and baseline, leaving torch's global generator as it was."""
     with (
@@ -43,58 +43,65 @@ def make_networks(
         torch.manual_seed(seed)
         actor: Actor
         critic: Critic
-        if layout.sides:
+        if model_spec.sides:
             actors, critics = zip(
-                *(_flat(config, layout, code) for _ in range(layout.sides)), strict=True
+                *(_flat(config, model_spec, code) for _ in range(model_spec.sides)), strict=True
             )
             actor, critic = Sides(actors), Sides(critics)
         elif config.kind == "limbs":
             actor, critic = LimbActor(config), LimbCritic(config)
-        elif config.kind == "mlp" and layout.padding:
-            actor = PaddedActor(config, layout.padding)
-            critic = PaddedCritic(config, layout.padding[0], config.memory)
+        elif config.kind == "mlp" and model_spec.padding:
+            actor = PaddedActor(config, model_spec.padding)
+            critic = PaddedCritic(config, model_spec.padding[0], config.memory)
         elif config.kind == "mlp":
-            actor, critic = _flat(config, layout, code)
+            actor, critic = _flat(config, model_spec, code)
         else:
-            actor, critic = _graph(config, layout, code)
-    if layout.layer and layout.probe is None:  # it must act as the first release trained it
+            actor, critic = _graph(config, model_spec, code)
+    if model_spec.layer and model_spec.probe is None:  # it must act as the first release trained it
         for part in parts_of([actor, critic]):
             if isinstance(part, UserLayer):
                 part.given = [name for name in part.given if name == "edge_type"]
-    actor.own_features = find_features(code.features)
-    actor.clipped_mean = config.clipped_mean and not layout.environment  # which may not clip at all
+    actor.user_features = find_features(code.features)
+    actor.clipped_mean = (
+        config.clipped_mean and not model_spec.environment
+    )  # which may not clip at all
     # Dropout or batch statistics would make the update see another policy than the rollout did.
     return actor.eval(), critic.eval()
 
 
-def _graph(config: NetworkConfig, layout: ModelSpec, code: UserCode) -> tuple[Any, Any]:
+def _graph(config: NetworkConfig, model_spec: ModelSpec, code: UserCode) -> tuple[Any, Any]:
     layer, published = usercode.find(code.layer), config.kind in PUBLISHED
     actor: NodeNetwork
     if published:
-        actor = NerveNetActor(config, layout.joints, layout.channels)
+        actor = NerveNetActor(config, model_spec.joints, model_spec.channels)
     elif config.kind == "transformer":
         actor = TransformerActor(config)
     else:
-        actor = GraphActor(config, layer)
-    if config.baseline == "mlp" and layout.padding:
-        return actor, PaddedCritic(config, layout.padding[0])
+        actor = DescriptorActor(config, layer)
+    if config.baseline == "mlp" and model_spec.padding:
+        return actor, PaddedCritic(config, model_spec.padding[0])
     if config.baseline == "mlp":
-        space = node_space(len(layout.parents), config)
+        space = node_space(len(model_spec.parents), config)
         return actor, FlatCritic(Mlp(space, config.hidden), space, config.hidden)
     if config.baseline == "shared":
         return actor, RootCritic(actor, True, config.hidden)
     if published:
-        return actor, RootCritic(NerveNetCore(config, layout.joints), False, config.hidden)
+        return actor, RootCritic(NerveNetCore(config, model_spec.joints), False, config.hidden)
     return actor, GraphCritic(config, layer)
 
 
-def _flat(config: NetworkConfig, layout: ModelSpec, code: UserCode) -> tuple[Any, Any]:
+def _flat(config: NetworkConfig, model_spec: ModelSpec, code: UserCode) -> tuple[Any, Any]:
     space: Space[Any]
     actions: Space[Any]
-    if layout.observation_space and layout.action_space:
-        space, actions = map(spaces.rebuild, (layout.observation_space, layout.action_space))
+    if model_spec.observation_space and model_spec.action_space:
+        space, actions = map(
+            spaces.rebuild, (model_spec.observation_space, model_spec.action_space)
+        )
     else:
-        space, actions = node_space(len(layout.parents), config), Box(-1, 1, (len(layout.actions),))
+        space, actions = (
+            node_space(len(model_spec.parents), config),
+            Box(-1, 1, (len(model_spec.actions),)),
+        )
     width, own = config.hidden, usercode.find(code.network)
 
     def module() -> nn.Module:
@@ -112,7 +119,7 @@ def _flat(config: NetworkConfig, layout: ModelSpec, code: UserCode) -> tuple[Any
             )
         return made
 
-    options = spaces.choices(actions)[0] if layout.action_values else 0
+    options = spaces.choices(actions)[0] if model_spec.action_values else 0
     actor = FlatActor(module(), space, width, actions, config.log_std)
     critic = FlatCritic(module(), space, width, options)
     if own is not None:

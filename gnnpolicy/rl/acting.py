@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gnnpolicy.envs.vec_env import LONGEST_EPISODE, Episode, Step, VecEnv
 from gnnpolicy.errors import Error
-from gnnpolicy.models.base import Acted, Memory, forget
+from gnnpolicy.models.base import Acted, HiddenState, reset_hidden
 from gnnpolicy.models.distributions import Distribution
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.storage import Rollout, concatenate, join_memories
@@ -24,17 +24,17 @@ class Transition(NamedTuple):
     """One control step of every simulation."""
 
     observation: Any
-    memory: Memory
+    memory: HiddenState
     behaviour: Distribution
     action: Tensor
     step: Step
-    final_memory: Memory
+    final_memory: HiddenState
     """After the step, as `next_memory` is after the resets too."""
-    next_memory: Memory
+    next_memory: HiddenState
 
 
 def act(
-    env: VecEnv, actor: Acting, generator: torch.Generator | None = None, memory: Memory = None
+    env: VecEnv, actor: Acting, generator: torch.Generator | None = None, memory: HiddenState = None
 ) -> Iterator[Transition]:
     """Step for as long as the caller asks, with sampled actions or, without a generator, modes."""
     observation = env.observe()
@@ -43,7 +43,7 @@ def act(
             behaviour, final = actor(observation, env.graph, memory)
             action = behaviour.sample(generator) if generator else behaviour.mode
             step = env.step(action)
-        after = forget(final, torch.from_numpy(step.restarted), env.graph)
+        after = reset_hidden(final, torch.from_numpy(step.restarted), env.graph)
         yield Transition(observation, memory, behaviour, action, step, final, after)
         observation, memory = step.observation, after
 
@@ -65,7 +65,7 @@ def collect(
     actor: Acting,
     horizon: int,
     generator: torch.Generator,
-    memory: Memory = None,
+    memory: HiddenState = None,
     whole_episodes: bool = False,
 ) -> Rollout:
     """Run the actor for `horizon` steps, from wherever the simulations are.

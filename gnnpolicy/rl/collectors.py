@@ -14,7 +14,7 @@ from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.shared_batches import SharedBatches
 from gnnpolicy.envs.vec_env import VecEnv
-from gnnpolicy.models.base import Memory
+from gnnpolicy.models.base import HiddenState
 from gnnpolicy.processors import core_count
 from gnnpolicy.rl import curiosity
 from gnnpolicy.rl.acting import Acting, collect
@@ -69,7 +69,7 @@ class VecCollector(Collector):
     env: VecEnv
     held: list[int]
     """The body of each group."""
-    memory: Memory = None
+    memory: HiddenState = None
 
     def collect(self, actor: Acting) -> Rollout:
         learner = self.config.learner
@@ -192,7 +192,7 @@ class RobotCollector(VecCollector):
             each = zip(pairs, shapes, strict=True)
             self.memory = torch.cat([torch.zeros(s) if m is None else m for (_, m), s in each])
 
-    def _arrive(self, body: int, batches: SharedBatches) -> tuple[Any, Memory]:
+    def _arrive(self, body: int, batches: SharedBatches) -> tuple[Any, HiddenState]:
         """Return the robot and the memory that a body begins its stay with."""
         task = self._task_of(body)
         robot = self.env.make_robot_env(task, body, batches.take(task))

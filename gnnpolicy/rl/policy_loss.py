@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnnpolicy.config.schema import ALL_ACTION, LearnerConfig
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.base import Actor, Critic, Memory, forget
+from gnnpolicy.models.base import Actor, Critic, HiddenState, reset_hidden
 from gnnpolicy.models.distributions import Categorical, Distribution, Gaussian
 from gnnpolicy.rl import losses
 from gnnpolicy.rl.advantages import gae, standardise
@@ -47,7 +47,7 @@ class PolicyLoss:
         rollout, config = self.rollout, self.config
         time, groups, sims = rollout.reward.shape
 
-        def value_of(observation: Any, memory: Memory) -> Tensor:
+        def value_of(observation: Any, memory: HiddenState) -> Tensor:
             values = self.critic(observation, self.graph, memory)
             if config.algorithm not in ALL_ACTION:
                 return values
@@ -55,7 +55,7 @@ class PolicyLoss:
             assert isinstance(policy, Categorical)
             return (policy.probs * values).sum(-1)
 
-        def in_pieces(inputs: tuple[Any, Memory], count: int) -> Tensor:
+        def in_pieces(inputs: tuple[Any, HiddenState], count: int) -> Tensor:
             pieces = [slice(start, start + piece) for start in range(0, count, piece)]
             return torch.cat([value_of(*select(inputs, samples)) for samples in pieces], dim=1)
 
@@ -85,12 +85,12 @@ class PolicyLoss:
         rollout = self.rollout
         if rollout.memory is None:
             return self.actor(observation, self.graph)[0]
-        memory: Memory = rollout.memory[:, batch[0]]
+        memory: HiddenState = rollout.memory[:, batch[0]]
         restarted, steps = by_sample(rollout.restarted), []
         for t, samples in enumerate(batch):
             now = select(observation, slice(t * len(samples), (t + 1) * len(samples)))
             distribution, after = self.actor(now, self.graph, memory)
-            memory = forget(after, restarted[:, samples], self.graph)
+            memory = reset_hidden(after, restarted[:, samples], self.graph)
             steps.append(distribution)
         return distribution.concatenate(steps)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map, tree_map_only
 
 from gnnpolicy.envs.vec_env import Episode
-from gnnpolicy.models.base import Memory
+from gnnpolicy.models.base import HiddenState
 from gnnpolicy.models.distributions import Categorical, Distribution, Gaussian
 
 
@@ -30,13 +30,13 @@ class Rollout:
     truncated: Tensor
     restarted: Tensor
     """Whether the next step begins an episode."""
-    endings: list[tuple[int, Any, Memory]]
+    endings: list[tuple[int, Any, HiddenState]]
     """For the last step and each at a time limit: its index, and what it led to before resets."""
     valid: Tensor | None = None
     """False for padding. None if there is none."""
-    memory: Memory = None
+    memory: HiddenState = None
     """The policy's, before each step."""
-    last_memory: Memory = None
+    last_memory: HiddenState = None
     """What the next rollout starts with."""
     episodes: list[Episode] = field(default_factory=list)
 
@@ -51,7 +51,7 @@ class Rollout:
         return None if self.valid is None else by_sample(self.valid)
 
     @cached_property
-    def bootstraps(self) -> tuple[tuple[Tensor, Tensor], tuple[Any, Memory]]:
+    def bootstraps(self) -> tuple[tuple[Tensor, Tensor], tuple[Any, HiddenState]]:
         """The samples of `endings` that need a value: their steps and simulations, and inputs."""
         steps, observations, memories = zip(*self.endings, strict=True)
         time = torch.tensor(steps, device=self.truncated.device)
@@ -70,7 +70,7 @@ def by_sample(values: Tensor) -> Tensor:
     return values.transpose(0, 1).flatten(1)
 
 
-def join_memories(memories: list[Memory], like: Memory) -> Memory:
+def join_memories(memories: list[HiddenState], like: HiddenState) -> HiddenState:
     """Join the memories before several steps, with zeros for a blank one."""
     if like is None:
         return None

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.base import Acted, Actor, Critic, Memory
+from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState
 from gnnpolicy.processors import find_device, torch_threads
 from gnnpolicy.rl.acting import Acting
 from gnnpolicy.rl.collectors import Collector
@@ -88,7 +88,7 @@ class Trainer:
     def _from_cpu(self, actor: Actor, graph: GraphBatch) -> Acting:
         """Return the actor as the simulations, which are on the CPU, must call it."""
 
-        def carried(observation: Any, _: GraphBatch, memory: Memory = None) -> Acted:
+        def carried(observation: Any, _: GraphBatch, memory: HiddenState = None) -> Acted:
             observation, memory = move((observation, memory), self.device)
             return move(actor(observation, graph, memory), "cpu")
 

@@ -90,7 +90,7 @@ def _about_best(run: Run, checkpoint: dict[str, Any]) -> str:
         cause = "is a search, whose policy is already that of its best bodies"
     elif KEY not in checkpoint:
         cause = "was trained by a version that kept no best checkpoint"
-    elif run.policy.layout.players and not run.config.eval.every:
+    elif run.policy.model_spec.players and not run.config.eval.every:
         cause = "is a game trained without --eval.every, and self-play's returns rank nothing"
     return f"{run.path} {cause}, so its last checkpoint is used."
 
@@ -109,9 +109,13 @@ def open_run(
     manifest = _read_manifest(path)
     with reading(path / MANIFEST):
         bodies = [_stored_body(path, entry) for entry in manifest["bodies"]]
-        layout, init, search = ModelSpec(**manifest["layout"]), manifest["init"], manifest["search"]
+        model_spec, init, search = (
+            ModelSpec(**manifest["layout"]),
+            manifest["init"],
+            manifest["search"],
+        )
         search = search and Search(search["space"], search["fitness"], bodies)
-        if not bodies and not layout.environment:
+        if not bodies and not model_spec.environment:
             raise ValueError("it lists no body")
     stored = settings.read_file(path / CONFIG)
     with reading(path / CONFIG):
@@ -122,7 +126,7 @@ def open_run(
     with reading(path / CHECKPOINT):
         # One read, so that a trainer which replaces the file meanwhile cannot mix two versions.
         checkpoint = decode((path / CHECKPOINT).read_bytes())
-        if not layout.environment:
+        if not model_spec.environment:
             inputs = checkpoint.get("inputs", manifest["inputs"])
             if inputs.keys() != inputs_of(config.network).keys():
                 raise ValueError(f"it is of another kind of network than {config.network.kind}")
@@ -131,14 +135,16 @@ def open_run(
             search.born, search.answer = checkpoint["born"], checkpoint.get("answer")
         if search and (best := checkpoint["best"]):
             bodies = [_stored_body(path, entry, BEST) for entry in best["bodies"]]
-            layout, search.fitnesses = ModelSpec(**best["layout"]), best["fitnesses"]
+            model_spec, search.fitnesses = ModelSpec(**best["layout"]), best["fitnesses"]
     actor = critic = None
     given = code.layer is not None or code.network is not None or code.features
-    if given or not (layout.layer or layout.network or layout.features):
-        actor, critic = _load_networks(path, config, layout, weights_of(checkpoint, which), code)
-        if layout.features:
-            _check_features(path, actor, layout, bodies[0], manifest["packages"])
-    policy, metrics = Policy(actor, config, bodies, layout), _read_metrics(path, checkpoint)
+    if given or not (model_spec.layer or model_spec.network or model_spec.features):
+        actor, critic = _load_networks(
+            path, config, model_spec, weights_of(checkpoint, which), code
+        )
+        if model_spec.features:
+            _check_features(path, actor, model_spec, bodies[0], manifest["packages"])
+    policy, metrics = Policy(actor, config, bodies, model_spec), _read_metrics(path, checkpoint)
     run = Run(path, config, policy, metrics, init, search, critic, which, terrain_source)
     return run, checkpoint
 
@@ -151,10 +157,10 @@ def features_for(path: Path, given: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _check_features(
-    path: Path, actor: Actor, layout: ModelSpec, body: StoredBody, packages: dict[str, str]
+    path: Path, actor: Actor, model_spec: ModelSpec, body: StoredBody, packages: dict[str, str]
 ) -> None:
     """Refuse functions of the right names that compute something else."""
-    if name := differing(layout.samples, sample(actor.own_features, body.load())):
+    if name := differing(model_spec.samples, sample(actor.user_features, body.load())):
         cause = f"Your feature {name} gives other values than it did when {path} was trained"
         if all(packages[one] == version(one) for one in ("gnnpolicy", "mujoco")):
             raise Error(f"{cause}. Pass the function as it was then.")
@@ -167,23 +173,23 @@ def weights_of(checkpoint: dict[str, Any], which: str) -> dict[str, Any]:
 
 
 def _load_networks(
-    path: Path, config: Config, layout: ModelSpec, checkpoint: dict[str, Any], code: UserCode
+    path: Path, config: Config, model_spec: ModelSpec, checkpoint: dict[str, Any], code: UserCode
 ) -> tuple[Actor, Critic]:
-    layout.check_code(code)
-    actor, critic = make_networks(config.network, layout, config.seed, code)
+    model_spec.check_code(code)
+    actor, critic = make_networks(config.network, model_spec, config.seed, code)
     with reading(path / CHECKPOINT):
         try:
             actor.load_state_dict(checkpoint["actor"])
             critic.load_state_dict(checkpoint["critic"])
         except RuntimeError as error:
-            if own := (layout.layer or layout.network).removeprefix(USER_PREFIX):
+            if own := (model_spec.layer or model_spec.network).removeprefix(USER_PREFIX):
                 cause = " ".join(str(error).split())[:300]
                 raise Error(
                     f"{path} was trained with {own}. Pass that unchanged: {cause}"
                 ) from error
             raise
-        if layout.layer or layout.network:
-            check_same(path, layout, [actor, critic], code)
+        if model_spec.layer or model_spec.network:
+            check_same(path, model_spec, [actor, critic], code)
     return actor, critic
 
 

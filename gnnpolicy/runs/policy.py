@@ -41,9 +41,13 @@ class Policy:
     """A run's weights and normaliser. Get one from `Run.policy`, and use it through `bind`."""
 
     def __init__(
-        self, actor: Actor | None, config: Config, bodies: Sequence[StoredBody], layout: ModelSpec
+        self,
+        actor: Actor | None,
+        config: Config,
+        bodies: Sequence[StoredBody],
+        model_spec: ModelSpec,
     ) -> None:
-        self._actor, self.config, self.bodies, self.layout = actor, config, bodies, layout
+        self._actor, self.config, self.bodies, self.model_spec = actor, config, bodies, model_spec
         self.run: object = None
         """The `Run` that it came from."""
 
@@ -54,7 +58,7 @@ class Policy:
 
     def with_config(self, config: Config) -> "Policy":
         """Return a policy that shares these weights, and has other settings."""
-        return Policy(self._actor, config, self.bodies, self.layout)
+        return Policy(self._actor, config, self.bodies, self.model_spec)
 
     def save(self, folder: PathLike) -> Path:
         """Store the weights as they are now in a new folder, which then serves as any run does."""
@@ -66,17 +70,17 @@ class Policy:
     def actor(self) -> Actor:
         """The network. A run that was loaded without the user's code for it has none."""
         if self._actor is None:
-            self.layout.check_code(NO_CODE)
+            self.model_spec.check_code(NO_CODE)
         assert self._actor is not None
         return self._actor
 
     def agent(self, player: int = 0) -> Agent:
         """Return an agent for the environment, or a player of the game, that it was trained on."""
-        if not self.layout.environment:
+        if not self.model_spec.environment:
             raise Error("This policy drives robots. Use `bind`, which returns a Controller.")
-        player = settings.number("player", player, int, 0, max(0, self.layout.players - 1))
+        player = settings.number("player", player, int, 0, max(0, self.model_spec.players - 1))
         actor = self.actor.of(player) if isinstance(self.actor, Sides) else self.actor
-        return Agent(copy.deepcopy(actor), self.layout)
+        return Agent(copy.deepcopy(actor), self.model_spec)
 
     def bind(
         self, body: BodySource | None = None, *, task: TaskChoice = None, dt: float | None = None
@@ -146,22 +150,22 @@ class Policy:
         bare = replace(self.config.task, terrain=TerrainConfig(), payload=0.0)
         config = replace(self.config, task=bare) if plain else self.config
         made = make_task(body, config, task, dt, trained)
-        if self.layout.features:
-            made.own_features = self.actor.own_features
+        if self.model_spec.features:
+            made.user_features = self.actor.user_features
         return made
 
     def check_fit(self, body: Body) -> None:
         """Refuse a body that the weights cannot drive."""
         self._check_for_robots()
-        if self.config.network.kind != "mlp" or self.layout.fits(body):
+        if self.config.network.kind != "mlp" or self.model_spec.fits(body):
             return
-        if not self.layout.padding:
+        if not self.model_spec.padding:
             raise Error(
                 f"An MLP policy fits only the joints and motors of {self.bodies[0].origin.name}, "
                 f"and those of {body.name} differ. To use other bodies, train with "
                 "--network.max-nodes, or train a graph network."
             )
-        (nodes, controls), (room, outputs) = size_of(body), self.layout.padding
+        (nodes, controls), (room, outputs) = size_of(body), self.model_spec.padding
         if nodes > room:
             raise Error(
                 f"This MLP policy is padded to {room} nodes, and {body.name} has {nodes}. "
@@ -181,8 +185,8 @@ class Policy:
             )
 
     def _check_for_robots(self) -> None:
-        if self.layout.environment:
+        if self.model_spec.environment:
             raise Error(
-                f"This policy was trained on the environment {self.layout.environment}, and drives "
+                f"This policy was trained on the environment {self.model_spec.environment}, and drives "
                 "no robot. Score it with eval, or act with `policy.agent()`."
             )

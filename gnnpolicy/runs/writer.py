@@ -102,7 +102,7 @@ class RunWriter:
             "inputs": self._inputs,
             "init": run.init,
             "search": run.search and {"space": run.search.space, "fitness": run.search.fitness},
-            "layout": asdict(run.policy.layout),
+            "layout": asdict(run.policy.model_spec),
             "bodies": [stored.body_entry(body) for body in run.policy.bodies],
             "terrain": terrain_entry(run.config),
         }

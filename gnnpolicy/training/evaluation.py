@@ -98,7 +98,7 @@ def evaluate(
 def _terms(policy: Policy, rewards: Sequence[Any], given: dict[str, Any]) -> Terms:
     """Return the caller's terms, and say which of the run's are not among them."""
     config, names = policy.config.task, term_names(rewards)
-    if missing := [name for name in policy.layout.rewards if name not in names]:
+    if missing := [name for name in policy.model_spec.rewards if name not in names]:
         log.info(
             "The returns leave out your own %s. To count that too, add --reward file.py:%s.",
             *(listed(missing), missing[0]),
@@ -116,7 +116,7 @@ def subjects_of(
     terms: Terms | None = None,
 ) -> Iterator[Subject]:
     """Yield what to score a policy on: the sources, or if there are none and `own`, its own."""
-    if not (name := policy.layout.environment):
+    if not (name := policy.model_spec.environment):
         for source in sources or (policy.bodies if own else ()):
             if found := find_environment(source):
                 raise Error(f"This policy drives robots, and {found.name} is a plain environment.")
@@ -209,11 +209,11 @@ def body_row(task: Task, played: Sequence[Episode]) -> dict[str, Any]:
 
 def _check_spaces(policy: Policy, name: str, owner: GymVecEnv | Game) -> None:
     seen, actions = map(spaces.describe, (owner.observation_space, owner.action_space))
-    layout, players = policy.layout, owner.players if isinstance(owner, Game) else 0
-    if not layout.has_spaces_of(
-        replace(layout, observation_space=seen, action_space=actions, players=players)
+    model_spec, players = policy.model_spec, owner.players if isinstance(owner, Game) else 0
+    if not model_spec.has_spaces_of(
+        replace(model_spec, observation_space=seen, action_space=actions, players=players)
     ):
-        raise Error(f"{name} has other spaces than {layout.environment}. Train a policy on it.")
+        raise Error(f"{name} has other spaces than {model_spec.environment}. Train a policy on it.")
 
 
 def _game_rows(

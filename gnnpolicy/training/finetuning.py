@@ -55,13 +55,17 @@ def take_weights(run: Run, earlier: Run, given: dict[str, Any], code: UserCode) 
 
 def _refitted(earlier: Run, run: Run, code: UserCode) -> tuple[Actor, Critic]:
     """Return the earlier networks on the new run's features. An added one has no weight yet."""
-    config, layout, networks = earlier.config.network, earlier.policy.layout, earlier.networks()
+    config, model_spec, networks = (
+        earlier.config.network,
+        earlier.policy.model_spec,
+        earlier.networks(),
+    )
     other = with_features(config, feature_names(run.config.network))
-    if layout.environment or inputs_of(other) == inputs_of(config):
+    if model_spec.environment or inputs_of(other) == inputs_of(config):
         return networks
-    if layout.network:
+    if model_spec.network:
         raise Error("A network of your own cannot change its features. Keep them, or drop --init.")
-    fitted = make_networks(other, layout, run.config.seed, code)
+    fitted = make_networks(other, model_spec, run.config.seed, code)
     for new, old in zip(fitted, networks, strict=True):
         new.load_state_dict(refit(old.state_dict(), inputs_of(config), inputs_of(other)))
     return fitted

@@ -80,7 +80,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         # It observes what `make_env` shows, and its weights may be made for just that shape.
         shape = {} if earlier else {"network.drop_features": LATER}
         given = {"network.kind": "mlp"} | shape | given
-    if space and earlier and earlier.policy.layout.features:
+    if space and earlier and earlier.policy.model_spec.features:
         raise Error(f"{earlier.path} reads your own features, which a search cannot. Drop --init.")
     if isinstance(sources[0], Body):
         given = settings.of(sources[0].config, "body.") | given
@@ -89,7 +89,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     checks.check_fits_all(config, code, len(sources), bool(space))
 
     trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
-    bodies, sizes, actions, layout = [], [], [], ModelSpec()
+    bodies, sizes, actions, model_spec = [], [], [], ModelSpec()
     needs: list[tuple[int, int]] = []
     notes: dict[tuple[str, int], str] = {}
     doubts: dict[str, None] = {}
@@ -99,8 +99,10 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         checks.check_storable(body)
         if earlier:
             earlier.policy.check_fit(body)
-        layout = layout if index else spec_of(body)
-        layout = layout.with_joints([body]) if config.network.kind in PUBLISHED else layout
+        model_spec = model_spec if index else spec_of(body)
+        model_spec = (
+            model_spec.with_joints([body]) if config.network.kind in PUBLISHED else model_spec
+        )
         with writing():
             bodies.append(store(body, scratch / str(index), task.name, task.dt))
         sizes.append((len(body.nodes), body.home.data.nbuffer, task.length))
@@ -119,12 +121,14 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     if any(body.task.startswith(usercode.USER_PREFIX) for body in bodies):
         suited["learner.patience"] = 0.0  # the user's task may be about lying down or getting up
     config = defaults.complete(given, suited, inherited, space)
-    config, layout = _record_features(request, config, layout, bodies[0])
+    config, model_spec = _record_features(request, config, model_spec, bodies[0])
     checks.check_memory(config, sizes)
-    layout = replace(layout, padding=_padding(config.network, needs, earlier, bool(space)))
-    run = _new_run(request, scratch, config, bodies, layout, earlier)
+    model_spec = replace(model_spec, padding=_padding(config.network, needs, earlier, bool(space)))
+    run = _new_run(request, scratch, config, bodies, model_spec, earlier)
     if earlier and (
-        lost := [x for x in earlier.policy.layout.rewards if x not in run.policy.layout.rewards]
+        lost := [
+            x for x in earlier.policy.model_spec.rewards if x not in run.policy.model_spec.rewards
+        ]
     ):
         log.info("This run does without your own %s. --reward adds a term again.", listed(lost))
     if len(sources) == 1 and not (earlier or space) and not body.origin.task and not obstacle(body):
@@ -137,7 +141,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
 
 
 def _record_features(
-    request: Request, config: Config, layout: ModelSpec, body: StoredBody
+    request: Request, config: Config, model_spec: ModelSpec, body: StoredBody
 ) -> tuple[Config, ModelSpec]:
     """Record the user's features, with the columns that they give on a body."""
     features = find_features(request.code.features)
@@ -148,14 +152,14 @@ def _record_features(
             "Leave the setting out, and give each function with --feature file.py:name."
         )
     config = replace(config, network=replace(config.network, own_features=(*samples,)))
-    return config, replace(layout, features=[*features], samples=samples)
+    return config, replace(model_spec, features=[*features], samples=samples)
 
 
 def _padding(
     network: NetworkConfig, needs: list[tuple[int, int]], earlier: Run | None, searching: bool
 ) -> list[int]:
     """Return the room that the run's MLPs get, or nothing if they are made for one body."""
-    before = earlier.policy.layout.padding if earlier else []
+    before = earlier.policy.model_spec.padding if earlier else []
     if "mlp" not in (network.kind, network.baseline):
         return []
     if len(needs) == 1 and not (network.max_nodes or before):
@@ -187,25 +191,27 @@ def plan_environment(request: Request, scratch: Path) -> Run:
     earlier, inherited = finetuning.open_earlier(request.init, given, request.code)
     game = isinstance(environment, Game)
     config = defaults.complete(given, defaults.ENVIRONMENT, inherited, game=game)
-    layout = ModelSpec(environment=environment.name)
+    model_spec = ModelSpec(environment=environment.name)
     seen: Any
     actions: Any
     if isinstance(environment, Game):
         seen, actions = environment.observation_space, environment.action_space
-        layout = replace(layout, players=environment.players, sides=side_count(environment, config))
+        model_spec = replace(
+            model_spec, players=environment.players, sides=side_count(environment, config)
+        )
         if config.workers > 1:
             raise Error("A game trains in one process. Leave --workers out.")
     else:
         with closing(environment.open(1, config.task.length)) as envs:
             seen, actions = envs.single_observation_space, envs.single_action_space
     spaces.choices(actions)
-    layout = replace(
-        layout, observation_space=spaces.describe(seen), action_space=spaces.describe(actions)
+    model_spec = replace(
+        model_spec, observation_space=spaces.describe(seen), action_space=spaces.describe(actions)
     )
-    if earlier and not earlier.policy.layout.has_spaces_of(layout):
+    if earlier and not earlier.policy.model_spec.has_spaces_of(model_spec):
         raise Error(f"{earlier.path} has other spaces than {environment.name}. Drop --init.")
     checks.check_settings(config, request.code, actions)
-    return _new_run(request, scratch, config, [], layout, earlier)
+    return _new_run(request, scratch, config, [], model_spec, earlier)
 
 
 def _new_run(
@@ -213,18 +219,20 @@ def _new_run(
     path: Path,
     config: Config,
     bodies: list[StoredBody],
-    layout: ModelSpec,
+    model_spec: ModelSpec,
     earlier: Run | None,
 ) -> Run:
     code, values = request.code, config.learner.algorithm in ALL_ACTION
     layer, network = usercode.name_of(code.layer), usercode.name_of(code.network)
     rewards = list(own_terms(code.rewards, config.task))
-    layout = replace(layout, layer=layer, network=network, action_values=values, rewards=rewards)
-    actor, critic = make_networks(config.network, replace(layout, probe=[]), config.seed, code)
+    model_spec = replace(
+        model_spec, layer=layer, network=network, action_values=values, rewards=rewards
+    )
+    actor, critic = make_networks(config.network, replace(model_spec, probe=[]), config.seed, code)
     if layer or network:
-        layout = replace(layout, probe=own_networks.vet([actor, critic], code))
+        model_spec = replace(model_spec, probe=own_networks.validate([actor, critic], code))
     checks.check_chunks(config, actor)
-    run = Run(path, config, Policy(actor, config, bodies, layout), [], critic=critic)
+    run = Run(path, config, Policy(actor, config, bodies, model_spec), [], critic=critic)
     if earlier:
         finetuning.take_weights(run, earlier, request.given, code)
     watched, task = expand(config.eval.bodies), chosen_task(config, code) if bodies else None

@@ -61,8 +61,8 @@ def check_same_training(request: Request, run: Run) -> None:
     """Refuse a call of `train` that names other bodies, or another environment, than the run's."""
     if run.search:
         raise Error(f"{run.path} is a search. Continue it with evolve, or use it as --init.")
-    sources, bodies, own = request.sources, run.policy.bodies, run.policy.layout.environment
-    if sorted(term_names(request.code.rewards)) != sorted(terms := run.policy.layout.rewards):
+    sources, bodies, own = request.sources, run.policy.bodies, run.policy.model_spec.environment
+    if sorted(term_names(request.code.rewards)) != sorted(terms := run.policy.model_spec.rewards):
         raise Error(
             f"The run {run.path} trains with these reward terms of your own: "
             f"{listed(terms) if terms else 'none'}. A run stores no code, so --reward must give "

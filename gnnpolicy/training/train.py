@@ -112,7 +112,7 @@ class TrainRunner(Runner):
 
     def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
         super().__init__(run, code, pg)
-        kind = SelfPlay if run.policy.layout.players else Trainer
+        kind = SelfPlay if run.policy.model_spec.players else Trainer
         self.trainer = kind(self._collector(), *run.networks())
         for learner in self.trainer.learners if run.init else ():
             learner.start_warmup()
@@ -122,7 +122,7 @@ class TrainRunner(Runner):
 
     def _collector(self) -> Collector:
         policy, config, pg = self.run.policy, self.run.config, self.pg
-        if name := policy.layout.environment:
+        if name := policy.model_spec.environment:
             environment = stored_environment(name, self.code.environment)
             if isinstance(environment, Game):
                 return SelfPlayCollector(environment, config, pg)
@@ -155,12 +155,12 @@ class TrainRunner(Runner):
     def _score_start(self) -> dict[str, float]:
         """Score the first weights as training scores its own: with noise and randomisation."""
         policy = self.run.policy
-        if policy.layout.players or len(policy.bodies) > _MOST_BODIES_SCORED:
+        if policy.model_spec.players or len(policy.bodies) > _MOST_BODIES_SCORED:
             return {}
         seed = self.run.config.seed
         threads = self.trainer.collector.threads
-        if policy.layout.environment:
-            environment = stored_environment(policy.layout.environment, self.code.environment)
+        if policy.model_spec.environment:
+            environment = stored_environment(policy.model_spec.environment, self.code.environment)
             [row] = score(policy, environment, _START_EPISODES, seed, threads, stochastic=True)
             return {"start_return": row["return_mean"]}
         tasks = [self._task_of(index) for index in range(len(policy.bodies))]
@@ -177,7 +177,7 @@ class TrainRunner(Runner):
         run = self.run
         if run.config.eval.bodies or run.config.eval.every:
             self._best = best.better(self._best, self._weights(), best.scoring(metrics))
-        elif not run.policy.layout.players:  # what one player wins, another loses
+        elif not run.policy.model_spec.players:  # what one player wins, another loses
             # The return is that of the weights before the update, which may have ruined them.
             score = best.settled_return([*run.metrics[-best.WINDOW :], metrics])
             self._best = best.better(self._best, acting, score, metrics.get("terrain/level", 0.0))

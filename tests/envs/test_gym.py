@@ -104,7 +104,7 @@ def test_nested_observations_and_masked_actions_are_learned(algorithm):
 
 def test_cartpole_is_learned_resumed_and_scored_by_its_id():
     run = train("cartpole-V1", steps=5000, seed=SEED, out="run", threads=1)
-    assert run.policy.layout.environment == "CartPole-v1"
+    assert run.policy.model_spec.environment == "CartPole-v1"
     resumed = train(steps=10_000, out="run", resume=True)
     assert resumed.metrics[: len(run.metrics)] == run.metrics
     assert evaluate("run")[0]["return_mean"] > 150  # at random, 22

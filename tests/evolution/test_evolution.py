@@ -184,9 +184,11 @@ def test_a_child_inherits_the_optimiser_and_each_surviving_limbs_own_entries():
         task = job._cache.task_of(mutation.add_limb(tree, rules, rng).to_json())
         heir = job._controllers.heir(task, 99, parent.id, 5)
         keys = joint_keys(join([task.body]))
-        assert heir.rate == elder.rate and len(set(keys) - set(elder.layout.joints)) == 1
-        for key in set(keys) & set(elder.layout.joints):
-            new, old = (x.actor.normaliser.mean[x.layout.joints.index(key)] for x in (heir, elder))
+        assert heir.rate == elder.rate and len(set(keys) - set(elder.model_spec.joints)) == 1
+        for key in set(keys) & set(elder.model_spec.joints):
+            new, old = (
+                x.actor.normaliser.mean[x.model_spec.joints.index(key)] for x in (heir, elder)
+            )
             assert new.any() and torch.equal(new, old)
 
 

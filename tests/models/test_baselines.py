@@ -31,8 +31,8 @@ def test_a_transformer_layer_is_torchs_own_on_each_body():
 
 
 def test_a_padded_mlp_reads_each_body_and_then_zeros():
-    sim, layout = simulator(*MIXED), ModelSpec(padding=[9, 3])
-    actor, critic = make_networks(NetworkConfig("mlp"), layout, SEED)
+    sim, model_spec = simulator(*MIXED), ModelSpec(padding=[9, 3])
+    actor, critic = make_networks(NetworkConfig("mlp"), model_spec, SEED)
     graph, seen = sim.graph, torch.randn(sim.observe().shape)
     means, values = [], []
     for body, own in enumerate(seen.split(graph.ptr.diff().tolist())):

@@ -242,10 +242,10 @@ def test_so_it_does_another_network_and_it_tells_of_its_dropout(caplog):
 def test_the_probes_that_runs_have_stored_stay_true():
     numbers = user_parts.probe([UserLayer(WIDTH, STOCK["gatv2"][0])])
     space = describe(Box(-1, 1, (3,)))
-    layout = ModelSpec(observation_space=space, action_space=space)
+    model_spec = ModelSpec(observation_space=space, action_space=space)
     config = NetworkConfig("mlp", hidden=64)
     numbers += user_parts.probe(
-        make_networks(config, layout, 0, UserCode(network=Flat(nn.Tanh())))[:1]
+        make_networks(config, model_spec, 0, UserCode(network=Flat(nn.Tanh())))[:1]
     )
     stored = [0.0689797, -0.1294427, -0.022286, 0.1314391, 0.0199812, -0.0332054]
     assert numbers == pytest.approx(stored, abs=1e-5)
@@ -264,7 +264,7 @@ def test_a_run_without_a_probe_opens_and_its_layer_is_called_as_it_was(caplog):
     run = train(steps=200, out="run", resume=True, layer=old)
     assert "unsound" in caplog.text
     assert not run.policy.actor.trunk.rounds[0].given
-    assert load_run("run").policy.layout.probe is None
+    assert load_run("run").policy.model_spec.probe is None
 
 
 def test_runs_with_different_layers_share_a_report(caplog):

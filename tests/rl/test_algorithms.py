@@ -116,7 +116,7 @@ def padded_episodes(actor, time, junk):
 @pytest.mark.parametrize("algorithm", ["ppo", "a2c", *ALL_ACTION])
 def test_padding_changes_no_loss_gradient_or_statistic(algorithm, memory):
     seen, actions = spaces.describe(Box(-9, 9, (2,))), spaces.describe(Discrete(3))
-    layout = ModelSpec(
+    model_spec = ModelSpec(
         observation_space=seen, action_space=actions, action_values=algorithm in ALL_ACTION
     )
     config = LearnerConfig(
@@ -124,7 +124,7 @@ def test_padding_changes_no_loss_gradient_or_statistic(algorithm, memory):
     )
     results = []
     for time, junk in ((4, 0.0), (8, 7.0)):
-        networks = make_networks(NetworkConfig("mlp", memory=memory), layout, 0)
+        networks = make_networks(NetworkConfig("mlp", memory=memory), model_spec, 0)
         learner, rollout = (
             PPO(*networks, config, torch.Generator()),
             padded_episodes(networks[0], time, junk),

@@ -19,7 +19,7 @@ from gnnpolicy.training import walking_trial as trial
 def policy(monkeypatch):
     monkeypatch.setattr(trial, "SECONDS", 4.0)
     shipped = gnnpolicy.load_run("locomotion").policy
-    return Policy(shipped.actor, nominal(shipped.config), shipped.bodies, shipped.layout)
+    return Policy(shipped.actor, nominal(shipped.config), shipped.bodies, shipped.model_spec)
 
 
 def test_a_urdf_follows_with_real_steps_and_the_table_shows_it(policy, capsys):

@@ -243,7 +243,7 @@ class CodesignRunner(Runner):
         assert run.search
         best = contest.best() if self._iterations else []  # a new run's manifest has the original
         trainee = self._finalists[bool(best[0].id)][1] if self._finalists else self._trainee
-        controller = ActorCritic(trainee.actor, trainee.trainer.critic, run.policy.layout)
+        controller = ActorCritic(trainee.actor, trainee.trainer.critic, run.policy.model_spec)
         state = {
             "steps": self.steps,
             "seconds": self._seconds,

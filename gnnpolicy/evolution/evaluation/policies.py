@@ -13,7 +13,7 @@ from torch import Tensor
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.evolution.evaluation.trial_env import RolloutStats, TrialCollector
 from gnnpolicy.models.base import Actor, Critic
-from gnnpolicy.models.gnn import GraphActor
+from gnnpolicy.models.node_networks import DescriptorActor
 from gnnpolicy.models.spec import PUBLISHED, ModelSpec, spec_of
 from gnnpolicy.models.transfer import inherit
 from gnnpolicy.policies.networks import make_networks
@@ -50,7 +50,7 @@ class ActorCritic:
 
     actor: Actor
     critic: Critic
-    layout: ModelSpec
+    model_spec: ModelSpec
     rate: float = 0.0
     """A species' learning rate."""
     learner: dict[str, Any] | None = None
@@ -60,7 +60,11 @@ class ActorCritic:
 
     def state_dict(self) -> dict[str, Any]:
         weights = {"actor": self.actor.state_dict(), "critic": self.critic.state_dict()}
-        return weights | {"layout": asdict(self.layout), "rate": self.rate, "learner": self.learner}
+        return weights | {
+            "layout": asdict(self.model_spec),
+            "rate": self.rate,
+            "learner": self.learner,
+        }
 
 
 Outcome = tuple[Tensor, int, dict[str, float]]
@@ -74,7 +78,7 @@ class Shared:
         self._config, self._pg = run.config, pg
         self._collector = TrialCollector(run.config, pg)
         self._trainer = Trainer(self._collector, *run.networks())
-        self._own = ActorCritic(run.policy.actor, self._trainer.critic, run.policy.layout)
+        self._own = ActorCritic(run.policy.actor, self._trainer.critic, run.policy.model_spec)
         if run.init:
             self._trainer.learners[0].start_warmup()
 
@@ -84,7 +88,7 @@ class Shared:
         shard = partition(self._pg, generation.nodes, config.learner.sims, len(generation.ids))
         tasks = [task_of(generation.genomes[place]) for place in shard.bodies]
         trial = self._collector.begin(tasks, shard, [generation.number])
-        if isinstance(trainer.actor, GraphActor):
+        if isinstance(trainer.actor, DescriptorActor):
             trainer.actor.fix_noise(config.network.log_std + math.log(generation.noise))
         measured = [trainer.learn() for _ in range(generation.updates)]
         stats = _blank_stats(generation)
@@ -108,7 +112,7 @@ class Species:
 
     def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
         self._config, self._code, self._pg = run.config, code, pg
-        self._first = ActorCritic(*run.networks(), run.policy.layout, run.config.learner.lr)
+        self._first = ActorCritic(*run.networks(), run.policy.model_spec, run.config.learner.lr)
         self._has_init = bool(run.init)
         self._living: dict[int, ActorCritic] = {}
 
@@ -134,7 +138,7 @@ class Species:
             stats[place] = torch.from_numpy(trial.rollout_stats()[0])
             steps += trainer.steps
             networks = trainer.actor, trainer.critic
-            after = ActorCritic(*networks, own.layout, learner.lr, learner.state_dict())
+            after = ActorCritic(*networks, own.model_spec, learner.lr, learner.state_dict())
             trained[str(number)] = after.state_dict()
         for part in pg.gather(encode(trained)) if pg.size > 1 else ():
             trained |= decode(part)
@@ -146,22 +150,26 @@ class Species:
         config, method = self._config, self._config.search.method
         if number in self._living and method != "ess":
             return self._living[number]
-        own = self._first.layout
-        layout = replace(spec_of(task.body), layer=own.layer, network=own.network, probe=own.probe)
-        layout = layout.with_joints([task.body]) if config.network.kind in PUBLISHED else layout
+        own = self._first.model_spec
+        model_spec = replace(
+            spec_of(task.body), layer=own.layer, network=own.network, probe=own.probe
+        )
+        model_spec = (
+            model_spec.with_joints([task.body]) if config.network.kind in PUBLISHED else model_spec
+        )
         seed = hash((config.seed, generation, number)) % 2**32
-        networks = make_networks(config.network, layout, seed, self._code)
+        networks = make_networks(config.network, model_spec, seed, self._code)
         elder = self._first if self._has_init and not generation else None
         if method == "nge" and parent is not None:
             elder = self._living[parent]
         for new, old in zip(networks, (elder.actor, elder.critic), strict=True) if elder else ():
             inherit(new, old)
         if not elder:
-            return ActorCritic(*networks, layout, config.learner.lr)
+            return ActorCritic(*networks, model_spec, config.learner.lr)
         learner = (
             elder.learner if _shapes(*networks) == _shapes(elder.actor, elder.critic) else None
         )
-        return ActorCritic(*networks, layout, elder.rate, learner, taught=True)
+        return ActorCritic(*networks, model_spec, elder.rate, learner, taught=True)
 
     def of(self, candidate: int | None) -> ActorCritic:
         """Return a candidate's controller."""
@@ -174,16 +182,16 @@ class Species:
         known, self._living = self._living, {}
         for number in map(int, state):
             own = state[str(number)]
-            layout, config = ModelSpec(**own["layout"]), self._config.network
+            model_spec, config = ModelSpec(**own["layout"]), self._config.network
             actor, critic = (
                 copy.deepcopy((known[number].actor, known[number].critic))
                 if number in known
-                else make_networks(config, layout, 0, self._code)
+                else make_networks(config, model_spec, 0, self._code)
             )
             actor.load_state_dict(own["actor"])
             critic.load_state_dict(own["critic"])
             learning = own["rate"], own.get("learner")
-            self._living[number] = ActorCritic(actor, critic, layout, *learning, taught=True)
+            self._living[number] = ActorCritic(actor, critic, model_spec, *learning, taught=True)
 
 
 def _shapes(*networks: torch.nn.Module) -> list[torch.Size]:

@@ -16,7 +16,7 @@ from gnnpolicy.envs.gymnasium import spaces
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.errors import Error
-from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
+from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
 from gnnpolicy.models.user.parts import UserPart, noise
@@ -108,7 +108,7 @@ class _Flat(Network, UserPart):
         features, state = self._call(seen, *(drawn(torch.zeros(sims, size)) for size in sizes))
         return features[row] if state is None else torch.cat([features[row], state[0, row]])
 
-    def features(self, observation: Any, memory: Memory) -> tuple[Tensor, Memory]:
+    def features(self, observation: Any, memory: HiddenState) -> tuple[Tensor, HiddenState]:
         """Return the module's `[sims, width]`, and its memory."""
         seen = self._seen(observation)
         flat = self.normaliser(spaces.flatten(self.space, seen))[0]
@@ -116,7 +116,7 @@ class _Flat(Network, UserPart):
             memory = flat.new_zeros(1, len(flat), self.state_size)
         return self._call(tree_map(lambda leaf: leaf[0], seen), flat, memory[0])
 
-    def _call(self, seen: Any, flat: Tensor, state: Tensor) -> tuple[Tensor, Memory]:
+    def _call(self, seen: Any, flat: Tensor, state: Tensor) -> tuple[Tensor, HiddenState]:
         result = self.module(seen, flat, state)
         name = f"{type(self.module).__name__}.forward"
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -154,7 +154,7 @@ class FlatActor(_Flat, Actor):
         self.output = output_layer(width, size * max(counts, default=1))
         self.log_std = None if counts else nn.Parameter(torch.full((size, 1), log_std))
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Acted:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Acted:
         x, memory = self.features(observation, memory)
         output = self.output(x)
         if self.log_std is not None:
@@ -172,5 +172,5 @@ class FlatCritic(_Flat, Critic):
         super().__init__(module, space, width)
         self.head = ValueHead(width, options)
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Tensor:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Tensor:
         return self.head(self.features(observation, memory)[0])[None]

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.base import Acted, Actor, Memory
+from gnnpolicy.models.base import Acted, Actor, HiddenState
 from gnnpolicy.models.distributions import LOG_STD_RANGE
-from gnnpolicy.models.gnn import NodeNetwork
+from gnnpolicy.models.node_networks import NodeNetwork
 from gnnpolicy.models.normaliser import Normaliser, Reduce
 from gnnpolicy.models.transfer import matching
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS
@@ -132,7 +132,9 @@ class NerveNet(NodeNetwork):
     def observe(self, observation: Tensor, graph: GraphBatch, steps: int, total: Reduce) -> None:
         self.normaliser.update(self.view(observation), steps, total, self._rows(graph))
 
-    def encode(self, seen: Tensor, graph: GraphBatch, memory: Memory) -> tuple[Tensor, Memory]:
+    def encode(
+        self, seen: Tensor, graph: GraphBatch, memory: HiddenState
+    ) -> tuple[Tensor, HiddenState]:
         config, types = self.config, graph.node_type
         if config.embedding == "learned":
             shares = matching(_kinds(joint_keys(graph)), self.kinds).to(types.device)
@@ -184,7 +186,7 @@ class NerveNetActor(NerveNet, Actor):
     def tables(self) -> dict[str, Sequence[str]]:
         return super().tables() | {"log_std": self.channels}
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Acted:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Acted:
         node = graph.action_node
         x, memory = self.encode(observation, graph, memory)
         output = node.new_tensor(_channel_numbers(graph)) % _MOST_CHANNELS

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
+from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
 from gnnpolicy.models.baselines.mlp import Mlp, node_space, output_layer
 from gnnpolicy.models.distributions import LOG_STD_RANGE
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
@@ -46,7 +46,9 @@ class _Padded(Network):
         # One place holds other joints on other bodies, so statistics by place would not carry over.
         self.normaliser = Normaliser(space.shape[-1])
 
-    def features(self, seen: Tensor, graph: GraphBatch, memory: Memory) -> tuple[Tensor, Memory]:
+    def features(
+        self, seen: Tensor, graph: GraphBatch, memory: HiddenState
+    ) -> tuple[Tensor, HiddenState]:
         """Return `[bodies, sims, width]`, and the memory, of which each node holds a copy."""
         block = pad(self.normaliser(self.view(seen)), graph, self.nodes).transpose(1, 2)
         flat, size = block.flatten(2).flatten(0, 1), self.module.state_size
@@ -66,7 +68,7 @@ class PaddedActor(_Padded, Actor):
         self.output = output_layer(config.hidden, nodes * self.controls)
         self.log_std = nn.Parameter(torch.full((nodes * self.controls, 1), config.log_std))
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Acted:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Acted:
         x, memory = self.features(observation, graph, memory)
         node, outputs = graph.action_node, len(self.log_std)
         earlier = (node[:, None] == node).long().tril(-1).sum(1)  # controls of the same node
@@ -83,5 +85,5 @@ class PaddedCritic(_Padded, Critic):
         super().__init__(config, nodes, memory)
         self.head = ValueHead(config.hidden)
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Tensor:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Tensor:
         return self.head(self.features(observation, graph, memory)[0])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.baselines.padding import pad, places
-from gnnpolicy.models.gnn import GraphActor
+from gnnpolicy.models.node_networks import DescriptorActor
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS
 from gnnpolicy.robots.graph import NODE_TYPES
 
@@ -84,7 +84,7 @@ class Transformer(nn.Module):
         return x
 
 
-class TransformerActor(GraphActor):
+class TransformerActor(DescriptorActor):
     """The default policy's normaliser, memory and head, around a transformer."""
 
     trunk: Any

@@ -15,7 +15,7 @@ from gnnpolicy.models.user.layer import UserLayer
 log = logging.getLogger("gnnpolicy")
 
 
-def vet(networks: Sequence[nn.Module], code: UserCode) -> list[float]:
+def validate(networks: Sequence[nn.Module], code: UserCode) -> list[float]:
     """Refuse code that is unsound, say how it is run, and return the probe for the run to store."""
     parts = _parts(networks, code)
     if not parts:
@@ -29,14 +29,14 @@ def vet(networks: Sequence[nn.Module], code: UserCode) -> list[float]:
 
 
 def check_same(
-    path: Path, layout: ModelSpec, networks: Sequence[nn.Module], code: UserCode
+    path: Path, model_spec: ModelSpec, networks: Sequence[nn.Module], code: UserCode
 ) -> None:
     """Refuse code that computes something else than the run's did, though the weights fit it."""
-    what, parts = "layer" if layout.layer else "network", _parts(networks, code)
-    names = getattr(layout, what), name_of(getattr(code, what))
+    what, parts = "layer" if model_spec.layer else "network", _parts(networks, code)
+    names = getattr(model_spec, what), name_of(getattr(code, what))
     trained, given = (name.removeprefix(USER_PREFIX) for name in names)
-    if layout.probe is not None:
-        if not user_parts.same_probe(layout.probe, user_parts.probe(parts)):
+    if model_spec.probe is not None:
+        if not user_parts.same_probe(model_spec.probe, user_parts.probe(parts)):
             raise Error(
                 f"{path} was trained with {trained}, and the {what} now given, {given}, computes "
                 f"something else from the same weights. Pass the run's own {what}, unchanged."

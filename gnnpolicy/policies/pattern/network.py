@@ -12,7 +12,7 @@ from torch_geometric.nn import MessagePassing
 
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
+from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
 from gnnpolicy.models.baselines.mlp import hidden_layers
 from gnnpolicy.models.distributions import LOG_STD_RANGE
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
@@ -82,7 +82,7 @@ class LimbActor(_LimbNetwork, Actor):
         self.log_std = nn.Parameter(torch.full((2 * SLOTS, 1), config.log_std))
         """Of each slot: on many legs, and then on two."""
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Acted:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Acted:
         x = self.encode(observation, graph)
         slots = self.output(x + silu(self.hidden(x))).transpose(1, 2).flatten(0, 1)
         mean = slots.index_select(0, graph.action_node * SLOTS + graph.action_slot)
@@ -100,7 +100,7 @@ class LimbCritic(_LimbNetwork, Critic):
         self.layers = hidden_layers(config.baseline_width, config.hidden)
         self.head = ValueHead(config.hidden)
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Tensor:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Tensor:
         x = self.encode(observation, graph)
         total = x.new_zeros(len(graph.ptr) - 1, *x.shape[1:]).index_add_(0, graph.batch, x)
         return self.head(self.layers(total * graph.half_share[::2] / 2))

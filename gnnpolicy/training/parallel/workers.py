@@ -65,7 +65,7 @@ def local_group(run: Run, runner_type: RunnerType, code: UserCode) -> Iterator[P
     """Yield a group of this process and its workers, none of which outlives the block."""
     config = run.config
     # An environment may hold a port, a device or a licence, which workers would fight over.
-    size = 1 if run.policy.layout.environment and not config.workers else worker_count(config)
+    size = 1 if run.policy.model_spec.environment and not config.workers else worker_count(config)
     pickled = _pickled(runner_type, code, required=config.workers > 1) if size > 1 else None
     if pickled is None:
         yield ALONE

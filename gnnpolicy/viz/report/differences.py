@@ -28,17 +28,19 @@ class Group:
 
 def describe(run: Run) -> dict[str, Any]:
     """Return what a run was trained on, and with which settings."""
-    layout, search = run.policy.layout, run.search
-    names = listed([body.origin.name for body in _given(run)]) or layout.environment
+    model_spec, search = run.policy.model_spec, run.search
+    names = listed([body.origin.name for body in _given(run)]) or model_spec.environment
     # Two layers may have one name, as all lambdas do.
-    digits = " ".join(f"{x:.3g}" for x in layout.probe or ())
+    digits = " ".join(f"{x:.3g}" for x in model_spec.probe or ())
     tag = digits and f"#{sha256(digits.encode()).hexdigest()[:6]}"
     own = {
         "trained on": names if not search or search.space == "robot" else search.space,
         "task": ", ".join(dict.fromkeys(body.task for body in _given(run))),
         "init": run.init or "",
         "own code": " ".join(
-            filter(None, (layout.layer, layout.network, tag, search.fitness if search else ""))
+            filter(
+                None, (model_spec.layer, model_spec.network, tag, search.fitness if search else "")
+            )
         ),
     }
     chosen = settings.flatten(asdict(run.config))

@@ -53,7 +53,7 @@ def score_table(
         if source:
             sources.add(source)
         rows.append((body.name, [_cell(group, subject, source, scoring) for group in groups]))
-    environments = [group.runs[0].policy.layout.environment for group in groups]
+    environments = [group.runs[0].policy.model_spec.environment for group in groups]
     untrained = Cell([], problem="Not trained on it.")
     for name in filter(None, dict.fromkeys(environments)):
         cells = [

@@ -44,4 +44,4 @@ class Follower:
 def _purpose(run: Run) -> tuple[object, ...]:
     """Return what must stay the same for new weights to mean what the old ones did."""
     config, bodies = run.config, [(x.fingerprint, x.task, x.dt) for x in run.policy.bodies]
-    return config.network, config.task, config.body, config.sensors, run.policy.layout, bodies
+    return config.network, config.task, config.body, config.sensors, run.policy.model_spec, bodies

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.base import Acted, Actor, Critic, Memory, Network
+from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
 from gnnpolicy.models.baselines.mlp import hidden_layers
 from gnnpolicy.models.distributions import LOG_STD_RANGE
 from gnnpolicy.models.layers import MessagePassingLayer, TypedWeight, pool
@@ -55,12 +55,14 @@ class NodeNetwork(Network):
 
     width: int
 
-    def encode(self, seen: Tensor, graph: GraphBatch, memory: Memory) -> tuple[Tensor, Memory]:
+    def encode(
+        self, seen: Tensor, graph: GraphBatch, memory: HiddenState
+    ) -> tuple[Tensor, HiddenState]:
         """Return the node states, `[nodes, sims, width]`, and the next memory."""
         raise NotImplementedError
 
 
-class GraphActor(NodeNetwork, Actor):
+class DescriptorActor(NodeNetwork, Actor):
     """Reads each control channel from its node, with weights made from their descriptors."""
 
     scale: Tensor
@@ -86,12 +88,18 @@ class GraphActor(NodeNetwork, Actor):
         self.register_buffer("scale", scale, persistent=False)
 
     @torch.no_grad()
-    def fix_noise(self, log_std: float) -> None:
-        """Give every action this noise, and stop learning it. The stored weights give it too."""
-        self._noise, last = log_std, cast(nn.Linear, self.heads[-1])
+    def set_noise(self, log_std: float) -> None:
+        last = cast(nn.Linear, self.heads[-1])
         last.weight[-1], last.bias[-1] = 0.0, (log_std - self.first_log_std) / self.scale[-1]
 
-    def encode(self, seen: Tensor, graph: GraphBatch, memory: Memory) -> tuple[Tensor, Memory]:
+    def fix_noise(self, log_std: float) -> None:
+        """Give every action this noise, and stop learning it. The stored weights give it too."""
+        self.set_noise(log_std)
+        self._noise = log_std
+
+    def encode(
+        self, seen: Tensor, graph: GraphBatch, memory: HiddenState
+    ) -> tuple[Tensor, HiddenState]:
         x = self.trunk(self.normaliser(self.view(seen)), graph)
         if not self.memory:
             return x, None
@@ -99,7 +107,7 @@ class GraphActor(NodeNetwork, Actor):
         after = self.cell(x.flatten(0, 1), before).unflatten(0, x.shape[:2])
         return x + self.recall(after), after
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Acted:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Acted:
         node = graph.action_node
         descriptors = torch.cat([graph.node_descriptors[node], graph.action_descriptors], -1)
         head = self.heads(descriptors) * self.scale
@@ -125,7 +133,7 @@ class GraphCritic(Critic):
         self.layers = hidden_layers(2 * (config.baseline_width + self.memory), config.hidden)
         self.head = ValueHead(config.hidden)
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Tensor:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Tensor:
         x = self.trunk(self.normaliser(self.view(observation)), graph)
         if self.memory:
             known = x.new_zeros(*x.shape[:2], self.memory) if memory is None else memory
@@ -149,6 +157,6 @@ class RootCritic(Critic):
     def tables(self) -> dict[str, Any]:
         return {f"own.{name}": keys for name, keys in self.own.tables().items()} if self.own else {}
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: Memory = None) -> Tensor:
+    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Tensor:
         x, _ = self._network[0].encode(observation, graph, memory)
         return self.head(self.layers(x[graph.root_node]))
