@@ -123,7 +123,8 @@ def test_every_link_leads_somewhere(name):
 def test_the_settings_table_has_every_setting_with_its_default():
     rows = dict(re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? \|.*\|$", page("docs/commands.md"), re.M))
     for key, item in settings.SETTINGS.items():
-        assert settings.read({key: rows[key] or item.default})[key] == item.default
+        default = "auto" if settings.has_auto(key) else item.default
+        assert settings.read({key: rows[key] or item.default})[key] == default
         assert item.metadata["help"] in page("docs/commands.md")
     Path("example.toml").write_text(blocks("docs/commands.md", "toml")[0])
     assert settings.read("example.toml")["task.random.push"] == 0.5

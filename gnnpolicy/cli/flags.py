@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from gnnpolicy.config.schema import PRESETS, SPACES
-from gnnpolicy.config.settings import SETTINGS, TRUTHS
+from gnnpolicy.config.settings import AUTO, SETTINGS, TRUTHS, has_auto
 from gnnpolicy.errors import Error, suggest
 
 _METAVARS: dict[object, str] = {int: "N", float: "X", bool: "[true|false]"}
@@ -62,7 +62,7 @@ def _joined(words: Sequence[str]) -> list[str]:
         item = SETTINGS.get(word[2:].replace("-", "_")) if word.startswith("--") else None
         following = rest[0].lower() if rest else None
         if item and item.type is bool:  # alone it is true, and a body may follow it
-            word += "=" + (rest.pop(0) if following in TRUTHS else "true")
+            word += "=" + (rest.pop(0) if following in (*TRUTHS, AUTO) else "true")
         elif item and following in get_args(item.type):  # -y would pass for a flag
             word += "=" + rest.pop(0)
         joined.append(word)
@@ -276,8 +276,9 @@ def _add_settings(
         elif get_origin(item.type) is tuple:
             metavar = "BODY" if key == "eval.bodies" else "NAME"
             shape = {"metavar": metavar, "nargs": "+", "action": "extend"}
-        shown = show_defaults and item.default not in ("", ())
-        default = f" (default: {str(item.default).lower()})" if shown else ""
+        value = AUTO if has_auto(key) else item.default
+        shown = show_defaults and value not in ("", ())
+        default = f" (default: {str(value).lower()})" if shown else ""
         spellings = dict.fromkeys([f"--{key.replace('_', '-')}", f"--{key}"])
         action = parser.add_argument(
             *spellings, dest=key, help=item.metadata["help"] + default, **shape

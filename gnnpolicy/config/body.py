@@ -15,7 +15,10 @@ class ServoConfig:
     """Servos. All but `span` and `motors` override what a file says or implies."""
 
     span: float = setting(
-        0.4, "radians from the home pose that a full action asks of a mobile robot's servo", 1e-3
+        0.4,
+        "radians from the home pose that a full action asks of a mobile robot's servo",
+        1e-3,
+        auto="0.4, or 1 in the space fish",
     )
     torque: float = setting(0.0, "a servo's highest torque, in N m; 0 takes the file's")
     speed: float = setting(0.0, "a servo's highest speed, in rad/s; 0 takes the file's")
@@ -24,7 +27,10 @@ class ServoConfig:
         0.0, "a servo's damping, in N m s/rad; 0 takes the file's, or sizes it", before=0.0
     )
     motors: bool = setting(
-        False, "put a position servo over each torque motor, with gains for walking", before=False
+        False,
+        "put a position servo over each torque motor, with gains for walking",
+        before=False,
+        auto="false, or true for a limb policy",
     )
 
 
@@ -34,8 +40,9 @@ class BodyConfig:
 
     dt: float = setting(
         0.0,
-        "seconds between actions, in whole physics steps; 0 takes the body's or the task's",
+        "seconds between actions, in whole physics steps",
         high=10,
+        auto="the body's or the task's",
     )
     timestep: float = setting(
         0.0, "seconds of a physics step; 0 takes the file's", high=0.05, before=0.0

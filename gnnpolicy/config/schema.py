@@ -20,11 +20,18 @@ class NetworkConfig:
     """The policy and its baseline."""
 
     kind: Literal["graph", "limbs", "mlp", "nervenet", "snowflake", "transformer"] = setting(
-        "graph", "messages between joints or between legs, a flat network, or a published network"
+        "graph",
+        "messages between joints or between legs, a flat network, or a published network",
+        auto="graph, or mlp for an environment",
     )
-    width: int = setting(32, "size of a node's state", 1, 4096)
-    rounds: int = setting(2, "message rounds in the policy", high=64)
-    memory: int = setting(0, "size of the state that the policy keeps between steps", high=4096)
+    width: int = setting(32, "size of a node's state", 1, 4096, auto="usually 32")
+    rounds: int = setting(2, "message rounds in the policy", high=64, auto="usually 2")
+    memory: int = setting(
+        0,
+        "size of the state that the policy keeps between steps",
+        high=4096,
+        auto="0, or 64 for the method nge",
+    )
     drop_features: tuple[str, ...] = setting(
         (), "features of the joint graph to do without, or none", before=("last_action",)
     )
@@ -32,17 +39,32 @@ class NetworkConfig:
         (), "the columns of your own features, which --feature fills in", before=()
     )
     embedding: Literal["learned", "parameter"] = setting(
-        "learned", "nervenet: a vector for each kind of joint, or one made from its descriptors"
+        "learned",
+        "nervenet: a vector for each kind of joint, or one made from its descriptors",
+        auto="learned, or parameter for nge",
     )
     links: Literal["tree", "siblings", "root", "both"] = setting(
         "tree", "nervenet: further edges, between siblings, from the root to every node, or both"
     )
     baseline: Literal["graph", "mlp", "shared"] = setting(
-        "graph", "a graph policy's baseline: a graph network, a flat one, or a head on the policy"
+        "graph",
+        "a graph policy's baseline: a graph network, a flat one, or a head on the policy",
+        auto="graph, or mlp for nge",
     )
     baseline_width: int = setting(64, "size of a node's state in the baseline", 1, 4096)
-    baseline_rounds: int = setting(0, "message rounds in the baseline, before it pools", high=64)
-    hidden: int = setting(128, "width of the baseline's head and of the MLPs", 1, 8192)
+    baseline_rounds: int = setting(
+        0,
+        "message rounds in the baseline, before it pools",
+        high=64,
+        auto="0, or 1 for a limb policy",
+    )
+    hidden: int = setting(
+        128,
+        "width of the baseline's head and of the MLPs",
+        1,
+        8192,
+        auto="128 for the joint graph, else 64",
+    )
     max_nodes: int = setting(
         0, "nodes that an MLP is padded to; 0 is the largest body trained on", high=10_000, before=0
     )
@@ -50,17 +72,21 @@ class NetworkConfig:
         "segment", "whose root and mean state a node also hears in each round", before="body"
     )
     log_std: float = setting(
-        -0.8, "log of the action noise at the start; the default is fitted to the bodies", -4, 1
+        -0.8, "log of the action noise at the start", -4, 1, auto="fitted to the bodies"
     )
     log_std_pace: float = setting(
         0.02,
-        "how fast the joint graph's noise is learned; the default is fitted to the bodies",
+        "how fast the joint graph's noise is learned",
         1e-6,
         1,
         before=0.1,
+        auto="fitted to the bodies",
     )
     clipped_mean: bool = setting(
-        False, "a robot's mean action allows for clipped noise; on from scratch", before=False
+        False,
+        "a robot's mean action allows for clipped noise",
+        before=False,
+        auto="true for a new joint graph",
     )
 
 
@@ -71,56 +97,94 @@ class LearnerConfig:
     algorithm: Literal["ppo", "a2c", "qpg", "rpg", "rmpg"] = setting(
         "ppo", "the policy's loss; the last three need one discrete action"
     )
-    sims: int = setting(128, "simulations, shared out between the bodies; 64 for a few", 1, 1e6)
+    sims: int = setting(
+        128, "simulations, shared out between the bodies", 1, 1e6, auto="fitted to the bodies"
+    )
     bodies: int = setting(16, "the most bodies simulated at once; more of them take turns", 1)
     stay: int = setting(
         4, "a body's turn doubles each round until it lasts this many rollouts", 1, before=1
     )
     collect: Literal["horizon", "episodes"] = setting(
-        "horizon", "between updates, each simulation runs for `horizon` steps or one whole episode"
+        "horizon",
+        "between updates, each simulation runs for `horizon` steps or one whole episode",
+        auto="horizon, or episodes in a game",
     )
-    horizon: int = setting(32, "control steps per simulation between updates", 1, 1e6)
+    horizon: int = setting(
+        32, "control steps per simulation between updates", 1, 1e6, auto="usually 32"
+    )
     patience: float = setting(
         2.5,
-        "seconds between restarts of overturned robots; 0, as in your own task, is never",
+        "seconds between restarts of overturned robots; 0 is never",
         before=0.0,
+        auto="2.5, or 0 in a search or your own task",
     )
-    chunk: int = setting(16, "with memory, the steps in a row that gradients flow through", 1)
-    minibatch: int = setting(1024, "samples per gradient step; 512 for a few bodies", 1)
-    epochs: int = setting(3, "passes over each rollout", 1, 1e4)
-    critic_updates: int = setting(1, "the baseline's steps for each of the policy's", 1, 1e4)
-    gamma: float = setting(
-        0.993, "discount per control step; the default is for 20 ms, and scaled to others", high=1
+    chunk: int = setting(
+        16,
+        "with memory, the steps in a row that gradients flow through",
+        1,
+        auto="16, or 4 for nge",
     )
+    minibatch: int = setting(1024, "samples per gradient step", 1, auto="fitted to the bodies")
+    epochs: int = setting(3, "passes over each rollout", 1, 1e4, auto="usually 3")
+    critic_updates: int = setting(
+        1,
+        "the baseline's steps for each of the policy's",
+        1,
+        1e4,
+        auto="1, or 8 for qpg, rpg and rmpg",
+    )
+    gamma: float = setting(0.993, "discount per control step", high=1, auto="fitted to the bodies")
     gae_lambda: float = setting(
-        0.92, "GAE's trade of bias for variance, scaled likewise; 1 is return minus value", high=1
+        0.92,
+        "GAE's trade of bias for variance; 1 is return minus value",
+        high=1,
+        auto="fitted to the bodies",
     )
     standardise: Literal["body", "all"] = setting(
-        "body", "advantages are standardised for each body, or over all together"
+        "body",
+        "advantages are standardised for each body, or over all together",
+        auto="body, or all for a search's shared controller",
     )
-    clip: float = setting(0.2, "limit on the probability ratio's change; 0 turns clipping off")
+    clip: float = setting(
+        0.2,
+        "limit on the probability ratio's change; 0 turns clipping off",
+        auto="0.2, or 0.3 for a limb policy",
+    )
     kl: Literal["rate", "penalty", "off"] = setting(
-        "rate", "what adapts to the KL: the learning rate, a penalty's coefficient, or nothing"
+        "rate",
+        "what adapts to the KL: the learning rate, a penalty's coefficient, or nothing",
+        auto="rate for ppo, else off",
     )
     kl_target: float = setting(
-        0.03, "KL per update, summed over a body's actions; 0.02 for a few bodies", 1e-9
+        0.03, "KL per update, summed over a body's actions", 1e-9, auto="fitted to the bodies"
     )
-    lr: float = setting(3e-3, "the policy's first learning rate, and its highest", 1e-12)
-    value_lr: float = setting(3e-3, "the baseline's learning rate", 1e-12)
-    momentum: float = setting(0.9, "the optimiser's memory of earlier gradients", high=0.999)
+    lr: float = setting(
+        3e-3, "the policy's first learning rate, and its highest", 1e-12, auto="usually 0.003"
+    )
+    value_lr: float = setting(
+        3e-3, "the baseline's learning rate", 1e-12, auto="0.003, or 0.002 for a limb policy"
+    )
+    momentum: float = setting(
+        0.9, "the optimiser's memory of earlier gradients", high=0.999, auto="0.9, or 0 in a game"
+    )
     value_weight: float = setting(1.0, "weight of the baseline's loss")
-    entropy_weight: float = setting(
-        0.0, "weight of the entropy bonus; the default is fitted to the bodies"
-    )
+    entropy_weight: float = setting(0.0, "weight of the entropy bonus", auto="fitted to the bodies")
     bound_weight: float = setting(
-        0.0, "weight of a penalty on mean actions past -1 or 1; 0.03 for robots", before=0.0
+        0.0,
+        "weight of a penalty on mean actions past -1 or 1",
+        before=0.0,
+        auto="0.03 for the joint graph",
     )
     averaging: int = setting(
-        1, "updates that the stored policy is averaged over; 20 for robots", 1, before=1
+        1,
+        "updates that the stored policy is averaged over",
+        1,
+        before=1,
+        auto="20 for the joint graph",
     )
     curiosity: float = setting(
-        1.0,
-        "in an environment, weight of a bonus for unusual states until rewards come",
+        0.0,
+        "in an environment, weight of a bonus for unusual states until rewards come; try 1",
         before=0.0,
     )
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
@@ -151,7 +215,9 @@ class Config:
     )
     seed: int = setting(0, "seed of every random number", high=2**32 - 1)
     sensors: Literal["full", "onboard"] = setting(
-        "full", "onboard gives the policy only what joint encoders and an IMU can tell"
+        "full",
+        "onboard gives the policy only what joint encoders and an IMU can tell",
+        auto="full, or onboard for a limb policy",
     )
     checkpoint_seconds: float = setting(60.0, "seconds between checkpoints", high=inf)
     threads: int = setting(0, "CPU threads, shared by a host's workers; 0 is every core", high=1024)

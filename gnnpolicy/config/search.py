@@ -24,11 +24,27 @@ class SearchConfig:
         0.0, "m/s at which energy and payload are measured; 0 scales it to the robot", before=0.0
     )
     population: int = setting(
-        32, "bodies in a generation; 16 in most spaces, 8 with a controller each", 1, 4096
+        32,
+        "bodies in a generation",
+        1,
+        4096,
+        auto="32 for a robot or a fish, 16 in other spaces, 8 with a controller each",
     )
-    updates: int = setting(4, "a controller's updates in a generation, at first", 1)
-    turnover: float = setting(0.5, "share of the population replaced in a generation", high=0.95)
-    islands: int = setting(4, "groups that compete only within themselves, until they merge", 1)
+    updates: int = setting(
+        4, "a controller's updates in a generation, at first", 1, auto="usually 4"
+    )
+    turnover: float = setting(
+        0.5,
+        "share of the population replaced in a generation",
+        high=0.95,
+        auto="0.5, or 0.3 with a controller each",
+    )
+    islands: int = setting(
+        4,
+        "groups that compete only within themselves, until they merge",
+        1,
+        auto="4, or 2 where the population is 16",
+    )
     start: Literal["auto", "random", "design"] = setting(
         "auto", "the first bodies: random, or the hand-made design; auto is design for a robot"
     )

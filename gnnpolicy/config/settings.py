@@ -20,6 +20,9 @@ from gnnpolicy.config.usercode import USER_PREFIX, names_code
 from gnnpolicy.errors import Error, suggest
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | Config | None
+Settings = dict[str, Any]
+"""Values by dotted key."""
+AUTO = "auto"
 
 
 def _declared(group: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
@@ -40,6 +43,16 @@ _TOO_DEEP = "nests lists or tables too deeply. Correct that line."
 def key_of(written: str) -> str:
     """Return a key in its main spelling."""
     return written.strip().lower().replace("-", "_")
+
+
+def has_auto(key: str) -> bool:
+    """Whether a setting's default is derived for each run, and so may be given as `auto`."""
+    return bool(SETTINGS[key].metadata["auto"])
+
+
+def without_auto(given: Mapping[str, Any]) -> Settings:
+    """Return checked settings without those given as `auto`, which count as not given."""
+    return {key: value for key, value in given.items() if not (value == AUTO and has_auto(key))}
 
 
 def _takes_table(key: str) -> bool:
@@ -149,9 +162,9 @@ def gather(
     if preset not in PRESETS:
         raise Error(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
     given = {key: arguments[key] for key in SETTINGS if arguments.get(key) is not None}
-    settings = PRESETS[preset] | read(config) | read(given)
+    settings = without_auto(PRESETS[preset] | read(config) | read(given))
     kind = PRESETS[preset].get("network.kind")
-    if kind and settings["network.kind"] != kind:
+    if kind and settings.setdefault("network.kind", kind) != kind:
         raise Error(
             f"The preset {preset} is a network of the kind {kind}, and network.kind asks for "
             f"{settings['network.kind']}. Give only one of the two."
@@ -163,6 +176,7 @@ def gather(
 
 def apply(group: Any, settings: Mapping[str, Any], prefix: str = "") -> Any:
     """Return a copy of a config dataclass with the checked `settings` in place."""
+    settings = without_auto(settings)
     changes = {}
     for item in fields(group):
         key = prefix + item.name
@@ -184,7 +198,7 @@ def migrate(stored: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def refuse_idle(given: Mapping[str, Any], prefixes: tuple[str, ...], subject: str) -> None:
     """Refuse a setting that begins with one of the prefixes, unless it has its default."""
-    for key, value in given.items():
+    for key, value in without_auto(given).items():
         if key.startswith(prefixes) and value != SETTINGS[key].default:
             raise Error(f"{key} has no effect on {subject}. Leave it out.")
 
@@ -221,6 +235,8 @@ def _with_one_ground(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _convert(key: str, value: Any) -> Any:
+    if has_auto(key) and isinstance(value, str) and value.strip().lower() == AUTO:
+        return AUTO
     kind = SETTINGS[key].type
     if kind in (int, float):
         return number(key, value, kind, *(SETTINGS[key].metadata[end] for end in ("low", "high")))

@@ -80,29 +80,61 @@ class TaskConfig:
     """What the robot is asked to do. The weights and endings are those of the general tasks."""
 
     name: str = setting("auto", "the task; auto takes the body's own, or a general one")
-    length: int = setting(0, "control steps after which an episode is cut off; 0 takes the task's")
-    alive_weight: float = setting(0.5, "reward for each step without a fall")
-    tilt_weight: float = setting(0.5, "cost of leaning away from upright")
+    length: int = setting(0, "control steps after which an episode is cut off", auto="the task's")
+    alive_weight: float = setting(
+        0.5, "reward for each step without a fall", auto="0.5, or 4 for a limb policy"
+    )
+    tilt_weight: float = setting(
+        0.5, "cost of leaning away from upright", auto="0.5, or 12 for a limb policy"
+    )
     heading_weight: float = setting(1.0, "cost of facing away from the direction asked for")
     drift_weight: float = setting(0.5, "cost of moving sideways")
-    smooth_weight: float = setting(0.05, "cost of changing the action")
-    energy_weight: float = setting(0.02, "cost of mechanical power")
-    min_up: float = setting(0.5, "a fall: the cosine of the root's tilt is under this", -1, 1)
-    min_height: float = setting(0.55, "a fall: the root is under this share of its height", high=1)
-    reset_noise: float = setting(0.05, "radians of noise on each joint at the start of an episode")
+    smooth_weight: float = setting(
+        0.05, "cost of changing the action", auto="0.05, or 0.2 for a limb policy"
+    )
+    energy_weight: float = setting(
+        0.02, "cost of mechanical power", auto="0.02, or 0 for a limb policy"
+    )
+    min_up: float = setting(
+        0.5,
+        "a fall: the cosine of the root's tilt is under this",
+        -1,
+        1,
+        auto="0.5, or 0.82 for a limb policy",
+    )
+    min_height: float = setting(
+        0.55,
+        "a fall: the root is under this share of its height",
+        high=1,
+        auto="0.55, or 0.65 for a limb policy",
+    )
+    reset_noise: float = setting(
+        0.05,
+        "radians of noise on each joint at the start of an episode",
+        auto="0.05, or 0.02 for a limb policy",
+    )
     max_speed: float = setting(0.0, "walk: the fastest command, in m/s; 0 scales it to the robot")
     max_turn: float = setting(0.0, "walk: the fastest turn asked, in rad/s; 0 scales it likewise")
     turn_weight: float = setting(1.0, "walk: cost of missing the turning rate, beside the velocity")
     air_time_weight: float = _added("reward for steps that last")
-    clearance_weight: float = _added("cost of swinging a foot too low or too high")
-    slip_weight: float = _added("cost of sliding a foot along the ground")
+    clearance_weight: float = setting(
+        0.0,
+        "cost of swinging a foot too low or too high",
+        before=0.0,
+        auto="0, or 2 for a limb policy",
+    )
+    slip_weight: float = setting(
+        0.0, "cost of sliding a foot along the ground", before=0.0, auto="0, or 9 for a limb policy"
+    )
     impact_weight: float = _added("cost of a foot's speed as it lands")
     torque_weight: float = _added("cost of the motors' torques")
     acceleration_weight: float = _added("cost of the joints' accelerations")
     joint_limits_weight: float = _added("cost of nearing the end of a joint's range")
     contacts_weight: float = _added("cost of each link that touches something, other than a foot")
     posture_weight: float = _added("cost of leaving the home pose")
-    stand_still_weight: float = _added("walk: cost of moving when asked to stop")
+    stand_still_weight: float = setting(
+        0.0, "walk: cost of moving when asked to stop", before=0.0, auto="0, or 1 for a limb policy"
+    )
     own_weights: str | Table = setting(  # noqa: RUF009
         "",
         "the weights of your own reward terms, as name=-0.5; each is 1 otherwise",

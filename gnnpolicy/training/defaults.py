@@ -1,24 +1,25 @@
-"""The defaults that depend on what is trained, and how. A run stores what they came to.
+"""What the `auto` settings come to: named layers of values over the schema's defaults.
 
-`complete` alone lays these tables over the schema's defaults.
+`layers` lists them in order, and a later layer beats an earlier one. A run stores the result.
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import ALL_ACTION, PRESETS, ROBOT, SHARING, Config, LearnerConfig
+from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.task import DEFAULT_DT
 
-Settings = dict[str, Any]
-
 EVAL_EVERY = 100_000
+"""Control steps between scorings, if `eval.bodies` is given without `eval.every`."""
 FEW_BODIES = 4
+MANY_ACTIONS = 12
+
 SMALL_UPDATES: Settings = {"learner.sims": 64, "learner.minibatch": 512, "learner.kl_target": 0.02}
 """For `FEW_BODIES` at most. They learn more from each step in many small updates than in a few."""
 AS_LEARNED: Settings = {"network.clipped_mean": False, "learner.averaging": 1}
 """For limbs, which have little noise, and for searches, whose bodies keep changing."""
-MANY_ACTIONS = 12
 LIMBS: Settings = AS_LEARNED | {
     "sensors": "onboard",
     "body.servo.motors": True,
@@ -71,7 +72,7 @@ ENVIRONMENT: Settings = {
     "learner.entropy_weight": 0.01,
 }
 # With momentum, or without an entropy bonus, players chase one another round an equilibrium.
-GAME = {
+GAME: Settings = {
     "learner.sims": 256,
     "learner.collect": "episodes",
     "learner.gamma": 1.0,
@@ -81,15 +82,15 @@ GAME = {
     "learner.momentum": 0.0,
 }
 # All algorithms but PPO take one step of the policy for each rollout, and nothing checks its size.
-ONE_STEP = {
+ONE_STEP: Settings = {
     "learner.epochs": 1,
     "learner.minibatch": 1_000_000,
     "learner.kl": "off",
     "learner.horizon": 32,
     "learner.lr": 5e-4,
 }
-Q_CRITIC = {"learner.critic_updates": 8}
-DESIGNS = {
+Q_CRITIC: Settings = {"learner.critic_updates": 8}
+DESIGNS: Settings = {
     "learner.gamma": 0.98,
     "learner.gae_lambda": 0.9,
     "learner.kl_target": 0.03,
@@ -97,43 +98,56 @@ DESIGNS = {
     "network.log_std": -0.36,
 }
 # On land a push pays at once, so a short trace loses little, and makes advantages less noisy.
-ON_LAND = DESIGNS | {"learner.gae_lambda": 0.8}
+ON_LAND: Settings = DESIGNS | {"learner.gae_lambda": 0.8}
 BY_SPACE: dict[str, Settings] = {
     ROBOT: {},
     "fish": DESIGNS | {"body.servo.span": 1.0},
     **dict.fromkeys(("walker", "cheetah", "crawler"), ON_LAND),
 }
 """Any other design space gets `DESIGNS`."""
-SHARED_CONTROLLER = {
+SHARED_CONTROLLER: Settings = {
     "learner.sims": 64,
     "learner.minibatch": 512,
     "learner.standardise": "all",
     "learner.entropy_weight": 0.0,
 }
 # In a short trial a body gets farthest by falling over, and the search then breeds towers.
-LONG_TRIALS = {
+LONG_TRIALS: Settings = {
     "search.population": 16,
     "search.islands": 2,
     "learner.sims": 32,
     "learner.horizon": 64,
 }
 """For one controller, in a design space whose bodies can fall."""
-CODESIGN = {"search.updates": 6}
+CODESIGN: Settings = {"search.updates": 6}
 """For a search on a robot with one controller, whose practice begins from rest."""
-SPECIES = {
+SPECIES: Settings = {
     "search.population": 8,
     "search.turnover": 0.3,
     "learner.sims": 32,
     "learner.horizon": 64,
     "learner.minibatch": 512,
 }
-NERVENET_PLUS_PLUS = {"network.memory": 64, "network.embedding": "parameter", "learner.chunk": 4}
+NERVENET_PLUS_PLUS: Settings = {
+    "network.memory": 64,
+    "network.embedding": "parameter",
+    "learner.chunk": 4,
+}
+SEARCH: Settings = AS_LEARNED | {"learner.patience": 0.0}
+"""No episode is cut short, since a body's fitness comes from the episodes that it trains in."""
+
+
+class Layer(NamedTuple):
+    """Values for some settings, and what they suit."""
+
+    name: str
+    values: Settings
 
 
 def complete(
     given: Settings, suited: Settings, inherited: Settings, space: str = "", game: bool = False
 ) -> Config:
-    """Return a new run's settings. Each line below beats those before it.
+    """Return a new run's settings.
 
     Args:
         given: what the caller has set.
@@ -142,20 +156,65 @@ def complete(
         space: the name of a search's design space.
         game: whether the environment is a game.
     """
-    asked = settings.apply(Config(), given)
-    algorithm, method = asked.learner.algorithm, asked.search.method
-    chosen = suited | (ONE_STEP if algorithm != "ppo" else {})
-    chosen |= Q_CRITIC if algorithm in ALL_ACTION else {}
-    chosen |= GAME if game else {}
-    if space:
-        chosen |= {"learner.patience": 0.0}  # a body's fitness comes from these same episodes
-        chosen |= AS_LEARNED | BY_SPACE.get(space, DESIGNS) | _for_method(method)
-        chosen |= LONG_TRIALS if space not in (ROBOT, "fish") and method in SHARING else {}
-    kind = settings.apply(Config(), chosen | inherited | given).network.kind
-    chosen |= BY_NETWORK.get(kind, {})
-    if inherited:
-        chosen |= inherited | FINE_TUNING.get(kind, {})
-    return settings.apply(Config(), chosen | given)
+    return _merge([Layer("bodies or environment", suited), *layers(given, inherited, space, game)])
+
+
+def before_bodies(given: Settings, inherited: Settings, space: str = "") -> Config:
+    """Return the settings with which to load the bodies and make their tasks.
+
+    They lack only the layer of `for_bodies`, which sets no `body` or `task` setting.
+    """
+    return _merge(layers(given, inherited, space))
+
+
+def layers(
+    given: Settings, inherited: Settings, space: str = "", game: bool = False
+) -> list[Layer]:
+    """Return the layers that beat what suits the bodies or the environment, the weakest first."""
+    requested = settings.apply(Config(), given)
+    search = _for_search(space, requested.search.method) if space else {}
+    kind = settings.apply(Config(), search | inherited | given).network.kind
+    return [
+        Layer("algorithm", _for_algorithm(requested.learner.algorithm)),
+        Layer("game", GAME if game else {}),
+        Layer("search", search),
+        Layer("kind of network", for_network(kind)),
+        Layer("earlier run", inherited),
+        Layer("fine-tuning", for_fine_tuning(kind) if inherited else {}),
+        Layer("caller", given),
+    ]
+
+
+def _merge(ordered: list[Layer]) -> Config:
+    values: Settings = {}
+    for layer in ordered:
+        values |= layer.values
+    return settings.apply(Config(), values)
+
+
+def for_network(kind: str) -> Settings:
+    """Return the defaults of a `network.kind`."""
+    return BY_NETWORK.get(kind, {})
+
+
+def for_fine_tuning(kind: str) -> Settings:
+    """Return the defaults of a `network.kind` in a run with `--init`."""
+    return FINE_TUNING.get(kind, {})
+
+
+def _for_algorithm(algorithm: str) -> Settings:
+    if algorithm == "ppo":
+        return {}
+    if algorithm in ALL_ACTION:
+        return ONE_STEP | Q_CRITIC
+    return ONE_STEP
+
+
+def _for_search(space: str, method: str) -> Settings:
+    values = SEARCH | BY_SPACE.get(space, DESIGNS) | _for_method(method)
+    if space not in (ROBOT, "fish") and method in SHARING:
+        values |= LONG_TRIALS
+    return values
 
 
 def _for_method(method: str) -> Settings:
@@ -163,39 +222,61 @@ def _for_method(method: str) -> Settings:
         return SHARED_CONTROLLER
     if method == "nge":
         return SPECIES | PRESETS["nervenet"] | NERVENET_PLUS_PLUS
-    # As published. A controller that starts afresh in each generation learns nothing in fewer.
-    afresh = {"search.updates": 20} if method == "ess" else {}
-    return SPECIES | PRESETS["mlp"] | {"network.hidden": 64} | afresh
+    values = SPECIES | PRESETS["mlp"] | {"network.hidden": 64}
+    if method == "ess":
+        # As published. A controller that starts afresh in each generation learns nothing in fewer.
+        values["search.updates"] = 20
+    return values
 
 
 def for_bodies(count: int, dt: float, actions: float) -> Settings:
-    """Fit the settings to the number of bodies, and their mean control period and actions."""
-    usual, periods = LearnerConfig(), dt / DEFAULT_DT
-    # With few actions, each needs more noise to shake a body out of its first habit. Noise that is
-    # held for a long step throws it farther.
-    std = min(max(1.6 / actions**0.5, 0.45), 0.85) / max(1.0, periods) ** 0.5
-    # One short step matters so little that a full bonus would drown the policy in noise.
-    bonus = min(0.01, 0.06 / actions) * min(1.0, periods) ** 2
-    fitted = {
-        # Short steps need a longer view, up to a point: past it, standing still pays too well.
-        "learner.gamma": round(usual.gamma ** max(0.85, periods**0.5), 5),
-        "learner.gae_lambda": round(usual.gae_lambda ** max(1.0, periods) ** 0.75, 5),
-        "learner.entropy_weight": round(bonus, 5),
+    """Fit the settings to `count` bodies, their mean control period (s) and number of actions.
+
+    docs/networks.md gives each rule as a formula.
+    """
+    usual = LearnerConfig()
+    period_ratio = dt / DEFAULT_DT
+    long_ratio = max(1.0, period_ratio)
+    short_ratio = min(1.0, period_ratio)
+    # With few actions, each needs more noise to leave the first gait that it finds. Noise that is
+    # held for a long step moves the body farther.
+    action_std = min(max(1.6 / actions**0.5, 0.45), 0.85) / long_ratio**0.5
+    # A short step's advantage is small, so a full entropy bonus would outweigh it.
+    entropy_weight = min(0.01, 0.06 / actions) * short_ratio**2
+    # Short steps get a gamma nearer 1, to look about as many seconds ahead. The floor bounds that
+    # horizon: over a longer one, the reward for staying alive makes standing still pay best.
+    gamma = usual.gamma ** max(0.85, period_ratio**0.5)
+    fitted: Settings = {
+        "learner.gamma": round(gamma, 5),
+        "learner.gae_lambda": round(usual.gae_lambda ** (long_ratio**0.75), 5),
+        "learner.entropy_weight": round(entropy_weight, 5),
         "learner.bound_weight": 0.03,
         "learner.averaging": 20,
         "network.clipped_mean": True,
-        "network.log_std": round(math.log(std), 2),
+        "network.log_std": round(math.log(action_std), 2),
     }
-    if actions >= MANY_ACTIONS and round(periods, 6) >= 1:
-        return fitted | _cautious(periods)
-    return fitted | (SMALL_UPDATES if count <= FEW_BODIES else {})
+    if actions >= MANY_ACTIONS and round(period_ratio, 6) >= 1:
+        return fitted | _cautious(period_ratio)
+    if count <= FEW_BODIES:
+        return fitted | SMALL_UPDATES
+    return fitted
 
 
-def _cautious(periods: float) -> Settings:
-    """With many actions and long steps, a body that learns in haste gets fast, and falls."""
+def _cautious(period_ratio: float) -> Settings:
+    """With many actions and long steps, the usual settings teach a body to go fast and fall.
+
+    A longer horizon makes a fall cost more, and the noise is lower and adapts sooner.
+    """
     return {
-        "learner.gamma": round(0.995**periods**0.5, 5),
-        "learner.gae_lambda": round(0.92**periods**0.5, 5),
+        "learner.gamma": round(0.995 ** (period_ratio**0.5), 5),
+        "learner.gae_lambda": round(0.92 ** (period_ratio**0.5), 5),
         "network.log_std": -0.8,
         "network.log_std_pace": 0.1,
     }
+
+
+def describe_auto(values: Settings, given: Settings) -> str:
+    """Return a sentence that gives those of a run's `values` that the caller left to `auto`."""
+    derived = [key for key in values if settings.has_auto(key) and key not in given]
+    pairs = [f"{key}={str(values[key]).lower()}" for key in derived]
+    return f"The auto settings came to: {', '.join(pairs)}."

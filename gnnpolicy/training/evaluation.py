@@ -131,6 +131,7 @@ def subjects_of(
 
 
 def with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> Policy:
+    given = settings.without_auto(given)
     stored = settings.flatten(asdict(policy.config))
     for key in sorted(key for key in given if given[key] != stored[key]):
         if not key.startswith(("body.", "task.", "threads")):

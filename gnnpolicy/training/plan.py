@@ -84,7 +84,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         raise Error(f"{earlier.path} reads your own features, which a search cannot. Drop --init.")
     if isinstance(sources[0], Body):
         given = settings.of(sources[0].config, "body.") | given
-    config = defaults.complete(given, {}, inherited, space)
+    config = defaults.before_bodies(given, inherited, space)
     checks.check_settings(config, code, None)
     checks.check_fits_all(config, code, len(sources), bool(space))
 
@@ -133,6 +133,13 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         log.info("This run does without your own %s. --reward adds a term again.", listed(lost))
     if len(sources) == 1 and not (earlier or space) and not body.origin.task and not obstacle(body):
         log.info("Tip: with --init locomotion, this robot walks from the first step.")
+    values = settings.of(config) | {"body.dt": bodies[0].dt}
+    log.info(
+        "%s",
+        defaults.describe_auto(
+            {k: v for k, v in values.items() if space or not k.startswith("search.")}, given
+        ),
+    )
     for note in notes.values():
         log.info("%s", note)
     for doubt in list(doubts)[:_BODIES_DESCRIBED]:

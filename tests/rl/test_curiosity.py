@@ -16,6 +16,8 @@ from gnnpolicy.rl import curiosity
 from gnnpolicy.rl.collectors import GymCollector
 from gnnpolicy.rl.distributed import ALONE
 
+CURIOUS = {"learner.curiosity": 1.0}
+
 
 class Corridor(gymnasium.Env):
     """An exit lies 30 steps to either side. A random walk finds one once in 5,000 episodes."""
@@ -38,7 +40,7 @@ class Corridor(gymnasium.Env):
 @pytest.mark.parametrize("pay", [-1.0, 0.0])
 def test_a_goal_that_chance_never_finds_is_learned(pay):
     config = {"learner.sims": 8, "learner.minibatch": 128, "learner.lr": 3e-3, "threads": 1}
-    run = train(lambda: Corridor(pay), steps=5000, seed=SEED, config=config)
+    run = train(lambda: Corridor(pay), steps=5000, seed=SEED, config=config | CURIOUS)
     assert run.metrics[0]["return"] == 64 * pay  # the bonus is no part of a score
     assert run.metrics[-1]["length"] < 50
 
@@ -53,7 +55,7 @@ def test_novelty_falls_with_the_visits_and_ignores_units_and_constants():
 
 
 def test_the_bonus_is_only_for_blank_rollouts_and_ends_for_good_with_enough_rewards():
-    config = settings.apply(Config(), {"learner.sims": 4, "learner.horizon": 4})
+    config = settings.apply(Config(), {"learner.sims": 4, "learner.horizon": 4} | CURIOUS)
     first, resumed = (GymCollector(Environment("x", Corridor), config, ALONE) for _ in range(2))
 
     def changed(collector, pays):

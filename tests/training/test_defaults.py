@@ -1,15 +1,19 @@
 """The defaults of real runs, against the tables in docs/networks.md and docs/commands.md."""
 
 import math
-import re
 from dataclasses import asdict
+from itertools import product
+from typing import get_args
 
 import numpy as np
 import pytest
 from support import PROJECT
 
-from gnnpolicy import train
+from gnnpolicy import Error, train
+from gnnpolicy.cli import flags
 from gnnpolicy.config import settings
+from gnnpolicy.config.schema import SPACES, Config
+from gnnpolicy.training import defaults
 
 BRIEF = {"learner.horizon": 1, "learner.epochs": 1, "threads": 1, "workers": 1, "steps": 1}
 # Between them they take every branch of the rules: short and long steps, few and many actions,
@@ -49,18 +53,44 @@ def test_the_rules_in_the_manual_give_the_runs_settings(run):
         assert stored[key] == pytest.approx(eval(rule, symbols), abs=rounding), key
 
 
-def test_the_settings_table_gives_each_value_that_a_run_has_or_says_that_it_is_fitted(run):
-    fitted = [row[0] for row in table_rows("networks.md", "| Setting | Rule |")]
-    stored = settings.flatten(asdict(run.config))
-    wrong = {}
-    for key, default, meaning in table_rows("commands.md", "| Setting | Default |")[2:]:
-        if key in BRIEF or default in ("", "auto") or key not in stored:
-            continue
-        if settings.read({key: default})[key] == stored[key]:
-            continue
-        words = re.findall(r"[\w.]+", meaning)
-        states_the_value = ("on" if stored[key] is True else str(stored[key])) in words
-        states_a_rule = key in fitted and {"fitted", "scaled", "few"} & set(words)
-        if not (states_the_value or states_a_rule):
-            wrong[key] = stored[key]
-    assert not wrong
+def test_a_run_has_each_default_that_the_settings_table_gives_as_a_value(run):
+    stored = settings.of(run.config)
+    for key, default, _ in table_rows("commands.md", "| Setting | Default |")[2:]:
+        if key not in BRIEF and default not in ("", "auto"):
+            assert settings.read({key: default})[key] == stored[key], key
+
+
+def test_only_auto_settings_differ_between_kinds_of_run():
+    keys = ("network.kind", "learner.algorithm", "search.method")
+    choices = [get_args(settings.SETTINGS[key].type) for key in keys]
+    tables = [defaults.ENVIRONMENT, defaults.for_bodies(1, 0.02, 3), defaults.for_bodies(9, 1, 30)]
+    for *chosen, space in product(*choices, ["robot", *SPACES]):
+        given = dict(zip(keys, chosen, strict=True))
+        *derived, _ = defaults.layers(given, {"seed": 0}, space, game=True)
+        tables += [layer.values for layer in derived]
+    plain = settings.of(Config())
+    changed = {key for table in tables for key, value in table.items() if value != plain[key]}
+    assert changed and not [key for key in changed if not settings.has_auto(key)]
+
+
+def test_auto_undoes_a_preset_and_the_run_says_what_it_came_to(tmp_path, caplog):
+    caplog.set_level("INFO", "gnnpolicy")
+    config = BRIEF | {"learner.lr": "Auto", "learner.sims": "auto", "network.kind": "auto"}
+    run = train("snake-3", preset="mlp", out=tmp_path / "run", config=config)
+    assert (run.config.learner.lr, run.config.learner.sims) == (0.003, 64)
+    assert run.config.network.kind == "mlp"
+    [note] = [message for message in caplog.messages if "auto settings" in message]
+    assert "learner.lr=0.003" in note and "learner.sims=64" in note
+    assert f"body.dt={run.policy.bodies[0].dt:g}" in note
+    assert "learner.epochs" not in note and "search." not in note
+    assert train(out=run.path, resume=True, config=config).config == run.config
+
+
+def test_flags_show_and_take_auto_only_where_a_default_is_derived():
+    text = " ".join(flags.command_parser("train").format_help().split())
+    assert "discount per control step; auto is fitted to the bodies (default: auto)" in text
+    _, arguments, given = flags.parse(["train", "--network.clipped-mean", "auto", "snake-3"])
+    assert arguments["bodies"] == ["snake-3"]
+    assert settings.read(given) == {"network.clipped_mean": "auto"}
+    with pytest.raises(Error, match="seed must be a whole number"):
+        settings.read({"seed": "auto"})
