@@ -20,7 +20,6 @@ DEMO = record.HERE.parent / "assets" / "robots" / "demo.urdf"
 PAIRS = [
     f"locomotion={DEMO}",
     "locomotion=robot-2",
-    f"generalist={DEMO}",
     "centipede=centipede-6",
     "centipede=centipede-40",
 ]

@@ -1,7 +1,6 @@
 """Train the policies that come with the package, and copy them into it without their ballast."""
 
 import json
-import math
 import shutil
 from pathlib import Path
 
@@ -25,12 +24,6 @@ RECIPES = {
         {"network.kind": "limbs", **GENERATED},
     ),
     "centipede": (["centipede-6"], 1e6, {}),
-    # With a long view, standing still is the first thing that works on every body, and it stays.
-    "generalist": (
-        ["planar-0..191", "legged-0..63"],
-        6e6,
-        {"learner.gamma": 0.97, "learner.gae_lambda": 0.85, "network.clipped_mean": False},
-    ),
 }
 # Later stages add two batches of quadrupeds. The last one's small updates take out the noise that
 # large ones leave in the weights.
@@ -41,8 +34,6 @@ LATER_STAGES = {
         (_QUADRUPEDS, 8e5, GENERATED | {"learner.kl_target": 0.008, "learner.lr": 2e-4}),
     ]
 }
-# Training leaves too little noise to explore a new body with. Mean actions stay as they are.
-RESTORED_NOISE = {"generalist": 0.5}
 KEPT_BODIES, KEPT_METRICS = 4, 100
 
 
@@ -61,9 +52,8 @@ def slim(run, folder):
     lines = [json.dumps({key: x for key, x in row.items() if "/" not in key}) for row in rows]
     (folder / stored.METRICS).write_text("\n".join(lines) + "\n")
     state = decode((run.path / stored.CHECKPOINT).read_bytes())
-    kept = {key: state[key] for key in ("steps", "seconds", "critic")}
-    if folder.name in RESTORED_NOISE:
-        run.policy.actor.fix_noise(math.log(RESTORED_NOISE[folder.name]))
+    kept = {key: state[key] for key in ("steps", "seconds", "critic", "inputs")}
+    kept["best_checkpoint"] = None
     kept["actor"] = run.policy.actor.state_dict()
     (folder / stored.CHECKPOINT).write_bytes(encode(kept | {"updates": len(rows)}))
 

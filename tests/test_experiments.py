@@ -103,9 +103,9 @@ def test_the_baselines_are_carried_over_in_their_own_ways(capsys):
 
 
 def test_the_finetuning_script_scores_three_policies(capsys):
-    [entry] = resumed_results_of("finetuning", "generalist", case(3), capsys=capsys).values()
-    assert entry["untouched"] == score("generalist", case(3))
-    assert entry["fine-tuned"] == score(f"runs/generalist-on-{case(3).stem}-0", case(3))
+    [entry] = resumed_results_of("finetuning", "centipede", case(3), capsys=capsys).values()
+    assert entry["untouched"] == score("centipede", case(3))
+    assert entry["fine-tuned"] == score(f"runs/centipede-on-{case(3).stem}-0", case(3))
     assert entry["from scratch"] == score(f"runs/fresh-{case(3).stem}-0", case(3))
 
 
@@ -128,15 +128,6 @@ def test_the_robustness_script_scores_lighter_and_stronger_bodies(capsys):
     assert entry["nominal"] == score("runs/walker-hopper-mlp-0")
     assert entry["density"][-1] == score("runs/walker-hopper-mlp-0", lighter)
     assert entry["strength"][3] == score("runs/walker-hopper-mlp-0", stronger)
-
-
-def test_the_unseen_script_scores_bodies_whose_trees_are_new(capsys):
-    results = resumed_results_of("unseen", capsys=capsys)
-    [(name, recorded)] = results["planar, unseen"]["returns"].items()
-    assert recorded == score("generalist", name)
-    unseen = import_module("unseen")
-    assert unseen.tree("snake-3") == (((),),)
-    assert next(unseen.unseen("planar", {unseen.tree(name), unseen.tree("planar-0")})) != name
 
 
 def test_the_evolution_script_scores_the_winner(capsys):

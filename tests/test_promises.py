@@ -145,7 +145,7 @@ def assert_scores_as_it_did_and_resumes(kind):
 
 
 @pytest.mark.parametrize(
-    ("name", "body"), [("centipede", "centipede-10"), ("generalist", "planar-0")]
+    ("name", "body"), [("centipede", "centipede-10")]
 )
 def test_a_shipped_policy_is_small_and_moves(name, body):
     assert sum(file.stat().st_size for file in (SHIPPED / name).rglob("*.*")) < 1e6

@@ -283,5 +283,4 @@ SPACES = {
 POLICIES = {
     "locomotion": "walks any legged robot, and is the start for --init",
     "centipede": "trained on centipede-6; it drives longer ones too",
-    "generalist": "a joint graph, trained on generated bodies; prefer locomotion",
 }

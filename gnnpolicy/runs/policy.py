@@ -181,7 +181,7 @@ class Policy:
         if self.config.network.kind == "limbs":
             raise Error(
                 "A limb policy has a node for each leg, and a gait pattern around its network. "
-                "Drive it with `bind`, or take a joint graph's policy, such as generalist."
+                "Drive it with `bind`, or take a joint graph's policy, such as centipede."
             )
 
     def _check_for_robots(self) -> None:
