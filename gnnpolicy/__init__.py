@@ -5,55 +5,33 @@ from typing import TYPE_CHECKING, Any
 
 from gnnpolicy.envs.gymnasium.registration import register as _register
 
+# For type checkers and editors, to which `name as name` marks a name as public.
 if TYPE_CHECKING:
-    from gnnpolicy.comparison.compare import compare
-    from gnnpolicy.deploy.agent import Agent
-    from gnnpolicy.deploy.controller import Controller
-    from gnnpolicy.deploy.make_env import make_env
-    from gnnpolicy.errors import Error
-    from gnnpolicy.evolution.evolve import evolve
-    from gnnpolicy.evolution.spaces.space import Space
-    from gnnpolicy.robots.body import Body
-    from gnnpolicy.robots.loading import list_bodies, load_body
-    from gnnpolicy.runs.opening import load_run
-    from gnnpolicy.runs.policy import Policy
-    from gnnpolicy.runs.run import Run
-    from gnnpolicy.tasks.task import Task
-    from gnnpolicy.training.evaluation import evaluate
-    from gnnpolicy.training.exporting.export import export
-    from gnnpolicy.training.train import train
-    from gnnpolicy.viz.diagram import plot_body
-    from gnnpolicy.viz.inspection import inspect
-    from gnnpolicy.viz.report.page import report
-    from gnnpolicy.viz.video import render
-    from gnnpolicy.viz.viewer.play import play
+    from gnnpolicy.comparison.compare import compare as compare
+    from gnnpolicy.deploy.agent import Agent as Agent
+    from gnnpolicy.deploy.controller import Controller as Controller
+    from gnnpolicy.deploy.make_env import make_env as make_env
+    from gnnpolicy.errors import Error as Error
+    from gnnpolicy.evolution.evolve import evolve as evolve
+    from gnnpolicy.evolution.spaces.space import Space as Space
+    from gnnpolicy.robots.body import Body as Body
+    from gnnpolicy.robots.loading import list_bodies as list_bodies
+    from gnnpolicy.robots.loading import load_body as load_body
+    from gnnpolicy.runs.opening import load_run as load_run
+    from gnnpolicy.runs.policy import Policy as Policy
+    from gnnpolicy.runs.run import Run as Run
+    from gnnpolicy.tasks.task import Task as Task
+    from gnnpolicy.training.evaluation import evaluate as evaluate
+    from gnnpolicy.training.exporting.export import export as export
+    from gnnpolicy.training.train import train as train
+    from gnnpolicy.viz.diagram import plot_body as plot_body
+    from gnnpolicy.viz.inspection import inspect as inspect
+    from gnnpolicy.viz.report.page import report as report
+    from gnnpolicy.viz.video import render as render
+    from gnnpolicy.viz.viewer.play import play as play
 
-__all__ = [
-    "Agent",
-    "Body",
-    "Controller",
-    "Error",
-    "Policy",
-    "Run",
-    "Space",
-    "Task",
-    "compare",
-    "evaluate",
-    "evolve",
-    "export",
-    "inspect",
-    "list_bodies",
-    "load_body",
-    "load_run",
-    "make_env",
-    "play",
-    "plot_body",
-    "render",
-    "report",
-    "train",
-]
-
-# Imported on first use: torch and PyG take seconds, and `--help` needs neither.
+# Each public name, and its module. A module is imported on first use, because
+# torch and PyG take seconds, and `--help` needs neither.
 _MODULES = {
     "Agent": "deploy.agent",
     "Body": "robots.body",
@@ -78,6 +56,7 @@ _MODULES = {
     "report": "viz.report.page",
     "train": "training.train",
 }
+__all__ = list(_MODULES)
 
 _register()
 

@@ -7,14 +7,20 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gnnpolicy
 from gnnpolicy.cli import flags
+from gnnpolicy.cli.notes import printing_notes
 from gnnpolicy.config import settings, usercode
 from gnnpolicy.config.schema import POLICIES, PRESETS, SPACES
 from gnnpolicy.errors import Error
 
+if TYPE_CHECKING:
+    from gnnpolicy.runs.run import Run
+
+_EXIT_BAD_INPUT = 2
+_EXIT_INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 _CHECK = "Check its name, its permissions and the free space."
 _NO_MEMORY = "Memory ran out. Lower --learner.sims, .horizon or .minibatch, or --episodes."
 
@@ -25,7 +31,7 @@ def main(words: Sequence[str] | None = None) -> int:
         _command(sys.argv[1:] if words is None else words)
         return 0
     except KeyboardInterrupt:
-        return 130
+        return _EXIT_INTERRUPTED
     except BrokenPipeError:  # as under `| head`
         return 0
     except Error as error:
@@ -38,75 +44,104 @@ def main(words: Sequence[str] | None = None) -> int:
             raise
         message = _NO_MEMORY
     print(f"gnnpolicy: {message}", file=sys.stderr)
-    return 2
+    return _EXIT_BAD_INPUT
 
 
 def _command(words: Sequence[str]) -> None:
-    command, arguments, given = flags.parse(words)
-    from gnnpolicy.cli import display
-
+    """Parse the command line, run the command and print its result."""
+    command, arguments, flag_settings = flags.parse(words)
     _import_mujoco_without_opengl()
     as_json = arguments.pop("json", False)
-    if given:
-        from_flags = settings.read(given)
-        arguments["config"] = settings.read(arguments.get("config"), from_flags) | from_flags
-    with display.notes():
+    if flag_settings:
+        overrides = settings.read(flag_settings)
+        arguments["config"] = settings.read(arguments.get("config"), overrides) | overrides
+    with printing_notes():
         result = _run(command, arguments)
-    try:
-        if as_json and result is not None:
-            print(json.dumps(result), flush=True)
-        elif result and command != "play":  # whose page has shown it all
-            display.show(command, result)
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python retries at exit
-        error.filename = "the standard output"
-        raise
-    if command == "compare" and result and (failures := result["failures"]):
+    if result is None:
+        return
+    _print_result(command, result, as_json)
+    if command == "compare" and (failures := result["failures"]):
         raise Error(
             f"Runs that failed: {len(failures)}. See {failures[0]['file']}. "
             "Repeat the command to try them again."
         )
 
 
+def _print_result(command: str, result: dict[str, Any], as_json: bool) -> None:
+    from gnnpolicy.cli import display
+
+    try:
+        if as_json:
+            print(json.dumps(result), flush=True)
+        elif result and command != "play":  # the viewer's page has shown it all
+            display.show(command, result)
+    except OSError as error:
+        # Python flushes stdout again at exit, which would fail with a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        error.filename = "the standard output"
+        raise
+
+
 def _import_mujoco_without_opengl() -> None:
     """A wrong MUJOCO_GL breaks the import. Only `render` needs it, and starts OpenGL itself."""
-    asked = os.environ.pop("MUJOCO_GL", None)
+    backend = os.environ.pop("MUJOCO_GL", None)
     try:
         import_module("mujoco")
     finally:
-        if asked is not None:
-            os.environ["MUJOCO_GL"] = asked
+        if backend is not None:
+            os.environ["MUJOCO_GL"] = backend
 
 
 def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """Call the command's function, and return what `--json` prints."""
     if command in ("train", "evolve"):
         return _train(getattr(gnnpolicy, command), arguments)
     if command == "compare":
         return gnnpolicy.compare(**arguments)
     if command == "list":
-        from gnnpolicy.tasks.choice import describe_tasks
-
-        names = {"spaces": SPACES, "presets": list(PRESETS), "policies": POLICIES}
-        return {"bodies": gnnpolicy.list_bodies(), "tasks": describe_tasks()} | names
+        return _built_in_names()
     if command == "inspect":
         if "plot" in arguments:
             gnnpolicy.plot_body(out=arguments.pop("plot"), **arguments)
         return gnnpolicy.inspect(**arguments)
-    code = {name: arguments.pop(name, None) for name in ("layer", "network")}
-    code["features"] = arguments.pop("features", ())
-    which = arguments.pop("checkpoint", "last")
-    if command == "report":
-        arguments["runs"] = [_load_with_its_code(x, which, code) for x in arguments["runs"]]
-    else:
-        arguments["policy"] = gnnpolicy.load_run(arguments["policy"], checkpoint=which, **code)
+    _open_runs(arguments)
     if command == "eval":
         return {"results": gnnpolicy.evaluate(**arguments)}
     if command == "play":
         return gnnpolicy.play(**arguments)
-    return {"file": str(getattr(gnnpolicy, command)(**arguments))}
+    write_file = getattr(gnnpolicy, command)  # render, report or export
+    return {"file": str(write_file(**arguments))}
 
 
-def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any] | None:
+def _built_in_names() -> dict[str, Any]:
+    from gnnpolicy.tasks.choice import describe_tasks
+
+    return {
+        "bodies": gnnpolicy.list_bodies(),
+        "tasks": describe_tasks(),
+        "spaces": SPACES,
+        "presets": list(PRESETS),
+        "policies": POLICIES,
+    }
+
+
+def _open_runs(arguments: dict[str, Any]) -> None:
+    """Replace the paths in `arguments` by opened runs, and remove the flags of `load_run`."""
+    code = {
+        "layer": arguments.pop("layer", None),
+        "network": arguments.pop("network", None),
+        "features": arguments.pop("features", ()),
+    }
+    checkpoint = arguments.pop("checkpoint", "last")
+    if "runs" in arguments:
+        paths = arguments["runs"]
+        arguments["runs"] = [_load_with_its_code(path, checkpoint, code) for path in paths]
+    else:
+        arguments["policy"] = gnnpolicy.load_run(arguments["policy"], checkpoint=checkpoint, **code)
+
+
+def _train(function: Callable[..., "Run"], arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """Call `train` or `evolve` under a progress bar, and summarise the run."""
     from gnnpolicy.cli.progress import progress_bar
 
     if checkpoint := arguments.pop("checkpoint", None):
@@ -116,7 +151,7 @@ def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str,
     with progress_bar() as callback:
         run = function(**arguments, callback=callback)
     if os.environ.get("RANK", "0") != "0":
-        return None  # under torchrun, rank 0 speaks for all
+        return None  # under torchrun, only rank 0 prints
     if not run.metrics:
         return {}  # a finished run whose log is lost
     last = run.metrics[-1]
@@ -126,35 +161,52 @@ def _train(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str,
         "seconds": last["seconds"],
         "steps_per_second": last["steps"] / last["seconds"],
     }
-    if run.search:
-        best = {"file": str(run.best.file), "fitness": run.best.fitness}
-        dropped = sum(row["dropped"] for row in run.metrics)
-        result |= {"best": best, "bodies": run.search.born, "dropped": dropped}
-        return result | (run.comparison or {})
-    diverged = sum(row["diverged"] for row in run.metrics)
-    mean_return = last["return"] if math.isfinite(last["return"]) else None
-    result |= {"return": mean_return, "diverged": diverged}
-    if "start_return" in run.metrics[0]:
-        result["start_return"] = run.metrics[0]["start_return"]
+    return result | (_search_summary(run) if run.search else _training_summary(run))
+
+
+def _search_summary(run: "Run") -> dict[str, Any]:
+    assert run.search
+    summary = {
+        "best": {"file": str(run.best.file), "fitness": run.best.fitness},
+        "bodies": run.search.born,
+        "dropped": sum(row["dropped"] for row in run.metrics),
+    }
+    return summary | (run.comparison or {})
+
+
+def _training_summary(run: "Run") -> dict[str, Any]:
+    first = run.metrics[0]
+    last = run.metrics[-1]
+    summary = {
+        "return": last["return"] if math.isfinite(last["return"]) else None,
+        "diverged": sum(row["diverged"] for row in run.metrics),
+    }
+    if "start_return" in first:
+        summary["start_return"] = first["start_return"]
     if "terrain/level" in last:
-        result["terrain_level"] = last["terrain/level"]
-    return result
+        summary["terrain_level"] = last["terrain/level"]
+    return summary
 
 
-def _load_with_its_code(path: str, checkpoint: str, code: dict[str, Any]) -> Any:
-    """Open one of several runs with whichever of the given code it was trained with."""
+def _load_with_its_code(path: str, checkpoint: str, code: dict[str, Any]) -> "Run":
+    """Open one of several runs with whichever of the given code it was trained with.
+
+    Each given layer or network is tried in turn, those with the stored name first. If `load_run`
+    refuses them all, the run is opened without its code.
+    """
     from gnnpolicy.runs.opening import features_for
 
-    run, refusals = gnnpolicy.load_run(path), []
+    run = gnnpolicy.load_run(path)
+    refusals = []
     features = features_for(run.path, code["features"])
-    tries: list[dict[str, Any]] = [{}] if features else []
+    candidates: list[dict[str, Any]] = [{}] if features else []
     for kind in ("layer", "network"):
         if name := getattr(run.policy.model_spec, kind):
-            sources = sorted(code[kind] or (), key=lambda one: usercode.name_of(one) != name)
-            tries = [{kind: source} for source in sources]
-    for own in tries:
+            sources = sorted(code[kind] or (), key=lambda source: usercode.name_of(source) != name)
+            candidates = [{kind: source} for source in sources]
+    for keywords in candidates:
         try:
-            return gnnpolicy.load_run(path, checkpoint=checkpoint, features=features, **own)
+            return gnnpolicy.load_run(path, checkpoint=checkpoint, features=features, **keywords)
         except Error as error:
             refusals.append(error)
     if refusals:
