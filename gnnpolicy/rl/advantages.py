@@ -17,29 +17,36 @@ def gae(
 ) -> Tensor:
     """Return generalised advantage estimates (Schulman et al., 2016). All are `[time, ...]`.
 
-    `next_value` is the value of the state that each step led to, before any reset. A time limit
-    bootstraps from it, a termination does not, and either cuts the trace.
+    A[t] = r[t] + gamma V'[t] - V[t] + gamma lambda A[t + 1]
+
+    `next_value`, V', is the value of the state that each step led to, before any reset. A time
+    limit bootstraps from it, a termination does not, and either cuts the trace.
     """
-    delta = reward + gamma * next_value.where(~terminated, 0.0) - value
-    decay = gamma * gae_lambda * ~(terminated | truncated)
-    advantage, later = torch.empty_like(delta), torch.zeros_like(delta[0])
-    for t in reversed(range(len(delta))):
-        advantage[t] = later = delta[t] + decay[t] * later
+    td_error = reward + gamma * next_value.where(~terminated, 0.0) - value
+    decay = torch.where(terminated | truncated, 0.0, gamma * gae_lambda)
+    advantage = torch.empty_like(td_error)
+    next_advantage = torch.zeros_like(td_error[0])
+    for step in reversed(range(len(td_error))):
+        next_advantage = td_error[step] + decay[step] * next_advantage
+        advantage[step] = next_advantage
     return advantage
 
 
 def moments(
     values: Tensor, over_ranks: Reduce = torch.clone, valid: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Return the mean and variance of the real samples along the last axis.
+    """Return the mean and variance of the valid samples along the last axis.
 
-    `over_ranks` joins the ranks' means.
+    `over_ranks` turns this rank's means into those of all ranks.
     """
-    real = torch.ones_like(values, dtype=torch.bool) if valid is None else valid
-    exact = values.double().where(real, 0.0)
-    count, first, second = over_ranks(torch.stack([real, exact, exact.square()]).mean(-1))
-    mean, square = first / count.clamp(min=1e-12), second / count.clamp(min=1e-12)
-    return mean.float(), (square - mean.square()).clamp(min=0).float()
+    valid_mask = torch.ones_like(values, dtype=torch.bool) if valid is None else valid
+    masked = values.double().where(valid_mask, 0.0)
+    means = torch.stack([valid_mask, masked, masked.square()]).mean(-1)
+    valid_share, masked_mean, masked_square = over_ranks(means)
+    valid_share = valid_share.clamp(min=1e-12)
+    mean = masked_mean / valid_share
+    variance = masked_square / valid_share - mean.square()
+    return mean.float(), variance.clamp(min=0).float()
 
 
 def standardise(

@@ -76,7 +76,7 @@ class VecCollector(Collector):
         whole = learner.collect == "episodes"
         horizon = learner.chunk if whole else learner.horizon
         rollout = collect(self.env, actor, horizon, self.generator, self.memory, whole)
-        self.memory = rollout.last_memory
+        self.memory = rollout.last_hidden_state
         self.note(rollout)
         return rollout
 

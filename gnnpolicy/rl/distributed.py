@@ -1,13 +1,17 @@
 """The ranks that train one policy together, and each one's share of the simulations."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from gnnpolicy.errors import Error
+
+if TYPE_CHECKING:  # not every build of torch has it
+    from torch.distributed import ProcessGroupGloo
 
 # With this many bodies a rank, dealing them out is even enough, and saves each rank a Python step
 # for every body that it does not hold.
@@ -21,9 +25,13 @@ class RankLost(Error):
 class ProcessGroup:
     """Sums and messages between ranks. Every rank must make the same calls in the same order."""
 
-    def __init__(self, group: Any = None, local_rank: int = 0, local_size: int = 1) -> None:
+    def __init__(
+        self, group: "ProcessGroupGloo | None" = None, local_rank: int = 0, local_size: int = 1
+    ) -> None:
         """Wrap a gloo process group. Without one, this process is the only rank."""
-        self.group, self.local_rank, self.local_size = group, local_rank, local_size
+        self.group = group
+        self.local_rank = local_rank
+        self.local_size = local_size
         self.rank: int = group.rank() if group else 0
         self.size: int = group.size() if group else 1
 
@@ -47,13 +55,16 @@ class ProcessGroup:
         """Return every rank's `content` on rank 0, and nothing on the others."""
         if self.size == 1:
             return [content]
-        own = torch.arange(self.size) == self.rank
-        lengths = self.sum(own * len(content)).tolist()
-        buffers = [_padded(b"", max(lengths)) for _ in lengths if self.rank == 0]
-        self._call("gather", buffers, _padded(content, max(lengths)), 0)
-        return [buffer[:n].numpy().tobytes() for buffer, n in zip(buffers, lengths, strict=False)]
+        own_length = torch.zeros(self.size, dtype=torch.long)
+        own_length[self.rank] = len(content)
+        lengths = self.sum(own_length).tolist()
+        longest = max(lengths)
+        buffers = [_padded(b"", longest) for _ in lengths] if self.rank == 0 else []
+        self._call("gather", buffers, _padded(content, longest), 0)
+        received = zip(buffers, lengths, strict=False)
+        return [buffer[:length].numpy().tobytes() for buffer, length in received]
 
-    def _call(self, method: str, *arguments: Any) -> None:
+    def _call(self, method: str, *arguments: object) -> None:
         try:
             getattr(self.group, method)(*arguments).wait()
         except RuntimeError as error:
@@ -83,6 +94,7 @@ class Shard:
     at_once: int
     """How many of those bodies are simulated at a time."""
     whole_bodies: bool
+    """Whether no other rank simulates those bodies."""
 
     @property
     def weight(self) -> float:
@@ -104,18 +116,39 @@ def partition(pg: ProcessGroup, costs: Sequence[float], sims: int, most: int) ->
     Each body gets the same number, rounded up, and each rank at least one. More than `most`
     bodies take turns.
     """
-    count, size = len(costs), pg.size
-    if count > max(most, size):
-        at_once = min(-(-most // size), count // size)
-        each = -(-sims // (at_once * size))
-        hand = list(range(pg.rank, count, size))
-        return Shard(pg, hand, each, size * at_once * each, at_once, True)
-    each = -(-sims // count)
-    if count >= _BODIES_TO_DEAL * size or each < size <= count:
-        hands: list[list[int]] = [[] for _ in range(size)]
-        for body in sorted(range(count), key=lambda body: -costs[body]):
-            min(hands, key=lambda hand: sum(costs[held] for held in hand)).append(body)
-        return Shard(pg, sorted(hands[pg.rank]), each, count * each, len(hands[pg.rank]), True)
-    each = max(each, size)
-    own = len(range(pg.rank, each, size))
-    return Shard(pg, list(range(count)), own, count * each, count, size == 1)
+    body_count = len(costs)
+    if body_count > max(most, pg.size):
+        return _taking_turns(pg, body_count, sims, most)
+    sims_per_body = math.ceil(sims / body_count)
+    too_few_to_split = sims_per_body < pg.size <= body_count
+    if body_count >= _BODIES_TO_DEAL * pg.size or too_few_to_split:
+        bodies = _balanced(costs, pg.size)[pg.rank]
+        total_sims = body_count * sims_per_body
+        return Shard(pg, bodies, sims_per_body, total_sims, len(bodies), whole_bodies=True)
+    sims_per_body = max(sims_per_body, pg.size)
+    return Shard(
+        pg,
+        bodies=list(range(body_count)),
+        sims=len(range(pg.rank, sims_per_body, pg.size)),
+        total_sims=body_count * sims_per_body,
+        at_once=body_count,
+        whole_bodies=pg.size == 1,
+    )
+
+
+def _taking_turns(pg: ProcessGroup, body_count: int, sims: int, most: int) -> Shard:
+    """Assign the bodies to the ranks in rotation. Each simulates only some of its own at a time."""
+    at_once = min(math.ceil(most / pg.size), body_count // pg.size)
+    sims_per_body = math.ceil(sims / (at_once * pg.size))
+    bodies = list(range(pg.rank, body_count, pg.size))
+    total_sims = pg.size * at_once * sims_per_body
+    return Shard(pg, bodies, sims_per_body, total_sims, at_once, whole_bodies=True)
+
+
+def _balanced(costs: Sequence[float], ranks: int) -> list[list[int]]:
+    """Return each rank's bodies. The costliest goes first, always to the least loaded rank."""
+    assigned: list[list[int]] = [[] for _ in range(ranks)]
+    for body in sorted(range(len(costs)), key=lambda body: -costs[body]):
+        least_loaded = min(assigned, key=lambda bodies: sum(costs[index] for index in bodies))
+        least_loaded.append(body)
+    return [sorted(bodies) for bodies in assigned]

@@ -105,10 +105,16 @@ def mean_rewards(sums: Mapping[str, float], pg: ProcessGroup) -> dict[str, float
 
 def mean_of(rows: Sequence[dict[str, float]]) -> dict[str, float]:
     """Return the mean of each metric."""
-    return {key: fmean(row[key] for row in rows) for key in (rows[0] if rows else ())}
+    if not rows:
+        return {}
+    return {key: fmean(row[key] for row in rows) for key in rows[0]}
 
 
 def distinct(names: Sequence[str]) -> list[str]:
     """Return the names, with a position added to any that has come before."""
-    first: dict[str, int] = {}
-    return [n if first.setdefault(n, i) == i else f"{n}#{i}" for i, n in enumerate(names)]
+    seen: set[str] = set()
+    unique = []
+    for position, name in enumerate(names):
+        unique.append(f"{name}#{position}" if name in seen else name)
+        seen.add(name)
+    return unique

@@ -8,7 +8,7 @@ KL_CUTOFF_WEIGHT = 50.0
 
 
 def mean(values: Tensor, valid: Tensor | None) -> Tensor:
-    """Return the mean over the real samples. Padding counts for nothing."""
+    """Return the mean over the valid samples. Padding counts for nothing."""
     if valid is None:
         return values.mean()
     return values.where(valid, 0.0).sum() / valid.sum().clamp(min=1)
@@ -34,10 +34,13 @@ def all_action_loss(algorithm: str, probs: Tensor, q: Tensor, legal: Tensor) -> 
     gradient reaches pi through r in RPG alone, and never reaches Q.
     """
     q = q.detach()
-    regret = (q - (probs * q).sum(-1, keepdim=True)) * legal
+    value = (probs * q).sum(-1, keepdim=True)
+    regret = (q - value).where(legal, 0.0)
     if algorithm == "rpg":
         return regret.relu().sum(-1)
-    return -(probs * (regret.relu() if algorithm == "rmpg" else regret).detach()).sum(-1)
+    if algorithm == "rmpg":
+        regret = regret.relu()
+    return -(probs * regret.detach()).sum(-1)
 
 
 def bound_loss(mean_action: Tensor) -> Tensor:

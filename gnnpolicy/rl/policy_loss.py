@@ -1,37 +1,48 @@
 """What an update works toward, and the loss of some samples, for every algorithm."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from gnnpolicy.config.schema import ALL_ACTION, LearnerConfig
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.base import Actor, Critic, HiddenState, reset_hidden
+from gnnpolicy.models.base import Actor, Critic, HiddenState
 from gnnpolicy.models.distributions import Categorical, Distribution, Gaussian
 from gnnpolicy.rl import losses
 from gnnpolicy.rl.advantages import gae, standardise
 from gnnpolicy.rl.distributed import Shard
-from gnnpolicy.rl.storage import Rollout, by_sample, select
+from gnnpolicy.rl.storage import Observation, Rollout, by_sample, select
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Each is `[groups, samples]`."""
+    """What stays fixed during an epoch. Each is `[groups, samples]`."""
 
     log_prob: Tensor
+    """Of the action, when it was taken."""
     value: Tensor
     advantage: Tensor
+    """Standardised."""
     returns: Tensor
+    """The critic's target: the value plus the advantage, before that is standardised."""
+
+
+class LossTerms(NamedTuple):
+    """The scalars that `PolicyLoss.loss` stacks into its second result, in order."""
+
+    kl: Tensor
+    policy_loss: Tensor
+    value_loss: Tensor
 
 
 @dataclass(frozen=True)
 class PolicyLoss:
     """The loss on one rank's rollout.
 
-    A *batch* is the indices of some samples, `[length, chunks]`: a column is steps in a row of one
-    simulation, and without memory the length is 1.
+    A *batch* is the indices of some samples, `[length, chunks]`. A column is consecutive steps of
+    one simulation, and for an actor without a hidden state the length is 1.
     """
 
     actor: Actor
@@ -42,99 +53,133 @@ class PolicyLoss:
     graph: GraphBatch
 
     @torch.no_grad()
-    def targets(self, piece: int) -> Targets:
-        """Estimate advantages and returns, evaluating the baseline on `piece` samples at a time."""
-        rollout, config = self.rollout, self.config
+    def targets(self, microbatch: int) -> Targets:
+        """Estimate advantages and returns, running the critic on `microbatch` samples at a time."""
+        rollout = self.rollout
         time, groups, sims = rollout.reward.shape
-
-        def value_of(observation: Any, memory: HiddenState) -> Tensor:
-            values = self.critic(observation, self.graph, memory)
-            if config.algorithm not in ALL_ACTION:
-                return values
-            policy, _ = self.actor(observation, self.graph, memory)
-            assert isinstance(policy, Categorical)
-            return (policy.probs * values).sum(-1)
-
-        def in_pieces(inputs: tuple[Any, HiddenState], count: int) -> Tensor:
-            pieces = [slice(start, start + piece) for start in range(0, count, piece)]
-            return torch.cat([value_of(*select(inputs, samples)) for samples in pieces], dim=1)
-
-        flat = in_pieces((rollout.observation, rollout.memory), time * sims)
-        value = flat.view(groups, time, sims).transpose(0, 1)
+        sample_value = self._values(
+            rollout.observation, rollout.hidden_state, time * sims, microbatch
+        )
+        value = sample_value.view(groups, time, sims).transpose(0, 1)
         next_value = value.roll(-1, dims=0)
         if rollout.endings:  # a game's episodes are whole, so it has none
-            (steps, columns), after = rollout.bootstraps
-            next_value[steps, :, columns] = in_pieces(after, len(steps)).T
-        flags = rollout.terminated, rollout.truncated
-        advantage = by_sample(
-            gae(rollout.reward, value, next_value, *flags, config.gamma, config.gae_lambda)
+            cut = rollout.bootstraps
+            final_value = self._values(
+                cut.observation, cut.hidden_state, len(cut.steps), microbatch
+            )
+            next_value[cut.steps, :, cut.sims] = final_value.T
+        advantage = gae(
+            rollout.reward,
+            value,
+            next_value,
+            rollout.terminated,
+            rollout.truncated,
+            self.config.gamma,
+            self.config.gae_lambda,
         )
-        if config.standardise == "body":
-            scaled = standardise(advantage, self.shard.mean_by_body, rollout.real)
-        else:
-            real = None if rollout.real is None else rollout.real.reshape(1, -1)
-            scaled = standardise(advantage.reshape(1, -1), self.shard.mean, real).view_as(advantage)
-        return Targets(rollout.behaviour.log_prob(rollout.action), flat, scaled, flat + advantage)
+        advantage = by_sample(advantage)
+        return Targets(
+            log_prob=rollout.behaviour.log_prob(rollout.action),
+            value=sample_value,
+            advantage=self._standardised(advantage),
+            returns=sample_value + advantage,
+        )
 
-    def valid(self, batch: Tensor) -> Tensor | None:
-        """Return which of a batch's samples are real, `[groups, samples]`."""
-        return select(self.rollout.real, batch.flatten())
+    def _values(
+        self, observation: Observation, hidden_state: HiddenState, count: int, microbatch: int
+    ) -> Tensor:
+        """Return the state values of `count` samples, `[groups, count]`."""
+        values = []
+        for start in range(0, count, microbatch):
+            samples = slice(start, start + microbatch)
+            values.append(self._value(select(observation, samples), select(hidden_state, samples)))
+        return torch.cat(values, dim=1)
 
-    def replay(self, batch: Tensor, observation: Any) -> Distribution:
-        """Return the policy as it now is, on a batch and its observations."""
-        rollout = self.rollout
-        if rollout.memory is None:
-            return self.actor(observation, self.graph)[0]
-        memory: HiddenState = rollout.memory[:, batch[0]]
-        restarted, steps = by_sample(rollout.restarted), []
-        for t, samples in enumerate(batch):
-            now = select(observation, slice(t * len(samples), (t + 1) * len(samples)))
-            distribution, after = self.actor(now, self.graph, memory)
-            memory = reset_hidden(after, restarted[:, samples], self.graph)
-            steps.append(distribution)
-        return distribution.concatenate(steps)
+    def _value(self, observation: Observation, hidden_state: HiddenState) -> Tensor:
+        """Return V(s). If the critic gives Q(s, a), that is the sum over a of pi(a | s) Q(s, a)."""
+        critic_output = self.critic(observation, self.graph, hidden_state)
+        if self.config.algorithm not in ALL_ACTION:
+            return critic_output
+        policy, _ = self.actor(observation, self.graph, hidden_state)
+        assert isinstance(policy, Categorical)
+        return (policy.probs * critic_output).sum(-1)
+
+    def _standardised(self, advantage: Tensor) -> Tensor:
+        """Standardise `[groups, samples]` over all ranks: for each body, or over all together."""
+        valid_mask = self.rollout.valid_mask
+        if self.config.standardise == "body":
+            return standardise(advantage, self.shard.mean_by_body, valid_mask)
+        row_mask = None if valid_mask is None else valid_mask.reshape(1, -1)
+        return standardise(advantage.reshape(1, -1), self.shard.mean, row_mask).view_as(advantage)
+
+    def valid_mask(self, batch: Tensor) -> Tensor | None:
+        """Return which of a batch's samples are not padding, `[groups, samples]`."""
+        return select(self.rollout.valid_mask, batch.flatten())
+
+    def unroll(self, batch: Tensor, observation: Observation) -> tuple[Distribution, Tensor | None]:
+        """Return the current policy on a batch's observations, and any auxiliary loss.
+
+        Each chunk starts from the hidden state that the rollout recorded there.
+        """
+        first_samples = batch[0]
+        hidden_state = select(self.rollout.hidden_state, first_samples)
+        restarted = by_sample(self.rollout.restarted)[:, batch]
+        return self.actor.unroll(observation, self.graph, hidden_state, restarted)
 
     def loss(
-        self, targets: Targets, batch: Tensor, coefficient: float = 0.0, with_policy: bool = True
+        self, targets: Targets, batch: Tensor, kl_coefficient: float = 0.0, with_policy: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Return a batch's loss, and its KL, policy loss and value loss.
+        """Return a batch's loss, and its `LossTerms` as one tensor.
 
-        `coefficient` is that of the KL penalty.
+        loss = policy loss + value_weight * value loss - entropy_weight * entropy
+               + bound_weight * bound loss + the actor's auxiliary loss + KL penalty
+
+        Without `with_policy` only the critic is run, and the value loss is the only term.
         """
-        config, rollout = self.config, self.rollout
-        samples, valid = batch.flatten(), self.valid(batch)
-        observation, memory, action = select(
-            (rollout.observation, rollout.memory, rollout.action), samples
-        )
-        value = values = self.critic(observation, self.graph, memory)
-        if config.algorithm in ALL_ACTION:
-            value = values.gather(-1, action[..., None])[..., 0]
-        scale = self.critic.head.std
-        misfit = losses.mean(losses.value_loss(value, targets.returns[:, samples], scale), valid)
-        if not with_policy:
-            return config.value_weight * misfit, misfit[None]
+        config = self.config
+        samples = batch.flatten()
+        valid_mask = self.valid_mask(batch)
+        observation = select(self.rollout.observation, samples)
+        hidden_state = select(self.rollout.hidden_state, samples)
+        action = select(self.rollout.action, samples)
 
-        policy, advantage = self.replay(batch, observation), targets.advantage[:, samples]
+        critic_output = self.critic(observation, self.graph, hidden_state)
+        value = critic_output
+        if config.algorithm in ALL_ACTION:  # of Q(s, a), only the action taken has a target
+            value = critic_output.gather(-1, action[..., None])[..., 0]
+        value_errors = losses.value_loss(value, targets.returns[:, samples], self.critic.head.std)
+        value_loss = losses.mean(value_errors, valid_mask)
+        if not with_policy:
+            return config.value_weight * value_loss, value_loss[None]
+
+        policy, auxiliary_loss = self.unroll(batch, observation)
+        advantage = targets.advantage[:, samples]
         if config.algorithm == "ppo":
             ratio = (policy.log_prob(action) - targets.log_prob[:, samples]).exp()
-            costs = losses.surrogate_loss(ratio, advantage, config.clip)
+            sample_losses = losses.surrogate_loss(ratio, advantage, config.clip)
         elif config.algorithm == "a2c":
-            costs = losses.a2c_loss(policy.log_prob(action), advantage)
+            sample_losses = losses.a2c_loss(policy.log_prob(action), advantage)
         else:
             assert isinstance(policy, Categorical)
-            legal = observation["legal"]
-            costs = losses.all_action_loss(config.algorithm, policy.probs, values / scale, legal)
-        cost = losses.mean(costs, valid)
-        loss = cost + config.value_weight * misfit
+            action_values = critic_output / self.critic.head.std
+            sample_losses = losses.all_action_loss(
+                config.algorithm, policy.probs, action_values, observation["legal"]
+            )
+        policy_loss = losses.mean(sample_losses, valid_mask)
+
+        loss = policy_loss + config.value_weight * value_loss
         if config.entropy_weight:
-            loss = loss - config.entropy_weight * losses.mean(policy.entropy(), valid)
+            loss = loss - config.entropy_weight * losses.mean(policy.entropy(), valid_mask)
         if config.bound_weight and isinstance(policy, Gaussian):
-            beyond = policy.per_group(losses.bound_loss(policy.mean))
-            loss = loss + config.bound_weight * losses.mean(beyond, valid)
+            bound_losses = policy.per_group(losses.bound_loss(policy.mean))
+            loss = loss + config.bound_weight * losses.mean(bound_losses, valid_mask)
+        if auxiliary_loss is not None:
+            loss = loss + auxiliary_loss
         with torch.set_grad_enabled(config.kl == "penalty"):
-            moved = losses.mean(rollout.behaviour.select(samples).kl(policy), valid)
+            kl = losses.mean(self.rollout.behaviour.select(samples).kl(policy), valid_mask)
         if config.kl == "penalty":
-            # The penalty is not linear, so its slope must be taken at all ranks' mean.
-            moved = moved + (self.shard.mean(moved.detach()) - moved.detach())
-            loss = loss + losses.kl_penalty(moved, coefficient, config.kl_target)
-        return loss, torch.stack([moved, cost, misfit])
+            # The penalty is not linear, so its slope must be taken at all ranks' mean. This gives
+            # `kl` that mean as its value, and keeps its gradient.
+            kl = kl + (self.shard.mean(kl.detach()) - kl.detach())
+            loss = loss + losses.kl_penalty(kl, kl_coefficient, config.kl_target)
+        return loss, torch.stack(LossTerms(kl, policy_loss, value_loss))

@@ -1,7 +1,14 @@
-"""SOAP (Vyas et al., 2024): Adam along the principal axes of each weight matrix's gradients.
+"""SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradient covariances.
 
 A robot's features are strongly correlated, so Adam spends most of an update's KL on a few
-directions. Matrices are cut into square tiles, which makes a step a few batched operations.
+directions. Matrices are cut into square tiles, which makes a step a few batched operations. For a
+tile's gradient G:
+
+    L = beta2 L + G G^T,  R = beta2 R + G^T G      the covariances of its rows and columns
+    G' = Q_L^T G Q_R                               Q_L and Q_R track the eigenvectors of L and R
+    step = Q_L Adam(G') Q_R^T
+
+Vectors fill further tiles, whose Q stay the identity, so they get plain Adam.
 """
 
 from collections.abc import Sequence
@@ -9,100 +16,141 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 TILE = 32
-BETA2, EPSILON = 0.99, 1e-6
-STEPS_PER_TURN = 24
+BETA2 = 0.99
+EPSILON = 1e-6
+EIGENBASIS_INTERVAL = 24
+"""Steps between updates of the eigenbasis."""
+_EARLY_EIGENBASIS_STEPS = (2, 4, 8, 16)  # the first covariances change quickly
+_LARGEST_KERNEL = 7
 
 
 def tile_indices(shapes: Sequence[torch.Size]) -> tuple[Tensor, int]:
-    """Return where each entry of each tile lies in the tensors' vector, and how many tiles turn.
+    """Cut tensors of these shapes, which lie one after another in a vector, into tiles.
 
-    The matrices' tiles come first, and the rest hold the vectors. Padding points past the end.
+    Returns:
+        Each entry's index in that vector, `[tiles, TILE, TILE]`, and how many of the tiles hold
+        matrices. Those come first. Padding has the index just past the vector's end.
     """
     sizes = [shape.numel() for shape in shapes]
     end = sum(sizes)
-    tiles, loose = [torch.zeros(0, TILE, TILE, dtype=torch.long)], [torch.arange(0)]
-    for shape, places in zip(shapes, torch.arange(end).split(sizes), strict=True):
+    matrix_tiles = [torch.zeros(0, TILE, TILE, dtype=torch.long)]
+    vectors = [torch.arange(0)]
+    for shape, indices in zip(shapes, torch.arange(end).split(sizes), strict=True):
         if len(shape) < 2 or 1 in shape[-2:] or not shape.numel():
-            loose.append(places)
-            continue
-        # A convolution's kernels are far too small to be tiles.
-        rows, columns = shape[-2:] if min(shape[-2:]) > 7 else (shape[0], shape[1:].numel())
-        padding = 0, -columns % TILE, 0, -rows % TILE
-        padded = torch.nn.functional.pad(places.view(-1, rows, columns), padding, value=end)
-        tiles.append(padded.unfold(1, TILE, TILE).unfold(2, TILE, TILE).reshape(-1, TILE, TILE))
-    rest = torch.cat(loose)
-    rest = torch.nn.functional.pad(rest, (0, -len(rest) % TILE**2), value=end)
-    return torch.cat([*tiles, rest.view(-1, TILE, TILE)]), sum(map(len, tiles))
+            vectors.append(indices)
+        else:
+            matrix_tiles.append(_matrix_tiles(shape, indices, end))
+    joined = torch.cat(vectors)
+    vector_tiles = pad(joined, (0, -len(joined) % TILE**2), value=end).view(-1, TILE, TILE)
+    return torch.cat([*matrix_tiles, vector_tiles]), sum(map(len, matrix_tiles))
+
+
+def _matrix_tiles(shape: torch.Size, indices: Tensor, padding_index: int) -> Tensor:
+    """Cut the flat indices of a matrix, or of a stack of them, into `[tiles, TILE, TILE]`."""
+    if min(shape[-2:]) > _LARGEST_KERNEL:
+        rows, columns = shape[-2:]
+    else:  # a convolution's kernels are far too small to be tiles, so each output is a row
+        rows = shape[0]
+        columns = shape[1:].numel()
+    padding = (0, -columns % TILE, 0, -rows % TILE)
+    padded = pad(indices.view(-1, rows, columns), padding, value=padding_index)
+    return padded.unfold(1, TILE, TILE).unfold(2, TILE, TILE).reshape(-1, TILE, TILE)
 
 
 class Soap:
     """Turns gradients into steps of about unit size for each weight, as Adam does.
 
-    It works only on the tiles that have had a gradient. Most are for types that no body has.
+    It works only on the *live* tiles: those that have had a gradient. Most of the others hold the
+    weights of node types that no body has.
+
+    Attributes:
+        first_moment: the running mean of G', `[live, TILE, TILE]`.
+        second_moment: that of its square.
+        covariance: L and R, `[2, live, TILE, TILE]`.
+        eigenbasis: Q_L and Q_R, likewise.
     """
 
     def __init__(self, shapes: Sequence[torch.Size], device: torch.device, momentum: float) -> None:
-        self._momentum = momentum
-        places, self._matrices = tile_indices(shapes)
-        self._layout = places.to(device)
-        self.load_state_dict(self._blank() | {"steps": 0})
+        self._beta1 = momentum
+        indices, self._matrix_tile_count = tile_indices(shapes)
+        self._indices = indices.to(device)
+        self.load_state_dict(self._initial_state() | {"steps": 0})
 
     def direction(self, gradient: Tensor) -> Tensor:
-        """Take in the gradient of the tensors' vector, and return the step against it."""
-        padded = torch.cat([gradient, gradient.new_zeros(1)])
-        tiles = padded.index_select(0, self._places)
-        if tiles.count_nonzero() < gradient.count_nonzero():
-            self._hold(self.state_dict(), self._live | padded[self._layout].flatten(1).any(1))
-            tiles = padded.index_select(0, self._places)
-        tiles = tiles.view_as(self.mean)
+        """Take in the gradient of the tensors' vector, and return the step to subtract."""
+        padded = torch.cat([gradient, gradient.new_zeros(1)])  # the entry that padding points to
+        tiles = self._live_tiles(padded)
         self.steps += 1
-        self.spread[0].baddbmm_(tiles, tiles.mT, beta=BETA2)
-        self.spread[1].baddbmm_(tiles.mT, tiles, beta=BETA2)
-        left, right = self.axes
-        turned = left.mT @ tiles @ right
-        self.mean.lerp_(turned, 1 - self._momentum)
-        self.square.lerp_(turned.square_(), 1 - BETA2)
-        size = (self.square / (1 - BETA2**self.steps)).sqrt_().add_(EPSILON)
-        step = left @ (self.mean / size) @ right.mT
-        if self.steps % STEPS_PER_TURN == 0 or self.steps in (2, 4, 8, 16):
-            self._turn()
-        padded.index_copy_(0, self._places, step.flatten())
-        return padded[:-1].div_(1 - self._momentum**self.steps)
+        row_covariance, column_covariance = self.covariance
+        row_covariance.baddbmm_(tiles, tiles.mT, beta=BETA2)
+        column_covariance.baddbmm_(tiles.mT, tiles, beta=BETA2)
 
-    def _turn(self) -> None:
-        """Bring the axes nearer the principal ones by a power iteration, and the moments along."""
-        own = slice(int(self._live[: self._matrices].sum()))
-        old = self.axes[:, own]
-        new = torch.linalg.qr(self.spread[:, own] @ old).Q
-        left, right = new.mT @ old
-        self.mean[own] = left @ self.mean[own] @ right.mT
-        self.square[own] = left.square() @ self.square[own] @ right.square().mT
-        self.axes[:, own] = new
+        left, right = self.eigenbasis
+        rotated = left.mT @ tiles @ right
+        self.first_moment.lerp_(rotated, 1 - self._beta1)
+        self.second_moment.lerp_(rotated.square_(), 1 - BETA2)
+        denominator = (self.second_moment / (1 - BETA2**self.steps)).sqrt_().add_(EPSILON)
+        step = left @ (self.first_moment / denominator) @ right.mT
 
-    def _blank(self) -> dict[str, Any]:
-        """Return the state of all tiles before any gradient."""
-        mean, square = torch.zeros(2, *self._layout.shape, device=self._layout.device)
-        spread = mean.new_zeros(2, *mean.shape)
-        axes = spread + torch.eye(TILE, device=mean.device)
-        return {"mean": mean, "square": square, "spread": spread, "axes": axes}
+        if self.steps % EIGENBASIS_INTERVAL == 0 or self.steps in _EARLY_EIGENBASIS_STEPS:
+            self._update_eigenbasis()
+        padded.index_copy_(0, self._live_indices, step.flatten())
+        return padded[:-1].div_(1 - self._beta1**self.steps)
 
-    def _hold(self, state: dict[str, Any], live: Tensor) -> None:
-        self._live, self._places = live, self._layout[live].flatten()
-        self.mean, self.square = state["mean"][live], state["square"][live]
-        """The gradient's running moments, along the axes."""
-        self.spread = state["spread"][:, live]
-        """The running covariances of each tile's rows and of its columns."""
-        self.axes = state["axes"][:, live]
+    def _live_tiles(self, gradient: Tensor) -> Tensor:
+        """Return the gradient as `[live, TILE, TILE]`. A tile's first gradient makes it live."""
+        entries = gradient.index_select(0, self._live_indices)
+        if entries.count_nonzero() < gradient.count_nonzero():
+            has_gradient = gradient[self._indices].flatten(1).any(1)
+            self._keep_live(self.state_dict(), self._live | has_gradient)
+            entries = gradient.index_select(0, self._live_indices)
+        return entries.view_as(self.first_moment)
+
+    def _update_eigenbasis(self) -> None:
+        """Take one step of power iteration, and rotate the moments into the new basis."""
+        matrices = slice(int(self._live[: self._matrix_tile_count].sum()))
+        old_basis = self.eigenbasis[:, matrices]
+        new_basis = torch.linalg.qr(self.covariance[:, matrices] @ old_basis).Q
+        left, right = new_basis.mT @ old_basis
+        self.first_moment[matrices] = left @ self.first_moment[matrices] @ right.mT
+        # Variances of uncorrelated entries mix by the squares of the rotation's entries.
+        second_moment = self.second_moment[matrices]
+        self.second_moment[matrices] = left.square() @ second_moment @ right.square().mT
+        self.eigenbasis[:, matrices] = new_basis
+
+    def _initial_state(self) -> dict[str, Tensor]:
+        """Return the state of all tiles before any gradient, under a checkpoint's keys."""
+        shape = self._indices.shape
+        device = self._indices.device
+        return {
+            "mean": torch.zeros(shape, device=device),
+            "square": torch.zeros(shape, device=device),
+            "spread": torch.zeros(2, *shape, device=device),
+            "axes": torch.zeros(2, *shape, device=device) + torch.eye(TILE, device=device),
+        }
+
+    def _keep_live(self, state: dict[str, Tensor], live: Tensor) -> None:
+        """From the state of all tiles, keep that of those which the mask `live` marks."""
+        self._live = live
+        self._live_indices = self._indices[live].flatten()
+        self.first_moment = state["mean"][live]
+        self.second_moment = state["square"][live]
+        self.covariance = state["spread"][:, live]
+        self.eigenbasis = state["axes"][:, live]
 
     def state_dict(self) -> dict[str, Any]:
-        state = self._blank()
-        for name, whole in state.items():
-            whole[..., self._live, :, :] = getattr(self, name)
+        """Return the state of all tiles, live or not."""
+        state = self._initial_state()
+        state["mean"][self._live] = self.first_moment
+        state["square"][self._live] = self.second_moment
+        state["spread"][:, self._live] = self.covariance
+        state["axes"][:, self._live] = self.eigenbasis
         return state | {"steps": self.steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps: int = state["steps"]
-        state = {name: whole.copy_(state[name]) for name, whole in self._blank().items()}
-        self._hold(state, state["square"].flatten(1).any(1))
+        on_device = {key: blank.copy_(state[key]) for key, blank in self._initial_state().items()}
+        self._keep_live(on_device, on_device["square"].flatten(1).any(1))

@@ -1,9 +1,13 @@
-"""`Rollout`: the experience that a collector gathers for one update."""
+"""`Rollout`: the experience that a collector gathers for one update.
+
+A *group* is one body among those simulated together; an environment or a game is a single group.
+A *sample* is one step of one simulation of every group, and samples lie along axis 1.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,13 +17,36 @@ from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.models.base import HiddenState
 from gnnpolicy.models.distributions import Categorical, Distribution, Gaussian
 
+Observation = Any
+"""For bodies, a tensor `[nodes, samples, features]`. For an environment, nested dicts of them."""
+Tree = TypeVar("Tree")
+"""A tensor or None, or dicts and tuples of those."""
+
+
+class Ending(NamedTuple):
+    """What a step led to, before any reset, for all simulations."""
+
+    step: int
+    observation: Observation
+    hidden_state: HiddenState
+
+
+class Bootstraps(NamedTuple):
+    """The states whose values stand for the rest of an episode that the rollout cuts off."""
+
+    steps: Tensor
+    """`[states]`: the step that led to each."""
+    sims: Tensor
+    """`[states]`: its simulation."""
+    observation: Observation
+    hidden_state: HiddenState
+
 
 @dataclass(frozen=True)
 class Rollout:
     """Experience. Sample `t * sims + s` is step `t` of simulation `s`."""
 
-    observation: Any
-    """For bodies, `[nodes, samples, features]`."""
+    observation: Observation
     action: Tensor
     """`[actions, samples]`, as sampled."""
     behaviour: Distribution
@@ -30,35 +57,39 @@ class Rollout:
     truncated: Tensor
     restarted: Tensor
     """Whether the next step begins an episode."""
-    endings: list[tuple[int, Any, HiddenState]]
-    """For the last step and each at a time limit: its index, and what it led to before resets."""
+    endings: list[Ending]
+    """For the last step, and for each at which a time limit ended an episode."""
     valid: Tensor | None = None
-    """False for padding. None if there is none."""
-    memory: HiddenState = None
-    """The policy's, before each step."""
-    last_memory: HiddenState = None
+    """`[time, groups, sims]`, False for padding. None if there is none."""
+    hidden_state: HiddenState = None
+    """The actor's before each step, `[nodes or 1, samples, size]`."""
+    last_hidden_state: HiddenState = None
     """What the next rollout starts with."""
     episodes: list[Episode] = field(default_factory=list)
 
     @property
     def steps(self) -> int:
-        """The number of real steps."""
+        """The number of control steps, without padding."""
         return self.reward.numel() if self.valid is None else int(self.valid.sum())
 
     @cached_property
-    def real(self) -> Tensor | None:
+    def valid_mask(self) -> Tensor | None:
         """`valid` as `[groups, samples]`."""
         return None if self.valid is None else by_sample(self.valid)
 
     @cached_property
-    def bootstraps(self) -> tuple[tuple[Tensor, Tensor], tuple[Any, HiddenState]]:
-        """The samples of `endings` that need a value: their steps and simulations, and inputs."""
-        steps, observations, memories = zip(*self.endings, strict=True)
-        time = torch.tensor(steps, device=self.truncated.device)
-        needed = self.truncated[time].any(1) | (time == len(self.truncated) - 1)[:, None]
-        which, sims = needed.nonzero().T
-        inputs = concatenate(observations), concatenate(memories)
-        return (time[which], sims), select(inputs, which * needed.shape[1] + sims)
+    def bootstraps(self) -> Bootstraps:
+        """The samples of `endings` that need a value: those truncated, and all of the last step."""
+        steps, observations, hidden_states = zip(*self.endings, strict=True)
+        time, _, sim_count = self.truncated.shape
+        ending_steps = torch.tensor(steps, device=self.truncated.device)
+        is_last = ending_steps == time - 1
+        needed = self.truncated[ending_steps].any(1) | is_last[:, None]  # [endings, sims]
+        endings, sims = needed.nonzero().T
+        samples = endings * sim_count + sims
+        observation = select(concatenate(observations), samples)
+        hidden_state = select(concatenate(hidden_states), samples)
+        return Bootstraps(ending_steps[endings], sims, observation, hidden_state)
 
     def to(self, device: torch.device) -> "Rollout":
         """Return the rollout on the learner's device."""
@@ -70,25 +101,28 @@ def by_sample(values: Tensor) -> Tensor:
     return values.transpose(0, 1).flatten(1)
 
 
-def join_memories(memories: list[HiddenState], like: HiddenState) -> HiddenState:
-    """Join the memories before several steps, with zeros for a blank one."""
+def join_hidden_states(states: Sequence[HiddenState], like: HiddenState) -> HiddenState:
+    """Join the samples of hidden states. A blank one, None, becomes zeros of the shape `like`."""
     if like is None:
         return None
-    return torch.cat([torch.zeros_like(like) if one is None else one for one in memories], dim=1)
+    filled = [torch.zeros_like(like) if state is None else state for state in states]
+    return torch.cat(filled, dim=1)
 
 
-def concatenate(trees: Sequence[Any]) -> Any:
+def concatenate(trees: Sequence[Tree]) -> Tree:
     """Join the samples of tensors, or of dicts and tuples of them. None stays None."""
-    return None if trees[0] is None else tree_map(lambda *parts: torch.cat(parts, dim=1), *trees)
+    if trees[0] is None:
+        return trees[0]
+    return tree_map(lambda *leaves: torch.cat(leaves, dim=1), *trees)
 
 
-def select(tree: Any, samples: Tensor | slice) -> Any:
+def select(tree: Tree, samples: Tensor | slice) -> Tree:
     """Return some of the samples of every tensor in a tree."""
     if isinstance(samples, slice):
         return tree_map_only(Tensor, lambda leaf: leaf[:, samples], tree)
     return tree_map_only(Tensor, lambda leaf: leaf.index_select(1, samples), tree)
 
 
-def move(tree: Any, device: torch.device | str) -> Any:
+def move(tree: Tree, device: torch.device | str) -> Tree:
     """Return a tree with its tensors and distributions on a device."""
     return tree_map_only((Tensor, Gaussian, Categorical), lambda leaf: leaf.to(device), tree)

@@ -1,8 +1,8 @@
-"""`Trainer`: collect, update and measure, one iteration at a time."""
+"""`Trainer`: the training loop. `Trainer.learn` collects a rollout, and then updates."""
 
 import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,87 +12,127 @@ from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState
 from gnnpolicy.processors import find_device, torch_threads
 from gnnpolicy.rl.acting import Acting
 from gnnpolicy.rl.collectors import Collector
+from gnnpolicy.rl.episode_stats import mean_of
 from gnnpolicy.rl.ppo import PPO
-from gnnpolicy.rl.storage import move
+from gnnpolicy.rl.storage import Observation, Rollout, move
 
-
-def averaging_rate(updates: int, most: int) -> float:
-    """Return the newest weights' share of an average over a tenth of the updates, or `most`."""
-    return 1 / min(1 + updates / 10, most)
+Rollouts = Sequence[Rollout | None]
+"""One for each learner, on its device. In a game, None is a side that does not learn this time."""
+_AVERAGED_SHARE = 10  # the stored policy averages over one in this many of the updates so far
 
 
 class Trainer:
-    """One rank's part of training. Its state, with the other ranks', is a checkpoint."""
+    """One rank's part of training. Its state, with the other ranks', is a checkpoint.
+
+    Attributes:
+        actor: the actor that learns, on `device`, as `critic` is.
+        policy: the caller's actor, on the CPU, where it is scored and stored. It is a running
+            average of `actor`.
+        learners: one `PPO`, or in a game one for each side.
+        graph: that of the latest rollout, on `device`.
+        steps: control steps so far, over all ranks.
+    """
+
+    graph: GraphBatch
 
     def __init__(self, collector: Collector, actor: Actor, critic: Critic) -> None:
-        self.collector, self.pg, config = collector, collector.pg, collector.config
-        self.device = find_device(config.device, self.pg.local_rank)
+        self.collector = collector
+        self.pg = collector.pg
+        self.device = find_device(collector.config.device, self.pg.local_rank)
         self.policy = actor
-        """The caller's actor, on the CPU, where it is scored. It follows the one that learns."""
-        self._averaging = config.learner.averaging
+        self._averaging = collector.config.learner.averaging
         actor, critic = copy.deepcopy((actor, critic))  # together, since they may share a trunk
-        self.actor, self.critic = actor.to(self.device), critic.to(self.device)
+        self.actor = actor.to(self.device)
+        self.critic = critic.to(self.device)
         self.learners = self._make_learners()
-        self.steps, self.updates, self.seconds = 0, 0, 0.0
+        self.steps = 0
+        self.updates = 0
+        self.seconds = 0.0
+
+    def _make_learners(self) -> list[PPO]:
+        collector = self.collector
+        return [PPO(self.actor, self.critic, collector.config.learner, collector.generator)]
+
+    def learn(self) -> dict[str, float]:
+        """Collect a rollout and make one update. Return the update's diagnostics."""
+        with torch_threads(self.collector.threads):
+            if not self.steps:
+                self._prime_normalisers()
+            rollouts = self.collect()
+            diagnostics = self.update(rollouts)
+            self._average_policy()
+        return diagnostics
+
+    @torch_threads(1)  # torch's idle threads spin, and would take cores from the physics
+    def collect(self) -> Rollouts:
+        """Run the actor in this rank's simulations."""
+        self.collector.advance()
+        self.graph = self.collector.graph
+        if self.device.type != "cpu":
+            self.graph = self.graph.clone().to(self.device)
+        rollout = self.collector.collect(self._across_devices(self.actor))
+        self.steps += int(self.pg.sum(torch.tensor([rollout.steps])))
+        return [rollout.to(self.device)]
+
+    def update(self, rollouts: Rollouts) -> dict[str, float]:
+        """Let each learner learn from its rollout, and return their mean diagnostics."""
+        diagnostics = [
+            learner.update(rollout, self.graph, self.collector.shard)
+            for learner, rollout in zip(self.learners, rollouts, strict=True)
+            if rollout
+        ]
+        return diagnostics[0] if len(diagnostics) == 1 else mean_of(diagnostics)
 
     def iterate(self) -> dict[str, Any]:
-        """Collect rollouts, learn from them, and return the metrics of all ranks together."""
-        began, steps_before = time.perf_counter(), self.steps
+        """Time a call of `learn`, and return a row of metrics, over all ranks."""
+        start_time = time.perf_counter()
+        steps_before = self.steps
         diagnostics = self.learn()
-        episodes = self.collector.metrics()
-        seconds = time.perf_counter() - began
+        episode_metrics = self.collector.metrics()
+        seconds = time.perf_counter() - start_time
         self.updates += 1
         self.seconds += seconds
         return {
             "steps": self.steps,
             "seconds": self.seconds,
             "steps_per_second": (self.steps - steps_before) / seconds,
-            **episodes,
+            **episode_metrics,
             **diagnostics,
         }
 
-    def learn(self) -> dict[str, float]:
-        """Collect a rollout and make one update. Return its diagnostics."""
-        normalisers = self.actor.normalisers() + self.critic.normalisers()
-        with torch_threads(self.collector.threads):
-            if not self.steps and not all(normaliser.count for normaliser in normalisers):
-                # Without statistics, the first update would see features of wildly different sizes.
-                self._feed(PPO.observe)
-            diagnostics = self._feed(PPO.update)
-            self._follow()
-        return diagnostics
+    def _across_devices(self, actor: Actor) -> Acting:
+        """Return the actor as the simulations call it: with inputs and outputs on the CPU."""
+        if self.device.type == "cpu":
+            return actor
 
-    def _follow(self) -> None:
-        rate, learned = averaging_rate(self.updates, self._averaging), self.actor.state_dict()
+        def act(observation: Observation, _: GraphBatch, hidden_state: HiddenState = None) -> Acted:
+            observation, hidden_state = move((observation, hidden_state), self.device)
+            return move(actor(observation, self.graph, hidden_state), "cpu")
+
+        return act
+
+    def _prime_normalisers(self) -> None:
+        """Spend a rollout on the inputs' statistics, unless the networks came with some.
+
+        Without them, the first update would see features of very different sizes.
+        """
+        normalisers = self.actor.normalisers() + self.critic.normalisers()
+        if all(normaliser.count for normaliser in normalisers):
+            return
+        for learner, rollout in zip(self.learners, self.collect(), strict=True):
+            if rollout:
+                learner.observe(rollout, self.graph, self.collector.shard)
+
+    def _average_policy(self) -> None:
+        """Move `policy` toward `actor`: policy += rate * (actor - policy)."""
+        rate = averaging_rate(self.updates, self._averaging)
+        learned = self.actor.state_dict()
         if rate == 1:
             self.policy.load_state_dict(learned)
             return
-        for name, held in self.policy.state_dict().items():
-            new = learned[name].cpu()
-            held.copy_(held.lerp(new, rate) if held.is_floating_point() else new)
-
-    def _make_learners(self) -> list[PPO]:
-        collector = self.collector
-        return [PPO(self.actor, self.critic, collector.config.learner, collector.generator)]
-
-    def _feed(self, method: Callable[..., Any]) -> Any:
-        """Collect a rollout, and give it to a method of the learner."""
-        collector, device = self.collector, self.device
-        with torch_threads(1):  # torch's idle threads spin, and would take cores from the physics
-            collector.advance()
-            graph = collector.graph if device.type == "cpu" else collector.graph.clone().to(device)
-            rollout = collector.collect(self._from_cpu(self.actor, graph))
-        self.steps += int(self.pg.sum(torch.tensor([rollout.steps])))
-        return method(self.learners[0], rollout.to(device), graph, collector.shard)
-
-    def _from_cpu(self, actor: Actor, graph: GraphBatch) -> Acting:
-        """Return the actor as the simulations, which are on the CPU, must call it."""
-
-        def carried(observation: Any, _: GraphBatch, memory: HiddenState = None) -> Acted:
-            observation, memory = move((observation, memory), self.device)
-            return move(actor(observation, graph, memory), "cpu")
-
-        return actor if self.device.type == "cpu" else carried
+        for name, average in self.policy.state_dict().items():
+            latest = learned[name].cpu()
+            average.copy_(average.lerp(latest, rate) if average.is_floating_point() else latest)
 
     def state_dict(self, ranks: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
         """Return what all ranks have alike, with the state of each one's collector."""
@@ -111,11 +151,18 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`. With another number of ranks, episodes start afresh."""
-        self.steps, self.updates, self.seconds = state["steps"], state["updates"], state["seconds"]
+        self.steps = state["steps"]
+        self.updates = state["updates"]
+        self.seconds = state["seconds"]
         self.policy.load_state_dict(state["actor"])
         self.actor.load_state_dict(state.get("learning_actor", state["actor"]))
         self.critic.load_state_dict(state["critic"])
-        for index, learner in state["learners"].items():  # a saved policy has none
-            self.learners[int(index)].load_state_dict(learner)
+        for index, learner_state in state["learners"].items():  # a saved policy has none
+            self.learners[int(index)].load_state_dict(learner_state)
         if len(state["ranks"]) == self.pg.size:
             self.collector.load_state_dict(state["ranks"][str(self.pg.rank)])
+
+
+def averaging_rate(updates: int, longest: int) -> float:
+    """Return the newest weights' share of an average over a tenth of the updates, or `longest`."""
+    return 1 / min(1 + updates / _AVERAGED_SHARE, longest)

@@ -68,7 +68,9 @@ def test_no_step_spans_two_episodes_in_either_autoreset_mode(mode):
     seen, reward = rollout.observation["seen"].view(6, 1, 2), rollout.reward
     valid = torch.ones(6, 1, 2, dtype=torch.bool) if rollout.valid is None else rollout.valid
     assert torch.equal(reward[valid], seen[valid] + 1)
-    assert torch.equal(rollout.memory.view(6, 1, 2)[valid], seen[valid])  # blank at each start
+    assert torch.equal(
+        rollout.hidden_state.view(6, 1, 2)[valid], seen[valid]
+    )  # blank at each start
     assert rollout.steps == (9 if mode == "NextStep" else 12)
     assert [(e.total, e.length) for e in rollout.episodes[:2]] == [(3, 2), (6, 3)]
     assert rollout.truncated[1, 0].tolist() == [True, False] and rollout.terminated[2, 0, 1]

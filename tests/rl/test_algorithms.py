@@ -156,12 +156,12 @@ def test_chunks_replay_a_graph_policy_with_memory_across_episodes(chunk):
     )
     with torch.no_grad():
         rollout = collect(sim, networks[0], 8, torch.Generator())
-    memory = rollout.memory.unflatten(1, (8, 3))
+    memory = rollout.hidden_state.unflatten(1, (8, 3))
     assert [bool(memory[:, t].any()) for t in range(5)] == [False, True, True, False, True]
     config = LearnerConfig(chunk=chunk)
     objective = PolicyLoss(*networks, config, ONE, rollout, sim.graph)
     batch = PPO(*networks, config, torch.Generator())._minibatches(rollout, ONE)[0]
-    replayed = objective.replay(batch, rollout.observation[:, batch.flatten()])
+    replayed, _ = objective.unroll(batch, rollout.observation[:, batch.flatten()])
     assert len(batch) == chunk
     assert torch.allclose(replayed.mean, rollout.behaviour.mean[:, batch.flatten()], atol=1e-5)
 

@@ -214,7 +214,7 @@ def test_a_minibatch_in_pieces_has_the_gradient_of_the_whole(monkeypatch):
     learner, rollout, _ = prepared(horizon=25, entropy_weight=0.1)
     inputs = learner.objective(rollout), learner.targets(rollout), torch.arange(100)[None]
     whole = learner.gradient(*inputs)
-    monkeypatch.setattr("gnnpolicy.rl.ppo._CPU_PIECE", 1)
+    monkeypatch.setattr("gnnpolicy.rl.ppo._CPU_NODE_SAMPLES", 1)
     assert all(
         torch.allclose(a, b, atol=1e-5)
         for a, b in zip(whole, learner.gradient(*inputs), strict=True)
@@ -235,3 +235,17 @@ def test_the_bound_penalty_brings_back_actions_that_no_advantage_can_reach():
         return learner.actor(rollout.observation, learner.graph)[0].mean.mean()
 
     assert farthest(1.0) < farthest(0.0) - 0.2
+
+
+def test_an_actors_auxiliary_loss_is_added_to_the_loss_and_to_its_gradient(monkeypatch):
+    learner, rollout, _ = prepared()
+    objective = learner.objective(rollout)
+    inputs = learner.targets(rollout), torch.arange(32)[None]
+    plain_loss, plain_terms = objective.loss(*inputs)
+    unroll = learner.actor.unroll
+    extra = torch.tensor(3.0, requires_grad=True)
+    monkeypatch.setattr(learner.actor, "unroll", lambda *given: (unroll(*given)[0], extra**2))
+    loss, terms = objective.loss(*inputs)
+    assert loss.item() == pytest.approx(plain_loss.item() + 9)
+    assert torch.autograd.grad(loss, extra)[0] == 6
+    assert torch.equal(terms, plain_terms)
