@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gnnpolicy.comparison.folder import owning, writing
-from gnnpolicy.comparison.jobs import Job, make_jobs
+from gnnpolicy.comparison.jobs import Job, JobPair, make_jobs
 from gnnpolicy.comparison.planning import Plan, load_code, make_plan
 from gnnpolicy.comparison.pool import jobs_at_once, work_through
 from gnnpolicy.comparison.results import summarise
@@ -62,11 +62,9 @@ def compare(
         plans = _check(study)
     at_once = jobs_at_once(at_once, max(plan.config.threads for plan in plans))
     with owning(folder, Path(file).expanduser(), is_named=out is not None):
-        pairs = make_jobs(study, plans, folder)
-        # Seed by seed, so that `--seeds` gives a whole table from an unfinished comparison.
-        ordered = [job for seed in zip(*pairs.values(), strict=True) for x in seed for job in x]
-        failures = _work(ordered, at_once)
-        result = {"folder": str(folder), **summarise(study, pairs), "failures": failures}
+        jobs_by_variant = make_jobs(study, plans, folder)
+        failures = _run_jobs(_seed_by_seed(jobs_by_variant), at_once)
+        result = {"folder": str(folder), **summarise(study, jobs_by_variant), "failures": failures}
         if not any(entry["seeds"] for entry in result["variants"]):
             raise Error(f"Every run failed. {failures[0]['name']}: {failures[0]['error']}")
         with writing(folder):
@@ -74,27 +72,38 @@ def compare(
     return result
 
 
+def _seed_by_seed(jobs_by_variant: Mapping[str, Sequence[JobPair]]) -> list[Job]:
+    """Order the jobs by seed, so that `--seeds` gives a whole table from an unfinished study."""
+    jobs = []
+    for pairs_of_seed in zip(*jobs_by_variant.values(), strict=True):
+        for pair in pairs_of_seed:
+            jobs += [pair.training, pair.idle]
+    return jobs
+
+
 def _check(study: Study) -> list[Plan]:
     """Plan every variant. All their code is loaded first, since that is quicker than the bodies."""
-    codes, plans = [], []
+    codes = []
+    plans = []
     for variant in study.variants:
         with about(f"the variant '{variant.name}'"):
             codes.append(load_code(variant))
     for variant, code in zip(study.variants, codes, strict=True):
         with about(f"the variant '{variant.name}'"):
-            plans.append(make_plan(study, variant, code)[0])
+            plan, _ = make_plan(study, variant, code)
+        plans.append(plan)
     return plans
 
 
 @contextmanager
 def _each_note_once() -> Iterator[None]:
-    """Variants have much to say about the same bodies."""
-    said = set[str]()
+    """Drop repeated log messages. Every variant loads the same bodies, with the same notes."""
+    logged = set[str]()
 
     def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
-        return new
+        is_first = record.getMessage() not in logged
+        logged.add(record.getMessage())
+        return is_first
 
     log.addFilter(is_new)
     try:
@@ -103,29 +112,31 @@ def _each_note_once() -> Iterator[None]:
         log.removeFilter(is_new)
 
 
-def _work(jobs: Sequence[Job], at_once: int) -> list[dict[str, str]]:
+def _run_jobs(jobs: Sequence[Job], at_once: int) -> list[dict[str, str]]:
     """Run the jobs that have no result, and return those that failed."""
-    failures, numbers = [], count(1)
-    left = {(job.folder, job.seed): job for job in jobs if not job.result()}
+    failures = []
+    numbers = count(1)
+    # Variants may share a job, as they do that of doing nothing. The dict keeps it once.
+    pending = {(job.folder, job.seed): job for job in jobs if not job.result()}
 
-    def ended(job: Job, failure: str) -> None:
-        place = f"{job.name} ({next(numbers)} of {len(left)})"
+    def on_end(job: Job, failure: str) -> None:
+        label = f"{job.name} ({next(numbers)} of {len(pending)})"
         if not failure:
             job.error_file.unlink(missing_ok=True)
-            log.info("%s is done.", place)
+            log.info("%s is done.", label)
             return
         cause = _cause(failure)
         failures.append({"name": job.name, "error": cause, "file": str(job.error_file)})
-        log.warning("%s failed: %s", place, cause)
+        log.warning("%s failed: %s", label, cause)
         with writing(job.folder):
             job.folder.mkdir(exist_ok=True)
             job.error_file.write_text(failure, encoding="utf-8", errors="replace")
 
-    if left:
-        runs = sum(not job.idle for job in left.values())
+    if pending:
+        runs = sum(not job.idle for job in pending.values())
         log.info("Runs to train and score: %d, up to %d at a time.", runs, at_once)
     try:
-        work_through(list(left.values()), at_once, ended)
+        work_through(list(pending.values()), at_once, on_end)
     except (KeyboardInterrupt, SystemExit):
         log.warning("Stopped. Repeat the command to continue.")
         raise
@@ -163,8 +174,9 @@ def write_results(result: dict[str, Any], folder: Path) -> None:
 
 def _group(entry: dict[str, Any]) -> Group:
     """Return a variant's runs as they were when scored. They may have trained on since."""
-    runs = [load_run(path) for path in entry["runs"]]
-    for place, run in enumerate(runs):
+    runs = []
+    for path in entry["runs"]:
+        run = load_run(path)
         metrics = [row for row in run.metrics if row["steps"] <= entry["steps"]]
-        runs[place] = replace(run, metrics=metrics)
+        runs.append(replace(run, metrics=metrics))
     return Group(runs, [entry["name"]] * len(runs))

@@ -81,15 +81,22 @@ def _claim(folder: Path, file: Path, is_named: bool) -> None:
             f"{folder} holds the comparison of another file, {owner}. "
             "Give this one a folder of its own with --out."
         )
-    if results := [folder / name for name in RESULTS if (folder / name).exists()]:
-        places = (folder / f"earlier.{number}" for number in count(1))
-        earlier = next(place for place in places if not place.exists())
-        earlier.mkdir()
-        for result in results:
-            result.rename(earlier / result.name)
-        log.info("The tables in %s may be another file's, so they move to %s.", folder, earlier)
+    _move_results_aside(folder)
     path = str(file)
     # Relative, so that a project can be moved. Windows has no such path between two drives.
     with suppress(ValueError):
         path = os.path.relpath(file, folder.resolve())
     write_atomically(folder / MARK, path.encode(errors="replace"))
+
+
+def _move_results_aside(folder: Path) -> None:
+    """Move any tables, curves and report into the first free `earlier.N`."""
+    results = [folder / name for name in RESULTS if (folder / name).exists()]
+    if not results:
+        return
+    candidates = (folder / f"earlier.{number}" for number in count(1))
+    earlier = next(candidate for candidate in candidates if not candidate.exists())
+    earlier.mkdir()
+    for result in results:
+        result.rename(earlier / result.name)
+    log.info("The tables in %s may be another file's, so they move to %s.", folder, earlier)

@@ -24,15 +24,16 @@ from gnnpolicy.tasks.task import Task
 _LEFT_OUT = ("steps", "seed", "checkpoint_seconds", "eval.bodies", "task.terrain.file")
 _NOT_SCORED = ("task.name", "task.own_weights")
 _SCORING_PACKAGES = ("gnnpolicy", "mujoco")
+DIGEST_LENGTH = 12  # hexadecimal digits
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """Return a short digest of what JSON can hold."""
-    return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+    return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
-def training_identity(run: Run, references: Iterable[Any], watched: Sequence[Task]) -> str:
+def training_identity(run: Run, references: Iterable[object], watched: Sequence[Task]) -> str:
     """Return a digest of a planned run, but for its seed and its steps.
 
     Args:
@@ -42,21 +43,32 @@ def training_identity(run: Run, references: Iterable[Any], watched: Sequence[Tas
     """
     bodies = [(body.fingerprint, body.task, body.dt) for body in run.policy.bodies]
     init = run.init and _file_digest(find_run(run.init) / CHECKPOINT)
-    shapes = [[list(x.shape) for x in network.parameters()] for network in run.networks()]
+    shapes = [
+        [list(parameter.shape) for parameter in network.parameters()] for network in run.networks()
+    ]
     scored = [fingerprint(task.body) for task in watched]
-    inputs, code = inputs_of(run.config.network), code_identity(references)
+    inputs = inputs_of(run.config.network)
+    code = code_identity(references)
     return digest(_settings(run.config), bodies, init, shapes, scored, inputs, code)
 
 
-def scoring_identity(config: Config, tasks: Sequence[Task], task: Any) -> dict[str, Any]:
-    """Return what decides the return of given actions, by name. `task` is as the user gave it."""
-    chosen = _settings(nominal(config))
-    kept = [key for key in chosen if key.startswith(("task.", "body.")) and key not in _NOT_SCORED]
-    return {key: chosen[key] for key in kept} | {
-        "bodies": [fingerprint(one.body) for one in tasks],
-        "task": [[(one.name, type(one).__name__) for one in tasks], code_identity([task])],
-        "control period": [one.dt for one in tasks],
-        "episode length": [one.length for one in tasks],
+def scoring_identity(config: Config, tasks: Sequence[Task], task_choice: object) -> dict[str, Any]:
+    """Return what decides the return of given actions, by name.
+
+    `task_choice` is the task as the user gave it, which may name their code.
+    """
+    values = _settings(nominal(config))
+    scored_keys = [
+        key for key in values if key.startswith(("task.", "body.")) and key not in _NOT_SCORED
+    ]
+    return {key: values[key] for key in scored_keys} | {
+        "bodies": [fingerprint(task.body) for task in tasks],
+        "task": [
+            [(task.name, type(task).__name__) for task in tasks],
+            code_identity([task_choice]),
+        ],
+        "control period": [task.dt for task in tasks],
+        "episode length": [task.length for task in tasks],
         "versions": [version(package) for package in _SCORING_PACKAGES],
     }
 
@@ -73,38 +85,44 @@ def _settings(config: Config) -> dict[str, Any]:
     return chosen
 
 
-def code_identity(references: Iterable[Any]) -> list[Any]:
+def code_identity(references: Iterable[object]) -> list[list[str | list[str]]]:
     """Return each `file.py:name`'s name, and digests of its file and of the modules it imports."""
-    found = []
+    found: list[list[str | list[str]]] = []
     for reference in references:
         if isinstance(reference, tuple):
             found += code_identity(reference)
         elif is_reference(reference):
             file, _, name = reference.rpartition(":")
             files: set[Path] = set()
-            _gather(Path(file).resolve(), "", files)
+            _add_with_imports(Path(file).resolve(), "", files)
             found.append([name, sorted(map(_file_digest, files))])
     return sorted(found)
 
 
-def _gather(file: Path, package: str, files: set[Path]) -> None:
-    """Add a source file, and those that it imports which are not installed or ours."""
+def _add_with_imports(file: Path, package: str, files: set[Path]) -> None:
+    """Add to `files` a source file and, recursively, the user's modules that it imports."""
     files.add(file)
     for name in _imports(file):
         # A name after `from x import` is often no module.
         with suppress(ImportError, ValueError, AttributeError):
-            parts = resolve_name(name, package).split(".")
-            for depth in range(1, len(parts) + 1):
-                spec = find_spec(".".join(parts[:depth]))
-                if spec is None or parts[0] == "gnnpolicy":
-                    break
-                if spec.origin is None:  # a folder without __init__.py
-                    continue
-                source = Path(spec.origin).resolve()
-                if not _is_users(source):
-                    break
+            for source, parent in _user_modules(resolve_name(name, package)):
                 if source not in files:
-                    _gather(source, spec.parent or "", files)
+                    _add_with_imports(source, parent, files)
+
+
+def _user_modules(name: str) -> Iterator[tuple[Path, str]]:
+    """Yield the file and package of `a`, `a.b` and so on, for as long as they are the user's."""
+    parts = name.split(".")
+    for depth in range(1, len(parts) + 1):
+        spec = find_spec(".".join(parts[:depth]))
+        if spec is None or parts[0] == "gnnpolicy":
+            return
+        if spec.origin is None:  # a folder without __init__.py
+            continue
+        source = Path(spec.origin).resolve()
+        if not _is_users(source):
+            return
+        yield source, spec.parent or ""
 
 
 def _is_users(source: Path) -> bool:
@@ -113,6 +131,7 @@ def _is_users(source: Path) -> bool:
 
 
 def _imports(file: Path) -> Iterator[str]:
+    """Yield each dotted name that a file imports. A relative one begins with dots."""
     for node in ast.walk(ast.parse(file.read_bytes(), file)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -123,4 +142,6 @@ def _imports(file: Path) -> Iterator[str]:
 
 def _file_digest(file: Path) -> str:
     content = file.read_bytes()
-    return sha256(content.replace(b"\r\n", b"\n") if file.suffix == ".py" else content).hexdigest()
+    if file.suffix == ".py":  # git may check code out with either line ending
+        content = content.replace(b"\r\n", b"\n")
+    return sha256(content).hexdigest()

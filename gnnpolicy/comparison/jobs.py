@@ -8,15 +8,14 @@ import time
 import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 import torch
 
 from gnnpolicy.comparison.folder import writing
-from gnnpolicy.comparison.identity import digest
+from gnnpolicy.comparison.identity import DIGEST_LENGTH, digest
 from gnnpolicy.comparison.planning import Plan, load_code, make_plan
 from gnnpolicy.comparison.stored_scores import read_scores
 from gnnpolicy.comparison.study import NOTHING, Study
@@ -31,7 +30,7 @@ from gnnpolicy.runs.run import CONFIG, MANIFEST, Run, reading
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.evaluation import body_row, score
 from gnnpolicy.training.train import train
-from gnnpolicy.viz.report.progress import figure
+from gnnpolicy.viz.report.progress import finite_metric
 
 _SECONDS_PER_LINE = 60
 log = logging.getLogger("gnnpolicy")
@@ -47,6 +46,7 @@ class Job:
     folder: Path
     """Of all the variant's seeds."""
     idle: bool = False
+    """Whether to score zero actions, in place of a trained policy."""
 
     @property
     def name(self) -> str:
@@ -57,7 +57,7 @@ class Job:
         return self.folder / f"seed-{self.seed}-error.txt"
 
     @property
-    def _scores(self) -> str:
+    def _scores_name(self) -> str:
         steps = 0 if self.idle else self.plan.config.steps
         return f"scores-{digest(self.plan.scoring, self.study.episodes, steps)}.json"
 
@@ -68,17 +68,20 @@ class Job:
         """
         bodies = len(self.study.bodies) + len(self.study.held_out)
         for stem in (f"seed-{self.seed}", f"seed-{self.seed}.*"):
-            for file in sorted(self.folder.glob(f"{stem}/{self._scores}")):
-                if scores := read_scores(file, bodies, self.study.episodes, not self.idle):
+            for file in sorted(self.folder.glob(f"{stem}/{self._scores_name}")):
+                if scores := read_scores(file, bodies, self.study.episodes, has_run=not self.idle):
                     return scores | {"run": str(file.parent)}
         return None
 
     def run(self, say: Callable[[str], None]) -> None:
         """Do what is left to do, and store the result."""
-        variant, episodes = self.plan.variant, self.study.episodes
+        variant = self.plan.variant
+        episodes = self.study.episodes
         code = load_code(variant)
-        now, tasks = make_plan(self.study, variant, code)
-        if now.scoring != self.plan.scoring or not (self.idle or now == self.plan):
+        current_plan, tasks = make_plan(self.study, variant, code)
+        if current_plan.scoring != self.plan.scoring or not (
+            self.idle or current_plan == self.plan
+        ):
             raise Error("Its code or bodies have changed since the start. Repeat the command.")
         result: dict[str, Any] = {}
         if self.idle:
@@ -86,29 +89,35 @@ class Job:
             rows = [self._doing_nothing(task) for task in tasks]
         else:
             run = self._train(code, say)
-            path, how = run.path, (episodes, self.seed, run.config.threads)
-            rows = [row for task in tasks for row in score(run.policy, task, *how)]
+            path = run.path
+            rows = []
+            for task in tasks:
+                rows += score(run.policy, task, episodes, self.seed, run.config.threads)
             result = {key: run.metrics[-1][key] for key in ("steps", "seconds")}
-            result["parameters"] = sum(x.numel() for x in run.policy.actor.parameters())
+            result["parameters"] = sum(weight.numel() for weight in run.policy.actor.parameters())
         if not all(math.isfinite(row["return_mean"]) for row in rows):
             raise Error("A return is not finite. Check the task's reward, and the network.")
         with writing(path):
             path.mkdir(parents=True, exist_ok=True)
-            write_atomically(path / self._scores, json.dumps(result | {"rows": rows}).encode())
+            write_atomically(path / self._scores_name, json.dumps(result | {"rows": rows}).encode())
 
     def _train(self, code: dict[str, Any], say: Callable[[str], None]) -> Run:
-        variant, steps, said_at = self.plan.variant, self.plan.config.steps, time.monotonic()
+        """Start or continue this seed's run, and return it once it has its steps."""
+        variant = self.plan.variant
+        steps = self.plan.config.steps
+        said_at = time.monotonic()
 
         def progress(_: Run, metrics: dict[str, Any]) -> None:
             nonlocal said_at
             if time.monotonic() - said_at >= _SECONDS_PER_LINE:
                 said_at = time.monotonic()
-                score = figure(metrics, "return")
-                state = "too few episodes have ended" if score is None else f"return {score:.4g}"
+                mean_return = finite_metric(metrics, "return")
+                state = "too few episodes have ended"
+                if mean_return is not None:
+                    state = f"return {mean_return:.4g}"
                 say(f"{metrics['steps']:,} of {steps:,} steps, {state}.")
 
-        paths = (self.folder / f"seed-{self.seed}{f'.{n}' if n > 1 else ''}" for n in count(1))
-        path = next(path for path in paths if _can_end_at(path, steps))
+        path = self._run_folder()
         start: dict[str, Any]
         if (path / MANIFEST).exists():
             # A stored run has its bodies and settings, whereas the paths in ours may have moved.
@@ -116,16 +125,39 @@ class Job:
             _watch(path, watched)
             start = {"config": {"eval.bodies": watched}}
         else:
-            start = {"bodies": variant.bodies, "seed": self.seed, "init": variant.init}
-            start["config"] = variant.given
+            start = {
+                "bodies": variant.bodies,
+                "seed": self.seed,
+                "init": variant.init,
+                "config": variant.given,
+            }
         return train(**start, **code, steps=steps, out=path, resume=True, callback=progress)
 
+    def _run_folder(self) -> Path:
+        """Return the first of `seed-S`, `seed-S.2`, ... that has not trained past the steps."""
+        path = self.folder / f"seed-{self.seed}"
+        number = 1
+        while not _can_end_at(path, self.plan.config.steps):
+            number += 1
+            path = self.folder / f"seed-{self.seed}.{number}"
+        return path
+
     def _doing_nothing(self, task: Task) -> dict[str, Any]:
-        config, episodes = nominal(self.plan.config), self.study.episodes
+        """Return the row of `evaluate` for a policy whose actions are all zero."""
+        config = nominal(self.plan.config)
+        episodes = self.study.episodes
         env = MultiRobotEnv([task], episodes, (self.seed, 0), 1, config)
         zeros = torch.zeros(int(sum(env.actions.counts)), episodes)
-        still = Gaussian(zeros, zeros[:, :1], zeros[:, 0].long(), 1)
-        return body_row(task, first_episodes(lambda *_: (still, None), env, None))
+        zero_actions = Gaussian(zeros, zeros[:, :1], zeros[:, 0].long(), 1)
+        return body_row(task, first_episodes(lambda *_: (zero_actions, None), env, None))
+
+
+class JobPair(NamedTuple):
+    """The two jobs of one variant and seed."""
+
+    training: Job
+    idle: Job
+    """Scores doing nothing, under the variant's settings."""
 
 
 def _watch(path: Path, bodies: Sequence[str]) -> None:
@@ -148,8 +180,8 @@ def _can_end_at(path: Path, steps: int) -> bool:
     return len(metrics) < 2 or metrics[-2]["steps"] < steps
 
 
-def make_jobs(study: Study, plans: list[Plan], out: Path) -> dict[str, list[tuple[Job, Job]]]:
-    """Return for each variant and seed its own job, and that of doing nothing in its place.
+def make_jobs(study: Study, plans: list[Plan], out: Path) -> dict[str, list[JobPair]]:
+    """Return the jobs of each variant, by its name, with a pair for each seed.
 
     A variant's folder ends in its digest. So a changed variant gets another, and a renamed one
     keeps its own.
@@ -157,23 +189,31 @@ def make_jobs(study: Study, plans: list[Plan], out: Path) -> dict[str, list[tupl
     folders = {path.name.rpartition("-")[2]: path for path in sorted(out.glob("*-*"))}
 
     def folder(name: str, identity: str) -> Path:
-        plain = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-") or "variant"
-        return folders.setdefault(identity, out / f"{plain}-{identity}")
+        slug = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-") or "variant"
+        return folders.setdefault(identity, out / f"{slug}-{identity}")
 
+    digests_in_use = {plan.training for plan in plans}
     jobs = {}
     for plan in plans:
         name = plan.variant.name
-        own, idle = folder(name, plan.training), folder(NOTHING, digest(plan.scoring))
-        if not own.exists():
-            _note_change(name, own, {one.training for one in plans})
+        training_folder = folder(name, plan.training)
+        idle_folder = folder(NOTHING, digest(plan.scoring))
+        if not training_folder.exists():
+            _note_change(name, training_folder, digests_in_use)
         jobs[name] = [
-            (Job(study, plan, seed, own), Job(study, plan, seed, idle, True))
+            JobPair(
+                training=Job(study, plan, seed, training_folder),
+                idle=Job(study, plan, seed, idle_folder, idle=True),
+            )
             for seed in study.seeds
         ]
     return jobs
 
 
 def _note_change(name: str, folder: Path, in_use: set[str]) -> None:
-    pattern = folder.name.rpartition("-")[0] + "-" + "[0-9a-f]" * 12
-    if earlier := sorted(x for x in folder.parent.glob(pattern) if x.name[-12:] not in in_use):
+    """Log it if a folder has the variant's name, and a digest that no variant has any longer."""
+    slug = folder.name.rpartition("-")[0]
+    namesakes = folder.parent.glob(f"{slug}-" + "[0-9a-f]" * DIGEST_LENGTH)
+    earlier = sorted(path for path in namesakes if path.name[-DIGEST_LENGTH:] not in in_use)
+    if earlier:
         log.info("%s has changed, so it trains afresh. Its old runs stay in %s.", name, earlier[0])

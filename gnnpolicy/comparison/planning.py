@@ -27,7 +27,7 @@ from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies
 
 @dataclass(frozen=True)
 class Plan:
-    """What a variant comes to."""
+    """A variant's complete settings, and the identities under which its results are stored."""
 
     variant: Variant
     config: Config
@@ -36,29 +36,38 @@ class Plan:
     scoring: dict[str, Any]
     """All that decides the return of given actions."""
     trained_on: list[bool]
-    """For each of the study's bodies, the held-out ones last."""
+    """Whether the variant trains on each of the study's bodies, the held-out ones last."""
 
 
 def load_code(variant: Variant) -> dict[str, Any]:
     """Return the keywords of `train` that hold code, as objects which no later edit changes."""
-    named = variant.code | {"task": variant.given.get("task.name")}
+    references = variant.code | {"task": variant.given.get("task.name")}
     return {
-        key: tuple(map(usercode.find, x)) if isinstance(x, tuple) else usercode.find(x)
-        for key, x in named.items()
+        key: tuple(map(usercode.find, reference))
+        if isinstance(reference, tuple)
+        else usercode.find(reference)
+        for key, reference in references.items()
     }
 
 
 def make_plan(study: Study, variant: Variant, code: dict[str, Any]) -> tuple[Plan, list[Task]]:
     """Load the bodies, build the networks and take a step. Also return what to score on."""
-    scored, given = [*study.bodies, *study.held_out], dict(variant.given)
-    for found in filter(None, map(find_environment, [*variant.bodies, *scored])):
-        raise Error(f"{found.name} is a plain environment, and a comparison takes robots.")
+    scored_bodies = [*study.bodies, *study.held_out]
+    given = dict(variant.given)
+    for body in [*variant.bodies, *scored_bodies]:
+        if environment := find_environment(body):
+            raise Error(
+                f"{environment.name} is a plain environment, and a comparison takes robots."
+            )
     name_task(code["task"], given)
-    own, init = UserCode(**code), find_run(variant.init) if variant.init else None
+    user_code = UserCode(**code)
+    init = find_run(variant.init) if variant.init else None
     with tempfile.TemporaryDirectory() as scratch:
-        run = plan_bodies(Request(variant.bodies, given, own, init, None, False), Path(scratch))
+        run = plan_bodies(
+            Request(variant.bodies, given, user_code, init, None, False), Path(scratch)
+        )
     policy = Policy(run.policy.actor, nominal(run.config), run.policy.bodies, run.policy.model_spec)
-    tasks = [policy.task_on(body, chosen_task(run.config, own)) for body in scored]
+    tasks = [policy.task_on(body, chosen_task(run.config, user_code)) for body in scored_bodies]
     for task in tasks:
         check_actuated(task.body)
     _take_a_step(run, tasks)
@@ -66,13 +75,14 @@ def make_plan(study: Study, variant: Variant, code: dict[str, Any]) -> tuple[Pla
     watched = tasks[len(study.bodies) :] if run.config.eval.bodies else []
     training = training_identity(run, references, watched)
     scoring = scoring_identity(run.config, tasks, variant.given.get("task.name"))
-    seen = {body.fingerprint for body in run.policy.bodies}
-    trained_on = [fingerprint(task.plain) in seen for task in tasks]
+    trained_fingerprints = {body.fingerprint for body in run.policy.bodies}
+    trained_on = [fingerprint(task.plain) in trained_fingerprints for task in tasks]
     return Plan(variant, run.config, training, scoring, trained_on), tasks
 
 
 @torch_threads(1)
 @torch.no_grad()
 def _take_a_step(run: Run, tasks: list[Task]) -> None:
+    """Act once on each body, so that faulty user code fails before anything has trained."""
     for task in tasks:
         next(act(MultiRobotEnv([task], 2, 0, 1, nominal(run.config)), run.policy.actor))

@@ -25,7 +25,10 @@ from gnnpolicy.training.signals import deferred_stop
 Say = Callable[[str], None]
 Ended = Callable[[Job, str], None]
 """Called with a job, and why it failed or else ""."""
-_SAID, _ENDED = "said", "ended"
+# A worker writes lines of JSON, `[kind, text]`. These are the kinds.
+_SAID = "said"
+_ENDED = "ended"
+_POLL_SECONDS = 0.1
 log = logging.getLogger("gnnpolicy")
 
 
@@ -43,13 +46,14 @@ def work_through(jobs: Sequence[Job], at_once: int, ended: Ended) -> None:
     """Run the jobs in order. One at a time, they run in this process."""
     if at_once == 1:
         for job in jobs:
-            ended(job, _attempt(job, _voice_of(job)))
+            ended(job, _attempt(job, _logger_of(job)))
         return
-    waiting, processes = deque(jobs), list[subprocess.Popen[bytes]]()
+    waiting = deque(jobs)
+    processes = list[subprocess.Popen[bytes]]()
     with deferred_stop() as signals, ThreadPoolExecutor(at_once) as threads:
         lanes = [threads.submit(_lane, waiting, processes, signals, ended) for _ in jobs[:at_once]]
         try:
-            while wait(lanes, timeout=0.1).not_done:
+            while wait(lanes, timeout=_POLL_SECONDS).not_done:
                 if signals:
                     for process in processes:
                         process.terminate()  # upon which it saves its run
@@ -61,8 +65,9 @@ def work_through(jobs: Sequence[Job], at_once: int, ended: Ended) -> None:
         lane.result()
 
 
-def _voice_of(job: Job) -> Say:
-    # Marked, so that `_warnings_to` lets it pass.
+def _logger_of(job: Job) -> Say:
+    """Return a function that logs a text under the job's name."""
+    # The record gets an attribute, by which `_warnings_to` knows to let it pass.
     return lambda text: log.info("%s: %s", job.name, text, extra={_SAID: True})
 
 
@@ -84,6 +89,7 @@ def _lane(
 
 
 def _hand_over(job: Job, process: subprocess.Popen[bytes]) -> str:
+    """Have a worker run a job, log what it says, and return why it failed or else ""."""
     assert process.stdin and process.stdout
     with suppress(BrokenPipeError):
         process.stdin.write(pickle.dumps(job))
@@ -93,10 +99,12 @@ def _hand_over(job: Job, process: subprocess.Popen[bytes]) -> str:
         kind, text = json.loads(line)
         if kind == _ENDED:
             return text
-        _voice_of(job)(text)
+        _logger_of(job)(text)
     status = process.wait()
-    how = f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-    return f"Its process {how}. If memory ran out, lower --jobs."
+    ending = f"exited with {status}"
+    if status < 0:
+        ending = f"died of {signal.Signals(-status).name}"
+    return f"Its process {ending}. If memory ran out, lower --jobs."
 
 
 def _attempt(job: Job, say: Say) -> str:
@@ -129,11 +137,13 @@ def _warnings_to(say: Say) -> Iterator[None]:
 
 def _serve() -> None:
     """Take jobs from stdin, and answer on stdout, for as long as the parent lives."""
-    to_parent, jobs = os.fdopen(os.dup(1), "w"), queue.SimpleQueue[Job]()
+    to_parent = os.fdopen(os.dup(1), "w")
+    jobs = queue.SimpleQueue[Job]()
     os.dup2(2, 1)  # what a user's code prints must not get there
 
     def listen() -> None:
-        # At once and without saving, so that no lock is held when the command is repeated.
+        # stdin closes when the parent dies. The worker then exits at once and without saving, so
+        # that it holds no lock when the command is repeated.
         try:
             while True:
                 jobs.put(pickle.load(sys.stdin.buffer))

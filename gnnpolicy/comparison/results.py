@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gnnpolicy.comparison.jobs import Job
+from gnnpolicy.comparison.jobs import Job, JobPair
 from gnnpolicy.comparison.planning import Plan
 from gnnpolicy.comparison.statistics import (
     interquartile_mean,
@@ -22,54 +22,75 @@ from gnnpolicy.robots.modular_rl import member
 from gnnpolicy.runs.run import MANIFEST, reading
 
 Entry = dict[str, Any]
-_UNEQUAL_STEPS = 1.05
+_UNEQUAL_STEPS = 1.05  # the ratio of two variants' steps above which a note says so
 
 
-def summarise(study: Study, jobs: Mapping[str, Sequence[tuple[Job, Job]]]) -> Entry:
+def summarise(study: Study, jobs: Mapping[str, Sequence[JobPair]]) -> Entry:
     """Return the `variants`, the scores of `doing_nothing`, and `notes` on how to read them."""
-    variants, idle = [], dict[Path, tuple[list[Job], list[str]]]()
-    for name, pairs in jobs.items():
-        variants.append(_entry(name, study, [own for own, _ in pairs]))
-        idle.setdefault(pairs[0][1].folder, ([job for _, job in pairs], []))[1].append(name)
-    nothing = [
-        _entry(NOTHING if len(idle) == 1 else f"{NOTHING} ({listed(names, 2)})", study, some)
-        for some, names in idle.values()
+    variants = [
+        _entry(name, study, [pair.training for pair in pairs]) for name, pairs in jobs.items()
     ]
-    plans = [pairs[0][0].plan for pairs in jobs.values()]
-    notes = _on_seeds(study, variants) + _on_fairness(study, plans, variants)
-    notes += _on_versions(variants)
-    return {"variants": variants, "doing_nothing": nothing, "notes": notes}
+    plans = [pairs[0].training.plan for pairs in jobs.values()]
+    notes = [
+        *_notes_on_seeds(study, variants),
+        *_notes_on_fairness(study, plans),
+        *_notes_on_steps(variants),
+        *_notes_on_versions(variants),
+    ]
+    return {"variants": variants, "doing_nothing": _idle_entries(study, jobs), "notes": notes}
+
+
+def _idle_entries(study: Study, jobs: Mapping[str, Sequence[JobPair]]) -> list[Entry]:
+    """Return an entry of doing nothing for each set of variants that are scored alike."""
+    names_by_folder: dict[Path, list[str]] = {}
+    for name, pairs in jobs.items():
+        names_by_folder.setdefault(pairs[0].idle.folder, []).append(name)
+    entries = []
+    for names in names_by_folder.values():
+        label = NOTHING if len(names_by_folder) == 1 else f"{NOTHING} ({listed(names, 2)})"
+        entries.append(_entry(label, study, [pair.idle for pair in jobs[names[0]]]))
+    return entries
 
 
 def _entry(name: str, study: Study, jobs: Sequence[Job]) -> Entry:
-    done = {job.seed: result for job in jobs if (result := job.result())}
-    rows, first_held_out = [result["rows"] for result in done.values()], len(study.bodies)
-    entry: Entry = {"name": name, "seeds": list(done)}
-    entry["trained"] = _aggregate([row[:first_held_out] for row in rows])
-    entry["held_out"] = _aggregate([row[first_held_out:] for row in rows])
+    """Return the figures of one variant, or of doing nothing, over the seeds that have a result."""
+    results = {job.seed: result for job in jobs if (result := job.result())}
+    rows_by_seed = [result["rows"] for result in results.values()]
+    first_held_out = len(study.bodies)
+    entry: Entry = {"name": name, "seeds": list(results)}
+    entry["trained"] = _aggregate([seed_rows[:first_held_out] for seed_rows in rows_by_seed])
+    entry["held_out"] = _aggregate([seed_rows[first_held_out:] for seed_rows in rows_by_seed])
     if not jobs[0].idle:
-        entry["runs"] = [result["run"] for result in done.values()]
+        entry["runs"] = [result["run"] for result in results.values()]
         for key, kind in (("parameters", int), ("steps", int), ("seconds", float)):
-            entry[key] = kind(median(result[key] for result in done.values())) if done else None
+            entry[key] = (
+                kind(median(result[key] for result in results.values())) if results else None
+            )
     labels = body_names([*study.bodies, *study.held_out])
     entry["bodies"] = [
         {
-            "body": labels[place],
-            "held_out": place >= first_held_out,
-            "return_mean": fmean(row["return_mean"] for row in seeds),
-            "returns": [row["return_mean"] for row in seeds],
-            "fell": [row["fell"] for row in seeds],
-            "diverged": [row["diverged"] for row in seeds],
+            "body": labels[index],
+            "held_out": index >= first_held_out,
+            "return_mean": fmean(row["return_mean"] for row in body_rows),
+            "returns": [row["return_mean"] for row in body_rows],
+            "fell": [row["fell"] for row in body_rows],
+            "diverged": [row["diverged"] for row in body_rows],
             "episodes": study.episodes,
         }
-        for place, seeds in enumerate(zip(*rows, strict=True))
+        for index, body_rows in enumerate(zip(*rows_by_seed, strict=True))
     ]
     return entry
 
 
 def body_names(bodies: Sequence[str]) -> list[str]:
     """Return the names without their folders, but for one folder where two would be alike."""
-    names = [found[0].stem if (found := member(x)) else Path(x).name for x in bodies]
+    names = []
+    for body in bodies:
+        if benchmark_member := member(body):
+            file = benchmark_member[0]
+            names.append(file.stem)
+        else:
+            names.append(Path(body).name)
     return distinct(
         [
             name if names.count(name) == 1 else "/".join(Path(body).parts[-2:])
@@ -84,13 +105,15 @@ def _aggregate(rows: Sequence[Sequence[Entry]]) -> Entry | None:
     if not scores.size:
         return None
     low, high = stratified_interval(scores) if len(scores) > 1 else (None, None)
-    over_seeds = interval_over_seeds(scores) if len(scores) > 1 else (None, None)
+    low_over_seeds, high_over_seeds = (
+        interval_over_seeds(scores) if len(scores) > 1 else (None, None)
+    )
     return {
         "iqm": float(interquartile_mean(scores)),
         "low": low,
         "high": high,
-        "low_over_seeds": over_seeds[0],
-        "high_over_seeds": over_seeds[1],
+        "low_over_seeds": low_over_seeds,
+        "high_over_seeds": high_over_seeds,
         "mean": float(scores.mean()),
         "by_seed": interquartile_mean(scores[:, None]).tolist(),
         "fell": sum(row["fell"] for seed in rows for row in seed),
@@ -98,8 +121,9 @@ def _aggregate(rows: Sequence[Sequence[Entry]]) -> Entry | None:
     }
 
 
-def _on_seeds(study: Study, variants: Sequence[Entry]) -> list[str]:
-    seeds, notes = len(study.seeds), []
+def _notes_on_seeds(study: Study, variants: Sequence[Entry]) -> list[str]:
+    seeds = len(study.seeds)
+    notes = []
     if seeds == 1:
         notes.append("One seed gives no interval, and another seed may change the order.")
     for entry in variants:
@@ -111,7 +135,7 @@ def _on_seeds(study: Study, variants: Sequence[Entry]) -> list[str]:
     return notes
 
 
-def _on_versions(variants: Sequence[Entry]) -> list[str]:
+def _notes_on_versions(variants: Sequence[Entry]) -> list[str]:
     """Say so if the runs were trained under different versions of a package."""
     versions: dict[str, set[str]] = {}
     for file in (Path(run, MANIFEST) for entry in variants for run in entry["runs"]):
@@ -126,27 +150,32 @@ def _on_versions(variants: Sequence[Entry]) -> list[str]:
     ]
 
 
-def _on_fairness(study: Study, plans: Sequence[Plan], variants: Sequence[Entry]) -> list[str]:
-    notes, first, split = [], plans[0], len(study.bodies)
-    for place, plan in enumerate(plans):
-        name, trained, held_out = plan.variant.name, *np.split(plan.trained_on, [split])
+def _notes_on_fairness(study: Study, plans: Sequence[Plan]) -> list[str]:
+    """Say where variants train on other bodies, are scored differently, or are the same."""
+    notes = []
+    first = plans[0]
+    for index, plan in enumerate(plans):
+        name = plan.variant.name
+        trained, held_out = np.split(np.array(plan.trained_on), [len(study.bodies)])
         if held_out.any():
             notes.append(f"{name} trains on {held_out.sum()} of {held_out.size} held-out bodies.")
         if not trained.all():
-            notes.append(f"{name} trains on only {trained.sum()} of {split} trained bodies.")
+            notes.append(f"{name} trains on only {trained.sum()} of {trained.size} trained bodies.")
         keys = sorted(plan.scoring.keys() | first.scoring.keys())
-        if other := [key for key in keys if plan.scoring.get(key) != first.scoring.get(key)]:
+        if differing := [key for key in keys if plan.scoring.get(key) != first.scoring.get(key)]:
             notes.append(
                 f"{name} is scored with other settings than {first.variant.name} "
-                f"({listed(other)}), so their returns may not be comparable."
+                f"({listed(differing)}), so their returns may not be comparable."
             )
-        for earlier in plans[:place]:
+        for earlier in plans[:index]:
             if earlier.training == plan.training:
                 notes.append(f"{name} is the same as {earlier.variant.name}, and shares its runs.")
                 break
-    steps = [entry["steps"] for entry in variants if entry["steps"]]
-    if steps and max(steps) > _UNEQUAL_STEPS * min(steps):
-        notes.append(
-            f"Rounded up to whole rollouts, the steps differ: {min(steps):,} to {max(steps):,}."
-        )
     return notes
+
+
+def _notes_on_steps(variants: Sequence[Entry]) -> list[str]:
+    steps = [entry["steps"] for entry in variants if entry["steps"]]
+    if not steps or max(steps) <= _UNEQUAL_STEPS * min(steps):
+        return []
+    return [f"Rounded up to whole rollouts, the steps differ: {min(steps):,} to {max(steps):,}."]

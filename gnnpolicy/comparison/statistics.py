@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import stdtrit
 
-RESAMPLES, CONFIDENCE = 10_000, 0.95
+RESAMPLES = 10_000
+CONFIDENCE = 0.95
 _MOST_AT_ONCE = 2_000_000  # resampled scores in memory
 
 
@@ -29,8 +30,8 @@ def interval_over_seeds(scores: np.ndarray) -> tuple[float, float]:
     kept = np.sort(scores, axis=None)[cut : scores.size - cut]
     clipped_means = scores.clip(kept[0], kept[-1]).mean(axis=1)
     standard_error = clipped_means.std(ddof=1) / np.sqrt(seeds) * scores.size / kept.size
-    freedom = min(seeds, kept.size) - 1
-    margin = stdtrit(freedom, (1 + CONFIDENCE) / 2) * standard_error
+    degrees_of_freedom = min(seeds, kept.size) - 1
+    margin = stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2) * standard_error
     return float(kept.mean() - margin), float(kept.mean() + margin)
 
 
@@ -40,11 +41,13 @@ def stratified_interval(scores: np.ndarray) -> tuple[float, float]:
     Each body's seeds are drawn again with replacement, independently of the other bodies', as in
     Agarwal et al. (2021).
     """
-    rng, (seeds, bodies) = np.random.default_rng(0), scores.shape
+    rng = np.random.default_rng(0)
+    seeds, bodies = scores.shape
     ranked = np.sort(scores, axis=0)  # so that the order of the seeds changes nothing
     means = []
-    for part in np.array_split(np.arange(RESAMPLES), 1 + RESAMPLES * scores.size // _MOST_AT_ONCE):
-        drawn = rng.integers(seeds, size=(len(part), seeds, bodies))
+    batches = 1 + RESAMPLES * scores.size // _MOST_AT_ONCE
+    for batch in np.array_split(np.arange(RESAMPLES), batches):
+        drawn = rng.integers(seeds, size=(len(batch), seeds, bodies))
         means.append(interquartile_mean(ranked[drawn, np.arange(bodies)]))
     low, high = np.quantile(np.concatenate(means), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return float(low), float(high)

@@ -16,9 +16,15 @@ from gnnpolicy.robots.generators.named import is_named
 from gnnpolicy.robots.io.files import ROBOT_SUFFIXES
 from gnnpolicy.robots.loading import expand
 
-MOST_VARIANTS, MOST_SEEDS, MOST_BODIES, MOST_EPISODES, LONGEST_NAME = 24, 100, 200, 1000, 60
+MOST_VARIANTS = 24
+MOST_SEEDS = 100
+MOST_BODIES = 200
+MOST_EPISODES = 1000
+LONGEST_NAME = 60
 NOTHING = "doing nothing"
-SEEDS, EPISODES = (0, 1, 2, 3, 4), 10
+SEEDS = (0, 1, 2, 3, 4)
+EPISODES = 10
+# The keys that are not settings: those that only the file may have, and those of a variant too.
 _OF_THE_FILE = ("held_out", "seeds", "episodes", "variants")
 _CODE_LISTS = ("rewards", "features")
 _CODE = ("layer", "network", *_CODE_LISTS)
@@ -81,66 +87,85 @@ def read_study(
 
     The other arguments are those of `compare`.
     """
-    table, home = settings.load_toml(file), Path(file).absolute().parent
-    folder = home if robots is None else Path(robots).expanduser().absolute()
-    if not folder.is_dir():
+    table = settings.load_toml(file)
+    file_folder = Path(file).absolute().parent
+    robot_folder = file_folder if robots is None else Path(robots).expanduser().absolute()
+    if not robot_folder.is_dir():
         raise Error(f"There is no folder {robots}. Give --robots the one with the robot files.")
-    forced = {} if steps is None else settings.read({"steps": steps})
+    overrides = {} if steps is None else settings.read({"steps": steps})
     with about(str(file)):
-        own, shared = _split(table, _OF_THE_FILE + _OF_A_VARIANT)
-        bodies, held_out = (_bodies(own, key, folder) for key in ("bodies", "held_out"))
-        if not bodies:
-            raise Error('No body is given. Begin with a line such as bodies = ["centipede-6"].')
-        if both := set(bodies) & set(held_out):
-            raise Error(f"{min(both)} is in both `bodies` and `held_out`. Keep it in one.")
+        file_keys, file_settings = _split(table, _OF_THE_FILE + _OF_A_VARIANT)
+        bodies, held_out = _scored_bodies(file_keys, robot_folder)
         variants = []
-        for name, entry in _entries(own.get("variants")).items():
+        for name, variant_table in _variant_tables(file_keys.get("variants")).items():
             with about(f"the variant '{name}'"):
-                keys, given = _split(entry, _OF_A_VARIANT, name)
-                if "steps" in given:
+                variant_keys, variant_settings = _split(variant_table, _OF_A_VARIANT, name)
+                if "steps" in variant_settings:
                     raise Error("All variants share `steps`. Move it to the top of the file.")
-                given = _anchored(shared | given | forced, home)
-                variants.append(_variant(name, own | keys, given, held_out, home, folder))
-        episodes = settings.number("episodes", own.get("episodes", EPISODES), int, 1, MOST_EPISODES)
-        chosen = _seeds(own.get("seeds", SEEDS))
-    chosen = chosen if seeds is None else _seeds(seeds)
-    return Study(_select(variants, only), bodies, held_out, chosen, episodes)
+                keys = file_keys | variant_keys
+                given = _anchored(file_settings | variant_settings | overrides, file_folder)
+                variants.append(_variant(name, keys, given, held_out, file_folder, robot_folder))
+        episodes = file_keys.get("episodes", EPISODES)
+        episodes = settings.number("episodes", episodes, int, 1, MOST_EPISODES)
+        file_seeds = _seeds(file_keys.get("seeds", SEEDS))
+    chosen_seeds = file_seeds if seeds is None else _seeds(seeds)
+    return Study(_select(variants, only), bodies, held_out, chosen_seeds, episodes)
+
+
+def _scored_bodies(file_keys: Mapping[str, Any], folder: Path) -> tuple[list[str], list[str]]:
+    """Return the file's `bodies` and its `held_out`."""
+    bodies = _bodies(file_keys, "bodies", folder)
+    held_out = _bodies(file_keys, "held_out", folder)
+    if not bodies:
+        raise Error('No body is given. Begin with a line such as bodies = ["centipede-6"].')
+    if both := set(bodies) & set(held_out):
+        raise Error(f"{min(both)} is in both `bodies` and `held_out`. Keep it in one.")
+    return bodies, held_out
 
 
 def _split(
     table: Mapping[str, Any], keys: Sequence[str], variant: str = ""
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return those keys of the file's or a variant's table, and the settings that the rest are."""
-    own, rest = {}, {}
+    picked = {}
+    rest = {}
     for written, value in table.items():
         key = settings.key_of(written)
-        if key in own:
+        if key in picked:
             raise Error(f"`{key}` is given twice. Keep one.")
         # `network` is a group of settings as well.
         if key in keys and not (key == "network" and isinstance(value, Mapping)):
-            own[key] = value
+            picked[key] = value
         elif key in _OF_THE_FILE:
             raise Error(f"All variants share `{key}`. Move it to the top of the file.")
         else:
             rest[written] = value
-    known = {"task", *_OF_THE_FILE, *_OF_A_VARIANT, *(x.split(".")[0] for x in settings.SETTINGS)}
-    for written in rest:
-        first = settings.key_of(written).split(".")[0]
-        is_leaf = any(key.endswith(f".{first}") for key in settings.SETTINGS)
-        if first not in known and variant and isinstance(rest[written], Mapping):
-            spelling = suggest(first, sorted(known))
-            raise Error(
-                f"There is no key '{written}'. If it is part of the variant's name, put quotes "
-                f'round a name with a dot: [variants."{_dotted(variant, written, rest[written])}"].'
-                + (f" {spelling}" if spelling.endswith("?") else "")
-            )
-        if first not in known and not is_leaf:  # for which `read` has the better advice
-            raise Error(f"There is no key '{written}'. {suggest(first, sorted(known))}")
+    for written, value in rest.items():
+        _check_key(written, value, variant)
     given = settings.read(rest)
     for key in given.keys() & _REFUSED.keys():
         raise Error(f"A comparison takes no `{key}`. {_REFUSED[key]}")
     settings.refuse_idle(given, ("search.",), "a comparison, being for evolve")
-    return own, given
+    return picked, given
+
+
+def _check_key(written: str, value: object, variant: str) -> None:
+    """Refuse a key that begins with neither a group of settings nor a key of a comparison."""
+    groups = {key.split(".")[0] for key in settings.SETTINGS}
+    known = {"task", *_OF_THE_FILE, *_OF_A_VARIANT, *groups}
+    first_part = settings.key_of(written).split(".")[0]
+    if first_part in known:
+        return
+    spelling = suggest(first_part, sorted(known))
+    if variant and isinstance(value, Mapping):
+        raise Error(
+            f"There is no key '{written}'. If it is part of the variant's name, put quotes "
+            f'round a name with a dot: [variants."{_dotted(variant, written, value)}"].'
+            + (f" {spelling}" if spelling.endswith("?") else "")
+        )
+    # A setting without its group is left to `settings.read`, which names the group.
+    if not any(key.endswith(f".{first_part}") for key in settings.SETTINGS):
+        raise Error(f"There is no key '{written}'. {spelling}")
 
 
 def _dotted(variant: str, key: str, table: Mapping[str, Any]) -> str:
@@ -154,9 +179,13 @@ def _dotted(variant: str, key: str, table: Mapping[str, Any]) -> str:
     return name
 
 
-def _entries(variants: Any) -> dict[str, Any]:
-    tables = isinstance(variants, dict) and all(isinstance(x, dict) for x in variants.values())
-    if not variants or not tables:
+def _variant_tables(variants: object) -> dict[str, dict[str, Any]]:
+    """Return the file's `variants`, if it is a table of tables whose names can be told apart."""
+    if not (
+        variants
+        and isinstance(variants, dict)
+        and all(isinstance(table, dict) for table in variants.values())
+    ):
         raise Error("Each variant needs a table, which may be empty, such as [variants.ours].")
     if len(variants) > MOST_VARIANTS:
         raise Error(f"There are {len(variants)} variants. Keep up to {MOST_VARIANTS} in a file.")
@@ -181,13 +210,16 @@ def _variant(
     keys: dict[str, Any],
     given: dict[str, Any],
     held_out: list[str],
-    home: Path,
-    folder: Path,
+    file_folder: Path,
+    robot_folder: Path,
 ) -> Variant:
+    """Check a variant's keys, complete its settings and make its paths absolute."""
     for key in keys.keys() & {"preset", "init", "layer", "network"}:
         if not isinstance(keys[key], str):
             raise Error(f"`{key}` must be one text in quotes, not {keys[key]!r}.")
-    code = {x: _texts(keys, x) if x in _CODE_LISTS else keys[x] for x in _CODE if x in keys}
+    code = {
+        key: _texts(keys, key) if key in _CODE_LISTS else keys[key] for key in _CODE if key in keys
+    }
     for key in code:
         if wrong := [text for text in _texts(code, key) if not is_reference(text)]:
             raise Error(f"`{key}` names your own code, as \"file.py:name\", not '{wrong[0]}'.")
@@ -198,12 +230,15 @@ def _variant(
     if given.get("eval.every"):
         given["eval.bodies"] = tuple(held_out)
     init = keys.get("init")
-    if init and ((home / init).exists() or init.strip().lower() not in POLICIES):
-        init = _beside(init, home)
-    return Variant(name, _bodies(keys, "bodies", folder), given, _anchored(code, home), init)
+    if init and ((file_folder / init).exists() or init.strip().lower() not in POLICIES):
+        init = _beside(init, file_folder)
+    return Variant(
+        name, _bodies(keys, "bodies", robot_folder), given, _anchored(code, file_folder), init
+    )
 
 
 def _texts(table: Mapping[str, Any], key: str) -> list[str]:
+    """Return a key's list of strings. A single string counts as a list of one."""
     value = table.get(key, [])
     texts = value if isinstance(value, list) else [value]
     if not all(isinstance(text, str) and text.strip() for text in texts):
@@ -218,12 +253,14 @@ def _beside(path: str, folder: Path) -> str:
 def _anchored(table: Mapping[str, Any], home: Path) -> dict[str, Any]:
     """Return a table in which the files that it names are found from `home`."""
 
-    def anchored(value: Any) -> Any:
+    def anchored(value: object) -> object:
         if isinstance(value, list | tuple):
             return tuple(map(anchored, value))
-        return _beside(value, home) if is_reference(value) else value
+        if isinstance(value, str) and is_reference(value):
+            return _beside(value, home)
+        return value
 
-    result = {key: anchored(value) for key, value in table.items()}
+    result: dict[str, Any] = {key: anchored(value) for key, value in table.items()}
     if terrain := result.get("task.terrain.file"):
         result["task.terrain.file"] = _beside(terrain, home)
     return result
@@ -231,28 +268,35 @@ def _anchored(table: Mapping[str, Any], home: Path) -> dict[str, Any]:
 
 def _bodies(table: Mapping[str, Any], key: str, folder: Path) -> list[str]:
     """Return each body that a key names: a file or a folder under `folder`, or else a name."""
-    found: list[str] = []
+    bodies: list[str] = []
     for name in _texts(table, key):
-        parts = name.split("@")  # a variation or a benchmark may follow the path
-        paths = [Path(_beside("@".join(parts[: end + 1]), folder)) for end in range(len(parts))]
-        is_path = len(parts) > 1 or paths[0].suffix.lower() in ROBOT_SUFFIXES or Path(name).exists()
-        if any(path.exists() for path in paths):
-            name = _beside(name, folder)
-        elif is_path and not is_named(parts[0]):
-            advice = suggest(paths[0].name, [file.name for file in paths[0].parent.glob("*")])
-            advice = f"{advice} Or give" if advice.endswith("?") else "Give"
-            raise Error(
-                f"There is no {parts[0]} in {folder}. {advice} --robots the folder that holds it."
-            )
-        found += map(str, expand(name))
-    if len(found) > MOST_BODIES:
-        raise Error(f"`{key}` has {len(found):,} bodies. Keep up to {MOST_BODIES}.")
-    if twice := [name for place, name in enumerate(found) if name in found[:place]]:
+        bodies += map(str, expand(_located(name, folder)))
+    if len(bodies) > MOST_BODIES:
+        raise Error(f"`{key}` has {len(bodies):,} bodies. Keep up to {MOST_BODIES}.")
+    if twice := [name for index, name in enumerate(bodies) if name in bodies[:index]]:
         raise Error(f"`{key}` has {twice[0]} twice. Keep one.")
-    return found
+    return bodies
 
 
-def _seeds(given: Any) -> list[int]:
+def _located(name: str, folder: Path) -> str:
+    """Return a body's path under `folder`, or its name as it is if it means no file."""
+    # A variation or a benchmark may follow the path after an @, and the path itself may hold one.
+    parts = name.split("@")
+    paths = [Path(_beside("@".join(parts[: end + 1]), folder)) for end in range(len(parts))]
+    if any(path.exists() for path in paths):
+        return _beside(name, folder)
+    shortest = paths[0]
+    is_path = len(parts) > 1 or shortest.suffix.lower() in ROBOT_SUFFIXES or Path(name).exists()
+    if is_path and not is_named(parts[0]):
+        advice = suggest(shortest.name, [file.name for file in shortest.parent.glob("*")])
+        advice = f"{advice} Or give" if advice.endswith("?") else "Give"
+        raise Error(
+            f"There is no {parts[0]} in {folder}. {advice} --robots the folder that holds it."
+        )
+    return name
+
+
+def _seeds(given: object) -> list[int]:
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         raise Error(f"`seeds` must list each seed, such as [0, 1, 2], and not be {given!r}.")
     seeds = [settings.read({"seed": seed})["seed"] for seed in given]

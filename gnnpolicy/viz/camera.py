@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -18,61 +17,88 @@ from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.generators.reshape import editable
 from gnnpolicy.robots.io.files import compile_spec
 
-WIDTH, HEIGHT = 640, 480
+WIDTH = 640  # pixels
+HEIGHT = 480
+FIRST_HIDDEN_GROUP = 3
+"""By default MuJoCo draws only the geoms whose group is lower."""
+_SPARE_GEOMS = 1000  # room in the scene for what is not a geom of the model, such as tendons
+# The share of its distance from the robot that the camera's target closes in a frame, in x, y and
+# z. It follows the height slowly, so that a gait's bounce can be seen.
+_FOLLOW_GAIN = np.array([1, 1, 0.1])
+_MARK_RGBA = np.array([0.9, 0.1, 0.1, 0.6], np.float32)
+_MARK_RADIUS = 0.06  # in body sizes
+_LIGHT_DISTANCE = 4  # in body sizes
 
 
 @contextmanager
 def following_camera(body: Body) -> Iterator[Callable[..., np.ndarray]]:
-    """Yield a function from a pose, and perhaps a point to mark, to an RGB image."""
+    """Yield a function from a pose `[nq]`, and perhaps a point `[3]` to mark, to an RGB image.
+
+    The image is `[HEIGHT, WIDTH, 3]` of uint8.
+    """
     model = _with_scenery(body)
-    data, scene = mujoco.MjData(model), mujoco.MjvScene(model, maxgeom=2 * model.ngeom + 1000)
+    data = mujoco.MjData(model)
+    scene = mujoco.MjvScene(model, maxgeom=2 * model.ngeom + _SPARE_GEOMS)
     scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False  # slow in software
-    camera, options, frame = (
-        mujoco.MjvCamera(),
-        mujoco.MjvOption(),
-        mujoco.MjrRect(0, 0, WIDTH, HEIGHT),
-    )
-    own = np.isin(model.geom_bodyid, body.robot.bodies)
-    if not np.any(model.geom_group[own] < 3):
-        options.geomgroup[3] = True  # the robot has only shapes that are hidden by custom
-    centre = (
-        body.home.data.subtree_com[body.robot.root_body] if body.robot.mobile else body.nodes[0].com
-    )
-    camera.distance = (2.8 if body.robot.mobile else 3.2) * _radius(body, centre)
-    camera.elevation = -18 if body.stands or not body.robot.mobile else -60
-    camera.azimuth = np.degrees(body.home.heading) + (90 if body.robot.root == "planar" else 115)
-    camera.lookat = centre
+    camera = _aimed_camera(body)
+    options = mujoco.MjvOption()
+    is_robot_geom = np.isin(model.geom_bodyid, body.robot.bodies)
+    if not np.any(model.geom_group[is_robot_geom] < FIRST_HIDDEN_GROUP):
+        options.geomgroup[FIRST_HIDDEN_GROUP] = True  # or the robot would be invisible
 
     with _opengl(model) as context:
 
         def shoot(qpos: np.ndarray, mark: np.ndarray | None = None) -> np.ndarray:
             data.qpos[:] = qpos
             mujoco.mj_forward(model, data)
-            # Shadows are drawn only near the light.
-            data.light_xpos[:] = camera.lookat - 4 * body.size * data.light_xdir
+            # Shadows are drawn only near the light, so it moves with the camera's target.
+            data.light_xpos[:] = camera.lookat - _LIGHT_DISTANCE * body.size * data.light_xdir
             if body.robot.mobile:
-                # The height is followed lazily, so that a gait's bounce can be seen.
-                camera.lookat += (data.subtree_com[body.robot.root_body] - camera.lookat) * [
-                    1,
-                    1,
-                    0.1,
-                ]
+                centre_of_mass = data.subtree_com[body.robot.root_body]
+                camera.lookat += (centre_of_mass - camera.lookat) * _FOLLOW_GAIN
             everything = mujoco.mjtCatBit.mjCAT_ALL.value
             mujoco.mjv_updateScene(model, data, options, None, camera, everything, scene)
             if mark is not None:
-                size, red = np.full(3, 0.06 * body.size), np.array([0.9, 0.1, 0.1, 0.6], np.float32)
-                sphere, upright = mujoco.mjtGeom.mjGEOM_SPHERE, np.eye(3).ravel()
-                mujoco.mjv_initGeom(scene.geoms[scene.ngeom], sphere, size, mark, upright, red)
-                scene.ngeom += 1
-            image = np.empty((HEIGHT, WIDTH, 3), np.uint8)
-            mujoco.mjr_render(frame, scene, context)
-            mujoco.mjr_readPixels(image, None, frame, context)
-            return image[::-1].copy()
+                _add_mark(scene, mark, _MARK_RADIUS * body.size)
+            return _render(scene, context)
 
         yield shoot
 
 
-def _radius(body: Body, centre: np.ndarray) -> float:
+def _aimed_camera(body: Body) -> mujoco.MjvCamera:
+    """Return a camera that sees the whole body from its right. Its angles are in degrees."""
+    camera = mujoco.MjvCamera()
+    if body.robot.mobile:
+        centre = body.home.data.subtree_com[body.robot.root_body]
+        camera.distance = 2.8 * bounding_radius(body, centre)
+    else:
+        centre = body.nodes[0].com
+        camera.distance = 3.2 * bounding_radius(body, centre)
+    lies_flat = body.robot.mobile and not body.stands
+    camera.elevation = -60 if lies_flat else -18
+    camera.azimuth = np.degrees(body.home.heading) + (90 if body.robot.root == "planar" else 115)
+    camera.lookat = centre
+    return camera
+
+
+def _add_mark(scene: mujoco.MjvScene, position: np.ndarray, radius: float) -> None:
+    geom = scene.geoms[scene.ngeom]
+    size = np.full(3, radius)
+    rotation = np.eye(3).ravel()
+    mujoco.mjv_initGeom(geom, mujoco.mjtGeom.mjGEOM_SPHERE, size, position, rotation, _MARK_RGBA)
+    scene.ngeom += 1
+
+
+def _render(scene: mujoco.MjvScene, context: mujoco.MjrContext) -> np.ndarray:
+    viewport = mujoco.MjrRect(0, 0, WIDTH, HEIGHT)
+    image = np.empty((HEIGHT, WIDTH, 3), np.uint8)
+    mujoco.mjr_render(viewport, scene, context)
+    mujoco.mjr_readPixels(image, None, viewport, context)
+    return image[::-1].copy()  # OpenGL's first row is the lowest
+
+
+def bounding_radius(body: Body, centre: np.ndarray) -> float:
+    """Return the radius (m) of a sphere about `centre` that holds the robot in its home pose."""
     geoms = np.isin(body.model.geom_bodyid, body.robot.bodies)
     distances = np.linalg.norm(body.home.data.geom_xpos[geoms] - centre, axis=1)
     return float(np.max(distances + body.model.geom_rbound[geoms], initial=0.5 * body.size))
@@ -86,16 +112,21 @@ def _with_scenery(body: Body) -> mujoco.MjModel:
         spec = editable(body)
         _add_scenery(spec, body.size)
         model = compile_spec(spec)
-    model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
-    model.vis.quality.shadowsize, model.vis.quality.offsamples = 1024, 4
+    model.vis.global_.offwidth = WIDTH
+    model.vis.global_.offheight = HEIGHT
+    model.vis.quality.shadowsize = 1024
+    model.vis.quality.offsamples = 4
     model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE.value, :2] = 0  # endless
-    model.vis.headlight.ambient, model.vis.headlight.diffuse = [0.3] * 3, [0.3] * 3
+    model.vis.headlight.ambient = [0.3] * 3
+    model.vis.headlight.diffuse = [0.3] * 3
     model.stat.extent = 4 * body.size
     return model
 
 
 def _add_scenery(spec: mujoco.MjSpec, size: float) -> None:
-    kinds, patterns = mujoco.mjtTexture, mujoco.mjtBuiltin
+    """Give the planes tiles of `size` metres, add a sky, and replace the lights by one sun."""
+    kinds = mujoco.mjtTexture
+    patterns = mujoco.mjtBuiltin
     name = "gnnpolicy/floor"
     tiles = {"type": kinds.mjTEXTURE_2D, "builtin": patterns.mjBUILTIN_CHECKER}
     spec.add_texture(
@@ -105,7 +136,8 @@ def _add_scenery(spec: mujoco.MjSpec, size: float) -> None:
     material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
     for geom in spec.geoms:
         if geom.type == mujoco.mjtGeom.mjGEOM_PLANE:
-            geom.material, geom.rgba = name, [1, 1, 1, 1]
+            geom.material = name
+            geom.rgba = [1, 1, 1, 1]
     if not any(texture.type == kinds.mjTEXTURE_SKYBOX for texture in spec.textures):
         sky = {"type": kinds.mjTEXTURE_SKYBOX, "builtin": patterns.mjBUILTIN_GRADIENT}
         spec.add_texture(name="gnnpolicy/sky", rgb1=[0.6, 0.75, 0.9], rgb2=[1] * 3, width=32, **sky)
@@ -117,16 +149,17 @@ def _add_scenery(spec: mujoco.MjSpec, size: float) -> None:
 
 def _backend() -> str:
     """Return what MUJOCO_GL asks for, or else what should work here."""
-    asked = os.getenv("MUJOCO_GL", "").strip().lower()
-    if asked:
-        return "glfw" if asked in ("glx", "wgl") else asked
+    requested = os.getenv("MUJOCO_GL", "").strip().lower()
+    if requested:
+        return "glfw" if requested in ("glx", "wgl") else requested
     if sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY"):
         return "cgl" if sys.platform == "darwin" else "glfw"
     return "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
 
 
 @contextmanager
-def _opengl(model: mujoco.MjModel) -> Iterator[Any]:
+def _opengl(model: mujoco.MjModel) -> Iterator[mujoco.MjrContext]:
+    """Yield a context that renders offscreen."""
     try:
         with warnings.catch_warnings(action="ignore"):
             window = import_module(f"mujoco.{_backend()}").GLContext(WIDTH, HEIGHT)

@@ -18,12 +18,15 @@ from gnnpolicy.viz.report.differences import Group
 from gnnpolicy.viz.standings import SETS, Result, interval, sets_of
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # Publishers refuse Type 3 fonts, and a name with $ in it is no formula.
 _STYLE = {"pdf.fonttype": 42, "text.parse_math": False, "text.usetex": False, "font.size": 9}
-_WIDTH, _HEIGHT, _LINE_HEIGHT = 5.5, 3.0, 0.17  # inches; the width is that of a page's text
-_INTERVAL = {"lw": 9, "alpha": 0.35, "solid_capstyle": "butt"}
+_WIDTH = 5.5  # inches, that of a page's text
+_HEIGHT = 3.0
+_LINE_HEIGHT = 0.17
+_LABEL_WIDTH = 24  # characters
 _MOST_COLUMNS = 4
 log = logging.getLogger("gnnpolicy")
 
@@ -31,7 +34,7 @@ log = logging.getLogger("gnnpolicy")
 def write_curves(groups: Sequence[Group], result: Result, path: Path) -> None:
     """Write a page for each plot, which LaTeX can include one by one."""
     pdf = require("matplotlib.backends.backend_pdf", "viz", "Plotting")
-    training_return = partial(progress.figure, key="return")
+    training_return = partial(progress.finite_metric, key="return")
     starts = [progress.start_returns(group.runs) for group in groups]
     with (
         require("matplotlib", "viz", "Plotting").rc_context(_STYLE),
@@ -40,8 +43,8 @@ def write_curves(groups: Sequence[Group], result: Result, path: Path) -> None:
         pdf.PdfPages(scratch, metadata={"CreationDate": None}) as pages,
     ):
         pages.savefig(_final_scores(result))
-        for across in ("steps", "seconds"):
-            pages.savefig(_learning(groups, across, "training return", training_return, starts))
+        for x_metric in ("steps", "seconds"):
+            pages.savefig(_learning(groups, x_metric, "training return", training_return, starts))
         if any(_scored(row) is not None for group in groups for row in group.runs[0].metrics):
             bodies = SETS[sets_of(result)[-1]].replace(" ", "-")
             pages.savefig(_learning(groups, "steps", f"return on {bodies} bodies", _scored))
@@ -70,25 +73,27 @@ def _one_note_on_the_font(path: Path) -> Iterator[None]:
 
 
 def _wrapped(name: str) -> str:
-    return textwrap.fill(name, 24)
+    return textwrap.fill(name, _LABEL_WIDTH)
 
 
 def _scored(row: progress.Row) -> float | None:
-    scores = [progress.figure(row, key) for key in row if key.startswith("eval/")]
+    """Return the mean of an update's `eval/` scores, if it has any and all are finite."""
+    scores = [progress.finite_metric(row, key) for key in row if key.startswith("eval/")]
     finite = [score for score in scores if score is not None]
-    return fmean(finite) if finite and finite == scores else None
+    return fmean(finite) if finite and len(finite) == len(scores) else None
 
 
 def _learning(
     groups: Sequence[Group],
-    across: str,
+    x_metric: str,
     title: str,
     read: Callable[[progress.Row], float | None],
     starts: Sequence[Sequence[float]] = (),
 ) -> "Figure":
+    """Plot what `read` takes from each update against `x_metric`, with a line for each group."""
     axes = charts.new_axes(_WIDTH, _HEIGHT)
-    curves = [progress.curves(group.runs, across, read) for group in groups]
-    charts.draw_lines(axes, curves, across, starts=starts)
+    curves = [progress.curves(group.runs, x_metric, read) for group in groups]
+    charts.draw_lines(axes, curves, x_metric, starts=starts)
     axes.set_ylabel(title)
     _add_legend(axes.figure, [group.name for group in groups], any(starts))
     return axes.figure
@@ -120,19 +125,16 @@ def _add_legend(figure: "Figure", names: Sequence[str], has_starts: bool) -> Non
 
 def _final_scores(result: Result) -> "Figure":
     """Draw each interquartile mean on its interval, with a dot for each seed."""
-    variants, sets = [entry for entry in result["variants"] if entry["seeds"]], sets_of(result)
+    variants = [entry for entry in result["variants"] if entry["seeds"]]
+    sets = sets_of(result)
     figures = require("matplotlib.figure", "viz", "Plotting")
     names = [_wrapped(entry["name"]) for entry in variants]
     row_height = _LINE_HEIGHT * max(2, *(len(name.splitlines()) for name in names))
     figure = figures.Figure((_WIDTH, 0.9 + row_height * len(variants)), layout="constrained")
     panels = figure.subplots(1, len(sets), sharey=True, squeeze=False)[0]
     for axes, key in zip(panels, sets, strict=True):
-        for row, one in enumerate(entry[key] for entry in variants):
-            colour = charts.colour(row)
-            if ends := interval(one):
-                axes.plot(ends, [row] * 2, c=colour, **_INTERVAL)
-            axes.plot([one["iqm"]] * 2, [row - 0.3, row + 0.3], c="black", lw=1.2)
-            axes.plot(one["by_seed"], [row] * len(one["by_seed"]), "o", c=colour, ms=3)
+        for row, entry in enumerate(variants):
+            _draw_score(axes, row, entry[key])
         for entry in result["doing_nothing"]:
             if entry[key]:
                 axes.axvline(entry[key]["iqm"], c="0.5", ls=":", lw=1)
@@ -141,3 +143,12 @@ def _final_scores(result: Result) -> "Figure":
     panels[0].set_yticks(range(len(variants)), names)
     panels[0].set_ylim(len(variants) - 0.5, -0.5)
     return figure
+
+
+def _draw_score(axes: "Axes", row: int, figures: Result) -> None:
+    """Draw one variant's interval as a bar, its interquartile mean as a tick, and its seeds."""
+    colour = charts.colour(row)
+    if ends := interval(figures):
+        axes.plot(ends, [row, row], c=colour, lw=9, alpha=0.35, solid_capstyle="butt")
+    axes.plot([figures["iqm"]] * 2, [row - 0.3, row + 0.3], c="black", lw=1.2)
+    axes.plot(figures["by_seed"], [row] * len(figures["by_seed"]), "o", c=colour, ms=3)

@@ -2,7 +2,7 @@
 
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from mujoco import MjData, MjModel, mjtGeom
@@ -13,19 +13,29 @@ from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.graph import NODE_TYPES
 from gnnpolicy.robots.loading import BodySource, load_body
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _PALETTE = ("#000000", "#0072B2", "#009E73", "#E69F00", "#56B4E9", "#D55E00", "#CC79A7", "#F0E442")
 COLOURS = dict(zip(NODE_TYPES, _PALETTE, strict=True))
-SIDE, TOP, ANGLE = "from the right, facing →", "from above, facing →", "at an angle"
+SIDE = "from the right, facing →"
+TOP = "from above, facing →"
+ANGLE = "at an angle"
 _VIEWS = {  # the page's right and up, in the robot's forward, left and up
     SIDE: [[1, 0, 0], [0, 0, 1]],
     TOP: [[1, 0, 0], [0, 1, 0]],
     ANGLE: [[0.82, 0.57, 0], [-0.24, 0.35, 0.91]],
 }
 _MOST_LABELS = 60
-_LEG, _FOOT = _PALETTE[3], _PALETTE[5]
+_LONGEST_LABEL = 30  # characters
+_FIRST_UNDRAWN_GROUP = 4  # of geoms; group 3, which by custom holds collision shapes, is drawn
+_SAME_PLACE = 0.02  # nodes in one square of this side, in body sizes, are drawn as rings
+_OUTLINE_CORNERS = 48
+_LEG = "#E69F00"
+_FOOT = "#D55E00"
 
 
 def plot_body(body: BodySource, *, out: PathLike, config: settings.ConfigSource = None) -> Path:
@@ -42,7 +52,7 @@ def plot_body(body: BodySource, *, out: PathLike, config: settings.ConfigSource 
     figure = figures.Figure(figsize=(12, 8), layout="constrained")
     panels = figure.subplot_mosaic([[SIDE, ANGLE], [TOP, ANGLE]], width_ratios=[2, 3])
     for title, axes in panels.items():
-        draw(axes, loaded, title, title == ANGLE)
+        draw(axes, loaded, title, labelled=title == ANGLE)
         axes.set_title(title, fontsize=10, color="0.35")
     figure.suptitle(loaded.name, parse_math=False)
     handles, labels = panels[ANGLE].get_legend_handles_labels()
@@ -52,50 +62,83 @@ def plot_body(body: BodySource, *, out: PathLike, config: settings.ConfigSource 
     return path
 
 
-def draw(axes: Any, body: Body, seen: str, labelled: bool, qpos: Any = None) -> None:
+def draw(
+    axes: "Axes", body: Body, view_name: str, labelled: bool, qpos: np.ndarray | None = None
+) -> None:
     """Draw a body's shape and graph in one of the three views, by default in its home pose."""
-    home, links = body.home.data, [node.body for node in body.nodes]
-    data = home if qpos is None else ground.posed(body.model, qpos)
-    model, view = body.model, body.home.frame @ np.array(_VIEWS[seen]).T
-    own = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
-    for geom in np.flatnonzero(own[model.geom_bodyid] & (model.geom_group < 4)).tolist():
+    model = body.model
+    data = body.home.data if qpos is None else floor.posed(model, qpos)
+    view = body.home.frame @ np.array(_VIEWS[view_name]).T  # [3, 2], from the world to the page
+    is_robot_link = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
+    is_drawn = is_robot_link[model.geom_bodyid] & (model.geom_group < _FIRST_UNDRAWN_GROUP)
+    for geom in np.flatnonzero(is_drawn).tolist():
         axes.fill(*_outline(model, data, geom, view).T, fc="0.85", ec="0.7", lw=0.4, alpha=0.6)
     if qpos is None and body.legs:
-        _draw_legs(axes, body, view, seen == SIDE)
-    offsets = np.array([node.anchor for node in body.nodes]) - home.xpos[links]
-    then, now = (pose.xmat[links].reshape(-1, 3, 3) for pose in (home, data))
-    points = (data.xpos[links] + np.einsum("nij,nkj,nk->ni", now, then, offsets)) @ view
-    for kind, style, name in (("parent", "-", "tree edge"), ("coupling", "--", "coupling")):
-        ends = [points[[e.source, e.target]] for e in body.edges if e.type == kind]
-        if ends:  # one line, lifted between the edges
-            line = np.concatenate([np.vstack([pair, [np.nan] * 2]) for pair in ends])
-            axes.plot(*line.T, style, color="0.3", lw=1.2, label=name)
-
-    # Nodes in one place, such as the joints of a hip, are rings inside one another.
-    places = [tuple(np.round(point / (0.02 * body.size))) for point in points]
-    later = np.array([places[i + 1 :].count(place) for i, place in enumerate(places)])
-    driven = {action.node for action in body.actions} | {0}
-    kinds = [(node.type, index in driven) for index, node in enumerate(body.nodes)]
-    for index, (kind, is_driven) in enumerate(kinds):
-        name = kind if is_driven else f"{kind}, passive"
-        axes.plot(
-            *points[index],
-            "o",
-            markersize=8 + 4 * min(later[index], 3),
-            markerfacecolor=COLOURS[kind] if is_driven else "white",
-            markeredgecolor="white" if is_driven else COLOURS[kind],
-            markeredgewidth=1 if is_driven else 1.8,
-            label=name if kinds.index(kinds[index]) == index else None,
-        )
-        if labelled and len(points) <= _MOST_LABELS:
-            place = {"xytext": (9, 3 + 9 * later[index]), "textcoords": "offset points"}
-            text = body.nodes[index].name[:30]
-            axes.annotate(text, points[index], fontsize=7.5, parse_math=False, **place)
+        _draw_legs(axes, body, view, with_floor=view_name == SIDE)
+    points = _node_positions(body, data) @ view
+    _draw_edges(axes, body, points)
+    _draw_nodes(axes, body, points, labelled and len(points) <= _MOST_LABELS)
     axes.set_aspect("equal", adjustable="datalim")
     axes.axis("off")
 
 
-def _draw_legs(axes: Any, body: Body, view: np.ndarray, with_floor: bool) -> None:
+def _node_positions(body: Body, data: MjData) -> np.ndarray:
+    """Return where each node's anchor is in the pose of `data`, `[nodes, 3]` in the world.
+
+    An anchor is fixed to its link: p = x + R R_home^T (p_home - x_home), where x and R are the
+    link's position and rotation.
+    """
+    home = body.home.data
+    links = [node.body for node in body.nodes]
+    home_offsets = np.array([node.anchor for node in body.nodes]) - home.xpos[links]
+    home_rotations = home.xmat[links].reshape(-1, 3, 3)
+    rotations = data.xmat[links].reshape(-1, 3, 3)
+    return data.xpos[links] + np.einsum("nij,nkj,nk->ni", rotations, home_rotations, home_offsets)
+
+
+def _draw_edges(axes: "Axes", body: Body, points: np.ndarray) -> None:
+    """Draw the edges between the nodes' `points`, `[nodes, 2]` on the page."""
+    for kind, style, name in (("parent", "-", "tree edge"), ("coupling", "--", "coupling")):
+        segments = [points[[edge.source, edge.target]] for edge in body.edges if edge.type == kind]
+        if segments:  # drawn as one line, which matplotlib breaks at each NaN
+            line = np.concatenate([np.vstack([ends, [np.nan, np.nan]]) for ends in segments])
+            axes.plot(*line.T, style, color="0.3", lw=1.2, label=name)
+
+
+def _draw_nodes(axes: "Axes", body: Body, points: np.ndarray, labelled: bool) -> None:
+    """Draw a dot for each node, which is hollow if no action drives it.
+
+    Nodes in one place, such as the joints of a hip, are rings inside one another.
+    """
+    squares = [tuple(np.round(point / (_SAME_PLACE * body.size))) for point in points]
+    driven = {action.node for action in body.actions} | {0}  # the root is drawn filled too
+    in_legend = set()
+    for index, node in enumerate(body.nodes):
+        rings_inside = squares[index + 1 :].count(squares[index])
+        is_driven = index in driven
+        name = node.type if is_driven else f"{node.type}, passive"
+        axes.plot(
+            *points[index],
+            "o",
+            markersize=8 + 4 * min(rings_inside, 3),
+            markerfacecolor=COLOURS[node.type] if is_driven else "white",
+            markeredgecolor="white" if is_driven else COLOURS[node.type],
+            markeredgewidth=1 if is_driven else 1.8,
+            label=None if name in in_legend else name,
+        )
+        in_legend.add(name)
+        if labelled:
+            axes.annotate(
+                node.name[:_LONGEST_LABEL],
+                points[index],
+                xytext=(9, 3 + 9 * rings_inside),
+                textcoords="offset points",
+                fontsize=7.5,
+                parse_math=False,
+            )
+
+
+def _draw_legs(axes: "Axes", body: Body, view: np.ndarray, with_floor: bool) -> None:
     """Draw each leg from its hip to its foot, where the feet touch, and the centre of mass."""
     home = body.home.data
     for leg in body.legs:
@@ -113,25 +156,28 @@ def _draw_legs(axes: Any, body: Body, view: np.ndarray, with_floor: bool) -> Non
 
 def _outline(model: MjModel, data: MjData, geom: int, view: np.ndarray) -> np.ndarray:
     """Return a geom's convex silhouette, `[corners, 2]`: its furthest point in each direction."""
-    angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    angles = np.linspace(0, 2 * np.pi, _OUTLINE_CORNERS, endpoint=False)
     rotation = data.geom_xmat[geom].reshape(3, 3)
-    ways = np.column_stack([np.cos(angles), np.sin(angles)]) @ view.T @ rotation
-    kind, size = mjtGeom(model.geom_type[geom]), model.geom_size[geom]
-    ends = np.sign(ways * [0, 0, 1]) * size[1]
+    # The page's directions in the geom's frame, [corners, 3].
+    directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ view.T @ rotation
+    kind = mjtGeom(model.geom_type[geom])
+    size = model.geom_size[geom]
+    # For a capsule or a cylinder, the end of its axis that lies further in each direction.
+    axis_ends = np.sign(directions * [0, 0, 1]) * size[1]
     if kind == mjtGeom.mjGEOM_SPHERE:
-        points = ways * size[0]
+        points = directions * size[0]
     elif kind == mjtGeom.mjGEOM_CAPSULE:
-        points = ways * size[0] + ends
+        points = directions * size[0] + axis_ends
     elif kind == mjtGeom.mjGEOM_CYLINDER:
-        points = _unit(ways * [1, 1, 0]) * size[0] + ends
+        points = _unit(directions * [1, 1, 0]) * size[0] + axis_ends
     elif kind == mjtGeom.mjGEOM_ELLIPSOID:
-        points = _unit(ways * size) * size
+        points = _unit(directions * size) * size
     else:
         corners = np.array(list(product((-1, 1), repeat=3))) * size
         if kind == mjtGeom.mjGEOM_MESH:
             start = model.mesh_vertadr[model.geom_dataid[geom]]
             corners = model.mesh_vert[start : start + model.mesh_vertnum[model.geom_dataid[geom]]]
-        points = corners[np.argmax(corners @ ways.T, axis=0)]
+        points = corners[np.argmax(corners @ directions.T, axis=0)]
     return (data.geom_xpos[geom] + points @ rotation.T) @ view
 
 

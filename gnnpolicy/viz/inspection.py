@@ -20,9 +20,9 @@ def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[s
         body: a path, a name, a `Body` or an `MjSpec`.
         config: a TOML path or a nested dict, whose `body` and `task` settings apply.
     """
-    chosen = settings.apply(Config(), settings.read(config))
-    loaded = resolve(body, chosen.body)
-    task = make_task(loaded, chosen, from_caller(chosen.task.name))
+    full_config = settings.apply(Config(), settings.read(config))
+    loaded = resolve(body, full_config.body)
+    task = make_task(loaded, full_config, from_caller(full_config.task.name))
     model = loaded.model
     action_keys = ("ctrl", "node", "target", "kind", "low", "high", "neutral")
     return {
@@ -33,7 +33,9 @@ def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[s
         "task": task.name,
         "nodes": [{"id": index, **node} for index, node in loaded.graph.nodes(data=True)],
         "edges": [asdict(edge) for edge in loaded.edges],
-        "actions": [{key: getattr(a, key) for key in action_keys} for a in loaded.actions],
+        "actions": [
+            {key: getattr(action, key) for key in action_keys} for action in loaded.actions
+        ],
         "legs": [
             {
                 "joints": [label(model, "joint", joint) for joint in leg.joints],

@@ -18,6 +18,7 @@ _SUMMARY = (
 )
 _FIGURES = ("iqm", "low", "high", "mean", "fell", "episodes")
 _OVER_SEEDS = ("low_over_seeds", "high_over_seeds")
+_MOST_DECIMALS = 6
 
 
 def entries(result: Result) -> list[Result]:
@@ -43,32 +44,51 @@ def interval(figures: Result) -> list[float]:
 def _return_format(result: Result) -> str:
     """Give the largest return at least three digits, and all the others as many decimals."""
     returns = [abs(body["return_mean"]) for entry in entries(result) for body in entry["bodies"]]
-    return f"z.{min(6, max(0, 2 - math.floor(math.log10(max(returns) or 1))))}f"
+    exponent = math.floor(math.log10(max(returns) or 1))
+    decimals = min(_MOST_DECIMALS, max(0, 2 - exponent))
+    return f"z.{decimals}f"
 
 
 def summary(result: Result) -> Table:
     """Return a row for each variant."""
-    form, sets, rows = _return_format(result), sets_of(result), []
+    return_format = _return_format(result)
+    sets = sets_of(result)
+    rows = []
     for entry in entries(result):
         row = [entry["name"], str(len(entry["seeds"]))]
-        for one in (entry[key] for key in sets):
-            if not one:
-                row += ["failed", ""]
-                continue
-            ends = ", ".join(f"{end:{form}}" for end in interval(one))
-            score = f"{one['iqm']:{form}}" + (f" [{ends}]" if ends else "")
-            row += [score, f"{one['fell']}/{one['episodes']}"]
-        costs = (entry.get(key) for key in ("parameters", "seconds"))
-        rows.append(row + ["" if cost is None else f"{cost:,.0f}" for cost in costs])
+        for key in sets:
+            row += _score_cells(entry[key], return_format)
+        for key in ("parameters", "seconds"):
+            cost = entry.get(key)
+            row.append("" if cost is None else f"{cost:,.0f}")
+        rows.append(row)
     scores = [title for key in sets for title in (SETS[key], "fell")]
     return Table(["variant", "seeds", *scores, "parameters", "seconds"], rows)
 
 
+def _score_cells(figures: Result | None, return_format: str) -> list[str]:
+    """Return the cells of one set of bodies: the score with its interval, and the falls."""
+    if not figures:
+        return ["failed", ""]
+    score = format(figures["iqm"], return_format)
+    if ends := interval(figures):
+        low, high = ends
+        score += f" [{low:{return_format}}, {high:{return_format}}]"
+    return [score, f"{figures['fell']}/{figures['episodes']}"]
+
+
 def by_seed(result: Result) -> Table:
     """Return each variant's seeds, one by one."""
-    form, sets = _return_format(result), sets_of(result)
+    return_format = _return_format(result)
+    sets = sets_of(result)
     rows = [
-        [entry["name"], *(", ".join(f"{x:{form}}" for x in entry[key]["by_seed"]) for key in sets)]
+        [
+            entry["name"],
+            *(
+                ", ".join(f"{score:{return_format}}" for score in entry[key]["by_seed"])
+                for key in sets
+            ),
+        ]
         for entry in result["variants"]
         if entry["seeds"]
     ]
@@ -77,12 +97,17 @@ def by_seed(result: Result) -> Table:
 
 def by_body(result: Result) -> Table:
     """Return a row for each body, and a column for each variant."""
-    form, scored, rows = _return_format(result), [x for x in entries(result) if x["seeds"]], []
-    for cells in zip(*(entry["bodies"] for entry in scored), strict=True):
-        rows.append([cells[0]["body"], SETS["held_out" if cells[0]["held_out"] else "trained"]])
-        for one in cells:
-            falls = f"{sum(one['fell'])}/{one['episodes'] * len(one['fell'])}"
-            rows[-1].append(f"{one['return_mean']:{form}} ({falls})")
+    return_format = _return_format(result)
+    scored = [entry for entry in entries(result) if entry["seeds"]]
+    rows = []
+    for by_variant in zip(*(entry["bodies"] for entry in scored), strict=True):
+        first = by_variant[0]
+        row = [first["body"], SETS["held_out" if first["held_out"] else "trained"]]
+        for figures in by_variant:
+            seeds = len(figures["fell"])
+            falls = f"{sum(figures['fell'])}/{figures['episodes'] * seeds}"
+            row.append(f"{figures['return_mean']:{return_format}} ({falls})")
+        rows.append(row)
     return Table(["body", "", *(entry["name"] for entry in scored)], rows, 2)
 
 

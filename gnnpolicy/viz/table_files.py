@@ -68,6 +68,7 @@ def as_csv(rows: Iterable[Sequence[Cell]]) -> str:
 
 
 def _inert(cell: Cell, column: int) -> Cell:
+    """Put an apostrophe wherever a spreadsheet could take a text for the start of a formula."""
     if not isinstance(cell, str):
         return cell
     # A spreadsheet that splits lines at semicolons or tabs heeds only the first column's quotes.
@@ -80,8 +81,11 @@ def as_latex(table: Table, comments: Sequence[str]) -> str:
 
     def line(cells: Sequence[str], words: int = table.words) -> str:
         plain = [_escaped(cell) for cell in cells]
-        names = [re.sub("-(?=-)", "-{}", cell) for cell in plain[:words]]  # or it is a dash
-        text = " & ".join(names + [cell.replace("-", "$-$") for cell in plain[words:]])
+        names = [
+            re.sub("-(?=-)", "-{}", cell) for cell in plain[:words]
+        ]  # LaTeX joins -- to a dash
+        numbers = [cell.replace("-", "$-$") for cell in plain[words:]]
+        text = " & ".join(names + numbers)
         # After the last row's end, these two would be read as its options.
         return ("{}" if text.startswith(("[", "*")) else "") + text + r" \\"
 

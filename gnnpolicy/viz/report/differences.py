@@ -28,44 +28,55 @@ class Group:
 
 def describe(run: Run) -> dict[str, Any]:
     """Return what a run was trained on, and with which settings."""
-    model_spec, search = run.policy.model_spec, run.search
-    names = listed([body.origin.name for body in _given(run)]) or model_spec.environment
-    # Two layers may have one name, as all lambdas do.
-    digits = " ".join(f"{x:.3g}" for x in model_spec.probe or ())
-    tag = digits and f"#{sha256(digits.encode()).hexdigest()[:6]}"
-    own = {
+    model_spec = run.policy.model_spec
+    search = run.search
+    names = listed([body.origin.name for body in _given_bodies(run)]) or model_spec.environment
+    # Two layers may have one name, as all lambdas do. Their outputs on the probe tell them apart.
+    digits = " ".join(f"{value:.3g}" for value in model_spec.probe or ())
+    probe_digest = digits and f"#{sha256(digits.encode()).hexdigest()[:6]}"
+    training = {
         "trained on": names if not search or search.space == "robot" else search.space,
-        "task": ", ".join(dict.fromkeys(body.task for body in _given(run))),
+        "task": ", ".join(dict.fromkeys(body.task for body in _given_bodies(run))),
         "init": run.init or "",
         "own code": " ".join(
             filter(
-                None, (model_spec.layer, model_spec.network, tag, search.fitness if search else "")
+                None,
+                (
+                    model_spec.layer,
+                    model_spec.network,
+                    probe_digest,
+                    search.fitness if search else "",
+                ),
             )
         ),
     }
-    chosen = settings.flatten(asdict(run.config))
-    return own | {key: value for key, value in chosen.items() if key not in _INCIDENTAL}
+    values = settings.flatten(asdict(run.config))
+    return training | {key: value for key, value in values.items() if key not in _INCIDENTAL}
 
 
-def _given(run: Run) -> Sequence[StoredBody]:
+def _given_bodies(run: Run) -> Sequence[StoredBody]:
+    """Return the bodies that a run started from. Those of a search's policy are its results."""
     return run.search.origins if run.search else run.policy.bodies
 
 
 def group_by_seed(runs: Sequence[Run]) -> list[Group]:
     """Group runs. Each is named by as much of its path as tells it from the others."""
     paths = [run.path.resolve() for run in runs]
-    shared, groups = commonpath([path.parent for path in paths]), dict[str, Group]()
+    common_folder = commonpath([path.parent for path in paths])
+    groups = dict[str, Group]()
     for run, path in zip(runs, paths, strict=True):
-        drawn = run.search and run.search.space != "robot"  # its first body comes from the seed
-        bodies = [] if drawn else [body.fingerprint for body in _given(run)]
-        group = groups.setdefault(repr([describe(run), bodies, bool(run.search)]), Group([], []))
+        # In a design space, the first body depends on the seed, so it must not split a group.
+        is_in_space = run.search and run.search.space != "robot"
+        fingerprints = [] if is_in_space else [body.fingerprint for body in _given_bodies(run)]
+        key = repr([describe(run), fingerprints, bool(run.search)])
+        group = groups.setdefault(key, Group([], []))
         group.runs.append(run)
-        group.names.append(path.relative_to(shared).as_posix())
+        group.names.append(path.relative_to(common_folder).as_posix())
     return list(groups.values())
 
 
 def differences(groups: Sequence[Group]) -> dict[str, list[Any]]:
     """Return each group's value of every setting on which they disagree."""
-    described = [describe(group.runs[0]) for group in groups]
-    values = {key: [one[key] for one in described] for key in described[0]}
+    descriptions = [describe(group.runs[0]) for group in groups]
+    values = {key: [description[key] for description in descriptions] for key in descriptions[0]}
     return {key: row for key, row in values.items() if len(set(row)) > 1}

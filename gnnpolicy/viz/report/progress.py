@@ -14,7 +14,7 @@ Row = Mapping[str, Any]
 START = "start_return"
 
 
-def figure(row: Row, key: str) -> float | None:
+def finite_metric(row: Row, key: str) -> float | None:
     """Return a metric, or None if it is missing, null or not finite."""
     value = row.get(key)
     return value if isinstance(value, int | float) and math.isfinite(value) else None
@@ -22,7 +22,7 @@ def figure(row: Row, key: str) -> float | None:
 
 def start_return(run: Run) -> float | None:
     """Return the score of the weights that a run started from, if it has stored one."""
-    return figure(run.metrics[0], START) if run.metrics else None
+    return finite_metric(run.metrics[0], START) if run.metrics else None
 
 
 def start_returns(runs: Sequence[Run]) -> list[float]:
@@ -33,18 +33,18 @@ def start_returns(runs: Sequence[Run]) -> list[float]:
 def last_row(run: Run) -> dict[str, float | None]:
     """Return the `steps`, `seconds` and `return` of a run's last update."""
     rows = finished_rows(run) or [{}]
-    return {key: figure(rows[-1], key) for key in ("steps", "seconds", "return")}
+    return {key: finite_metric(rows[-1], key) for key in ("steps", "seconds", "return")}
 
 
-def curves(runs: Sequence[Run], across: str, read: Callable[[Row], float | None]) -> list[Curve]:
-    """Return a curve of `read` against the metric `across`, for each run that has any point."""
-    found = []
+def curves(runs: Sequence[Run], x_metric: str, read: Callable[[Row], float | None]) -> list[Curve]:
+    """Return a curve of `read` against `x_metric`, for each run that has any point."""
+    run_curves = []
     for run in runs:
-        points = [(figure(row, across), read(row)) for row in finished_rows(run)]
+        points = [(finite_metric(row, x_metric), read(row)) for row in finished_rows(run)]
         if points := [point for point in points if None not in point]:
-            places, values = np.array(points).T
-            found.append((places, values))
-    return found
+            x_values, y_values = np.array(points).T
+            run_curves.append((x_values, y_values))
+    return run_curves
 
 
 def finished_rows(run: Run) -> list[Row]:
@@ -58,8 +58,10 @@ def finished_rows(run: Run) -> list[Row]:
     are_whole = False
     for row in run.metrics:
         episodes += row.get("episodes", 1) or 0
-        if run.search:  # its trials are cut short, so only one that stores nulls tells them apart
-            are_whole = are_whole or figure(row, "return") is None
+        if run.search:
+            # A search cuts its episodes short, so their count says nothing. A null return shows
+            # that the run stored only the returns of whole ones.
+            are_whole = are_whole or finite_metric(row, "return") is None
         else:
             are_whole = are_whole or (episodes > 0 and _every_body_has_ended_one(run, row))
         is_trusted = are_whole or "finished" in row
@@ -79,4 +81,4 @@ def _every_body_has_ended_one(run: Run, row: Row) -> bool:
     # A body that has ended none counts with all its steps so far, in the mean length over bodies.
     steps_each = row["steps"] / run.config.learner.sims
     time_limit = run.config.task.length or Task.default_length
-    return steps_each >= time_limit or (figure(row, "length") or 0) < steps_each / bodies
+    return steps_each >= time_limit or (finite_metric(row, "length") or 0) < steps_each / bodies

@@ -45,7 +45,8 @@ def score_table(
     groups: Sequence[Group], subjects: Sequence[Subject], bodies: Sequence[Body], scoring: Scoring
 ) -> list[tuple[str, list[Cell]]]:
     """Return the rows: the subjects, which `bodies` holds loaded, and then the environments."""
-    rows, sources = [], set[str]()
+    rows = []
+    sources = set[str]()
     for subject, body in zip(subjects, bodies, strict=True):
         source = _source_of(subject) if isinstance(subject, StoredBody) else None
         if source in sources:  # two runs have prepared one robot, each in its own way
@@ -53,12 +54,20 @@ def score_table(
         if source:
             sources.add(source)
         rows.append((body.name, [_cell(group, subject, source, scoring) for group in groups]))
+    return rows + _environment_rows(groups, scoring)
+
+
+def _environment_rows(groups: Sequence[Group], scoring: Scoring) -> list[tuple[str, list[Cell]]]:
+    """Return a row for each Gymnasium environment or game that some group was trained on."""
+    rows = []
     environments = [group.runs[0].policy.model_spec.environment for group in groups]
     untrained = Cell([], problem="Not trained on it.")
     for name in filter(None, dict.fromkeys(environments)):
         cells = [
-            _cell(group, None, None, replace(scoring, task=None)) if trained == name else untrained
-            for group, trained in zip(groups, environments, strict=True)
+            _cell(group, None, None, replace(scoring, task=None))
+            if environment == name
+            else untrained
+            for group, environment in zip(groups, environments, strict=True)
         ]
         rows.append((name, cells))
     return rows
@@ -72,7 +81,10 @@ def _cell(group: Group, subject: Subject | None, source: str | None, scoring: Sc
             body: Any = subject
             if isinstance(subject, StoredBody):
                 body = _for_run(run, subject, source)
-            rows.append(evaluate(run, body, **vars(scoring))[0])
+            results = evaluate(
+                run, body, task=scoring.task, episodes=scoring.episodes, config=scoring.config
+            )
+            rows.append(results[0])
         except Error as error:
             return Cell([], problem=str(error))
     return Cell([row["return_mean"] for row in rows], rows[0]["task"] if subject else "")

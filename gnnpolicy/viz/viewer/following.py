@@ -14,8 +14,9 @@ class Follower:
     """Loads each new checkpoint's last or best weights, whichever the run was opened with."""
 
     def __init__(self, run: Run, actor: Actor) -> None:
-        self._run, self._actor = run, actor
-        self._seen: tuple[int, int] | None = None
+        self._run = run
+        self._actor = actor
+        self._last_stamp: tuple[int, int] | None = None
         self.steps: int | None = None
         """How long the weights in use had trained."""
 
@@ -23,15 +24,19 @@ class Follower:
         """Look for a new checkpoint. One that cannot be used leaves the weights as they are."""
         run = self._run
         try:
-            file = (run.path / CHECKPOINT).stat()
+            status = (run.path / CHECKPOINT).stat()
         except OSError:
             return
-        if self._seen == (stamp := (file.st_ino, file.st_mtime_ns)):
+        stamp = (
+            status.st_ino,
+            status.st_mtime_ns,
+        )  # each checkpoint is a new file, renamed into place
+        if stamp == self._last_stamp:
             return
-        self._seen = stamp
+        self._last_stamp = stamp
         try:
-            now, checkpoint = open_run(run.path)
-            if _purpose(now) != _purpose(run):
+            current_run, checkpoint = open_run(run.path)
+            if _purpose(current_run) != _purpose(run):
                 raise Error(f"{run.path} now holds another run. Start play again to see that one.")
         except Error as error:
             log.warning("%s The earlier weights stay in use.", error)
@@ -43,5 +48,6 @@ class Follower:
 
 def _purpose(run: Run) -> tuple[object, ...]:
     """Return what must stay the same for new weights to mean what the old ones did."""
-    config, bodies = run.config, [(x.fingerprint, x.task, x.dt) for x in run.policy.bodies]
+    config = run.config
+    bodies = [(body.fingerprint, body.task, body.dt) for body in run.policy.bodies]
     return config.network, config.task, config.body, config.sensors, run.policy.model_spec, bodies

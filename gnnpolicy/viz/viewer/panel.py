@@ -6,29 +6,44 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gnnpolicy.viz.viewer.player import Axis, Player
 
 if TYPE_CHECKING:
-    from viser import GuiApi, GuiSliderHandle
+    from viser import GuiApi, GuiSliderHandle, GuiUplotHandle
 
-# viser moves its camera with W, A, S, D, Q, E and the arrows.
+# For each axis, the keys for more and for less. viser's camera takes W, A, S, D, Q, E and arrows.
 _KEYS = ("I", "K"), ("U", "O"), ("J", "L")
+# Radians to the left of the robot's heading.
 _SHOVES = {"Ahead": 0.0, "Left": np.pi / 2, "Right": -np.pi / 2, "Back": np.pi}
 _COLOURS = "#1e6edc", "#2b9348", "#c2255c"
-_PRESSES, _SECONDS_PLOTTED = 10, 10.0  # about so many presses of a key cross a slider
+_PRESSES = 10  # about so many presses of a key cross a slider
+_SECONDS_PLOTTED = 10.0
+_DECIMALS = 9  # sliders' values are rounded, or 0.3 would show as 0.30000000000000004
+# A shove's speed, in units of the body's own scale of speed.
+_USUAL_SHOVE = 0.3
+_STRONGEST_SHOVE = 2
+
+
+class _Slider(NamedTuple):
+    handle: "GuiSliderHandle[float]"
+    rest: float
+    """Its value at the start, and after a reset."""
 
 
 class Panel:
     """viser calls back on other threads, so what the user does waits in a queue for `obey`."""
 
     def __init__(self, gui: "GuiApi", player: Player) -> None:
-        self._gui, self._player, self.paused = gui, player, False
+        self._gui = gui
+        self._player = player
+        self.paused = False
         self._orders: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._history: deque[list[float]] = deque()
+        """The plot's rows: the time, the three measured values, and each slider's command."""
         self._status = gui.add_html("")
         self._sliders = {
             index: self._add_slider(index, axis)
@@ -36,32 +51,45 @@ class Panel:
             if axis.steerable
         }
         if player.steered:
-            self._add_button("Reset the command", "space", self._release)
-        self._table, self._plot = gui.add_html(""), self._add_plot()
-        pace = player.body.pace if player.body.robot.mobile else 4 * player.body.size
-        step = _round_step(pace / 20)
-        most, usual = (round(share * pace / step) * step for share in (2, 0.3))
-        self._strength = gui.add_slider("Shove, m/s", 0.0, round(most, 9), step, round(usual, 9))
-        ways = gui.add_button_group("Shove it (P)", list(_SHOVES))
-        ways.on_click(lambda event: self._orders.put(partial(self._shove, event.target.value)))
-        self._add_key("Shove it to the left", "P", partial(self._shove, "Left"))
+            self._add_button("Reset the command", "space", self._reset_command)
+        self._table = gui.add_html("")
+        self._plot = self._add_plot()
+        self._shove_speed = self._add_shove_controls()
         self._add_button("Restart", "R", player.restart)
-        self._add_button("Pause or go on", "H", self._hold)
+        self._add_button("Pause or go on", "H", self._toggle_pause)
 
-    def _add_slider(self, index: int, axis: Axis) -> Any:
-        press = _round_step((axis.high - axis.low) / _PRESSES)
-        step, (more, less) = press / 10, _KEYS[index]
-        ends = axis.low, axis.high, self._player.rest[index]
-        low, high, rest = (round(round(x / step) * step, 9) for x in ends)
-        slider = self._gui.add_slider(f"{axis.name} ({more}, {less})", low, high, step, rest)
+    def _add_shove_controls(self) -> "GuiSliderHandle[float]":
+        """Add the slider of a shove's speed, which is returned, and the buttons that shove."""
+        body = self._player.body
+        speed_scale = body.pace if body.robot.mobile else 4 * body.size  # m/s
+        step = _round_step(speed_scale / 20)
+        strongest = _snapped(_STRONGEST_SHOVE * speed_scale, step)
+        usual = _snapped(_USUAL_SHOVE * speed_scale, step)
+        slider = self._gui.add_slider("Shove, m/s", 0.0, strongest, step, usual)
+        buttons = self._gui.add_button_group("Shove it (P)", list(_SHOVES))
+        buttons.on_click(lambda event: self._orders.put(partial(self._shove, event.target.value)))
+        self._add_key("Shove it to the left", "P", partial(self._shove, "Left"))
+        return slider
+
+    def _add_slider(self, index: int, axis: Axis) -> _Slider:
+        """Add the slider of one axis of the command, and the two keys that move it."""
+        per_press = _round_step((axis.high - axis.low) / _PRESSES)
+        step = per_press / 10
+        more_key, less_key = _KEYS[index]
+        low = _snapped(axis.low, step)
+        high = _snapped(axis.high, step)
+        rest = _snapped(self._player.rest[index], step)
+        slider = self._gui.add_slider(
+            f"{axis.name} ({more_key}, {less_key})", low, high, step, rest
+        )
 
         def nudge(change: float) -> None:
-            moved = round(min(max(slider.value + change, low), high), 9)
+            moved = round(min(max(slider.value + change, low), high), _DECIMALS)
             slider.value = moved  # type: ignore[misc]
 
-        self._add_key(f"{axis.name}: more", more, partial(nudge, press))
-        self._add_key(f"{axis.name}: less", less, partial(nudge, -press))
-        return slider, rest
+        self._add_key(f"{axis.name}: more", more_key, partial(nudge, per_press))
+        self._add_key(f"{axis.name}: less", less_key, partial(nudge, -per_press))
+        return _Slider(slider, rest)
 
     def _add_key(self, label: str, key: Any, order: Callable[[], None]) -> None:
         self._gui.add_command(label, hotkey=key).on_trigger(lambda _: self._orders.put(order))
@@ -70,55 +98,67 @@ class Panel:
         self._gui.add_button(f"{label} ({key})").on_click(lambda _: self._orders.put(order))
         self._add_key(label, key, order)
 
-    def _add_plot(self) -> Any:
+    def _add_plot(self) -> "GuiUplotHandle":
+        """Add a plot against time, with solid lines as measured and dashed ones as commanded."""
         series: list[Any] = [{}, *({"stroke": colour, "width": 2} for colour in _COLOURS)]
         series += [{"stroke": _COLOURS[index], "dash": (6, 4)} for index in self._sliders]
         return self._gui.add_uplot(
             tuple(np.zeros((len(series), 1))),
-            tuple(one | {"points": {"show": False}} for one in series),
+            tuple(style | {"points": {"show": False}} for style in series),
             scales={"x": {"time": False}},
             legend={"show": False},
             aspect=2.2,
         )
 
-    def _release(self) -> None:
-        for slider, rest in self._sliders.values():
-            slider.value = rest
+    def _reset_command(self) -> None:
+        for slider in self._sliders.values():
+            slider.handle.value = slider.rest  # type: ignore[misc]
 
-    def _shove(self, way: str) -> None:
-        if way in _SHOVES:
-            self._player.shove(_within_range(self._strength, 0.0), _SHOVES[way])
+    def _shove(self, direction: str) -> None:
+        if direction in _SHOVES:  # a client may send any text
+            self._player.shove(_within_range(self._shove_speed, 0.0), _SHOVES[direction])
 
-    def _hold(self) -> None:
+    def _toggle_pause(self) -> None:
         self.paused = not self.paused
 
     def obey(self) -> None:
         """Pass on to the player what the user has done."""
         while not self._orders.empty():
-            self._orders.get()()
+            order = self._orders.get()
+            order()
         for index, (slider, rest) in self._sliders.items():
             self._player.asked[index] = _within_range(slider, rest)
 
-    def show(self, about: list[str]) -> None:
+    def show(self, status_lines: list[str]) -> None:
         """Update the readings, under some lines of plain text."""
-        player, measured, history = self._player, self._player.measured, self._history
-        self._status.content = _padded("<br>".join(map(html.escape, about)))
-        rows = "".join(
-            f'<tr><td style="color: {colour}; text-align: left">{axis.name}, {axis.unit}</td>'
-            f"<td>{f'{asked:z.2f}' if axis.steerable else ''}</td><td>{value:z.2f}</td></tr>"
-            for colour, axis, asked, value in zip(
-                _COLOURS, player.axes, player.asked, measured, strict=True
+        self._status.content = _padded("<br>".join(map(html.escape, status_lines)))
+        measured = self._player.measured
+        self._update_table(measured)
+        self._update_plot(measured)
+
+    def _update_table(self, measured: np.ndarray) -> None:
+        rows = ""
+        for index, axis in enumerate(self._player.axes):
+            command = f"{self._player.asked[index]:z.2f}" if axis.steerable else ""
+            rows += (
+                f'<tr><td style="color: {_COLOURS[index]}; text-align: left">'
+                f"{axis.name}, {axis.unit}</td>"
+                f"<td>{command}</td><td>{measured[index]:z.2f}</td></tr>"
             )
-        )
         self._table.content = _padded(
             '<table style="width: 100%; text-align: right; table-layout: fixed">'
             f"<tr><th></th><th>Asked</th><th>Measured</th></tr>{rows}</table>"
         )
-        if not history or history[-1][0] < player.seconds:
-            history.append([player.seconds, *measured, *player.asked[list(self._sliders)]])
-            while history[0][0] < player.seconds - _SECONDS_PLOTTED:
-                history.popleft()
-            self._plot.data = tuple(np.array(history).T.copy())
+
+    def _update_plot(self, measured: np.ndarray) -> None:
+        now = self._player.seconds
+        history = self._history
+        if history and history[-1][0] >= now:  # no time has been simulated since the last row
+            return
+        history.append([now, *measured, *self._player.asked[list(self._sliders)]])
+        while history[0][0] < now - _SECONDS_PLOTTED:
+            history.popleft()
+        self._plot.data = tuple(np.array(history).T.copy())
 
 
 def _within_range(slider: "GuiSliderHandle[float]", rest: float) -> float:
@@ -134,4 +174,10 @@ def _padded(markup: str) -> str:
 def _round_step(rough: float) -> float:
     """Return the nearest of 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(rough))
-    return min((power * x for x in (1, 2, 5, 10)), key=lambda x: abs(math.log(x / rough)))
+    candidates = [power * factor for factor in (1, 2, 5, 10)]
+    return min(candidates, key=lambda step: abs(math.log(step / rough)))
+
+
+def _snapped(value: float, step: float) -> float:
+    """Return the nearest multiple of `step`."""
+    return round(round(value / step) * step, _DECIMALS)

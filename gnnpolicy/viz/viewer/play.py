@@ -6,7 +6,7 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gnnpolicy.config import settings
 from gnnpolicy.errors import require
@@ -23,8 +23,15 @@ from gnnpolicy.viz.viewer.player import Player
 from gnnpolicy.viz.viewer.scene import Scene
 from gnnpolicy.viz.viewer.serving import HOST, serving
 
-_FRAME, _READING = 0.025, 0.2  # seconds between poses, and between updates of the panel
-_MOST_LAG, _AFTER_A_FALL = 0.1, 0.7
+if TYPE_CHECKING:
+    from viser import ViserServer
+
+_FRAME = 0.025  # seconds between poses
+_READING = 0.2  # seconds between updates of the panel
+_MOST_LAG = 0.1  # seconds by which the simulation may fall behind the clock and still catch up
+_AFTER_A_FALL = 0.7  # seconds for which the last pose stays on show
+_RATE_SMOOTHING = 0.2  # the weight of a new reading in the average of the real-time factor
+_NEARLY_REAL_TIME = 0.9
 log = logging.getLogger("gnnpolicy")
 
 
@@ -60,13 +67,14 @@ def play(
     given = settings.read(config)
     source = policy if isinstance(policy, Policy | Run) else load_run(policy)
     policy = with_settings(as_policy(source), given, body is not None)
-    chosen = policy.task_on(body, from_caller(task or given.get("task.name")))
-    player = Player(policy, chosen, seed, endless=not given.get("task.length"))
+    bound_task = policy.task_on(body, from_caller(task or given.get("task.name")))
+    player = Player(policy, bound_task, seed, endless=not given.get("task.length"))
     follower = None
     if isinstance(source, Run) and not source.search and source.path.parent != SHIPPED:
         follower = Follower(source, player.actor)  # a search would change its bodies too
     with serving(port) as (server, url), torch_threads(1):
-        viewer, port = Viewer(server, player, follower), server.get_port()
+        viewer = Viewer(server, player, follower)
+        port = server.get_port()
         with suppress(KeyboardInterrupt):
             # As a warning, since a caller in Python needs to see it too.
             log.warning(
@@ -80,47 +88,66 @@ def play(
 class Viewer:
     """Keeps a player in step with the clock, for as long as a browser is watching."""
 
-    def __init__(self, server: Any, player: Player, follower: Follower | None) -> None:
-        self._server, self._player, self._follower = server, player, follower
-        self._scene, self._panel = Scene(server, player), Panel(server.gui, player)
-        self._stride = max(1, round(_FRAME / player.task.dt))
-        self._pace, self._fallen_until = 1.0, 0.0
+    def __init__(self, server: "ViserServer", player: Player, follower: Follower | None) -> None:
+        self._server = server
+        self._player = player
+        self._follower = follower
+        self._scene = Scene(server, player)
+        self._panel = Panel(server.gui, player)
+        self._steps_per_frame = max(1, round(_FRAME / player.task.dt))
+        self._real_time_factor = 1.0
+        """Simulated seconds for each second of the clock, as a moving average."""
+        self._fallen_until = 0.0
 
     def run(self, end: float) -> None:
         """Play until the monotonic clock reaches `end`."""
-        player, due = self._player, time.monotonic()
-        read_at, simulated = due - _READING, player.seconds
+        player = self._player
+        frame_seconds = self._steps_per_frame * player.task.dt
+        next_frame_at = time.monotonic()
+        read_at = next_frame_at - _READING
+        simulated_at_reading = player.seconds
         while (now := time.monotonic()) < end:
             self._panel.obey()
             if self._panel.paused or now < self._fallen_until or not self._server.get_clients():
-                simulated = math.nan  # a pause says nothing of the pace
-            elif any(player.step() for _ in range(self._stride)):
-                self._fallen_until = now + _AFTER_A_FALL  # the last pose stays, to be seen
+                simulated_at_reading = math.nan  # so that an interval with a pause is not measured
+            else:
+                self._step_frame(now)
             if now >= self._fallen_until:
                 self._scene.draw()
             if now - read_at >= _READING:
-                if (pace := (player.seconds - simulated) / (now - read_at)) > 0:
-                    self._pace += 0.2 * (pace - self._pace)
-                read_at, simulated = now, player.seconds
+                factor = (player.seconds - simulated_at_reading) / (now - read_at)
+                if factor > 0:  # false for NaN
+                    self._real_time_factor += _RATE_SMOOTHING * (factor - self._real_time_factor)
+                read_at = now
+                simulated_at_reading = player.seconds
                 if self._follower:
                     self._follower.poll()
-                self._panel.show(self._about(now))
+                self._panel.show(self._status_lines(now))
             # A slow machine plays slowly, and does not hurry to catch up.
-            due = max(due + self._stride * player.task.dt, time.monotonic() - _MOST_LAG)
-            time.sleep(max(0.0, due - time.monotonic()))
+            next_frame_at = max(next_frame_at + frame_seconds, time.monotonic() - _MOST_LAG)
+            time.sleep(max(0.0, next_frame_at - time.monotonic()))
 
-    def _about(self, now: float) -> list[str]:
-        player, follower = self._player, self._follower
-        doing = "Playing in real time."
+    def _step_frame(self, now: float) -> None:
+        """Take one frame's control steps, but stop at a fall."""
+        for _ in range(self._steps_per_frame):
+            fell = self._player.step()
+            if fell:
+                self._fallen_until = now + _AFTER_A_FALL
+                return
+
+    def _status_lines(self, now: float) -> list[str]:
+        player = self._player
+        follower = self._follower
+        activity = "Playing in real time."
         if self._panel.paused:
-            doing = "Paused."
+            activity = "Paused."
         elif now < self._fallen_until:
-            doing = "It fell, and starts again."
-        elif self._pace < 0.9:
-            doing = f"Playing at {self._pace:.1f} of real time."
+            activity = "It fell, and starts again."
+        elif self._real_time_factor < _NEARLY_REAL_TIME:
+            activity = f"Playing at {self._real_time_factor:.1f} of real time."
         lines = [f"{Path(player.body.name).name}, task {player.task.name}"]
         if follower and follower.steps is not None:
             lines.append(f"Weights from step {follower.steps:,}")
         if not player.steered:
             lines.append("This task takes no command. Train with --task walk or reach to steer.")
-        return [*lines, f"{doing} Falls: {player.falls}"]
+        return [*lines, f"{activity} Falls: {player.falls}"]

@@ -1,6 +1,7 @@
 """`Scene`: a player's robot and ground, in viser."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import mujoco
@@ -10,27 +11,37 @@ from mujoco import mjtGeom
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.general import Walk
 from gnnpolicy.tasks.reach import Reach
-from gnnpolicy.viz.camera import _radius
+from gnnpolicy.viz.camera import FIRST_HIDDEN_GROUP, bounding_radius
 from gnnpolicy.viz.viewer.player import Player
 from gnnpolicy.viz.viewer.surfaces import Surface, joined, surface
 
 if TYPE_CHECKING:
     from viser import ViserServer
 
-ASKED, MEASURED = (230, 120, 20), (30, 110, 220)
+ASKED = (230, 120, 20)
+MEASURED = (30, 110, 220)
 _TILES = (205, 208, 212), (170, 178, 188)
-_PLANE, _HFIELD = mjtGeom.mjGEOM_PLANE.value, mjtGeom.mjGEOM_HFIELD.value
+_PLANE = mjtGeom.mjGEOM_PLANE.value
+_HFIELD = mjtGeom.mjGEOM_HFIELD.value
 _FACETED = [kind.value for kind in (mjtGeom.mjGEOM_BOX, mjtGeom.mjGEOM_MESH, mjtGeom.mjGEOM_SDF)]
 _SECONDS_BEHIND = 0.25  # the view lags, so that a gait's bounce and a shove can be seen
+_FURTHEST_BEHIND = 2  # body sizes; beyond it, as after a reset, the view jumps to the robot
+_ARROW_SPEED = 0.4  # the speed whose arrow is one body size long, over the body's scale of speed
+_SHORTEST_ARROW = 0.05  # body sizes
+_DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)  # what MuJoCo gives a geom that names no colour
 
 
 class Scene:
     """The world slides under the cameras to keep the robot in view, so they stay the user's."""
 
     def __init__(self, server: "ViserServer", player: Player) -> None:
-        self._server, self._player, self._body = server, player, player.body
-        body, scene = player.body, server.scene
-        self._centre, self._drawn_at = self._focus(), player.seconds
+        self._server = server
+        self._player = player
+        self._body = player.body
+        body = player.body
+        scene = server.scene
+        self._centre = self._focus()
+        self._drawn_at = player.seconds
         scene.configure_environment_map(None)  # its reflections are slow without a GPU
         scene.add_light_ambient("/light", intensity=1.3)
         self._world = scene.add_frame("/world", show_axes=False)
@@ -49,33 +60,36 @@ class Scene:
         self.draw()
 
     def _focus(self) -> np.ndarray:
-        state = self._player.state
-        return (state.root_position[0] if self._body.robot.mobile else self._body.nodes[0].com) + 0
+        """Return a copy of the point to keep in view, `[3]` in the world."""
+        if self._body.robot.mobile:
+            return self._player.state.root_position[0].copy()
+        return self._body.nodes[0].com.copy()
 
     def _aim_camera(self) -> None:
-        body, camera = self._body, self._server.initial_camera
-        distance = 3.6 * _radius(body, body.nodes[0].com)
+        body = self._body
+        camera = self._server.initial_camera
+        distance = 3.6 * bounding_radius(body, body.nodes[0].com)
         # On terrain a robot starts facing any way.
         heading = self._player.state.heading[0] if self._player.task.terrain else body.home.heading
-        angle = heading - (np.pi / 2 if body.robot.root == "planar" else 2.2)
-        camera.position = distance * np.array([np.cos(angle), np.sin(angle), 0.4])
-        camera.look_at, camera.fov, camera.near = (0.0, 0.0, 0.0), np.radians(45), distance / 100
+        azimuth = heading - (np.pi / 2 if body.robot.root == "planar" else 2.2)
+        camera.position = distance * np.array([np.cos(azimuth), np.sin(azimuth), 0.4])
+        camera.look_at = (0.0, 0.0, 0.0)
+        camera.fov = np.radians(45)
+        camera.near = distance / 100
 
     def _add_geoms(self, geoms: np.ndarray) -> None:
         """Add one mesh for each link and colour, since each costs the browser a call to draw it."""
-        model, scene, tile = self._body.model, self._server.scene, self._body.size
+        model = self._body.model
+        scene = self._server.scene
         parts: dict[tuple[int, tuple[float, ...], bool], list[Surface]] = defaultdict(list)
         for geom in geoms.tolist():
-            link, kind = int(model.geom_bodyid[geom]), model.geom_type[geom]
+            link = int(model.geom_bodyid[geom])
+            kind = model.geom_type[geom]
             if kind == _PLANE:
                 self._add_plane(f"/world/{link}/plane{geom}", geom)
-            elif kind == _HFIELD:  # in tiles, without which nothing seems to move
-                vertices, faces = surface(model, geom)
-                dark = (vertices[faces[:, 0], :2] // tile).sum(axis=1) % 2
-                for shade, rgb in enumerate(_TILES):
-                    if len(own := faces[dark == shade]):
-                        rgba = (*(np.array(rgb) / 255), 1.0)
-                        parts[link, rgba, True].append(Surface(vertices, own))
+            elif kind == _HFIELD:
+                for rgba, tiles in _chequered(surface(model, geom), self._body.size):
+                    parts[link, rgba, True].append(tiles)
             else:
                 parts[link, colour(model, geom), kind in _FACETED].append(surface(model, geom))
         for number, ((link, rgba, faceted), surfaces) in enumerate(parts.items()):
@@ -88,7 +102,9 @@ class Scene:
             )
 
     def _add_plane(self, name: str, geom: int) -> None:
-        model, size = self._body.model, self._body.size
+        """Add a grid that seems endless, whose cells are a power of ten metres wide."""
+        model = self._body.model
+        size = self._body.size
         cell = 10.0 ** round(float(np.log10(size / 3)))
         self._server.scene.add_grid(
             name,
@@ -115,42 +131,69 @@ class Scene:
 
     def draw(self) -> None:
         """Show the simulation as it is now."""
-        player, state = self._player, self._player.state
+        player = self._player
+        state = self._player.state
         gap = self._focus() - self._centre
-        share = 1 - np.exp((self._drawn_at - player.seconds) / _SECONDS_BEHIND)
-        self._centre += gap * (1 if np.linalg.norm(gap) > 2 * self._body.size else share)
+        if np.linalg.norm(gap) > _FURTHEST_BEHIND * self._body.size:
+            self._centre += gap
+        else:  # a first-order lag, in simulated time
+            elapsed = player.seconds - self._drawn_at
+            self._centre += gap * (1 - np.exp(-elapsed / _SECONDS_BEHIND))
         self._drawn_at = player.seconds
         with self._server.atomic():
             self._world.position = -self._centre
             for link, frame in self._links.items():
-                frame.position, frame.wxyz = state.xpos[0, link], state.xquat[0, link]
+                frame.position = state.xpos[0, link]
+                frame.wxyz = state.xquat[0, link]
             if isinstance(player.task, Reach):
                 self._marks[0].position = player.asked
             elif self._marks:
-                for layer, velocity in enumerate([player.asked, player.measured]):
-                    self._point(self._marks[layer], velocity, (0.6 - 0.1 * layer) * self._body.size)
+                command_arrow, measured_arrow = self._marks
+                self._point(command_arrow, player.asked, above=0.6 * self._body.size)
+                self._point(measured_arrow, player.measured, above=0.5 * self._body.size)
 
     def _point(self, arrow: Any, velocity: np.ndarray, above: float) -> None:
-        state, body = self._player.state, self._body
-        length = float(np.hypot(*velocity[:2])) / (0.4 * body.pace)
-        half = (state.heading[0] + np.arctan2(velocity[1], velocity[0])) / 2
+        """Make an arrow show a velocity (ahead, left, turn), `above` metres over the root."""
+        state = self._player.state
+        ahead, left, _ = velocity
+        length = float(np.hypot(ahead, left)) / (_ARROW_SPEED * self._body.pace)
+        yaw = state.heading[0] + np.arctan2(left, ahead)
         arrow.position = state.root_position[0] + [0, 0, above]
-        arrow.wxyz = np.cos(half), 0, 0, np.sin(half)
-        arrow.scale, arrow.visible = (max(round(length, 2), 0.05), 1.0, 1.0), length > 0.05
+        arrow.wxyz = np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)
+        arrow.scale = (max(round(length, 2), _SHORTEST_ARROW), 1.0, 1.0)
+        arrow.visible = length > _SHORTEST_ARROW
+
+
+def _chequered(ground: Surface, tile: float) -> Iterator[tuple[tuple[float, ...], Surface]]:
+    """Yield the RGBA and the triangles of the light tiles, and then of the dark ones.
+
+    A tile is `tile` metres wide. On ground of one colour, nothing would seem to move.
+    """
+    first_corners = ground.vertices[ground.faces[:, 0], :2]
+    shades = (first_corners // tile).sum(axis=1) % 2
+    for shade, rgb in enumerate(_TILES):
+        faces = ground.faces[shades == shade]
+        if len(faces):
+            yield (*(np.array(rgb) / 255), 1.0), Surface(ground.vertices, faces)
 
 
 def visible_geoms(body: Body) -> np.ndarray:
     """Return the ground and what MuJoCo shows, with the robot's hidden geoms if it has no other."""
     model = body.model
     opaque = np.array([colour(model, geom)[3] > 0 for geom in range(model.ngeom)], dtype=bool)
-    shown, own = opaque & (model.geom_group < 3), np.isin(model.geom_bodyid, body.robot.bodies)
+    shown = opaque & (model.geom_group < FIRST_HIDDEN_GROUP)
+    of_robot = np.isin(model.geom_bodyid, body.robot.bodies)
+    if not shown[of_robot].any():
+        shown |= of_robot & opaque
     solid = (model.geom_contype | model.geom_conaffinity) != 0
     ground = np.isin(model.geom_type, [_PLANE, _HFIELD]) & solid
-    return np.flatnonzero(shown | ground | (own & opaque & ~shown[own].any()))
+    return np.flatnonzero(shown | ground)
 
 
 def colour(model: mujoco.MjModel, geom: int) -> tuple[float, ...]:
     """Return a geom's RGBA, from 0 to 1. As in MuJoCo, its own beats its material's."""
-    own, material = tuple(model.geom_rgba[geom].tolist()), model.geom_matid[geom]
-    plain = own == (0.5, 0.5, 0.5, 1.0)
-    return tuple(model.mat_rgba[material].tolist()) if plain and material >= 0 else own
+    rgba = tuple(model.geom_rgba[geom].tolist())
+    material = model.geom_matid[geom]
+    if rgba == _DEFAULT_RGBA and material >= 0:
+        return tuple(model.mat_rgba[material].tolist())
+    return rgba

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from websockets.asyncio.server import Server, ServerConnection
     from websockets.http11 import Request, Response
 
-HOST, USUAL_PORT = "127.0.0.1", 8080
+HOST = "127.0.0.1"
+USUAL_PORT = 8080
 _LOCAL_NAMES = (HOST, "localhost", "[::1]")  # the near end of an SSH tunnel may be any of them
 _NO_TOKEN = "Open the whole address that gnnpolicy play printed. It is new at each start.\n"
 _FOREIGN_PAGE = "Only the viewer's own page may connect.\n"
@@ -33,13 +34,15 @@ log = logging.getLogger("gnnpolicy")
 def serving(port: int | None) -> Iterator[tuple["ViserServer", str]]:
     """Yield a server, and its address with the token."""
     viser = require("viser", "play", "The viewer")
-    sockets = require("websockets.asyncio.server", "play", "The viewer")
+    websocket_server = require("websockets.asyncio.server", "play", "The viewer")
     if port:  # viser would take another port, which an SSH tunnel would miss
         _check_free(port)
-    gate = _Gate(sockets.serve)
+    gate = _Gate(websocket_server.serve)
     # viser prints a banner, even when not verbose.
-    with patch.object(sockets, "serve", gate.serve), redirect_stdout(io.StringIO()):
-        server = viser.ViserServer(HOST, USUAL_PORT if port is None else port, "gnnpolicy", False)
+    with patch.object(websocket_server, "serve", gate.serve), redirect_stdout(io.StringIO()):
+        server = viser.ViserServer(
+            HOST, USUAL_PORT if port is None else port, label="gnnpolicy", verbose=False
+        )
     try:
         if not gate.is_in_place:
             raise Error(
