@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Any, Literal, NamedTuple, NoReturn, get_args, get_origin
 
 from gnnpolicy.config.schema import PRESETS, SPACES
 from gnnpolicy.config.settings import AUTO, SETTINGS, TRUTHS, has_auto
@@ -26,6 +26,14 @@ class _Parser(argparse.ArgumentParser):
         raise Error(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
+class Command(NamedTuple):
+    """One command's help and flags."""
+
+    usage: str
+    summary: str
+    add_flags: Callable[[_Parser], None]
+
+
 def parse(words: Sequence[str]) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """Return the command, its arguments, and the settings that flags gave, by dotted key."""
     for word in words:
@@ -44,9 +52,9 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, Any], dict[str, Any]]:
             raise Error(f"There is no flag {flag}. {suggest(flag, flags_of(parser))}")
     if unknown:
         parser.error(f"too many arguments: {' '.join(unknown)}")
-    given = vars(parsed)
-    settings = {key: given.pop(key) for key in list(given) if "." in key}
-    return command, given, settings
+    arguments = vars(parsed)
+    settings = {key: arguments.pop(key) for key in list(arguments) if "." in key}
+    return command, arguments, settings
 
 
 def flags_of(parser: argparse.ArgumentParser) -> list[str]:
@@ -56,15 +64,16 @@ def flags_of(parser: argparse.ArgumentParser) -> list[str]:
 
 def _joined(words: Sequence[str]) -> list[str]:
     """Join a setting's flag to its value wherever argparse would misread the two."""
-    joined, rest = [], list(words)
-    while rest:
-        word = rest.pop(0)
-        item = SETTINGS.get(word[2:].replace("-", "_")) if word.startswith("--") else None
-        following = rest[0].lower() if rest else None
-        if item and item.type is bool:  # alone it is true, and a body may follow it
-            word += "=" + (rest.pop(0) if following in (*TRUTHS, AUTO) else "true")
-        elif item and following in get_args(item.type):  # -y would pass for a flag
-            word += "=" + rest.pop(0)
+    joined = []
+    remaining = list(words)
+    while remaining:
+        word = remaining.pop(0)
+        setting = SETTINGS.get(word[2:].replace("-", "_")) if word.startswith("--") else None
+        following = remaining[0].lower() if remaining else None
+        if setting and setting.type is bool:  # alone it is true, and a body may follow it
+            word += "=" + (remaining.pop(0) if following in (*TRUTHS, AUTO) else "true")
+        elif setting and following in get_args(setting.type):  # -y would pass for a flag
+            word += "=" + remaining.pop(0)
         joined.append(word)
     return joined
 
@@ -76,21 +85,21 @@ def _overview() -> _Parser:
         epilog="Try: gnnpolicy eval centipede centipede-20",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, (_, text, _) in COMMANDS.items():
-        commands.add_parser(name, help=text)
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.summary)
     return parser
 
 
 def command_parser(command: str) -> argparse.ArgumentParser:
     """Return one command's parser. A flag that is not given is absent from what it parses."""
-    usage, text, fill = COMMANDS[command]
+    usage, summary, add_flags = COMMANDS[command]
     parser = _Parser(
         prog=f"gnnpolicy {command}",
-        description=f"{text[0].upper()}{text[1:]}.",
+        description=f"{summary[0].upper()}{summary[1:]}.",
         usage=f"%(prog)s {usage}",
         argument_default=argparse.SUPPRESS,
     )
-    fill(parser)
+    add_flags(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object, and no table")
     return parser
 
@@ -104,7 +113,8 @@ def _train(parser: _Parser) -> None:
 
 
 def _evolve(parser: _Parser) -> None:
-    add, methods = parser.add_argument, get_args(SETTINGS["search.method"].type)
+    add = parser.add_argument
+    methods = get_args(SETTINGS["search.method"].type)
     add("space", metavar="SPACE", help=f"{', '.join(SPACES)}; a robot, to vary; or file.py:Class")
     add("--method", metavar="M", help=f"one of: {', '.join(methods)} (default: {methods[0]})")
     add("--fitness", metavar=_CODE, help="your function to maximise, in place of the return")
@@ -112,6 +122,7 @@ def _evolve(parser: _Parser) -> None:
 
 
 def _add_training(parser: _Parser, code: Sequence[str], groups: Sequence[str]) -> None:
+    """Add what `train` and `evolve` share, with flags for kinds of code and groups of settings."""
     add = parser.add_argument
     add("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
     add("--task", metavar="T", help=_NEW_TASK)
@@ -153,6 +164,7 @@ def _play(parser: _Parser) -> None:
 
 
 def _add_overrides(parser: _Parser) -> None:
+    """Add the `body` and `task` settings, with which a stored policy's own are overridden."""
     parser.add_argument("--config", metavar="FILE", help="a TOML file of body and task settings")
     for group in ("body", "task"):
         title = f"{group} settings (by default the run's, without randomisation)"
@@ -181,6 +193,7 @@ def _export(parser: _Parser) -> None:
 
 
 def _add_binding(parser: _Parser, out: str = "") -> None:
+    """Add the arguments that put a stored policy on one body. With `out` as its help, --out too."""
     add = parser.add_argument
     add("policy", metavar="RUN", help=_RUN)
     add(
@@ -217,17 +230,27 @@ def _compare(parser: _Parser) -> None:
     add("--variants", nargs="+", metavar="NAME", help="those to compare (default: all)")
 
 
-COMMANDS: dict[str, tuple[str, str, Callable[[_Parser], None]]] = {
-    "train": ("BODY... [flags]", "train a policy on one body or several", _train),
-    "evolve": ("SPACE [flags]", "search for a body, and train its policy", _evolve),
-    "compare": ("FILE [flags]", "train variants with several seeds, for one table", _compare),
-    "eval": ("RUN [BODY...] [flags]", "score a policy, on its own bodies or on others", _eval),
-    "play": ("RUN [BODY] [flags]", "steer and shove a robot, in a browser", _play),
-    "inspect": ("BODY [flags]", "show a body's graph, actions and notes", _inspect),
-    "render": ("RUN [BODY] --out FILE [flags]", "film a policy, as MP4 or GIF", _render),
-    "report": ("RUN... --out FILE [flags]", "write an HTML page that compares runs", _report),
-    "export": ("RUN [BODY] --out FILE [flags]", "write a policy on one body as ONNX", _export),
-    "list": ("[--json]", "list the built-in bodies, tasks, spaces and policies", lambda _: None),
+COMMANDS = {
+    "train": Command("BODY... [flags]", "train a policy on one body or several", _train),
+    "evolve": Command("SPACE [flags]", "search for a body, and train its policy", _evolve),
+    "compare": Command(
+        "FILE [flags]", "train variants with several seeds, for one table", _compare
+    ),
+    "eval": Command(
+        "RUN [BODY...] [flags]", "score a policy, on its own bodies or on others", _eval
+    ),
+    "play": Command("RUN [BODY] [flags]", "steer and shove a robot, in a browser", _play),
+    "inspect": Command("BODY [flags]", "show a body's graph, actions and notes", _inspect),
+    "render": Command("RUN [BODY] --out FILE [flags]", "film a policy, as MP4 or GIF", _render),
+    "report": Command(
+        "RUN... --out FILE [flags]", "write an HTML page that compares runs", _report
+    ),
+    "export": Command(
+        "RUN [BODY] --out FILE [flags]", "write a policy on one body as ONNX", _export
+    ),
+    "list": Command(
+        "[--json]", "list the built-in bodies, tasks, spaces and policies", lambda _: None
+    ),
 }
 
 
@@ -254,7 +277,8 @@ def _add_code(
     several: bool = False,
 ) -> None:
     texts = {"layer": "your PyG layer, for the messages", "network": "your network, for the MLP"}
-    action, more = ("append", "; repeat the flag for other runs'") if several else ("store", "")
+    action = "append" if several else "store"
+    more = "; repeat the flag for other runs'" if several else ""
     for kind in kinds:
         parser.add_argument(f"--{kind}", action=action, metavar=_CODE, help=texts[kind] + more)
 
@@ -266,21 +290,27 @@ def _keys_of(group: str) -> list[str]:
 def _add_settings(
     parser: argparse._ActionsContainer, keys: Sequence[str], show_defaults: bool = True
 ) -> None:
+    """Add a flag for each setting. Its value stays text, which `settings.read` converts."""
     for key in keys:
-        item = SETTINGS[key]
-        shape: dict[str, Any] = {"metavar": _METAVARS.get(item.type, "TEXT")}
-        if get_origin(item.type) is Literal:
-            shape = {"metavar": "|".join(get_args(item.type))}
-        elif item.type == tuple[float, ...]:
-            shape = {"metavar": ("LOW", "HIGH"), "nargs": 2}
-        elif get_origin(item.type) is tuple:
-            metavar = "BODY" if key == "eval.bodies" else "NAME"
-            shape = {"metavar": metavar, "nargs": "+", "action": "extend"}
-        value = AUTO if has_auto(key) else item.default
-        shown = show_defaults and value not in ("", ())
-        default = f" (default: {str(value).lower()})" if shown else ""
-        spellings = dict.fromkeys([f"--{key.replace('_', '-')}", f"--{key}"])
-        action = parser.add_argument(
-            *spellings, dest=key, help=item.metadata["help"] + default, **shape
-        )
-        action.option_strings = list(spellings)[:1]  # both spellings work; help shows one
+        setting = SETTINGS[key]
+        help_text = setting.metadata["help"]
+        default = AUTO if has_auto(key) else setting.default
+        if show_defaults and default not in ("", ()):
+            help_text += f" (default: {str(default).lower()})"
+        main_spelling = f"--{key.replace('_', '-')}"
+        spellings = dict.fromkeys([main_spelling, f"--{key}"])
+        action = parser.add_argument(*spellings, dest=key, help=help_text, **_value_keywords(key))
+        action.option_strings = [main_spelling]  # both spellings work; help shows one
+
+
+def _value_keywords(key: str) -> dict[str, Any]:
+    """Return the keywords of `add_argument` that say what values follow a setting's flag."""
+    value_type = SETTINGS[key].type
+    if get_origin(value_type) is Literal:
+        return {"metavar": "|".join(get_args(value_type))}
+    if value_type == tuple[float, ...]:
+        return {"metavar": ("LOW", "HIGH"), "nargs": 2}
+    if get_origin(value_type) is tuple:
+        metavar = "BODY" if key == "eval.bodies" else "NAME"
+        return {"metavar": metavar, "nargs": "+", "action": "extend"}
+    return {"metavar": _METAVARS.get(value_type, "TEXT")}
