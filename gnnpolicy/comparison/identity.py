@@ -91,7 +91,7 @@ def code_identity(references: Iterable[object]) -> list[list[str | list[str]]]:
     for reference in references:
         if isinstance(reference, tuple):
             found += code_identity(reference)
-        elif is_reference(reference):
+        elif isinstance(reference, str) and is_reference(reference):
             file, _, name = reference.rpartition(":")
             files: set[Path] = set()
             _add_with_imports(Path(file).resolve(), "", files)

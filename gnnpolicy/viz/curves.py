@@ -95,8 +95,9 @@ def _learning(
     curves = [progress.curves(group.runs, x_metric, read) for group in groups]
     charts.draw_lines(axes, curves, x_metric, starts=starts)
     axes.set_ylabel(title)
-    _add_legend(axes.figure, [group.name for group in groups], any(starts))
-    return axes.figure
+    figure = charts.figure_of(axes)
+    _add_legend(figure, [group.name for group in groups], has_starts=any(starts))
+    return figure
 
 
 def _add_legend(figure: "Figure", names: Sequence[str], has_starts: bool) -> None:

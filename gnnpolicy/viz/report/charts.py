@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import networkx as nx
 import numpy as np
@@ -14,6 +14,7 @@ from gnnpolicy.viz.diagram import ANGLE, SIDE, draw
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Curve = tuple[np.ndarray, np.ndarray]
 """The x and the y of its points, each `[points]`, with x ascending."""
@@ -138,11 +139,15 @@ def trade_off(tried: Sequence[Scores], front: Sequence[Scores], titles: Mapping[
     axes = new_axes(5.2, 3.8)
     points = _score_points(tried, list(titles))
     front_points = _score_points(front, list(titles))
-    axes.scatter(*points[1:].T, c="0.7", s=18, label="other designs")
-    axes.scatter(*front_points.T, c=PALETTE[0], s=34, label="Pareto front")
-    axes.scatter(*points[:1].T, c=PALETTE[1], s=110, marker="*", label="original")
+    original = points[:1]
+    others = points[1:]
+    axes.scatter(others[:, 0], others[:, 1], c="0.7", s=18, label="other designs")
+    axes.scatter(front_points[:, 0], front_points[:, 1], c=PALETTE[0], s=34, label="Pareto front")
+    axes.scatter(original[:, 0], original[:, 1], c=PALETTE[1], s=110, marker="*", label="original")
     for number, point in enumerate(front_points, 1):
-        axes.annotate(number, point, xytext=(5, 5), textcoords="offset points", color=PALETTE[0])
+        axes.annotate(
+            str(number), point, xytext=(5, 5), textcoords="offset points", color=PALETTE[0]
+        )
     x_title, y_title = titles.values()
     axes.set(xlabel=x_title, ylabel=y_title, axisbelow=True)
     axes.margins(0.08)
@@ -165,10 +170,13 @@ def new_axes(width: float, height: float) -> "Axes":
     return axes
 
 
+def figure_of(axes: "Axes") -> "Figure":
+    """Return the figure that `new_axes` made for some axes."""
+    return cast("Figure", axes.figure)
+
+
 def _uri(axes: "Axes") -> str:
     """Return the axes' figure as a PNG in a data URI."""
-    figure = axes.get_figure(root=True)
-    assert figure
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
+    figure_of(axes).savefig(file, format="png", dpi=130, metadata={"Software": None})
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
