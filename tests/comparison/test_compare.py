@@ -3,6 +3,7 @@
 import csv
 import errno
 import json
+import os
 import re
 import shutil
 import sys
@@ -357,7 +358,7 @@ def test_a_full_disk_gets_a_remedy_that_compare_has(place, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     if place.startswith("gnnpolicy.output"):  # as the tables are written
-        monkeypatch.setattr("gnnpolicy.output.os", SimpleNamespace(getpid=fail))
+        monkeypatch.setattr("gnnpolicy.output.os", SimpleNamespace(**vars(os) | {"getpid": fail}))
     else:
         monkeypatch.setattr(place, fail)
     with pytest.raises(gnnpolicy.Error, match=r"No space left.*repeat the command") as caught:
