@@ -11,13 +11,25 @@ import mujoco
 
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.io import limits
-from gnnpolicy.robots.io.mjcf.includes import Contents, survey_archive, survey_contents, survey_file
+from gnnpolicy.robots.io.mjcf.includes import (
+    Contents,
+    Scanned,
+    survey_archive,
+    survey_contents,
+    survey_file,
+)
 from gnnpolicy.robots.io.mjcf.motor_ratings import Nominal, read_nominals
 from gnnpolicy.robots.io.mjcf.old_syntax import OldMjcf
-from gnnpolicy.robots.io.urdf import text as urdf_text
-from gnnpolicy.robots.io.urdf.text import UrdfFacts
+from gnnpolicy.robots.io.urdf.text import (
+    UrdfFacts,
+    first_xacro,
+    keep_visuals,
+    quaternions_to_rpy,
+    read_facts,
+    unname_repeated_shapes,
+)
 from gnnpolicy.robots.io.xacro.expansion import expand_xacro, is_xacro
-from gnnpolicy.robots.io.xml_scan import Element, edited, read_text, retagged, scan, text_of
+from gnnpolicy.robots.io.xml_scan import Edit, Element, edited, read_text, retagged, scan, text_of
 
 ROBOT_SUFFIXES = (".xml", ".mjcf", ".mjz", ".urdf")
 """Of the files that a folder stands for. Most xacro files are only parts of a robot."""
@@ -29,13 +41,13 @@ _OTHER_FORMATS = {
     "launch": "It is a ROS launch file. Give the URDF or xacro file that it names.",
     "package": "It describes a ROS package. Give the URDF or xacro file in that package.",
 }
-_OLD = (
+_OLD_MJCF_REMEDY = (
     "An old MJCF is read only as a plain file or an <include>, not attached or in an archive. "
     "Give that file itself. Deleting the attribute may give a different robot."
 )
 _REMEDIES = {
-    "global coordinates": _OLD,
-    "unrecognized attribute: 'collision'": _OLD,
+    "global coordinates": _OLD_MJCF_REMEDY,
+    "unrecognized attribute: 'collision'": _OLD_MJCF_REMEDY,
     "Schema violation": "This MuJoCo has no such element or attribute. Correct or remove it.",
     "bad format in attribute": "Write a plain number there, with a point for decimals.",
     "Lengthrange computation": 'Give that actuator a lengthrange="shortest longest" of its own.',
@@ -72,7 +84,9 @@ def read_file(path: Path, notes: list[str] | None = None, quaternions: bool = Tr
         notes: added to.
         quaternions: whether to read a URDF's `quat_xyzw`. The first release did not.
     """
-    given, path = path, path.resolve()
+    notes = [] if notes is None else notes
+    given = path  # a link's own suffix says what it is
+    path = path.resolve()
     try:
         if given.suffix.lower() == ".mjz":
             contents = survey_archive(path)
@@ -82,16 +96,16 @@ def read_file(path: Path, notes: list[str] | None = None, quaternions: bool = Tr
         text = read_text(path)
         root = scan(text)
         if is_xacro(given) and root.tag in ("robot", "mujoco"):
-            text = expand_xacro(path, [] if notes is None else notes)
+            text = expand_xacro(path, notes)
             root = scan(text)
         if root.tag == "robot":
             return _read_urdf(path, text, root, quaternions)
         if root.tag != "mujoco":
-            raise Error(_what_else(text, root))
+            raise Error(_describe_other_file(text, root))
         contents = survey_file(path, root)
     except OSError as error:
         raise Error(f"It cannot be read: {error.strerror}. Check its permissions.") from error
-    return _read_mjcf(path, text, root, contents, [] if notes is None else notes)
+    return _read_mjcf(path, text, root, contents, notes)
 
 
 def read_contents(path: Path, contents: Mapping[Path, bytes]) -> Parsed:
@@ -106,43 +120,60 @@ def read_contents(path: Path, contents: Mapping[Path, bytes]) -> Parsed:
 def _read_mjcf(
     path: Path, text: str, root: Element, contents: Contents, notes: list[str], on_disk: bool = True
 ) -> Parsed:
-    old = OldMjcf(list(contents.elements(root)))
-    edits, files = dict(old.edits), {}
+    """Parse an MJCF. MuJoCo reads the included files itself if they are on disk and unedited."""
+    old_syntax = OldMjcf(list(contents.elements(root)))
+    edits = dict(old_syntax.edits)
+    included_files: dict[str, Scanned] = {}
     if edits or not on_disk:
-        found = {element: one for element, one in contents.included.items() if one.text}
-        # MuJoCo tells the texts that it is handed apart by their last names alone.
-        paths = list(dict.fromkeys(one.path for one in found.values()))
-        names = Counter(file.name.lower() for file in paths)
-        for element, one in found.items():
-            suffix = f".{paths.index(one.path)}.xml" * (names[one.path.name.lower()] > 1)
-            edits[element] = retagged(
-                element, {**element.attributes, "file": element["file"] + suffix}
-            )
-            files[f"{one.path}{suffix}"] = one
-
-    def modern(text: str, root: Element) -> str:
-        return edited(text, [edits[element] for element in root.walk() if element in edits])
-
-    included = {name: modern(one.text, one.root).encode() for name, one in files.items()}
-    spec = _parse(path, modern(text, root), included)
+        include_edits, included_files = _name_includes(contents)
+        edits |= include_edits
+    included_texts = {
+        name: _apply_edits(file.text, file.root, edits).encode()
+        for name, file in included_files.items()
+    }
+    spec = _parse(path, _apply_edits(text, root, edits), included_texts)
     with explained():
-        old.restore(spec, compile_spec, notes)
+        old_syntax.restore(spec, compile_spec, notes)
     return Parsed(spec, None, read_nominals(contents.dc_motors))
 
 
+def _name_includes(contents: Contents) -> tuple[dict[Element, Edit], dict[str, Scanned]]:
+    """Return edits that give each `<include>` an unambiguous name, and the files by those names.
+
+    MuJoCo tells the texts that it is handed apart by their last names alone, so files that share
+    one are numbered.
+    """
+    includes = {element: file for element, file in contents.included.items() if file.text}
+    paths = list(dict.fromkeys(file.path for file in includes.values()))
+    name_counts = Counter(path.name.lower() for path in paths)
+    edits = {}
+    files = {}
+    for element, file in includes.items():
+        is_ambiguous = name_counts[file.path.name.lower()] > 1
+        suffix = f".{paths.index(file.path)}.xml" if is_ambiguous else ""
+        edits[element] = retagged(element, element.attributes | {"file": element["file"] + suffix})
+        files[f"{file.path}{suffix}"] = file
+    return edits, files
+
+
+def _apply_edits(text: str, root: Element, edits: Mapping[Element, Edit]) -> str:
+    """Return a file's text with those of the edits that belong to its elements."""
+    return edited(text, [edits[element] for element in root.walk() if element in edits])
+
+
 def _read_urdf(path: Path, text: str, robot: Element, quaternions: bool) -> Parsed:
-    if unexpanded := urdf_text.first_xacro(robot):
+    if unexpanded := first_xacro(robot):
         raise Error(
             f"Line {unexpanded.line} holds unexpanded xacro, which MuJoCo would skip, building the "
             "wrong robot. End the file's name in .xacro, and give that file itself. "
             "Or expand it first: xacro robot.urdf.xacro > robot.urdf"
         )
-    facts = urdf_text.read_facts(robot)
+    facts = read_facts(robot)
     if not facts.roots and is_xacro(path):
         raise Error("It makes no link. If it only defines macros, give the file that calls them.")
-    edits = urdf_text.keep_visuals(robot) + urdf_text.unname_repeated_shapes(robot)
+    edits = keep_visuals(robot) + unname_repeated_shapes(robot)
     if quaternions:
-        edits += urdf_text.quaternions_to_rpy(robot)
+        edits += quaternions_to_rpy(robot)
     return Parsed(_parse(path, edited(text, edits)), facts)
 
 
@@ -154,7 +185,7 @@ def _parse(path: Path, text: str, included: Mapping[str, bytes] | None = None) -
         return mujoco.MjSpec.from_file(name, include={name: text.encode(), **(included or {})})
 
 
-def _what_else(text: str, root: Element) -> str:
+def _describe_other_file(text: str, root: Element) -> str:
     """Say what a file is that is no robot file."""
     if not text.strip():
         return "It is empty. Give an MJCF or URDF file."
@@ -162,14 +193,16 @@ def _what_else(text: str, root: Element) -> str:
         return "It is a Git LFS pointer. Run `git lfs pull` in its repository."
     if "\0" in text:
         return "It is not UTF-8 text. Give an MJCF or URDF file, saved as UTF-8."
-    other = _OTHER_FORMATS.get("html" if "<!doctype html" in text[:1000].lower() else root.tag)
-    return other or "It begins with neither <mujoco> nor <robot>. Give an MJCF or URDF file."
+    is_web_page = "<!doctype html" in text[:1000].lower()
+    unknown = "It begins with neither <mujoco> nor <robot>. Give an MJCF or URDF file."
+    return _OTHER_FORMATS.get("html" if is_web_page else root.tag, unknown)
 
 
 def compile_spec(spec: mujoco.MjSpec) -> mujoco.MjModel:
     """Compile a spec that is within the limits."""
     bodies = [spec.worldbody]
-    for body in bodies:  # which grows. `spec.joints` would take quadratic time.
+    # The list grows as it is walked, breadth first. `spec.joints` would take quadratic time.
+    for body in bodies:
         bodies += body.bodies
     limits.check(sum(len(body.joints) for body in bodies), limits.MAX_JOINTS, "joints")
     with explained():
@@ -183,6 +216,7 @@ def explained() -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):  # deprecations, which are not ours to fix
             yield
     except (ValueError, mujoco.FatalError) as error:
-        said = " ".join(str(error).split()).removeprefix("Error: ").rstrip(".")
-        remedy = next((r for clue, r in _REMEDIES.items() if clue in said), "Correct that.")
-        raise Error(f'MuJoCo says: "{said}". {remedy}') from error
+        message = " ".join(str(error).split()).removeprefix("Error: ").rstrip(".")
+        remedies = [remedy for clue, remedy in _REMEDIES.items() if clue in message]
+        remedy = remedies[0] if remedies else "Correct that."
+        raise Error(f'MuJoCo says: "{message}". {remedy}') from error

@@ -34,6 +34,7 @@ _MJCF_FREE_TEXT = re.compile(
 _MOST_RADIANS = 4 * math.pi + 0.1  # two turns, as far as the wrist of an industrial arm goes
 _MOST_DEGREES = 360.0
 _PLACEHOLDER_ANGLE = 100.0
+_HALF_TURN_TOLERANCE = 1e-3  # relative, within which an angle counts as a multiple of pi
 
 
 def check_urdf_numbers(robot: Element) -> None:
@@ -77,7 +78,9 @@ def check_radians(spec: mujoco.MjSpec, ranges: Mapping[str, Sequence[float]]) ->
         spec: the robot. A hinge that it gears to another joint may well turn many times.
         ranges: the two limits of each hinge, by its name.
     """
-    couplings = [item for item in spec.equalities if item.type == mujoco.mjtEq.mjEQ_JOINT]
+    couplings = [
+        equality for equality in spec.equalities if equality.type == mujoco.mjtEq.mjEQ_JOINT
+    ]
     geared = {name for coupling in couplings for name in (coupling.name1, coupling.name2)}
     suspects = [
         f"'{name}' from {low:g} to {high:g}"
@@ -93,9 +96,10 @@ def check_radians(spec: mujoco.MjSpec, ranges: Mapping[str, Sequence[float]]) ->
 
 
 def _is_in_degrees(angle: float) -> bool:
+    """Whether a limit is too large for radians, fits degrees, and is no multiple of pi."""
     if not _MOST_RADIANS < angle <= _MOST_DEGREES or angle == _PLACEHOLDER_ANGLE:
         return False
-    is_half_turns = abs(math.remainder(angle, math.pi)) < 1e-3 * angle
+    is_half_turns = abs(math.remainder(angle, math.pi)) < _HALF_TURN_TOLERANCE * angle
     return float(angle).is_integer() or not is_half_turns
 
 

@@ -21,56 +21,86 @@ from gnnpolicy.robots.robot import Robot, find_robot, label
 from gnnpolicy.robots.scene import floor as ground
 from gnnpolicy.robots.timestep import fit_timestep
 
-_EVERY_GROUP = 2**31 - 1
+_EVERY_GROUP = 2**31 - 1  # a contype or conaffinity with all its bits set
+_INERTIA_MARGIN = 2e-5  # of the largest principal moment: more than storing a body rounds away
+_OVERLAP_DEPTH = 1e-5  # m
 
 
 def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjModel:
     """Repair the parsed spec in place, and return its model."""
-    spec, urdf = parsed.spec, parsed.urdf is not None
+    spec = parsed.spec
+    is_urdf = parsed.urdf is not None
     if parsed.urdf:
         repair_urdf(spec, parsed.urdf, config, notes)
     fit_timestep(spec, config, notes)
     mark_rotors(spec)
-    model = compile_spec(spec) if urdf else _compile_mjcf(spec, notes)
-    if not urdf and not spec.compiler.degree:
+    model = compile_spec(spec) if is_urdf else _compile_mjcf(spec, notes)
+    if not is_urdf and not spec.compiler.degree:
         check_radians(spec, _hinge_ranges(model))
-    robot = find_robot(model, config.robot, [], urdf)
-    for change in (float_legged_base, override_base, turn_base):
-        if change(spec, model, robot, config, notes):
-            model = compile_spec(spec)
-            robot = find_robot(model, config.robot, [], urdf)
-    if parsed.urdf:
-        _note_guessed_bases(model, parsed.urdf.massless_bases, notes)
-    # A file that this library wrote holds its pose, which the settings overrule.
-    asked = {config.home, config.up, config.forward, config.root} != {"auto"}
-    if asked and erase_record(spec):
-        model = compile_spec(spec)
-    initial = parsed.urdf.initial if parsed.urdf and config.home != AS_IN_FILE else {}
-    if _add_initial(spec, model, robot, initial):
-        notes.append("The initial values of <ros2_control> are taken as the keyframe 'home'.")
-        model = compile_spec(spec)
 
-    data = ground.posed(model, model.qpos0)
-    if ground.can_fall(model, robot, data) and ground.floor_height(model, robot, data) is None:
-        if not len(ground.solid_geoms(model, robot)):
-            raise Error(
-                "No geom of the robot can collide, so it would fall for ever. Set contype and "
-                "conaffinity to 1 on its feet, or use --body.root fixed."
-            )
-        _add_floor(spec)
-        notes.append("There is no floor under the robot, so one is added at height 0.")
-        model = compile_spec(spec)
+    model, robot = _settle_base(parsed, model, config, notes)
+    model = _settle_keyframes(parsed, model, robot, config, notes)
+    model = _ensure_floor(spec, model, robot, notes)
 
-    body = analyse(model, spec, Origin(""), config, urdf, repairing=True)
+    body = analyse(model, spec, Origin(""), config, is_urdf, repairing=True)
     if body.home.chosen:
         record_home(spec, model, body.robot, body.home)
         notes += body.home.notes
-    _free_overlaps(spec, body, urdf, notes)
+    _free_overlaps(spec, body, is_urdf, notes)
     if parsed.urdf:
         add_servos(spec, body, parsed.urdf.speeds, notes)
         return compile_spec(spec)
     refitted = fit_servos(spec, body, notes)
     return compile_spec(spec) if refitted or body.home.chosen else model
+
+
+def _settle_base(
+    parsed: Parsed, model: mujoco.MjModel, config: BodyConfig, notes: list[str]
+) -> tuple[mujoco.MjModel, Robot]:
+    """Free, fix or turn the base. Return the model as it then is, and the robot in it."""
+    is_urdf = parsed.urdf is not None
+    robot = find_robot(model, config.robot, [], is_urdf)
+    for change_base in (float_legged_base, override_base, turn_base):
+        if change_base(parsed.spec, model, robot, config, notes):
+            model = compile_spec(parsed.spec)
+            robot = find_robot(model, config.robot, [], is_urdf)
+    if parsed.urdf:
+        _note_guessed_bases(model, parsed.urdf.massless_bases, notes)
+    return model, robot
+
+
+def _settle_keyframes(
+    parsed: Parsed, model: mujoco.MjModel, robot: Robot, config: BodyConfig, notes: list[str]
+) -> mujoco.MjModel:
+    """Drop a recorded home pose that the settings overrule, and add a URDF's initial pose."""
+    # A file that this library wrote holds the pose that was chosen then.
+    has_pose_settings = {config.home, config.up, config.forward, config.root} != {"auto"}
+    if has_pose_settings and erase_record(parsed.spec):
+        model = compile_spec(parsed.spec)
+    initial = parsed.urdf.initial if parsed.urdf and config.home != AS_IN_FILE else {}
+    if _add_initial(parsed.spec, model, robot, initial):
+        notes.append("The initial values of <ros2_control> are taken as the keyframe 'home'.")
+        model = compile_spec(parsed.spec)
+    return model
+
+
+def _ensure_floor(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, notes: list[str]
+) -> mujoco.MjModel:
+    """Add a floor under a robot that can fall and has none. Return the model as it then is."""
+    data = ground.posed(model, model.qpos0)
+    if not ground.can_fall(model, robot, data):
+        return model
+    if ground.floor_height(model, robot, data) is not None:
+        return model
+    if not len(ground.solid_geoms(model, robot)):
+        raise Error(
+            "No geom of the robot can collide, so it would fall for ever. Set contype and "
+            "conaffinity to 1 on its feet, or use --body.root fixed."
+        )
+    _add_floor(spec)
+    notes.append("There is no floor under the robot, so one is added at height 0.")
+    return compile_spec(spec)
 
 
 def _hinge_ranges(model: mujoco.MjModel) -> dict[str, list[float]]:
@@ -91,12 +121,13 @@ def _note_guessed_bases(model: mujoco.MjModel, bases: list[str], notes: list[str
             )
 
 
-def _free_overlaps(spec: mujoco.MjSpec, body: Body, urdf: bool, notes: list[str]) -> None:
+def _free_overlaps(spec: mujoco.MjSpec, body: Body, is_urdf: bool, notes: list[str]) -> None:
     """Keep links that overlap at home from colliding, unless an MJCF's author posed them so."""
-    model, overlaps = body.model, overlapping(body)
-    names = listed([" and ".join(label(model, "body", end) for end in pair) for pair in overlaps])
-    named = all(model.body(end).name for pair in overlaps for end in pair)
-    if urdf or (body.home.solved and named):
+    model = body.model
+    overlaps = overlapping(body)
+    names = listed([" and ".join(label(model, "body", link) for link in pair) for pair in overlaps])
+    all_have_names = all(model.body(link).name for pair in overlaps for link in pair)
+    if is_urdf or (body.home.solved and all_have_names):
         for pair in sorted({*overlaps, *_base_neighbours(body)}):
             spec.add_exclude(bodyname1=model.body(pair[0]).name, bodyname2=model.body(pair[1]).name)
         note = f"Links that overlap at rest do not collide with each other: {names}."
@@ -109,14 +140,17 @@ def _free_overlaps(spec: mujoco.MjSpec, body: Body, urdf: bool, notes: list[str]
 def _add_initial(
     spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, initial: dict[str, float]
 ) -> bool:
-    """Add a URDF's initial positions as a keyframe. All zeros are only a template's default."""
+    """Add a URDF's initial positions as a keyframe, and return whether it has any.
+
+    Positions that are all zero are only a template's default, and do not count.
+    """
     joints = [joint for joint in robot.joints if model.joint(joint).name in initial]
     positions = np.array([initial[model.joint(joint).name] for joint in joints])
     if not positions.any() or not np.isfinite(positions).all():
         return False
-    ends = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-np.inf, np.inf])
+    ranges = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-np.inf, np.inf])
     qpos = poses.default_pose(model, robot, [])
-    qpos[model.jnt_qposadr[joints]] = positions.clip(*ends.T)
+    qpos[model.jnt_qposadr[joints]] = positions.clip(*ranges.T)
     poses.follow_leaders(model, qpos)
     spec.add_key(name="home", qpos=qpos)
     return True
@@ -124,13 +158,19 @@ def _add_initial(
 
 def _add_floor(spec: mujoco.MjSpec) -> None:
     plane = mujoco.mjtGeom.mjGEOM_PLANE
-    floor = spec.worldbody.add_geom(type=plane, contype=_EVERY_GROUP, conaffinity=_EVERY_GROUP)
+    floor_geom = spec.worldbody.add_geom(type=plane, contype=_EVERY_GROUP, conaffinity=_EVERY_GROUP)
     # The file's own defaults may describe something else, such as a mesh that is only seen.
-    floor.size, floor.pos, floor.quat = [0, 0, 1], [0, 0, 0], [1, 0, 0, 0]
-    floor.group, floor.condim, floor.meshname, floor.fromto = 0, 3, "", [np.nan] * 6
+    floor_geom.size = [0, 0, 1]
+    floor_geom.pos = [0, 0, 0]
+    floor_geom.quat = [1, 0, 0, 0]
+    floor_geom.group = 0
+    floor_geom.condim = 3
+    floor_geom.meshname = ""
+    floor_geom.fromto = [np.nan] * 6
 
 
 def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
+    """Compile an MJCF. Its assets are looked for and converted only if it fails as it is."""
     try:
         model = compile_spec(spec)
     except Error:
@@ -140,27 +180,50 @@ def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
         blank_missing_textures(spec, notes)
         with explained():  # not compile_spec, whose walk over the bodies raises the old failure
             model = spec.compile()
-    # A flat plate's inertia is on the very limit of the possible, and storing it rounds it.
+    if _pad_flat_inertias(spec, model):
+        return compile_spec(spec)
+    return model
+
+
+def _pad_flat_inertias(spec: mujoco.MjSpec, model: mujoco.MjModel) -> bool:
+    """Add a margin to the inertia of each flat plate, and return whether there is any.
+
+    A solid's principal moments obey small + middle >= large. A plate's are on that limit, and the
+    rounding of a stored body could take them past it.
+    """
     small, middle, large = np.sort(model.body_inertia, axis=1).T
-    flat = np.flatnonzero((small > 0) & (small + middle < large * (1 + 2e-5)))
-    bodies = spec.bodies if len(flat) else []  # which takes quadratic time
-    for index in flat:
-        if np.isnan(bodies[index].fullinertia[0]):
-            bodies[index].inertia += 2e-5 * large[index] * bodies[index].explicitinertial
-        else:
-            bodies[index].fullinertia[:3] += 2e-5 * large[index]
-    return compile_spec(spec) if len(flat) else model
+    plates = np.flatnonzero((small > 0) & (small + middle < large * (1 + _INERTIA_MARGIN)))
+    if not len(plates):
+        return False
+    bodies = spec.bodies  # read once, since that takes quadratic time
+    for index in plates:
+        body = bodies[index]
+        margin = _INERTIA_MARGIN * large[index]
+        if not np.isnan(body.fullinertia[0]):
+            body.fullinertia[:3] += margin
+        elif body.explicitinertial:
+            body.inertia += margin
+    return True
 
 
 def overlapping(body: Body) -> list[tuple[int, int]]:
     """Return the pairs of the robot's bodies, its fixed base included, that collide at home."""
-    model, data = body.model, mujoco.MjData(body.model)
+    model = body.model
+    data = mujoco.MjData(body.model)
     data.qpos[:] = body.home.data.qpos
     mujoco.mj_fwdPosition(model, data)
-    own = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
-    geoms = data.contact.geom[(data.contact.dist < -1e-5) & (data.contact.geom >= 0).all(axis=1)]
+    in_robot = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
+    is_deep = data.contact.dist < -_OVERLAP_DEPTH
+    is_between_geoms = (data.contact.geom >= 0).all(axis=1)  # a flex has the geom id -1
+    geoms = data.contact.geom[is_deep & is_between_geoms]
     pairs = np.sort(model.geom_bodyid[geoms], axis=1)
-    return sorted({(int(a), int(b)) for a, b in pairs if own[a] and own[b]})
+    return sorted(
+        {
+            (int(first), int(second))
+            for first, second in pairs
+            if in_robot[first] and in_robot[second]
+        }
+    )
 
 
 def _base_neighbours(body: Body) -> list[tuple[int, int]]:
@@ -169,8 +232,12 @@ def _base_neighbours(body: Body) -> list[tuple[int, int]]:
     MuJoCo keeps a parent and its child from colliding, except when the parent is fixed.
     """
     model = body.model
-    shaped = np.unique(model.geom_bodyid[model.geom_contype == 1]).tolist()
-    firsts = {node.body for node in body.nodes if node.parent == 0 and not body.robot.mobile}
-    fixed = [link for link in shaped if model.body_treeid[link] < 0]
-    moving = [link for link in shaped if model.body_weldid[link] in firsts]
-    return [(min(a, b), max(a, b)) for a in fixed for b in moving]
+    solid_links = np.unique(model.geom_bodyid[model.geom_contype == 1]).tolist()
+    first_moving = {node.body for node in body.nodes if node.parent == 0 and not body.robot.mobile}
+    fixed = [link for link in solid_links if model.body_treeid[link] < 0]
+    moving = [link for link in solid_links if model.body_weldid[link] in first_moving]
+    return [
+        (min(fixed_link, moving_link), max(fixed_link, moving_link))
+        for fixed_link in fixed
+        for moving_link in moving
+    ]

@@ -66,16 +66,18 @@ class Edit(NamedTuple):
 def retagged(element: Element, attributes: dict[str, str]) -> Edit:
     """Return the edit that gives an element these attributes in place of its own."""
     written = "".join(f" {key}={quoteattr(value)}" for key, value in attributes.items())
-    return Edit(element.start, element.end, f"<{element.tag}{written}{'/' * element.closed}>")
+    ending = "/>" if element.closed else ">"
+    return Edit(element.start, element.end, f"<{element.tag}{written}{ending}")
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
     """Apply edits that do not overlap. Line numbers stay, since MuJoCo's errors quote them."""
-    pieces, done = [], 0
-    for start, end, new in sorted(edits):
-        pieces += [text[done:start], new, "\n" * text.count("\n", start, end)]
-        done = end
-    return "".join(pieces) + text[done:]
+    pieces = []
+    position = 0
+    for start, end, replacement in sorted(edits):
+        pieces += [text[position:start], replacement, "\n" * text.count("\n", start, end)]
+        position = end
+    return "".join(pieces) + text[position:]
 
 
 def encoding_of(content: bytes) -> str:
@@ -113,7 +115,7 @@ def scan(text: str) -> Element:
     builder = _TreeBuilder(text)
     with suppress(AssertionError):  # the tokeniser's word for garbage, which MuJoCo will report
         builder.feed(text)
-    return next(iter(builder.open[0].children), Element(""))
+    return next(iter(builder.open_elements[0].children), Element(""))
 
 
 class _TreeBuilder(HTMLParser):
@@ -121,26 +123,40 @@ class _TreeBuilder(HTMLParser):
 
     def __init__(self, text: str) -> None:
         super().__init__()
-        self.open = [Element("")]
+        self.open_elements = [Element("")]
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
-        self._joints = self._parts = 0
+        self._joint_count = 0
+        self._part_count = 0
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         line, column = self.getpos()
-        start, written = self._line_starts[line - 1] + column, self.get_starttag_text() or ""
-        attributes = {key: value or "" for key, value in attrs}
-        element = Element(tag, attributes, line, start, start + len(written), written[-2:] == "/>")
+        start = self._line_starts[line - 1] + column
+        written = self.get_starttag_text() or ""
+        element = Element(
+            tag=tag,
+            attributes={key: value or "" for key, value in attrs},
+            line=line,
+            start=start,
+            end=start + len(written),
+            closed=written.endswith("/>"),
+        )
         if _UNDECODED in element["name"] and tag not in ("robot", "material"):
             raise Error(f"Line {line} has a name that is not UTF-8. Save the file as UTF-8.")
-        parent = self.open[-1]
+        parent = self.open_elements[-1]
         parent.children.append(element)
-        self.open.append(element)
-        if tag in ("joint", "freejoint") and parent.tag in ("body", "robot"):
-            self._joints += element["type"] != "fixed"
-        self._parts += tag in ("body", "geom", "site", "link")
-        limits.check(len(self.open) - 1, limits.MAX_DEPTH, "levels of nesting")
-        limits.check(self._joints, limits.MAX_JOINTS, "joints or more")
-        limits.check(self._parts, limits.MAX_PARTS, "parts or more")
+        self.open_elements.append(element)
+        self._count(element, parent)
+
+    def _count(self, element: Element, parent: Element) -> None:
+        """Add an element to the running counts, and refuse the file if one passes its limit."""
+        is_joint = element.tag in ("joint", "freejoint") and parent.tag in ("body", "robot")
+        if is_joint and element["type"] != "fixed":
+            self._joint_count += 1
+        if element.tag in ("body", "geom", "site", "link"):
+            self._part_count += 1
+        limits.check(len(self.open_elements) - 1, limits.MAX_DEPTH, "levels of nesting")
+        limits.check(self._joint_count, limits.MAX_JOINTS, "joints or more")
+        limits.check(self._part_count, limits.MAX_PARTS, "parts or more")
 
     # HTML ends these elsewhere than XML does, and differently in each version of Python.
     def parse_comment(self, i: int, report: int = 1) -> int:
@@ -163,10 +179,11 @@ class _TreeBuilder(HTMLParser):
         return end + len(closing) if end >= 0 else -1
 
     def handle_endtag(self, tag: str) -> None:
-        if any(element.tag == tag for element in reversed(self.open)):
-            while self.open.pop().tag != tag:
+        # Close the innermost element of this name, and any left open inside it.
+        if any(element.tag == tag for element in reversed(self.open_elements)):
+            while self.open_elements.pop().tag != tag:
                 pass
 
     def handle_data(self, data: str) -> None:
-        if not self.open[-1].children:
-            self.open[-1].text += data
+        if not self.open_elements[-1].children:
+            self.open_elements[-1].text += data

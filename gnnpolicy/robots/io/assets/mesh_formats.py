@@ -14,6 +14,7 @@ from gnnpolicy.robots.io import limits
 _FLAT = 1e-5  # of a mesh's length
 _THICKNESS = 0.005  # likewise, since its unit is not known here
 _EMPTY_TEXT_STL = re.compile(rb"\s*solid.*\s+endsolid.*\s*")
+_STL_HEADER_BYTES = 80  # a binary STL's count of triangles follows, in 4 bytes
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,22 @@ def _usable_form(path: Path, content: bytes) -> MeshFile | None:
     if suffix in (".stl", ".obj", ".msh") and _is_usable(suffix, content):
         return MeshFile(suffix, content)
     vertices, faces = _read_with_trimesh(path)
-    flat = len(faces) > 0 and _is_flat(vertices)
-    content = _as_obj(*_thicken(vertices, faces)) if flat else _as_obj(vertices, faces)
+    is_flat = len(faces) > 0 and _is_flat(vertices)
+    if is_flat:
+        vertices, faces = _thicken(vertices, faces)
+    content = _as_obj(vertices, faces)
     if not _is_usable(".obj", content):
         raise Error("holds no usable surface. Export it again as binary STL.")
-    return MeshFile(".obj", content, converted=not flat, thickened=flat)
+    return MeshFile(".obj", content, converted=not is_flat, thickened=is_flat)
 
 
 def _is_empty(suffix: str, content: bytes) -> bool:
+    """Whether an OBJ holds only comments and names, or an STL no triangle."""
     if suffix == ".obj":
         lines = content.splitlines()
         return bool(lines) and all(re.match(rb"\s*($|#|o |g |mtllib )", line) for line in lines)
-    header_only = len(content) >= 80 and content[80:] in (b"", bytes(4))
+    after_header = content[_STL_HEADER_BYTES:]
+    header_only = len(content) >= _STL_HEADER_BYTES and after_header in (b"", bytes(4))
     return suffix == ".stl" and (header_only or bool(_EMPTY_TEXT_STL.fullmatch(content[:1000])))
 
 
@@ -75,6 +80,7 @@ def _is_usable(suffix: str, content: bytes) -> bool:
 
 
 def _read_with_trimesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return a mesh's vertices `[vertices, 3]`, and its triangles as indices `[faces, 3]`."""
     trimesh = require("trimesh", "meshes", "is in a form that MuJoCo cannot use. Converting it")
     suffix = path.suffix.lower()
     try:
@@ -92,18 +98,18 @@ def _read_with_trimesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def _as_obj(vertices: np.ndarray, faces: np.ndarray) -> bytes:
     lines = [f"v {x:.8f} {y:.8f} {z:.8f}" for x, y, z in vertices.tolist()]
-    lines += [f"f {a} {b} {c}" for a, b, c in (faces + 1).tolist()]
+    lines += [f"f {first} {second} {third}" for first, second, third in (faces + 1).tolist()]
     return "\n".join(lines).encode()
 
 
 def _principal_extents(vertices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a cloud's extents `[3]`, the thinnest first, and their directions as columns."""
-    axes = np.linalg.eigh(np.cov(vertices.T))[1]
+    _, axes = np.linalg.eigh(np.cov(vertices.T))
     return np.ptp(vertices @ axes, axis=0), axes
 
 
 def _is_flat(vertices: np.ndarray) -> bool:
-    extents = _principal_extents(vertices)[0]
+    extents, _ = _principal_extents(vertices)
     return bool(extents[0] <= _FLAT * extents.max())
 
 

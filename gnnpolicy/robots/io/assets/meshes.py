@@ -1,6 +1,7 @@
 """Load the meshes, height fields and textures that a robot file names into its spec."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 import mujoco
@@ -8,72 +9,99 @@ from mujoco import mjtMeshInertia
 
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.io import limits
-from gnnpolicy.robots.io.assets.mesh_formats import read_mesh
+from gnnpolicy.robots.io.assets.mesh_formats import MeshFile, read_mesh
 from gnnpolicy.robots.io.assets.paths import MISSING, locate
 
 _FITTING_SHARE = 0.25  # of the mass of the link that carries it
 
 
+@dataclass
+class _MeshReport:
+    """The meshes that needed more than reading, by what was done to them."""
+
+    moved: list[str] = field(default_factory=list)
+    converted: list[str] = field(default_factory=list)
+    thickened: list[str] = field(default_factory=list)
+    empty: list[str] = field(default_factory=list)
+    dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """For each kind of mesh, why each one could not be read."""
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.moved:
+            notes.append(
+                f"Meshes were looked for near the file, and found: {listed(self.moved, 1)}."
+            )
+        if self.converted:
+            notes.append(f"Meshes that MuJoCo cannot read are converted: {listed(self.converted)}.")
+        if self.thickened:
+            notes.append(f"Flat meshes are given a little thickness: {listed(self.thickened)}.")
+        if self.empty:
+            notes.append(f"Empty meshes are left out: {listed(self.empty)}.")
+        for kind, reasons in self.dropped.items():
+            notes.append(f"{len(reasons)} {kind} are left out. The first, {reasons[0]}")
+        return notes
+
+
 def gather_meshes(spec: mujoco.MjSpec, notes: list[str], urdf: bool = False) -> None:
     """Load every mesh file into the spec. A bad one is dropped if the robot can do without it."""
     folder = Path(spec.modelfiledir or ".")
-    users = defaultdict(list)
+    geoms_of_mesh = defaultdict(list)
     for geom in spec.geoms:
-        users[geom.meshname].append(geom)
-    assets, moved, converted, thickened, empty = {}, [], [], [], []
-    dropped: dict[str, list[str]] = defaultdict(list)
+        geoms_of_mesh[geom.meshname].append(geom)
+    assets = {}
+    report = _MeshReport()
     for index, mesh in enumerate(spec.meshes):
         written = mesh.file
         if not written or written in spec.assets:
             continue
         mesh.name = mesh.name or PurePosixPath(written).stem
-        geoms = users[mesh.name]
-        only_seen = all(_only_seen(geom) for geom in geoms)
+        geoms = geoms_of_mesh[mesh.name]
+        is_visual = all(_is_only_visual(geom) for geom in geoms)
         try:
             path = locate(written, folder, spec.meshdir)
             if path is None:
                 raise Error(MISSING)
             file = read_mesh(path)
         except Error as error:
-            if not all(_only_seen(geom) or _is_fitting(geom, urdf) for geom in geoms):
+            if not all(_is_only_visual(geom) or _is_fitting(geom, urdf) for geom in geoms):
                 raise Error(f"The collision mesh '{written}' {error}") from error
-            kind = "visual meshes" if only_seen else "collision meshes of small fixed parts"
-            dropped[kind].append(f"'{written}' {error}")
+            kind = "visual meshes" if is_visual else "collision meshes of small fixed parts"
+            report.dropped[kind].append(f"'{written}' {error}")
             _delete(spec, mesh, geoms)
             continue
         if file is None:
-            empty.append(path.name)
+            report.empty.append(path.name)
             _delete(spec, mesh, geoms)
             continue
-        # Numbered, since one file name may come from two folders.
-        mesh.file, mesh.content_type = f"mesh_{index}{file.suffix}", ""
+        _point_at_asset(mesh, index, file, is_visual)
         assets[mesh.file] = file.content
-        if only_seen:
-            mesh.inertia = mjtMeshInertia.mjMESH_INERTIA_SHELL  # which an open one has too
-        elif file.thickened:
-            mesh.inertia = mjtMeshInertia.mjMESH_INERTIA_CONVEX
-        converted += [path.name] * file.converted
-        thickened += [path.name] * (file.thickened and not only_seen)
+        if file.converted:
+            report.converted.append(path.name)
+        if file.thickened and not is_visual:
+            report.thickened.append(path.name)
         if path != folder / spec.meshdir / written:
-            moved.append(f"'{written}' at {path}")
+            report.moved.append(f"'{written}' at {path}")
     spec.assets = dict(spec.assets) | assets
-    if moved:
-        notes.append(f"Meshes were looked for near the file, and found: {listed(moved, 1)}.")
-    for names, text in (
-        (converted, "Meshes that MuJoCo cannot read are converted"),
-        (thickened, "Flat meshes are given a little thickness"),
-        (empty, "Empty meshes are left out"),
-    ):
-        if names:
-            notes.append(f"{text}: {listed(names)}.")
-    for kind, reasons in dropped.items():
-        notes.append(f"{len(reasons)} {kind} are left out. The first, {reasons[0]}")
+    notes += report.notes()
+
+
+def _point_at_asset(mesh: mujoco.MjsMesh, index: int, file: MeshFile, is_visual: bool) -> None:
+    """Name a mesh's file in the spec's assets, and choose a way to weigh it that cannot fail."""
+    mesh.file = f"mesh_{index}{file.suffix}"  # numbered, since two folders may share a file name
+    mesh.content_type = ""
+    if is_visual:
+        mesh.inertia = mjtMeshInertia.mjMESH_INERTIA_SHELL  # needs no closed surface
+    elif file.thickened:
+        mesh.inertia = mjtMeshInertia.mjMESH_INERTIA_CONVEX
 
 
 def find_images(spec: mujoco.MjSpec, notes: list[str]) -> None:
     """Look for each height field and texture that is not where the file says, as for a mesh."""
-    folder, assets, moved = Path(spec.modelfiledir or "."), {}, []
-    images = [(field, spec.meshdir) for field in spec.hfields]
+    folder = Path(spec.modelfiledir or ".")
+    assets = {}
+    moved = []
+    images = [(height_field, spec.meshdir) for height_field in spec.hfields]
     images += [(texture, spec.texturedir) for texture in spec.textures]
     for index, (image, subfolder) in enumerate(images):
         written = image.file
@@ -99,10 +127,14 @@ def blank_missing_textures(spec: mujoco.MjSpec, notes: list[str]) -> None:
         if texture.file and texture.file not in spec.assets and not (folder / texture.file).exists()
     ]
     if missing:
-        notes.append(f"Missing textures are left grey: {listed([t.file for t in missing])}.")
+        notes.append(
+            f"Missing textures are left grey: {listed([texture.file for texture in missing])}."
+        )
     for texture in missing:
-        texture.file, texture.builtin = "", mujoco.mjtBuiltin.mjBUILTIN_FLAT
-        texture.width = texture.height = 2
+        texture.file = ""
+        texture.builtin = mujoco.mjtBuiltin.mjBUILTIN_FLAT
+        texture.width = 2
+        texture.height = 2
 
 
 def _delete(spec: mujoco.MjSpec, mesh: mujoco.MjsMesh, geoms: list[mujoco.MjsGeom]) -> None:
@@ -118,7 +150,7 @@ def _weightless(geom: mujoco.MjsGeom) -> bool:
     return bool(geom.parent.explicitinertial or geom.density == 0 or geom.mass == 0)
 
 
-def _only_seen(geom: mujoco.MjsGeom) -> bool:
+def _is_only_visual(geom: mujoco.MjsGeom) -> bool:
     return not _collides(geom) and _weightless(geom)
 
 
@@ -127,15 +159,20 @@ def _is_fitting(geom: mujoco.MjsGeom, urdf: bool) -> bool:
 
     What is bolted to the end of a limb may be its foot or its tool, and is needed.
     """
-    part = carrier = geom.parent
+    part = geom.parent
+    carrier = part  # becomes the nearest link at or above it that has a joint, or else the base
     while carrier.parent and carrier.parent.parent and not carrier.joints:
         carrier = carrier.parent
     is_end = len(carrier.find_all("joint")) == len(carrier.joints)
-    if is_end or not carrier.parent or part.find_all("joint") or not (urdf or _weightless(geom)):
+    if is_end or not carrier.parent or part.find_all("joint"):
+        return False
+    if not urdf and not _weightless(geom):  # an MJCF's body would lose mass with its geom
         return False
     links = [carrier]
-    for link in links:  # which grows, by what is bolted to each
+    for link in links:  # the list grows by what is bolted to each
         links += [child for child in link.bodies if not child.joints]
-    others = [link for link in links if link is not part]
-    solid = any(_collides(other) for link in others for other in link.geoms)
-    return solid and part.mass <= _FITTING_SHARE * sum(link.mass for link in others)
+    other_links = [link for link in links if link is not part]
+    carrier_collides = any(
+        _collides(other_geom) for link in other_links for other_geom in link.geoms
+    )
+    return carrier_collides and part.mass <= _FITTING_SHARE * sum(link.mass for link in other_links)

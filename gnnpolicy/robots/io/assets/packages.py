@@ -63,7 +63,9 @@ def _packages_below(entry: Path) -> Iterator[Package]:
     while pending:
         folder = pending.popleft()
         with suppress(OSError):  # a folder that is missing or forbidden holds no package
-            if folder.resolve() in visited or any((folder / m).exists() for m in _MARKS_TO_SKIP):
+            if folder.resolve() in visited:
+                continue
+            if any((folder / mark).exists() for mark in _MARKS_TO_SKIP):
                 continue
             visited.add(folder.resolve())
             if name := _declared_name(folder):

@@ -60,8 +60,10 @@ def _guesses(written: str, folder: Path, subfolder: str) -> Iterator[tuple[Path,
     for base in parents + search_folders():
         yield base, parts
     # Drop the author's own folders from the front. A bare name could be another link's mesh.
-    near = [folder / subfolder, folder, *parents]
-    shortened = [(base, parts[start:]) for start in range(1, len(parts) - 1) for base in near]
+    nearby_folders = [folder / subfolder, folder, *parents]
+    shortened = [
+        (base, parts[start:]) for start in range(1, len(parts) - 1) for base in nearby_folders
+    ]
     for base, rest in [*shortened, (folder / subfolder, parts[-1:])]:
         owner = package_around(base.joinpath(*rest[:-1])) if package else None
         if owner is None or owner.name.lower() == package.lower():
@@ -78,11 +80,12 @@ def _package_folders(name: str, folder: Path) -> Iterator[Path]:
 
 
 def _in_any_case(base: Path, parts: tuple[str, ...]) -> Path | None:
+    """Return the file at `parts` below `base`, ignoring case wherever one name alone fits."""
     for part in parts:
         if not os.path.exists(base / part):  # noqa: PTH110 (false, not an error, if forbidden)
-            alike = [item for item in base.glob("*") if item.name.lower() == part.lower()]
-            if len(alike) != 1:
+            matches = [entry for entry in base.glob("*") if entry.name.lower() == part.lower()]
+            if len(matches) != 1:
                 return None
-            part = alike[0].name
+            part = matches[0].name
         base /= part
     return base if base.is_file() else None

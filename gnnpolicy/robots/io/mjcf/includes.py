@@ -112,12 +112,15 @@ class _Survey:
 
     def model(self, root: Element, chain: tuple[Path, ...]) -> Contents:
         """Count one model. MuJoCo builds each that it names as an asset, attached or not."""
-        contents, main = Contents(), chain[-1]
-        sizes: dict[str, float] = {}
-        attached: list[tuple[str, float]] = []
+        contents = Contents()
+        main_folder = chain[-1].parent
+        parts_of_asset: dict[str, float] = {}
+        attachments: list[tuple[str, float]] = []
+        # Each element waits with the number of copies that the <replicate>s around it make.
         pending = [(root, 1.0, chain)]
         while pending:
             element, copies, chain = pending.pop()
+            folder = chain[-1].parent
             if element.tag == "replicate":
                 contents.replications += _count(element)
                 copies *= _count(element)
@@ -128,26 +131,31 @@ class _Survey:
             elif element.tag == "dcmotor":
                 contents.dc_motors.append(element)
             elif element.tag == "attach":
-                attached.append((element["model"], copies))
+                attachments.append((element["model"], copies))
             elif element.tag == "include":
-                file = self._locate(element["file"], [main.parent, chain[-1].parent], chain)
+                file = self._locate(element["file"], [main_folder, folder], chain)
                 pending.append((self.root_of(file, chain), copies, (*chain, file)))
                 contents.included[element] = Scanned(file, self._texts[file], self._roots[file])
                 contents.files += 1
             elif element.tag == "model":
-                file = self._locate(element["file"], [chain[-1].parent, main.parent], chain)
-                if file not in self._models:
-                    self._models[file] = self.model(self.root_of(file, chain), (*chain, file))
-                asset = self._models[file]
-                sizes[element["name"] or self._roots[file]["model"]] = asset.parts
+                file = self._locate(element["file"], [folder, main_folder], chain)
+                asset = self._asset_model(file, chain)
+                asset_name = element["name"] or self._roots[file]["model"]
+                parts_of_asset[asset_name] = asset.parts
                 contents.files += asset.files
                 contents.dc_motors += asset.dc_motors
             contents.check()
             pending += [(child, copies, chain) for child in element.children]
-        contents.parts += sum(copies * sizes.get(name, 1) for name, copies in attached)
+        contents.parts += sum(copies * parts_of_asset.get(name, 1) for name, copies in attachments)
         contents.check()
         contents.check_replication()
         return contents
+
+    def _asset_model(self, file: Path, chain: tuple[Path, ...]) -> Contents:
+        """Return the contents of a file that `<model>` names, counted on first use."""
+        if file not in self._models:
+            self._models[file] = self.model(self.root_of(file, chain), (*chain, file))
+        return self._models[file]
 
     def _locate(self, written: str, folders: list[Path], chain: tuple[Path, ...]) -> Path:
         """Return the file that MuJoCo will take. It reports a missing one itself."""
@@ -157,28 +165,30 @@ class _Survey:
     def root_of(self, file: Path, chain: tuple[Path, ...]) -> Element:
         """Return a file's root element, or an empty one if there is no such file."""
         if file in chain:
-            loop = " -> ".join(one.name for one in (*chain[chain.index(file) :], file))
+            cycle = (*chain[chain.index(file) :], file)
+            loop = " -> ".join(path.name for path in cycle)
             raise Error(f"A file includes or attaches itself: {loop}. Break that cycle.")
         limits.check(len(chain), limits.MAX_FILE_DEPTH, "levels of included or attached files")
         if file not in self._roots:
-            with _blaming(file):
-                self._texts[file], self._roots[file] = _scan_as_it_is(self._read(file) or b"")
+            with _naming_file_in_errors(file):
+                self._texts[file], self._roots[file] = _scan_raw(self._read(file) or b"")
                 check_mjcf_numbers(self._roots[file])
         return self._roots[file]
 
 
-def _scan_as_it_is(content: bytes) -> tuple[str, Element]:
+def _scan_raw(content: bytes) -> tuple[str, Element]:
     """Scan a file that MuJoCo reads itself, with nothing decoded or edited for it."""
-    text, as_it_is = decode(content), content.decode("utf-8-sig", errors="replace")
-    root = scan(as_it_is)
+    text = decode(content)
+    raw_text = content.decode("utf-8-sig", errors="replace")
+    root = scan(raw_text)
     declaration = DECLARATION.search(text)
     if declaration and text[: declaration.start()].rstrip().endswith("-->"):
         raise Error("A comment comes before <?xml ...?>. Move that line to the top.")
-    return as_it_is, root
+    return raw_text, root
 
 
 @contextmanager
-def _blaming(file: Path) -> Iterator[None]:
+def _naming_file_in_errors(file: Path) -> Iterator[None]:
     try:
         yield
     except Error as error:
@@ -186,6 +196,7 @@ def _blaming(file: Path) -> Iterator[None]:
 
 
 def _count(element: Element) -> float:
+    """Return the product of the numbers in an element's `count`."""
     try:
         return math.prod(max(1.0, float(word)) for word in element["count"].split())
     except ValueError:  # which MuJoCo reports

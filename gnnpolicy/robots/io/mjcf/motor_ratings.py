@@ -19,10 +19,15 @@ class Nominal(NamedTuple):
     speed: float = 0.0
 
     def fits(self, resistance: float, constant: float) -> bool:
-        """Whether MuJoCo derives this resistance and motor constant from it."""
-        speed, torque = self.voltage / constant, self.voltage * constant / resistance
-        pairs = (self.speed, speed), (self.stall_torque, torque)
-        return all(math.isclose(given, derived) for given, derived in pairs if given)
+        """Whether MuJoCo derives this resistance R and motor constant K from it.
+
+        At the voltage V, the speed without load is V / K, and the stall torque V K / R.
+        """
+        speed = self.voltage / constant
+        stall_torque = self.voltage * constant / resistance
+        speed_fits = not self.speed or math.isclose(self.speed, speed)
+        torque_fits = not self.stall_torque or math.isclose(self.stall_torque, stall_torque)
+        return speed_fits and torque_fits
 
 
 def read_nominals(dc_motors: Sequence[Element]) -> list[Nominal]:
@@ -33,8 +38,10 @@ def read_nominals(dc_motors: Sequence[Element]) -> list[Nominal]:
 
 def rate_dc_motors(spec: mujoco.MjSpec, nominals: Sequence[Nominal], notes: list[str]) -> None:
     """Give each DC motor without a `ctrlrange` its nominal voltage, or torque, as one."""
+    if not nominals:
+        return
     rated = []
-    for motor in spec.actuators if nominals else []:
+    for motor in spec.actuators:
         low, high = motor.ctrlrange
         if motor.gaintype != mujoco.mjtGain.mjGAIN_DCMOTOR or low < high:
             continue

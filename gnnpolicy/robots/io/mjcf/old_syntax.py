@@ -21,8 +21,11 @@ _ONLY_LOCAL = ("frame", "replicate", "attach", "composite", "flexcomp")
 _FRACTION = re.compile(r"([^/]*[\d.])/\d.*", re.DOTALL)
 
 
-def _last(elements: Iterable[Element], tag: str, attribute: str) -> str:
-    values = [one[attribute] for one in elements if one.tag == tag and one[attribute]]
+def _last_value(elements: Iterable[Element], tag: str, attribute: str) -> str:
+    """Return an attribute as the last element that sets it has it, which is what MuJoCo takes."""
+    values = [
+        element[attribute] for element in elements if element.tag == tag and element[attribute]
+    ]
     return values[-1] if values else ""
 
 
@@ -31,9 +34,9 @@ class OldMjcf:
 
     def __init__(self, elements: Sequence[Element]) -> None:
         """Take a model's elements in the order that MuJoCo reads them, through its includes."""
-        self._global = _last(elements, "compiler", "coordinate") == "global"
-        self._collision = _last(elements, "option", "collision")
-        self._bodies = [one for one in elements if one.tag == "body"]
+        self._is_global = _last_value(elements, "compiler", "coordinate") == "global"
+        self._collision = _last_value(elements, "option", "collision")
+        self._bodies = [element for element in elements if element.tag == "body"]
         self._fractions: list[str] = []
         self.edits: dict[Element, Edit] = {}
         """Those that let today's MuJoCo parse the text."""
@@ -47,12 +50,12 @@ class OldMjcf:
                         f"Write one of: {', '.join(_COLLISIONS)}."
                     )
                 self._drop(element, "collision")
-            elif self._global and element.tag in _ONLY_LOCAL:
+            elif self._is_global and element.tag in _ONLY_LOCAL:
                 raise Error(
                     f"Line {element.line} has <{element.tag}>, which has no meaning with "
                     'coordinate="global". Write its parts out, or use local coordinates.'
                 )
-            elif self._global and element.tag == "body":
+            elif self._is_global and element.tag == "body":
                 self._cut_fraction(element)
 
     def _drop(self, element: Element, attribute: str) -> None:
@@ -70,12 +73,13 @@ class OldMjcf:
     def restore(
         self,
         spec: mujoco.MjSpec,
-        compiled: Callable[[mujoco.MjSpec], mujoco.MjModel],
+        compile_spec: Callable[[mujoco.MjSpec], mujoco.MjModel],
         notes: list[str],
     ) -> None:
         """Give the spec of the edited text the meaning that the edits took away."""
-        if self._global:
-            make_local(spec, [bool(body["pos"].strip()) for body in self._bodies], compiled)
+        if self._is_global:
+            has_positions = [bool(body["pos"].strip()) for body in self._bodies]
+            make_local(spec, has_positions, compile_spec)
             notes.append('coordinate="global" is from an old MuJoCo. Its poses are made local.')
         if self._fractions:
             notes.append(
@@ -87,7 +91,8 @@ class OldMjcf:
                 spec.delete(pair)
         elif self._collision == "predefined":
             for geom in spec.geoms:
-                geom.contype = geom.conaffinity = 0
+                geom.contype = 0
+                geom.conaffinity = 0
         if self._collision:
             meaning = _COLLISIONS[self._collision]
             notes.append(f'collision="{self._collision}" is from an old MuJoCo: {meaning}.')

@@ -9,6 +9,8 @@ from gnnpolicy.robots.io.urdf.text import UrdfFacts
 
 _ENDLESS = 100.0  # rad or m. Converters write 999, 1e16 or inf for "no limit".
 _OPEN_SPAN = 2 * np.pi  # rad or m, as wide as the range of a servo on a joint without limits
+_MIMIC_SLACK = 0.05  # of a follower's travel, by which its leader may take it past its limits
+_ROUNDING = 1e-6  # rad or m
 
 
 def close_open_ranges(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> None:
@@ -33,10 +35,12 @@ def drop_unusable_limits(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]
     unusable = []
     for joint in spec.joints:
         low, high = joint.range
-        scalar = joint.type in (mjtJoint.mjJNT_HINGE, mjtJoint.mjJNT_SLIDE)
-        if scalar and not -_ENDLESS < low < high < _ENDLESS:
-            joint.range, joint.limited = [0, 0], False
-            unusable += [joint.name] * (joint.name in facts.bounded)
+        has_one_axis = joint.type in (mjtJoint.mjJNT_HINGE, mjtJoint.mjJNT_SLIDE)
+        if has_one_axis and not -_ENDLESS < low < high < _ENDLESS:
+            joint.range = [0, 0]
+            joint.limited = False
+            if joint.name in facts.bounded:
+                unusable.append(joint.name)
         if joint.name in facts.unrated or not np.isfinite(joint.actfrcrange[1]):
             joint.actfrcrange = [0, 0]
     if unusable:
@@ -52,7 +56,9 @@ def enforce_limits(spec: mujoco.MjSpec, facts: UrdfFacts) -> None:
             joint.limited = True
         # MuJoCo makes three joints of a planar one, and gives its limits to the first.
         if joint.name.removesuffix("_TX") in facts.planar and not joints_above(joint.parent):
-            joint.range, joint.limited, joint.actfrcrange = [0, 0], False, [0, 0]
+            joint.range = [0, 0]
+            joint.limited = False
+            joint.actfrcrange = [0, 0]
 
 
 def joints_above(link: mujoco.MjsBody) -> list[mujoco.MjsJoint]:
@@ -68,20 +74,27 @@ def lock_joints(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> None
     locked = [joint for joint in spec.joints if joint.name in facts.locked]
     if not locked:
         return
-    notes.append(f"Joints with equal limits are locked: {listed([j.name for j in locked])}.")
-    for equality in [one for one in spec.equalities if one.name2 in facts.locked]:
-        spec.delete(equality)
+    names = [joint.name for joint in locked]
+    notes.append(f"Joints with equal limits are locked: {listed(names)}.")
+    for mimic in [equality for equality in spec.equalities if equality.name2 in facts.locked]:
+        spec.delete(mimic)
     for joint in locked:
-        link, position = joint.parent, facts.locked[joint.name]
-        axis, quat = joint.axis / np.linalg.norm(joint.axis), link.quat.copy()
-        if joint.type == mjtJoint.mjJNT_SLIDE:
-            shift = np.zeros(3)
-            mujoco.mju_rotVecQuat(shift, position * axis, quat)
-            link.pos = link.pos + shift
-        else:
-            mujoco.mju_quatIntegrate(quat, axis, position)
-            link.quat = quat
+        _move_link(joint, facts.locked[joint.name])
         spec.delete(joint)
+
+
+def _move_link(joint: mujoco.MjsJoint, position: float) -> None:
+    """Put a joint's link where it is when the joint is at a position, in rad or m."""
+    link = joint.parent
+    axis = joint.axis / np.linalg.norm(joint.axis)
+    quat = link.quat.copy()
+    if joint.type == mjtJoint.mjJNT_SLIDE:
+        shift = np.zeros(3)
+        mujoco.mju_rotVecQuat(shift, position * axis, quat)
+        link.pos = link.pos + shift
+    else:
+        mujoco.mju_quatIntegrate(quat, axis, position)
+        link.quat = quat
 
 
 def check_mimics(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> None:
@@ -95,13 +108,16 @@ def check_mimics(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> Non
     for mimic in spec.equalities:
         if mimic.type != mujoco.mjtEq.mjEQ_JOINT or not {mimic.name1, mimic.name2} <= joints.keys():
             continue
-        (low, high), leader = joints[mimic.name1].range, joints[mimic.name2].range
-        asked = np.sort(mimic.data[0] + mimic.data[1] * leader)
-        slack = 0.05 * (asked[1] - asked[0]) + 1e-6
-        if low < high and leader[0] < leader[1] and max(low - asked[0], asked[1] - high) > slack:
+        low, high = joints[mimic.name1].range
+        leader_range = joints[mimic.name2].range
+        offset, multiplier = mimic.data[:2]
+        driven_low, driven_high = np.sort(offset + multiplier * leader_range)
+        slack = _MIMIC_SLACK * (driven_high - driven_low) + _ROUNDING
+        both_limited = low < high and leader_range[0] < leader_range[1]
+        if both_limited and max(low - driven_low, driven_high - high) > slack:
             jammed.append(
                 f"{mimic.name1} allows [{low:.3g}, {high:.3g}], and {mimic.name2} asks for "
-                f"[{asked[0]:.3g}, {asked[1]:.3g}]"
+                f"[{driven_low:.3g}, {driven_high:.3g}]"
             )
     if jammed:
         notes.append(
@@ -117,9 +133,11 @@ def soften_limits(spec: mujoco.MjSpec, facts: UrdfFacts, notes: list[str]) -> No
         if joint is None or name in facts.mimics:
             continue
         low, high = joint.range
-        narrow = max(low, soft_low), min(high, soft_high)
-        if narrow[0] < narrow[1] and narrow != (low, high):
-            joint.range, facts.hard_limits[name] = narrow, (low, high)
+        new_low = max(low, soft_low)
+        new_high = min(high, soft_high)
+        if new_low < new_high and (new_low, new_high) != (low, high):
+            joint.range = (new_low, new_high)
+            facts.hard_limits[name] = (low, high)
     if names := list(facts.hard_limits):
         notes.append(f"Targets keep to the soft limits of <safety_controller>: {listed(names)}.")
 

@@ -82,20 +82,24 @@ def read_facts(robot: Element) -> UrdfFacts:
 
 
 def _read_range(joint: Element, facts: UrdfFacts) -> None:
+    """Add to the facts whether a joint is locked, and its soft limits."""
     name = joint["name"]
     for limit in joint.find("limit"):
-        low, high = _number(limit, "lower"), _number(limit, "upper")
+        low = _number(limit, "lower")
+        high = _number(limit, "upper")
         # Exporters give a hinge the limits 0 and 0 when nobody has chosen any.
-        meant = (limit["lower"] or limit["upper"]) and (low or joint["type"] == "prismatic")
-        if low == high and meant and math.isfinite(low) and name not in facts.mimics:
+        is_deliberate = (limit["lower"] or limit["upper"]) and (low or joint["type"] == "prismatic")
+        if low == high and is_deliberate and math.isfinite(low) and name not in facts.mimics:
             facts.locked[name] = low
     for safety in joint.find("safety_controller"):
-        low, high = _number(safety, "soft_lower_limit"), _number(safety, "soft_upper_limit")
+        low = _number(safety, "soft_lower_limit")
+        high = _number(safety, "soft_upper_limit")
         if low < high:
             facts.soft_limits[name] = low, high
 
 
 def _initial_values(robot: Element) -> dict[str, float]:
+    """Return the `initial_value` of each joint's position interface in `<ros2_control>`."""
     initial = {}
     for joint in robot.find("ros2_control", "joint"):
         positions = [interface for interface in joint.children if interface["name"] == "position"]
@@ -136,6 +140,7 @@ def _check_names(robot: Element) -> None:
 
 
 def _roots(robot: Element) -> list[str]:
+    """Return the links without a parent, that of the largest tree first. Refuse any other graph."""
     tree = nx.DiGraph(
         (parent["link"], child["link"])
         for joint in robot.find("joint")
@@ -165,7 +170,8 @@ def keep_visuals(robot: Element) -> list[Edit]:
 
 def unname_repeated_shapes(robot: Element) -> list[Edit]:
     """URDF lets shapes share a name. MuJoCo drops the repeats too, but prints a warning."""
-    edits, seen = [], set()
+    edits = []
+    seen = set()
     for shape in (shape for link in robot.find("link") for shape in link.children):
         if shape.tag in ("visual", "collision") and shape["name"]:
             if shape["name"] in seen:
@@ -177,7 +183,7 @@ def unname_repeated_shapes(robot: Element) -> list[Edit]:
 def quaternions_to_rpy(robot: Element) -> list[Edit]:
     """Rewrite the `quat_xyzw` of URDF 1.1, which MuJoCo would skip."""
     parts = robot.find("link") + robot.find("joint")
-    origins = [one for part in parts for one in part.walk() if one.tag == "origin"]
+    origins = [element for part in parts for element in part.walk() if element.tag == "origin"]
     return [
         retagged(origin, {"xyz": origin["xyz"] or "0 0 0", "rpy": _rpy(origin)})
         for origin in origins
@@ -186,15 +192,20 @@ def quaternions_to_rpy(robot: Element) -> list[Edit]:
 
 
 def rotation_of(origin: Element | None) -> np.ndarray:
-    """Return the rotation `[3, 3]` of an `<origin>`."""
-    written = "" if origin is None else _rpy(origin) if origin["quat_xyzw"] else origin["rpy"]
-    quaternion, matrix = np.zeros(4), np.zeros(9)
-    mujoco.mju_euler2Quat(quaternion, np.array(written.split() or ["0"] * 3, dtype=float), "XYZ")
+    """Return the rotation `[3, 3]` of an `<origin>`, or the identity for None."""
+    if origin is None:
+        return np.eye(3)
+    written = _rpy(origin) if origin["quat_xyzw"] else origin["rpy"]
+    angles = np.array(written.split() or [0, 0, 0], dtype=float)
+    quaternion = np.zeros(4)
+    mujoco.mju_euler2Quat(quaternion, angles, "XYZ")
+    matrix = np.zeros(9)
     mujoco.mju_quat2Mat(matrix, quaternion)
     return matrix.reshape(3, 3)
 
 
 def _rpy(origin: Element) -> str:
+    """Return an origin's `quat_xyzw` as the text of an `rpy` attribute."""
     from scipy.spatial.transform import Rotation  # slow to import, and few files need it
 
     quaternion = [_parse(word, "quat_xyzw", origin.line) for word in origin["quat_xyzw"].split()]

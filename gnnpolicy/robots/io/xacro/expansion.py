@@ -42,10 +42,10 @@ def expand_xacro(path: Path, notes: list[str]) -> str:
             "Look for an expression or a macro that does far more than it should."
         ) from error
     except subprocess.CalledProcessError as error:
-        last_words = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        last_line = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Error(
             f"The process that expands its xacro ended with status {error.returncode}: "
-            f"{last_words or 'it may have run out of memory'}. Simplify its expressions, or "
+            f"{last_line or 'it may have run out of memory'}. Simplify its expressions, or "
             "expand it first: xacro robot.urdf.xacro > robot.urdf"
         ) from error
     answer = json.loads(process.stdout)

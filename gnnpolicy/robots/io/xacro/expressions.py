@@ -101,6 +101,7 @@ class _PlainFormatter(Formatter):
 
 
 def _product(left: float, right: float) -> object:
+    """Return `left * right`, unless that repeats a text or a list past the limit of size."""
     for items, count in ((left, right), (right, left)):
         if isinstance(items, Sequence) and isinstance(count, int):
             limits.check(len(items) * count, limits.MAX_FILE_BYTES, "letters or items in a value")
@@ -108,6 +109,7 @@ def _product(left: float, right: float) -> object:
 
 
 def _power(base: float, exponent: float) -> object:
+    """Return `base ** exponent`, unless that is an integer too long to compute."""
     whole = isinstance(base, int) and isinstance(exponent, int)
     if whole and (int(base).bit_length() - 1) * max(exponent, 0) > _MAX_INTEGER_BITS:
         raise OverflowError("the power is too large")

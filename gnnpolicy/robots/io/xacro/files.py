@@ -88,7 +88,7 @@ class XacroFiles:
         ]
         if package := package_around(path):
             folders.append(package.folder)
-        if not any(_plainly_inside(path, folder) for folder in folders):
+        if not any(_is_visibly_inside(path, folder) for folder in folders):
             raise Error(
                 f"It reads {path}, which is hidden, or is neither in the robot's folder nor in a "
                 "ROS package. If the robot needs that file, copy it into the robot's folder."
@@ -100,12 +100,14 @@ class XacroFiles:
         for element in (root, *root.getElementsByTagName("*")):
             for name, value in element.attributes.items():
                 is_asset = element.tagName in _ASSETS and name.startswith("file")
-                element.setAttribute(name, _as_uri(value) if is_asset else self._real(value))
+                element.setAttribute(
+                    name, _as_uri(value) if is_asset else self._with_real_paths(value)
+                )
             for child in element.childNodes:
                 if isinstance(child, minidom.CharacterData):
-                    child.data = self._real(child.data)
+                    child.data = self._with_real_paths(child.data)
 
-    def _real(self, text: str) -> str:
+    def _with_real_paths(self, text: str) -> str:
         """Put in each package's folder. One that is not here stays as `$(find package)`."""
 
         def real_path(match: re.Match[str]) -> str:
@@ -132,7 +134,8 @@ def _project_folder(folder: Path) -> Path:
     return folder if project == Path.home() else project
 
 
-def _plainly_inside(path: Path, folder: Path) -> bool:
+def _is_visibly_inside(path: Path, folder: Path) -> bool:
+    """Whether a path is below a folder, with no hidden file or folder on the way."""
     if not path.is_relative_to(folder):
         return False
     return not any(part.startswith(".") for part in path.relative_to(folder).parts)

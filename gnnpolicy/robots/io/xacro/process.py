@@ -22,7 +22,7 @@ from xacro import substitution_args
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.io import limits
 from gnnpolicy.robots.io.assets.paths import MISSING
-from gnnpolicy.robots.io.xacro import expressions as xacro_expressions
+from gnnpolicy.robots.io.xacro import expressions
 from gnnpolicy.robots.io.xacro.files import XacroFiles, as_written, find
 from gnnpolicy.robots.io.xml_scan import read_text
 
@@ -83,16 +83,14 @@ class _Expansion:
         substitution_args._eval_dict.update(
             find=find, env=self._variable, optenv=self._optional_variable
         )
-        xacro._global_symbols["python"].update(
-            type=xacro_expressions.type_of, vars=lambda: self._symbols
-        )
+        xacro._global_symbols["python"].update(type=expressions.type_of, vars=lambda: self._symbols)
 
     def _evaluate(self, expression: str, symbols: Mapping[str, object]) -> object:
         """Evaluate `${...}`, or a number with a unit in YAML."""
         outer_symbols = self._symbols
         self._symbols = symbols
         try:
-            return xacro_expressions.evaluate(expression, symbols)
+            return expressions.evaluate(expression, symbols)
         finally:
             self._symbols = outer_symbols
 
@@ -155,12 +153,12 @@ def _explain(error: Exception) -> str:
         if isinstance(cause, FileNotFoundError):
             return f"'{cause.filename.removeprefix('./')}' {MISSING}"
         cause = cause.__context__
-    said = " ".join(str(error).split()).rstrip(".")
-    if "Undefined substitution argument" in said:
-        return f'{said}. Give it a value with <xacro:arg name="..." default="..."/>.'
-    if "unbound prefix" in said:
+    message = " ".join(str(error).split()).rstrip(".")
+    if "Undefined substitution argument" in message:
+        return f'{message}. Give it a value with <xacro:arg name="..." default="..."/>.'
+    if "unbound prefix" in message:
         return 'Add xmlns:xacro="http://www.ros.org/wiki/xacro" to its <robot>.'
-    return f'It says: "{said}". Correct that.'
+    return f'It says: "{message}". Correct that.'
 
 
 def _limit_memory() -> None:
