@@ -29,20 +29,20 @@ def find_device(name: str, local_rank: int = 0) -> torch.device:
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     """Run a block with this many torch threads, and then restore the caller's number."""
-    before = torch.get_num_threads()
+    previous = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(previous)
 
 
 @contextmanager
-def bfloat16_products(on: bool) -> Iterator[None]:
+def bfloat16_products(enabled: bool) -> Iterator[None]:
     """Run a block in which a CPU may round the factors of matrix products to bfloat16."""
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("medium" if on else before)
+    previous = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium" if enabled else previous)
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(before)
+        torch.set_float32_matmul_precision(previous)

@@ -8,11 +8,11 @@ import os
 import re
 import tomllib
 import unicodedata
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import Field, asdict, fields, is_dataclass, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from gnnpolicy.config.field import LARGEST, Bounds, Groups, Table
 from gnnpolicy.config.schema import PRESETS, Config
@@ -23,6 +23,7 @@ ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | Config | None
 Settings = dict[str, Any]
 """Values by dotted key."""
 AUTO = "auto"
+Number = TypeVar("Number", int, float)
 
 
 def _declared(group: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
@@ -37,6 +38,7 @@ SETTINGS = dict(_declared(Config))
 TRUTHS = {"true": True, "false": False}
 _MAY_NAME_CODE = ("task.name", "eval.bodies")
 _NO_TERRAIN_FILE = {"task.terrain.file": "", "task.terrain.width": 0.0, "task.terrain.height": 0.0}
+_LOOKALIKES = "ZCPS"  # Unicode's classes of spaces, controls, punctuation and symbols
 _TOO_DEEP = "nests lists or tables too deeply. Correct that line."
 
 
@@ -60,7 +62,7 @@ def _takes_table(key: str) -> bool:
     return kind is Bounds or Table in get_args(kind)
 
 
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
     """Turn nested tables into dotted keys. A table that is one setting's value stays whole."""
     flat = {}
     for name, value in nested.items():
@@ -71,12 +73,12 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def of(group: Any, prefix: str = "") -> dict[str, Any]:
+def of(group: Any, prefix: str = "") -> Settings:
     """Return a config dataclass as settings."""
     return flatten(asdict(group), prefix)
 
 
-def read(source: ConfigSource, overridden: Container[str] = ()) -> dict[str, Any]:
+def read(source: ConfigSource, overridden: Container[str] = ()) -> Settings:
     """Return the checked settings that a TOML file, a nested dict or a `Config` holds.
 
     A run's own settings may not name code, unless the caller has `overridden` that key.
@@ -97,7 +99,7 @@ def read(source: ConfigSource, overridden: Container[str] = ()) -> dict[str, Any
     return settings
 
 
-def read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_file(path: str | os.PathLike[str]) -> Settings:
     """Return the checked settings of a TOML file."""
     table = load_toml(path)
     try:
@@ -148,20 +150,18 @@ def _toml_remedy(text: str, error: tomllib.TOMLDecodeError) -> str:
     lines = text.split("\n")
     line = lines[int(place[1]) - 1] if place else lines[-1]
     for character in line:
-        if not character.isascii() and unicodedata.category(character)[0] in "ZCPS":
+        if not character.isascii() and unicodedata.category(character)[0] in _LOOKALIKES:
             name = unicodedata.name(character, "control character").lower()
             return f"That line has a {name} (U+{ord(character):04X}). Type it again in plain ASCII."
     return "Correct that line."
 
 
-def gather(
-    preset: str | None, config: ConfigSource, arguments: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Return what a call sets: `arguments` named as settings beat `config`, and it the preset."""
+def gather(preset: str | None, config: ConfigSource, keywords: Mapping[str, Any]) -> Settings:
+    """Return what a call sets. `keywords` that are not None beat `config`, and it the preset."""
     preset = (preset or "default").lower()
     if preset not in PRESETS:
         raise Error(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
-    given = {key: arguments[key] for key in SETTINGS if arguments.get(key) is not None}
+    given = {key: keywords[key] for key in SETTINGS if keywords.get(key) is not None}
     settings = without_auto(PRESETS[preset] | read(config) | read(given))
     kind = PRESETS[preset].get("network.kind")
     if kind and settings.setdefault("network.kind", kind) != kind:
@@ -203,18 +203,20 @@ def refuse_idle(given: Mapping[str, Any], prefixes: tuple[str, ...], subject: st
             raise Error(f"{key} has no effect on {subject}. Leave it out.")
 
 
-def refuse_changes(fixed: dict[str, Any], given: dict[str, Any], owner: str, remedy: str) -> None:
+def refuse_changes(fixed: Settings, given: Settings, owner: str, remedy: str) -> None:
     """Refuse any given setting that differs from its fixed value."""
     for key in sorted(fixed.keys() & given.keys()):
         if fixed[key] != given[key]:
             raise Error(f"{owner} has {key} = {fixed[key]!r}, not {given[key]!r}. {remedy}")
 
 
-def _checked(nested: Mapping[str, Any]) -> dict[str, Any]:
+def _checked(nested: Mapping[str, Any]) -> Settings:
+    """Return a nested dict as settings, with each key in its main spelling and value converted."""
     settings = {}
     for written, value in flatten(nested).items():
         key = key_of(written)
-        key = "task.name" if key == "task" else key
+        if key == "task":
+            key = "task.name"
         if key not in SETTINGS:
             same_leaf = [known for known in SETTINGS if known.endswith("." + key.split(".")[-1])]
             advice = f"Did you mean '{same_leaf[0]}'?" if same_leaf else suggest(key, SETTINGS)
@@ -225,7 +227,7 @@ def _checked(nested: Mapping[str, Any]) -> dict[str, Any]:
     return _with_one_ground(settings)
 
 
-def _with_one_ground(settings: dict[str, Any]) -> dict[str, Any]:
+def _with_one_ground(settings: Settings) -> Settings:
     """Let a kind of terrain replace a file that is set elsewhere, and a file replace a kind."""
     if settings.get("task.terrain.file"):
         return {"task.terrain.kind": "flat"} | settings
@@ -234,12 +236,14 @@ def _with_one_ground(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _convert(key: str, value: Any) -> Any:
+def _convert(key: str, value: object) -> object:
+    """Return a value, or a flag's text, as the type that the setting declares."""
     if has_auto(key) and isinstance(value, str) and value.strip().lower() == AUTO:
         return AUTO
     kind = SETTINGS[key].type
     if kind in (int, float):
-        return number(key, value, kind, *(SETTINGS[key].metadata[end] for end in ("low", "high")))
+        metadata = SETTINGS[key].metadata
+        return number(key, value, kind, metadata["low"], metadata["high"])
     if kind is bool:
         if (word := str(value).strip().lower()) not in TRUTHS:
             raise Error(f"{key} must be true or false, not {value!r}.")
@@ -263,7 +267,7 @@ def _convert(key: str, value: Any) -> Any:
     return _text(key, value)
 
 
-def _range(key: str, ends: Any) -> tuple[float, ...]:
+def _range(key: str, ends: Sequence[object]) -> tuple[float, ...]:
     """Read a lowest and a highest value, or none."""
     numbers = tuple(number(key, end, float, -LARGEST, LARGEST) for end in ends)
     if numbers and (len(numbers) != 2 or numbers[0] > numbers[1]):
@@ -271,7 +275,7 @@ def _range(key: str, ends: Any) -> tuple[float, ...]:
     return numbers
 
 
-def _table(key: str, value: Mapping[str, Any] | str) -> Table:
+def _table(key: str, value: object) -> Table:
     """Read a table, or text such as `hip=0.7,knee=-1.4`."""
     table = Table()
     for name, amount in _entries(key, value, "hip=0.7,knee=-1.4").items():
@@ -279,10 +283,12 @@ def _table(key: str, value: Mapping[str, Any] | str) -> Table:
     return table
 
 
-def _bounds(key: str, value: Any) -> Bounds:
+def _bounds(key: str, value: object) -> Bounds:
     """Read a table of pairs, or text such as `calf.length=0.1:0.3`."""
-    bounds, example = Bounds(), "calf.length=0.1:0.3"
-    for name, pair in (_entries(key, value, example) if value != "" else {}).items():
+    bounds = Bounds()
+    if value == "":
+        return bounds
+    for name, pair in _entries(key, value, "calf.length=0.1:0.3").items():
         ends = pair.split(":") if isinstance(pair, str) else pair
         if not isinstance(ends, list | tuple) or len(ends) != 2:
             raise Error(
@@ -290,11 +296,12 @@ def _bounds(key: str, value: Any) -> Bounds:
                 f'"{name}" = [0.1, 0.3] in a file, or {name}=0.1:0.3 after a flag.'
             )
         low = number(f"The lowest {name} in {key}", ends[0], float, -math.inf)
-        bounds[name] = low, number(f"The highest {name} in {key}", ends[1], float, low)
+        high = number(f"The highest {name} in {key}", ends[1], float, low)
+        bounds[name] = (low, high)
     return bounds
 
 
-def _entries(key: str, value: Any, example: str) -> dict[str, Any]:
+def _entries(key: str, value: object, example: str) -> dict[str, Any]:
     if isinstance(value, Mapping):
         pairs = list(flatten(value).items())  # TOML nests a bare name that has dots
     else:
@@ -306,23 +313,27 @@ def _entries(key: str, value: Any, example: str) -> dict[str, Any]:
     return entries
 
 
-def _groups(key: str, value: Any) -> Groups:
+def _groups(key: str, value: object) -> Groups:
     """Read one list of names, or several: each a list, or text with commas between the names."""
-    groups, given = [], value if isinstance(value, list | tuple) else [value]
-    flat = given and all(isinstance(name, str) and "," not in name for name in given)
-    for group in [given] if flat else given:
+    given = value if isinstance(value, list | tuple) else [value]
+    if given and all(isinstance(name, str) and "," not in name for name in given):
+        given = [given]  # plain names make up one group
+    groups = []
+    for group in given:
         names = group if isinstance(group, list | tuple) else _text(key, group).split(",")
         groups.append(tuple(_text(key, name).strip() for name in names))
     return tuple(groups)
 
 
-def _text(key: str, value: Any) -> str:
+def _text(key: str, value: object) -> str:
     if not isinstance(value, str | os.PathLike):
         raise Error(f"{key} must be text, not {value!r}. Put it in quotes.")
     return os.fspath(value)
 
 
-def number(name: str, value: Any, kind: Any, low: float, high: float = math.inf) -> Any:
+def number(
+    name: str, value: object, kind: type[Number], low: float, high: float = math.inf
+) -> Number:
     """Return `value` as an int or a float within [low, high]. Text such as `1e6` is accepted."""
     try:
         parsed = float(value) if isinstance(value, str | Real) else math.nan

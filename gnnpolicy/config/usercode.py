@@ -68,10 +68,10 @@ def name_of(source: Any) -> str:
 
 def not_stored(what: str, name: str, how: str) -> Error:
     """Return the error for a run whose code was not passed. `how` has a {} for the name."""
-    own = name.removeprefix(USER_PREFIX)
+    plain_name = name.removeprefix(USER_PREFIX)
     return Error(
-        f"The run's {what}, {own}, is your own code, which a run does not store. "
-        f"Pass it again: {how.format(own)}."
+        f"The run's {what}, {plain_name}, is your own code, which a run does not store. "
+        f"Pass it again: {how.format(plain_name)}."
     )
 
 

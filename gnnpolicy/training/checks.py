@@ -1,15 +1,15 @@
 """Refuse a run that cannot work, before anything is written."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import psutil
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
 from gnnpolicy.config.schema import ALL_ACTION, SHARING, Config, NetworkConfig
+from gnnpolicy.config.task import TerrainConfig
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.envs.joint_graph.feature_choice import LATER, columns_of, feature_names
+from gnnpolicy.envs.joint_graph.feature_choice import LATER, columns_of
 from gnnpolicy.envs.multi_robot_env import check_actuated
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
@@ -18,6 +18,23 @@ from gnnpolicy.processors import find_device
 from gnnpolicy.rl.distributed import ALONE, partition
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.io import limits
+
+MAX_SIMS = 100_000
+MAX_ROLLOUT = 100_000_000
+"""Observations of a node in one rollout. Their features alone take tens of GB."""
+MAX_NETWORK = 16_384
+"""A network's width times its layers of node states: one, and one more for each round."""
+
+
+class BodySize(NamedTuple):
+    """How large a body and its task are."""
+
+    nodes: int
+    actions: int
+    episode_length: int
+    """In control steps."""
+    mlp_room: tuple[int, int]
+    """The nodes and the controls that a padded MLP needs for it."""
 
 
 def check_storable(body: Body) -> None:
@@ -34,13 +51,23 @@ def check_storable(body: Body) -> None:
 
 def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -> None:
     """Refuse settings that do not go together. `actions` is None for a robot's."""
-    network, algorithm, usual = config.network, config.learner.algorithm, NetworkConfig()
     find_device(config.device)
+    _check_algorithm(config.learner.algorithm, actions)
+    _check_network_kind(config.network, code, actions)
+    _check_features(config.network, code, actions)
+    _check_terrain(config.task.terrain)
+    _check_network_options(config.network, actions)
+
+
+def _check_algorithm(algorithm: str, actions: Space[Any] | None) -> None:
     if algorithm in ALL_ACTION and not isinstance(actions, Discrete):
         raise Error(
             f"{algorithm} needs one Discrete action, and these are {actions or 'continuous'}. "
             "Use --learner.algorithm ppo or a2c."
         )
+
+
+def _check_network_kind(network: NetworkConfig, code: UserCode, actions: Space[Any] | None) -> None:
     if actions is not None and network.kind != "mlp":
         raise Error(
             f"An environment has no graph, which a network of the kind {network.kind} needs. "
@@ -57,8 +84,11 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
         raise Error("Your own network keeps its own state. Leave network.memory out.")
     if network.kind == "limbs" and network.memory:
         raise Error("A limb policy has its own history. Leave network.memory out.")
-    if network.kind == "limbs" and network.baseline != usual.baseline:
+    if network.kind == "limbs" and network.baseline != NetworkConfig().baseline:
         raise Error("A limb policy has its own baseline. Leave network.baseline out.")
+
+
+def _check_features(network: NetworkConfig, code: UserCode, actions: Space[Any] | None) -> None:
     # Stored runs of every kind drop the later features, and their settings may be given again.
     dropped = set(columns_of(network.drop_features)) - set(LATER)
     chosen = code.features or network.own_features or dropped
@@ -66,10 +96,17 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
         owner = "a limb policy" if actions is None else "an environment"
         culprit = "network.drop_features" if dropped else "your own features"
         raise Error(f"Features belong to the joint graph, and not to {owner}. Leave {culprit} out.")
-    terrain = config.task.terrain
+
+
+def _check_terrain(terrain: TerrainConfig) -> None:
     if not terrain.file and (terrain.width or terrain.height):
         raise Error("task.terrain.width and .height describe task.terrain.file. Give that too.")
-    published_only = (network.embedding, network.links) != (usual.embedding, usual.links)
+
+
+def _check_network_options(network: NetworkConfig, actions: Space[Any] | None) -> None:
+    """Refuse an option that this kind of network does not have."""
+    usual = NetworkConfig()
+    published_only = network.embedding != usual.embedding or network.links != usual.links
     if published_only and network.kind not in PUBLISHED:
         raise Error("network.embedding and network.links need --preset nervenet or snowflake.")
     if network.max_nodes and (actions is not None or "mlp" not in (network.kind, network.baseline)):
@@ -80,7 +117,8 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
 
 def check_fits_all(config: Config, code: UserCode, bodies: int, searching: bool) -> None:
     """Refuse a flat network where one must drive several bodies."""
-    network, method = config.network, config.search.method
+    network = config.network
+    method = config.search.method
     if searching and method in SHARING and "mlp" in (network.kind, network.baseline):
         setting = "network.kind" if network.kind == "mlp" else "network.baseline"
         raise Error(
@@ -93,33 +131,46 @@ def check_fits_all(config: Config, code: UserCode, bodies: int, searching: bool)
 
 def check_chunks(config: Config, actor: Actor) -> None:
     """Refuse a horizon that a policy with memory cannot cut into chunks."""
-    learner, remembers = config.learner, any(getattr(m, "state_size", 0) for m in actor.modules())
+    learner = config.learner
+    has_state = any(getattr(module, "state_size", 0) for module in actor.modules())
     uneven = learner.collect == "horizon" and learner.horizon % min(learner.chunk, learner.horizon)
-    if uneven and (config.network.memory or remembers):
+    if uneven and (config.network.memory or has_state):
         raise Error(
             f"With memory, learner.horizon must be a multiple of learner.chunk, {learner.chunk}."
         )
 
 
-def check_memory(config: Config, sizes: Sequence[tuple[int, int, int]]) -> None:
-    """Refuse a run that would clearly not fit in this machine's memory.
-
-    `sizes` are each body's nodes, bytes of `MjData` and episode length.
-    """
-    learner, network = config.learner, config.network
-    shard = partition(ALONE, [size[0] for size in sizes], learner.sims, learner.bodies)
-    counts, buffers, lengths = zip(*sorted(sizes)[-shard.at_once :], strict=True)
-    sims, nodes = shard.sims, sum(counts)
-    samples = sims * (learner.horizon if learner.collect == "horizon" else max(lengths))
-    # float32, with the copies that it needs
-    rollout = 4 * 4 * samples * nodes * (len(feature_names(network)) + network.memory)
-    layers = 2 + network.rounds + network.baseline_rounds
-    width, batch = max(network.width, network.baseline_width), learner.minibatch // shard.at_once
-    gradients = 4 * 6 * layers * (min(samples, batch) + width) * nodes * width
-    physics = sims * sum(2 * size + 100_000 for size in buffers)
-    needed, available = rollout + gradients + physics, psutil.virtual_memory().total
-    if needed > available:
+def check_size(config: Config, sizes: Sequence[BodySize]) -> None:
+    """Refuse a run on bodies that is past the limits which docs/scaling.md states."""
+    learner = config.learner
+    if learner.sims > MAX_SIMS:
         raise Error(
-            f"{sims} simulations of {nodes} nodes would need about {needed / 1e9:.0f} GB, and this "
-            f"machine has {available / 1e9:.0f}. Lower --learner.sims, .horizon or .minibatch."
+            f"A run on robots has at most {MAX_SIMS:,} simulations, not {learner.sims:,}. "
+            "Lower --learner.sims."
+        )
+    shard = partition(ALONE, [size.nodes for size in sizes], learner.sims, learner.bodies)
+    largest = sorted(sizes, key=lambda size: size.nodes)[-shard.at_once :]
+    nodes = sum(size.nodes for size in largest)
+    if learner.collect == "horizon":
+        steps = learner.horizon
+        steps_flag = "--learner.horizon"
+    else:
+        steps = max(size.episode_length for size in largest)
+        steps_flag = "--task.length"
+    if shard.sims * steps * nodes > MAX_ROLLOUT:
+        raise Error(
+            f"A rollout holds at most {MAX_ROLLOUT:,} observations of a node, and this one has "
+            f"{shard.sims:,} simulations x {steps:,} steps x {nodes:,} nodes. "
+            f"Lower --learner.sims or {steps_flag}."
+        )
+    network = config.network
+    _check_network_size("network.", network.width, network.rounds)
+    _check_network_size("network.baseline-", network.baseline_width, network.baseline_rounds)
+
+
+def _check_network_size(flag_prefix: str, width: int, rounds: int) -> None:
+    if width * (rounds + 1) > MAX_NETWORK:
+        raise Error(
+            f"A network's width x (rounds + 1) is at most {MAX_NETWORK:,}, not {width:,} x "
+            f"{rounds + 1}. Lower --{flag_prefix}width or --{flag_prefix}rounds."
         )

@@ -273,10 +273,3 @@ def _cautious(period_ratio: float) -> Settings:
         "network.log_std": -0.8,
         "network.log_std_pace": 0.1,
     }
-
-
-def describe_auto(values: Settings, given: Settings) -> str:
-    """Return a sentence that gives those of a run's `values` that the caller left to `auto`."""
-    derived = [key for key in values if settings.has_auto(key) and key not in given]
-    pairs = [f"{key}={str(values[key]).lower()}" for key in derived]
-    return f"The auto settings came to: {', '.join(pairs)}."

@@ -30,13 +30,14 @@ def find_environment(source: object) -> Environment | Game | None:
     if name.lower().startswith(GAME_PREFIX):
         return Game(name[len(GAME_PREFIX) :])
     module, _, name = name.rpartition(":")
-    if module and Path(name).suffix == "" and all(map(str.isidentifier, module.split("."))):
+    is_module = all(part.isidentifier() for part in module.split("."))
+    if is_module and not Path(name).suffix:
         try:
             import_module(module)  # which registers its environments, as for `gymnasium.make`
         except ImportError as error:
             raise Error(f"Cannot import {module}: {error}. Install it.") from error
-    known = {key.lower(): spec for key, spec in gymnasium.registry.items()}
-    return find_environment(known.get(name.lower()))
+    registered = {key.lower(): spec for key, spec in gymnasium.registry.items()}
+    return find_environment(registered.get(name.lower()))
 
 
 def stored_environment(name: str, given: object) -> Environment | Game:

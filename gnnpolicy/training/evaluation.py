@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -37,7 +37,8 @@ from gnnpolicy.training.walking_trial import walking_trial
 
 Subject = Task | Environment | Game
 
-_MOST_SIMS, _LOADED_AHEAD = 50, 20
+_MOST_SIMS = 50
+_LOADED_AHEAD = 20
 log = logging.getLogger("gnnpolicy")
 
 
@@ -77,18 +78,19 @@ def evaluate(
     seed = settings.number("seed", seed, int, 0, 2**32 - 1)
     policy = as_policy(policy)
     given = settings.read(config)
-    chosen = from_caller(task or given.get("task.name"))
-    named = [] if bodies is None else expand(bodies)
-    policy = with_settings(policy, given, bool(named))
-    subjects = subjects_of(policy, named, chosen, terms=_terms(policy, as_tuple(rewards), given))
+    task_type = from_caller(task or given.get("task.name"))
+    sources = [] if bodies is None else expand(bodies)
+    policy = with_settings(policy, given, bool(sources))
+    terms = _terms(policy, as_tuple(rewards), given)
+    subjects = subjects_of(policy, sources, task_type, terms)
     # A few are loaded first, so that a mistake shows at once. Many would fill the memory.
     subjects = chain(list(islice(subjects, _LOADED_AHEAD)), subjects)
     threads = policy.config.threads or core_count()
     rows = []
     for subject in subjects:
         if isinstance(subject, Task) and given:
-            for doubt in implausible_settings(subject, policy.config.body.dt):
-                log.warning("%s", doubt)
+            for warning in implausible_settings(subject, policy.config.body.dt):
+                log.warning("%s", warning)
         rows += score(policy, subject, episodes, seed, threads, stochastic, randomised=True)
         if isinstance(subject, LimbWalk):
             rows[-1]["trial"] = walking_trial(policy, subject, seed, other_falls=rows[-1]["fell"])
@@ -97,42 +99,47 @@ def evaluate(
 
 def _terms(policy: Policy, rewards: Sequence[Any], given: dict[str, Any]) -> Terms:
     """Return the caller's terms, and say which of the run's are not among them."""
-    config, names = policy.config.task, term_names(rewards)
-    if missing := [name for name in policy.model_spec.rewards if name not in names]:
+    config = policy.config.task
+    names = term_names(rewards)
+    missing = [name for name in policy.model_spec.rewards if name not in names]
+    if missing:
         log.info(
             "The returns leave out your own %s. To count that too, add --reward file.py:%s.",
-            *(listed(missing), missing[0]),
+            listed(missing),
+            missing[0],
         )
-    if isinstance(stored := config.own_weights, Table) and "task.own_weights" not in given:
-        config = replace(config, own_weights=Table({x: stored[x] for x in stored if x in names}))
+    if isinstance(config.own_weights, Table) and "task.own_weights" not in given:
+        weights = {name: weight for name, weight in config.own_weights.items() if name in names}
+        config = replace(config, own_weights=Table(weights))
     return own_terms(rewards, config)
 
 
 def subjects_of(
-    policy: Policy,
-    sources: Sequence[Any],
-    task: type[Task] | None,
-    own: bool = True,
-    terms: Terms | None = None,
+    policy: Policy, sources: Sequence[Any], task: type[Task] | None, terms: Terms | None = None
 ) -> Iterator[Subject]:
-    """Yield what to score a policy on: the sources, or if there are none and `own`, its own."""
-    if not (name := policy.model_spec.environment):
-        for source in sources or (policy.bodies if own else ()):
-            if found := find_environment(source):
-                raise Error(f"This policy drives robots, and {found.name} is a plain environment.")
-            subject = policy.task_on(source, task)
-            subject.own_terms = terms or {}
-            yield subject
-    elif task or terms:
-        flag = "--task" if task else "--reward"
-        raise Error(f"{name} is an environment with its own reward. Leave {flag} out.")
-    else:
-        yield from (stored_environment(name, source) for source in sources or [None] * own)
+    """Yield what to score a policy on: the sources, or without any, what it was trained on."""
+    name = policy.model_spec.environment
+    if name:
+        if task or terms:
+            flag = "--task" if task else "--reward"
+            raise Error(f"{name} is an environment with its own reward. Leave {flag} out.")
+        for source in sources or [None]:
+            yield stored_environment(name, source)
+        return
+    for source in sources or policy.bodies:
+        if environment := find_environment(source):
+            raise Error(
+                f"This policy drives robots, and {environment.name} is a plain environment."
+            )
+        subject = policy.task_on(source, task)
+        subject.own_terms = terms or {}
+        yield subject
 
 
 def with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> Policy:
+    """Return the policy with the caller's settings, and no randomisation but what those ask for."""
     given = settings.without_auto(given)
-    stored = settings.flatten(asdict(policy.config))
+    stored = settings.of(policy.config)
     for key in sorted(key for key in given if given[key] != stored[key]):
         if not key.startswith(("body.", "task.", "threads")):
             raise Error(
@@ -159,24 +166,40 @@ def score(
     generator = torch.Generator().manual_seed(seed)
     if isinstance(subject, Game):
         return _game_rows(policy, subject, episodes, generator, stochastic)
-    played: list[Episode] = []
-    sims, sampler = min(_MOST_SIMS, episodes), generator if stochastic else None
+    sampler = generator if stochastic else None
     if isinstance(subject, Task):
         config = policy.config if randomised else nominal(policy.config)
-        # One batch plays them all, since new ones would fragment the address space without end.
-        env = MultiRobotEnv([subject], sims, (seed, 0), threads, config)
-        played += first_episodes(policy.actor, env, sampler)
-        while len(played) < episodes:
-            env.restart()
-            played += first_episodes(policy.actor, env, sampler)
-        return [body_row(subject, played[:episodes])]
+        env = MultiRobotEnv([subject], min(_MOST_SIMS, episodes), (seed, 0), threads, config)
+        return [body_row(subject, _play_body(policy, env, episodes, sampler))]
+    return [_row(subject.name, _play_environment(policy, subject, episodes, seed, sampler))]
+
+
+def _play_body(
+    policy: Policy, env: MultiRobotEnv, episodes: int, sampler: torch.Generator | None
+) -> list[Episode]:
+    # One batch plays them all, since new ones would fragment the address space without end.
+    played = first_episodes(policy.actor, env, sampler)
     while len(played) < episodes:
-        sims = min(sims, episodes - len(played))
-        copies = GymVecEnv(subject, sims, seed + len(played), policy.config.task.length)
+        env.restart()
+        played += first_episodes(policy.actor, env, sampler)
+    return played[:episodes]
+
+
+def _play_environment(
+    policy: Policy,
+    environment: Environment,
+    episodes: int,
+    seed: int,
+    sampler: torch.Generator | None,
+) -> list[Episode]:
+    played: list[Episode] = []
+    while len(played) < episodes:
+        sims = min(_MOST_SIMS, episodes - len(played))
+        copies = GymVecEnv(environment, sims, seed + len(played), policy.config.task.length)
         with closing(copies.envs):
-            _check_spaces(policy, subject.name, copies)
+            _check_spaces(policy, environment.name, copies)
             played += first_episodes(policy.actor, copies, sampler)[:sims]
-    return [_row(subject.name, played)]
+    return played
 
 
 def _row(name: str, played: Sequence[Episode]) -> dict[str, Any]:
@@ -195,8 +218,9 @@ def _row(name: str, played: Sequence[Episode]) -> dict[str, Any]:
 def body_row(task: Task, played: Sequence[Episode]) -> dict[str, Any]:
     """Return the row of `evaluate` that a body's episodes give."""
     lengths = np.array([episode.length for episode in played])
-    ahead, sideways, _ = (np.array([e.shift for e in played]) @ task.body.home.frame).T
-    own = {
+    displacement = np.array([episode.shift for episode in played])  # [episodes, 3], in the world
+    ahead, sideways, _ = (displacement @ task.body.home.frame).T
+    motion = {
         "task": task.name,
         "distance": float(ahead.mean()),
         "sideways": float(np.abs(sideways).mean()),
@@ -204,17 +228,21 @@ def body_row(task: Task, played: Sequence[Episode]) -> dict[str, Any]:
         "fell": int((lengths < task.length).sum()),
         "diverged": sum(bool(episode.diverged) for episode in played),
     }
-    measures = {name: [e.measures[name] for e in played] for name in played[0].measures}
-    return _row(task.body.name, played) | own | measures
+    measures = {name: [episode.measures[name] for episode in played] for name in played[0].measures}
+    return _row(task.body.name, played) | motion | measures
 
 
 def _check_spaces(policy: Policy, name: str, owner: GymVecEnv | Game) -> None:
-    seen, actions = map(spaces.describe, (owner.observation_space, owner.action_space))
-    model_spec, players = policy.model_spec, owner.players if isinstance(owner, Game) else 0
-    if not model_spec.has_spaces_of(
-        replace(model_spec, observation_space=seen, action_space=actions, players=players)
-    ):
-        raise Error(f"{name} has other spaces than {model_spec.environment}. Train a policy on it.")
+    """Refuse an environment or a game whose spaces are not those that the policy was made for."""
+    trained = policy.model_spec
+    offered = replace(
+        trained,
+        observation_space=spaces.describe(owner.observation_space),
+        action_space=spaces.describe(owner.action_space),
+        players=owner.players if isinstance(owner, Game) else 0,
+    )
+    if not trained.has_spaces_of(offered):
+        raise Error(f"{name} has other spaces than {trained.environment}. Train a policy on it.")
 
 
 def _game_rows(
@@ -223,9 +251,10 @@ def _game_rows(
     """Score each player against opponents that move at random, and all of them together."""
     _check_spaces(policy, game.name, game)
     assert isinstance(policy.actor, Sides)
-    gap, rows = nash_conv(game, policy.actor), []
+    exploitability = nash_conv(game, policy.actor)
+    rows = []
     for player in range(game.players):
         played = against_random(game, policy.actor, player, episodes, generator, stochastic)
         row = _row(f"{game.name}, player {player}", played)
-        rows.append(row if gap is None else row | {"nash_conv": gap})
+        rows.append(row if exploitability is None else row | {"nash_conv": exploitability})
     return rows

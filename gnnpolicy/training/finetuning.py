@@ -1,9 +1,9 @@
 """What a new run takes over from the one that `--init` names."""
 
 from dataclasses import replace
-from typing import Any
 
 from gnnpolicy.config import settings
+from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names, with_features
 from gnnpolicy.errors import Error
@@ -19,53 +19,55 @@ _INHERITED = ("network.", "body.", "task.", "sensors")
 # `make_task` gives the task only to bodies that it suits, and the user's terms are not stored.
 _NOT_INHERITED = ("task.name", "task.own_weights", "task.random.redraw")
 _NOISE = "network.log_std"
-_FREE = (_NOISE, "network.drop_features", "network.own_features")
+_MAY_CHANGE = (_NOISE, "network.drop_features", "network.own_features")
 
 
 def open_earlier(
-    init: PolicySource | None, given: dict[str, Any], code: UserCode
-) -> tuple[Run | None, dict[str, Any]]:
+    init: PolicySource | None, given: Settings, code: UserCode
+) -> tuple[Run | None, Settings]:
     """Return that run, and the settings that carry over unless the caller changes them."""
     if init is None:
         return None, {}
     folder = folder_of(init)
     earlier = open_start(init, replace(code, features=features_for(folder, code.features)))
     stored = settings.of(earlier.config)
-    shape = {key: stored[key] for key in stored if key.startswith("network.") and key not in _FREE}
+    network_shape = {
+        key: value
+        for key, value in stored.items()
+        if key.startswith("network.") and key not in _MAY_CHANGE
+    }
     owner = f"The network of {folder}"
-    settings.refuse_changes(shape, given, owner, "Leave it out, or drop --init.")
-    for key in _NOT_INHERITED:
-        del stored[key]
-    return earlier, {key: value for key, value in stored.items() if key.startswith(_INHERITED)}
+    settings.refuse_changes(network_shape, given, owner, "Leave it out, or drop --init.")
+    inherited = {
+        key: value
+        for key, value in stored.items()
+        if key.startswith(_INHERITED) and key not in _NOT_INHERITED
+    }
+    return earlier, inherited
 
 
-def take_weights(run: Run, earlier: Run, given: dict[str, Any], code: UserCode) -> None:
+def take_weights(run: Run, earlier: Run, given: Settings, code: UserCode) -> None:
     """Copy the networks' weights. The learned action noise comes too, unless another is set."""
+    for network, source in zip(run.networks(), _refitted(earlier, run, code), strict=True):
+        inherit(network, source)
     log_std = run.config.network.log_std
     if _NOISE in given or log_std != earlier.config.network.log_std:
-        for actor in getattr(earlier.policy.actor, "sides", [earlier.policy.actor]):
-            if hasattr(actor, "fix_noise"):  # whose weights hold the change from its first noise
-                actor.fix_noise(earlier.config.network.log_std)
-            elif actor.log_std is not None:
-                actor.log_std.detach().fill_(log_std)
-    for new, old in zip(run.networks(), _refitted(earlier, run, code), strict=True):
-        inherit(new, old)
+        run.policy.actor.set_noise(log_std)
     run.init = earlier.path.name if earlier.path.parent == SHIPPED else str(earlier.path)
 
 
 def _refitted(earlier: Run, run: Run, code: UserCode) -> tuple[Actor, Critic]:
     """Return the earlier networks on the new run's features. An added one has no weight yet."""
-    config, model_spec, networks = (
-        earlier.config.network,
-        earlier.policy.model_spec,
-        earlier.networks(),
-    )
-    other = with_features(config, feature_names(run.config.network))
-    if model_spec.environment or inputs_of(other) == inputs_of(config):
+    model_spec = earlier.policy.model_spec
+    networks = earlier.networks()
+    old_config = earlier.config.network
+    new_config = with_features(old_config, feature_names(run.config.network))
+    if model_spec.environment or inputs_of(new_config) == inputs_of(old_config):
         return networks
     if model_spec.network:
         raise Error("A network of your own cannot change its features. Keep them, or drop --init.")
-    fitted = make_networks(other, model_spec, run.config.seed, code)
-    for new, old in zip(fitted, networks, strict=True):
-        new.load_state_dict(refit(old.state_dict(), inputs_of(config), inputs_of(other)))
-    return fitted
+    refitted = make_networks(new_config, model_spec, run.config.seed, code)
+    for network, source in zip(refitted, networks, strict=True):
+        weights = refit(source.state_dict(), inputs_of(old_config), inputs_of(new_config))
+        network.load_state_dict(weights)
+    return refitted

@@ -4,9 +4,10 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from gnnpolicy.config.usercode import USER_PREFIX, name_of
 from gnnpolicy.errors import Error
@@ -31,36 +32,26 @@ def launch(
     callback: Callback | None,
     tensorboard: bool,
 ) -> Run:
-    """Carry out a request on this rank. `plan` makes a new run; `check_same` vets a stored one."""
-    code, pg = request.code, launched_group()
+    """Carry out a request on this rank. `plan` makes a new run; `check_same` checks an old one."""
+    code = request.code
+    pg = launched_group()
     if pg.size > 1 and request.given.get("workers", 0) not in (0, pg.size):
         raise Error(f"torchrun has started {pg.size} ranks. Leave --workers out.")
-    if pg.rank:
+    if pg.rank != 0:
         return join_run(runner_type, code, pg)
     with ExitStack() as stack:
-        callback = stack.enter_context(logging_before(callback)) if tensorboard else callback
-        path, checkpoint = _folder(request), None
-        numbered = request.out is None and not request.resume
-        with tempfile.TemporaryDirectory() as scratch:
-            # Planning comes first, so that a mistake leaves no folder behind.
-            run = plan(request, Path(scratch)) if numbered or _is_new(path, request) else None
-            path = new_folder(path) if numbered else path
-            writer = stack.enter_context(closing(RunWriter(path)))
-            if run and _is_new(path, request):  # another process may have made it meanwhile
-                writer.move_in(run)
-            else:
-                run, checkpoint = open_run(path, code)
-                check_same(request, run)
-                run.config = run.policy.config = continued(run, request)
+        if tensorboard:
+            callback = stack.enter_context(logging_before(callback))
+        run, checkpoint, writer = stack.enter_context(_opened(request, plan, check_same))
         if checkpoint and checkpoint["steps"] >= run.config.steps:
-            log.info("%s has already trained for %d steps.", path, checkpoint["steps"])
+            log.info("%s has already trained for %d steps.", run.path, checkpoint["steps"])
             send_run(pg, run, finished=True)
             return run
         if pg.size == 1:
             pg = stack.enter_context(local_group(run, runner_type, code))
         runner = stack.enter_context(closing(runner_type(run, code, pg)))
         if checkpoint:
-            with reading(path / CHECKPOINT):
+            with reading(run.path / CHECKPOINT):
                 runner.load_state_dict(checkpoint)
         writer.write_start(run)
         if not checkpoint:
@@ -73,17 +64,50 @@ def launch(
     return run
 
 
+@contextmanager
+def _opened(
+    request: Request,
+    plan: Callable[[Request, Path], Run],
+    check_same: Callable[[Request, Run], None],
+) -> Iterator[tuple[Run, dict[str, Any] | None, RunWriter]]:
+    """Yield the run, its checkpoint unless it is new, and the writer that has locked its folder."""
+    path = _folder(request)
+    numbered = request.out is None and not request.resume
+    checkpoint = None
+    with ExitStack() as stack:
+        with tempfile.TemporaryDirectory() as scratch:
+            # Planning comes first, so that a mistake leaves no folder behind.
+            run = plan(request, Path(scratch)) if numbered or _is_new(path, request) else None
+            if numbered:
+                path = new_folder(path)
+            writer = stack.enter_context(closing(RunWriter(path)))
+            if run and _is_new(path, request):  # another process may have made it meanwhile
+                writer.move_in(run)
+            else:
+                run, checkpoint = open_run(path, request.code)
+                check_same(request, run)
+                run.config = continued(run, request)
+                run.policy.config = run.config
+        yield run, checkpoint, writer
+
+
 def _folder(request: Request) -> Path:
     """Return `out`, or else `runs/` and the name of what is trained."""
     if request.out is not None:
         return Path(request.out).expanduser()
-    first = request.sources[0] if request.sources else "run"
-    name = first if isinstance(first, str | os.PathLike) else getattr(first, "name", "run")
-    name = name if request.code.space is None else name_of(first).removeprefix(USER_PREFIX)
+    source = request.sources[0] if request.sources else "run"
+    if request.code.space is not None:
+        name = name_of(source).removeprefix(USER_PREFIX)
+    elif isinstance(source, str | os.PathLike):
+        name = os.fspath(source)
+    else:
+        name = getattr(source, "name", "run")
     return Path("runs", re.sub(r"[^\w-]+", "_", Path(name).stem) or "run")
 
 
 def _is_new(path: Path, request: Request) -> bool:
-    if (exists := holds_run(path)) and not request.resume:
+    """Whether the folder holds no run. One that does is refused, unless it is to be resumed."""
+    exists = holds_run(path)
+    if exists and not request.resume:
         raise Error(f"The run {path} exists. Continue it with --resume, or choose another --out.")
     return not exists

@@ -3,15 +3,19 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from gymnasium import Space
+
 from gnnpolicy.config import settings, usercode
 from gnnpolicy.config.schema import ALL_ACTION, ROBOT, Config, NetworkConfig
+from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.gymnasium import spaces
+from gnnpolicy.envs.gymnasium.external import Environment
 from gnnpolicy.envs.joint_graph.feature_choice import LATER
 from gnnpolicy.envs.joint_graph.user_features import find_features, sample
 from gnnpolicy.envs.multi_robot_env import check_actuated
@@ -20,7 +24,7 @@ from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import side_count
 from gnnpolicy.models.baselines.padding import size_of
 from gnnpolicy.models.spec import PUBLISHED, ModelSpec, spec_of
-from gnnpolicy.models.user import checks as own_networks
+from gnnpolicy.models.user.checks import validate
 from gnnpolicy.output import PathLike
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.robots.body import Body
@@ -35,10 +39,12 @@ from gnnpolicy.tasks.plausibility import implausible_settings
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.tasks.user.rewards import own_terms
 from gnnpolicy.training import checks, defaults, finetuning
+from gnnpolicy.training.checks import BodySize
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.evaluation import subjects_of
 
 _BODIES_DESCRIBED = 8
+_FOR_ROBOTS = ("body.", "task.", "sensors")
 log = logging.getLogger("gnnpolicy")
 
 
@@ -48,7 +54,7 @@ class Request:
 
     sources: Sequence[Any]
     """The bodies, or the one environment, game or design space."""
-    given: dict[str, Any]
+    given: Settings
     """The settings that the caller has set."""
     code: UserCode
     init: PolicySource | None
@@ -56,7 +62,7 @@ class Request:
     resume: bool
 
 
-def name_task(task: TaskChoice, given: dict[str, Any]) -> TaskChoice:
+def name_task(task: TaskChoice, given: Settings) -> TaskChoice:
     """Return the task that the argument or the settings give, and leave only its name in those."""
     task = task or given.get("task.name")
     if task:
@@ -70,81 +76,141 @@ def chosen_task(config: Config, code: UserCode) -> type[Task] | None:
     return from_caller(code.task) or find_task(config.task.name)
 
 
+@dataclass
+class _LoadedBodies:
+    """What planning keeps of the bodies, which are too many to hold in memory together."""
+
+    stored: list[StoredBody] = field(default_factory=list)
+    sizes: list[BodySize] = field(default_factory=list)
+    model_spec: ModelSpec = field(default_factory=ModelSpec)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
 def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
-    """Load the bodies one at a time and store them in `scratch`. A search names its `space`."""
-    sources, given, code = request.sources, request.given, request.code
-    if not sources:
+    """Return a new run on bodies, which are stored in `scratch`. A search names its `space`."""
+    if not request.sources:
         raise Error("No body is given. Name a robot file, or a built-in body such as centipede-6.")
-    earlier, inherited = finetuning.open_earlier(request.init, given, code)
-    if code.network is not None:
-        # It observes what `make_env` shows, and its weights may be made for just that shape.
-        shape = {} if earlier else {"network.drop_features": LATER}
-        given = {"network.kind": "mlp"} | shape | given
+    code = request.code
+    earlier, inherited = finetuning.open_earlier(request.init, request.given, code)
     if space and earlier and earlier.policy.model_spec.features:
         raise Error(f"{earlier.path} reads your own features, which a search cannot. Drop --init.")
-    if isinstance(sources[0], Body):
-        given = settings.of(sources[0].config, "body.") | given
-    config = defaults.before_bodies(given, inherited, space)
-    checks.check_settings(config, code, None)
-    checks.check_fits_all(config, code, len(sources), bool(space))
+    given = _implied_settings(request, earlier) | request.given
+    loading_config = defaults.before_bodies(given, inherited, space)
+    checks.check_settings(loading_config, code, None)
+    checks.check_fits_all(loading_config, code, len(request.sources), bool(space))
 
+    loaded = _load_bodies(request, loading_config, earlier, scratch, space)
+    if earlier and all(body.task == earlier.config.task.name for body in loaded.stored):
+        inherited["task.name"] = earlier.config.task.name
+    config = defaults.complete(given, _suited_to(loaded), inherited, space)
+    config, model_spec = _record_features(request, config, loaded.model_spec, loaded.stored[0])
+    checks.check_size(config, loaded.sizes)
+    padding = _padding(config.network, loaded.sizes, earlier, searching=bool(space))
+    model_spec = replace(model_spec, padding=padding)
+    run = _new_run(request, scratch, config, loaded.stored, model_spec, earlier)
+
+    if earlier:
+        _note_lost_rewards(earlier, run)
+    for note in loaded.notes:
+        log.info("%s", note)
+    from_bodies = {
+        "body.dt": _span([body.dt for body in loaded.stored]),
+        "task.length": _span([size.episode_length for size in loaded.sizes]),
+    }
+    _note_auto(settings.of(config) | from_bodies, given, unused=() if space else ("search.",))
+    for warning in list(dict.fromkeys(loaded.warnings))[:_BODIES_DESCRIBED]:
+        log.warning("%s", warning)
+    return run
+
+
+def _implied_settings(request: Request, earlier: Run | None) -> Settings:
+    """Return the settings that the caller gives by passing a loaded `Body` or a network."""
+    implied: Settings = {}
+    if isinstance(request.sources[0], Body):
+        implied |= settings.of(request.sources[0].config, "body.")
+    if request.code.network is not None:
+        implied["network.kind"] = "mlp"
+        if not earlier:
+            # It observes what `make_env` shows, and its weights may be made for just that shape.
+            implied["network.drop_features"] = LATER
+    return implied
+
+
+def _load_bodies(
+    request: Request, config: Config, earlier: Run | None, scratch: Path, space: str
+) -> _LoadedBodies:
+    """Load, check and store the bodies, one at a time."""
+    count = len(request.sources)
     trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
-    bodies, sizes, actions, model_spec = [], [], [], ModelSpec()
-    needs: list[tuple[int, int]] = []
-    notes: dict[tuple[str, int], str] = {}
-    doubts: dict[str, None] = {}
-    for index, source in enumerate(sources):
+    loaded = _LoadedBodies()
+    said: set[str] = set()
+    for index, source in enumerate(request.sources):
         body = resolve(source, config.body)
-        task = make_task(body, config, chosen_task(config, code), trained=trained)
+        task = make_task(body, config, chosen_task(config, request.code), trained=trained)
         checks.check_storable(body)
         if earlier:
             earlier.policy.check_fit(body)
-        model_spec = model_spec if index else spec_of(body)
-        model_spec = (
-            model_spec.with_joints([body]) if config.network.kind in PUBLISHED else model_spec
-        )
+        if index == 0:
+            loaded.model_spec = spec_of(body)
+        if config.network.kind in PUBLISHED:
+            loaded.model_spec = loaded.model_spec.with_joints([body])
         with writing():
-            bodies.append(store(body, scratch / str(index), task.name, task.dt))
-        sizes.append((len(body.nodes), body.home.data.nbuffer, task.length))
-        actions.append(len(body.actions))
-        needs.append(size_of(body))
-        doubts.update(dict.fromkeys(implausible_settings(task, config.body.dt)))
-        # Of a body that a search has drawn at random, only the task holds for the others.
-        own_notes = body.notes if space in ("", ROBOT) else []
-        for note in [f"task {task.name}, an action every {task.dt:g} s.", *own_notes]:
+            loaded.stored.append(store(body, scratch / str(index), task.name, task.dt))
+        loaded.sizes.append(
+            BodySize(len(body.nodes), len(body.actions), task.length, size_of(body))
+        )
+        loaded.warnings += implausible_settings(task, config.body.dt)
+
+        from_scratch = count == 1 and not earlier and not space
+        if from_scratch and not body.origin.task and not obstacle(body):
+            loaded.notes.append(
+                "Tip: with --init locomotion, this robot walks from the first step."
+            )
+        notes = [f"task {task.name}, an action every {task.dt:g} s."]
+        if space in ("", ROBOT):  # of a search's random body, only the task holds for the others
+            notes += body.notes
+        for note in dict.fromkeys(notes):
             # Hundreds of bodies would say the same things hundreds of times.
-            key = (note, index if len(sources) <= _BODIES_DESCRIBED else 0)
-            notes.setdefault(key, f"{body.name}: {note}")
-    if earlier and all(body.task == earlier.config.task.name for body in bodies):
-        inherited["task.name"] = earlier.config.task.name
-    suited = defaults.for_bodies(len(bodies), fmean(body.dt for body in bodies), fmean(actions))
-    if any(body.task.startswith(usercode.USER_PREFIX) for body in bodies):
+            if count <= _BODIES_DESCRIBED or note not in said:
+                loaded.notes.append(f"{body.name}: {note}")
+            said.add(note)
+    return loaded
+
+
+def _suited_to(loaded: _LoadedBodies) -> Settings:
+    """Return the layer of defaults that follows from the bodies and their tasks."""
+    mean_dt = fmean(body.dt for body in loaded.stored)
+    mean_actions = fmean(size.actions for size in loaded.sizes)
+    suited = defaults.for_bodies(len(loaded.stored), mean_dt, mean_actions)
+    if any(body.task.startswith(usercode.USER_PREFIX) for body in loaded.stored):
         suited["learner.patience"] = 0.0  # the user's task may be about lying down or getting up
-    config = defaults.complete(given, suited, inherited, space)
-    config, model_spec = _record_features(request, config, model_spec, bodies[0])
-    checks.check_memory(config, sizes)
-    model_spec = replace(model_spec, padding=_padding(config.network, needs, earlier, bool(space)))
-    run = _new_run(request, scratch, config, bodies, model_spec, earlier)
-    if earlier and (
-        lost := [
-            x for x in earlier.policy.model_spec.rewards if x not in run.policy.model_spec.rewards
-        ]
-    ):
+    return suited
+
+
+def _note_lost_rewards(earlier: Run, run: Run) -> None:
+    kept = run.policy.model_spec.rewards
+    lost = [name for name in earlier.policy.model_spec.rewards if name not in kept]
+    if lost:
         log.info("This run does without your own %s. --reward adds a term again.", listed(lost))
-    if len(sources) == 1 and not (earlier or space) and not body.origin.task and not obstacle(body):
-        log.info("Tip: with --init locomotion, this robot walks from the first step.")
-    values = settings.of(config) | {"body.dt": bodies[0].dt}
-    log.info(
-        "%s",
-        defaults.describe_auto(
-            {k: v for k, v in values.items() if space or not k.startswith("search.")}, given
-        ),
-    )
-    for note in notes.values():
-        log.info("%s", note)
-    for doubt in list(doubts)[:_BODIES_DESCRIBED]:
-        log.warning("%s", doubt)
-    return run
+
+
+def _note_auto(values: Settings, given: Settings, unused: tuple[str, ...]) -> None:
+    """Log what the settings left to `auto` came to, but for those with an `unused` prefix."""
+    pairs = [
+        f"{key}={str(value).lower()}"
+        for key, value in values.items()
+        if settings.has_auto(key) and key not in given and not key.startswith(unused)
+    ]
+    if pairs:
+        log.info("The auto settings came to: %s.", ", ".join(pairs))
+
+
+def _span(values: Sequence[float]) -> str:
+    """Return the bodies' value, or `lowest..highest` if they differ."""
+    lowest = min(values)
+    highest = max(values)
+    return f"{lowest:g}" if lowest == highest else f"{lowest:g}..{highest:g}"
 
 
 def _record_features(
@@ -153,29 +219,35 @@ def _record_features(
     """Record the user's features, with the columns that they give on a body."""
     features = find_features(request.code.features)
     samples = sample(features, body.load()) if features else {}
-    if lacking := [x for x in request.given.get("network.own_features", ()) if x not in samples]:
+    named = request.given.get("network.own_features", ())
+    lacking = [column for column in named if column not in samples]
+    if lacking:
         raise Error(
             f"network.own_features names {listed(lacking)}, which none of your features gives. "
             "Leave the setting out, and give each function with --feature file.py:name."
         )
-    config = replace(config, network=replace(config.network, own_features=(*samples,)))
-    return config, replace(model_spec, features=[*features], samples=samples)
+    config = replace(config, network=replace(config.network, own_features=tuple(samples)))
+    return config, replace(model_spec, features=list(features), samples=samples)
 
 
 def _padding(
-    network: NetworkConfig, needs: list[tuple[int, int]], earlier: Run | None, searching: bool
+    network: NetworkConfig, sizes: list[BodySize], earlier: Run | None, searching: bool
 ) -> list[int]:
-    """Return the room that the run's MLPs get, or nothing if they are made for one body."""
-    before = earlier.policy.model_spec.padding if earlier else []
+    """Return the nodes and controls that the run's MLPs are padded to; nothing for one body."""
+    earlier_padding = earlier.policy.model_spec.padding if earlier else []
     if "mlp" not in (network.kind, network.baseline):
         return []
-    if len(needs) == 1 and not (network.max_nodes or before):
+    if len(sizes) == 1 and not network.max_nodes and not earlier_padding:
         return []
     if searching and (network.kind == "mlp" or network.max_nodes):
         raise Error("A search gives each body an unpadded MLP. Drop --init or --network.max-nodes.")
-    if earlier and network.kind == "mlp" and not before:
+    if earlier and network.kind == "mlp" and not earlier_padding:
         raise Error(f"The MLP of {earlier.path} fits one body. Name only one, or drop --init.")
-    nodes, controls = map(max, zip(*needs, before or (0, 0), strict=True))
+    nodes, controls = earlier_padding or (0, 0)
+    for size in sizes:
+        body_nodes, body_controls = size.mlp_room
+        nodes = max(nodes, body_nodes)
+        controls = max(controls, body_controls)
     if 0 < network.max_nodes < nodes:
         raise Error(
             f"network.max_nodes is {network.max_nodes}, and the largest body has {nodes} nodes. "
@@ -185,40 +257,49 @@ def _padding(
 
 
 def plan_environment(request: Request, scratch: Path) -> Run:
-    """Read the spaces of an environment or a game."""
-    given, environment = request.given, find_environment(request.sources[0])
+    """Return a new run on an environment or a game."""
+    given = request.given
+    environment = find_environment(request.sources[0])
     assert environment
-    others = {key: value for key, value in given.items() if key != "task.length"}
-    subject = f"the environment {environment.name}, being for robots"
-    settings.refuse_idle(others, ("body.", "task.", "sensors"), subject)
-    if request.code.rewards:
-        raise Error(
-            f"{environment.name} is an environment with its own reward. Leave --reward out."
-        )
+    _refuse_robot_options(request, environment.name)
     earlier, inherited = finetuning.open_earlier(request.init, given, request.code)
-    game = isinstance(environment, Game)
-    config = defaults.complete(given, defaults.ENVIRONMENT, inherited, game=game)
+    is_game = isinstance(environment, Game)
+    config = defaults.complete(given, defaults.ENVIRONMENT, inherited, game=is_game)
+
     model_spec = ModelSpec(environment=environment.name)
-    seen: Any
-    actions: Any
     if isinstance(environment, Game):
-        seen, actions = environment.observation_space, environment.action_space
-        model_spec = replace(
-            model_spec, players=environment.players, sides=side_count(environment, config)
-        )
+        sides = side_count(environment, config)
+        model_spec = replace(model_spec, players=environment.players, sides=sides)
         if config.workers > 1:
             raise Error("A game trains in one process. Leave --workers out.")
-    else:
-        with closing(environment.open(1, config.task.length)) as envs:
-            seen, actions = envs.single_observation_space, envs.single_action_space
-    spaces.choices(actions)
+    observation_space, action_space = _spaces_of(environment, config)
+    spaces.choices(action_space)  # which refuses actions that no distribution fits
     model_spec = replace(
-        model_spec, observation_space=spaces.describe(seen), action_space=spaces.describe(actions)
+        model_spec,
+        observation_space=spaces.describe(observation_space),
+        action_space=spaces.describe(action_space),
     )
     if earlier and not earlier.policy.model_spec.has_spaces_of(model_spec):
         raise Error(f"{earlier.path} has other spaces than {environment.name}. Drop --init.")
-    checks.check_settings(config, request.code, actions)
-    return _new_run(request, scratch, config, [], model_spec, earlier)
+    checks.check_settings(config, request.code, action_space)
+    run = _new_run(request, scratch, config, [], model_spec, earlier)
+    _note_auto(settings.of(config), given, unused=(*_FOR_ROBOTS, "search."))
+    return run
+
+
+def _refuse_robot_options(request: Request, name: str) -> None:
+    given = {key: value for key, value in request.given.items() if key != "task.length"}
+    settings.refuse_idle(given, _FOR_ROBOTS, f"the environment {name}, being for robots")
+    if request.code.rewards:
+        raise Error(f"{name} is an environment with its own reward. Leave --reward out.")
+
+
+def _spaces_of(environment: Environment | Game, config: Config) -> tuple[Space[Any], Space[Any]]:
+    """Return the observation space and the action space."""
+    if isinstance(environment, Game):
+        return environment.observation_space, environment.action_space
+    with closing(environment.open(1, config.task.length)) as envs:
+        return envs.single_observation_space, envs.single_action_space
 
 
 def _new_run(
@@ -229,21 +310,32 @@ def _new_run(
     model_spec: ModelSpec,
     earlier: Run | None,
 ) -> Run:
-    code, values = request.code, config.learner.algorithm in ALL_ACTION
-    layer, network = usercode.name_of(code.layer), usercode.name_of(code.network)
-    rewards = list(own_terms(code.rewards, config.task))
+    """Make the networks, with the earlier run's weights if there is one, and return the run."""
+    code = request.code
     model_spec = replace(
-        model_spec, layer=layer, network=network, action_values=values, rewards=rewards
+        model_spec,
+        layer=usercode.name_of(code.layer),
+        network=usercode.name_of(code.network),
+        action_values=config.learner.algorithm in ALL_ACTION,
+        rewards=list(own_terms(code.rewards, config.task)),
     )
     actor, critic = make_networks(config.network, replace(model_spec, probe=[]), config.seed, code)
-    if layer or network:
-        model_spec = replace(model_spec, probe=own_networks.validate([actor, critic], code))
+    if model_spec.layer or model_spec.network:
+        model_spec = replace(model_spec, probe=validate([actor, critic], code))
     checks.check_chunks(config, actor)
     run = Run(path, config, Policy(actor, config, bodies, model_spec), [], critic=critic)
     if earlier:
         finetuning.take_weights(run, earlier, request.given, code)
-    watched, task = expand(config.eval.bodies), chosen_task(config, code) if bodies else None
-    for subject in subjects_of(run.policy, watched, task, own=False):
+    _check_eval_bodies(run, code)
+    return run
+
+
+def _check_eval_bodies(run: Run, code: UserCode) -> None:
+    """Refuse `eval.bodies` that the policy could not be scored on."""
+    sources = expand(run.config.eval.bodies)
+    task = chosen_task(run.config, code) if run.policy.bodies else None
+    if not sources:
+        return
+    for subject in subjects_of(run.policy, sources, task):
         if isinstance(subject, Task):
             check_actuated(subject.body)
-    return run

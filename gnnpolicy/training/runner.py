@@ -25,7 +25,10 @@ class Runner:
     """Every rank has one, and calls `iterate` in step with the others."""
 
     def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
-        self.run, self.code, self.pg, self.steps = run, code, pg, 0
+        self.run = run
+        self.code = code
+        self.pg = pg
+        self.steps = 0
         self._warned: set[str] = set()
 
     def iterate(self) -> dict[str, Any]:
@@ -49,24 +52,27 @@ class Runner:
 
     def run_main(self, writer: RunWriter, callback: Callback | None) -> None:
         """Work as rank 0 until the run is finished or stopped."""
-        run, saved_at, stop = self.run, time.monotonic(), False
+        run = self.run
+        saved_at = time.monotonic()
+        stop = False
         with deferred_stop() as signals:
             while not stop:
                 metrics = self.iterate()
                 self._warn(metrics)
                 run.metrics.append(metrics)
                 writer.append_metrics(metrics)
-                wish = True  # should the callback raise, the work so far is still saved
+                wants_stop = True  # should the callback raise, the work so far is still saved
                 try:
-                    wish = bool(callback and callback(run, metrics) in (False,))
+                    answer = callback(run, metrics) if callback else None
+                    wants_stop = answer in (False,)  # by equality, so numpy's False counts
                 finally:
-                    wish = wish or bool(signals) or self.steps >= run.config.steps
-                    due = time.monotonic() - saved_at >= run.config.checkpoint_seconds
-                    stop, states = self._agree(wish, due)
+                    wants_stop = wants_stop or bool(signals) or self.steps >= run.config.steps
+                    save_due = time.monotonic() - saved_at >= run.config.checkpoint_seconds
+                    stop, states = self._agree(wants_stop, save_due)
                     if states:
                         self.save(writer, states)
                         saved_at = time.monotonic()
-        if not wish:
+        if not wants_stop:
             raise Error(
                 f"A worker was told to stop, so {run.path} was saved at {self.steps:,} steps. "
                 "Continue it with --resume."
@@ -78,11 +84,12 @@ class Runner:
         with deferred_stop() as signals:
             while not stop:
                 self.run.metrics.append(self.iterate())
-                stop, _ = self._agree(bool(signals), False)
+                stop, _ = self._agree(stop=bool(signals), save=False)
 
     def _agree(self, stop: bool, save: bool) -> tuple[bool, list[dict[str, Any]]]:
         """Return whether any rank would stop and, if rank 0 must save, there each rank's state."""
-        stop, save = (self.pg.sum(torch.tensor([int(stop), int(save)])) > 0).tolist()
+        votes = self.pg.sum(torch.tensor([int(stop), int(save)]))
+        stop, save = (votes > 0).tolist()
         states = self.pg.gather(encode(self.own_state())) if stop or save else []
         return stop, [decode(state) for state in states]
 

@@ -13,7 +13,8 @@ from gnnpolicy.training.runner import Callback
 @contextmanager
 def logging_before(callback: Callback | None) -> Iterator[Callback]:
     """Yield a callback that logs to `tensorboard/` in the run's folder, then calls the caller's."""
-    library, writer = require("tensorboardX", "tensorboard", "TensorBoard logging"), None
+    library = require("tensorboardX", "tensorboard", "TensorBoard logging")
+    writer = None
 
     def log(run: Run, metrics: dict[str, Any]) -> bool | None:
         nonlocal writer

@@ -1,5 +1,11 @@
-"""`train`, and the runner that takes it from a collector's rollouts to PPO's updates."""
+"""`train`, and its runner.
 
+`train` gathers the settings, `launch` plans or reopens the run, and `Runner.run_main` calls
+`TrainRunner.iterate` until the steps are spent. Each call comes to one `Trainer.learn`, in
+`rl/trainer.py`, which collects and then updates.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 from typing import Any
@@ -52,8 +58,8 @@ def train(
     resume: bool = False,
     preset: str | None = None,
     config: settings.ConfigSource = None,
-    layer: Any = None,
-    network: Any = None,
+    layer: Callable[..., Any] | str | None = None,
+    network: Callable[..., Any] | str | None = None,
     sensors: str | None = None,
     checkpoint_seconds: float | None = None,
     threads: int | None = None,
@@ -92,15 +98,29 @@ def train(
         tensorboard: also log the metrics for TensorBoard, inside the run's folder.
         callback: called as `callback(run, metrics)` after each update. `False` saves and stops.
     """
-    given = settings.gather(preset, config, locals())
+    keywords = {
+        "steps": steps,
+        "seed": seed,
+        "sensors": sensors,
+        "checkpoint_seconds": checkpoint_seconds,
+        "threads": threads,
+        "workers": workers,
+        "device": device,
+    }
+    given = settings.gather(preset, config, keywords)
     settings.refuse_idle(given, ("search.",), "train, being for evolve")
-    task, sources = name_task(task, given), expand(bodies)
+    task = name_task(task, given)
+    sources = expand(bodies)
     environment = next(filter(None, map(find_environment, sources)), None)
     if environment and len(sources) > 1:
         raise Error(f"An environment trains alone, so name {environment.name} and nothing else.")
-    source = environment.source if environment else None
     code = UserCode(
-        task, layer, network, source, rewards=as_tuple(rewards), features=as_tuple(features)
+        task=task,
+        layer=layer,
+        network=network,
+        environment=environment.source if environment else None,
+        rewards=as_tuple(rewards),
+        features=as_tuple(features),
     )
     request = Request(sources, given, code, init or None, out, resume)
     plan = plan_environment if environment else plan_bodies
@@ -112,24 +132,26 @@ class TrainRunner(Runner):
 
     def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
         super().__init__(run, code, pg)
-        kind = SelfPlay if run.policy.model_spec.players else Trainer
-        self.trainer = kind(self._collector(), *run.networks())
-        for learner in self.trainer.learners if run.init else ():
-            learner.start_warmup()
+        trainer_type = SelfPlay if run.policy.model_spec.players else Trainer
+        self.trainer = trainer_type(self._collector(), *run.networks())
+        if run.init:
+            for learner in self.trainer.learners:
+                learner.start_warmup()
         self._best: dict[str, Any] | None = None
         # Loaded now, so that a missing file stops the run before it has trained.
-        self._watched = self._load_watched() if pg.rank == 0 else []
+        self._eval_subjects = self._load_eval_subjects() if pg.rank == 0 else []
 
     def _collector(self) -> Collector:
-        policy, config, pg = self.run.policy, self.run.config, self.pg
+        policy = self.run.policy
+        config = self.run.config
         if name := policy.model_spec.environment:
             environment = stored_environment(name, self.code.environment)
             if isinstance(environment, Game):
-                return SelfPlayCollector(environment, config, pg)
-            return GymCollector(environment, config, pg)
+                return SelfPlayCollector(environment, config, self.pg)
+            return GymCollector(environment, config, self.pg)
         names = [body.origin.name for body in policy.bodies]
         costs = [body.nodes for body in policy.bodies]
-        return RobotCollector(self._task_of, names, costs, config, pg)
+        return RobotCollector(self._task_of, names, costs, config, self.pg)
 
     def _task_of(self, index: int) -> Task:
         # Storing a body rounds its numbers, so even a new run trains on the stored copies.
@@ -140,17 +162,22 @@ class TrainRunner(Runner):
         return task
 
     def iterate(self) -> dict[str, Any]:
-        config, before = self.run.config, self.steps
-        acting = self._weights()
-        is_start = self.run.init and not before and self.pg.rank == 0
-        start = self._score_start() if is_start else {}
-        metrics, every = self.trainer.iterate(), config.eval.every or EVAL_EVERY
+        """Make one update. Rank 0 also scores the policy when that is due, and keeps the best."""
+        if self.pg.rank != 0:
+            metrics = self.trainer.iterate()
+            self.steps = self.trainer.steps
+            return metrics
+        config = self.run.config
+        steps_before = self.steps
+        weights_before = self._weights()
+        start_metrics = self._score_start() if self.run.init and not steps_before else {}
+        metrics = self.trainer.iterate()
         self.steps = self.trainer.steps
-        if self.pg.rank == 0:
-            if self.steps >= config.steps or self.steps // every > before // every:
-                metrics |= self._evaluate()
-            self._keep_best(acting, metrics)
-        return metrics | start
+        interval = config.eval.every or EVAL_EVERY
+        if self.steps >= config.steps or self.steps // interval > steps_before // interval:
+            metrics |= self._evaluate()
+        self._keep_best(weights_before, metrics)
+        return metrics | start_metrics
 
     def _score_start(self) -> dict[str, float]:
         """Score the first weights as training scores its own: with noise and randomisation."""
@@ -164,7 +191,7 @@ class TrainRunner(Runner):
             [row] = score(policy, environment, _START_EPISODES, seed, threads, stochastic=True)
             return {"start_return": row["return_mean"]}
         tasks = [self._task_of(index) for index in range(len(policy.bodies))]
-        sims = -(-_START_EPISODES // len(tasks))
+        sims = math.ceil(_START_EPISODES / len(tasks))
         env = MultiRobotEnv(tasks, sims, seed, threads, self.run.config)
         episodes = first_episodes(policy.actor, env, torch.Generator().manual_seed(seed))
         return {"start_return": fmean(episode.total for episode in episodes)}
@@ -172,28 +199,35 @@ class TrainRunner(Runner):
     def _weights(self) -> dict[str, Any]:
         return best.snapshot(self.trainer.policy, self.trainer.critic, self.steps)
 
-    def _keep_best(self, acting: dict[str, Any], metrics: dict[str, Any]) -> None:
+    def _keep_best(self, weights_before: dict[str, Any], metrics: dict[str, Any]) -> None:
         """Rank by the run's scorings if it has them, and else by its training return."""
         run = self.run
         if run.config.eval.bodies or run.config.eval.every:
             self._best = best.better(self._best, self._weights(), best.scoring(metrics))
         elif not run.policy.model_spec.players:  # what one player wins, another loses
             # The return is that of the weights before the update, which may have ruined them.
-            score = best.settled_return([*run.metrics[-best.WINDOW :], metrics])
-            self._best = best.better(self._best, acting, score, metrics.get("terrain/level", 0.0))
+            recent_return = best.settled_return([*run.metrics[-best.WINDOW :], metrics])
+            terrain_level = metrics.get("terrain/level", 0.0)
+            self._best = best.better(self._best, weights_before, recent_return, terrain_level)
 
-    def _load_watched(self) -> list[Subject]:
-        config, own = self.run.config, self.code.environment
+    def _load_eval_subjects(self) -> list[Subject]:
+        """Return the bodies, or the environment, that the policy is scored on during training."""
+        config = self.run.config
         if not config.eval.bodies and not config.eval.every:
             return []
-        sources = expand(config.eval.bodies) or ([] if own is None else [own])
-        task, terms = chosen_task(config, self.code), own_terms(self.code.rewards, config.task)
-        return list(subjects_of(self.run.policy, sources, task, terms=terms))
+        sources = expand(config.eval.bodies)
+        if not sources and self.code.environment is not None:
+            sources = [self.code.environment]
+        task = chosen_task(config, self.code)
+        terms = own_terms(self.code.rewards, config.task)
+        return list(subjects_of(self.run.policy, sources, task, terms))
 
     def _evaluate(self) -> dict[str, float]:
-        policy, config = self.run.policy, self.run.config
-        how = config.eval.episodes, config.seed, config.threads or core_count()
-        rows = [row for subject in self._watched for row in score(policy, subject, *how)]
+        config = self.run.config
+        threads = config.threads or core_count()
+        rows = []
+        for subject in self._eval_subjects:
+            rows += score(self.run.policy, subject, config.eval.episodes, config.seed, threads)
         names = distinct([row["body"] for row in rows])
         scores = {f"eval/{name}": row["return_mean"] for name, row in zip(names, rows, strict=True)}
         if rows and "nash_conv" in rows[0]:
@@ -205,7 +239,8 @@ class TrainRunner(Runner):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.trainer.load_state_dict(state)
-        self.steps, self._best = self.trainer.steps, state.get(best.KEY)
+        self.steps = self.trainer.steps
+        self._best = state.get(best.KEY)
 
     def own_state(self) -> dict[str, Any]:
         return self.trainer.collector.state_dict()

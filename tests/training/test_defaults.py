@@ -94,3 +94,19 @@ def test_flags_show_and_take_auto_only_where_a_default_is_derived():
     assert settings.read(given) == {"network.clipped_mean": "auto"}
     with pytest.raises(Error, match="seed must be a whole number"):
         settings.read({"seed": "auto"})
+
+
+@pytest.mark.parametrize(
+    ("config", "remedy"),
+    [
+        ({"learner.sims": 100_001}, "--learner.sims"),
+        ({"learner.horizon": 1e6}, "--learner.horizon"),
+        ({"learner.collect": "episodes", "task.length": 1e6}, "--task.length"),
+        ({"network.width": 4096, "network.rounds": 4}, "--network.width"),
+        ({"network.baseline_width": 512, "network.baseline_rounds": 64}, "baseline-rounds"),
+    ],
+)
+def test_a_run_past_a_stated_limit_is_refused_before_anything_is_written(config, remedy, tmp_path):
+    with pytest.raises(Error, match=f"at most .*{remedy}"):
+        train("snake-3", out=tmp_path / "run", config=config)
+    assert not (tmp_path / "run").exists()

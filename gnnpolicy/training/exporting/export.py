@@ -9,7 +9,6 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -70,36 +69,41 @@ def export(
     policy = as_policy(policy)
     if body is None:
         _check_single_body(policy)
-    given = settings.read(config)
+    given = settings.without_auto(settings.read(config))
     _check_settings(policy, given)
     policy = with_settings(policy, given, body is not None)
-    chosen = policy.task_on(body, from_caller(task or given.get("task.name")), plain=True)
-    check_storable(chosen.body)
-    if isinstance(chosen, LimbWalk) and joint_servos(chosen.body).motor.any():
+    body_task = policy.task_on(body, from_caller(task or given.get("task.name")), plain=True)
+    check_storable(body_task.body)
+    if isinstance(body_task, LimbWalk) and joint_servos(body_task.body).motor.any():
         raise Error(
-            f"A limb policy gives joint targets, and {chosen.body.name} was loaded with torque "
+            f"A limb policy gives joint targets, and {body_task.body.name} was loaded with torque "
             "motors. Give export its file, or load it with body.servo.motors."
         )
     actor = copy.deepcopy(policy.actor).requires_grad_(False)
-    deployed = Deployed(actor, chosen, policy.config).eval()
+    deployed = Deployed(actor, body_task, policy.config).eval()
     with replacing(path) as partial, tempfile.TemporaryDirectory() as scratch:
-        staged = write_body(chosen.body, Path(scratch) / "body")
+        staged = write_body(body_task.body, Path(scratch) / "body")
         body_file = path.with_name(f"{path.stem}.{staged.name}")
         body_digest = digest(staged)
         check_replaceable(body_file, body_digest, path)
         program = _trace(deployed)
-        metadata = _describe(deployed, chosen) | {
+        metadata = _describe(deployed, body_task) | {
             "body_file": body_file.name,
             "body_digest": body_digest,
             "sensors": policy.config.sensors,
         }
-        program.model.metadata_props.update({key: json.dumps(x) for key, x in metadata.items()})
+        program.model.metadata_props.update(
+            {key: json.dumps(value) for key, value in metadata.items()}
+        )
         program.save(partial, external_data=False)
         with replacing(body_file) as partial_body:
             shutil.copyfile(staged, partial_body)
     log.info(
         "%s drives %s. The inputs are %s. The prepared body is %s.",
-        *(path, chosen.body.name, ", ".join(deployed.inputs), body_file),
+        path,
+        body_task.body.name,
+        ", ".join(deployed.inputs),
+        body_file,
     )
     return path
 
@@ -115,7 +119,7 @@ def _check_single_body(policy: Policy) -> None:
 
 def _check_settings(policy: Policy, given: dict[str, Any]) -> None:
     """Refuse a change that the exported files would not show."""
-    stored = settings.flatten(asdict(policy.config))
+    stored = settings.of(policy.config)
     changed = {key: value for key, value in given.items() if value != stored[key]}
     for key in sorted(changed):
         if not key.startswith(_EXPORTED_SETTINGS):
@@ -125,15 +129,16 @@ def _check_settings(policy: Policy, given: dict[str, Any]) -> None:
             )
 
 
-def _trace(deployed: Deployed) -> Any:
-    examples = tuple(torch.tensor(x, dtype=torch.float32) for x in deployed.inputs.values())
+def _trace(deployed: Deployed) -> "torch.onnx.ONNXProgram":
+    outputs = ["ctrl", "next_state"] if "state" in deployed.inputs else ["ctrl"]
+    examples = tuple(torch.tensor(value, dtype=torch.float32) for value in deployed.inputs.values())
     try:
         with _quiet():
             program = torch.onnx.export(
                 deployed,
                 examples,
                 input_names=list(deployed.inputs),
-                output_names=["ctrl", "next_state"][: 1 + ("state" in deployed.inputs)],
+                output_names=outputs,
                 verbose=False,
             )
     except torch.onnx.errors.OnnxExporterError as error:
@@ -144,7 +149,7 @@ def _trace(deployed: Deployed) -> Any:
         ) from error
     assert program
     for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
+        node.metadata_props.clear()  # stack traces, with the paths of the exporting computer
     return program
 
 
@@ -177,10 +182,10 @@ def _servos(body: Body) -> dict[str, Any]:
     # A loop must supply the servo's damping, wherever the model keeps it, but not the mechanism's.
     columns |= {"kd": servos.kd - servos.damping, "joint_damping": servos.damping}
     numbers = {
-        name: [x if np.isfinite(x) else None for x in column[joints].tolist()]
+        name: [value if np.isfinite(value) else None for value in column[joints].tolist()]
         for name, column in columns.items()
     }
-    return {"servos": {"joint": [label(body.model, "joint", i) for i in joints]} | numbers}
+    return {"servos": {"joint": [label(body.model, "joint", joint) for joint in joints]} | numbers}
 
 
 def _wheels(deployed: Deployed, body: Body) -> list[int]:
@@ -201,17 +206,24 @@ def _wheels(deployed: Deployed, body: Body) -> list[int]:
 
 def _describe(deployed: Deployed, task: Task) -> dict[str, Any]:
     """Return the metadata, with which a program that has no gnnpolicy can wire the robot up."""
-    body, kinematics = task.body, deployed.kinematics
-    controls = enumerate(body.model.actuator_ctrlnum)
+    body = task.body
+    kinematics = deployed.kinematics
+    control_names = [
+        label(body.model, "actuator", actuator)
+        for actuator, controls in enumerate(body.model.actuator_ctrlnum)
+        for _ in range(controls)
+    ]
     return _servos(body) | {
         "dt": task.dt,
         "control_rate": 1 / task.dt,
         "task": task.name,
         "joints": [node.name for node in kinematics.joints],
         "wheels": _wheels(deployed, body),
-        "actuators": [label(body.model, "actuator", i) for i, n in controls for _ in range(n)],
+        "actuators": control_names,
         "root": body.nodes[0].name,
-        "home": {name: x.tolist() for name, x in deployed.inputs.items() if name != "state"},
+        "home": {
+            name: value.tolist() for name, value in deployed.inputs.items() if name != "state"
+        },
         "mujoco": {
             "qpos": kinematics.qpos,
             "qvel": kinematics.qvel,

@@ -36,9 +36,11 @@ from gnnpolicy.training.runner import RunnerType
 
 _READY = b"ready\n"
 # Below these, a worker's start and its fixed cost per step outweigh what it brings.
-_FEWEST_STEPS, _FEWEST_SIMS = 100_000, 16
-_MOST_WORDS = 4000  # characters: few enough to fit in a pipe that nobody is reading yet
+_FEWEST_STEPS = 100_000
+_FEWEST_SIMS = 16
+_LONGEST_MESSAGE = 4000  # characters: few enough to fit in a pipe that nobody is reading yet
 _WORKER_BYTES = 500e6
+_EXIT_SECONDS = 3  # that a failed worker may take to exit
 _JOIN_TIME = timedelta(seconds=20)
 log = logging.getLogger("gnnpolicy")
 
@@ -57,7 +59,7 @@ def worker_count(config: Config) -> int:
     cores = config.threads or core_count()
     most = max(1, min(config.learner.sims // _FEWEST_SIMS, room // 2))
     # Of the counts that keep the most cores busy, the highest.
-    return max(range(1, min(cores, most) + 1), key=lambda n: (cores // n * n, n))
+    return max(range(1, min(cores, most) + 1), key=lambda count: (cores // count * count, count))
 
 
 @contextmanager
@@ -108,14 +110,19 @@ def _meet(file: str, rank: int, size: int) -> ProcessGroup:
 
 
 @contextmanager
-def python_process(module: str, *words: object) -> Iterator[subprocess.Popen[bytes]]:
+def python_process(module: str, *arguments: object) -> Iterator[subprocess.Popen[bytes]]:
     """Yield a fresh interpreter that runs a module, with pipes in and out. It is killed after."""
-    command = [sys.executable, "-P", "-m", module, *map(str, words)]
+    command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
     environment.pop("MUJOCO_GL", None)  # a wrong one would break the import
     # A session of its own, so that Ctrl-C reaches only rank 0, which then stops the others.
     with subprocess.Popen(
-        command, 0, None, subprocess.PIPE, subprocess.PIPE, env=environment, start_new_session=True
+        command,
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=environment,
+        start_new_session=True,
     ) as process:
         try:
             yield process
@@ -125,14 +132,7 @@ def python_process(module: str, *words: object) -> Iterator[subprocess.Popen[byt
 
 def _pickled(runner_type: RunnerType, code: UserCode, required: bool) -> bytes | None:
     """Return what a worker needs. Code from a module that it could not import goes whole."""
-    owners = [
-        part.__module__
-        for field in vars(code).values()
-        for given in (field if isinstance(field, tuple) else [field])
-        for part in (given, type(given), *getattr(given, "__mro__", ()))
-        if isinstance(getattr(part, "__module__", None), str)
-    ]
-    modules = {sys.modules[name] for name in owners if _hidden(name)}
+    modules = {sys.modules[name] for name in _defining_modules(code) if _hidden(name)}
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -148,6 +148,16 @@ def _pickled(runner_type: RunnerType, code: UserCode, required: bool) -> bytes |
             cloudpickle.unregister_pickle_by_value(module)
 
 
+def _defining_modules(code: UserCode) -> Iterator[str]:
+    """Yield the names of the modules that define the user's objects, their types and bases."""
+    for field in vars(code).values():
+        for given in field if isinstance(field, tuple) else [field]:
+            for definition in (given, type(given), *getattr(given, "__mro__", ())):
+                module = getattr(definition, "__module__", None)
+                if isinstance(module, str):
+                    yield module
+
+
 def _hidden(module: str) -> bool:
     """Whether a module is loaded here, but cannot be found by its name."""
     top = module.partition(".")[0]
@@ -158,15 +168,17 @@ def _hidden(module: str) -> bool:
 def _explain(workers: list[subprocess.Popen[bytes]]) -> Error:
     """Return why the group broke up. A worker that merely lost contact exits with 0."""
     remedy = "The last checkpoint stands: continue with --resume, perhaps with fewer --workers."
-    deadline = time.monotonic() + 3
+    deadline = time.monotonic() + _EXIT_SECONDS
     while time.monotonic() < deadline:
         for rank, worker in enumerate(workers, 1):
             if status := worker.poll():
                 assert worker.stdout
-                said = worker.stdout.read().decode(errors="replace").removeprefix(_READY.decode())
+                message = (
+                    worker.stdout.read().decode(errors="replace").removeprefix(_READY.decode())
+                )
                 if status < 0:
                     return Error(f"Worker {rank} died of {signal.Signals(-status).name}. {remedy}")
-                return Error(f"Worker {rank} failed. {remedy}\n{said.strip()}".strip())
+                return Error(f"Worker {rank} failed. {remedy}\n{message.strip()}".strip())
         time.sleep(0.02)
     return Error(f"The workers have lost contact with one another. {remedy}")
 
@@ -188,8 +200,8 @@ def _work(meeting: str, rank: str, size: str) -> int:
     except RankLost:
         pass
     except Exception as error:
-        words = str(error) if isinstance(error, Error) else traceback.format_exc()
-        os.write(to_parent, b"\n" + words[-_MOST_WORDS:].encode())
+        message = str(error) if isinstance(error, Error) else traceback.format_exc()
+        os.write(to_parent, b"\n" + message[-_LONGEST_MESSAGE:].encode())
         return 1
     return 0
 

@@ -236,5 +236,5 @@ def test_a_range_is_refused_before_its_bodies_are_built():
 
 
 def test_a_run_that_cannot_fit_in_memory_is_refused():
-    with pytest.raises(Error, match=r"GB.*--learner\.sims"):
+    with pytest.raises(Error, match=r"at most 100,000.*--learner\.sims"):
         train("centipede-20", config={"learner.sims": 1e6})
