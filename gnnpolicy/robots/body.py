@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import mujoco
 import networkx as nx
@@ -20,7 +21,26 @@ from gnnpolicy.robots.pose.standing import find_legs
 from gnnpolicy.robots.robot import Robot, find_robot
 from gnnpolicy.robots.tip import Tip, find_tip
 
-GRAVITY = 9.81
+GRAVITY = 9.81  # m/s²
+_MIN_HEIGHT = 1e-3  # m
+_MIN_SIZE = 0.01  # m
+_SIZES_PER_SECOND = 0.25  # a brisk speed for a robot that swims or is fixed
+
+
+class Scaling(NamedTuple):
+    """How actions become controls: `data.ctrl[ctrl] = clip(neutral + span * action, low, high)`.
+
+    Each array is `[actions]`. All but `ctrl` are in the unit of their actuator's control.
+    """
+
+    ctrl: np.ndarray
+    """The index in `data.ctrl` that each action writes."""
+    neutral: np.ndarray
+    """The control of a zero action."""
+    span: np.ndarray
+    """What an action of 1 adds to that."""
+    low: np.ndarray
+    high: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -79,7 +99,7 @@ class Body:
     @property
     def height(self) -> float:
         """The root's height when the robot stands in its home pose, in metres."""
-        return max(float(self.nodes[0].com[2]) - self.level - self.home.gap, 1e-3)
+        return max(float(self.nodes[0].com[2]) - self.level - self.home.gap, _MIN_HEIGHT)
 
     @cached_property
     def legs(self) -> tuple[Leg, ...]:
@@ -90,9 +110,9 @@ class Body:
 
     @cached_property
     def hinges(self) -> np.ndarray:
-        """The ids of the robot's own hinges, which the root's are not."""
-        own = np.setdiff1d(self.robot.joints, self.robot.root_joints).astype(int)
-        return own[self.model.jnt_type[own] == mujoco.mjtJoint.mjJNT_HINGE.value]
+        """The ids of the robot's hinges, without those of a planar root."""
+        joints = np.setdiff1d(self.robot.joints, self.robot.root_joints).astype(int)
+        return joints[self.model.jnt_type[joints] == mujoco.mjtJoint.mjJNT_HINGE.value]
 
     @cached_property
     def leg_length(self) -> float:
@@ -106,18 +126,21 @@ class Body:
 
     @cached_property
     def pace(self) -> float:
-        """A brisk speed for this robot, in m/s: on legs, that of Froude number 1."""
-        return float(np.sqrt(GRAVITY * self.height)) if self.stands else 0.25 * self.size
+        """A brisk speed for this robot, in m/s: on legs, sqrt(g height), or Froude number 1."""
+        if self.stands:
+            return float(np.sqrt(GRAVITY * self.height))
+        return _SIZES_PER_SECOND * self.size
 
     @cached_property
     def size(self) -> float:
         """The distance from the root to the furthest link or tip at home, in metres."""
         points = np.array([self.tip.point] + [node.com for node in self.nodes])
-        return max(float(np.linalg.norm(points - self.nodes[0].com, axis=1).max()), 0.01)
+        distances = np.linalg.norm(points - self.nodes[0].com, axis=1)
+        return max(float(distances.max()), _MIN_SIZE)
 
     @property
     def depth(self) -> int:
-        """The most bodies that are inside one another."""
+        """The depth of the model's tree of MuJoCo bodies."""
         depths = [0]
         for parent in self.model.body_parentid[1:]:
             depths.append(depths[parent] + 1)
@@ -125,6 +148,7 @@ class Body:
 
     @cached_property
     def tip(self) -> Tip:
+        """The far end of the longest driven chain, with which an arm reaches."""
         driven = {action.node for action in self.actions}
         return find_tip(self.model, self.home.data, self.nodes, driven)
 
@@ -146,16 +170,22 @@ class Body:
         return graph
 
     @cached_property
-    def scaling(self) -> tuple[np.ndarray, ...]:
-        """Each action's control, and its neutral, span, low and high."""
-        names = ("ctrl", "neutral", "span", "low", "high")
-        return tuple(np.array([getattr(action, name) for action in self.actions]) for name in names)
+    def scaling(self) -> Scaling:
+        """The map from actions to controls."""
+        return Scaling(
+            ctrl=np.array([action.ctrl for action in self.actions]),
+            neutral=np.array([action.neutral for action in self.actions]),
+            span=np.array([action.span for action in self.actions]),
+            low=np.array([action.low for action in self.actions]),
+            high=np.array([action.high for action in self.actions]),
+        )
 
     def write_ctrl(self, ctrl: np.ndarray, action: np.ndarray) -> None:
         """Write the controls `[..., nu]` that actions `[..., actions]` ask for."""
         if self.actions:
-            index, neutral, span, low, high = self.scaling
-            ctrl[..., index] = np.clip(neutral + span * action, low, high)
+            scaling = self.scaling
+            unclipped = scaling.neutral + scaling.span * action
+            ctrl[..., scaling.ctrl] = np.clip(unclipped, scaling.low, scaling.high)
 
     def put_home(self, data: mujoco.MjData) -> None:
         """Reset `data` to the home pose, with the controls of a zero action."""
@@ -163,17 +193,27 @@ class Body:
             mujoco.mj_resetDataKeyframe(self.model, data, self.home.keyframe)
         else:
             mujoco.mj_resetData(self.model, data)
-        data.time, data.qpos[:], data.qvel[:] = 0.0, self.home.data.qpos, 0.0
+        data.time = 0.0
+        data.qpos[:] = self.home.data.qpos
+        data.qvel[:] = 0.0
         self.write_ctrl(data.ctrl, np.zeros(len(self.actions)))
         hold_delayed_controls(self.model, data)
+        self._reset_set_points(data)
+
+    def _reset_set_points(self, data: mujoco.MjData) -> None:
+        """Aim the servos that keep their set point in `data.act` at home. MuJoCo resets it to 0."""
+        model = self.model
         for action in self.actions:
-            # A servo that keeps its set point in `act` would else pull away from home.
-            model, actuator = self.model, action.actuator
-            if model.actuator_actnum[actuator] == 1 and model.actuator_biasprm[actuator, 1] < 0:
-                length = self.home.data.actuator_length[model.actuator_outadr[actuator]]
-                if model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_FIXED:
-                    held = action.neutral if action.kind == "position" else length
-                    data.act[model.actuator_actadr[actuator]] = held
+            actuator = action.actuator
+            has_set_point = (
+                model.actuator_actnum[actuator] == 1
+                and model.actuator_biasprm[actuator, 1] < 0  # this is -kp
+                and model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_FIXED
+            )
+            if has_set_point:
+                home_length = self.home.data.actuator_length[model.actuator_outadr[actuator]]
+                set_point = action.neutral if action.kind == "position" else home_length
+                data.act[model.actuator_actadr[actuator]] = set_point
 
 
 def analyse(
@@ -191,8 +231,9 @@ def analyse(
     """
     notes = list(origin.notes)
     robot = find_robot(model, config.robot, notes, urdf)
-    own_task = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXT, TASK_TEXT) >= 0
-    solve = (repairing or source is None or home_keyframe(model, robot) >= 0) and not own_task
+    names_task = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXT, TASK_TEXT) >= 0
+    wants_stance = repairing or source is None or home_keyframe(model, robot) >= 0
+    solve = wants_stance and not names_task
     home = find_home(model, robot, config, solve)
     notes += home.notes
     nodes, edges, node_of = build_graph(model, robot, home.data)
@@ -205,8 +246,11 @@ def analyse(
 
 def _under_load(body: Body) -> Body:
     """Return a legged body whose zero action carries its weight, with notes on why it may not."""
-    model, home, torques = body.model, replace(body.home, legs=body.legs), body.holding_torques
-    notes, actions = list(body.notes), body.actions
+    model = body.model
+    home = replace(body.home, legs=body.legs)
+    torques = body.holding_torques
+    notes = list(body.notes)
+    actions = body.actions
     if weakness := statics.weakness(model, body.robot, torques):
         notes.append(weakness)
     if len(body.legs) == 2:

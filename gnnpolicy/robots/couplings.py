@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -29,7 +30,8 @@ def tendon_path(model: mujoco.MjModel, tendon: int) -> list[Part]:
     path = []
     start = model.tendon_adr[tendon]
     for wrap in range(start, start + model.tendon_num[tendon]):
-        kind, target = model.wrap_type[wrap], model.wrap_objid[wrap]
+        kind = model.wrap_type[wrap]
+        target = model.wrap_objid[wrap]
         if kind == mjtWrap.mjWRAP_JOINT:
             path.append(_joint(model, target))
         elif kind == mjtWrap.mjWRAP_SITE:
@@ -39,19 +41,31 @@ def tendon_path(model: mujoco.MjModel, tendon: int) -> list[Part]:
     return path
 
 
-def transmission(model: mujoco.MjModel, actuator: int) -> tuple[str, int, list[Part]]:
-    """Return what an actuator drives: its kind (joint, tendon, site or body), id and parts."""
+class Transmission(NamedTuple):
+    """What an actuator drives."""
+
+    kind: str
+    """`joint`, `tendon`, `site` or `body`."""
+    target: int
+    """The id of that element."""
+    path: list[Part]
+    """The parts that its force acts on."""
+
+
+def transmission(model: mujoco.MjModel, actuator: int) -> Transmission:
+    """Return what an actuator drives."""
     kind = mjtTrn(model.actuator_trntype[actuator])
-    target, reference = (int(item) for item in model.actuator_trnid[actuator])
+    target, reference = model.actuator_trnid[actuator].tolist()
     on_joint = kind in (mjtTrn.mjTRN_JOINT, mjtTrn.mjTRN_JOINTINPARENT)
     # An orientation servo drives a ball joint, or else a site against a reference site.
     if on_joint or (kind == mjtTrn.mjTRN_SO3 and reference < 0):
-        return "joint", target, [_joint(model, target)]
+        return Transmission("joint", target, [_joint(model, target)])
     if kind == mjtTrn.mjTRN_TENDON:
-        return "tendon", target, tendon_path(model, target)
+        return Transmission("tendon", target, tendon_path(model, target))
     if kind == mjtTrn.mjTRN_BODY:
-        return "body", target, [Part(target)]
-    return "site", target, [_site(model, site) for site in (reference, target) if site >= 0]
+        return Transmission("body", target, [Part(target)])
+    sites = [_site(model, site) for site in (reference, target) if site >= 0]
+    return Transmission("site", target, sites)
 
 
 def coupled_pairs(model: mujoco.MjModel) -> list[tuple[Part, Part]]:
@@ -61,7 +75,7 @@ def coupled_pairs(model: mujoco.MjModel) -> list[tuple[Part, Part]]:
     ]
     for equality in range(model.neq):
         kind = mjtEq(model.eq_type[equality])
-        ends = int(model.eq_obj1id[equality]), int(model.eq_obj2id[equality])
+        ends = [int(model.eq_obj1id[equality]), int(model.eq_obj2id[equality])]
         if not model.eq_active0[equality] or ends[1] < 0:
             continue
         if kind == mjtEq.mjEQ_JOINT:
@@ -83,9 +97,10 @@ def welded_trees(model: mujoco.MjModel) -> set[int]:
     for weld in np.flatnonzero((model.eq_type == mjtEq.mjEQ_WELD.value) & model.eq_active0):
         ends = np.array([model.eq_obj1id[weld], model.eq_obj2id[weld]])
         on_sites = model.eq_objtype[weld] == mujoco.mjtObj.mjOBJ_SITE
-        low, high = sorted(model.body_treeid[model.site_bodyid[ends] if on_sites else ends])
-        if low < 0 <= high:
-            trees.add(int(high))
+        bodies = model.site_bodyid[ends] if on_sites else ends
+        lower_tree, higher_tree = sorted(model.body_treeid[bodies])
+        if lower_tree < 0 <= higher_tree:  # a body that no joint moves has the tree -1
+            trees.add(int(higher_tree))
     return trees
 
 
@@ -93,8 +108,8 @@ def joints_between(model: mujoco.MjModel, first: int, second: int) -> set[int]:
     """Return the joints on the way through the body tree from one body to another."""
     joints: set[int] = set()
     while first != second:
-        # A child's id is always higher than its parent's.
-        first, second = max(first, second), min(first, second)
+        # A child's id is higher than its parent's, so the higher id is never the common ancestor.
+        second, first = sorted((first, second))
         joints.update(joints_of(model, first))
         first = int(model.body_parentid[first])
     return joints

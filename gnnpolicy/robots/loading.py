@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import mujoco
 
@@ -27,7 +27,7 @@ from gnnpolicy.robots.io.mjcf.motor_ratings import rate_dc_motors
 from gnnpolicy.robots.io.repairs import prepare
 from gnnpolicy.robots.io.urdf.limits import restore_hard_limits
 from gnnpolicy.robots.pose.home import record_home
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 from gnnpolicy.robots.timestep import fitted_timestep
 
 BodySource: TypeAlias = str | os.PathLike[str] | Body | mujoco.MjSpec | mujoco.MjModel
@@ -48,20 +48,20 @@ def list_bodies() -> dict[str, str]:
     return dict(FAMILIES)
 
 
-def expand(bodies: Any) -> list[BodySource]:
+def expand(bodies: BodySource | Iterable[BodySource]) -> list[BodySource]:
     """Return one body or many as a list, with folders, ranges and benchmarks spelt out."""
-    many = bodies if isinstance(bodies, Iterable) and not isinstance(bodies, str) else [bodies]
+    sources = bodies if isinstance(bodies, Iterable) and not isinstance(bodies, str) else [bodies]
     expanded: list[BodySource] = []
-    for body in many:
+    for body in sources:
         if isinstance(body, str | os.PathLike) and Path(body).is_dir():
-            inside = [
+            robot_files = [
                 path
                 for path in sorted(Path(body).iterdir())
                 if path.suffix.lower() in ROBOT_SUFFIXES and not path.name.startswith(".")
             ]
-            if not inside and not is_named(str(body)):
+            if not robot_files and not is_named(str(body)):
                 raise Error(f"The folder {body} holds no robot file. Name a file, or its folder.")
-            expanded += inside or [body]
+            expanded += robot_files or [body]
         elif isinstance(body, str) and not Path(body).exists():
             expanded += modular_rl.members(body) or _spelt_out(body)
         else:
@@ -70,15 +70,17 @@ def expand(bodies: Any) -> list[BodySource]:
 
 
 def _spelt_out(name: str) -> list[str]:
+    """Return the names in a range such as `centipede-4..8-crippled`, or else the name alone."""
     match = re.fullmatch(r"(.+-)(\d{1,9})\.\.(\d{1,9})(-\w+)?", name.strip())
     if not match:
         return [name]
-    numbers = range(int(match[2]), int(match[3]) + 1)
+    prefix, first, last, suffix = match.groups(default="")
+    numbers = range(int(first), int(last) + 1)
     if not 0 < len(numbers) <= limits.MAX_BODIES:
         raise Error(
             f"{name} is {len(numbers):,} bodies. Give a range of 1 to {limits.MAX_BODIES:,}."
         )
-    names = [f"{match[1]}{number}{match[4] or ''}" for number in numbers]
+    names = [f"{prefix}{number}{suffix}" for number in numbers]
     for end in (names[0], names[-1]):
         find_named(end)  # which refuses a size that is not offered, before any body is built
     return names
@@ -95,40 +97,49 @@ def resolve(body: BodySource, config: BodyConfig) -> Body:
         return build(body.copy(), Origin(body.modelname or "spec"), config, repair=True)
     if not isinstance(body, str | os.PathLike):
         raise Error(f"A body is a path, a name, a Body or an MjSpec, not {type(body).__name__}.")
-    name, path = os.fspath(body), Path(body).expanduser()
+    name = os.fspath(body)
+    path = Path(body).expanduser()
     if path.is_file():
         return build(path, Origin(name), config, repair=True)
     if named := find_named(name):
-        source, origin = named
-        # Its task fixes which way it runs, so a run's settings for some other file must not apply.
-        own = replace(config, forward="auto", root="auto")
-        if own != config:
-            origin = replace(origin, notes=("A named body ignores body.forward and body.root.",))
-        home = AS_IN_FILE if config.home == AS_IN_FILE else "auto"
-        built = build(source, origin, replace(own, up="auto", home=home))
-        refit = config.servo.motors and any(action.kind == "force" for action in built.actions)
-        timestep = built.model.opt.timestep
-        if refit or config.timestep or fitted_timestep(timestep, config) != timestep:
-            return build(editable(built), origin, built.config, repair=True)
-        return built
+        return _built_in(*named, config)
     if variation := variations.parse(name):
-        return _varied(name, resolve(variation[0], config), *variation[1:])
+        return _varied(name, resolve(variation.base, config), variation.kind, variation.seed)
     if member := modular_rl.member(name):
         return _of_a_family(name, *member, config)
+    raise Error(_why_no_body(name, path))
+
+
+def _why_no_body(name: str, path: Path) -> str:
+    """Return the message for a name that is not that of one body."""
     if _spelt_out(name) != [name]:
-        raise Error(f"{name} is a range, and one body is needed here. Give one number.")
+        return f"{name} is a range, and one body is needed here. Give one number."
     if path.is_dir():
-        raise Error(f"{name} is a folder, and one body is needed here. Name a file in it.")
+        return f"{name} is a folder, and one body is needed here. Name a file in it."
     if path.suffix or len(path.parts) > 1:
-        beside = [str(path.parent / other.name) for other in path.parent.glob("*.*")]
-        advice = suggest(name, beside) if beside else ""
-        raise Error(
-            f"There is no file {name}. {advice if advice.endswith('?') else 'Check the path.'}"
-        )
-    raise Error(f"'{name}' is no file, built-in body or Gymnasium id. {suggest(name, FAMILIES)}")
+        neighbours = [str(path.parent / file.name) for file in path.parent.glob("*.*")]
+        advice = suggest(name, neighbours) if neighbours else ""
+        return f"There is no file {name}. {advice if advice.endswith('?') else 'Check the path.'}"
+    return f"'{name}' is no file, built-in body or Gymnasium id. {suggest(name, FAMILIES)}"
+
+
+def _built_in(source: mujoco.MjSpec | bytes, origin: Origin, config: BodyConfig) -> Body:
+    """Build a named body. It is only repaired if the settings change its motors or its step."""
+    # Its task fixes which way it runs, so a run's settings for some other file must not apply.
+    applicable = replace(config, forward="auto", root="auto")
+    if applicable != config:
+        origin = replace(origin, notes=("A named body ignores body.forward and body.root.",))
+    home = AS_IN_FILE if config.home == AS_IN_FILE else "auto"
+    body = build(source, origin, replace(applicable, up="auto", home=home))
+    needs_servos = config.servo.motors and any(action.kind == "force" for action in body.actions)
+    timestep = body.model.opt.timestep
+    if needs_servos or config.timestep or fitted_timestep(timestep, config) != timestep:
+        return build(editable(body), origin, body.config, repair=True)
+    return body
 
 
 def _of_a_family(name: str, path: Path, task: str, config: BodyConfig) -> Body:
+    """Build a body of the modular-rl benchmark, with its family's task."""
     note = "As in the benchmark, episodes start in the file's own pose, even if home is moved."
     body = build(path, Origin(name, task, (note,)), config, repair=True)
     if body.origin.task != task:
@@ -137,6 +148,7 @@ def _of_a_family(name: str, path: Path, task: str, config: BodyConfig) -> Body:
 
 
 def _varied(name: str, base: Body, kind: str, seed: int) -> Body:
+    """Build a variation of `base`. If its stance had to be solved again, record that in it."""
     try:
         spec, notes = variations.vary(base, kind, seed)
     except Error as error:
@@ -163,27 +175,29 @@ def build(
         if isinstance(source, bytes):
             model = compile_spec(mujoco.MjSpec.from_string(source.decode()))
             return analyse(model, source, origin, config)
-        notes = list(origin.notes)
-        parsed = read_file(source, notes) if isinstance(source, Path) else from_spec(source)
-        model = repaired(parsed, config, notes) if repair else compile_spec(parsed.spec)
-        own = next((text.data for text in parsed.spec.texts if text.name == TASK_TEXT), origin.task)
-        body = analyse(model, parsed.spec, replace(origin, task=own, notes=tuple(notes)), config)
-        if (
-            repair
-            and body.home.floor is None
-            and ground.can_fall(model, body.robot, body.home.data)
-        ):
-            raise Error(
-                "Its geoms collide only through <pair>, and no pair has a floor, so it would fall "
-                "for ever. Load the scene that holds its floor, or set contype and conaffinity "
-                "to 1 on its feet."
-            )
-        return body
+        return _build_spec(source, origin, config, repair)
     except UnicodeDecodeError as error:
         remedy = "A file that it includes is not UTF-8. Save that file again as UTF-8."
         raise Error(f"Cannot use {origin.name}. {remedy}") from error
     except Error as error:
         raise Error(f"Cannot use {origin.name}. {error}") from error
+
+
+def _build_spec(
+    source: Path | mujoco.MjSpec, origin: Origin, config: BodyConfig, repair: bool
+) -> Body:
+    notes = list(origin.notes)
+    parsed = read_file(source, notes) if isinstance(source, Path) else from_spec(source)
+    model = repaired(parsed, config, notes) if repair else compile_spec(parsed.spec)
+    task = next((text.data for text in parsed.spec.texts if text.name == TASK_TEXT), origin.task)
+    body = analyse(model, parsed.spec, replace(origin, task=task, notes=tuple(notes)), config)
+    if repair and not body.stands and floor.can_fall(model, body.robot, body.home.data):
+        raise Error(
+            "Its geoms collide only through <pair>, and no pair has a floor, so it would fall "
+            "for ever. Load the scene that holds its floor, or set contype and conaffinity "
+            "to 1 on its feet."
+        )
+    return body
 
 
 def repaired(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjModel:

@@ -27,6 +27,7 @@ class _Family:
     """Those trained on as well, each of which is the same robot as a held-out one."""
 
     def files(self, split: str) -> list[str]:
+        """Return the file names in a split, such as `-train`. The split "" has them all."""
         words = {
             "": [self.trained, self.twins, self.held_out],
             "-train": [self.trained, self.twins],
@@ -93,7 +94,11 @@ def members(name: str) -> list[str] | None:
             )
         return None
     files = _FAMILIES[family].files(split)
-    place = max(_PLACES, key=lambda one: sum((folder / one / file).is_file() for file in files))
+
+    def files_found(subfolder: str) -> int:
+        return sum((folder / subfolder / file).is_file() for file in files)
+
+    place = max(_PLACES, key=files_found)
     if missing := [file for file in files if not (folder / place / file).is_file()]:
         raise Error(
             f"{folder / place} lacks {listed(missing)}. Name a whole copy of "

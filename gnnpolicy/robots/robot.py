@@ -10,7 +10,9 @@ import numpy as np
 from mujoco import mjtJoint
 
 from gnnpolicy.errors import Error, suggest
-from gnnpolicy.robots.couplings import coupled_pairs, joints_of, transmission, welded_trees
+from gnnpolicy.robots.couplings import Part, coupled_pairs, joints_of, transmission, welded_trees
+
+_MAX_ROOT_JOINTS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,50 +47,35 @@ def find_robot(model: mujoco.MjModel, wanted: str, notes: list[str], urdf: bool 
     """
     if model.njnt == 0:
         raise Error("It has no joints, so nothing can move. Add a joint and an actuator.")
-    paths = [transmission(model, actuator)[2] for actuator in range(model.nactuator)]
-    driven = {part.joint for path in paths for part in path}
-    tree_of = [max(int(model.body_treeid[part.body]) for part in path) for path in paths]
-    motors = Counter(tree_of)
-    if urdf:  # a gantry's slides have stops or motors, unlike those of a planar root
-        powered = model.jnt_actfrclimited & (model.jnt_type == mjtJoint.mjJNT_SLIDE.value)
-        driven = set(np.flatnonzero(model.jnt_limited | powered).tolist())
-        jointed = model.jnt_bodyid[model.jnt_type != mjtJoint.mjJNT_FREE.value]
-        motors = Counter(model.body_treeid[jointed].tolist())
-    roots = [_root_joints(model, int(top), driven) for top in model.tree_bodyadr]
+    paths = [transmission(model, actuator).path for actuator in range(model.nactuator)]
+    actuator_trees = [max(int(model.body_treeid[part.body]) for part in path) for path in paths]
+    if urdf:
+        driven, motor_counts = _future_servos(model)
+    else:
+        driven = {part.joint for path in paths for part in path}
+        motor_counts = Counter(actuator_trees)
+    tree_roots = [_root_joints(model, int(top), driven) for top in model.tree_bodyadr]
     for tree in welded_trees(model):
-        roots[tree] = ()
+        tree_roots[tree] = ()
 
-    ties = nx.empty_graph(model.ntree)
-    pairs = coupled_pairs(model) + [pair for path in paths for pair in pairwise(path)]
-    ends = [(model.body_treeid[a.body], model.body_treeid[b.body]) for a, b in pairs]
-    ties.add_edges_from((int(a), int(b)) for a, b in ends if min(a, b) >= 0)
-    # Driven limbs on fixed bases make one machine, such as a hand or a pair of arms.
-    # If the caller chooses, each base is a robot of its own.
-    chosen = _tree_holding(model, wanted, len(motors) > 1, notes)
-    bases = model.body_rootid[model.tree_bodyadr] * (chosen is not None)
-    fixed = [tree for tree in motors if tree >= 0 and not roots[tree]]
-    for base in set(bases[fixed]):
-        nx.add_path(ties, [tree for tree in fixed if bases[tree] == base])
-    groups = sorted(nx.connected_components(ties), key=min)
+    chosen_tree = _tree_holding(model, wanted, len(motor_counts) > 1, notes)
+    fixed_trees = [tree for tree in motor_counts if tree >= 0 and not tree_roots[tree]]
+    machines = _machines(model, paths, fixed_trees, split_bases=chosen_tree is not None)
 
     def size(trees: set[int]) -> tuple[int, int]:
-        return sum(motors[tree] for tree in trees), int(model.tree_dofnum[list(trees)].sum())
+        """Return the numbers of motors and of degrees of freedom."""
+        return sum(motor_counts[tree] for tree in trees), int(model.tree_dofnum[list(trees)].sum())
 
-    trees = max(groups, key=lambda group: (chosen in group, size(group)))
-    main = max(sorted(trees), key=lambda tree: size({tree}))
-    root_joints = roots[main]
-    top = int(model.tree_bodyadr[main])
-    bodies = np.flatnonzero(np.isin(model.body_treeid, list(trees)))
-    if len(groups) > 1:
-        rivals = sum(size(group)[0] > 0 for group in groups if group != trees)
-        notes.append(
-            f"The robot is the one that holds '{label(model, 'body', top)}'. "
-            + (
-                f"The scene has {rivals} more, left at home; choose with --body.robot."
-                if rivals
-                else "The other loose parts are props."
-            )
+    trees = max(machines, key=lambda machine: (chosen_tree in machine, size(machine)))
+    main_tree = max(sorted(trees), key=lambda tree: size({tree}))
+    root_joints = tree_roots[main_tree]
+    top = int(model.tree_bodyadr[main_tree])
+    if len(machines) > 1:
+        other_robots = sum(
+            any(motor_counts[tree] for tree in machine) for machine in machines if machine != trees
         )
+        notes.append(_choice_note(label(model, "body", top), other_robots))
+    bodies = np.flatnonzero(np.isin(model.body_treeid, list(trees)))
     joints = np.flatnonzero(np.isin(model.jnt_bodyid, bodies))
     return Robot(
         root=_root_kind(model, root_joints),
@@ -98,25 +85,69 @@ def find_robot(model: mujoco.MjModel, wanted: str, notes: list[str], urdf: bool 
         root_joints=root_joints,
         joints=tuple(int(joint) for joint in joints if joint not in root_joints),
         bodies=bodies,
-        actuators=tuple(i for i, tree in enumerate(tree_of) if tree in trees),
+        actuators=tuple(actuator for actuator, tree in enumerate(actuator_trees) if tree in trees),
     )
 
 
-def _tree_holding(model: mujoco.MjModel, name: str, matters: bool, notes: list[str]) -> int | None:
-    """Return the tree of the body `name`, or for a fixed base the first tree on it."""
+def _future_servos(model: mujoco.MjModel) -> tuple[set[int], Counter[int]]:
+    """Return the joints of a URDF that cannot be a root's, and the servos that each tree gets."""
+    # A gantry's slides have stops or motors, unlike those of a planar root.
+    powered_slides = model.jnt_actfrclimited & (model.jnt_type == mjtJoint.mjJNT_SLIDE.value)
+    driven = set(np.flatnonzero(model.jnt_limited | powered_slides).tolist())
+    links = model.jnt_bodyid[model.jnt_type != mjtJoint.mjJNT_FREE.value]
+    return driven, Counter(model.body_treeid[links].tolist())
+
+
+def _machines(
+    model: mujoco.MjModel, paths: list[list[Part]], fixed_trees: list[int], split_bases: bool
+) -> list[set[int]]:
+    """Group the kinematic trees that a tendon, an equality, an actuator or a base ties together.
+
+    Args:
+        model: the whole scene.
+        paths: the parts that each actuator acts on.
+        fixed_trees: the driven trees on fixed bases. They make one machine, such as a pair of arms.
+        split_bases: whether each base is a machine of its own instead, for a caller who chooses.
+    """
+    ties = nx.empty_graph(model.ntree)
+    pairs = coupled_pairs(model) + [pair for path in paths for pair in pairwise(path)]
+    for first, second in pairs:
+        trees = model.body_treeid[[first.body, second.body]].tolist()
+        if min(trees) >= 0:
+            ties.add_edge(*trees)
+    bases = model.body_rootid[model.tree_bodyadr] if split_bases else np.zeros(model.ntree, int)
+    for base in set(bases[fixed_trees]):
+        nx.add_path(ties, [tree for tree in fixed_trees if bases[tree] == base])
+    return sorted(nx.connected_components(ties), key=min)
+
+
+def _choice_note(top_name: str, other_robots: int) -> str:
+    choice = f"The robot is the one that holds '{top_name}'."
+    if other_robots:
+        return (
+            f"{choice} The scene has {other_robots} more, left at home; choose with --body.robot."
+        )
+    return f"{choice} The other loose parts are props."
+
+
+def _tree_holding(model: mujoco.MjModel, name: str, required: bool, notes: list[str]) -> int | None:
+    """Return the tree of the body `name`, or for a fixed base the first tree on it.
+
+    A name that no body has is an error if `required`, and else gets a note and None.
+    """
     if not name:
         return None
-    trees = dict(
-        zip(model.body_rootid[model.tree_bodyadr][::-1], range(model.ntree)[::-1], strict=True)
-    )
+    first_tree_on: dict[int, int] = {}
+    for tree, base in enumerate(model.body_rootid[model.tree_bodyadr]):
+        first_tree_on.setdefault(base, tree)
     named = {
-        model.body(body).name: int(tree) if tree >= 0 else trees[model.body_rootid[body]]
+        model.body(body).name: int(tree) if tree >= 0 else first_tree_on[model.body_rootid[body]]
         for body, tree in enumerate(model.body_treeid)
-        if model.body_rootid[body] in trees
+        if model.body_rootid[body] in first_tree_on
     }
     if name not in named:
         problem = f"body.robot: no robot has a body named '{name}'."
-        if matters:
+        if required:
             raise Error(f"{problem} {suggest(name, named)}")
         # A run's settings go with it to other files.
         notes.append(f"{problem} There is only one robot, so that is taken.")
@@ -128,24 +159,35 @@ def _root_joints(model: mujoco.MjModel, top: int, driven: set[int]) -> tuple[int
     first = int(model.body_jntadr[top])
     if model.jnt_type[first] == mjtJoint.mjJNT_FREE:
         return (first,)
-    # The joints may be spread over a chain of helper bodies. A root has at most six.
-    chain, body = list(joints_of(model, top)), top
-    while len(chain) < 6 and len(below := np.flatnonzero(model.body_parentid == body)) == 1:
-        body = int(below[0])
-        chain += joints_of(model, body)
-
     root: list[int] = []
-    slides = turns = 0
-    for joint in chain:
-        is_slide = model.jnt_type[joint] == mjtJoint.mjJNT_SLIDE
+    slides = 0
+    rotations = 0
+    for joint in _unbranched_joints(model, top):
+        if model.jnt_type[joint] == mjtJoint.mjJNT_SLIDE:
+            slides += 1
+        else:
+            rotations += 3 if model.jnt_type[joint] == mjtJoint.mjJNT_BALL else 1
+        # A root has three slides and three rotations in space, and one rotation in a plane.
+        too_many = slides > 3 or rotations > (3 if slides == 3 else 1)
         in_new_body = bool(root) and model.jnt_bodyid[joint] != model.jnt_bodyid[root[-1]]
-        slides += is_slide
-        turns += 0 if is_slide else 3 if model.jnt_type[joint] == mjtJoint.mjJNT_BALL else 1
-        too_many = slides > 3 or turns > (3 if slides == 3 else 1)
-        if joint in driven or too_many or (in_new_body and turns and model.jnt_limited[joint]):
+        starts_limb = in_new_body and rotations > 0 and model.jnt_limited[joint]
+        if joint in driven or too_many or starts_limb:
             break
         root.append(joint)
     return tuple(root) if _count_slides(model, tuple(root)) >= 2 else ()
+
+
+def _unbranched_joints(model: mujoco.MjModel, top: int) -> list[int]:
+    """Return the first joints from a body down to a fork: a root may use a chain of bodies."""
+    joints = list(joints_of(model, top))
+    body = top
+    while len(joints) < _MAX_ROOT_JOINTS:
+        children = np.flatnonzero(model.body_parentid == body)
+        if len(children) != 1:
+            break
+        body = int(children[0])
+        joints += joints_of(model, body)
+    return joints
 
 
 def _count_slides(model: mujoco.MjModel, joints: tuple[int, ...]) -> int:

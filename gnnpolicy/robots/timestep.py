@@ -20,7 +20,7 @@ def fitted_timestep(timestep: float, config: BodyConfig) -> float:
 
 
 def fit_timestep(spec: mujoco.MjSpec, config: BodyConfig, notes: list[str]) -> None:
-    """Give `spec` that step."""
+    """Give `spec` the step of `fitted_timestep`, with a note if the user did not ask for it."""
     timestep = fitted_timestep(spec.option.timestep, config)
     if timestep != spec.option.timestep and not config.timestep:
         notes.append(

@@ -12,65 +12,111 @@ from gnnpolicy.robots.graph import Node
 
 _ARM_FREQUENCY = 15.0  # rad/s, of an arm's servo with its whole load stretched out
 _ARM_SAG = 0.1  # rad, under that load's weight
-# Stiffness in mgL, for four legs or for two, and damping over stiffness in sqrt(L/g).
-_MANY_LEGS, _TWO_LEGS = (1.3, 0.14), (1.2, 0.1)
+_SLIDE_SAG = 0.01  # m, of a slide under its load's weight
+_SPARE_ACCELERATION = 20  # rad/s², which an arm has left when it holds twice its load
+_LIMB_SAG = 0.64  # rad, of a limb that carries the whole robot
+# A leg's kp in mgL, and its kd / kp in T = sqrt(L/g).
+_QUADRUPED_STIFFNESS = 1.3
+_QUADRUPED_LAG = 0.14
+_BIPED_STIFFNESS = 1.2
+_BIPED_LAG = 0.1
+_SWING_FREQUENCY = 4  # rad/T, the least natural frequency of a leg's servo
+_MAX_DAMPING_LAG = 0.3  # T, the most by which a joint's own damping may delay its servo
+_ROTOR_DAMPING_RATIO = 0.7
+MIN_SERVO_SHARE = 0.1
+"""The share of the wanted damping that stays in a servo, however damped its joint is."""
 
 
 @dataclass(frozen=True)
 class Need:
-    """What a joint must do. For a slide, read forces and metres."""
+    """What a joint must do. For a slide, read N, N/m and kg."""
 
     torque: float
+    """In N m."""
     stiffness: float
+    """In N m/rad."""
     inertia: float
+    """Of what it moves, in kg m²."""
 
 
 def servo_gains(body: Body, explicit: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Return kp and kd for a servo on each joint, as two `[njnt]`. The model is not changed.
 
-    With L the standing leg length and T = sqrt(L/g), kp is a multiple of mgL, or enough to swing
-    the joint at 4/T and to overcome its damping. kd leaves out the damping that the joint already
-    has. `body.servo.kp` and `.kd` override.
+    kd leaves out the damping that the joint already has. `body.servo.kp` and `.kd` override.
 
     Args:
         body: the robot.
         explicit: whether the caller computes the torques, once a physics step. The gains of light
             joints are then lowered until that is stable.
     """
-    model, config = body.model, body.config.servo
+    model = body.model
     inertia = joint_inertias(body)
     damping = joint_damping(model)
-    if body.legs:
-        length, count = body.leg_length, len(body.legs)
-        time = np.sqrt(length / GRAVITY)
-        stiffness, lag = _TWO_LEGS if count == 2 else (_MANY_LEGS[0] * 4 / count, _MANY_LEGS[1])
-        lever = np.where(model.jnt_type == mjtJoint.mjJNT_SLIDE.value, 1 / length, length)
-        kp = np.maximum(stiffness * body.mass * GRAVITY * lever, inertia * (4 / time) ** 2)
-        kp = np.maximum(kp, damping / (0.3 * time))
-        kp = np.full(model.njnt, config.kp) if config.kp else kp
-        kd = np.maximum(lag * time * kp, 1.4 * np.sqrt(kp * joint_armature(model)))
+    kp, kd = _leg_gains(body, inertia, damping) if body.legs else _critical_gains(body, inertia)
+    if body.config.servo.kd:
+        kd = np.full(model.njnt, body.config.servo.kd)
     else:
-        kp, kd = np.zeros((2, model.njnt))
-        for joint, need in joint_needs(body).items():
-            kp[joint] = config.kp or need.stiffness
-            kd[joint] = 2 * np.sqrt(kp[joint] * max(need.inertia, inertia[joint]))
-    kd = np.full(model.njnt, config.kd) if config.kd else np.maximum(kd - damping, 0.1 * kd)
+        kd = np.maximum(kd - damping, MIN_SERVO_SHARE * kd)
     if explicit:
-        step = model.opt.timestep
-        most = inertia / step + damping  # MuJoCo integrates a joint's own damping implicitly
-        kp, kd = np.minimum(kp, 0.5 * most / step), np.minimum(kd, 0.7 * most)
+        # This kd stops a joint in one step, and a higher one would reverse it. The joint's own
+        # damping adds to it, since MuJoCo integrates that implicitly.
+        timestep = model.opt.timestep
+        deadbeat_kd = inertia / timestep + damping
+        kp = np.minimum(kp, 0.5 * deadbeat_kd / timestep)
+        kd = np.minimum(kd, 0.7 * deadbeat_kd)
+    return kp, kd
+
+
+def leg_stiffness_and_lag(legs: int) -> tuple[float, float]:
+    """Return the usual kp, in mgL, and kd / kp, in sqrt(L/g), of a robot with so many legs."""
+    if legs == 2:
+        return _BIPED_STIFFNESS, _BIPED_LAG
+    return _QUADRUPED_STIFFNESS * 4 / legs, _QUADRUPED_LAG
+
+
+def _leg_gains(
+    body: Body, inertia: np.ndarray, damping: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return kp and the whole damping for a legged robot. All arrays are `[njnt]`.
+
+    With L the standing leg length and T = sqrt(L/g), kp is a multiple of mgL, or enough to swing
+    the joint at 4/T and to overcome its damping.
+    """
+    model = body.model
+    length = body.leg_length
+    time_unit = np.sqrt(length / GRAVITY)
+    stiffness, lag = leg_stiffness_and_lag(len(body.legs))
+    lever = np.where(model.jnt_type == mjtJoint.mjJNT_SLIDE.value, 1 / length, length)
+    carrying_kp = stiffness * body.mass * GRAVITY * lever
+    swinging_kp = inertia * (_SWING_FREQUENCY / time_unit) ** 2
+    kp = np.maximum(carrying_kp, swinging_kp)
+    kp = np.maximum(kp, damping / (_MAX_DAMPING_LAG * time_unit))
+    if body.config.servo.kp:
+        kp = np.full(model.njnt, body.config.servo.kp)
+    rotor_kd = 2 * _ROTOR_DAMPING_RATIO * np.sqrt(kp * joint_armature(model))
+    return kp, np.maximum(lag * time_unit * kp, rotor_kd)
+
+
+def _critical_gains(body: Body, inertia: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the kp that each joint needs, and its critical damping. All arrays are `[njnt]`."""
+    kp = np.zeros(body.model.njnt)
+    kd = np.zeros(body.model.njnt)
+    for joint, need in joint_needs(body).items():
+        kp[joint] = body.config.servo.kp or need.stiffness
+        kd[joint] = 2 * np.sqrt(kp[joint] * max(need.inertia, inertia[joint]))
     return kp, kd
 
 
 def joint_inertias(body: Body) -> np.ndarray:
     """Return the inertia that each joint feels at home when all the others are free, `[njnt]`."""
-    model, data = body.model, mujoco.MjData(body.model)
+    model = body.model
+    data = mujoco.MjData(model)
     data.qpos[:] = body.home.data.qpos
     for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_makeM, mujoco.mj_factorM):
         stage(model, data)
-    inverse = np.zeros((model.nv, model.nv))
-    mujoco.mj_solveM(model, data, inverse, np.eye(model.nv))
-    return 1 / inverse.diagonal()[model.jnt_dofadr]
+    inverse_mass_matrix = np.zeros((model.nv, model.nv))
+    mujoco.mj_solveM(model, data, inverse_mass_matrix, np.eye(model.nv))
+    return 1 / inverse_mass_matrix.diagonal()[model.jnt_dofadr]
 
 
 def joint_needs(body: Body) -> dict[int, Need]:
@@ -84,33 +130,46 @@ def joint_needs(body: Body) -> dict[int, Need]:
 
 
 def _loads(body: Body) -> np.ndarray:
-    """Return, `[nodes, 3]`, the mass, moment and inertia that each carries when stretched out."""
+    """Return what each node carries when its limb is stretched out straight, `[nodes, 3]`.
+
+    With r the distance from its joint, the columns are the mass Σm, the moment Σmr and the
+    inertia Σmr².
+    """
     loads = np.zeros((len(body.nodes), 3))
     for index in reversed(range(1, len(body.nodes))):
         node = body.nodes[index]
-        arm = np.linalg.norm(node.com - node.anchor)
-        own = body.model.body_inertia[node.body].max()
-        loads[index] += node.mass, node.mass * arm, node.mass * arm**2 + own
+        lever = np.linalg.norm(node.com - node.anchor)
+        link_inertia = body.model.body_inertia[node.body].max()
+        loads[index] += [node.mass, node.mass * lever, node.mass * lever**2 + link_inertia]
         if node.parent > 0:
+            # Seen from the parent's joint, every r is longer by the distance between the joints.
             mass, moment, inertia = loads[index]
-            arm = np.linalg.norm(node.anchor - body.nodes[node.parent].anchor)
-            loads[node.parent] += (
-                mass,
-                moment + mass * arm,
-                inertia + arm * (2 * moment + mass * arm),
-            )
+            distance = np.linalg.norm(node.anchor - body.nodes[node.parent].anchor)
+            parent_moment = moment + mass * distance
+            parent_inertia = inertia + distance * (2 * moment + mass * distance)
+            loads[node.parent] += [mass, parent_moment, parent_inertia]
     return loads
 
 
 def _need(body: Body, node: Node, mass: float, moment: float, inertia: float) -> Need:
+    """Return a joint's need, given its row of `_loads`."""
     if body.stands:
-        # Any limb may have to carry the robot. A low one, such as a lizard, has long levers.
-        weight, lever = body.mass * GRAVITY, max(body.height, min(0.5 * body.size, 2 * body.height))
-        own = body.model.dof_M0[body.model.jnt_dofadr[node.joint]]
-        if node.type == "slide":
-            return Need(2 * weight, 5 * weight / lever, own)
-        return Need(0.75 * weight * lever, weight * lever / 0.64, own)
+        return _need_to_stand(body, node)
     if node.type == "slide":
-        return Need(4 * mass * GRAVITY, mass * GRAVITY / 0.01, mass)
-    stiffness = max(inertia * _ARM_FREQUENCY**2, moment * GRAVITY / _ARM_SAG)
-    return Need(2 * moment * GRAVITY + 20 * inertia, stiffness, inertia)
+        return Need(torque=4 * mass * GRAVITY, stiffness=mass * GRAVITY / _SLIDE_SAG, inertia=mass)
+    return Need(
+        torque=2 * moment * GRAVITY + _SPARE_ACCELERATION * inertia,
+        stiffness=max(inertia * _ARM_FREQUENCY**2, moment * GRAVITY / _ARM_SAG),
+        inertia=inertia,
+    )
+
+
+def _need_to_stand(body: Body, node: Node) -> Need:
+    """Return the need of a joint of a robot on a floor, any limb of which may have to carry it."""
+    weight = body.mass * GRAVITY
+    # A low robot, such as a lizard, has levers that are longer than it is high.
+    lever = max(body.height, min(0.5 * body.size, 2 * body.height))
+    inertia = body.model.dof_M0[body.model.jnt_dofadr[node.joint]]
+    if node.type == "slide":
+        return Need(torque=2 * weight, stiffness=5 * weight / lever, inertia=inertia)
+    return Need(torque=0.75 * weight * lever, stiffness=weight * lever / _LIMB_SAG, inertia=inertia)

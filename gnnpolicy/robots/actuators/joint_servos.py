@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from mujoco import mjtDyn, mjtGain
 
-from gnnpolicy.robots.actuators import speed_limit as back_emf
+from gnnpolicy.robots.actuators import speed_limit
+from gnnpolicy.robots.actuators.channels import Action
 from gnnpolicy.robots.actuators.gains import servo_gains
 from gnnpolicy.robots.actuators.rotors import joint_damping
 from gnnpolicy.robots.body import Body
@@ -39,49 +39,72 @@ class JointServos:
 
 def joint_servos(body: Body) -> JointServos:
     """Read a body's actuators."""
-    model, count = body.model, body.model.njnt
-    servos = JointServos(
-        np.full(count, -1), np.zeros(count, bool), np.ones(count), *np.zeros((8, count))
-    )
-    servos.damping[:] = joint_damping(model)
-    servos.speed[:] = np.inf
-    servos.low[:], servos.high[:] = np.where(
-        model.jnt_limited, model.jnt_range.T, [[-np.inf], [np.inf]]
-    )
-    urdf = body.name.lower().endswith(".urdf")
-    joints = statics.joint_actuators(model, body.robot)
+    model = body.model
+    servos = _undriven(body)
+    joint_of = statics.joint_actuators(model, body.robot)
     for index, action in enumerate(body.actions):
         actuator = action.actuator
-        plain = (
-            model.actuator_gaintype[actuator] == mjtGain.mjGAIN_FIXED.value
-            and model.actuator_dyntype[actuator] != mjtDyn.mjDYN_INTEGRATOR.value
-        )
-        if actuator not in joints or action.kind not in ("position", "force") or not plain:
+        if actuator not in joint_of or action.kind not in ("position", "force"):
             continue
-        joint, gear = joints[actuator], model.actuator_gear[model.actuator_outadr[actuator], 0]
+        joint = joint_of[actuator]
         if servos.action[joint] >= 0 and not servos.motor[joint]:
             continue  # a servo beats a second actuator on the same joint
-        gain, (bias, stiffness, damping) = (
-            model.actuator_gainprm[actuator, 0],
-            model.actuator_biasprm[actuator, :3],
-        )
         servos.action[joint] = index
         servos.motor[joint] = action.kind == "force"
         servos.torque[joint] = np.abs(statics.torque_range(model, actuator)).min()
-        servos.slope[joint] = 1 / (gain * gear)
         if action.kind == "position":
-            servos.kp[joint], servos.kd[joint] = -stiffness * gear**2, -damping * gear**2
-            servos.offset[joint], servos.slope[joint] = -bias / gain, -stiffness * gear / gain
-            servos.damping[joint] -= back_emf.servo_part(model, actuator, joint, urdf)
-            servos.speed[joint] = (back_emf.recorded(model, joint) or (0, 0))[1] or np.inf
-            if model.actuator_ctrllimited[action.ctrl]:
-                ends = (
-                    model.actuator_ctrlrange[action.ctrl] - servos.offset[joint]
-                ) / servos.slope[joint]
-                limits = servos.low[joint], servos.high[joint]
-                servos.low[joint], servos.high[joint] = np.sort(ends).clip(*limits)
+            _read_position_servo(servos, body, action, joint)
+        else:
+            gear = statics.gear_of(model, actuator)
+            servos.slope[joint] = 1 / (model.actuator_gainprm[actuator, 0] * gear)
     if servos.motor.any():
-        for own, advised in zip((servos.kp, servos.kd), servo_gains(body, True), strict=True):
-            own[servos.motor] = advised[servos.motor]
+        kp, kd = servo_gains(body, explicit=True)
+        servos.kp[servos.motor] = kp[servos.motor]
+        servos.kd[servos.motor] = kd[servos.motor]
     servos.kd[:] += joint_damping(model)
     return servos
+
+
+def _undriven(body: Body) -> JointServos:
+    """Return the arrays of a body without actuators."""
+    model = body.model
+    return JointServos(
+        action=np.full(model.njnt, -1),
+        motor=np.zeros(model.njnt, bool),
+        kp=np.ones(model.njnt),  # not 0, since callers divide by it
+        kd=np.zeros(model.njnt),
+        torque=np.zeros(model.njnt),
+        offset=np.zeros(model.njnt),
+        slope=np.zeros(model.njnt),
+        damping=joint_damping(model),
+        speed=np.full(model.njnt, np.inf),
+        low=np.where(model.jnt_limited, model.jnt_range[:, 0], -np.inf),
+        high=np.where(model.jnt_limited, model.jnt_range[:, 1], np.inf),
+    )
+
+
+def _read_position_servo(servos: JointServos, body: Body, action: Action, joint: int) -> None:
+    """Fill in the entries of a joint with a position servo.
+
+    MuJoCo's torque is gear * (gain * ctrl + bias + position_bias * gear * q + velocity_bias *
+    gear * dq). Setting that equal to kp * (target - q) - kd * dq gives the entries.
+    """
+    model = body.model
+    actuator = action.actuator
+    gear = statics.gear_of(model, actuator)
+    gain = model.actuator_gainprm[actuator, 0]
+    bias, position_bias, velocity_bias = model.actuator_biasprm[actuator, :3]
+    servos.kp[joint] = -position_bias * gear**2
+    servos.kd[joint] = -velocity_bias * gear**2
+    servos.offset[joint] = -bias / gain
+    servos.slope[joint] = -position_bias * gear / gain
+
+    servos.damping[joint] -= speed_limit.servo_part(model, actuator, joint)
+    _, top_speed = speed_limit.recorded(model, joint) or (0, 0)
+    servos.speed[joint] = top_speed or np.inf
+    if model.actuator_ctrllimited[action.ctrl]:
+        ctrl_range = model.actuator_ctrlrange[action.ctrl]
+        target_range = np.sort((ctrl_range - servos.offset[joint]) / servos.slope[joint])
+        low, high = target_range.clip(servos.low[joint], servos.high[joint])
+        servos.low[joint] = low
+        servos.high[joint] = high

@@ -19,15 +19,15 @@ from gnnpolicy.robots.actuators.speed_limit import (
 )
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.legs.wheels import find_wheels
-from gnnpolicy.robots.pose.statics import is_motor, joint_actuators, torque_range
+from gnnpolicy.robots.pose.statics import gear_of, is_motor, joint_actuators, torque_range
 from gnnpolicy.robots.robot import label
 
 
 def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
     """Change the actuators of `spec`, of which `body` is the analysis. Return whether any did."""
-    model, config = body.model, body.config.servo
-    speeds = stated_speeds(model)
-    retune = bool(config.kp or config.kd or config.torque or config.speed or speeds)
+    model = body.model
+    config = body.config.servo
+    retune = bool(stated_speeds(model) or config.kp or config.kd or config.torque or config.speed)
     if not config.motors and not retune:
         return False
     if body.config.home == AS_IN_FILE and not config.motors:
@@ -36,85 +36,161 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
             "unless body.servo.motors is set."
         )
         return False
-    joints = joint_actuators(model, body.robot)
-    rolling = find_wheels(model, body.home.data)[0] if body.stands and not body.legs else {}
-    motors = [a for a, joint in joints.items() if is_motor(model, a) and joint not in rolling]
-    if motors and not config.motors:
+    joint_of = joint_actuators(model, body.robot)
+    motors = _motors_to_convert(body, joint_of, notes)
+    servos = [
+        action.actuator
+        for action in body.actions
+        if retune and action.kind == "position" and action.actuator in joint_of
+    ]
+    if not motors and not servos:
+        return False
+
+    fitter = _ServoFitter(spec, body, motors, servos)
+    fitter.fit()
+    _retarget_keyframes(spec, model, {actuator: joint_of[actuator] for actuator in motors})
+    if spec.option.integrator in (mjtIntegrator.mjINT_EULER, mjtIntegrator.mjINT_RK4):
+        spec.option.integrator = mjtIntegrator.mjINT_IMPLICITFAST
+    if motors:
+        names = [label(model, "joint", joint_of[actuator]) for actuator in motors]
+        notes.append(f"Position servos are put over the torque motors of: {listed(names)}.")
+    if unrated := fitter.unrated_joints:
+        notes.append(f"No torque limit is given, so one is estimated for: {listed(unrated)}.")
+    return True
+
+
+def _motors_to_convert(body: Body, joint_of: dict[int, int], notes: list[str]) -> list[int]:
+    """Return the torque motors that become servos. Those of wheels never do."""
+    wheels: dict[int, float] = {}
+    if body.stands and not body.legs:
+        wheels, _ = find_wheels(body.model, body.home.data)
+    motors = [
+        actuator
+        for actuator, joint in joint_of.items()
+        if is_motor(body.model, actuator) and joint not in wheels
+    ]
+    if motors and not body.config.servo.motors:
         notes.append(
             "Torque motors ignore body.servo.kp, .kd, .torque and .speed, "
             "unless body.servo.motors is set."
         )
-        motors = []
-    own = [a.actuator for a in body.actions if a.kind == "position" and a.actuator in joints]
-    own = own if retune else []
-    if not motors and not own:
-        return False
+        return []
+    return motors
 
-    kp, kd = servo_gains(body)
-    needs, inertias = joint_needs(body), joint_inertias(body)
-    sharing = Counter(joints[actuator] for actuator in motors + own)
-    redamped = {index for index in sharing if config.speed or config.kd or index in speeds}
-    move_to_joints(spec, model, redamped | {joints[actuator] for actuator in motors})
-    actuators, spec_joints, unrated = spec.actuators, spec.joints, []
-    for actuator in motors + own:
-        index = joints[actuator]
-        servo, joint, share = actuators[actuator], spec_joints[index], 1 / sharing[index]
-        torques = np.array(torque_range(model, actuator))
-        if config.torque:
-            torques = share * config.torque * np.array([-1, 1])
-            joint.actfrcrange, joint.actfrclimited = [-config.torque, config.torque], True
-        elif actuator in motors and not np.isfinite(torques).all():
-            torques = share * needs[index].torque * np.array([-1, 1])
-            unrated.append(label(model, "joint", index))
-        gear = (
-            1.0 if actuator in motors else model.actuator_gear[model.actuator_outadr[actuator], 0]
-        )
-        if actuator in motors:
-            _make_servo(servo, model, index, share * kp[index], share * kd[index])
+
+class _ServoFitter:
+    """Writes gains and limits into a spec's actuators. Those on one joint share them equally."""
+
+    def __init__(
+        self, spec: mujoco.MjSpec, body: Body, motors: list[int], servos: list[int]
+    ) -> None:
+        """Prepare to turn the actuators `motors` into servos, and to retune `servos`."""
+        self.spec = spec
+        self.model = body.model
+        self.config = body.config.servo
+        self.motors = motors
+        self.servos = servos
+        self.spec_actuators = spec.actuators
+        self.spec_joints = spec.joints
+        self.joint_of = joint_actuators(body.model, body.robot)
+        self.actuator_counts = Counter(self.joint_of[actuator] for actuator in motors + servos)
+        self.kp, self.kd = servo_gains(body)
+        self.needs = joint_needs(body)
+        self.inertias = joint_inertias(body)
+        self.speeds = stated_speeds(body.model)
+        self.redamped_joints = {
+            joint
+            for joint in self.actuator_counts
+            if self.config.speed or self.config.kd or joint in self.speeds
+        }
+        self.unrated_joints: list[str] = []
+        """The names of the joints whose torque limit had to be estimated."""
+
+    def fit(self) -> None:
+        """Change the spec."""
+        motor_joints = {self.joint_of[actuator] for actuator in self.motors}
+        move_to_joints(self.spec, self.model, self.redamped_joints | motor_joints)
+        for actuator in self.motors + self.servos:
+            self._fit_actuator(actuator)
+        # A stated speed is now in its joint's damping. A stored copy must not apply it again.
+        for joint in self.speeds.keys() & self.actuator_counts.keys():
+            name = TOP_SPEED.format(label(self.model, "joint", joint))
+            self.spec.delete(self.spec.numeric(name))
+
+    def _fit_actuator(self, actuator: int) -> None:
+        model = self.model
+        joint = self.joint_of[actuator]
+        servo = self.spec_actuators[actuator]
+        share = 1 / self.actuator_counts[joint]
+        torques = self._limit_torque(actuator, share)
+        if actuator in self.motors:
+            gear = 1.0
+            _make_servo(servo, model, joint, share * self.kp[joint], share * self.kd[joint])
         else:
-            _retune(
-                servo, model, actuator, share * config.kp / gear**2, share * config.kd / gear**2
-            )
-        if np.isfinite(torques).all() and torques[0] < torques[1]:
-            servo.forcerange, servo.forcelimited = np.sort(torques / gear), True
-        stiffness = -servo.biasprm[1] * gear**2 / share
-        if index in redamped:
-            spell_out_spring(joint, model, index)
-            earlier = recorded(model, index)
-            if not earlier and actuator in own:
-                _move_damping(servo, joint, servo_part(model, actuator, index), gear, config.kd)
-            stall = min(torques[1] / share, stiffness)
-            speed = config.speed or speeds.get(index) or (earlier[1] if earlier else 0)
-            in_joint = limit_speed(spec, joint, stall, speed, config.kd)
-            # The servo's damping stays the same in all.
-            servo.biasprm[2] = min(servo.biasprm[2] + share * in_joint / gear**2, 0)
-        # A servo at its limit is integrated explicitly, and would chatter on too light a joint.
-        step, damping = model.opt.timestep, -servo.biasprm[2] * gear**2 / share
-        joint.armature += max(0, max(damping * step, stiffness * (2 * step) ** 2) - inertias[index])
+            gear = gear_of(model, actuator)
+            kp = share * self.config.kp / gear**2
+            kd = share * self.config.kd / gear**2
+            _retune(servo, model, actuator, kp, kd)
+        min_torque, max_torque = torques
+        if np.isfinite(torques).all() and min_torque < max_torque:
+            servo.forcerange = np.sort(torques / gear)
+            servo.forcelimited = True
 
-    for index in speeds.keys() & sharing.keys():  # so that a stored copy is not limited twice
-        spec.delete(spec.numeric(TOP_SPEED.format(label(model, "joint", index))))
-    _retarget_keyframes(spec, model, {actuator: joints[actuator] for actuator in motors})
-    if spec.option.integrator in (mjtIntegrator.mjINT_EULER, mjtIntegrator.mjINT_RK4):
-        spec.option.integrator = mjtIntegrator.mjINT_IMPLICITFAST
-    if motors:
-        names = [label(model, "joint", joints[actuator]) for actuator in motors]
-        notes.append(f"Position servos are put over the torque motors of: {listed(names)}.")
-    if unrated:
-        notes.append(f"No torque limit is given, so one is estimated for: {listed(unrated)}.")
-    return True
+        # biasprm[1] is -kp and biasprm[2] is -kd, before the gear.
+        stiffness = -servo.biasprm[1] * gear**2 / share
+        if joint in self.redamped_joints:
+            stall_torque = min(max_torque / share, stiffness)
+            added_damping = self._limit_speed(actuator, gear, stall_torque)
+            # The servo gives up what the joint has gained, so that their sum stays the same.
+            servo.biasprm[2] = min(servo.biasprm[2] + share * added_damping / gear**2, 0)
+        damping = -servo.biasprm[2] * gear**2 / share
+        # A servo at its limit is integrated explicitly, and would chatter on too light a joint.
+        timestep = model.opt.timestep
+        stable_inertia = max(damping * timestep, stiffness * (2 * timestep) ** 2)
+        self.spec_joints[joint].armature += max(0, stable_inertia - self.inertias[joint])
+
+    def _limit_torque(self, actuator: int, share: float) -> np.ndarray:
+        """Apply `body.servo.torque` to the joint. Return the actuator's torque range, `[2]`."""
+        joint = self.joint_of[actuator]
+        if torque := self.config.torque:
+            self.spec_joints[joint].actfrcrange = [-torque, torque]
+            self.spec_joints[joint].actfrclimited = True
+            return share * torque * np.array([-1, 1])
+        torques = np.array(torque_range(self.model, actuator))
+        if actuator in self.motors and not np.isfinite(torques).all():
+            self.unrated_joints.append(label(self.model, "joint", joint))
+            return share * self.needs[joint].torque * np.array([-1, 1])
+        return torques
+
+    def _limit_speed(self, actuator: int, gear: float, stall_torque: float) -> float:
+        """Give the joint the damping of its top speed, and return that damping's linear part."""
+        joint = self.joint_of[actuator]
+        spec_joint = self.spec_joints[joint]
+        spell_out_spring(spec_joint, self.model, joint)
+        record = recorded(self.model, joint)
+        if not record and actuator in self.servos:
+            damping = servo_part(self.model, actuator, joint)
+            _move_damping(self.spec_actuators[actuator], spec_joint, damping, gear, self.config.kd)
+        _, recorded_speed = record or (0, 0)
+        speed = self.config.speed or self.speeds.get(joint) or recorded_speed
+        return limit_speed(self.spec, spec_joint, stall_torque, speed, self.config.kd)
 
 
 def _make_servo(
     actuator: mujoco.MjsActuator, model: mujoco.MjModel, joint: int, kp: float, kd: float
 ) -> None:
     """Turn a motor into a servo whose control is its joint's target."""
-    actuator.dyntype, actuator.actdim, actuator.actlimited = mjtDyn.mjDYN_NONE, 0, False
-    actuator.gear, actuator.actrange = np.eye(6)[0], [0, 0]
+    actuator.dyntype = mjtDyn.mjDYN_NONE
+    actuator.actdim = 0
+    actuator.actlimited = False
+    actuator.actrange = [0, 0]
+    actuator.gear = [1, 0, 0, 0, 0, 0]
     actuator.set_to_position(kp=kp, kv=kd)
-    far = np.pi if model.jnt_type[joint] == mjtJoint.mjJNT_HINGE else 1.0
-    endless = model.qpos0[model.jnt_qposadr[joint]] + np.array([-2 * far, 2 * far])
-    actuator.ctrlrange = model.jnt_range[joint] if model.jnt_limited[joint] else endless
+    if model.jnt_limited[joint]:
+        actuator.ctrlrange = model.jnt_range[joint]
+    else:
+        travel = 2 * np.pi if model.jnt_type[joint] == mjtJoint.mjJNT_HINGE else 2.0  # rad or m
+        actuator.ctrlrange = model.qpos0[model.jnt_qposadr[joint]] + np.array([-travel, travel])
     actuator.ctrllimited = True
 
 
@@ -122,18 +198,20 @@ def _retune(
     servo: mujoco.MjsActuator, model: mujoco.MjModel, actuator: int, kp: float, kd: float
 ) -> None:
     """Give a position servo other gains, where they are not 0. Its control keeps its meaning."""
-    bias = model.actuator_biasprm[actuator]  # compiled, so a damping ratio is a damping by now
-    factor = kp / -bias[1] if kp else 1.0
+    # From the compiled model, in which a damping ratio has become a damping.
+    bias, position_bias, velocity_bias = model.actuator_biasprm[actuator, :3]
+    factor = kp / -position_bias if kp else 1.0
     servo.gainprm[0] = factor * model.actuator_gainprm[actuator, 0]
-    servo.biasprm[:3] = [*factor * bias[:2], -kd if kd else bias[2]]
+    servo.biasprm[:3] = [factor * bias, factor * position_bias, -kd if kd else velocity_bias]
 
 
 def _move_damping(
-    servo: mujoco.MjsActuator, joint: mujoco.MjsJoint, part: float, gear: float, kd: float
+    servo: mujoco.MjsActuator, joint: mujoco.MjsJoint, damping: float, gear: float, kd: float
 ) -> None:
     """Take a servo's damping out of its joint. It goes to the servo, unless `kd` replaces it."""
-    joint.damping[0] = max(joint.damping[0] - part, 0)
-    servo.biasprm[2] -= 0 if kd else part / gear**2
+    joint.damping[0] = max(joint.damping[0] - damping, 0)
+    if not kd:
+        servo.biasprm[2] -= damping / gear**2
 
 
 def _retarget_keyframes(spec: mujoco.MjSpec, model: mujoco.MjModel, joints: dict[int, int]) -> None:

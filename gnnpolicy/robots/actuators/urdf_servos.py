@@ -1,6 +1,7 @@
 """URDF has no actuators. Add servos, sized from the file's limits and the robot's inertia."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from math import log10, sqrt
 
 import mujoco
@@ -9,12 +10,20 @@ from mujoco import mjtJoint
 
 from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.errors import listed
-from gnnpolicy.robots.actuators.gains import Need, joint_needs, servo_gains
+from gnnpolicy.robots.actuators.gains import MIN_SERVO_SHARE, Need, joint_needs, servo_gains
 from gnnpolicy.robots.actuators.speed_limit import limit_speed
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.legs.wheels import find_rotary_legs, find_wheels
 
 _LEG_SPEED = 4.0  # rad in the time sqrt(L/g), which real legs' motors reach
+_MAX_WHEEL_PACES = 4  # a wheel's top speed over the ground, in `Body.pace`
+_BALL_RANGE = 1.5  # rad each way, of the servos on a ball joint
+# Limits outside these look like placeholders. Efforts are in multiples of what the joint needs.
+_MIN_EFFORT = 0.15
+_MAX_EFFORT = 20
+_MIN_SPEED = 0.6  # rad/s, as are the next two
+_MAX_SPEED = 100
+_MAX_WHEEL_SPEED = 1000
 _PLACEHOLDER = "look like placeholders"
 _REPLACED = f"{_PLACEHOLDER}, so ones that suit its size are taken; set --body.servo"
 _NOTES = {
@@ -32,78 +41,112 @@ _NOTES = {
 }
 
 
+@dataclass(frozen=True)
+class _Roles:
+    """The joints that get no position servo."""
+
+    wheels: dict[int, float]
+    """With each one's radius in metres, as is `rotary_legs`."""
+    rotary_legs: dict[int, float]
+    casters: set[int]
+    mimics: set[int]
+
+
 def add_servos(spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], notes: list[str]) -> None:
-    """Add actuators to `spec`, of which `body` is the analysis so far."""
-    model, config = body.model, body.config.servo
-    mimics = set(model.eq_obj1id[model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value].tolist())
-    wheels, casters = find_wheels(model, body.home.data) if body.robot.mobile else ({}, set())
-    as_in_file = body.config.home == AS_IN_FILE
-    legged = not as_in_file and bool(body.legs)
-    ankles = {leg.joints[-1] for leg in body.legs} if legged else set()
-    wheels = {joint: radius for joint, radius in wheels.items() if joint not in ankles}
-    rotary = find_rotary_legs(model, body.home.data) if body.stands and not as_in_file else {}
-    radii = wheels | rotary
+    """Add actuators to `spec`, of which `body` is the analysis so far.
+
+    `speeds` has the file's velocity limits, by joint name.
+    """
+    model = body.model
+    config = body.config.servo
+    legged = body.config.home != AS_IN_FILE and bool(body.legs)
+    roles = _find_roles(body, legged)
+    radii = roles.wheels | roles.rotary_legs
+    passive = roles.mimics | roles.casters
     needs = joint_needs(body)
-    driven = {joint: need for joint, need in needs.items() if joint not in mimics | casters}
-    found = defaultdict(list, driven=list(driven), wheels=sorted(wheels), rotary=sorted(rotary))
-    found.update(casters=sorted(casters), mimics=sorted(mimics & set(needs)))
-    torques = _torques(body, driven, legged, found)
-    limits = _speeds(body, driven, speeds, radii, legged, found)
-    walking = servo_gains(body) if config.motors and legged else None
+    driven = {joint: need for joint, need in needs.items() if joint not in passive}
+    noted = defaultdict(
+        list,
+        driven=list(driven),
+        wheels=sorted(roles.wheels),
+        rotary=sorted(roles.rotary_legs),
+        casters=sorted(roles.casters),
+        mimics=sorted(roles.mimics & set(needs)),
+    )
+    torques = _torques(body, driven, legged, noted)
+    top_speeds = _speeds(body, driven, speeds, radii, legged, noted)
+    for_walking = config.motors and legged
+    walking_kp, walking_kd = servo_gains(body) if for_walking else np.zeros((2, model.njnt))
 
     for index, need in needs.items():
         joint = spec.joint(model.joint(index).name)
-        stiffness = walking[0][index] if walking else config.kp or need.stiffness
+        kp = walking_kp[index] if for_walking else config.kp or need.stiffness
         # Without this much rotor inertia, so stiff a servo would be unstable.
-        joint.armature = max(joint.armature, stiffness * (2 * model.opt.timestep) ** 2)
-        if index in casters:
+        joint.armature = max(joint.armature, kp * (2 * model.opt.timestep) ** 2)
+        if index in roles.casters:
             joint.armature = 0.0
-        if index not in driven:
+        if index in passive:
             joint.actfrcrange = [0, 0]
             continue
-        torque, speed = torques[index], limits[index]
-        joint.actfrcrange, joint.actfrclimited = [-torque, torque], True
+        torque = torques[index]
+        joint.actfrcrange = [-torque, torque]
+        joint.actfrclimited = True
         if index in radii:
-            top = config.speed or min(speed or np.inf, 4 * body.pace / radii[index])
-            gain = 4 * min(torque, need.torque) / top
-            joint.armature = max(joint.armature, gain * model.opt.timestep)
-            _add(spec, joint.name, 0, [-top, top]).set_to_velocity(kv=gain)
+            useful_speed = _MAX_WHEEL_PACES * body.pace / radii[index]
+            top_speed = config.speed or min(top_speeds[index] or np.inf, useful_speed)
+            _add_velocity_servo(
+                spec, joint, top_speed, min(torque, need.torque), model.opt.timestep
+            )
             continue
-        in_joint = limit_speed(spec, joint, min(torque, stiffness), speed, config.kd)
-        if walking:
-            wanted = walking[1][index]
-            damping = max(wanted - in_joint, 0.1 * wanted)
-            joint.armature = max(joint.armature, 0.5 * damping * model.opt.timestep)
+        # The speed limit is damping in the joint, so the servo needs that much less.
+        back_emf = limit_speed(spec, joint, min(torque, kp), top_speeds[index], config.kd)
+        if for_walking:
+            kd = max(walking_kd[index] - back_emf, MIN_SERVO_SHARE * walking_kd[index])
+            joint.armature = max(joint.armature, 0.5 * kd * model.opt.timestep)
         else:
-            critical = 2 * np.sqrt(stiffness * (need.inertia + joint.armature))
-            damping = max(critical - joint.damping[0], 0.0)
-        damping = config.kd - in_joint if config.kd else damping
-        _add_position_servo(spec, joint, stiffness, damping, torque)
+            critical_kd = 2 * np.sqrt(kp * (need.inertia + joint.armature))
+            kd = max(critical_kd - joint.damping[0], 0.0)
+        if config.kd:
+            kd = config.kd - back_emf
+        _add_position_servo(spec, joint, kp, kd, torque)
 
     for kind, text in _NOTES.items():
-        if found[kind]:
-            notes.append(f"{text}: {listed([model.joint(joint).name for joint in found[kind]])}.")
+        if noted[kind]:
+            notes.append(f"{text}: {listed([model.joint(joint).name for joint in noted[kind]])}.")
+
+
+def _find_roles(body: Body, legged: bool) -> _Roles:
+    model = body.model
+    mimics = set(model.eq_obj1id[model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value].tolist())
+    wheels, casters = find_wheels(model, body.home.data) if body.robot.mobile else ({}, set())
+    if legged:  # a foot that is centred on an ankle without limits looks like a wheel
+        ankles = {leg.joints[-1] for leg in body.legs}
+        wheels = {joint: radius for joint, radius in wheels.items() if joint not in ankles}
+    rotary_legs: dict[int, float] = {}
+    if body.stands and body.config.home != AS_IN_FILE:
+        rotary_legs = find_rotary_legs(model, body.home.data)
+    return _Roles(wheels, rotary_legs, casters, mimics)
 
 
 def _torques(
-    body: Body, needs: dict[int, Need], legged: bool, found: dict[str, list[int]]
+    body: Body, needs: dict[int, Need], legged: bool, noted: dict[str, list[int]]
 ) -> dict[int, float]:
-    """Return each joint's highest torque, and add those that deserve a note to `found`."""
+    """Return each joint's highest torque, and add those that deserve a note to `noted`."""
     if body.config.servo.torque:
         return dict.fromkeys(needs, body.config.servo.torque)
     rated = {joint: float(body.model.jnt_actfrcrange[joint, 1]) for joint in needs}
-    found["unrated"] = [joint for joint in needs if not rated[joint]]
-    weak = [joint for joint, need in needs.items() if 0 < rated[joint] < 0.15 * need.torque]
-    strong = [joint for joint, need in needs.items() if rated[joint] > 20 * need.torque]
+    noted["unrated"] = [joint for joint in needs if not rated[joint]]
+    weak = [joint for joint, need in needs.items() if 0 < rated[joint] < _MIN_EFFORT * need.torque]
+    strong = [joint for joint, need in needs.items() if rated[joint] > _MAX_EFFORT * need.torque]
     # A neck or a wrist may well be far weaker or stronger than it needs to be, but not all.
     weak = weak if 2 * len(weak) > len(needs) else []
     strong = strong if len(strong) == len(needs) else []
     # Low efforts may be true, unless they are an exporter's round number.
     if legged and (strong or all(_is_round(rated[joint]) for joint in weak)):
-        found["new efforts"] = weak + strong
+        noted["new efforts"] = weak + strong
     else:
-        found["weak"], found["strong"] = weak, strong
-    estimated = found["unrated"] + found["new efforts"]
+        noted["weak"], noted["strong"] = weak, strong
+    estimated = noted["unrated"] + noted["new efforts"]
     return {joint: needs[joint].torque if joint in estimated else rated[joint] for joint in needs}
 
 
@@ -113,48 +156,68 @@ def _speeds(
     given: dict[str, float],
     radii: dict[int, float],
     legged: bool,
-    found: dict[str, list[int]],
+    noted: dict[str, list[int]],
 ) -> dict[int, float]:
-    """Return each joint's top speed or 0, and add those that deserve a note to `found`."""
+    """Return each joint's top speed or 0, and add those that deserve a note to `noted`."""
     if body.config.servo.speed:
         return dict.fromkeys(needs, body.config.servo.speed)
     speeds = {joint: max(given.get(body.model.joint(joint).name, 0.0), 0.0) for joint in needs}
     for joint, speed in speeds.items():
         if body.model.jnt_type[joint] == mjtJoint.mjJNT_SLIDE:
             continue
-        # A wheel may really turn at over 100 rad/s.
-        fast = speed >= 100 and (joint not in radii or _is_round(speed) or speed >= 1000)
-        if legged and joint not in radii and (fast or 0 < speed < 0.6 or speed == 1):
+        is_wheel = joint in radii
+        too_slow = 0 < speed < _MIN_SPEED
+        too_fast = speed >= _MAX_SPEED
+        if is_wheel and not _is_round(speed):  # a wheel may really turn that fast
+            too_fast = speed >= _MAX_WHEEL_SPEED
+        if legged and not is_wheel and (too_fast or too_slow or speed == 1):
             speeds[joint] = _LEG_SPEED * sqrt(GRAVITY / body.leg_length)
-            found["new speeds"].append(joint)
-        elif fast or 0 < speed < 0.6:
-            found["odd"].append(joint)
+            noted["new speeds"].append(joint)
+        elif too_fast or too_slow:
+            noted["odd"].append(joint)
     return speeds
 
 
 def _is_round(limit: float) -> bool:
+    """Whether a limit is 1, 10, 100 and so on, as exporters write when they know none."""
     return limit >= 1 and log10(limit).is_integer()
 
 
-def _add(spec: mujoco.MjSpec, joint: str, axis: int, ends: list[float]) -> mujoco.MjsActuator:
+def _add_actuator(
+    spec: mujoco.MjSpec, joint: str, axis: int, ctrl_range: list[float]
+) -> mujoco.MjsActuator:
+    """Add an actuator on a joint. `axis` is 0, or for a ball joint 0, 1 or 2."""
     return spec.add_actuator(
         name=f"{joint}/{axis}" if axis else joint,
         target=joint,
         trntype=mujoco.mjtTrn.mjTRN_JOINT,
         gear=np.eye(6)[axis],
-        ctrlrange=ends,
+        ctrlrange=ctrl_range,
     )
 
 
-def _add_position_servo(
-    spec: mujoco.MjSpec, joint: mujoco.MjsJoint, stiffness: float, damping: float, torque: float
+def _add_velocity_servo(
+    spec: mujoco.MjSpec, joint: mujoco.MjsJoint, top_speed: float, torque: float, timestep: float
 ) -> None:
-    is_ball = joint.type == mjtJoint.mjJNT_BALL
-    if is_ball:
-        joint.actfrcrange, joint.actfrclimited = [0, 0], False
-    ends = list(joint.range) if joint.range[0] < joint.range[1] else [-np.pi, np.pi]
-    for axis in range(3 if is_ball else 1):
-        servo = _add(spec, joint.name, axis, [-1.5, 1.5] if is_ball else ends)
-        servo.set_to_position(kp=stiffness, kv=damping)
-        if is_ball:
-            servo.forcerange = [-torque, torque]
+    """Add a servo that gives `torque` when it is off its target by a quarter of the top speed."""
+    kv = 4 * torque / top_speed
+    joint.armature = max(joint.armature, kv * timestep)  # or one step would overshoot the target
+    _add_actuator(spec, joint.name, 0, [-top_speed, top_speed]).set_to_velocity(kv=kv)
+
+
+def _add_position_servo(
+    spec: mujoco.MjSpec, joint: mujoco.MjsJoint, kp: float, kd: float, torque: float
+) -> None:
+    """Add a servo to a hinge or a slide, or one about each axis of a ball joint."""
+    if joint.type != mjtJoint.mjJNT_BALL:
+        low, high = joint.range
+        ctrl_range = [low, high] if low < high else [-np.pi, np.pi]
+        _add_actuator(spec, joint.name, 0, ctrl_range).set_to_position(kp=kp, kv=kd)
+        return
+    # MuJoCo limits the torque of hinges and slides only, so here each servo has the limit.
+    joint.actfrcrange = [0, 0]
+    joint.actfrclimited = False
+    for axis in range(3):
+        servo = _add_actuator(spec, joint.name, axis, [-_BALL_RANGE, _BALL_RANGE])
+        servo.set_to_position(kp=kp, kv=kd)
+        servo.forcerange = [-torque, torque]

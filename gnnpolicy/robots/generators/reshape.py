@@ -9,7 +9,7 @@ from mujoco import mjtEq, mjtGeom, mjtWrap
 
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.io.files import compile_spec
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
 _ROUND = (mjtGeom.mjGEOM_CAPSULE, mjtGeom.mjGEOM_CYLINDER)
 _SIMPLE = (*_ROUND, mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_BOX, mjtGeom.mjGEOM_ELLIPSOID)
@@ -106,7 +106,7 @@ def reshaped(
         )
         link.ialt.type, link.fullinertia = mujoco.mjtOrientation.mjORIENTATION_QUAT, [np.nan] * 6
         link.iquat, link.inertia = model.body_iquat[index], model.body_inertia[index]
-    rest = ground.posed(model, model.qpos0)
+    rest = floor.posed(model, model.qpos0)
     for link, change in changes.items():
         _stretch(bodies, model, rest, link, change)
     for action in {action.actuator: action for action in body.actions}.values():
@@ -220,9 +220,9 @@ def _stand(spec: mujoco.MjSpec, body: Body, top: mujoco.MjsBody, rest: mujoco.Mj
     def lowest(model: mujoco.MjModel, data: mujoco.MjData, root: int) -> float:
         solid = (model.geom_contype | model.geom_conaffinity) != 0
         geoms = np.flatnonzero(solid & (model.body_rootid[model.geom_bodyid] == root))
-        return min((ground.lowest_point(model, data, int(g)) for g in geoms), default=np.inf)
+        return min((floor.lowest_point(model, data, int(g)) for g in geoms), default=np.inf)
 
     before = lowest(body.model, rest, body.model.body_rootid[body.robot.root_body])
     model = compile_spec(spec)
-    after = lowest(model, ground.posed(model, model.qpos0), top.id)
+    after = lowest(model, floor.posed(model, model.qpos0), top.id)
     top.pos[2] += max(0.0, min(before, body.level + 0.02) - after)

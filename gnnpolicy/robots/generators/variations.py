@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -12,16 +13,29 @@ from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.robot import label
 
 KINDS = ("varied", "lengths", "masses", "limb", "motor")
-LENGTHS, MASSES = (0.75, 1.3), (0.6, 1.6)
-_CHANCE_OF_A_LOSS = 0.25
+LENGTHS = (0.75, 1.3)
+"""The range of factors on a link's length, as `MASSES` is on its density."""
+MASSES = (0.6, 1.6)
+_LOSS_CHANCES = {"limb": 0.25, "motor": 0.25, "nothing": 0.5}  # of the kind `varied`
 
 
-def parse(name: str) -> tuple[str, str, int] | None:
-    """Return the robot, the kind and the seed that a name holds, if it is a variation's."""
+class VariationName(NamedTuple):
+    """The parts of a name `BASE@KIND-SEED`."""
+
+    base: str
+    kind: str
+    seed: int
+
+
+def parse(name: str) -> VariationName | None:
+    """Return the parts of a name, if it is a variation's."""
     match = re.fullmatch(r"(.+)@([a-z]+)-(\d{1,9})", name.strip(), re.IGNORECASE)
-    if match and match[2].lower() not in KINDS:
-        raise Error(f"There is no variation '{match[2]}'. {suggest(match[2], KINDS)}")
-    return (match[1], match[2].lower(), int(match[3])) if match else None
+    if not match:
+        return None
+    base, kind, seed = match.groups()
+    if kind.lower() not in KINDS:
+        raise Error(f"There is no variation '{kind}'. {suggest(kind, KINDS)}")
+    return VariationName(base, kind.lower(), int(seed))
 
 
 def removable(body: Body) -> list[int]:
@@ -45,33 +59,52 @@ def rigid_notes(body: Body, rigid: dict[int, str]) -> list[str]:
 
 def vary(body: Body, kind: str, seed: int) -> tuple[mujoco.MjSpec, list[str]]:
     """Return a variation, and notes on it."""
-    rng, varied = np.random.default_rng([KINDS.index(kind), seed]), kind == "varied"
-    limbs, notes = reshape.limbs(body), []
-    changes = dict.fromkeys([*limbs, *[body.robot.root_body] * body.robot.mobile], reshape.Change())
+    rng = np.random.default_rng([KINDS.index(kind), seed])
+    notes: list[str] = []
+    changes = _draw_changes(body, kind, rng, notes)
+    removed_links, dead_motors = _draw_loss(body, kind, rng, notes)
+    return reshape.reshaped(body, changes, removed_links, dead_motors), notes
 
-    def draw(bounds: tuple[float, float]) -> float:
+
+def _draw_changes(
+    body: Body, kind: str, rng: np.random.Generator, notes: list[str]
+) -> dict[int, reshape.Change]:
+    """Return each link's factors on its length and its density."""
+    limbs = reshape.limbs(body)
+    links = [*limbs, body.robot.root_body] if body.robot.mobile else limbs
+    changes = dict.fromkeys(links, reshape.Change())
+
+    def log_uniform(bounds: tuple[float, float]) -> float:
         return float(np.exp(rng.uniform(*np.log(bounds))))
 
-    if varied or kind == "lengths":
+    if kind in ("varied", "lengths"):
         rigid = reshape.rigid_links(body)
         notes += rigid_notes(body, rigid)
-        if len(rigid) == len(limbs) and not varied:
+        if len(rigid) == len(limbs) and kind == "lengths":
             raise Error(f"No limb can be resized. {' '.join(notes)} Vary its masses instead.")
-        changes |= {link: reshape.Change(draw(LENGTHS)) for link in limbs if link not in rigid}
-    if varied or kind == "masses":
-        changes = {link: replace(one, density=draw(MASSES)) for link, one in changes.items()}
+        for link in limbs:
+            if link not in rigid:
+                changes[link] = reshape.Change(length=log_uniform(LENGTHS))
+    if kind in ("varied", "masses"):
+        for link in links:
+            changes[link] = replace(changes[link], density=log_uniform(MASSES))
+    return changes
 
+
+def _draw_loss(
+    body: Body, kind: str, rng: np.random.Generator, notes: list[str]
+) -> tuple[list[int], list[int]]:
+    """Return the links and the actuators that a variation loses: at most one in all."""
     motors = sorted({action.actuator for action in body.actions})
-    options = {"limb": removable(body), "motor": motors if len(motors) > 1 else []}
-    if kind in options and not options[kind]:
+    candidates = {"limb": removable(body), "motor": motors if len(motors) > 1 else []}
+    if kind in candidates and not candidates[kind]:
         raise Error(f"It has no {kind} to spare. Vary its masses instead.")
     loss = kind
-    if varied:
-        loss = str(
-            rng.choice([*options, ""], p=[_CHANCE_OF_A_LOSS] * 2 + [1 - 2 * _CHANCE_OF_A_LOSS])
-        )
-    lost = [int(rng.choice(options[loss]))] if options.get(loss) else []
-    for part in lost:
-        name = label(body.model, "body" if loss == "limb" else "actuator", part)
-        notes.append(f"The {loss} '{name}' is gone.")
-    return reshape.reshaped(body, changes, lost * (loss == "limb"), lost * (loss == "motor")), notes
+    if kind == "varied":
+        loss = str(rng.choice(list(_LOSS_CHANCES), p=list(_LOSS_CHANCES.values())))
+    if not candidates.get(loss):
+        return [], []
+    part = int(rng.choice(candidates[loss]))
+    name = label(body.model, "body" if loss == "limb" else "actuator", part)
+    notes.append(f"The {loss} '{name}' is gone.")
+    return ([part], []) if loss == "limb" else ([], [part])

@@ -12,9 +12,13 @@ from gnnpolicy.robots.legs.geometry import Hull, hull_of
 from gnnpolicy.robots.legs.wheels import round_shapes
 from gnnpolicy.robots.pose.keyframes import mimics
 from gnnpolicy.robots.robot import Robot
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
 _DIGIT = 0.3  # a toe or a finger is at most this share of the limb that carries it
+_TIP = 0.98  # a tip is what lies beyond this share of the end's greatest distance from its joint
+# A link is a piece of trunk if it has these shares of the trunk's mass, and of its own subtree's.
+_VERTEBRA_OF_TRUNK = 0.7
+_VERTEBRA_OF_SUBTREE = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,7 @@ class Limb:
     length: float
     """From its first joint to its tip when stretched out, in metres."""
     mass: float
+    """Of all that its first joint moves, in kg."""
 
     def tip_point(self, data: mujoco.MjData) -> np.ndarray:
         """Return the middle of its far end, in the world."""
@@ -39,7 +44,7 @@ class Limb:
 def find_limbs(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list[Limb]:
     """Return a robot's limbs. One that rolls on wheels has none."""
     joints = driven_joints(model, robot)
-    solid = ground.solid_geoms(model, robot)
+    solid = floor.solid_geoms(model, robot)
     wheels = {
         joint
         for joint, geom in round_shapes(model, data).items()
@@ -68,7 +73,7 @@ def driven_joints(model: mujoco.MjModel, robot: Robot) -> list[int]:
         return [joint for joint in robot.joints if joint not in followers]
     driven: set[int] = set()
     for actuator in robot.actuators:
-        path = transmission(model, actuator)[2]
+        path = transmission(model, actuator).path
         driven.update(part.joint for part in path)
         if path[0].joint < 0:  # a cord moves the joints that it spans
             driven |= joints_between(model, path[0].body, path[-1].body)
@@ -96,7 +101,8 @@ def geoms_beneath(model: mujoco.MjModel, geoms: np.ndarray, joint: int) -> np.nd
 
 def _joints_above(model: mujoco.MjModel, joints: list[int]) -> dict[int, int]:
     """Return for each of `joints` the next of them toward the root, or -1."""
-    among, above = set(joints), {}
+    among = set(joints)
+    above = {}
     for joint in joints:
         dof = model.dof_parentid[model.jnt_dofadr[joint]]
         while dof >= 0 and model.dof_jntid[dof] not in among:
@@ -108,16 +114,17 @@ def _joints_above(model: mujoco.MjModel, joints: list[int]) -> dict[int, int]:
 def _chains(model: mujoco.MjModel, joints: list[int]) -> list[list[int]]:
     """Return each run of joints from a fork to a leaf."""
     above = _joints_above(model, joints)
-    forks = Counter(above.values())
-    return [_run_to(above, forks, joint) for joint in joints if joint not in forks]
+    child_counts = Counter(above.values())
+    leaves = [joint for joint in joints if joint not in child_counts]
+    return [_chain_to(above, child_counts, leaf) for leaf in leaves]
 
 
-def _run_to(above: dict[int, int], forks: Counter[int], last: int) -> list[int]:
+def _chain_to(above: dict[int, int], child_counts: Counter[int], last: int) -> list[int]:
     """Return the joints from the nearest fork, or the root, down to `last`."""
-    run = [last]
-    while above[run[0]] >= 0 and forks[above[run[0]]] == 1:
-        run.insert(0, above[run[0]])
-    return run
+    chain = [last]
+    while above[chain[0]] >= 0 and child_counts[above[chain[0]]] == 1:
+        chain.insert(0, above[chain[0]])
+    return chain
 
 
 def _digits(
@@ -125,15 +132,19 @@ def _digits(
 ) -> set[int]:
     """Return the joints of toes and fingers: short chains that fork off a long one."""
     above = _joints_above(model, joints)
-    forks, digits = Counter(above.values()), set()
+    child_counts = Counter(above.values())
+    digits = set()
     for chain in chains:
-        if above[chain[0]] < 0:
+        fork = above[chain[0]]
+        if fork < 0:
             continue
-        carriers = [chain[0], *_run_to(above, forks, above[chain[0]])[::-1]]
-        centre = data.subtree_com[model.jnt_bodyid[chain[-1]]]
-        own = _path_length(np.vstack([data.xanchor[chain], centre]))
-        mass, whole = model.body_subtreemass[model.jnt_bodyid[[chain[0], carriers[-1]]]]
-        if own < _DIGIT * _path_length(data.xanchor[carriers]) and mass < _DIGIT * whole:
+        carrier = _chain_to(above, child_counts, fork)
+        end_centre = data.subtree_com[model.jnt_bodyid[chain[-1]]]
+        length = _path_length(np.vstack([data.xanchor[chain], end_centre]))
+        carrier_length = _path_length(data.xanchor[[chain[0], *reversed(carrier)]])
+        mass = model.body_subtreemass[model.jnt_bodyid[chain[0]]]
+        carrier_mass = model.body_subtreemass[model.jnt_bodyid[carrier[0]]]
+        if length < _DIGIT * carrier_length and mass < _DIGIT * carrier_mass:
             digits.update(chain)
     return digits
 
@@ -141,17 +152,27 @@ def _digits(
 def _is_vertebra(model: mujoco.MjModel, robot: Robot, joint: int) -> bool:
     """Whether a joint moves a piece of trunk, as the last of a spine with an odd leg does."""
     link = model.jnt_bodyid[joint]
-    own, trunk = (model.body_mass[model.body_weldid == b].sum() for b in (link, robot.root_body))
-    hinge = model.jnt_type[joint] == mjtJoint.mjJNT_HINGE
-    return bool(hinge and own > 0.7 * trunk and own > 0.4 * model.body_subtreemass[link])
+    link_mass = model.body_mass[model.body_weldid == link].sum()
+    trunk_mass = model.body_mass[model.body_weldid == robot.root_body].sum()
+    return bool(
+        model.jnt_type[joint] == mjtJoint.mjJNT_HINGE
+        and link_mass > _VERTEBRA_OF_TRUNK * trunk_mass
+        and link_mass > _VERTEBRA_OF_SUBTREE * model.body_subtreemass[link]
+    )
 
 
 def _measured(model: mujoco.MjModel, data: mujoco.MjData, chain: list[int], end: Hull) -> Limb:
+    """Return the limb of a chain of joints whose last one moves the shapes `end`."""
     distances = np.linalg.norm(end.centres(data) - data.xanchor[chain[-1]], axis=1) + end.radii
-    length = _path_length(data.xanchor[chain]) + distances.max()
-    mass = model.body_subtreemass[model.jnt_bodyid[chain[0]]]
-    return Limb(tuple(chain), end, distances > 0.98 * distances.max(), length, float(mass))
+    return Limb(
+        joints=tuple(chain),
+        end=end,
+        tip=distances > _TIP * distances.max(),
+        length=_path_length(data.xanchor[chain]) + distances.max(),
+        mass=float(model.body_subtreemass[model.jnt_bodyid[chain[0]]]),
+    )
 
 
 def _path_length(points: np.ndarray) -> float:
+    """Return the length of the line through `[n, 3]` points."""
     return float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum())

@@ -8,12 +8,14 @@ import mujoco
 import numpy as np
 from mujoco import mjtGeom
 
+# Points on unit shapes: a box, a capsule's axis, a level circle and a sphere.
 _CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
 _ENDS = np.array([[0.0, 0.0, -1.0], [0.0, 0.0, 1.0]])
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 _RING = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES), np.zeros(len(_ANGLES))])
+_LATITUDES = _ANGLES[np.pi + 1e-9 >= _ANGLES] - np.pi / 2
 _GLOBE = np.concatenate(
-    [np.cos(tilt) * _RING + [0, 0, np.sin(tilt)] for tilt in _ANGLES[:13] - np.pi / 2]
+    [np.cos(latitude) * _RING + [0, 0, np.sin(latitude)] for latitude in _LATITUDES]
 )
 
 
@@ -35,7 +37,8 @@ class Hull:
 
     def main_body(self, model: mujoco.MjModel, data: mujoco.MjData, among: np.ndarray) -> int:
         """Return the body whose balls, of those `among`, are spread the widest."""
-        bodies, centres = model.geom_bodyid[self.geoms[among]], self.centres(data)[among]
+        bodies = model.geom_bodyid[self.geoms[among]]
+        centres = self.centres(data)[among]
         owners = sorted(set(bodies.tolist()))
         if len(owners) == 1:
             return int(owners[0])
@@ -45,7 +48,9 @@ class Hull:
 
 def hull_of(model: mujoco.MjModel, geoms: Iterable[int]) -> Hull:
     """Return the balls of one geom or more."""
-    owners, offsets, radii = [], [], []
+    owners = []
+    offsets = []
+    radii = []
     for geom in geoms:
         points, radius = _balls(model, geom)
         owners.append(np.full(len(points), geom))
@@ -55,7 +60,9 @@ def hull_of(model: mujoco.MjModel, geoms: Iterable[int]) -> Hull:
 
 
 def _balls(model: mujoco.MjModel, geom: int) -> tuple[np.ndarray, float]:
-    kind, size = mjtGeom(model.geom_type[geom]), model.geom_size[geom]
+    """Return the centres `[balls, 3]`, in a geom's frame, and the radius of its balls."""
+    kind = mjtGeom(model.geom_type[geom])
+    size = model.geom_size[geom]
     if kind == mjtGeom.mjGEOM_SPHERE:
         return np.zeros((1, 3)), size[0]
     if kind == mjtGeom.mjGEOM_CAPSULE:
@@ -70,6 +77,7 @@ def _balls(model: mujoco.MjModel, geom: int) -> tuple[np.ndarray, float]:
 
 
 def _outer_vertices(model: mujoco.MjModel, mesh: int) -> np.ndarray:
+    """Return the vertices of a mesh's convex hull, `[n, 3]`, or all if MuJoCo has made no hull."""
     start = model.mesh_vertadr[mesh]
     vertices = model.mesh_vert[start : start + model.mesh_vertnum[mesh]]
     if model.mesh_graphadr[mesh] < 0:
@@ -86,5 +94,10 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def margin(points: np.ndarray, centre: np.ndarray) -> float:
-    """Return how far inside the hull of `[n, 3]` points a centre is, seen from above."""
-    return float(((points - centre) @ _RING.T).max(axis=0).min())
+    """Return how far inside the hull of `[n, 3]` points a centre is, seen from above.
+
+    That is the least, over 24 level directions, of how far the points reach past the centre in
+    that direction. It is negative for a centre outside.
+    """
+    extents = ((points - centre) @ _RING.T).max(axis=0)
+    return float(extents.min())

@@ -8,7 +8,15 @@ import numpy as np
 from gnnpolicy.robots.legs.orientation import Z
 from gnnpolicy.robots.legs.skeleton import Skeleton
 
-_SOLE = 0.15  # the share of its reach over which a flat foot touches the floor
+UPRIGHT_CROUCH = 0.72
+"""How far below its hip a foot stands, as a share of the leg's reach."""
+BIPED_CROUCH = 0.94
+MIDLINE_TOLERANCE = 0.02
+"""A leg within so many leg lengths of the robot's middle line counts as a left one."""
+# As shares of a leg's reach:
+_MIN_SOLE = 0.15  # the length or width over which a flat foot touches the floor
+_SOLE_CONTACT_DEPTH = 0.02  # above a sole's lowest point, up to which its shapes touch
+_POINT_CONTACT_DEPTH = 0.005  # the same for a foot without a sole
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,35 +46,42 @@ def measure_legs(
     legs = [_measure(model, skeleton, data, frame) for skeleton in skeletons]
     if not legs:
         return ()
+    # Each leg's place is halfway from its hip to its foot: forward, left and up, in leg lengths.
     places = np.array([data.xanchor[leg.joints[0]] + leg.patch.mean(axis=0) for leg in legs]) / 2
-    places = places @ frame / np.mean([leg.reach for leg in legs])
-    middle = (places[:, 1].min() + places[:, 1].max()) / 2
-    on_the_right = places[:, 1] < middle - 0.02
-    return tuple(legs[index] for index in np.lexsort([-places[:, 0], on_the_right]))
+    forward, left, _ = (places @ frame / np.mean([leg.reach for leg in legs])).T
+    midline = (left.min() + left.max()) / 2
+    on_the_right = left < midline - MIDLINE_TOLERANCE
+    return tuple(legs[index] for index in np.lexsort([-forward, on_the_right]))
 
 
 def standing_length(legs: tuple[Leg, ...]) -> float:
     """Return the length of a leg that is bent to stand, in metres: a robot's own unit."""
-    return float(np.mean([leg.reach for leg in legs])) * (0.94 if len(legs) == 2 else 0.72)
+    crouch = BIPED_CROUCH if len(legs) == 2 else UPRIGHT_CROUCH
+    return float(np.mean([leg.reach for leg in legs])) * crouch
 
 
 def _measure(
     model: mujoco.MjModel, skeleton: Skeleton, data: mujoco.MjData, frame: np.ndarray
 ) -> Leg:
-    foot, reach = skeleton.foot, skeleton.reach(data)
+    """Return a leg in a pose. Its patch is the rectangle around the lowest balls of its foot."""
+    foot = skeleton.foot
+    reach = skeleton.reach(data)
     centres = foot.centres(data)
     bottoms = centres[:, 2] - foot.radii
     lowest = int(bottoms.argmin())
-    touching = bottoms < bottoms[lowest] + (0.02 if skeleton.normal.any() else 0.005) * reach
-    spots = centres[touching] @ frame[:, :2]
-    (back, right), (front, left) = spots.min(axis=0), spots.max(axis=0)
+    contact_depth = _SOLE_CONTACT_DEPTH if skeleton.has_sole else _POINT_CONTACT_DEPTH
+    touching = bottoms < bottoms[lowest] + contact_depth * reach
+
+    level_axes = frame[:, :2]  # forward and left
+    contacts = centres[touching] @ level_axes
+    back, right = contacts.min(axis=0)
+    front, left = contacts.max(axis=0)
     corners = np.array([[front, left], [front, right], [back, right], [back, left]])
-    patch = corners @ frame[:, :2].T + bottoms[lowest] * Z
-    flat = bool(max(front - back, left - right) > _SOLE * reach)
-    if flat or not foot.radii[lowest]:
-        point, radius = patch.mean(axis=0), 0.0
-    else:
-        point, radius = centres[lowest], float(foot.radii[lowest])
+    patch = corners @ level_axes.T + bottoms[lowest] * Z
+
+    flat = bool(max(front - back, left - right) > _MIN_SOLE * reach)
+    radius = 0.0 if flat else float(foot.radii[lowest])
+    world_point = centres[lowest] if radius else patch.mean(axis=0)
     body = foot.main_body(model, data, touching)
-    local = (point - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
-    return Leg(skeleton.limb.joints, body, local, radius, flat, reach, patch)
+    point = (world_point - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
+    return Leg(skeleton.limb.joints, body, point, radius, flat, reach, patch)

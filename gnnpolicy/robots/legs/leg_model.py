@@ -6,7 +6,7 @@ in mgL. Vectors are along forward, outward and up, so a right leg is the mirror 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import mujoco
 import numpy as np
@@ -15,7 +15,7 @@ from gnnpolicy.robots.actuators.joint_servos import JointServos, joint_servos
 from gnnpolicy.robots.actuators.rotors import joint_damping, observed_rotors
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.descriptors import vector
-from gnnpolicy.robots.legs.leg import Leg
+from gnnpolicy.robots.legs.leg import MIDLINE_TOLERANCE, Leg
 
 JOINTS = 6
 """The joints of a leg that are moved. Fewer are padded, and further ones are held."""
@@ -25,52 +25,68 @@ LEG_DESCRIPTORS = (
     *(*vector("place"), *vector("hip"), *vector("turn_needed")),
     *("give", "lag", "weakest", "last_strength", "load_share", "biped", "rolls", "stretch", "slow"),
 )
-_DEAD, _STRONGEST = 0.02, 3.0  # torque limits
-_DAMPING = 0.002  # of the Jacobian's inverse
+_DEAD_STRENGTH = 0.02  # mgL. A leg with no stronger motor is dead.
+_MAX_STRENGTH = 3.0  # mgL, beyond which more torque makes no difference
+_SWINGING_JOINTS = 4  # a leg's first joints, which swing it: those of the hip, and the knee
+_MAX_SLOWNESS = 2.0  # T
+_INVERSE_DAMPING = 0.002
+_ROLL_ROW = 3  # of the Jacobian: the sole's turn about forward
+_ROLL_WEIGHT = 0.04  # of that row, for a leg that has no joint to spare for it
+
+Array = TypeVar("Array")
+"""`np.ndarray` as `leg_model` makes it, and `torch.Tensor` inside a policy."""
 
 
 @dataclass(frozen=True)
-class LegModel:
-    """Every array has a row for each leg. After `stack`, the simulations are its second axis."""
+class LegModel(Generic[Array]):
+    """The constants of each leg. `stack` adds an axis of simulations after that of the legs.
 
-    length: Any
-    """L in metres, as `time` is T in seconds. The same for each leg, as are the next three."""
-    time: Any
-    height: Any
-    """The root's, in metres."""
-    root_offset: Any
-    """Its centre of mass, in its own frame."""
-    stretch: Any
-    """How much longer than usual a stride takes: more for sluggish motors, less on two legs."""
-    side: Any
-    """1 on the left, -1 on the right."""
-    phase: Any
-    """When in a stride it lifts, from 0 to 1."""
-    alive: Any
-    """0 if its motors have no strength, else 1."""
-    place: Any
-    """Its foot at home, from the centre of mass."""
-    point: Any
-    """Its foot in that body's frame, in metres, as is `radius`."""
-    radius: Any
-    home: Any
-    """Its joints' positions, `[JOINTS]`."""
-    jacobian: Any
-    """From the joints to the foot's displacement and its sole's turn, `[6, JOINTS]`."""
-    hessian: Any
-    """The displacement's second derivatives, `[3 * JOINTS, JOINTS]`."""
-    inverse: Any
-    """The Jacobian's, damped."""
-    rest: Any
-    """The targets that hold it at home in the air, `[JOINTS]`, as are the others below."""
-    give: Any
-    """How far a unit of torque turns a servo."""
-    lag: Any
-    """How long a servo trails its target."""
-    low: Any
-    high: Any
-    descriptors: Any
-    """`LEG_DESCRIPTORS`."""
+    The first five are the whole robot's, and are repeated for each leg. A leg of fewer than
+    `JOINTS` joints is padded with copies of its last one, which do not move its foot.
+    """
+
+    length: Array
+    """`[legs]`: L, in metres."""
+    time: Array
+    """`[legs]`: T, in seconds."""
+    height: Array
+    """`[legs]`: the root's height above the floor at home, in metres."""
+    root_offset: Array
+    """`[legs, 3]`: the root link's centre of mass in its own frame, in metres."""
+    stretch: Array
+    """`[legs]`: a factor on a stride's period: more for sluggish motors, less on two legs."""
+    side: Array
+    """`[legs]`: 1 on the left, -1 on the right."""
+    phase: Array
+    """`[legs]`: when in a stride the leg lifts, from 0 to 1."""
+    alive: Array
+    """`[legs]`: 0 if its motors have no strength, else 1."""
+    place: Array
+    """`[legs, 3]`: the foot at home, from the robot's centre of mass, in L."""
+    point: Array
+    """`[legs, 3]`: the foot's point in the frame of the foot's body, in metres."""
+    radius: Array
+    """`[legs]`: the height of that point when the foot touches the floor, in metres."""
+    home: Array
+    """`[legs, JOINTS]`: the joints' positions at home, in radians (metres for a slide)."""
+    jacobian: Array
+    """`[legs, 6, JOINTS]`: J, the foot's displacement in L and `SOLE` times its turn, a radian."""
+    hessian: Array
+    """`[legs, 3 * JOINTS, JOINTS]`: H, such that the displacement is about J dq + dqᵀ H dq / 2."""
+    inverse: Array
+    """`[legs, JOINTS, 6]`: the damped least-squares inverse of J."""
+    rest: Array
+    """`[legs, JOINTS]`: the targets that hold the leg at home in the air, in radians."""
+    give: Array
+    """`[legs, JOINTS]`: each servo's compliance 1 / kp, in radians for each mgL. 0 if padded."""
+    lag: Array
+    """`[legs, JOINTS]`: kd / kp, the time by which a servo trails its target, in T."""
+    low: Array
+    """`[legs, JOINTS]`: the lowest targets, in radians. Without a limit, pi below home."""
+    high: Array
+    """`[legs, JOINTS]`: the highest, likewise."""
+    descriptors: Array
+    """`[legs, len(LEG_DESCRIPTORS)]`: what a network is told of the leg."""
 
 
 class Wiring(NamedTuple):
@@ -80,6 +96,7 @@ class Wiring(NamedTuple):
     """
 
     source: np.ndarray
+    """`[channels]`: `leg * JOINTS + joint`."""
     slope: np.ndarray
     """`[channels, 1]`, as is `offset`."""
     offset: np.ndarray
@@ -87,24 +104,32 @@ class Wiring(NamedTuple):
 
 def wiring(body: Body) -> Wiring:
     """Return how targets reach a body's servos. A torque motor's channel gets the target itself."""
-    servos, count = joint_servos(body), len(body.actions)
-    source, slope, offset = np.zeros(count, int), np.zeros(count), body.scaling[1].astype(float)
-    for driven in np.flatnonzero(servos.motor):
-        sag = body.holding_torques[body.model.jnt_dofadr[driven]] / servos.kp[driven]
-        held = body.home.data.qpos[body.model.jnt_qposadr[driven]] + sag
-        offset[servos.action[driven]] = np.clip(held, servos.low[driven], servos.high[driven])
-    for number, leg in enumerate(body.legs):
+    model = body.model
+    servos = joint_servos(body)
+    source = np.zeros(len(body.actions), int)
+    slope = np.zeros(len(body.actions))
+    offset = body.scaling.neutral.astype(float)
+    # A motor outside the legs gets the constant target at which its PD loop holds the home pose.
+    for joint in np.flatnonzero(servos.motor).tolist():
+        deflection = body.holding_torques[model.jnt_dofadr[joint]] / servos.kp[joint]
+        target = body.home.data.qpos[model.jnt_qposadr[joint]] + deflection
+        offset[servos.action[joint]] = np.clip(target, servos.low[joint], servos.high[joint])
+    for leg_index, leg in enumerate(body.legs):
         for slot, joint in enumerate(moved_joints(leg)):
-            channel, line = servos.action[joint], (servos.slope[joint], servos.offset[joint])
-            source[channel] = number * JOINTS + slot
-            slope[channel], offset[channel] = (1, 0) if servos.motor[joint] else line
+            channel = servos.action[joint]
+            source[channel] = leg_index * JOINTS + slot
+            slope[channel] = 1 if servos.motor[joint] else servos.slope[joint]
+            offset[channel] = 0 if servos.motor[joint] else servos.offset[joint]
     return Wiring(source, slope[:, None], offset[:, None])
 
 
-def stack(models: Sequence[LegModel]) -> LegModel:
+def stack(models: Sequence[LegModel[np.ndarray]]) -> LegModel[np.ndarray]:
     """Return the models of one body plan as one, `[legs, sims, ...]`."""
-    names = [item.name for item in fields(LegModel)]
-    return LegModel(*(np.stack([getattr(one, name) for one in models], axis=1) for name in names))
+    arrays = {
+        field.name: np.stack([getattr(model, field.name) for model in models], axis=1)
+        for field in fields(LegModel)
+    }
+    return LegModel(**arrays)
 
 
 def moved_joints(leg: Leg) -> list[int]:
@@ -113,130 +138,224 @@ def moved_joints(leg: Leg) -> list[int]:
 
 
 def foot_radii(body: Body) -> np.ndarray:
-    """Return how high each foot's point is when it touches. Geoms with a margin touch early."""
+    """Return how high each foot's point is when it touches, `[legs]`, in metres.
+
+    A contact begins at the sum of its geoms' margins, so those count as well.
+    """
     model = body.model
-    floor = model.geom_margin[model.body_treeid[model.geom_bodyid] < 0].max(initial=0)
-    own = [model.geom_margin[model.geom_bodyid == leg.foot].max(initial=0) for leg in body.legs]
-    return np.array([leg.radius for leg in body.legs]) + own + floor
-
-
-def leg_model(body: Body) -> LegModel:
-    """Describe the legs of a body in its home pose."""
-    model, home, legs, servos = body.model, body.home, body.legs, joint_servos(body)
-    length, count = body.leg_length, len(legs)
-    time, torque = np.sqrt(length / GRAVITY), body.mass * GRAVITY * length
-    rotations = home.data.xmat[[leg.foot for leg in legs]].reshape(-1, 3, 3)
-    points = np.array([leg.point for leg in legs])
-    feet = home.data.xpos[[leg.foot for leg in legs]] + (rotations @ points[..., None])[..., 0]
-    hips = home.data.xanchor[[leg.joints[0] for leg in legs]]
-    place = (feet - home.data.subtree_com[body.robot.root_body]) @ home.frame / length
-    side = np.where(place[:, 1] < place[:, 1].mean() - 0.02, -1.0, 1.0)
-    mirror = np.column_stack([np.ones(count), side, np.ones(count)])
-
-    # Padding repeats a leg's last joint, which changes no extreme. It has no effect on the foot.
-    real = np.array([np.arange(JOINTS) < len(leg.joints) for leg in legs])
-    joints = np.array([[*moved_joints(leg), *leg.joints[-1:] * JOINTS][:JOINTS] for leg in legs])
-    angles = home.data.qpos[model.jnt_qposadr[joints]]
-    jacobian, hessian = _derivatives(body, joints, real, feet, mirror)
-    inverse = _damped_inverse(jacobian, real[:, -1])
-
-    damping, armature = observed_rotors(body)
-    kd = servos.kd - (joint_damping(model) - damping)
-    give = torque / servos.kp[joints]
-    lag = kd[joints] / servos.kp[joints] / time
-    strength = (servos.torque[joints] / torque).clip(_DEAD / 2, _STRONGEST)
-    alive = strength.max(axis=1) > _DEAD
-    # The time that a leg's first joints need to turn by a radian, against their rotors and damping.
-    rotor = armature[joints] / time**2
-    drag = damping[joints] / time
-    slowness = np.sqrt(rotor / torque / strength) + 0.5 * drag / torque / strength
-    counted = (real & alive[:, None])[:, :4]
-    slow = min(float(slowness[:, :4][counted].mean()), 2.0) if counted.any() else 0.0
-    stretch = 0.92 * np.clip(slow / 0.35, 1, 1.25) if count == 2 else np.clip(slow / 0.7, 1, 2.0)
-
-    def each(value: Any) -> np.ndarray:
-        return np.repeat(np.array([value], dtype=float), count, axis=0)
-
-    descriptors = [
-        place * mirror,
-        (hips - feet) @ home.frame / length * mirror,
-        np.linalg.norm(inverse[:, :, :3], axis=1).clip(max=6) / 3,
-        np.average(np.log(give), axis=1, weights=real).clip(-2, 2),
-        np.average(lag, axis=1, weights=real).clip(max=0.6),
-        np.log(np.column_stack([strength[:, :4].min(axis=1), strength[:, -1]]).clip(0.04)),
-        alive * 2 / max(1, alive.sum()),
-        each([count == 2, real.all(), stretch, slow]),
+    floor_margin = model.geom_margin[model.body_treeid[model.geom_bodyid] < 0].max(initial=0)
+    foot_margins = [
+        model.geom_margin[model.geom_bodyid == leg.foot].max(initial=0) for leg in body.legs
     ]
-    root, low, high = body.nodes[0], servos.low[joints], servos.high[joints]
+    return np.array([leg.radius for leg in body.legs]) + foot_margins + floor_margin
+
+
+def leg_model(body: Body) -> LegModel[np.ndarray]:
+    """Describe the legs of a body in its home pose."""
+    home = body.home
+    legs = body.legs
+    length = body.leg_length
+    servos = joint_servos(body)
+    joints, is_real = _padded_joints(legs)
+
+    feet = _foot_positions(body)
+    place = (feet - home.data.subtree_com[body.robot.root_body]) @ home.frame / length
+    forward, left, _ = place.T
+    side = np.where(left < left.mean() - MIDLINE_TOLERANCE, -1.0, 1.0)
+    mirror = np.column_stack([np.ones(len(legs)), side, np.ones(len(legs))])  # left to outward
+    hips = home.data.xanchor[[leg.joints[0] for leg in legs]]
+    hip_from_foot = (hips - feet) @ home.frame / length
+
+    jacobian, hessian = _derivatives(body, joints, is_real, feet, mirror)
+    inverse = _damped_inverse(jacobian, can_roll=is_real[:, -1])
+    motors = _motors(body, servos, joints, is_real)
+    stretch = _period_scale(motors.slowness, len(legs))
+
+    def per_leg(value: float | Sequence[float] | np.ndarray) -> np.ndarray:
+        return np.repeat(np.array([value], dtype=float), len(legs), axis=0)
+
+    # In the order of `LEG_DESCRIPTORS`. The clips keep odd robots near the range of usual ones.
+    descriptors = {
+        "place": place * mirror,
+        "hip": hip_from_foot * mirror,
+        "turn_needed": np.linalg.norm(inverse[:, :, :3], axis=1).clip(max=6) / 3,
+        "give": np.average(np.log(motors.compliance), axis=1, weights=is_real).clip(-2, 2),
+        "lag": np.average(motors.lag, axis=1, weights=is_real).clip(max=0.6),
+        "weakest": np.log(motors.strength[:, :_SWINGING_JOINTS].min(axis=1).clip(0.04)),
+        "last_strength": np.log(motors.strength[:, -1].clip(0.04)),
+        "load_share": np.where(motors.alive, 2 / max(1, motors.alive.sum()), 0.0),
+        "biped": per_leg(len(legs) == 2),
+        "rolls": per_leg(bool(is_real.all())),
+        "stretch": per_leg(stretch),
+        "slow": per_leg(motors.slowness),
+    }
+    root = body.nodes[0]
+    root_offset = (root.com - home.data.xpos[root.body]) @ home.data.xmat[root.body].reshape(3, 3)
+    angles = home.data.qpos[body.model.jnt_qposadr[joints]]
+    low = servos.low[joints]
+    high = servos.high[joints]
     return LegModel(
-        length=each(length),
-        time=each(time),
-        height=each(body.height),
-        root_offset=each(
-            (root.com - home.data.xpos[root.body]) @ home.data.xmat[root.body].reshape(3, 3)
-        ),
-        stretch=each(stretch),
+        length=per_leg(length),
+        time=per_leg(np.sqrt(length / GRAVITY)),
+        height=per_leg(body.height),
+        root_offset=per_leg(root_offset),
+        stretch=per_leg(stretch),
         side=side,
-        phase=_phases(place[:, 0], side),
-        alive=alive.astype(float),
+        phase=_phases(forward, side),
+        alive=motors.alive.astype(float),
         place=place * mirror,
-        point=points,
+        point=np.array([leg.point for leg in legs]),
         radius=foot_radii(body),
         home=angles,
         jacobian=jacobian,
         hessian=hessian,
         inverse=inverse,
-        rest=angles + _own_weight(body, servos)[joints],
-        give=give * real,
-        lag=lag,
+        rest=angles + _gravity_offsets(body, servos)[joints],
+        give=np.where(is_real, motors.compliance, 0.0),
+        lag=motors.lag,
         low=np.where(np.isfinite(low), low, angles - np.pi),
         high=np.where(np.isfinite(high), high, angles + np.pi),
-        descriptors=np.column_stack(descriptors),
+        descriptors=np.column_stack(list(descriptors.values())),
     )
 
 
+def _padded_joints(legs: tuple[Leg, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the joints' ids, and which are not padding, as two `[legs, JOINTS]`.
+
+    Padding repeats a leg's last joint, so that it changes no minimum or maximum over the leg.
+    """
+    joints = np.array([np.pad(leg.joints, (0, JOINTS), mode="edge")[:JOINTS] for leg in legs])
+    is_real = np.array([np.arange(JOINTS) < len(leg.joints) for leg in legs])
+    return joints, is_real
+
+
+def _foot_positions(body: Body) -> np.ndarray:
+    """Return each foot's point in the world at home, `[legs, 3]`, in metres."""
+    feet = [leg.foot for leg in body.legs]
+    points = np.array([leg.point for leg in body.legs])
+    rotations = body.home.data.xmat[feet].reshape(-1, 3, 3)
+    return body.home.data.xpos[feet] + (rotations @ points[..., None])[..., 0]
+
+
+class _Motors(NamedTuple):
+    """The legs' servos, in the robot's units. The first three are `[legs, JOINTS]`."""
+
+    compliance: np.ndarray
+    lag: np.ndarray
+    strength: np.ndarray
+    alive: np.ndarray
+    """`[legs]`."""
+    slowness: float
+    """The mean time that the swinging joints of live legs need to turn by a radian."""
+
+
+def _motors(body: Body, servos: JointServos, joints: np.ndarray, is_real: np.ndarray) -> _Motors:
+    time_unit = np.sqrt(body.leg_length / GRAVITY)
+    torque_unit = body.mass * GRAVITY * body.leg_length
+    damping, armature = observed_rotors(body)
+    kd = servos.kd - (joint_damping(body.model) - damping)  # less any that is not observed
+    strength = (servos.torque[joints] / torque_unit).clip(_DEAD_STRENGTH / 2, _MAX_STRENGTH)
+    alive = strength.max(axis=1) > _DEAD_STRENGTH
+
+    # At full torque, a radian takes about sqrt(inertia / torque) + damping / (2 torque).
+    inertia = armature[joints] / time_unit**2 / torque_unit
+    drag = damping[joints] / time_unit / torque_unit
+    turn_times = np.sqrt(inertia / strength) + 0.5 * drag / strength
+    swinging = is_real & alive[:, None] & (np.arange(JOINTS) < _SWINGING_JOINTS)
+    slowness = min(float(turn_times[swinging].mean()), _MAX_SLOWNESS) if swinging.any() else 0.0
+    return _Motors(
+        compliance=torque_unit / servos.kp[joints],
+        lag=kd[joints] / servos.kp[joints] / time_unit,
+        strength=strength,
+        alive=alive,
+        slowness=slowness,
+    )
+
+
+def _period_scale(slowness: float, legs: int) -> float:
+    """Return the factor on a stride's period. Past a threshold, it grows with motors' slowness."""
+    if legs == 2:  # a biped falls sideways in each step, so it cannot slow down as much
+        return 0.92 * float(np.clip(slowness / 0.35, 1, 1.25))
+    return float(np.clip(slowness / 0.7, 1, 2.0))
+
+
 def _derivatives(
-    body: Body, joints: np.ndarray, real: np.ndarray, feet: np.ndarray, mirror: np.ndarray
+    body: Body, joints: np.ndarray, is_real: np.ndarray, feet: np.ndarray, mirror: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each leg's Jacobian and Hessian. Only a biped's soles count."""
+    """Return `LegModel.jacobian` and `.hessian`. Only a flat-footed biped's soles count.
+
+    A hinge with axis w at p moves a foot at x by v = w ^ (x - p), where ^ is the cross product.
+    It also turns the v of itself and of each joint below it, so H_ij = w_i ^ v_j for i <= j.
+
+    Args:
+        body: the robot.
+        joints: the result of `_padded_joints`, as is `is_real`.
+        is_real: `[legs, JOINTS]`.
+        feet: `[legs, 3]`, in the world.
+        mirror: `[legs, 3]`, the signs that turn forward, left and up to forward, outward and up.
+    """
     home = body.home
-    axes = home.data.xaxis[joints] @ home.frame * real[..., None]  # [legs, joints, 3]
-    arms = (feet[:, None] - home.data.xanchor[joints]) @ home.frame
-    slides = body.model.jnt_type[joints, None] == mujoco.mjtJoint.mjJNT_SLIDE.value
-    moves, turns = np.where(slides, axes, np.cross(axes, arms)) / body.leg_length, axes * ~slides
-    # A joint turns the motion of itself and of each joint below it.
-    bends = np.cross(turns[:, :, None], moves[:, None]).transpose(0, 3, 1, 2)
-    hessian = (np.triu(bends) + np.triu(bends, 1).swapaxes(2, 3)) * mirror[..., None, None]
-    soles = SOLE * (len(joints) == 2 and all(leg.flat for leg in body.legs))
-    axial = mirror * mirror[:, 1:2]  # a mirror reverses the sense of a turn
-    jacobian = np.concatenate([moves * mirror[:, None], soles * turns * axial[:, None]], axis=2)
-    return jacobian.swapaxes(1, 2), hessian.reshape(len(joints), -1, JOINTS)
+    # These are all [legs, JOINTS, 3].
+    axes = np.where(is_real[..., None], home.data.xaxis[joints] @ home.frame, 0.0)
+    levers = (feet[:, None] - home.data.xanchor[joints]) @ home.frame
+    is_slide = body.model.jnt_type[joints, None] == mujoco.mjtJoint.mjJNT_SLIDE.value
+    linear = np.where(is_slide, axes, np.cross(axes, levers)) / body.leg_length
+    angular = np.where(is_slide, 0.0, axes)
+
+    products = np.cross(angular[:, :, None], linear[:, None]).transpose(0, 3, 1, 2)  # [legs,3,i,j]
+    hessian = (np.triu(products) + np.triu(products, 1).swapaxes(2, 3)) * mirror[..., None, None]
+
+    has_soles = len(body.legs) == 2 and all(leg.flat for leg in body.legs)
+    sole_weight = SOLE if has_soles else 0.0
+    angular_mirror = mirror * mirror[:, 1:2]  # a mirror also reverses the sense of a turn
+    rows = [linear * mirror[:, None], sole_weight * angular * angular_mirror[:, None]]
+    jacobian = np.concatenate(rows, axis=2).swapaxes(1, 2)
+    return jacobian, hessian.reshape(len(body.legs), 3 * JOINTS, JOINTS)
 
 
-def _damped_inverse(jacobian: np.ndarray, rolls: np.ndarray) -> np.ndarray:
-    """A leg of fewer than six joints cannot also keep its sole from rolling, and hardly tries."""
-    weight = np.ones((len(jacobian), 6, 1))
-    weight[~rolls, 3] = 0.04
-    weighted = (weight * jacobian).swapaxes(1, 2)
-    return np.linalg.solve(weighted @ jacobian + _DAMPING * np.eye(JOINTS), weighted)
+def _damped_inverse(jacobian: np.ndarray, can_roll: np.ndarray) -> np.ndarray:
+    """Return (Jᵀ W J + damping I)⁻¹ Jᵀ W, `[legs, JOINTS, 6]`.
+
+    A leg of fewer than six joints cannot both place its foot and keep its sole from rolling, so
+    the weights W nearly ignore its roll. `can_roll` is `[legs]`.
+    """
+    weights = np.ones((len(jacobian), 6, 1))
+    weights[~can_roll, _ROLL_ROW] = _ROLL_WEIGHT
+    weighted_transpose = (weights * jacobian).swapaxes(1, 2)
+    normal_matrix = weighted_transpose @ jacobian + _INVERSE_DAMPING * np.eye(JOINTS)
+    return np.linalg.solve(normal_matrix, weighted_transpose)
 
 
-def _own_weight(body: Body, servos: JointServos) -> np.ndarray:
+def _gravity_offsets(body: Body, servos: JointServos) -> np.ndarray:
     """Return how far each joint's target must lead it to hold its limb and its spring, `[njnt]`."""
-    model, data, gravity = body.model, body.home.data, np.zeros(body.model.nv)
-    mujoco.mj_rne(model, data, 0, gravity)
-    spring = model.jnt_stiffness * (data.qpos - model.qpos_spring)[model.jnt_qposadr]
-    return np.clip(gravity[model.jnt_dofadr] + spring, -servos.torque, servos.torque) / servos.kp
+    model = body.model
+    data = body.home.data
+    gravity_torques = np.zeros(model.nv)
+    mujoco.mj_rne(model, data, 0, gravity_torques)
+    spring_torques = model.jnt_stiffness * (data.qpos - model.qpos_spring)[model.jnt_qposadr]
+    torques = gravity_torques[model.jnt_dofadr] + spring_torques
+    return np.clip(torques, -servos.torque, servos.torque) / servos.kp
 
 
-def _phases(ahead: np.ndarray, side: np.ndarray) -> np.ndarray:
-    """Alternate along the side that has more legs. A leg across from one of those opposes it."""
-    fuller = 1 if side.sum() >= 0 else -1
-    own, others = (np.flatnonzero(side == s) for s in (fuller, -fuller))
-    own, others = own[np.argsort(-ahead[own])], others[np.argsort(-ahead[others])]
-    across = np.arange(len(others))
-    if len(others) < len(own):
-        across = np.abs(ahead[others, None] - ahead[own]).argmin(axis=1)
+def _phases(forward: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """Return each leg's phase, 0 or 0.5, given how far forward it is. All are `[legs]`.
+
+    Phases alternate along the side that has more legs, and a leg on the other side opposes the one
+    across from it. That is a trot on four legs, and a tripod gait on six.
+    """
+
+    def front_to_rear(sign: int) -> np.ndarray:
+        legs = np.flatnonzero(side == sign)
+        return legs[np.argsort(-forward[legs])]
+
+    fuller_side = 1 if side.sum() >= 0 else -1
+    leaders = front_to_rear(fuller_side)
+    followers = front_to_rear(-fuller_side)
+    if len(followers) < len(leaders):
+        across = np.abs(forward[followers, None] - forward[leaders]).argmin(axis=1)
+    else:
+        across = np.arange(len(followers))
     phase = np.zeros(len(side))
-    phase[own], phase[others] = np.arange(len(own)) % 2 / 2, (across + 1) % 2 / 2
+    phase[leaders] = np.arange(len(leaders)) % 2 / 2
+    phase[followers] = (across + 1) % 2 / 2
     return phase

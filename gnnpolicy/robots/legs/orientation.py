@@ -13,10 +13,22 @@ import numpy as np
 from gnnpolicy.robots.legs.chains import Limb, geoms_outside
 from gnnpolicy.robots.legs.geometry import margin, unit
 from gnnpolicy.robots.robot import Robot
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
 X, Y, Z = np.eye(3)
 AXES = {"+x": X, "-x": -X, "+y": Y, "-y": -Y, "+z": Z, "-z": -Z}
+# The greatest ratios between the lengths of limbs that count as alike:
+_MIRROR_IMAGES = 1.05
+_ALIKE_FOR_UP = 1.25
+_ALIKE_AS_LEGS = 1.6
+# As shares of a leg's length:
+_MAX_SHORTFALL = 0.4  # by which a leg, stretched straight down, may miss the floor
+_MAX_OVERHANG = 0.6  # of the centre of mass, outside the hips
+_MAX_BIPED_WIDTH = 1.5  # between two hips
+_MAX_HIP_STEP = 0.15  # in height, between an unlike leg's hip and the others
+_MIN_UNLIKE_LENGTH = 0.55
+_FOOT_DOWN = 0.05  # the height up to which a tip is on the floor
+_CLAW_RAISED = 0.5  # the height from which it is held up
 _QUARTER_TURN = np.array([Y, -X, np.zeros(3)])
 _TURNS = {  # the shortest turns that bring each axis to +z, as quaternions
     "+x": [1, 0, -1, 0],
@@ -65,28 +77,46 @@ def left_of(directions: np.ndarray) -> np.ndarray:
 
 def find_up(limbs: list[Limb], poses: list[mujoco.MjData], centre: np.ndarray) -> str:
     """Return +z, unless the limbs say +y or -y. `centre` is the centre of mass of the trunk."""
-    family = _main_family(limbs, 1.25)
+    family = _main_family(limbs, _ALIKE_FOR_UP)
     if len(family) < 2:
         return "+z"
     hips = _hips(family, poses[0])
     length = family[0].length
-    hanging = sum(
+    # The mean direction from tips to hips, summed over the two poses: up to 2 long, and upward.
+    tips_to_hips = sum(
         unit(hips - [limb.tip_point(data) for limb in family]).mean(axis=0) for data in poses
     )
-    spreads, directions = np.linalg.svd(hips - hips.mean(axis=0))[1:]
-    if len(family) > 2 and spreads[1] > 0.05 * length:
-        # Hips lie in a level plane. If it is upright, they include a humanoid's shoulders.
-        if abs(directions[2] @ Y) < 0.9:
-            return "+z"
-        rows = np.ptp(hips, axis=0)
-        if hanging @ Z > 1.2 and abs(hanging @ Y) < 0.6 and rows[2] > 0.3 * length:
-            return "+z"
-        return "-y" if hanging @ Y < -0.6 else "+y"
-    # A biped carries its trunk above its hips, and its legs hang below them.
-    lift = (centre - hips.mean(axis=0)) / length
-    evidence = hanging + lift / max(0.1, float(np.linalg.norm(lift)))
-    if abs(evidence @ Y) > max(1.0, 1.5 * abs(evidence @ Z)) and abs(directions[0] @ Y) < 0.5:
-        return "+y" if evidence @ Y > 0 else "-y"
+    _, spreads, principal_axes = np.linalg.svd(hips - hips.mean(axis=0))
+    hips_span_a_plane = len(family) > 2 and spreads[1] > 0.05 * length
+    if hips_span_a_plane:
+        height_range = np.ptp(hips[:, 2]) / length
+        return _up_from_plane(principal_axes[2], tips_to_hips, height_range)
+    return _up_from_line(principal_axes[0], tips_to_hips, (centre - hips.mean(axis=0)) / length)
+
+
+def _up_from_plane(normal: np.ndarray, tips_to_hips: np.ndarray, height_range: float) -> str:
+    """Return up for hips that lie in a plane, which is level on all but a humanoid.
+
+    `height_range` is the hips' extent along z, in limb lengths.
+    """
+    if abs(normal @ Y) < 0.9:
+        return "+z"
+    # An upright plane whose limbs hang along -z is that of a humanoid's hips and shoulders.
+    hangs_along_z = tips_to_hips @ Z > 1.2 and abs(tips_to_hips @ Y) < 0.6
+    if hangs_along_z and height_range > 0.3:
+        return "+z"
+    return "-y" if tips_to_hips @ Y < -0.6 else "+y"
+
+
+def _up_from_line(hip_line: np.ndarray, tips_to_hips: np.ndarray, to_trunk: np.ndarray) -> str:
+    """Return up for hips on a line: a biped carries its trunk above them, and its legs hang below.
+
+    `to_trunk` runs from the hips to the trunk's centre of mass, in limb lengths.
+    """
+    upward = tips_to_hips + to_trunk / max(0.1, float(np.linalg.norm(to_trunk)))
+    plainly_along_y = abs(upward @ Y) > max(1.0, 1.5 * abs(upward @ Z))
+    if plainly_along_y and abs(hip_line @ Y) < 0.5:
+        return "+y" if upward @ Y > 0 else "-y"
     return "+z"
 
 
@@ -94,30 +124,32 @@ def pick_legs(
     model: mujoco.MjModel, robot: Robot, limbs: list[Limb], data: mujoco.MjData
 ) -> list[Limb]:
     """Return the limbs of an upright robot that are legs: two or more, or none."""
-    family = _main_family(limbs, 1.6)
+    family = _main_family(limbs, _ALIKE_AS_LEGS)
     if len(family) < 2:
         return []
     length = median(limb.length for limb in family)
-    floors = {limb: data.xanchor[limb.joints[0], 2] - limb.length for limb in limbs}
-    floor = median(sorted(floors[limb] for limb in family)[: max(2, len(family) // 2)])
-    legs = [limb for limb in family if floors[limb] < floor + 0.4 * length]
+    # The floor is about where the lower half of the family would end, stretched straight down.
+    depths = {limb: data.xanchor[limb.joints[0], 2] - limb.length for limb in family}
+    floor_height = median(sorted(depths.values())[: max(2, len(family) // 2)])
+    legs = [limb for limb in family if depths[limb] < floor_height + _MAX_SHORTFALL * length]
     legs += _unlike_legs([limb for limb in limbs if limb not in family], legs, data, length)
     legs = _without_raised(legs, data, length)
     if len(legs) < 2:
         return []
 
-    hips, centre = _hips(legs, data), data.subtree_com[robot.root_body]
-    if margin(hips, centre) < -0.6 * length:
+    hips = _hips(legs, data)
+    if margin(hips, data.subtree_com[robot.root_body]) < -_MAX_OVERHANG * length:
         return []
-    if len(legs) == 2 and np.linalg.norm(hips[0] - hips[1]) > 1.5 * length:
+    if len(legs) == 2 and np.linalg.norm(hips[0] - hips[1]) > _MAX_BIPED_WIDTH * length:
         return []
     # Legs reach below the trunk, which the arms of a base that slides or flies do not.
-    tops = [limb.joints[0] for limb in limbs]
-    trunk = geoms_outside(model, ground.solid_geoms(model, robot), tops)
-    return [] if (data.geom_xpos[trunk, 2] < floor).any() else legs
+    first_joints = [limb.joints[0] for limb in limbs]
+    trunk_geoms = geoms_outside(model, floor.solid_geoms(model, robot), first_joints)
+    return [] if (data.geom_xpos[trunk_geoms, 2] < floor_height).any() else legs
 
 
 def _hips(limbs: list[Limb], data: mujoco.MjData) -> np.ndarray:
+    """Return where each limb's first joint is in the world, `[limbs, 3]`."""
     return data.xanchor[[limb.joints[0] for limb in limbs]]
 
 
@@ -132,10 +164,15 @@ def _alike(first: Limb, second: Limb, ratio: float) -> bool:
 
 def _main_family(limbs: list[Limb], ratio: float) -> list[Limb]:
     """Return the heaviest set of two like limbs or more. Arms, necks and tails weigh less."""
-    builds = {(len(m.joints), f"{m.length:.3g}", f"{m.mass:.3g}"): m for m in limbs}.values()
-    families = [[other for other in limbs if _alike(limb, other, ratio)] for limb in builds]
+    # One limb of each build is enough to seed a family, which saves time on hundreds of legs.
+    builds = {(len(limb.joints), f"{limb.length:.3g}", f"{limb.mass:.3g}"): limb for limb in limbs}
+    families = [[limb for limb in limbs if _alike(seed, limb, ratio)] for seed in builds.values()]
     families = [family for family in families if len(family) > 1]
-    return max(families, key=lambda family: sum(m.mass * m.length for m in family), default=[])
+
+    def bulk(family: list[Limb]) -> float:
+        return sum(limb.mass * limb.length for limb in family)
+
+    return max(families, key=bulk, default=[])
 
 
 def _unlike_legs(
@@ -146,11 +183,12 @@ def _unlike_legs(
     found = []
     for limb in others:
         hip = data.xanchor[limb.joints[0]]
-        level = abs(hip[2] - hips[:, 2].mean()) < 0.15 * length
+        is_level = abs(hip[2] - hips[:, 2].mean()) < _MAX_HIP_STEP * length
+        is_leg_sized = _MIN_UNLIKE_LENGTH < limb.length / length < _ALIKE_AS_LEGS
         # An odd leg is in line with others both along x and along y. A tail is between two.
-        in_line = np.abs(hip - hips)[:, :2] < 0.2 * np.ptp(hips, axis=0)[:2]
-        paired = any(other is not limb and _alike(limb, other, 1.05) for other in others)
-        if level and 0.55 < limb.length / length < 1.6 and (paired or in_line.any(axis=0).all()):
+        in_line = np.abs(hip - hips)[:, :2] < 0.2 * np.ptp(hips, axis=0)[:2]  # [legs, 2]
+        paired = any(other is not limb and _alike(limb, other, _MIRROR_IMAGES) for other in others)
+        if is_level and is_leg_sized and (paired or in_line.any(axis=0).all()):
             found.append(limb)
     return found
 
@@ -159,13 +197,14 @@ def _without_raised(legs: list[Limb], data: mujoco.MjData, length: float) -> lis
     """Leave out claws: limbs held high, in a pose that stands on four others unlike them."""
     if len(legs) <= 4:
         return legs
-    heights = np.array([limb.tip_point(data)[2] for limb in legs])
-    heights -= heights.min()
-    down = [limb for limb, height in zip(legs, heights, strict=True) if height < 0.05 * length]
-    if len(down) < 4:
+    tip_heights = {limb: limb.tip_point(data)[2] for limb in legs}
+    lowest = min(tip_heights.values())
+    grounded = [limb for limb in legs if tip_heights[limb] - lowest < _FOOT_DOWN * length]
+    if len(grounded) < 4:
         return legs
     return [
         limb
-        for limb, height in zip(legs, heights, strict=True)
-        if height < 0.5 * length or any(_alike(limb, other, 1.05) for other in down)
+        for limb in legs
+        if tip_heights[limb] - lowest < _CLAW_RAISED * length
+        or any(_alike(limb, other, _MIRROR_IMAGES) for other in grounded)
     ]

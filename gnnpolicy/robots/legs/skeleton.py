@@ -1,6 +1,7 @@
 """The build of a leg, which no pose changes: its hip, its knee and its sole."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -10,10 +11,30 @@ from gnnpolicy.robots.legs.chains import Limb, geoms_beneath
 from gnnpolicy.robots.legs.geometry import Hull, hull_of, unit
 from gnnpolicy.robots.legs.orientation import X, Y, left_of, positive_way
 from gnnpolicy.robots.robot import Robot
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
 _PARALLEL = 0.8  # the cosine between two axes that bend a leg in one plane
+_VERTICAL = 0.7  # the cosine between z and the first axis of a sprawled leg
+_ON_AXIS = 0.98  # the cosine from which forward is taken to be exactly along x or y
+_FOOT_BONE_WEIGHT = 0.6
+# As shares of a limb's length:
+_MIN_REACH = 0.3
+_MIN_BONE = 0.05  # joints that are closer are one joint with several axes
+_MIN_SOLE_LENGTH = 0.08
+_SOLE_THICKNESS = 0.01  # within which a ball lies on the sole
+_MIN_TOE_LEAD = 0.01  # of a sole's middle, ahead of its ankle
+_MIN_HEEL = 0.08  # as a share of the sole's length
+# Directions all around a plane, `[72, 2]`. The offset keeps them off the normals of a box.
 _AROUND = np.linspace(0, 2 * np.pi, 72, endpoint=False) + 0.01
+_DIRECTIONS = np.column_stack([np.cos(_AROUND), np.sin(_AROUND)])
+
+
+class _Sole(NamedTuple):
+    touching: np.ndarray
+    """Which balls of the foot lie on it."""
+    middle: np.ndarray
+    """In the world, as is `normal`."""
+    normal: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +57,16 @@ class Skeleton:
     normal: np.ndarray
     """In that body's frame: out of a sole that an ankle can level. Zero without one."""
 
+    @property
+    def has_sole(self) -> bool:
+        """Whether it has a flat sole that an ankle can level."""
+        return bool(self.normal.any())
+
+    @property
+    def knee_joint(self) -> int:
+        """The id of the knee's joint."""
+        return self.limb.joints[self.knee]
+
     def foot_point(self, data: mujoco.MjData) -> np.ndarray:
         """Return `point` in the world."""
         return data.xpos[self.body] + data.xmat[self.body].reshape(3, 3) @ self.point
@@ -43,140 +74,184 @@ class Skeleton:
     def reach(self, data: mujoco.MjData) -> float:
         """Return how far the foot is from the hip when the leg is straight, in metres."""
         bones = np.diff([*data.xanchor[self.bending], self.foot_point(data)], axis=0)
-        axis = data.xaxis[self.limb.joints[self.knee]]
-        lengths = np.linalg.norm(bones - np.outer(bones @ axis, axis), axis=1)
-        if self.normal.any():  # a sole adds its depth, and not the length of its toes
+        axis = data.xaxis[self.knee_joint]
+        lengths = np.linalg.norm(bones - np.outer(bones @ axis, axis), axis=1)  # in the leg's plane
+        if self.has_sole:  # a sole adds its depth, and not the length of its toes
             lengths[-1] = abs(bones[-1] @ data.xmat[self.body].reshape(3, 3) @ self.normal)
-        return max(float(lengths.sum()), 0.3 * self.limb.length)
+        return max(float(lengths.sum()), _MIN_REACH * self.limb.length)
 
 
 def find_skeletons(
     model: mujoco.MjModel, robot: Robot, legs: list[Limb], poses: list[mujoco.MjData]
 ) -> list[Skeleton]:
     """Return the build of each leg of an upright robot, seen in one pose or more."""
-    data, solid = poses[0], ground.solid_geoms(model, robot)
-    skeletons = []
-    for limb in legs:
-        joints = list(limb.joints)
-        knee = _knee(model, data, limb, len(legs) == 2)
-        along = np.max([abs(p.xaxis[joints] @ p.xaxis[joints[knee]]) for p in poses], axis=0)
-        places = np.flatnonzero(along > _PARALLEL).tolist()
-        hip, bending = places[0], [joints[place] for place in places]
-        sprawled = len(legs) > 2 and hip == 1 and abs(data.xaxis[joints[0], 2]) > 0.7
-        foot, point, normal = limb.end, limb.tip_point(data), np.zeros(3)
-        touching = limb.tip
-        if ankles := [joints[place] for place in places if place > knee]:
-            shapes = hull_of(model, geoms_beneath(model, solid, ankles[0]))
-            if sole := _sole(data, shapes, ankles[0], joints[knee], limb.length, len(legs) == 2):
-                foot, (touching, point, normal) = shapes, sole
-        body = foot.main_body(model, data, touching)
-        rotation = data.xmat[body].reshape(3, 3)
-        point, normal = (point - data.xpos[body]) @ rotation, normal @ rotation
-        skeletons.append(
-            Skeleton(limb, hip, knee, bending, bool(sprawled), foot, body, point, normal)
-        )
-    return skeletons
+    solid = floor.solid_geoms(model, robot)
+    return [_skeleton(model, limb, poses, solid, len(legs)) for limb in legs]
+
+
+def _skeleton(
+    model: mujoco.MjModel, limb: Limb, poses: list[mujoco.MjData], solid: np.ndarray, legs: int
+) -> Skeleton:
+    """Return the build of one of a robot's `legs` legs. `solid` has the robot's solid geoms."""
+    data = poses[0]
+    biped = legs == 2
+    joints = list(limb.joints)
+    knee = _knee(model, data, limb, biped)
+    cosines = np.max([abs(pose.xaxis[joints] @ pose.xaxis[joints[knee]]) for pose in poses], axis=0)
+    in_knee_plane = np.flatnonzero(cosines > _PARALLEL).tolist()
+    hip = in_knee_plane[0]
+
+    foot = limb.end
+    contact = _Sole(limb.tip, limb.tip_point(data), normal=np.zeros(3))
+    if ankles := [joints[place] for place in in_knee_plane if place > knee]:
+        below_ankle = hull_of(model, geoms_beneath(model, solid, ankles[0]))
+        if sole := _sole(data, below_ankle, ankles[0], joints[knee], limb.length, biped):
+            foot = below_ankle
+            contact = sole
+    body = foot.main_body(model, data, contact.touching)
+    rotation = data.xmat[body].reshape(3, 3)
+    return Skeleton(
+        limb=limb,
+        hip=hip,
+        knee=knee,
+        bending=[joints[place] for place in in_knee_plane],
+        sprawled=bool(legs > 2 and hip == 1 and abs(data.xaxis[joints[0], 2]) > _VERTICAL),
+        foot=foot,
+        body=body,
+        point=(contact.middle - data.xpos[body]) @ rotation,
+        normal=contact.normal @ rotation,
+    )
 
 
 def _knee(model: mujoco.MjModel, data: mujoco.MjData, limb: Limb, biped: bool) -> int:
-    """Return the place of the joint that best folds a limb in two."""
+    """Return the place of the joint that best folds a limb in two.
+
+    A hinge's score is the shorter of the lengths above and below it, times sin² of the angle
+    between its axis and the next bone. A joint whose axis runs along that bone only twists it.
+    """
     joints = list(limb.joints)
     if len(joints) == 2:
         return 1
     bones = np.diff([*data.xanchor[joints], limb.tip_point(data)], axis=0)
-    lengths, directions = np.linalg.norm(bones, axis=1), unit(bones)
+    lengths = np.linalg.norm(bones, axis=1)
+    directions = unit(bones)
     if biped or len(joints) > 3:
-        lengths[-1] *= 0.6  # it may be a foot, whose toes add nothing to a leg's reach
-    hinges = model.jnt_type[joints] == mjtJoint.mjJNT_HINGE.value
-    folds = [-1.0]
+        lengths[-1] *= _FOOT_BONE_WEIGHT  # it may be a foot, whose toes add nothing to the reach
+    scores = np.zeros(len(joints))
+    scores[0] = -1.0  # the first joint is never the knee
     for place in range(1, len(joints)):
-        # A joint whose axis runs along the next bone only twists it.
-        bone = directions[place + (lengths[place:] > 0.05 * limb.length).argmax()]
-        lever = 1 - (bone @ data.xaxis[joints[place]]) ** 2
-        folds.append(hinges[place] * lever * min(lengths[:place].sum(), lengths[place:].sum()))
-    return int(np.argmax(np.round(np.array(folds) / limb.length, 6)))
+        if model.jnt_type[joints[place]] != mjtJoint.mjJNT_HINGE:
+            continue
+        next_bone = place + (lengths[place:] > _MIN_BONE * limb.length).argmax()
+        sine_squared = 1 - (directions[next_bone] @ data.xaxis[joints[place]]) ** 2
+        scores[place] = sine_squared * min(lengths[:place].sum(), lengths[place:].sum())
+    return int(np.argmax(np.round(scores / limb.length, 6)))
 
 
 def _sole(
     data: mujoco.MjData, foot: Hull, ankle: int, knee: int, length: float, biped: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Return the balls on a foot's sole, its middle and its normal, or None if it has no sole.
+) -> _Sole | None:
+    """Return a foot's sole, or None if it has none. `length` is that of its limb.
 
     Seen along the ankle's axis, a sole is a long straight edge that runs past the ankle.
     """
     axis = data.xaxis[ankle]
     shin = data.xanchor[ankle] - data.xanchor[knee]
     shin = unit(shin - (shin @ axis) * axis)
-    plane = np.array([shin, np.cross(axis, shin)])
+    plane = np.array([shin, np.cross(axis, shin)])  # [2, 3]: down the shin, and across it
     offsets = foot.centres(data) - data.xanchor[ankle]
-    flat = offsets @ plane.T
-    ways = np.column_stack([np.cos(_AROUND), np.sin(_AROUND)])
-    corners = np.argmax(flat @ ways.T + foot.radii[:, None], axis=0)
-    starts, ends = flat[corners], flat[np.roll(corners, -1)]
-    lengths, along = np.linalg.norm(ends - starts, axis=1), unit(ends - starts)
-    normals = along[:, ::-1] * [1, -1]
-    depths = (starts * normals).sum(axis=1) + foot.radii[corners]
-    heels = np.minimum(-(starts * along).sum(axis=1), (ends * along).sum(axis=1))
+    projected = offsets @ plane.T
+
+    # The outline's corners are the balls that reach furthest in each direction. Edges join them.
+    corners = np.argmax(projected @ _DIRECTIONS.T + foot.radii[:, None], axis=0)
+    starts = projected[corners]
+    ends = projected[np.roll(corners, -1)]
+    edge_lengths = np.linalg.norm(ends - starts, axis=1)
+    tangents = unit(ends - starts)
+    normals = tangents[:, ::-1] * [1, -1]
+    downwardness = normals[:, 0]  # the cosine between an edge's outward normal and the shin
+    depths = (starts * normals).sum(axis=1) + foot.radii[corners]  # from the ankle to the edge
+    heels = np.minimum(-(starts * tangents).sum(axis=1), (ends * tangents).sum(axis=1))
+
     # Without a heel it is one more bone, unless it is a biped's and lies across the shin.
-    heeled = (heels > 0.08 * lengths) | (biped & (normals[:, 0] > 0.9))
-    scores = heeled * (depths > 0) * (lengths + depths) * (1.2 + normals[:, 0])
-    scores *= lengths > 0.08 * length
-    if not scores.any():
+    has_heel = (heels > _MIN_HEEL * edge_lengths) | (biped & (downwardness > 0.9))
+    is_candidate = has_heel & (depths > 0) & (edge_lengths > _MIN_SOLE_LENGTH * length)
+    if not is_candidate.any():
         return None
-    best = int(np.argmax(scores))
+    scores = (edge_lengths + depths) * (1.2 + downwardness)  # long, deep, and facing down
+    best = int(np.argmax(np.where(is_candidate, scores, 0.0)))
+
     normal = normals[best] @ plane
-    touching = offsets @ normal + foot.radii > depths[best] - 0.01 * length
-    frame = np.array([along[best] @ plane, axis])
-    patch = offsets[touching] @ frame.T
-    middle = (patch.min(axis=0) + patch.max(axis=0)) / 2 @ frame + depths[best] * normal
-    return touching, data.xanchor[ankle] + middle, normal
+    touching = offsets @ normal + foot.radii > depths[best] - _SOLE_THICKNESS * length
+    sole_axes = np.array([tangents[best] @ plane, axis])
+    patch = offsets[touching] @ sole_axes.T
+    middle = (patch.min(axis=0) + patch.max(axis=0)) / 2 @ sole_axes + depths[best] * normal
+    return _Sole(touching, data.xanchor[ankle] + middle, normal)
 
 
 def find_forward(skeletons: list[Skeleton], data: mujoco.MjData, up: str) -> np.ndarray:
     """Return the level direction in which an upright robot walks. `data` is at mid-range."""
+    forward = -left_of(_lateral_axis(skeletons, data))
+    along_x = bool(abs(forward[0]) > abs(forward[1]) - 1e-6)
+    axis = X if along_x else Y
+    if abs(forward @ axis) > _ON_AXIS:
+        forward = axis
+    forward = positive_way(forward, up)
+    return -forward if _faces_back(skeletons, data, forward, along_x) else forward
+
+
+def _lateral_axis(skeletons: list[Skeleton], data: mujoco.MjData) -> np.ndarray:
+    """Return the level direction from side to side, either way round."""
+    level = X + Y  # multiplying by it drops z
     hips = data.xanchor[[leg.limb.joints[0] for leg in skeletons]]
-    knees = data.xaxis[[leg.limb.joints[leg.knee] for leg in skeletons]] * (X + Y)
-    spread = np.ptp(hips, axis=0)
-    longer_in_y = (spread[1] - spread[0]) / (spread[1] + spread[0] + 1e-9)
-    strengths, directions = np.linalg.svd(knees)[1:]
-    if len(skeletons) == 2 and spread[:2].max() > 1e-3 * skeletons[0].limb.length:
-        left = unit((hips[0] - hips[1]) * (X + Y))
-    elif any(leg.sprawled for leg in skeletons) or strengths[1] >= 0.5 * strengths[0]:
+    extent_x, extent_y, _ = np.ptp(hips, axis=0)
+    if len(skeletons) == 2 and max(extent_x, extent_y) > 1e-3 * skeletons[0].limb.length:
+        return unit((hips[0] - hips[1]) * level)
+
+    knee_axes = data.xaxis[[leg.knee_joint for leg in skeletons]] * level
+    _, spreads, principal_axes = np.linalg.svd(knee_axes)
+    knees_fan_out = spreads[1] >= 0.5 * spreads[0]
+    if knees_fan_out or any(leg.sprawled for leg in skeletons):
         # Sprawled legs stand out to the sides, so their knees' axes run lengthways.
-        knees_along_y = (abs(knees[:, 1]) - abs(knees[:, 0])).mean()
-        left = X if longer_in_y + knees_along_y > 0.15 else Y
-    else:
-        left = directions[0]
-        if np.ptp(hips @ left) > 1.5 * np.ptp(hips @ left_of(left)):  # it walks like a crab
-            left = left_of(left)
-    forward = -left_of(left)
-    axis = X if abs(forward[0]) > abs(forward[1]) - 1e-6 else Y
-    forward = positive_way(axis if abs(forward @ axis) > 0.98 else forward, up)
-    return -forward if _faces_back(skeletons, data, forward, axis is X) else forward
+        # Both of these run from -1 to 1, and x is forward unless they plainly say otherwise.
+        longer_in_y = (extent_y - extent_x) / (extent_y + extent_x + 1e-9)
+        knees_along_y = (abs(knee_axes[:, 1]) - abs(knee_axes[:, 0])).mean()
+        return X if longer_in_y + knees_along_y > 0.15 else Y
+
+    knee_axis = principal_axes[0]
+    walks_like_a_crab = np.ptp(hips @ knee_axis) > 1.5 * np.ptp(hips @ left_of(knee_axis))
+    return left_of(knee_axis) if walks_like_a_crab else knee_axis
 
 
 def _faces_back(
-    skeletons: list[Skeleton], data: mujoco.MjData, forward: np.ndarray, usual: bool
+    skeletons: list[Skeleton], data: mujoco.MjData, forward: np.ndarray, along_x: bool
 ) -> bool:
-    """Whether toes and knees say that the front is the other end. The `usual` way needs both."""
-    if usual and not any(leg.normal.any() for leg in skeletons):
+    """Whether toes and knees say that the front is the other end.
+
+    Files nearly always face +x, so `along_x` it takes both to overrule that.
+    """
+    if along_x and not any(leg.has_sole for leg in skeletons):
         return False
-    toes = knees = 0.0
+    left = left_of(forward)
+    toe_lead = 0.0  # the mean of how far soles lie ahead of their ankles, in limb lengths
+    knee_bend = 0.0  # the mean sine of the knees' bends, positive if they point ahead
     for leg in skeletons:
-        hip, knee, ankle = data.xanchor[
-            [leg.bending[0], leg.limb.joints[leg.knee], leg.bending[-1]]
-        ]
+        hip, knee, ankle = data.xanchor[[leg.bending[0], leg.knee_joint, leg.bending[-1]]]
         foot = leg.foot_point(data)
-        if leg.normal.any():
+        if leg.has_sole:
             # Which way the toes point once the sole is turned down, about the lateral axis.
             normal = data.xmat[leg.body].reshape(3, 3) @ leg.normal
-            toes += (foot - ankle) @ np.cross(normal, left_of(forward)) / leg.limb.length
-            foot = ankle
-        knees += np.cross(unit(knee - hip), unit(foot - knee)) @ left_of(forward)
-    toes_back = toes / len(skeletons) < -0.01
+            toe_lead += (foot - ankle) @ np.cross(normal, left) / leg.limb.length
+        shin_end = ankle if leg.has_sole else foot
+        knee_bend += np.cross(unit(knee - hip), unit(shin_end - knee)) @ left
+    toe_lead /= len(skeletons)
+    knee_bend /= len(skeletons)
+
+    toes_reversed = toe_lead < -_MIN_TOE_LEAD
     # A biped's knees point ahead, and most other robots' point back.
-    knees_back = knees / len(skeletons) * (1 if len(skeletons) == 2 else -1) < -0.3
-    if usual:
-        return bool(toes_back and knees_back)
+    usual_bend = knee_bend if len(skeletons) == 2 else -knee_bend
+    knees_reversed = usual_bend < -0.3
+    if along_x:
+        return bool(toes_reversed and knees_reversed)
     sprawled = any(leg.sprawled for leg in skeletons)
-    return bool(toes_back or (knees_back and not sprawled and toes / len(skeletons) < 0.01))
+    return bool(toes_reversed or (knees_reversed and not sprawled and toe_lead < _MIN_TOE_LEAD))

@@ -5,7 +5,17 @@ import numpy as np
 from mujoco import mjtGeom, mjtJoint
 
 from gnnpolicy.robots.robot import Robot
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
+
+# Bounds on the vertical component of a joint's unit axis:
+_MAX_WHEEL_TILT = 0.7
+_MAX_AXLE_TILT = 0.3  # of a rotary leg
+_MIN_SWIVEL_UPRIGHT = 0.9
+_MIN_TRAIL = 2e-3  # m, by which a caster's wheel lies behind its swivel
+# As shares of a wheel's radius:
+_MAX_OFF_AXIS = 0.1  # of its centre
+_MAX_WHEEL_HEIGHT = 0.25  # above the robot's lowest point, for it to count as resting
+_MIN_ROTARY_LEGS = 4
 
 
 def find_wheels(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[dict[int, float], set[int]]:
@@ -17,19 +27,24 @@ def find_wheels(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[dict[int, f
     radii = {
         joint: float(model.geom_rbound[geom])
         for joint, geom in shapes.items()
-        if abs(data.xaxis[joint, 2]) < 0.7
+        if abs(data.xaxis[joint, 2]) < _MAX_WHEEL_TILT
     }
     casters: set[int] = set()
     for joint, geom in shapes.items():
         swivels = _endless_above(model, joint)
-        larger = sum(radius > 1.05 * model.geom_rbound[geom] for radius in radii.values())
-        if model.geom_type[geom] == mjtGeom.mjGEOM_SPHERE and larger > 1:  # a ball, beside wheels
+        larger_wheels = sum(radius > 1.05 * model.geom_rbound[geom] for radius in radii.values())
+        if model.geom_type[geom] == mjtGeom.mjGEOM_SPHERE and larger_wheels > 1:  # a ball caster
             casters |= {joint, *swivels}
-        elif joint in radii and swivels and abs(data.xaxis[swivels[0], 2]) > 0.9:
-            ahead = np.cross(data.xaxis[swivels[0]], data.xaxis[joint])
-            if abs(ahead @ (data.xanchor[joint] - data.xanchor[swivels[0]])) > 2e-3:  # it trails
-                casters |= {joint, swivels[0]}
+        elif joint in radii and swivels and _trails(data, joint, swivels[0]):
+            casters |= {joint, swivels[0]}
     return {joint: radius for joint, radius in radii.items() if joint not in casters}, casters
+
+
+def _trails(data: mujoco.MjData, wheel: int, swivel: int) -> bool:
+    """Whether a wheel lies behind an upright swivel, unlike a steered one, which lies under it."""
+    rolling_direction = np.cross(data.xaxis[swivel], data.xaxis[wheel])
+    trail = abs(rolling_direction @ (data.xanchor[wheel] - data.xanchor[swivel]))
+    return bool(abs(data.xaxis[swivel, 2]) > _MIN_SWIVEL_UPRIGHT and trail > _MIN_TRAIL)
 
 
 def round_shapes(model: mujoco.MjModel, data: mujoco.MjData) -> dict[int, int]:
@@ -41,17 +56,19 @@ def round_shapes(model: mujoco.MjModel, data: mujoco.MjData) -> dict[int, int]:
 
 def rolls(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> bool:
     """Whether a robot would rest on all its wheels, unlike a drone that is tipped on its side."""
-    shapes, (wheels, casters) = round_shapes(model, data), find_wheels(model, data)
+    shapes = round_shapes(model, data)
+    wheels, casters = find_wheels(model, data)
     if len(wheels) < 2 or set(shapes) - set(wheels) - casters:
         return False
-    lowest = min(ground.lowest_point(model, data, g) for g in ground.solid_geoms(model, robot))
+    lowest = min(floor.lowest_point(model, data, geom) for geom in floor.solid_geoms(model, robot))
     return all(
-        ground.lowest_point(model, data, shapes[joint]) < lowest + 0.25 * radius
+        floor.lowest_point(model, data, shapes[joint]) < lowest + _MAX_WHEEL_HEIGHT * radius
         for joint, radius in wheels.items()
     )
 
 
 def _endless(model: mujoco.MjModel, joint: int) -> bool:
+    """Whether a joint is a hinge without limits."""
     return bool(model.jnt_type[joint] == mjtJoint.mjJNT_HINGE and not model.jnt_limited[joint])
 
 
@@ -65,7 +82,8 @@ def _round_shape(model: mujoco.MjModel, data: mujoco.MjData, joint: int) -> int:
         return -1
     largest = int(geoms[model.geom_rbound[geoms].argmax()])
     off_axis = np.cross(data.geom_xpos[largest] - data.xanchor[joint], data.xaxis[joint])
-    return largest if np.linalg.norm(off_axis) < 0.1 * model.geom_rbound[largest] else -1
+    is_centred = np.linalg.norm(off_axis) < _MAX_OFF_AXIS * model.geom_rbound[largest]
+    return largest if is_centred else -1
 
 
 def _endless_above(model: mujoco.MjModel, joint: int) -> list[int]:
@@ -82,25 +100,24 @@ def find_rotary_legs(model: mujoco.MjModel, data: mujoco.MjData) -> dict[int, fl
     lengths = {}
     for joint in range(model.njnt):
         link = model.jnt_bodyid[joint]
-        above = model.body_weldid[model.body_parentid[link]]
-        on_trunk = model.body_dofnum[above] == 6 and model.body_jntnum[link] == 1
-        if not on_trunk or not _endless(model, joint) or abs(data.xaxis[joint, 2]) > 0.3:
+        parent = model.body_weldid[model.body_parentid[link]]
+        on_trunk = model.body_dofnum[parent] == 6 and model.body_jntnum[link] == 1
+        if not on_trunk or not _endless(model, joint) or abs(data.xaxis[joint, 2]) > _MAX_AXLE_TILT:
             continue
         geoms = _solid_on(model, link)
-        if (
-            len(geoms)
-            and not _carries_a_joint(model, link)
-            and _round_shape(model, data, joint) < 0
-        ):
-            centres = np.linalg.norm(data.geom_xpos[geoms] - data.xanchor[joint], axis=1)
-            lengths[joint] = float((centres + model.geom_rbound[geoms]).max())
-    return lengths if len(lengths) >= 4 else {}
+        if not len(geoms) or _carries_a_joint(model, link) or _round_shape(model, data, joint) >= 0:
+            continue
+        distances = np.linalg.norm(data.geom_xpos[geoms] - data.xanchor[joint], axis=1)
+        lengths[joint] = float((distances + model.geom_rbound[geoms]).max())
+    return lengths if len(lengths) >= _MIN_ROTARY_LEGS else {}
 
 
 def _carries_a_joint(model: mujoco.MjModel, link: int) -> bool:
-    return bool((model.body_weldid[model.body_parentid[model.jnt_bodyid]] == link).any())
+    parent_links = model.body_weldid[model.body_parentid[model.jnt_bodyid]]
+    return bool((parent_links == link).any())
 
 
 def _solid_on(model: mujoco.MjModel, link: int) -> np.ndarray:
+    """Return the colliding geoms of a body, and of all that is welded to it."""
     on_link = model.body_weldid[model.geom_bodyid] == link
     return np.flatnonzero(on_link & (model.geom_contype != 0))

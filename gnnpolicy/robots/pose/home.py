@@ -26,12 +26,18 @@ from gnnpolicy.robots.pose.standing import (
     frame_of,
     guess_up,
     has_free_joint,
+    root_quaternion,
     turned_upright,
 )
 from gnnpolicy.robots.robot import Robot
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
 HEADINGS = {"+x": 0.0, "+y": np.pi / 2, "-x": np.pi, "-y": -np.pi / 2}
+# Gaps under a robot, as shares of the height of its centre of mass above its lowest point:
+_MAX_FILE_GAP = 0.3  # that a file's default pose may keep
+_MAX_KEYFRAME_SINK = 0.1  # by which a keyframe may be inside the floor
+_SOLVED_GAP = 0.002  # given to a solved stance
+_MOVED_GAP = 0.01  # given to any other pose that is moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,27 +75,9 @@ def find_home(model: mujoco.MjModel, robot: Robot, config: BodyConfig, solve: bo
     notes: list[str] = []
     record = read_record(model)
     if record:
-        start = Given(model.key_qpos[record.keyframe].copy(), record.keyframe)
+        home = _recorded(model, robot, config, record, notes)
     else:
-        start = given_pose(model, robot, config.home, notes)
-    data = ground.posed(model, start.qpos)
-    if record:
-        home = Home(data, record.keyframe, record.heading, None, 0.0, record.axes, chosen=True)
-        if has_free_joint(model, robot) and not record.fits(robot, data):
-            legged = Legged(model, robot, data, find_limbs(model, robot, data))
-            home = _on_its_legs(legged, home, start, config, notes)
-    elif (
-        solve
-        and config.home != AS_IN_FILE
-        and has_free_joint(model, robot)
-        and ground.can_fall(model, robot, data)
-    ):
-        home = _stood_up(model, robot, config, start, data, notes)
-    else:
-        up = "+z" if config.up == "auto" else config.up
-        if up != "+z" and has_free_joint(model, robot):  # any other base is turned in its spec
-            data = ground.posed(model, turned_upright(model, robot, start.qpos, up))
-        home = _facing(data, start, up, _plain_forward(model, robot, data, config, up, notes))
+        home = _from_file(model, robot, config, solve, notes)
     home = _on_the_floor(model, robot, home, notes)
     return replace(home, notes=tuple(notes))
 
@@ -98,6 +86,36 @@ def record_home(spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, home: 
     """Write a pose into a spec, so that a stored copy has it whatever later solvers would find."""
     record = Record(home.keyframe, home.axes, home.heading, signature(robot, home.data))
     write_record(spec, model, home.data.qpos, record)
+
+
+def _recorded(
+    model: mujoco.MjModel, robot: Robot, config: BodyConfig, record: Record, notes: list[str]
+) -> Home:
+    """Return a recorded pose. It is judged again if the robot's sizes or masses have changed."""
+    start = Given(model.key_qpos[record.keyframe].copy(), record.keyframe)
+    data = floor.posed(model, start.qpos)
+    home = Home(
+        data, record.keyframe, record.heading, floor=None, gap=0.0, axes=record.axes, chosen=True
+    )
+    if has_free_joint(model, robot) and not record.fits(robot, data):
+        legged = Legged(model, robot, data, find_limbs(model, robot, data))
+        return _on_its_legs(legged, home, start, config, notes)
+    return home
+
+
+def _from_file(
+    model: mujoco.MjModel, robot: Robot, config: BodyConfig, solve: bool, notes: list[str]
+) -> Home:
+    """Return the pose that the file and the settings give, upright, and with `solve` standing."""
+    start = given_pose(model, robot, config.home, notes)
+    data = floor.posed(model, start.qpos)
+    is_free = has_free_joint(model, robot)
+    if solve and config.home != AS_IN_FILE and is_free and floor.can_fall(model, robot, data):
+        return _stood_up(model, robot, config, start, data, notes)
+    up = "+z" if config.up == "auto" else config.up
+    if up != "+z" and is_free:  # any other base is turned in its spec
+        data = floor.posed(model, turned_upright(model, robot, start.qpos, up))
+    return _facing(data, start, up, _plain_forward(model, robot, data, config, up, notes))
 
 
 def _stood_up(
@@ -109,18 +127,8 @@ def _stood_up(
     notes: list[str],
 ) -> Home:
     """Return a robot with a free root turned upright, and on its legs if it has any."""
-    limbs = find_limbs(model, robot, data)
-    legged, up = Legged(model, robot, data, limbs), "+z"
-    stands = start.keyframe >= 0 and legged.skeletons and not legged.own.flaw
-    if not stands or config.up != "auto":
-        qpos = start.qpos if len(start.held) == len(robot.joints) else _level(model, robot, start)
-        guess = guess_up(model, robot, limbs, qpos) if config.up == "auto" else config.up
-        upright = ground.posed(model, turned_upright(model, robot, qpos, guess))
-        turned = Legged(model, robot, upright, limbs, guess)
-        if turned.skeletons or config.up != "auto" or (guess != "+z" and not limbs):
-            legged, data, up = turned, upright, guess
-        elif not np.array_equal(upright.qpos, data.qpos):
-            legged = Legged(model, robot, data, [])
+    legged, data = _upright(model, robot, config, start, data)
+    up = legged.up
     if up != "+z" and config.up == "auto":
         notes.append(f"Up is {up}, by how its legs or wheels are laid out. --body.up overrides.")
     if legged.skeletons and config.forward == "auto":
@@ -134,14 +142,39 @@ def _stood_up(
     return _on_its_legs(legged, home, start, config, notes)
 
 
-def _level(model: mujoco.MjModel, robot: Robot, start: Given) -> np.ndarray:
+def _upright(
+    model: mujoco.MjModel, robot: Robot, config: BodyConfig, start: Given, data: mujoco.MjData
+) -> tuple[Legged, mujoco.MjData]:
+    """Return a robot's legs and pose once it is upright. Only legs, wheels or settings turn it."""
+    limbs = find_limbs(model, robot, data)
+    as_given = Legged(model, robot, data, limbs)
+    keyframe_stands = start.keyframe >= 0 and as_given.skeletons and not as_given.given_stance.flaw
+    if keyframe_stands and config.up == "auto":
+        return as_given, data
+    is_named_keyframe = len(start.held) == len(robot.joints)
+    qpos = start.qpos if is_named_keyframe else _untilted(model, robot, start)
+    up = guess_up(model, robot, limbs, qpos) if config.up == "auto" else config.up
+    upright = floor.posed(model, turned_upright(model, robot, qpos, up))
+    turned = Legged(model, robot, upright, limbs, up)
+    turned_by_wheels = up != "+z" and not limbs
+    if turned.skeletons or config.up != "auto" or turned_by_wheels:
+        return turned, upright
+    if np.array_equal(upright.qpos, data.qpos):
+        return as_given, data
+    # Limbs that are no legs when it is upright are none in a tilted pose either.
+    return Legged(model, robot, data, []), data
+
+
+def _untilted(model: mujoco.MjModel, robot: Robot, start: Given) -> np.ndarray:
     """Return the starting pose, with the root as the file draws it if a keyframe tilts it."""
     qpos = start.qpos.copy()
-    root = slice(*model.jnt_qposadr[robot.root_joints[0]] + np.array([3, 7]))
-    inverse, turn = model.qpos0[root] * [1, -1, -1, -1], np.zeros(4)
-    mujoco.mju_mulQuat(turn, qpos[root], inverse)
-    if np.abs(turn[1:3]).max() > 1e-6:
-        qpos[root] = model.qpos0[root]
+    quaternion = root_quaternion(model, robot)
+    drawn_inverse = model.qpos0[quaternion] * [1, -1, -1, -1]
+    turn = np.zeros(4)
+    mujoco.mju_mulQuat(turn, qpos[quaternion], drawn_inverse)
+    _, about_x, about_y, _ = np.abs(turn)
+    if max(about_x, about_y) > 1e-6:
+        qpos[quaternion] = model.qpos0[quaternion]
     return qpos
 
 
@@ -152,28 +185,35 @@ def _on_its_legs(
     if not legged.skeletons:
         return replace(home, legs=())
     forward = home.frame[:, 0]
-    stance = (
-        legged.own if np.allclose(forward, legged.forward) else legged.judge(home.data, forward)
-    )
-    loose = {joint for leg in stance.legs for joint in leg.joints} - start.held
-    given = start.keyframe >= 0
+    if np.allclose(forward, legged.forward):
+        stance = legged.given_stance
+    else:
+        stance = legged.judge(home.data, forward)
+    free_joints = {joint for leg in stance.legs for joint in leg.joints} - start.held
+    is_keyframe = start.keyframe >= 0
     # Legs of only a thigh and a shin are drawn as they stand. For walking, they too are bent.
-    simple = all(len(leg.joints) == 2 for leg in stance.legs) and not config.servo.motors
-    if (stance.flaw or not (given or simple)) and loose and legged.solvable:
-        solved = legged.solve(forward, set(start.held), follow=given or bool(start.held))
+    drawn_standing = all(len(leg.joints) == 2 for leg in stance.legs) and not config.servo.motors
+    will_do = not stance.flaw and (is_keyframe or drawn_standing)
+    if not will_do and free_joints and legged.solvable:
+        solved = legged.solve(forward, set(start.held), follow=is_keyframe or bool(start.held))
         if stance.flaw or not solved.flaw:
-            why = f"its keyframe does not stand: {stance.flaw}" if given else "the file gives none"
-            why = "body.home leaves some joints out" if start.held else why
+            reason = _reason_to_solve(start, stance.flaw)
             notes[:] = [note for note in notes if not note.startswith("The home pose")]
-            notes.append(f"A stance on {len(stance.legs)} legs is solved, since {why}.")
-            stance, home = (
-                solved,
-                replace(home, data=solved.data, keyframe=-1, chosen=True, solved=True),
-            )
+            notes.append(f"A stance on {len(stance.legs)} legs is solved, since {reason}.")
+            stance = solved
+            home = replace(home, data=solved.data, keyframe=-1, chosen=True, solved=True)
     if stance.flaw:
         limits = legged.limits_in_the_way(stance)
         notes.append(f"It cannot stand: {stance.flaw}.{limits} --body.home sets a pose.")
     return replace(home, legs=stance.legs)
+
+
+def _reason_to_solve(start: Given, flaw: str) -> str:
+    if start.held:
+        return "body.home leaves some joints out"
+    if start.keyframe >= 0:
+        return f"its keyframe does not stand: {flaw}"
+    return "the file gives none"
 
 
 def _plain_forward(
@@ -193,12 +233,13 @@ def _plain_forward(
                 "or set body.up as well."
             )
         return forward
-    directions = ground.travel(model, robot, data)[1]
+    _, directions = floor.travel(model, robot, data)
     if robot.root == "planar" and np.all(np.abs(directions[:, 0]) < 0.1):
         notes.append("Forward is +y, since the root cannot move along x.")
         return Y
     if robot.root == "free" and config.home != AS_IN_FILE:
-        axles = data.xaxis[list(find_wheels(model, data)[0])]
+        wheels, _ = find_wheels(model, data)
+        axles = data.xaxis[list(wheels)]
         if len(axles) > 1 and np.all(np.abs(axles[:, 0]) > 0.9):
             forward = positive_way(Y, up)
             way = nearest_axis(forward @ upright_matrix(up))
@@ -208,34 +249,40 @@ def _plain_forward(
 
 
 def _facing(data: mujoco.MjData, start: Given, up: str, forward: np.ndarray) -> Home:
-    level = nearest_axis(forward)
-    on_axis = np.array_equal(forward, AXES[level])
-    heading = HEADINGS[level] if on_axis else float(np.arctan2(forward[1], forward[0]))
+    """Return a pose that faces the world direction `forward`, and has no floor yet."""
+    world_axis = nearest_axis(forward)
+    on_axis = np.array_equal(forward, AXES[world_axis])
+    heading = HEADINGS[world_axis] if on_axis else float(np.arctan2(forward[1], forward[0]))
     axes = Axes(up, nearest_axis(forward @ upright_matrix(up)))
     chosen = up != "+z" or bool(start.held)
-    return Home(data, start.keyframe, heading, None, 0.0, axes, None, chosen)
+    return Home(data, start.keyframe, heading, floor=None, gap=0.0, axes=axes, chosen=chosen)
 
 
 def _on_the_floor(model: mujoco.MjModel, robot: Robot, home: Home, notes: list[str]) -> Home:
     """Return a pose with its floor, and moved to stand on it if the file's height is far off."""
     data = home.data
-    if not ground.can_fall(model, robot, data):
+    if not floor.can_fall(model, robot, data):
         return replace(home, legs=())
-    floor = ground.floor_height(model, robot, data)
-    if floor is None:
+    floor_height = floor.floor_height(model, robot, data)
+    if floor_height is None:
         return home
-    lowest = min(ground.lowest_point(model, data, g) for g in ground.solid_geoms(model, robot))
-    gap, stature = lowest - floor, data.subtree_com[robot.root_body, 2] - lowest
+    lowest = min(floor.lowest_point(model, data, geom) for geom in floor.solid_geoms(model, robot))
+    gap = lowest - floor_height
+    stature = data.subtree_com[robot.root_body, 2] - lowest
     # Keep the author's height if it is nearly right. A keyframe may hover, or sink in a little.
-    low, high = (-0.1 * stature, np.inf) if home.keyframe >= 0 else (-1e-6, 0.3 * stature)
-    if low <= gap <= high and not home.solved:
-        return replace(home, floor=floor, gap=gap)
-    addresses, directions = ground.travel(model, robot, data)
-    lift = (0.002 if home.solved else 0.01) * stature - gap
+    if home.keyframe >= 0:
+        nearly_right = gap >= -_MAX_KEYFRAME_SINK * stature
+    else:
+        nearly_right = -1e-6 <= gap <= _MAX_FILE_GAP * stature
+    if nearly_right and not home.solved:
+        return replace(home, floor=floor_height, gap=gap)
+
+    lift = (_SOLVED_GAP if home.solved else _MOVED_GAP) * stature - gap
+    shift = -lift * floor.DOWN
+    addresses, directions = floor.travel(model, robot, data)
     qpos = data.qpos.copy()
-    qpos[addresses] += np.linalg.lstsq(directions.T, -lift * ground.DOWN)[0]
+    qpos[addresses] += np.linalg.lstsq(directions.T, shift)[0]
     notes.append(f"The robot is moved {lift:+.3f} m in height, to stand on the floor.")
-    legs = home.legs and tuple(
-        replace(leg, patch=leg.patch - lift * ground.DOWN) for leg in home.legs
-    )
-    return replace(home, data=ground.posed(model, qpos), floor=floor, gap=gap + lift, legs=legs)
+    legs = home.legs and tuple(replace(leg, patch=leg.patch + shift) for leg in home.legs)
+    moved = floor.posed(model, qpos)
+    return replace(home, data=moved, floor=floor_height, gap=gap + lift, legs=legs)

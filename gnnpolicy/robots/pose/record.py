@@ -12,6 +12,7 @@ from gnnpolicy.robots.robot import Robot
 
 RECORD = "gnnpolicy/home"
 """The name of the keyframe with the pose, and of the `<numeric>` with the rest of a `Record`."""
+_RECORD_SIZE = 9  # up and forward as places in `AXES`, the heading, and the signature's six
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class Record:
     keyframe: int
     axes: Axes
     heading: float
+    """The world direction that the robot faces, in radians."""
     signature: np.ndarray
     """Of the robot that the pose was chosen for."""
 
@@ -40,11 +42,13 @@ def read_record(model: mujoco.MjModel) -> Record | None:
     keyframe = mujoco.mj_name2id(model, mjtObj.mjOBJ_KEY, RECORD)
     if keyframe < 0 or mujoco.mj_name2id(model, mjtObj.mjOBJ_NUMERIC, RECORD) < 0:
         return None
-    values, names = model.numeric(RECORD).data, list(AXES)
-    if len(values) != 9 or not np.isin(values[:2], range(len(names))).all():
+    values = model.numeric(RECORD).data
+    axis_names = list(AXES)
+    if len(values) != _RECORD_SIZE or not np.isin(values[:2], range(len(axis_names))).all():
         raise Error(f"Its <numeric> '{RECORD}' is damaged. Delete it, and the pose is found anew.")
-    up, forward, heading, *rest = values
-    return Record(keyframe, Axes(names[int(up)], names[int(forward)]), heading, np.array(rest))
+    up, forward, heading, *lengths = values
+    axes = Axes(axis_names[int(up)], axis_names[int(forward)])
+    return Record(keyframe, axes, heading, np.array(lengths))
 
 
 def write_record(

@@ -18,13 +18,18 @@ from gnnpolicy.robots.pose import statics
 from gnnpolicy.robots.pose.keyframes import default_pose, mid_range_pose
 from gnnpolicy.robots.pose.stance_ik import StanceSolver
 from gnnpolicy.robots.robot import Robot, label
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
 # Heights to try in turn: a low belly or a weak knee needs a taller stance, a stiff knee a lower.
-_TALLER = (0.0, 0.4, 0.7, -0.5)
+_TALLER = (0.0, 0.4, 0.7, -0.5)  # shares of the way from the usual height to straight legs
 MOST_LEGS = 64
 """A robot with more keeps its file's pose."""
 _COMFORTABLE = 0.7  # of a joint's strength
+_HANGING = 0.3  # the least cosine between straight down and a biped's leg
+_AT_LIMIT = 0.04  # rad, a little more than the solver keeps between a joint and its limits
+# How far inside the hips a trunk's centre of mass must be, as a share of a leg's length:
+_TRUNK_MARGIN = 0.02
+_BIPED_TRUNK_MARGIN = -0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,31 +49,37 @@ def has_free_joint(model: mujoco.MjModel, robot: Robot) -> bool:
 
 def guess_up(model: mujoco.MjModel, robot: Robot, limbs: list[Limb], qpos: np.ndarray) -> str:
     """Return the file's axis that is up, for a robot that may have legs or wheels."""
-    data = ground.posed(model, qpos)
+    data = floor.posed(model, qpos)
     if len(limbs) > 1:
         poses = [data, _at_mid_range(model, limbs, data)]
         return find_up(limbs, poses, _trunk_centre(model, limbs, data))
     if rolls(model, robot, data):
         return "+z"
-    tipped = ground.posed(model, turned_upright(model, robot, qpos, "+y"))
+    tipped = floor.posed(model, turned_upright(model, robot, qpos, "+y"))
     return "+y" if rolls(model, robot, tipped) else "+z"
 
 
 def _trunk_centre(model: mujoco.MjModel, limbs: list[Limb], data: mujoco.MjData) -> np.ndarray:
     """Return the centre of mass of all but the limbs."""
-    tops = model.jnt_bodyid[[limb.joints[0] for limb in limbs]]
-    root = model.body_rootid[tops[0]]
-    moment = model.body_subtreemass[root] * data.subtree_com[root]
-    moment = moment - model.body_subtreemass[tops] @ data.subtree_com[tops]
-    mass = model.body_subtreemass[root] - model.body_subtreemass[tops].sum()
-    return moment / max(mass, 1e-9)
+    limb_roots = model.jnt_bodyid[[limb.joints[0] for limb in limbs]]
+    root = model.body_rootid[limb_roots[0]]
+    whole_moment = model.body_subtreemass[root] * data.subtree_com[root]
+    limbs_moment = model.body_subtreemass[limb_roots] @ data.subtree_com[limb_roots]
+    trunk_mass = model.body_subtreemass[root] - model.body_subtreemass[limb_roots].sum()
+    return (whole_moment - limbs_moment) / max(trunk_mass, 1e-9)
+
+
+def root_quaternion(model: mujoco.MjModel, robot: Robot) -> slice:
+    """Return where in qpos a free root's orientation is: after its three coordinates."""
+    start = model.jnt_qposadr[robot.root_joints[0]] + 3
+    return slice(start, start + 4)
 
 
 def turned_upright(model: mujoco.MjModel, robot: Robot, qpos: np.ndarray, up: str) -> np.ndarray:
     """Return a pose whose free root is turned so that the axis `up` points up."""
-    start = model.jnt_qposadr[robot.root_joints[0]] + 3
+    quaternion = root_quaternion(model, robot)
     turned = qpos.copy()
-    mujoco.mju_mulQuat(turned[start : start + 4], upright_turn(up), qpos[start : start + 4])
+    mujoco.mju_mulQuat(turned[quaternion], upright_turn(up), qpos[quaternion])
     return turned
 
 
@@ -79,7 +90,7 @@ def frame_of(forward: np.ndarray) -> np.ndarray:
 
 def _at_mid_range(model: mujoco.MjModel, limbs: list[Limb], data: mujoco.MjData) -> mujoco.MjData:
     joints = [joint for limb in limbs for joint in limb.joints]
-    return ground.posed(model, mid_range_pose(model, data.qpos, joints))
+    return floor.posed(model, mid_range_pose(model, data.qpos, joints))
 
 
 class Legged:
@@ -93,33 +104,36 @@ class Legged:
         limbs: list[Limb],
         up: str = "+z",
     ) -> None:
-        self.model, self.robot, self.up = model, robot, up
+        self.model = model
+        self.robot = robot
+        self.up = up
         legs = pick_legs(model, robot, limbs, data)
-        self.poses = [data, _at_mid_range(model, legs, data)]
-        self.skeletons = find_skeletons(model, robot, legs, self.poses)
+        self.given_pose = data
+        self.mid_range_pose = _at_mid_range(model, legs, data)
+        self.skeletons = find_skeletons(model, robot, legs, [data, self.mid_range_pose])
         if len(legs) == 2 and not self._is_biped():
             self.skeletons = []
 
     def _is_biped(self) -> bool:
         """Tell two legs from the two halves of a snake: they have soles, or both hang down."""
-        if all(leg.normal.any() for leg in self.skeletons):
+        if all(leg.has_sole for leg in self.skeletons):
             return True
         hips = [leg.limb.joints[0] for leg in self.skeletons]
-        for data in self.poses:
+        for data in (self.given_pose, self.mid_range_pose):
             feet = np.array([leg.foot_point(data) for leg in self.skeletons])
-            if (unit(data.xanchor[hips] - feet) @ Z).min() > 0.3:
+            if (unit(data.xanchor[hips] - feet) @ Z).min() > _HANGING:
                 return True
         return False
 
     @cached_property
     def forward(self) -> np.ndarray:
         """The level direction in which the legs would carry it."""
-        return find_forward(self.skeletons, self.poses[1], self.up)
+        return find_forward(self.skeletons, self.mid_range_pose, self.up)
 
     @cached_property
-    def own(self) -> Stance:
+    def given_stance(self) -> Stance:
         """The pose that its file gives."""
-        return self.judge(self.poses[0], self.forward)
+        return self.judge(self.given_pose, self.forward)
 
     def judge(self, data: mujoco.MjData, forward: np.ndarray) -> Stance:
         """Return a pose with its legs, and whether it stands."""
@@ -133,11 +147,15 @@ class Legged:
         if len(self.skeletons) > MOST_LEGS:
             return False
         loops = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
-        return not (loops & model.eq_active0).any() and all(map(self._bends, self.skeletons))
+        if (loops & model.eq_active0).any():
+            return False
+        return all(self._can_bend(leg) for leg in self.skeletons)
 
-    def _bends(self, leg: Skeleton) -> bool:
-        hinges = self.model.jnt_type[list(leg.limb.joints)] == mjtJoint.mjJNT_HINGE.value
-        return bool(hinges.all() and (leg.hip < leg.knee or len(self.skeletons) > 2))
+    def _can_bend(self, leg: Skeleton) -> bool:
+        """Whether a leg is all hinges. A biped's also needs a thigh, to bend over its foot."""
+        is_hinge = self.model.jnt_type[list(leg.limb.joints)] == mjtJoint.mjJNT_HINGE.value
+        has_thigh = leg.hip < leg.knee
+        return bool(is_hinge.all() and (has_thigh or len(self.skeletons) > 2))
 
     def solve(self, forward: np.ndarray, held: set[int], follow: bool) -> Stance:
         """Return the first stance that stands with ease, or else the best.
@@ -147,23 +165,38 @@ class Legged:
             held: joints that stay as they are.
             follow: whether knees should bend the way they do now.
         """
-        model, robot = self.model, self.robot
-        solver = StanceSolver(model, robot, self.skeletons, self.poses, forward, held)
-        attempts = [(0.0, False)] * (follow and solver.bent) + [(up, True) for up in _TALLER]
-        tried = []
+        solver = StanceSolver(
+            self.model,
+            self.robot,
+            self.skeletons,
+            self.given_pose,
+            self.mid_range_pose,
+            forward,
+            held,
+        )
+        attempts = [(taller, True) for taller in _TALLER]  # each height, and whether to search
+        if follow and solver.starts_bent:
+            attempts.insert(0, (0.0, False))
+        strains = {}
         for taller, search in attempts:
-            stance = self.judge(ground.posed(model, solver.solve(taller, follow, search)), forward)
-            if stance.flaw:
-                tried.append((np.inf, stance))
-                continue
-            torques = statics.holding_torques(model, robot, stance.legs, stance.data)
-            joints = [joint for leg in stance.legs for joint in leg.joints]
-            strain = statics.strains(model, robot, torques)[joints].max()
-            if strain < _COMFORTABLE:
+            qpos = solver.solve(taller, follow, search)
+            stance = self.judge(floor.posed(self.model, qpos), forward)
+            strains[stance] = self._strain(stance)
+            if strains[stance] < _COMFORTABLE:
                 return stance
-            # One that is too weak at any height keeps the usual one.
-            tried.append((strain if strain < 1 else 1.0, stance))
-        return min(tried, key=lambda attempt: attempt[0])[1]
+        return min(strains, key=lambda stance: strains[stance])
+
+    def _strain(self, stance: Stance) -> float:
+        """Return the greatest share of a leg joint's strength that a stance needs, or inf.
+
+        It is at most 1 for one that stands, so that a robot that is too weak at any height keeps
+        the first that was tried.
+        """
+        if stance.flaw:
+            return np.inf
+        torques = statics.holding_torques(self.model, self.robot, stance.legs, stance.data)
+        joints = [joint for leg in stance.legs for joint in leg.joints]
+        return min(1.0, statics.strains(self.model, self.robot, torques)[joints].max())
 
     def limits_in_the_way(self, stance: Stance) -> str:
         """Return a sentence that names the joints that a stance has pushed to their limits."""
@@ -172,27 +205,31 @@ class Legged:
         angles = stance.data.qpos[model.jnt_qposadr[joints]]
         gaps = np.abs(model.jnt_range[joints] - angles[:, None]).min(axis=1)
         names = [
-            label(model, "joint", j) for j, gap in zip(joints, gaps, strict=True) if gap < 0.04
+            label(model, "joint", joint)
+            for joint, gap in zip(joints, gaps, strict=True)
+            if gap < _AT_LIMIT
         ]
         return f" The limits of these joints are in the way: {listed(names)}." if names else ""
 
 
 def would_stand(model: mujoco.MjModel, robot: Robot, up: str) -> bool:
     """Whether a robot with a free root has legs or wheels, and not fingers or arms."""
-    data = ground.posed(model, default_pose(model, robot, []))
+    data = floor.posed(model, default_pose(model, robot, []))
     limbs = find_limbs(model, robot, data)
     up = guess_up(model, robot, limbs, data.qpos) if up == "auto" else up
-    upright = ground.posed(model, turned_upright(model, robot, data.qpos, up))
+    upright = floor.posed(model, turned_upright(model, robot, data.qpos, up))
     if up != "+z" and rolls(model, robot, upright):
         return True
     legged = Legged(model, robot, upright, limbs, up)
     legs = [leg.limb for leg in legged.skeletons]
-    if len(legs) < 4 and not (legs and all(leg.normal.any() for leg in legged.skeletons)):
+    has_soles = bool(legs) and all(leg.has_sole for leg in legged.skeletons)
+    if len(legs) < 4 and not has_soles:
         return False
     # Fingers are in a row, or are all to one side of their palm's middle.
     hips = upright.xanchor[[leg.joints[0] for leg in legs]]
     centre = _trunk_centre(model, limbs, upright)
-    if margin(hips, centre) < (0.02 if len(legs) > 2 else -0.25) * legs[0].length:
+    min_margin = _TRUNK_MARGIN if len(legs) > 2 else _BIPED_TRUNK_MARGIN
+    if margin(hips, centre) < min_margin * legs[0].length:
         return False
     return legged.solvable and not legged.solve(legged.forward, set(), follow=False).flaw
 

@@ -13,10 +13,18 @@ from gnnpolicy.robots.legs.leg import Leg
 from gnnpolicy.robots.legs.skeleton import Skeleton
 from gnnpolicy.robots.pose.keyframes import mimics
 from gnnpolicy.robots.robot import Robot, label
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
-# As shares of a leg's reach.
-_UNEVEN, _CLEARANCE = 0.04, 0.02
+# As shares of a leg's reach:
+_MAX_FOOT_HEIGHT = 0.04  # of one foot above another
+_MIN_CLEARANCE = 0.02  # under everything above the knees
+_MIN_JOINT_HEIGHT = 0.1  # of the hips and the knees
+# How far inside the support polygon the centre of mass must be, likewise. Two round feet can do
+# no better than to have it on the line between them.
+_MARGIN_ON_MANY_FEET = 0.04
+_MARGIN_ON_TWO_SOLES = 0.01
+_MARGIN_ON_TWO_POINTS = -0.04
+_LEVEL = 0.997  # the cosine of a sole's greatest tilt, about 4 degrees
 
 
 def flaw(
@@ -29,27 +37,36 @@ def flaw(
     """Return why a pose would not stand on its feet however strong its joints, or else ""."""
     reach = float(np.mean([leg.reach for leg in legs]))
     heights = np.array([leg.patch[0, 2] for leg in legs])
-    floor = heights.min()
-    if heights.max() > floor + _UNEVEN * reach:
+    floor_height = heights.min()
+    if heights.max() > floor_height + _MAX_FOOT_HEIGHT * reach:
         return f"the foot '{label(model, 'body', legs[heights.argmax()].foot)}' is off the floor"
-    clear = floor + _CLEARANCE * reach
+
     for skeleton in skeletons:
-        joints = skeleton.limb.joints
-        if data.xanchor[list(joints[: skeleton.knee + 1]), 2].min() < floor + 0.1 * reach:
-            return f"the leg of '{label(model, 'joint', joints[0])}' lies on the floor"
-        if skeleton.normal.any() and data.xmat[skeleton.body, 6:] @ skeleton.normal > -0.997:
+        hip_to_knee = list(skeleton.limb.joints[: skeleton.knee + 1])
+        if data.xanchor[hip_to_knee, 2].min() < floor_height + _MIN_JOINT_HEIGHT * reach:
+            return f"the leg of '{label(model, 'joint', hip_to_knee[0])}' lies on the floor"
+        up_in_foot_frame = data.xmat[skeleton.body].reshape(3, 3)[2]
+        if skeleton.has_sole and up_in_foot_frame @ skeleton.normal > -_LEVEL:
             return f"the sole of '{label(model, 'body', skeleton.body)}' is not level"
-    knees = [skeleton.limb.joints[skeleton.knee] for skeleton in skeletons]
-    others = geoms_outside(model, ground.solid_geoms(model, robot), knees)
-    for geom in others[data.geom_xpos[others, 2] - model.geom_rbound[others] < clear]:
-        if ground.lowest_point(model, data, geom) < clear:
+
+    knees = [skeleton.knee_joint for skeleton in skeletons]
+    upper_geoms = geoms_outside(model, floor.solid_geoms(model, robot), knees)
+    min_height = floor_height + _MIN_CLEARANCE * reach
+    bounding_bottoms = data.geom_xpos[upper_geoms, 2] - model.geom_rbound[upper_geoms]
+    for geom in upper_geoms[bounding_bottoms < min_height]:
+        if floor.lowest_point(model, data, geom) < min_height:
             return f"'{label(model, 'body', model.geom_bodyid[geom])}' touches the floor"
-    # Two round feet can do no better than to have the centre of mass on the line between them.
-    wanted = 0.04 if len(legs) > 2 else 0.01 if all(leg.flat for leg in legs) else -0.04
+
     support = np.concatenate([leg.patch for leg in legs])
-    if margin(support, data.subtree_com[robot.root_body]) < wanted * reach:
+    if margin(support, data.subtree_com[robot.root_body]) < _min_margin(legs) * reach:
         return "its centre of mass is not over its feet"
     return ""
+
+
+def _min_margin(legs: tuple[Leg, ...]) -> float:
+    if len(legs) > 2:
+        return _MARGIN_ON_MANY_FEET
+    return _MARGIN_ON_TWO_SOLES if all(leg.flat for leg in legs) else _MARGIN_ON_TWO_POINTS
 
 
 def holding_torques(
@@ -57,12 +74,14 @@ def holding_torques(
 ) -> np.ndarray:
     """Return the torques, `[nv]`, that hold a pose with its weight spread evenly over its feet.
 
-    `data` is at rest, and has its kinematics.
+    They are gravity's torques, less the springs' and Jᵀf of the floor's forces f. `data` is at
+    rest, and has its kinematics.
     """
     torques = np.zeros(model.nv)
     mujoco.mj_rne(model, data, 0, torques)
     mujoco.mj_passive(model, data)
     torques -= data.qfrc_passive
+    # The smallest shares of the weight on the feet's corners that sum to 1 and have no moment.
     corners = np.concatenate([leg.patch for leg in legs])
     levers = (corners - data.subtree_com[robot.root_body]) / legs[0].reach
     force_and_moments = np.array([np.ones(len(corners)), levers[:, 0], levers[:, 1]])
@@ -98,20 +117,25 @@ def is_motor(model: mujoco.MjModel, actuator: int) -> bool:
     return bool(unbiased or not model.actuator_biasprm[actuator, :3].any())
 
 
+def gear_of(model: mujoco.MjModel, actuator: int) -> float:
+    """Return the ratio of a hinge's or a slide's torque to its actuator's force."""
+    return model.actuator_gear[model.actuator_outadr[actuator], 0]
+
+
 def torque_range(model: mujoco.MjModel, actuator: int) -> tuple[float, float]:
     """Return the least and the most torque that an actuator puts on its joint."""
-    ends = [-inf, inf]
+    forces = [-inf, inf]
     low, high = model.actuator_ctrlrange[model.actuator_ctrladr[actuator]].tolist()
     if low < high and is_motor(model, actuator):
-        ends = [model.actuator_gainprm[actuator, 0] * ctrl for ctrl in (low, high)]
+        forces = [model.actuator_gainprm[actuator, 0] * ctrl for ctrl in (low, high)]
     if model.actuator_forcelimited[actuator]:
-        ends = _within(ends, model.actuator_forcerange[actuator])
-    gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
-    ends = [gear * force if gear else 0.0 for force in ends]
+        forces = _within(forces, model.actuator_forcerange[actuator])
+    gear = gear_of(model, actuator)
+    torques = [gear * force if gear else 0.0 for force in forces]
     joint = model.actuator_trnid[actuator, 0]
     if model.jnt_actfrclimited[joint]:
-        ends = _within(ends, model.jnt_actfrcrange[joint])
-    return min(ends), max(ends)
+        torques = _within(torques, model.jnt_actfrcrange[joint])
+    return min(torques), max(torques)
 
 
 def _within(values: list[float], limits: np.ndarray) -> list[float]:
@@ -128,7 +152,7 @@ def strains(model: mujoco.MjModel, robot: Robot, torques: np.ndarray) -> np.ndar
         ranges = model.jnt_actfrcrange
     needs = torques[model.jnt_dofadr]
     strengths = np.where(needs > 0, ranges[:, 1], -ranges[:, 0])
-    needs = (np.abs(needs) - model.dof_frictionloss[model.jnt_dofadr]).clip(0)
+    needs = (np.abs(needs) - model.dof_frictionloss[model.jnt_dofadr]).clip(0)  # friction helps
     return np.divide(needs, strengths, out=np.zeros(model.njnt), where=strengths > 0)
 
 

@@ -18,7 +18,8 @@ def trunk_of(body: Body) -> int:
 
 def with_payload(body: Body, kg: float) -> Body:
     """Return a body whose model has a heavier trunk. What a policy knows of it stays the same."""
-    model, trunk = copy.copy(body.model), trunk_of(body)
+    model = copy.copy(body.model)
+    trunk = trunk_of(body)
     model.body_inertia[trunk] *= 1 + kg / model.body_mass[trunk]
     model.body_mass[trunk] += kg
     mujoco.mj_setConst(model, mujoco.MjData(model))
