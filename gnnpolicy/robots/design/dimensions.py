@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -17,10 +17,17 @@ from gnnpolicy.robots.robot import label
 
 Kind = Literal["length", "hips_along", "hips_across", "motor", "gear", "ahead", "outward"]
 SPACINGS: tuple[Kind, Kind] = ("hips_along", "hips_across")
-SHIFTS = ("ahead", "outward")
+"""The distances between a trunk's outermost hips, forward and sideways."""
+SHIFTS: tuple[Kind, Kind] = ("ahead", "outward")
+"""How far one hip is moved. The original's are 0, so they change by a distance, not a factor."""
 _UNITS = {"motor": "N m", "gear": "ratio"}
-_SHORTEST, _USUAL = 0.02, 0.2  # of a leg's reach: the lengths that may change, and do by default
-_MOTOR_SHARE = 0.8  # the most of a body's mass that is taken to be motors
+
+# These three are shares of a leg's reach.
+_MIN_LENGTH = 0.02  # a shorter link cannot change
+_MIN_DEFAULT_LENGTH = 0.2  # a shorter link changes only if the user asks
+_MIN_SPACING = 0.04
+
+_MAX_MOTOR_SHARE = 0.8  # the most of a body's mass that is taken to be motors
 _FRAME_SHARE = 0.2  # of the rest of a trunk's mass. Its battery and computer do not grow with it.
 
 
@@ -31,13 +38,14 @@ class Dimension:
     name: str
     kind: Kind
     was: float
+    """Its value in the original."""
     target: int
     """MuJoCo's id of the link's head, or of the joint."""
     leg: int = -1
-    place: int = 0
-    """Along its leg, from the hip."""
-    usual: bool = True
-    """Whether it changes unless the user chooses."""
+    """The index of its leg, or -1 on a trunk."""
+    index_in_leg: int = 0
+    """Counted from the hip."""
+    varies_by_default: bool = True
 
     @property
     def unit(self) -> str:
@@ -52,139 +60,204 @@ class Dimensions:
     """Measures a robot on its legs, in its home pose."""
 
     def __init__(self, body: Body, unit_mass: float) -> None:
-        self.body, self._unit_mass = body, unit_mass
-        self._biped = len(body.legs) == 2
-        self.all: list[Dimension] = []
+        """Take a robot, and the mass in kg of a motor of 1 N m."""
+        self.body = body
+        self._unit_mass = unit_mass
+        self._is_biped = len(body.legs) == 2
         self.looped = looped_links(body)
-        self.bones = [_bones(body, leg) for leg in body.legs]
+        """The links in a loop or under a tendon, which must keep their lengths."""
+        self.leg_spans = [_leg_spans(body, leg) for leg in body.legs]
         """Each leg's links, from hip to foot."""
         self.motors = read_motors(body, [joint for leg in body.legs for joint in leg.joints])
-        self._spans = {span.head: span for bones in self.bones for span in bones}
-        for index, leg in enumerate(body.legs):
-            self._measure_leg(index, leg)
+        self._spans = {span.head: span for spans in self.leg_spans for span in spans}
+
+        self.all: list[Dimension] = []
+        for leg_index in range(len(body.legs)):
+            self._measure_links(leg_index)
+            self._measure_motors(leg_index)
         self._measure_hips()
-        model, data = body.model, body.home.data
-        self._elastic = {
-            head: links.stretching(model, data, span) for head, span in self._spans.items()
+
+        model = body.model
+        self._elastic_bodies = {
+            head: links.stretching(model, body.home.data, span)
+            for head, span in self._spans.items()
         }
-        self._carriers = {
-            joint: links.heaviest(model, self._above(model.jnt_bodyid[joint]))
+        # A joint's motor sits in the heaviest body of the link above it.
+        self._motor_bodies = {
+            joint: links.heaviest(model, self._parent_link(model.jnt_bodyid[joint]))
             for joint in self.motors
         }
-        self._carried = np.zeros(model.nbody)
+        # Each body's motors, `[nbody]` in kg: as their torques suggest, and as its mass allows.
+        self._nominal_motor_mass = np.zeros(model.nbody)
         for joint, motor in self.motors.items():
-            self._carried[self._carriers[joint]] += motor_mass(motor.torque, unit_mass)
-        self._held = np.minimum(self._carried, _MOTOR_SHARE * model.body_mass)
+            self._nominal_motor_mass[self._motor_bodies[joint]] += motor_mass(
+                motor.torque, unit_mass
+            )
+        self._motor_mass = np.minimum(self._nominal_motor_mass, _MAX_MOTOR_SHARE * model.body_mass)
 
-    def _above(self, body: int) -> int:
-        return int(self.body.model.body_weldid[self.body.model.body_parentid[body]])
-
-    def _add(self, owner: str, kind: Kind, was: float, target: int, **rest: Any) -> None:
-        self.all.append(Dimension(f"{owner}.{kind}", kind, float(was), target, **rest))
-
-    def _measure_leg(self, index: int, leg: Leg) -> None:
+    def _parent_link(self, body: int) -> int:
         model = self.body.model
-        for place, span in enumerate(self.bones[index]):
-            sole = span.foot and leg.flat and len(leg.joints) > 3
-            if span.length > _SHORTEST * leg.reach and not sole and span.head not in self.looped:
-                name, usual = label(model, "body", span.head), span.length > _USUAL * leg.reach
-                self._add(
-                    name, "length", span.length, span.head, leg=index, place=place, usual=usual
-                )
-        for place, joint in enumerate(leg.joints):
-            if motor := self.motors.get(joint):
-                name = label(model, "joint", joint)
-                self._add(name, "motor", motor.torque, joint, leg=index, place=place)
-                if motor.speed:
-                    self._add(name, "gear", 1.0, joint, leg=index, place=place)
+        return int(model.body_weldid[model.body_parentid[body]])
+
+    def _measure_links(self, leg_index: int) -> None:
+        """Add the length of each of a leg's links that can stretch."""
+        leg = self.body.legs[leg_index]
+        for index_in_leg, span in enumerate(self.leg_spans[leg_index]):
+            is_sole = span.ends_at_foot and leg.flat and len(leg.joints) > 3
+            if span.length <= _MIN_LENGTH * leg.reach or is_sole or span.head in self.looped:
+                continue
+            link_name = label(self.body.model, "body", span.head)
+            length = Dimension(
+                name=f"{link_name}.length",
+                kind="length",
+                was=span.length,
+                target=span.head,
+                leg=leg_index,
+                index_in_leg=index_in_leg,
+                varies_by_default=span.length > _MIN_DEFAULT_LENGTH * leg.reach,
+            )
+            self.all.append(length)
+
+    def _measure_motors(self, leg_index: int) -> None:
+        """Add the torque of each of a leg's motors, and the gear of each that has a top speed."""
+        for index_in_leg, joint in enumerate(self.body.legs[leg_index].joints):
+            motor = self.motors.get(joint)
+            if motor is None:
+                continue
+            name = label(self.body.model, "joint", joint)
+            torque = Dimension(
+                f"{name}.motor", "motor", motor.torque, joint, leg_index, index_in_leg
+            )
+            self.all.append(torque)
+            if motor.speed:
+                self.all.append(replace(torque, name=f"{name}.gear", kind="gear", was=1.0))
 
     def _measure_hips(self) -> None:
-        model, trunks = self.body.model, defaultdict(list)
-        for index, bones in enumerate(self.bones):
-            trunks[self._above(bones[0].head)].append(index)
-        for trunk, legs in trunks.items():
-            hips = [self.bones[leg][0] for leg in legs]
-            if not self.looped.isdisjoint(hip.head for hip in hips):
+        """Add the spacing of the hips on each trunk, and each hip's own shifts."""
+        legs_of_trunk = defaultdict(list)
+        for leg_index, spans in enumerate(self.leg_spans):
+            legs_of_trunk[self._parent_link(spans[0].head)].append(leg_index)
+        for trunk, leg_indices in legs_of_trunk.items():
+            if any(self.leg_spans[index][0].head in self.looped for index in leg_indices):
                 continue
-            points, frame = np.array([hip.start for hip in hips]), self.body.home.frame
-            places = points @ frame
-            middle = frame @ (places.min(axis=0) + places.max(axis=0)) / 2
-            self._spans[trunk] = Span(trunk, middle, middle)
-            name = label(model, "body", links.heaviest(model, trunk))
-            for kind, spacing in zip(SPACINGS, np.ptp(places, axis=0), strict=False):
-                if spacing > 2 * _SHORTEST * self.body.legs[legs[0]].reach:
-                    self._add(name, kind, spacing, trunk)
-            for leg, hip in zip(legs, hips, strict=True):
-                name = label(model, "joint", self.body.legs[leg].joints[0])
-                self._add(name, "ahead", 0, hip.head, leg=leg, usual=False)
-                self._add(name, "outward", 0, hip.head, leg=leg, usual=False)
+            self._measure_trunk(trunk, leg_indices)
+            for leg_index in leg_indices:
+                self._add_shifts(leg_index)
+
+    def _measure_trunk(self, trunk: int, leg_indices: list[int]) -> None:
+        """Add a trunk's span, and the spacing of its hips in each direction where they have any."""
+        model = self.body.model
+        frame = self.body.home.frame
+        hips = np.array([self.leg_spans[index][0].start for index in leg_indices]) @ frame
+        middle = frame @ (hips.min(axis=0) + hips.max(axis=0)) / 2
+        self._spans[trunk] = Span(trunk, middle, middle)
+        name = label(model, "body", links.heaviest(model, trunk))
+        reach = self.body.legs[leg_indices[0]].reach
+        for kind, spacing in zip(SPACINGS, np.ptp(hips[:, :2], axis=0), strict=True):
+            if spacing > _MIN_SPACING * reach:
+                self.all.append(Dimension(f"{name}.{kind}", kind, float(spacing), trunk))
+
+    def _add_shifts(self, leg_index: int) -> None:
+        name = label(self.body.model, "joint", self.body.legs[leg_index].joints[0])
+        hip = self.leg_spans[leg_index][0].head
+        for kind in SHIFTS:
+            shift = Dimension(f"{name}.{kind}", kind, 0.0, hip, leg_index, varies_by_default=False)
+            self.all.append(shift)
 
     def motors_at(self, values: Values) -> dict[int, Motor]:
         """Return the motor of each of the legs' joints."""
         motors = dict(self.motors)
-        for one, value in values.items():
-            if one.kind == "motor":
-                motors[one.target] = replace(motors[one.target], size=value / one.was)
-            elif one.kind == "gear":
-                motors[one.target] = replace(motors[one.target], gear=value)
+        for dimension, value in values.items():
+            joint = dimension.target
+            if dimension.kind == "motor":
+                motors[joint] = replace(motors[joint], size=value / dimension.was)
+            elif dimension.kind == "gear":
+                motors[joint] = replace(motors[joint], gear=value)
         return motors
 
     def masses_at(self, values: Values) -> np.ndarray:
-        """Return each body's mass, `[nbody]`."""
+        """Return each body's mass, `[nbody]` in kg. What is not a motor grows with its length."""
         masses = self.body.model.body_mass.copy()
-        structure = masses - self._held
-        for one, value in values.items():
-            if one.kind == "length" or (one.kind in SPACINGS and not self._biped):
-                bodies, share = self._elastic[one.target], 1 if one.leg >= 0 else _FRAME_SHARE
-                masses[bodies] += share * structure[bodies] * (value / one.was - 1)
-            elif one.kind == "motor" and self._unit_mass:
-                body = self._carriers[one.target]
-                more = motor_mass(value, self._unit_mass) - motor_mass(one.was, self._unit_mass)
-                # A body that is lighter than its motors should be cannot lose all their mass.
-                masses[body] += more if more > 0 else more * self._held[body] / self._carried[body]
+        structure = masses - self._motor_mass
+        for dimension, value in values.items():
+            stretches_trunk = dimension.kind in SPACINGS and not self._is_biped
+            if dimension.kind == "length" or stretches_trunk:
+                bodies = self._elastic_bodies[dimension.target]
+                share = _FRAME_SHARE if stretches_trunk else 1
+                masses[bodies] += share * structure[bodies] * (value / dimension.was - 1)
+            elif dimension.kind == "motor" and self._unit_mass:
+                body = self._motor_bodies[dimension.target]
+                masses[body] += self._motor_mass_change(body, dimension.was, value)
         return masses
+
+    def _motor_mass_change(self, body: int, old_torque: float, new_torque: float) -> float:
+        change = motor_mass(new_torque, self._unit_mass) - motor_mass(old_torque, self._unit_mass)
+        if change > 0:
+            return change
+        # A body that is lighter than its motors should be cannot lose all their mass.
+        return float(change * self._motor_mass[body] / self._nominal_motor_mass[body])
 
     def parts_at(self, values: Values) -> dict[int, Part]:
         """Return what changes in each body that does."""
-        model, data, frame = self.body.model, self.body.home.data, self.body.home.frame
+        model = self.body.model
         parts: dict[int, Part] = defaultdict(Part)
         strains: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((3, 3)))
-        for one, value in values.items():
-            if value == one.was or one.kind in ("motor", "gear"):
+        for dimension, value in values.items():
+            if value == dimension.was or dimension.kind in ("motor", "gear"):
                 continue
-            span = self._spans[one.target]
-            way = frame[:, 0 if one.kind in ("hips_along", "ahead") else 1]
-            if one.kind in SHIFTS:
-                middle = self._spans[self._above(span.head)].start
-                inward = one.kind == "outward" and (span.start - middle) @ way < -1e-9
-                self._move_hip(parts, span, (-value if inward else value) * way)
-            elif one.kind in SPACINGS and self._biped:  # whose shoulders are no wider for it
-                for hip, *_ in self.bones:
-                    aside = (hip.start - span.start) @ way
-                    self._move_hip(parts, hip, (value / one.was - 1) * aside * way)
+            span = self._spans[dimension.target]
+            direction = self._direction(dimension)
+            if dimension.kind in SHIFTS:
+                self._move_hip(parts, span, value * direction)
+                continue
+            elongation = value / dimension.was - 1
+            if dimension.kind in SPACINGS and self._is_biped:
+                # Only the hips move: stretching the trunk would widen the shoulders too.
+                for hip, *_ in self.leg_spans:
+                    distance = (hip.start - span.start) @ direction
+                    self._move_hip(parts, hip, elongation * distance * direction)
             else:
-                way = (span.end - span.start) / span.length if one.kind == "length" else way
-                strains[span.head] += (value / one.was - 1) * np.outer(way, way)
+                strains[span.head] += elongation * np.outer(direction, direction)
         for head, strain in strains.items():
-            links.stretch(parts, model, data, self._spans[head], strain)
+            links.stretch(parts, model, self.body.home.data, self._spans[head], strain)
         masses = self.masses_at(values)
         for body in np.flatnonzero((masses != model.body_mass) & (model.body_mass > 0)):
-            parts[int(body)].weight = masses[body] / model.body_mass[body]
+            parts[int(body)].mass_factor = masses[body] / model.body_mass[body]
         return dict(parts)
 
-    def _move_hip(self, parts: dict[int, Part], hip: Span, by: np.ndarray) -> None:
-        turn = self.body.home.data.xmat[self.body.model.body_parentid[hip.head]].reshape(3, 3)
-        parts[hip.head].move += by @ turn
+    def _direction(self, dimension: Dimension) -> np.ndarray:
+        """Return the unit vector along which a length, a spacing or a shift grows, in the world."""
+        span = self._spans[dimension.target]
+        forward, left, _ = self.body.home.frame.T
+        if dimension.kind == "length":
+            return (span.end - span.start) / span.length
+        if dimension.kind in ("hips_along", "ahead"):
+            return forward
+        if dimension.kind == "hips_across":
+            return left
+        trunk_middle = self._spans[self._parent_link(span.head)].start
+        is_right_hip = (span.start - trunk_middle) @ left < -1e-9
+        return -left if is_right_hip else left
+
+    def _move_hip(self, parts: dict[int, Part], hip: Span, displacement: np.ndarray) -> None:
+        """Add a displacement `[3]`, in the world's frame, to a leg's first link."""
+        parent = self.body.model.body_parentid[hip.head]
+        parent_rotation = self.body.home.data.xmat[parent].reshape(3, 3)
+        parts[hip.head].move += displacement @ parent_rotation
 
 
-def _bones(body: Body, leg: Leg) -> list[Span]:
-    model, data = body.model, body.home.data
+def _leg_spans(body: Body, leg: Leg) -> list[Span]:
+    """Return a leg's links from hip to foot, each from its last joint to the next link's first."""
+    model = body.model
+    data = body.home.data
+    spans: list[Span] = []
+    head = int(model.body_weldid[leg.foot])
     end = data.xpos[leg.foot] + data.xmat[leg.foot].reshape(3, 3) @ leg.point
-    head, bones = int(model.body_weldid[leg.foot]), list[Span]()
-    while head >= model.jnt_bodyid[leg.joints[0]]:
-        first = model.body_jntadr[head]
-        own = model.jnt_pos[first + model.body_jntnum[head] - 1]
-        start = data.xpos[head] + data.xmat[head].reshape(3, 3) @ own
-        bones.insert(0, Span(head, start, end, foot=not bones))
-        head, end = int(model.body_weldid[model.body_parentid[head]]), data.xanchor[first]
-    return bones
+    while head >= model.jnt_bodyid[leg.joints[0]]:  # ids fall toward the root
+        first_joint = model.body_jntadr[head]
+        last_joint = first_joint + model.body_jntnum[head] - 1
+        start = data.xpos[head] + data.xmat[head].reshape(3, 3) @ model.jnt_pos[last_joint]
+        spans.insert(0, Span(head, start, end, ends_at_foot=not spans))
+        head = int(model.body_weldid[model.body_parentid[head]])
+        end = data.xanchor[first_joint]
+    return spans

@@ -18,7 +18,8 @@ from gnnpolicy.robots.actuators.rotors import at_joints, joint_damping
 from gnnpolicy.robots.actuators.speed_limit import recorded
 from gnnpolicy.robots.body import Body
 
-MASS_EXPONENT, ROTOR_EXPONENT = 3 / 4, 5 / 4
+MASS_EXPONENT = 3 / 4
+ROTOR_EXPONENT = 5 / 4
 _POWERS = np.array([1, 2, 3])  # of the speed, in the three terms of MuJoCo's damping
 FASTEST = 99.0
 """In rad/s. A higher limit in a robot file stands for none."""
@@ -73,13 +74,16 @@ def read_motors(body: Body, joints: Iterable[int]) -> dict[int, Motor]:
 
     Without a stated top speed, that is where the joint's damping takes up all the torque.
     """
-    model, torques, motors = body.model, joint_servos(body).torque, {}
+    model = body.model
+    torques = joint_servos(body).torque
+    motors = {}
     for joint in joints:
         torque = float(torques[joint])
         if model.jnt_type[joint] != mjtJoint.mjJNT_HINGE or not 0 < torque < inf:
             continue
         if record := recorded(model, joint):
-            motors[joint] = Motor(torque, record[1])
+            _, top_speed = record
+            motors[joint] = Motor(torque, top_speed)
         else:
             motors[joint] = Motor(torque, _top_speed(torque, _damping(model, joint)))
     return motors

@@ -13,8 +13,11 @@ from gnnpolicy.errors import Error, listed, suggest
 from gnnpolicy.robots.design.dimensions import SHIFTS, SPACINGS, Dimension, Dimensions, Values
 from gnnpolicy.robots.design.motors import FASTEST
 
-_ALIKE = 0.03  # of a leg's reach, by which two legs' lengths and places may differ
-_FURTHEST = 10.0  # the factor beyond which a bound is taken for a slip of the unit
+_TWIN_TOLERANCE = 0.03  # of a leg's reach, by which two legs' lengths and places may differ
+_MAX_BOUND_FACTOR = 10.0  # the factor beyond which a bound is taken for a slip of the unit
+_SPACING_STEPS = 4  # how many lower bounds are tried for a spacing of hips
+
+_Bounds = dict[Dimension, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -29,60 +32,91 @@ class Parameter:
     high: float
     members: tuple[Dimension, ...] = field(repr=False)
 
-    def spread(self, value: float) -> dict[Dimension, float]:
+    def member_values(self, value: float) -> dict[Dimension, float]:
         """Return each member's value. All change by one factor, or move by one distance."""
-        return {one: one.was * (value / self.was) if self.was else value for one in self.members}
+        if not self.was:  # a hip's shift
+            return dict.fromkeys(self.members, value)
+        return {member: member.was * (value / self.was) for member in self.members}
 
 
 def choose(
-    dimensions: Dimensions, search: SearchConfig, sound: Callable[[Values], bool]
+    dimensions: Dimensions, search: SearchConfig, is_sound: Callable[[Values], bool]
 ) -> tuple[Parameter, ...]:
-    """Return the parameters that the settings ask for. `sound` says if a design can be built."""
-    config, known = search.design, dimensions.all
+    """Return the parameters that the settings ask for. `is_sound` says if a design can be built.
+
+    Dimensions that change together are joined in a graph. Each of its components is a parameter.
+    """
+    config = search.design
+    known = dimensions.all
     graph: nx.Graph = nx.Graph()
     graph.add_nodes_from(known)
     graph.add_edges_from(_twins(dimensions, search))
-    asked = _matching("vary", config.vary, known) or [one for one in known if one.usual]
-    varied = _with_twins(graph, asked) - _with_twins(
-        graph, _matching("frozen", config.frozen, known)
-    )
-    for group in config.tied:
-        tied = _matching("tied", group, known, varied)
-        if len({one.kind in SHIFTS for one in tied}) > 1:
-            raise Error(
-                f"search.design.tied joins a hip's shift to a size in {list(group)}. A shift is no "
-                "factor, so tie it to other shifts only."
-            )
-        if len(set(tied)) < 2:
-            raise Error(
-                f"search.design.tied has a group of one parameter, {list(group)}. Put those that "
-                'change together in one list, as in [["*thigh.length", "*calf.length"]].'
-            )
-        nx.add_path(graph, tied)
-    bounds: dict[Dimension, tuple[float, float]] = {}
-    for pattern, (low, high) in config.bounds.items():
-        for one in _matching("bounds", [pattern], known, varied):
-            _check_bounds(one, low, high, dimensions.body.size)
-            other = bounds.get(one, (low, high))
-            bounds[one] = max(low, other[0]), min(high, other[1])
-    groups = [sorted(group, key=known.index) for group in nx.connected_components(graph)]
-    chosen = [_parameter(dimensions, g, bounds, search.scale) for g in groups if varied >= set(g)]
+
+    defaults = [dimension for dimension in known if dimension.varies_by_default]
+    requested = _matching("vary", config.vary, known) or defaults
+    frozen = _matching("frozen", config.frozen, known)
+    varied = _with_twins(graph, requested) - _with_twins(graph, frozen)
+    for patterns in config.tied:
+        nx.add_path(graph, _tied(patterns, known, varied))
+    bounds = _given_bounds(dimensions, search, varied)
+
+    parameters = []
+    for component in nx.connected_components(graph):
+        if not component <= varied:
+            continue
+        members = sorted(component, key=known.index)
+        parameters.append(_parameter(dimensions, members, bounds, search.scale))
     return tuple(
-        _with_room(one, sound) if bounds.keys().isdisjoint(one.members) else one for one in chosen
+        _with_room(parameter, is_sound)
+        if bounds.keys().isdisjoint(parameter.members)
+        else parameter
+        for parameter in parameters
     )
 
 
-def _with_room(parameter: Parameter, sound: Callable[[Values], bool]) -> Parameter:
+def _tied(
+    patterns: Sequence[str], known: list[Dimension], varied: set[Dimension]
+) -> list[Dimension]:
+    """Return the dimensions of one group of `search.design.tied`."""
+    tied = _matching("tied", patterns, known, varied)
+    if len({dimension.kind in SHIFTS for dimension in tied}) > 1:
+        raise Error(
+            f"search.design.tied joins a hip's shift to a size in {list(patterns)}. A shift is no "
+            "factor, so tie it to other shifts only."
+        )
+    if len(set(tied)) < 2:
+        raise Error(
+            f"search.design.tied has a group of one parameter, {list(patterns)}. Put those that "
+            'change together in one list, as in [["*thigh.length", "*calf.length"]].'
+        )
+    return tied
+
+
+def _given_bounds(dimensions: Dimensions, search: SearchConfig, varied: set[Dimension]) -> _Bounds:
+    """Return the user's bounds. Where several patterns name a dimension, all of them apply."""
+    bounds: _Bounds = {}
+    for pattern, (low, high) in search.design.bounds.items():
+        for dimension in _matching("bounds", [pattern], dimensions.all, varied):
+            _check_bounds(dimension, low, high, dimensions.body.size)
+            earlier_low, earlier_high = bounds.get(dimension, (low, high))
+            bounds[dimension] = (max(low, earlier_low), min(high, earlier_high))
+    return bounds
+
+
+def _with_room(parameter: Parameter, is_sound: Callable[[Values], bool]) -> Parameter:
     """Raise the lowest spacing of hips until they are clear of one another."""
-    if not all(one.kind in SPACINGS for one in parameter.members):
+    if not all(member.kind in SPACINGS for member in parameter.members):
         return parameter
-    lows = np.linspace(parameter.low, parameter.was, 4, endpoint=False).tolist()
-    low = next((low for low in lows if sound(parameter.spread(low))), parameter.was)
-    return replace(parameter, low=low)
+    for low in np.linspace(parameter.low, parameter.was, _SPACING_STEPS, endpoint=False).tolist():
+        if is_sound(parameter.member_values(low)):
+            return replace(parameter, low=low)
+    return replace(parameter, low=parameter.was)
 
 
-def _with_twins(graph: nx.Graph, some: Iterable[Dimension]) -> set[Dimension]:
-    return {twin for one in some for twin in nx.node_connected_component(graph, one)}
+def _with_twins(graph: nx.Graph, dimensions: Iterable[Dimension]) -> set[Dimension]:
+    return {
+        twin for dimension in dimensions for twin in nx.node_connected_component(graph, dimension)
+    }
 
 
 def _matching(
@@ -94,78 +128,104 @@ def _matching(
     """Return the dimensions that patterns name. With `varied`, only those."""
     matches = []
     for pattern in patterns:
-        wanted = pattern.strip().lower().replace("[", "[[]")  # a name may have brackets
-        found = [one for one in known if fnmatchcase(one.name.lower(), wanted)]
+        glob = pattern.strip().lower().replace("[", "[[]")  # a name may have brackets
+        found = [dimension for dimension in known if fnmatchcase(dimension.name.lower(), glob)]
         if not found:
-            advice = suggest(pattern, [one.name for one in known])
+            advice = suggest(pattern, [dimension.name for dimension in known])
             raise Error(f"'{pattern}' in search.design.{setting} names no parameter. {advice}")
         if varied is not None and varied.isdisjoint(found):
+            found_names = [dimension.name for dimension in found]
             raise Error(
                 f"'{pattern}' in search.design.{setting} names only parameters that do not change: "
-                f"{listed([one.name for one in found])}. Add them to search.design.vary, and leave "
+                f"{listed(found_names)}. Add them to search.design.vary, and leave "
                 "them out of search.design.frozen."
             )
-        matches += [one for one in found if varied is None or one in varied]
+        matches += [dimension for dimension in found if varied is None or dimension in varied]
     return matches
 
 
 def _twins(dimensions: Dimensions, search: SearchConfig) -> list[tuple[Dimension, Dimension]]:
     """Return the pairs of dimensions that mirror each other, or that are alike if that is asked."""
-    body, pairs = dimensions.body, []
-    hips = np.array([bones[0].start for bones in dimensions.bones]) @ body.home.frame
+    body = dimensions.body
+    # Each hip as forward, left and up, with left measured from the robot's middle.
+    hips = np.array([spans[0].start for spans in dimensions.leg_spans]) @ body.home.frame
     hips[:, 1] -= (hips[:, 1].min() + hips[:, 1].max()) / 2
-    lengths = [[span.length for span in bones] for bones in dimensions.bones]
-    places = {(one.leg, one.kind, one.place): one for one in dimensions.all}
-    for a, b in combinations(range(len(hips)), 2):
-        near = _ALIKE * body.legs[a].reach
-        if len(lengths[a]) != len(lengths[b]) or not np.allclose(lengths[a], lengths[b], 0, near):
+    mirrored_hips = hips * [1, -1, 1]
+    lengths = [[span.length for span in spans] for spans in dimensions.leg_spans]
+    pairs = []
+    for leg, other_leg in combinations(range(len(hips)), 2):
+        tolerance = _TWIN_TOLERANCE * body.legs[leg].reach
+        if len(lengths[leg]) != len(lengths[other_leg]):
             continue
-        mirrored = search.symmetry != "off" and np.allclose(hips[a], hips[b] * [1, -1, 1], 0, near)
-        pairs += [
-            (one, places[b, kind, place])
-            for (leg, kind, place), one in places.items()
-            if leg == a and (b, kind, place) in places
-            if mirrored or (search.design.alike and kind not in SHIFTS)
-        ]
+        if not np.allclose(lengths[leg], lengths[other_leg], rtol=0, atol=tolerance):
+            continue
+        are_opposite = np.allclose(hips[leg], mirrored_hips[other_leg], rtol=0, atol=tolerance)
+        are_mirrored = are_opposite and search.symmetry != "off"
+        for dimension, counterpart in _counterparts(dimensions, leg, other_leg):
+            if are_mirrored or (search.design.alike and dimension.kind not in SHIFTS):
+                pairs.append((dimension, counterpart))
     return pairs
 
 
+def _counterparts(
+    dimensions: Dimensions, leg: int, other_leg: int
+) -> list[tuple[Dimension, Dimension]]:
+    """Return each dimension of one leg with that of the same kind and place on another."""
+
+    def by_place(leg_index: int) -> dict[tuple[str, int], Dimension]:
+        on_leg = [dimension for dimension in dimensions.all if dimension.leg == leg_index]
+        return {(dimension.kind, dimension.index_in_leg): dimension for dimension in on_leg}
+
+    others = by_place(other_leg)
+    return [
+        (dimension, others[place]) for place, dimension in by_place(leg).items() if place in others
+    ]
+
+
 def _parameter(
-    dimensions: Dimensions,
-    group: list[Dimension],
-    bounds: dict[Dimension, tuple[float, float]],
-    scale: float,
+    dimensions: Dimensions, members: list[Dimension], bounds: _Bounds, scale: float
 ) -> Parameter:
-    first, given = group[0], [one for one in group if one in bounds]
-    if given:
-        ends = np.array([np.multiply(bounds[one], _ratio(first, one)) for one in given])
-        low, high = ends[:, 0].max(), ends[:, 1].min()
+    """Return the parameter that sets `members`, in the unit and at the size of the first."""
+    first = members[0]
+    bounded = [member for member in members if member in bounds]
+    if bounded:
+        low = max(bounds[member][0] * _ratio(first, member) for member in bounded)
+        high = min(bounds[member][1] * _ratio(first, member) for member in bounded)
     elif first.kind in SHIFTS:
         high = 0.5 * (1 - 1 / scale) * dimensions.body.leg_length
-        low = -high * (first.kind == "ahead")  # inward it would run into the trunk
+        low = -high if first.kind == "ahead" else 0.0  # inward, a hip would run into the trunk
     else:
-        low, high = first.was / scale, first.was * scale
-    for one in group:
-        if one.kind == "gear":
-            fastest = min(dimensions.motors[one.target].speed / FASTEST, 1)
-            low = max(low, first.was * fastest)
+        low = first.was / scale
+        high = first.was * scale
+    for member in members:
+        if member.kind == "gear":
+            # A lower gear makes a joint faster, and a file cannot state a speed above FASTEST.
+            lowest_gear = min(dimensions.motors[member.target].speed / FASTEST, 1)
+            low = max(low, first.was * lowest_gear)
     if low > high:
         raise Error(
-            f"No value keeps all of {listed([one.name for one in group])} within "
+            f"No value keeps all of {listed([member.name for member in members])} within "
             f"search.design.bounds, and a joint under {FASTEST:g} rad/s. Every pattern that names "
             "one applies to all. Widen the bounds, untie them, or set search.symmetry to off."
         )
-    return Parameter(first.name, first.unit, first.was, float(low), float(high), tuple(group))
+    return Parameter(first.name, first.unit, first.was, float(low), float(high), tuple(members))
 
 
 def _ratio(first: Dimension, other: Dimension) -> float:
     return first.was / other.was if other.was else 1.0
 
 
-def _check_bounds(one: Dimension, low: float, high: float, size: float) -> None:
-    least, most = (one.was / _FURTHEST, one.was * _FURTHEST) if one.was else (-2 * size, 2 * size)
+def _check_bounds(dimension: Dimension, low: float, high: float, robot_size: float) -> None:
+    """Refuse bounds so far from the original that they are probably in another unit."""
+    if dimension.was:
+        least = dimension.was / _MAX_BOUND_FACTOR
+        most = dimension.was * _MAX_BOUND_FACTOR
+    else:  # a hip's shift
+        most = 2 * robot_size
+        least = -most
     if low < least or high > most:
         raise Error(
-            f"search.design.bounds gives {one.name} {low:g} to {high:g}, and it is {one.was:.4g} "
-            f"{one.unit}. Give bounds in that unit, from {least:.3g} to {most:.3g}."
+            f"search.design.bounds gives {dimension.name} {low:g} to {high:g}, and it is "
+            f"{dimension.was:.4g} {dimension.unit}. Give bounds in that unit, from {least:.3g} to "
+            f"{most:.3g}."
         )

@@ -9,15 +9,19 @@ from gnnpolicy.robots.io.repairs import overlapping
 from gnnpolicy.robots.robot import label
 
 Pairs = set[tuple[int, int]]
+_SIGNATURE_BASE = 1 << 16  # MuJoCo stores an excluded pair as body1 * this + body2
+_LIMIT_TOLERANCE = 1e-4  # relative. A design's file has six digits.
 
 
 def touching(body: Body) -> Pairs:
     """Return the pairs of bodies that overlap at home, or that are let pass through each other."""
-    excluded = [divmod(int(signature), 1 << 16) for signature in body.model.exclude_signature]
+    excluded = [
+        divmod(int(signature), _SIGNATURE_BASE) for signature in body.model.exclude_signature
+    ]
     return {*overlapping(body), *((min(pair), max(pair)) for pair in excluded)}
 
 
-def flaw(body: Body, original: Body, motors: Mapping[int, Motor], allowed: Pairs) -> str:
+def invalid_reason(body: Body, original: Body, motors: Mapping[int, Motor], allowed: Pairs) -> str:
     """Return why a design's body cannot be compared with the original, or "" if it can.
 
     Args:
@@ -31,11 +35,17 @@ def flaw(body: Body, original: Body, motors: Mapping[int, Motor], allowed: Pairs
         return "its legs are too unlike for it to stand on all of them"
     if body.home.axes != original.home.axes:
         return "it would face another way, unless --body.forward and --body.up are set"
-    for pair in sorted(touching(body) - allowed):
-        return " and ".join(label(model, "body", end) for end in pair) + " overlap as it stands"
-    for joint, found in read_motors(body, motors).items():
-        wanted = motors[joint]
-        limits = [(found.torque, wanted.torque), (found.speed, wanted.speed or found.speed)]
-        if not all(isclose(*pair, rel_tol=1e-4) for pair in limits):
+    if new_overlaps := touching(body) - allowed:
+        names = [label(model, "body", link) for link in min(new_overlaps)]
+        return " and ".join(names) + " overlap as it stands"
+    for joint, loaded in read_motors(body, motors).items():
+        if not _has_limits_of(loaded, motors[joint]):
             return f"the limits of {label(model, 'joint', joint)} would pass for placeholders"
     return ""
+
+
+def _has_limits_of(loaded: Motor, intended: Motor) -> bool:
+    """Whether a loaded motor has the intended torque, and any intended top speed."""
+    if not isclose(loaded.torque, intended.torque, rel_tol=_LIMIT_TOLERANCE):
+        return False
+    return not intended.speed or isclose(loaded.speed, intended.speed, rel_tol=_LIMIT_TOLERANCE)

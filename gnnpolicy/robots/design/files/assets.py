@@ -18,7 +18,7 @@ from gnnpolicy.robots.io.xml_scan import Element
 
 FOLDER_SETTINGS = ("assetdir", "meshdir", "texturedir")
 _FOLDER_OF = {"mesh": "meshdir", "hfield": "meshdir", "skin": "meshdir", "texture": "texturedir"}
-_COLOURED_BY = {  # how each kind of file names its materials and images
+_DEPENDENCY_PATTERNS = {  # how each kind of file names its materials and images
     ".obj": re.compile(r"^mtllib[ \t]+(.+)", re.MULTILINE),
     ".mtl": re.compile(r"^[ \t]*map_\w+[ \t]+(.+)", re.MULTILINE),
     ".dae": re.compile(r"<init_from>([^<]+)<"),
@@ -42,7 +42,7 @@ class Assets:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._home = source.main.path.parent
+        self._main_folder = source.main.path.parent
         root = source.main.root
         self.compilers = root.find("mujoco", "compiler") + source.children(root, "compiler")
         self._settings: dict[str, str] = {}
@@ -64,10 +64,11 @@ class Assets:
         """Return the place for a path, which is relative to a folder of the robot's or absolute."""
         path = Path(written)
         if path.is_absolute() and path.exists():
-            written = posixpath.relpath(path.as_posix(), (self._home / folder).as_posix())
+            written = posixpath.relpath(path.as_posix(), (self._main_folder / folder).as_posix())
         return inside(written)
 
     def _add_reference(self, element: Element, attribute: str) -> None:
+        """Find and read the asset that an attribute names. One that cannot be read is not copied."""
         written = element[attribute]
         folder = self._settings.get(_FOLDER_OF[element.tag]) or self._settings.get("assetdir", "")
         content = self._embedded(written, folder)
@@ -76,7 +77,15 @@ class Assets:
             content = self._read(element.tag, file, element["content_type"])
         if content is None:
             return
+        reference = self._placed(element, attribute, folder, file)
+        self.references.append(reference)
+        self._add_copy(reference.place, content, file)
 
+    def _placed(
+        self, element: Element, attribute: str, folder: str, file: Path | None
+    ) -> Reference:
+        """Choose the place of an asset's copy, and the path by which a design's file names it."""
+        written = element[attribute]
         bare = without_scheme(written)
         has_scheme = bare != unquote(written).replace("\\", "/")
         name = inside(bare) if has_scheme else self.place_of(bare, folder)
@@ -85,14 +94,15 @@ class Assets:
             name = posixpath.basename(name)
         # A URDF's paths start at the file. Only MuJoCo looks in the compiler's folder.
         uses_folder = (
-            not self._source.is_urdf or self.strips_paths or file == self._home / folder / written
+            not self._source.is_urdf
+            or self.strips_paths
+            or file == self._main_folder / folder / written
         )
         place = posixpath.join(self.place_of(folder), name) if uses_folder else name
         path = written.replace("file://package://", "package://")  # which stored searches may hold
         if leads_out:
             path = place if self._source.is_urdf and self.strips_paths else name
-        self.references.append(Reference(element, attribute, place, path))
-        self._add_copy(place, content, file)
+        return Reference(element, attribute, place, path)
 
     def _embedded(self, written: str, folder: str) -> bytes | None:
         """Return an asset that came with the robot, as in an `.mjz`, and is in no folder."""
@@ -104,12 +114,16 @@ class Assets:
         """Return the file that loading takes."""
         if self.strips_paths:
             name = posixpath.basename(written.replace("\\", "/"))
-            if (self._home / folder / name).is_file():
-                return self._home / folder / name
+            if (self._main_folder / folder / name).is_file():
+                return self._main_folder / folder / name
             if self._source.is_urdf:  # whose parser has already dropped the folders
-                return locate(name, self._home, folder) or locate(written, self._home, folder)
-        near = self._source.file_of[element].path.parent
-        return locate(written, self._home, folder) or locate(written, near, folder)
+                return locate(name, self._main_folder, folder) or locate(
+                    written, self._main_folder, folder
+                )
+        including_folder = self._source.file_of[element].path.parent
+        return locate(written, self._main_folder, folder) or locate(
+            written, including_folder, folder
+        )
 
     def _read(self, kind: str, file: Path, content_type: str = "") -> bytes | None:
         file = file.absolute()
@@ -126,17 +140,20 @@ class Assets:
                 )
             return
         self.contents[place] = content
-        if file is None or not (pattern := _COLOURED_BY.get(file.suffix.lower())):
+        if file is None or not (pattern := _DEPENDENCY_PATTERNS.get(file.suffix.lower())):
             return
         for written in pattern.findall(content.decode(errors="replace")):
             name = written.strip().replace("\\", "/")
-            colour_file = file.parent / name
-            colour_place = posixpath.normpath(posixpath.join(posixpath.dirname(place), name))
-            is_new = colour_place == inside(colour_place) and colour_place not in self.contents
-            if is_new and os.path.isfile(colour_file):  # noqa: PTH113 (false if the name is too long)
+            dependency = file.parent / name
+            dependency_place = posixpath.normpath(posixpath.join(posixpath.dirname(place), name))
+            is_new = (
+                dependency_place == inside(dependency_place)
+                and dependency_place not in self.contents
+            )
+            if is_new and os.path.isfile(dependency):  # noqa: PTH113 (false if the name is too long)
                 kind = "material" if name.lower().endswith(".mtl") else "texture"
-                if colour := self._read(kind, colour_file):
-                    self._add_copy(colour_place, colour, colour_file)
+                if dependency_content := self._read(kind, dependency):
+                    self._add_copy(dependency_place, dependency_content, dependency)
 
 
 def inside(written: str) -> str:

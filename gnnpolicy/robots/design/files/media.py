@@ -29,6 +29,7 @@ _OTHER_ATTRIBUTES = {
     "hfield": {"size": "1 1 1 1"},
     "texture": {"type": "2d"},
 }
+_SKIN_HEADER = struct.Struct("<4I")  # the counts of vertices, texture points, faces and bones
 
 
 def read_as(kind: str, path: Path, content_type: str = "") -> bytes | None:
@@ -85,8 +86,9 @@ def _mujoco_reads(kind: str, path: Path, content: bytes, content_type: str) -> b
 
 def _is_skin(content: bytes) -> bool:
     """Whether a file begins with the counts of MuJoCo's SKN format, and has room for them."""
-    if len(content) < 16:
+    if len(content) < _SKIN_HEADER.size:
         return False
-    vertices, texture_points, faces, bones = struct.unpack_from("<4I", content)
-    least_size = 16 + 12 * vertices + 8 * texture_points + 12 * faces
+    vertices, texture_points, faces, bones = _SKIN_HEADER.unpack_from(content)
+    number_count = 3 * vertices + 2 * texture_points + 3 * faces  # of 4 bytes each
+    least_size = _SKIN_HEADER.size + 4 * number_count
     return bool(vertices and faces and bones and least_size < len(content))

@@ -74,10 +74,10 @@ def _remove_missing_meshes(source: Source, assets: Assets, revision: Revision) -
 
 def _place_texts(source: Source, revision: Revision, path: Path) -> dict[Path, Path]:
     """Return where the main file and each included one go, and point the includes there."""
-    home = source.main.path.parent
+    main_folder = source.main.path.parent
     copies = {source.main.path: path}
     for element, file in source.included.items():
-        place = inside(posixpath.relpath(file.path.as_posix(), home.as_posix()))
+        place = inside(posixpath.relpath(file.path.as_posix(), main_folder.as_posix()))
         copies[file.path] = path.parent / place
         if inside(element["file"]) != posixpath.normpath(element["file"]):
             revision.set(element, "file", place)

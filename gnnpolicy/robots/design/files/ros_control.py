@@ -7,7 +7,7 @@ from gnnpolicy.robots.design.motors import Motor
 from gnnpolicy.robots.io.xml_scan import Element
 
 _REDUCTIONS = ("mechanicalreduction", "mechanical_reduction")  # of ROS 1 and 2, in lower case
-_ENDS = ("min", "max")
+_LIMIT_PARAMS = ("min", "max")
 
 
 def rate_controls(revision: Revision, robot: Element, joint: str, motor: Motor) -> None:
@@ -17,10 +17,12 @@ def rate_controls(revision: Revision, robot: Element, joint: str, motor: Motor) 
             revision.scale_text(reduction, motor.gear)
     factors = {"effort": motor.strength, "torque": motor.strength, "velocity": 1 / motor.gear}
     for element in robot.find("ros2_control", "joint"):
-        for interface in element.children if element["name"] == joint else ():
+        if element["name"] != joint:
+            continue
+        for interface in element.children:
             factor = factors.get(interface["name"], 1.0)
             for param in interface.find("param"):
-                if param["name"] in _ENDS:
+                if param["name"] in _LIMIT_PARAMS:
                     revision.scale_text(param, factor)
 
 

@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import mujoco
 
@@ -37,17 +36,20 @@ class Source:
         """The meshes and images that are in no folder."""
         self.included: dict[Element, File] = {}
         self.file_of: dict[Element, File] = {}
-        for file in self.files:  # which grows
+        for file in self.files:  # the list grows by each included file
             for element in file.root.walk():
                 self.file_of[element] = file
                 if element.tag == "include" and not self.is_urdf:
-                    written = element["file"].replace("\\", "/")
-                    places = [one.path.parent / written for one in (self.main, file)]
-                    found = Path(
-                        os.path.normpath(next((p for p in places if p.is_file()), places[0]))
-                    )
-                    self.included[element] = File.of(found, found.read_bytes())
+                    self.included[element] = self._read_include(element, file)
                     self.files.append(self.included[element])
+
+    def _read_include(self, include: Element, including_file: File) -> File:
+        """Return an included file. MuJoCo looks beside the main file, then the including one."""
+        written = include["file"].replace("\\", "/")
+        candidates = [file.path.parent / written for file in (self.main, including_file)]
+        found = next((path for path in candidates if path.is_file()), candidates[0])
+        path = Path(os.path.normpath(found))
+        return File.of(path, path.read_bytes())
 
     @property
     def is_urdf(self) -> bool:
@@ -70,7 +72,8 @@ class Source:
         cache = mujoco.mj_getCache()
         if mujoco.mj_getCacheSize(cache) > mujoco.mj_getCacheCapacity(cache) // 4:
             mujoco.mj_clearCache(cache)
-        parsed, notes = self.parse(revision), list[str]()
+        parsed = self.parse(revision)
+        notes = list[str]()
         repaired(parsed, config, notes)
         return build(parsed.spec, replace(origin, notes=tuple(notes)), config)
 
@@ -78,10 +81,10 @@ class Source:
         """Return an element's children with a tag, or all, through `<include>` and `<frame>`."""
         found = []
         for child in parent.children:
-            if child in self.included or child.tag == "frame":
-                found += self.children(
-                    self.included[child].root if child in self.included else child, tag
-                )
+            if child in self.included:
+                found += self.children(self.included[child].root, tag)
+            elif child.tag == "frame":
+                found += self.children(child, tag)
             elif tag in ("", child.tag):
                 found.append(child)
         return found
@@ -98,22 +101,23 @@ class Source:
 
     def section(self, tag: str) -> list[Element]:
         """Return what is in an MJCF's sections of one kind, such as its actuators."""
-        return [one for part in self.children(self.main.root, tag) for one in self.children(part)]
+        sections = self.children(self.main.root, tag)
+        return [element for section in sections for element in self.children(section)]
 
     def bodies(self) -> list[Element]:
         """Return an MJCF's bodies, in MuJoCo's order."""
-        pending = [one for one in self.section("worldbody") if one.tag == "body"][::-1]
+        pending = [element for element in self.section("worldbody") if element.tag == "body"][::-1]
         bodies = []
         while pending:
             bodies.append(pending.pop())
             pending += self.children(bodies[-1], "body")[::-1]
         return bodies
 
-    def geoms(self, spec: mujoco.MjSpec) -> Iterator[tuple[Element, Any]]:
+    def geoms(self, spec: mujoco.MjSpec) -> Iterator[tuple[Element, mujoco.MjsGeom]]:
         """Yield each geom's element, with what it is in the parsed `spec`."""
-        own = [one for one in self.section("worldbody") if one.tag == "geom"]
-        lists = [own, *(self.children(body, "geom") for body in self.bodies())]
-        for elements, body in zip(lists, spec.bodies, strict=True):
+        world_geoms = [element for element in self.section("worldbody") if element.tag == "geom"]
+        geoms_by_body = [world_geoms, *(self.children(body, "geom") for body in self.bodies())]
+        for elements, body in zip(geoms_by_body, spec.bodies, strict=True):
             yield from zip(elements, body.geoms, strict=True)
 
     @staticmethod
@@ -132,21 +136,25 @@ def open_source(body: Body, notes: list[str]) -> Source:
     path = given.resolve()
     if given.suffix.lower() == ".mjz":
         return _from_archive(path)
-    expanded = is_xacro(given)
-    source = Source(path, expand_xacro(path, []).encode() if expanded else path.read_bytes())
+    content = expand_xacro(path, []).encode() if is_xacro(given) else path.read_bytes()
+    source = Source(path, content)
     if any(element["coordinate"] == "global" for element in source.file_of):
         notes.append("A design comes back as the MJCF that MuJoCo writes, in local coordinates.")
         return _written_out(source.parse().spec, path)
-    if source.is_urdf or (
-        not any(element.tag in _GENERATING for element in source.file_of)
-        and len(source.bodies()) == body.model.nbody - 1
-    ):
+    if source.is_urdf or _spells_out_each_body(source, body):
         return source
     notes.append(
         "MuJoCo copies or merges some of this file's bodies, so a design comes back as the MJCF "
         "that MuJoCo writes, without the file's comments and layout."
     )
     return _written_out(source.parse().spec, path)
+
+
+def _spells_out_each_body(source: Source, body: Body) -> bool:
+    """Whether an MJCF has exactly one `<body>` for each body of the compiled robot."""
+    if any(element.tag in _GENERATING for element in source.file_of):
+        return False
+    return len(source.bodies()) == body.model.nbody - 1
 
 
 def _from_archive(path: Path) -> Source:
@@ -162,6 +170,7 @@ def _from_archive(path: Path) -> Source:
 
 
 def _written_out(spec: mujoco.MjSpec, path: Path) -> Source:
+    """Return the MJCF that MuJoCo writes for a spec, as if it were a file at `path`."""
     try:
         compile_spec(spec)
     except Error:

@@ -1,20 +1,28 @@
 """Write a design into the text of a URDF."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
-import mujoco
 import numpy as np
 
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.design.files.markup import Revision, floats, spelt, tag
+from gnnpolicy.robots.design.files.markup import (
+    POSITION_NOISE,
+    RELATIVE_NOISE,
+    Revision,
+    floats,
+    spelt,
+    tag,
+)
 from gnnpolicy.robots.design.files.ros_control import rate_controls
 from gnnpolicy.robots.design.files.source import Source
-from gnnpolicy.robots.design.links import Part
+from gnnpolicy.robots.design.links import Inertial, Part, ShapeKind
 from gnnpolicy.robots.design.motors import FASTEST, Motor
 from gnnpolicy.robots.io.urdf.text import rotation_of
 from gnnpolicy.robots.io.xml_scan import Element
 
-_ZERO, _ONE = np.zeros(3), np.ones(3)
+_ZERO = np.zeros(3)
+_ONE = np.ones(3)
 _MOMENTS = {
     "ixx": (0, 0),
     "ixy": (0, 1),
@@ -25,15 +33,26 @@ _MOMENTS = {
 }
 
 
+class _Sizing(NamedTuple):
+    """A shape's extent, and the attribute that sets it, if any, with its numbers."""
+
+    kind: ShapeKind
+    half_sizes: np.ndarray
+    attribute: str
+    numbers: np.ndarray
+
+
 class UrdfEditor:
     """Knows which elements made the bodies and joints of a robot."""
 
     def __init__(self, source: Source, body: Body, stretch_meshes: bool) -> None:
-        self._model, self._stretch_meshes = body.model, stretch_meshes
-        self._robot = robot = source.main.root
+        self._model = body.model
+        self._stretch_meshes = stretch_meshes
+        robot = source.main.root
+        self._robot = robot
         self._links = {link["name"]: link for link in robot.find("link")}
         self._joints = {joint["name"]: joint for joint in robot.find("joint")}
-        self._mounts = {
+        self._parent_joints = {
             child["link"]: joint for joint in robot.find("joint") for child in joint.find("child")
         }
 
@@ -44,101 +63,129 @@ class UrdfEditor:
         for body, part in parts.items():
             name = self._model.body(body).name
             if part.move.any():
-                _place(revision, self._mounts[name], _position(self._mounts[name]) + part.move)
+                parent_joint = self._parent_joints[name]
+                _write_position(revision, parent_joint, _position(parent_joint) + part.move)
             link = self._links[name]
-            for shape in link.find("visual") + link.find("collision") if part.reshaped else ():
-                self._reshape(revision, shape, part)
-            if self._model.body_mass[body] and (part.reshaped or part.weight != 1):
-                _weigh(revision, link, *part.inertial(self._model, body))
+            if part.reshaped:
+                for shape in link.find("visual") + link.find("collision"):
+                    self._reshape(revision, shape, part)
+            if self._model.body_mass[body] and part.changes_inertia:
+                _write_inertial(revision, link, part.inertial(self._model, body))
         for joint, motor in motors.items():
             name = self._model.joint(joint).name
-            _rate(revision, self._joints[name], motor)
+            _write_motor(revision, self._joints[name], motor)
             rate_controls(revision, self._robot, name, motor)
 
     def mend(self, revision: Revision, parts: Mapping[int, Part]) -> None:
         """Give the links that a design leaves alone a possible inertia, if theirs is not."""
         model = self._model
         for body in np.flatnonzero(model.body_mass).tolist():
-            part, link = parts.get(body, Part()), self._links[model.body(body).name]
-            if not part.reshaped and part.weight == 1 and not _possible(link, model, body):
-                _weigh(revision, link, *part.inertial(model, body))
+            part = parts.get(body, Part())
+            link = self._links[model.body(body).name]
+            if not part.changes_inertia and not _has_possible_inertia(link):
+                _write_inertial(revision, link, part.inertial(model, body))
 
     def _reshape(self, revision: Revision, shape: Element, part: Part) -> None:
+        """Move and stretch a `<visual>` or a `<collision>`."""
         for form in (form for geometry in shape.find("geometry") for form in geometry.children):
-            radius, length = floats(form, "radius", [0])[0], floats(form, "length", [0])[0]
-            kind, name, old = "rigid", "", _ONE
-            half = np.full(3, radius)
-            if form.tag == "box":
-                kind, name, old = "box", "size", floats(form, "size", _ZERO)
-                half = old / 2
-            elif form.tag == "mesh":
-                kind = "mesh" if self._stretch_meshes else "rigid"
-                name, old, half = "scale", floats(form, "scale", _ONE), np.full(3, np.inf)
-            elif length:
-                kind, name, old = "rod", "length", np.array([length])
-                half[2] = length / 2 + radius * (form.tag == "capsule")
-            axes = rotation_of(next(iter(shape.find("origin")), None))
-            centre, factors = part.shape(kind, _position(shape), axes, half)
-            _place(revision, shape, centre)
-            if name:
-                noise = 1e-6 * np.abs(old).max()
-                revision.numbers(form, name, old * factors[-len(old) :], old, noise)
+            sizing = self._sizing(form)
+            axes = rotation_of(_first(shape, "origin"))
+            centre, factors = part.shape(sizing.kind, _position(shape), axes, sizing.half_sizes)
+            _write_position(revision, shape, centre)
+            if sizing.attribute:
+                old = sizing.numbers
+                new = old * factors[-len(old) :]  # a rod's one number is along its z
+                revision.numbers(
+                    form, sizing.attribute, new, old, RELATIVE_NOISE * np.abs(old).max()
+                )
+
+    def _sizing(self, form: Element) -> _Sizing:
+        """Return how a `<box>`, `<mesh>`, `<cylinder>`, `<capsule>` or `<sphere>` stretches."""
+        radius = floats(form, "radius", [0])[0]
+        length = floats(form, "length", [0])[0]
+        if form.tag == "box":
+            size = floats(form, "size", _ZERO)
+            return _Sizing("box", size / 2, "size", size)
+        if form.tag == "mesh":
+            kind: ShapeKind = "mesh" if self._stretch_meshes else "rigid"
+            return _Sizing(kind, np.full(3, np.inf), "scale", floats(form, "scale", _ONE))
+        if length:
+            cap = radius if form.tag == "capsule" else 0
+            half_sizes = np.array([radius, radius, length / 2 + cap])
+            return _Sizing("rod", half_sizes, "length", np.array([length]))
+        return _Sizing("rigid", np.full(3, radius), "", _ONE)
+
+
+def _first(element: Element, *path: str) -> Element | None:
+    """Return the first element at a path of tags."""
+    return next(iter(element.find(*path)), None)
 
 
 def _position(element: Element) -> np.ndarray:
-    return floats(next(iter(element.find("origin")), None), "xyz", _ZERO)
+    return floats(_first(element, "origin"), "xyz", _ZERO)
 
 
-def _place(revision: Revision, element: Element, position: np.ndarray) -> None:
+def _write_position(revision: Revision, element: Element, position: np.ndarray) -> None:
     if origins := element.find("origin"):
-        revision.numbers(origins[0], "xyz", position, _position(element), 1e-7)
-    elif np.abs(position).max() > 1e-7:
+        revision.numbers(origins[0], "xyz", position, _position(element), POSITION_NOISE)
+    elif np.abs(position).max() > POSITION_NOISE:
         revision.add(element, "origin", {"xyz": spelt(position.round(9))})
 
 
-def _weigh(
-    revision: Revision, link: Element, mass: float, centre: np.ndarray, tensor: np.ndarray
-) -> None:
+def _write_inertial(revision: Revision, link: Element, inertial: Inertial) -> None:
     """Write a link's mass, centre of mass and inertia, adding the elements that it lacks."""
-    inertial = next(iter(link.find("inertial")), None)
-    axes = rotation_of(next(iter(link.find("inertial", "origin")), None))
-    tensor = axes.T @ tensor @ axes
-    wanted = {"mass": {"value": mass}, "inertia": {k: tensor[at] for k, at in _MOMENTS.items()}}
-    tags = {name: {k: spelt(v) for k, v in values.items()} for name, values in wanted.items()}
-    if inertial is None:
-        children = {"origin": {"xyz": spelt(centre)}} | tags
-        revision.add_group(link, "inertial", [tag(*child) for child in children.items()])
+    axes = rotation_of(_first(link, "inertial", "origin"))
+    tensor = axes.T @ inertial.tensor @ axes
+    numbers_of_tag = {
+        "mass": {"value": inertial.mass},
+        "inertia": {name: tensor[index] for name, index in _MOMENTS.items()},
+    }
+    element = _first(link, "inertial")
+    if element is None:
+        children = [tag("origin", {"xyz": spelt(inertial.centre)})]
+        children += [tag(name, _spelt_all(numbers)) for name, numbers in numbers_of_tag.items()]
+        revision.add_group(link, "inertial", children)
         return
-    _place(revision, inertial, centre)
-    for name, values in wanted.items():
-        if not (found := inertial.find(name)):
-            revision.add(inertial, name, tags[name])
+    _write_position(revision, element, inertial.centre)
+    for name, numbers in numbers_of_tag.items():
+        child = _first(element, name)
+        if child is None:
+            revision.add(element, name, _spelt_all(numbers))
             continue
-        for key, value in values.items():
-            noise = 1e-6 * max(values.values())
-            revision.numbers(found[0], key, value, floats(found[0], key, [0]), noise)
+        noise = RELATIVE_NOISE * max(numbers.values())
+        for attribute, number in numbers.items():
+            revision.numbers(child, attribute, number, floats(child, attribute, [0]), noise)
 
 
-def _possible(link: Element, model: mujoco.MjModel, body: int) -> bool:
-    """Whether the inertia in the file is the one that loading took."""
-    inertia = next(iter(link.find("inertial", "inertia")), None)
-    tensor = np.zeros((3, 3))
-    for key, at in _MOMENTS.items():
-        tensor[at] = floats(inertia, key, [0])[0]
-    small, middle, large = np.linalg.eigvalsh(tensor, "U")
-    return bool(small > 0 and small + middle >= large and model.body_mass[body])
+def _spelt_all(numbers: Mapping[str, float]) -> dict[str, str]:
+    return {attribute: spelt(number) for attribute, number in numbers.items()}
 
 
-def _rate(revision: Revision, joint: Element, motor: Motor) -> None:
-    limits = {"effort": motor.torque} | ({"velocity": motor.speed} if motor.speed else {})
-    if not (found := joint.find("limit")):
+def _has_possible_inertia(link: Element) -> bool:
+    """Whether the inertia in the file is one that a solid can have."""
+    inertia = _first(link, "inertial", "inertia")
+    upper_triangle = np.zeros((3, 3))
+    for name, index in _MOMENTS.items():
+        upper_triangle[index] = floats(inertia, name, [0])[0]
+    small, middle, large = np.linalg.eigvalsh(upper_triangle, "U")
+    return bool(small > 0 and small + middle >= large)
+
+
+def _write_motor(revision: Revision, joint: Element, motor: Motor) -> None:
+    """Write a joint's effort and velocity limits, and scale its damping and friction."""
+    limits = {"effort": motor.torque}
+    if motor.speed:
+        limits["velocity"] = motor.speed
+    limit = _first(joint, "limit")
+    if limit is None:
         # URDF requires a velocity, and some simulators lock a joint whose velocity is 0.
         limits.setdefault("velocity", FASTEST)
-        revision.add(joint, "limit", {key: spelt(value) for key, value in limits.items()})
-    for limit in found[:1]:
-        for key, value in limits.items():
-            revision.numbers(limit, key, value, floats(limit, key, [0]))
+        revision.add(joint, "limit", _spelt_all(limits))
+    else:
+        for attribute, number in limits.items():
+            revision.numbers(limit, attribute, number, floats(limit, attribute, [0]))
+    factors = {"damping": motor.damping[0], "friction": motor.strength}
     for dynamics in joint.find("dynamics"):
-        for key, factor in (("damping", motor.damping[0]), ("friction", motor.strength)):
-            old = floats(dynamics, key, [0])
-            revision.numbers(dynamics, key, old * factor, old)
+        for attribute, factor in factors.items():
+            old = floats(dynamics, attribute, [0])
+            revision.numbers(dynamics, attribute, old * factor, old)
