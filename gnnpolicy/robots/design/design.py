@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -138,9 +137,8 @@ class Design:
         return self._built(self._dimension_values(values))
 
     def _built(self, dimension_values: Values) -> Body:
-        body = self._source.load(
-            self._body.origin, self.body_config, self._revision(dimension_values)
-        )
+        revision = self._revision(dimension_values)
+        body = self._source.load(self._body.origin, self.body_config, revision)
         motors = self._dimensions.motors_at(dimension_values)
         if reason := invalid_reason(body, self._body, motors, self._touching):
             raise Error(f"This design of {self._body.name} is unsound: {reason}.")
@@ -198,10 +196,12 @@ class Design:
         path = Path(path).expanduser()
         source = self._source
         dimension_values = self._dimension_values(values)
-        # The original comes back as it was, without the limits that settings or estimates gave it.
-        new_revision = (
-            partial(self._revision, dimension_values) if self.changes(values) else source.revision
-        )
+        is_original = not self.changes(values)
+
+        def new_revision() -> Revision:
+            # The original comes back as it was, without limits from settings or estimates.
+            return source.revision() if is_original else self._revision(dimension_values)
+
         files = package.packed(source, self._assets, new_revision(), path)
         if isinstance(self._editor, UrdfEditor):
             revision = new_revision()
@@ -245,24 +245,37 @@ class Design:
         """Return a note on each kind of parameter that this robot lacks, and what is left out."""
         model = self._body.model
         motors = self._dimensions.motors
-        joints = [joint for leg in self._body.legs for joint in leg.joints]
+        without_torque = []
+        for leg in self._body.legs:
+            without_torque += [
+                label(model, "joint", joint) for joint in leg.joints if joint not in motors
+            ]
+        without_speed = [
+            label(model, "joint", joint) for joint in motors if not motors[joint].speed
+        ]
+        geared = [label(model, "joint", joint) for joint in motors if motors[joint].speed]
         heads = [span.head for spans in self._dimensions.leg_spans for span in spans]
-        geared = [label(model, "joint", joint) for joint, motor in motors.items() if motor.speed]
-        lacking = {
-            "These joints have no top torque (--body.servo.torque), so their motors stay": [
-                label(model, "joint", joint) for joint in joints if joint not in motors
-            ],
-            "These joints have no top speed (--body.servo.speed), so their gears stay": [
-                label(model, "joint", joint) for joint, motor in motors.items() if not motor.speed
-            ],
-            "These links are in a loop or under a tendon, so their lengths stay": [
-                label(model, "body", head) for head in heads if head in self._dimensions.looped
-            ],
-            "These joints' <transmission> has no reduction of their own, so adjust it by hand": [
-                joint for joint in geared if has_fixed_reduction(self._source.main.root, joint)
-            ],
-            "These files cannot be read as a mesh or an image, so they are not copied": [
-                file.name for file, content in self._assets.originals.items() if content is None
-            ],
-        }
-        return [f"{text}: {listed(names)}." for text, names in lacking.items() if names]
+        looped = [label(model, "body", head) for head in heads if head in self._dimensions.looped]
+        fixed_reductions = [
+            name for name in geared if has_fixed_reduction(self._source.main.root, name)
+        ]
+        uncopied = [
+            file.name for file, content in self._assets.originals.items() if content is None
+        ]
+        omissions = [
+            (
+                "These joints have no top torque (--body.servo.torque), so their motors stay",
+                without_torque,
+            ),
+            (
+                "These joints have no top speed (--body.servo.speed), so their gears stay",
+                without_speed,
+            ),
+            ("These links are in a loop or under a tendon, so their lengths stay", looped),
+            (
+                "These joints' <transmission> has no reduction of their own, so adjust it by hand",
+                fixed_reductions,
+            ),
+            ("These files cannot be read as a mesh or an image, so they are not copied", uncopied),
+        ]
+        return [f"{text}: {listed(names)}." for text, names in omissions if names]

@@ -14,7 +14,7 @@ from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.links import Part
 from gnnpolicy.robots.legs.leg import Leg
 from gnnpolicy.robots.pose.keyframes import follow_leaders
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
 _MAX_EXTENSION = 0.95  # hip to foot, over a leg's length, unless the original stands straighter
 _ITERATIONS = 12
@@ -29,7 +29,7 @@ class StanceAdapter:
     def __init__(self, body: Body) -> None:
         self._body = body
         self._model = copy.copy(body.model)
-        self._data = ground.posed(self._model, body.home.data.qpos)
+        self._data = floor.posed(self._model, body.home.data.qpos)
         self._foot_points = [leg.point for leg in body.legs]  # each in its foot's frame
         self._original_quats = self._data.xquat.copy()
         self._original_feet = self._pose(body.home.data.qpos)

@@ -14,7 +14,7 @@ from gnnpolicy.robots.legs.wheels import find_wheels, round_shapes
 from gnnpolicy.robots.pose.record import read_record
 from gnnpolicy.robots.pose.standing import has_free_joint, would_stand
 from gnnpolicy.robots.robot import Robot, find_robot
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
 _NO_LEGS = "it has no legs or wheels"
 _CONTACT_TOLERANCE = 1e-3  # m, by which a leg must reach lower than the base
@@ -49,8 +49,8 @@ def choose_urdf_base(
         notes: added to.
     """
     top = max(spec.worldbody.bodies, key=lambda body: len(body.find_all("joint")))
-    floating = any(joint.type == mjtJoint.mjJNT_FREE for joint in spec.joints)
-    if floating or top.joints or root_setting != "auto":
+    has_floating_joint = any(joint.type == mjtJoint.mjJNT_FREE for joint in spec.joints)
+    if has_floating_joint or top.joints or root_setting != "auto":
         return
     if on_world:
         floats = False
@@ -96,7 +96,7 @@ class _ZeroPoseShape:
     def __init__(self, model: mujoco.MjModel, top: int) -> None:
         self._model = model
         self._top = top
-        self._data = ground.posed(model, model.qpos0)
+        self._data = floor.posed(model, model.qpos0)
         in_robot = model.body_rootid == top
         self._in_base = in_robot & (model.body_treeid < 0)
         self._links = np.flatnonzero(in_robot & (model.body_jntnum > 0))
@@ -156,7 +156,7 @@ def _body_bottoms(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
     bottoms[model.body_mass == 0] = np.inf
     for geom in np.flatnonzero(model.geom_contype).tolist():
         body = model.geom_bodyid[geom]
-        bottoms[body] = min(bottoms[body], ground.lowest_point(model, data, geom))
+        bottoms[body] = min(bottoms[body], floor.lowest_point(model, data, geom))
     return bottoms
 
 
@@ -228,18 +228,16 @@ def float_legged_base(
     fixed_base_notes = [note for note in notes if _NO_LEGS in note]
     if not fixed_base_notes or config.home == AS_IN_FILE:
         return False
-    data = ground.posed(model, model.qpos0)
+    data = floor.posed(model, model.qpos0)
     if len(find_limbs(model, robot, data)) < 2 and len(round_shapes(model, data)) < 2:
         return False
     top = spec.bodies[model.body_rootid[robot.bodies[0]]]
     joint = top.add_freejoint()
     floating_model = compile_spec(spec)
-    if would_stand(
-        floating_model, find_robot(floating_model, config.robot, [], urdf=True), config.up
-    ):
-        notes[notes.index(fixed_base_notes[0])] = _base_note(
-            top.name, True, "it has legs or wheels to stand on"
-        )
+    floating_robot = find_robot(floating_model, config.robot, [], urdf=True)
+    if would_stand(floating_model, floating_robot, config.up):
+        note = _base_note(top.name, floats=True, reason="it has legs or wheels to stand on")
+        notes[notes.index(fixed_base_notes[0])] = note
     else:
         spec.delete(joint)
     return True

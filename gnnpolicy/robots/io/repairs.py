@@ -14,11 +14,11 @@ from gnnpolicy.robots.io.base import float_legged_base, override_base, turn_base
 from gnnpolicy.robots.io.files import Parsed, compile_spec, explained
 from gnnpolicy.robots.io.numbers import check_radians
 from gnnpolicy.robots.io.urdf.simulable import repair_urdf
-from gnnpolicy.robots.pose import keyframes as poses
+from gnnpolicy.robots.pose import keyframes
 from gnnpolicy.robots.pose.home import record_home
 from gnnpolicy.robots.pose.record import erase_record
 from gnnpolicy.robots.robot import Robot, find_robot, label
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 from gnnpolicy.robots.timestep import fit_timestep
 
 _EVERY_GROUP = 2**31 - 1  # a contype or conaffinity with all its bits set
@@ -88,12 +88,12 @@ def _ensure_floor(
     spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, notes: list[str]
 ) -> mujoco.MjModel:
     """Add a floor under a robot that can fall and has none. Return the model as it then is."""
-    data = ground.posed(model, model.qpos0)
-    if not ground.can_fall(model, robot, data):
+    data = floor.posed(model, model.qpos0)
+    if not floor.can_fall(model, robot, data):
         return model
-    if ground.floor_height(model, robot, data) is not None:
+    if floor.floor_height(model, robot, data) is not None:
         return model
-    if not len(ground.solid_geoms(model, robot)):
+    if not len(floor.solid_geoms(model, robot)):
         raise Error(
             "No geom of the robot can collide, so it would fall for ever. Set contype and "
             "conaffinity to 1 on its feet, or use --body.root fixed."
@@ -125,14 +125,14 @@ def _free_overlaps(spec: mujoco.MjSpec, body: Body, is_urdf: bool, notes: list[s
     """Keep links that overlap at home from colliding, unless an MJCF's author posed them so."""
     model = body.model
     overlaps = overlapping(body)
-    names = listed([" and ".join(label(model, "body", link) for link in pair) for pair in overlaps])
+    pair_names = [" and ".join(label(model, "body", link) for link in pair) for pair in overlaps]
     all_have_names = all(model.body(link).name for pair in overlaps for link in pair)
-    if is_urdf or (body.home.solved and all_have_names):
-        for pair in sorted({*overlaps, *_base_neighbours(body)}):
-            spec.add_exclude(bodyname1=model.body(pair[0]).name, bodyname2=model.body(pair[1]).name)
-        note = f"Links that overlap at rest do not collide with each other: {names}."
+    if is_urdf or (body.home.solved and all_have_names):  # an <exclude> goes by names
+        for first, second in sorted({*overlaps, *_base_neighbours(body)}):
+            spec.add_exclude(bodyname1=model.body(first).name, bodyname2=model.body(second).name)
+        note = f"Links that overlap at rest do not collide with each other: {listed(pair_names)}."
     else:
-        note = f"Parts overlap at rest, and may jam: {names}. <exclude> frees them."
+        note = f"Parts overlap at rest, and may jam: {listed(pair_names)}. <exclude> frees them."
     if overlaps:
         notes.append(note)
 
@@ -148,10 +148,11 @@ def _add_initial(
     positions = np.array([initial[model.joint(joint).name] for joint in joints])
     if not positions.any() or not np.isfinite(positions).all():
         return False
-    ranges = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-np.inf, np.inf])
-    qpos = poses.default_pose(model, robot, [])
-    qpos[model.jnt_qposadr[joints]] = positions.clip(*ranges.T)
-    poses.follow_leaders(model, qpos)
+    is_limited = model.jnt_limited[joints, None]
+    low, high = np.where(is_limited, model.jnt_range[joints], [-np.inf, np.inf]).T
+    qpos = keyframes.default_pose(model, robot, [])
+    qpos[model.jnt_qposadr[joints]] = positions.clip(low, high)
+    keyframes.follow_leaders(model, qpos)
     spec.add_key(name="home", qpos=qpos)
     return True
 
@@ -217,13 +218,8 @@ def overlapping(body: Body) -> list[tuple[int, int]]:
     is_between_geoms = (data.contact.geom >= 0).all(axis=1)  # a flex has the geom id -1
     geoms = data.contact.geom[is_deep & is_between_geoms]
     pairs = np.sort(model.geom_bodyid[geoms], axis=1)
-    return sorted(
-        {
-            (int(first), int(second))
-            for first, second in pairs
-            if in_robot[first] and in_robot[second]
-        }
-    )
+    robot_pairs = pairs[in_robot[pairs].all(axis=1)].tolist()
+    return sorted({(first, second) for first, second in robot_pairs})
 
 
 def _base_neighbours(body: Body) -> list[tuple[int, int]]:

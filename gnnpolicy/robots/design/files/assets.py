@@ -68,7 +68,7 @@ class Assets:
         return inside(written)
 
     def _add_reference(self, element: Element, attribute: str) -> None:
-        """Find and read the asset that an attribute names. One that cannot be read is not copied."""
+        """Add the asset that an attribute names, if it can be found and read."""
         written = element[attribute]
         folder = self._settings.get(_FOLDER_OF[element.tag]) or self._settings.get("assetdir", "")
         content = self._embedded(written, folder)

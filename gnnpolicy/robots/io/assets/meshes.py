@@ -160,19 +160,28 @@ def _is_fitting(geom: mujoco.MjsGeom, urdf: bool) -> bool:
     What is bolted to the end of a limb may be its foot or its tool, and is needed.
     """
     part = geom.parent
-    carrier = part  # becomes the nearest link at or above it that has a joint, or else the base
-    while carrier.parent and carrier.parent.parent and not carrier.joints:
-        carrier = carrier.parent
-    is_end = len(carrier.find_all("joint")) == len(carrier.joints)
-    if is_end or not carrier.parent or part.find_all("joint"):
+    carrier = _carrier(part)
+    ends_a_limb = len(carrier.find_all("joint")) == len(carrier.joints)
+    if ends_a_limb or not carrier.parent or part.find_all("joint"):
         return False
     if not urdf and not _weightless(geom):  # an MJCF's body would lose mass with its geom
         return False
-    links = [carrier]
-    for link in links:  # the list grows by what is bolted to each
+    other_links = [link for link in _welded_below(carrier) if link is not part]
+    other_geoms = [other_geom for link in other_links for other_geom in link.geoms]
+    carrier_mass = sum(link.mass for link in other_links)
+    return any(map(_collides, other_geoms)) and part.mass <= _FITTING_SHARE * carrier_mass
+
+
+def _carrier(link: mujoco.MjsBody) -> mujoco.MjsBody:
+    """Return the nearest link at or above this one that has a joint, or else the base."""
+    while link.parent and link.parent.parent and not link.joints:
+        link = link.parent
+    return link
+
+
+def _welded_below(top: mujoco.MjsBody) -> list[mujoco.MjsBody]:
+    """Return a link, and its descendants that no joint parts from it."""
+    links = [top]
+    for link in links:  # the list grows as it is walked
         links += [child for child in link.bodies if not child.joints]
-    other_links = [link for link in links if link is not part]
-    carrier_collides = any(
-        _collides(other_geom) for link in other_links for other_geom in link.geoms
-    )
-    return carrier_collides and part.mass <= _FITTING_SHARE * sum(link.mass for link in other_links)
+    return links

@@ -49,25 +49,36 @@ def without_scheme(written: str) -> str:
 def _guesses(written: str, folder: Path, subfolder: str) -> Iterator[tuple[Path, tuple[str, ...]]]:
     """Yield folders and paths within them, the most specific first."""
     parts = PurePosixPath(without_scheme(written).strip().lstrip("/")).parts
-    package = parts[0] if parts and re.search(r"package:/|\$\(find ", written) else ""
+    names_package = parts and re.search(r"package:/|\$\(find ", written)
+    package = parts[0] if names_package else ""
     if written.startswith("file:"):
         yield Path("/"), parts
     yield folder / subfolder, parts
     yield folder, parts
     if package:
-        yield from ((place, parts[1:]) for place in _package_folders(package, folder))
-    parents = list(folder.parents[:_PARENTS_SEARCHED])
-    for base in parents + search_folders():
+        for base in _package_folders(package, folder):
+            yield base, parts[1:]
+    for base in [*folder.parents[:_PARENTS_SEARCHED], *search_folders()]:
         yield base, parts
-    # Drop the author's own folders from the front. A bare name could be another link's mesh.
-    nearby_folders = [folder / subfolder, folder, *parents]
-    shortened = [
-        (base, parts[start:]) for start in range(1, len(parts) - 1) for base in nearby_folders
-    ]
-    for base, rest in [*shortened, (folder / subfolder, parts[-1:])]:
-        owner = package_around(base.joinpath(*rest[:-1])) if package else None
+    for base, tail in _shortened_guesses(parts, folder, subfolder):
+        # A path into one package must not be found in another.
+        owner = package_around(base.joinpath(*tail[:-1])) if package else None
         if owner is None or owner.name.lower() == package.lower():
-            yield base, rest
+            yield base, tail
+
+
+def _shortened_guesses(
+    parts: tuple[str, ...], folder: Path, subfolder: str
+) -> Iterator[tuple[Path, tuple[str, ...]]]:
+    """Yield guesses with more and more of the author's own folders dropped from the front.
+
+    The bare file name is tried only in the asset folder: elsewhere it could be another link's mesh.
+    """
+    nearby_folders = [folder / subfolder, folder, *folder.parents[:_PARENTS_SEARCHED]]
+    for start in range(1, len(parts) - 1):
+        for base in nearby_folders:
+            yield base, parts[start:]
+    yield folder / subfolder, parts[-1:]
 
 
 def _package_folders(name: str, folder: Path) -> Iterator[Path]:

@@ -74,7 +74,7 @@ def _move_anchors(spec: mujoco.MjSpec, frames: Mapping[str, _Frame]) -> None:
     """Put a connect's anchor in the frame of its first body, and a weld's in its second's."""
     for equality in spec.equalities:
         owners = {mjtEq.mjEQ_CONNECT: equality.name1, mjtEq.mjEQ_WELD: equality.name2}
-        owner = owners.get(equality.type)
+        owner = owners.get(equality.type, "")
         if owner in frames and equality.objtype == mujoco.mjtObj.mjOBJ_BODY:
             anchor = equality.data[:3]
             equality.data[:3] = frames[owner].local_pos(anchor)

@@ -196,7 +196,7 @@ def rotation_of(origin: Element | None) -> np.ndarray:
     if origin is None:
         return np.eye(3)
     written = _rpy(origin) if origin["quat_xyzw"] else origin["rpy"]
-    angles = np.array(written.split() or [0, 0, 0], dtype=float)
+    angles = np.array(written.split() or ["0", "0", "0"], dtype=float)
     quaternion = np.zeros(4)
     mujoco.mju_euler2Quat(quaternion, angles, "XYZ")
     matrix = np.zeros(9)
