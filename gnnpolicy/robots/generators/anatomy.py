@@ -33,6 +33,7 @@ class Link:
     anchor: np.ndarray
     axis: np.ndarray
     angle: float
+    """As the robot stands, in radians."""
     limits: tuple[float, float]
     shapes: list[Shape]
 
@@ -45,6 +46,7 @@ class Limb:
     sole: np.ndarray | None = None
     """The middle of where a leg touches the floor."""
     dead: bool = False
+    """Whether its motors have no power."""
 
 
 @dataclass
@@ -59,11 +61,14 @@ class Anatomy:
     waist: Link | None = None
 
     def shapes(self) -> list[Shape]:
+        """Return every shape of the robot."""
         links = [link for limb in self.legs + self.arms for link in limb.links]
-        links += [self.waist] if self.waist else []
+        if self.waist:
+            links.append(self.waist)
         return self.trunk + [shape for link in links for shape in link.shapes]
 
     def centre_of_mass(self) -> np.ndarray:
+        """Return the sum of mass times place, `[3]`: the centre, once the whole mass is 1."""
         shapes = self.shapes()
         return np.array([shape.mass for shape in shapes]) @ [shape.centre for shape in shapes]
 
@@ -75,6 +80,7 @@ def rod(
     mass: float,
     kind: mjtGeom = mjtGeom.mjGEOM_CAPSULE,
 ) -> Shape:
+    """Return a bone between two points."""
     length = float(np.linalg.norm(end - start))
     return Shape(kind, (start + end) / 2, [radius, length / 2, 0], mass, (end - start) / length)
 
@@ -108,7 +114,9 @@ def foot_loads(anatomy: Anatomy) -> np.ndarray:
     """Return the most even upward forces that carry the robot, `[legs]`. A dead leg has none."""
     alive = np.array([not leg.dead for leg in anatomy.legs])
     levers = np.array([leg.sole for leg in anatomy.legs]) - anatomy.centre_of_mass()
-    force_and_moments = np.array([np.ones(len(levers)), levers[:, 0], levers[:, 1]]) * alive
+    # The forces sum to the weight, 1, and have no moment about the centre of mass.
+    force_and_moments = np.array([np.ones(len(levers)), levers[:, 0], levers[:, 1]])
+    force_and_moments[:, ~alive] *= 0
     return np.linalg.lstsq(force_and_moments, [1, 0, 0], rcond=1e-9)[0]
 
 
@@ -120,7 +128,8 @@ def holding_torques(limb: Limb, load: float = 0.0) -> list[float]:
     torques = []
     for link in reversed(limb.links):
         for shape in link.shapes:
-            force, moment = force - shape.mass, moment - shape.mass * shape.centre
-        x, y, _ = moment - force * link.anchor
-        torques.append(float(x * link.axis[1] - y * link.axis[0]))
+            force -= shape.mass
+            moment = moment - shape.mass * shape.centre
+        moment_x, moment_y, _ = moment - force * link.anchor  # about the joint
+        torques.append(float(moment_x * link.axis[1] - moment_y * link.axis[0]))
     return torques[::-1]

@@ -1,10 +1,12 @@
 """Kinds of leg and arm, with random proportions, in the units of `anatomy`.
 
 A kind of leg is drawn once for a robot, and then built at each hip, so that its legs match. A leg's
-length of 1 runs from the joint that swings its thigh to its foot.
+length of 1 runs from the joint that swings its thigh to its foot. Angles are in radians. A seed
+always gives the same robot, so the order of the random draws must never change.
 """
 
 from math import acos, atan2, cos, hypot, pi, sin, sqrt
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,7 +22,10 @@ HIP_ORDERS = {
 }
 
 
-def _choose(rng: np.random.Generator, chances: dict[tuple, float]) -> tuple:
+Option = TypeVar("Option")
+
+
+def _choose(rng: np.random.Generator, chances: dict[Option, float]) -> Option:
     return list(chances)[rng.choice(len(chances), p=list(chances.values()))]
 
 
@@ -29,12 +34,19 @@ def _hanging(angle: float, ahead: np.ndarray = X) -> np.ndarray:
     return -sin(angle) * ahead - cos(angle) * Z
 
 
+def _pitch_axis(ahead: np.ndarray) -> np.ndarray:
+    """Return the axis that swings a bone in the upright plane along a level direction."""
+    return ahead[0] * Y - ahead[1] * X
+
+
 def _around(angle: float, room: float) -> tuple[float, float]:
+    """Return limits that leave a joint `room` each way from an angle."""
     return angle - room, angle + room
 
 
 def bend(thigh: float, shin: float, ahead: float, down: float, way: int) -> tuple[float, float]:
     """Return the hip's and the knee's angles that reach a point. Way 1 points the knee back."""
+    # The law of cosines, in the triangle of the hip, the knee and the point.
     span = hypot(ahead, down)
     at_hip = acos((thigh**2 + span**2 - shin**2) / (2 * thigh * span))
     at_knee = acos((thigh**2 + shin**2 - span**2) / (2 * thigh * shin))
@@ -45,31 +57,41 @@ class _PointLegs:
     """What legs with round feet share. `mass` is one leg's."""
 
     thigh_share: float
+    """Of the length of the thigh and the shin together."""
 
     def __init__(self, rng: np.random.Generator, joints: int, mass: float) -> None:
         self.joints = joints
         self.hip_mass, self.thigh_mass, self.shin_mass = 0.97 * mass * rng.dirichlet([6, 6, 2])
-        self.foot_mass, self.foot_radius = 0.03 * mass, rng.uniform(0.04, 0.1)
-        self.radius = rng.uniform(0.04, 0.065)
+        self.foot_mass = 0.03 * mass
+        self.foot_radius = rng.uniform(0.04, 0.1)
+        self.bone_radius = rng.uniform(0.04, 0.065)
+        self.shin_radius = min(self.bone_radius, 0.8 * self.foot_radius)
+        # How far the joints can turn from the stance.
         self.hip_room = rng.uniform(0.8, 2.0)
-        self.knee_opens, self.knee_closes = rng.uniform(0.55, 1.6), rng.uniform(0.7, 1.3)
+        self.knee_opens = rng.uniform(0.55, 1.6)
+        self.knee_closes = rng.uniform(0.7, 1.3)
 
     def _knee_limits(self, angle: float) -> tuple[float, float]:
-        opened, closed = abs(angle) - self.knee_opens, min(abs(angle) + self.knee_closes, 2.9)
+        opened = abs(angle) - self.knee_opens
+        closed = min(abs(angle) + self.knee_closes, 2.9)  # short of folding flat
         return (opened, closed) if angle > 0 else (-closed, -opened)
 
     def _thigh_and_shin(
         self, hip: np.ndarray, end: np.ndarray, reach: float, way: int, ahead: np.ndarray
     ) -> list[Link]:
         """Return two links that reach from `hip` to `end`, in the upright plane along `ahead`."""
-        thigh, shin = self.thigh_share * reach, (1 - self.thigh_share) * reach
-        swing, knee_angle = bend(thigh, shin, (end - hip) @ ahead, hip[2] - end[2], way)
-        knee, axis = hip + thigh * _hanging(swing, ahead), ahead[0] * Y - ahead[1] * X
-        upper = rod(hip, knee, 1.4 * self.radius, self.thigh_mass)
-        lower = rod(knee, end, min(self.radius, 0.8 * self.foot_radius), self.shin_mass)
+        thigh_length = self.thigh_share * reach
+        shin_length = (1 - self.thigh_share) * reach
+        hip_angle, knee_angle = bend(
+            thigh_length, shin_length, (end - hip) @ ahead, hip[2] - end[2], way
+        )
+        knee = hip + thigh_length * _hanging(hip_angle, ahead)
+        axis = _pitch_axis(ahead)
+        thigh = rod(hip, knee, 1.4 * self.bone_radius, self.thigh_mass)
+        shin = rod(knee, end, self.shin_radius, self.shin_mass)
         return [
-            Link("hip", hip, axis, swing, _around(swing, self.hip_room), [upper]),
-            Link("knee", knee, axis, knee_angle, self._knee_limits(knee_angle), [lower]),
+            Link("hip", hip, axis, hip_angle, _around(hip_angle, self.hip_room), [thigh]),
+            Link("knee", knee, axis, knee_angle, self._knee_limits(knee_angle), [shin]),
         ]
 
     def _with_foot(self, links: list[Link], foot: np.ndarray) -> Limb:
@@ -82,18 +104,25 @@ class MammalLegs(_PointLegs):
 
     def __init__(self, rng: np.random.Generator, joints: int, mass: float) -> None:
         super().__init__(rng, joints, mass)
-        self.crouch, self.thigh_share = rng.uniform(0.6, 0.82), rng.uniform(0.42, 0.56)
-        self.knees = _choose(rng, KNEES)
-        self.outward, self.lengthways = rng.uniform(0.06, 0.46), rng.uniform(0, 0.25)
+        self.crouch = rng.uniform(0.6, 0.82)  # the standing length over the straight one
+        self.thigh_share = rng.uniform(0.42, 0.56)
+        self.front_knee_way, self.hind_knee_way = _choose(rng, KNEES)
+        # From the mount on the trunk to the hip: sideways, and toward the trunk's nearer end.
+        self.outward = rng.uniform(0.06, 0.46)
+        self.lengthways = rng.uniform(0, 0.25)
         self.roll_room = rng.uniform(0.4, 1.0)
-        self.lead, self.straddle = rng.uniform(-0.08, 0.04), rng.uniform(-0.03, 0.1)
-        self.pastern, self.pastern_angle = rng.uniform(0.2, 0.35), rng.uniform(0.1, 0.5)
+        # From the hip to the foot: forward for all legs, and toward the trunk's nearer end.
+        self.foot_ahead = rng.uniform(-0.08, 0.04)
+        self.foot_spread = rng.uniform(-0.03, 0.1)
+        # The third bone of a leg with an ankle.
+        self.pastern_length = rng.uniform(0.2, 0.35)
+        self.pastern_angle = rng.uniform(0.1, 0.5)
 
     def build(self, mount: np.ndarray, along: float, side: int) -> Limb:
         """Return the leg at a point of the trunk. `along` is 1 in front and -1 behind."""
-        way = self.knees[0 if along > 0 else 1]
+        way = self.front_knee_way if along > 0 else self.hind_knee_way
         hip = mount + along * self.lengthways * X + side * self.outward * Y
-        foot = hip + (self.lead + along * self.straddle) * X - Z
+        foot = hip + (self.foot_ahead + along * self.foot_spread) * X - Z
         if self.joints == 4:
             links = self._three_bones(hip, foot, way)
         else:
@@ -108,7 +137,7 @@ class MammalLegs(_PointLegs):
     def _three_bones(self, hip: np.ndarray, foot: np.ndarray, way: int) -> list[Link]:
         """Return a zigzag, as in a dog's hind leg."""
         slope = way * self.pastern_angle
-        ankle = foot - self.pastern * _hanging(slope)
+        ankle = foot - self.pastern_length * _hanging(slope)
         reach = float(np.linalg.norm(ankle - hip)) / self.crouch
         thigh, shin = self._thigh_and_shin(hip, ankle, reach, way, X)
         shin.shapes[0].mass = 0.6 * self.shin_mass
@@ -122,27 +151,29 @@ class SprawledLegs(_PointLegs):
 
     def __init__(self, rng: np.random.Generator, joints: int, mass: float) -> None:
         super().__init__(rng, joints, mass)
-        self.crouch, self.thigh_share = rng.uniform(0.62, 0.8), rng.uniform(0.3, 0.5)
-        # Without a knee, only a foot that stands well out can be lifted.
+        self.crouch = rng.uniform(0.62, 0.8)  # the standing length over the straight one
+        self.thigh_share = rng.uniform(0.3, 0.5)
+        # The leg's angle from the vertical. Without a knee, only a foot well out can be lifted.
         self.splay = rng.uniform(0.55, 1.0) if joints == 3 else rng.uniform(0.65, 1.05)
-        self.coxa, self.fan = rng.uniform(0.1, 0.42), rng.uniform(0.1, 0.95)
+        self.coxa_length = rng.uniform(0.1, 0.42)  # of the level link from the trunk to the hip
+        self.fan = rng.uniform(0.1, 0.95)  # the angle by which end legs point ahead or back
         self.yaw_room = rng.uniform(0.55, 1.5)
 
     def build(self, mount: np.ndarray, along: float, side: int) -> Limb:
         """Return the leg at a point of the trunk. `along` is 1 in front and -1 behind."""
-        out = sin(along * self.fan) * X + side * cos(along * self.fan) * Y
-        hip = mount + self.coxa * out
-        foot = hip + _hanging(-self.splay, out)
-        coxa = rod(mount, hip, 1.8 * self.radius, self.hip_mass)
+        outward = sin(along * self.fan) * X + side * cos(along * self.fan) * Y
+        hip = mount + self.coxa_length * outward
+        foot = hip + _hanging(-self.splay, outward)
+        coxa = rod(mount, hip, 1.8 * self.bone_radius, self.hip_mass)
         links = [Link("hip", mount, Z, 0, _around(0, self.yaw_room), [coxa])]
         if self.joints == 3:
-            links += self._thigh_and_shin(hip, foot, 1 / self.crouch, -1, out)
+            links += self._thigh_and_shin(hip, foot, 1 / self.crouch, way=-1, ahead=outward)
         else:
             # The first link gets two shapes, as a mammal's has, so that both fit one plan.
-            axis, limits = out[0] * Y - out[1] * X, _around(-self.splay, self.hip_room)
-            links[0].shapes.append(drum(hip, axis, 2.2 * self.radius, self.thigh_mass / 2))
-            mass = self.thigh_mass / 2 + self.shin_mass
-            bone = rod(hip, foot, min(self.radius, 0.8 * self.foot_radius), mass)
+            axis = _pitch_axis(outward)
+            links[0].shapes.append(drum(hip, axis, 2.2 * self.bone_radius, self.thigh_mass / 2))
+            bone = rod(hip, foot, self.shin_radius, self.thigh_mass / 2 + self.shin_mass)
+            limits = _around(-self.splay, self.hip_room)
             links.append(Link("hip", hip, axis, -self.splay, limits, [bone]))
         return self._with_foot(links, foot)
 
@@ -151,76 +182,102 @@ class BipedLegs:
     """Legs with flat feet: three joints at the hip, a knee, and an ankle that may also roll."""
 
     def __init__(self, rng: np.random.Generator, joints: int, mass: float) -> None:
-        draw = rng.uniform
-        self.rolls = joints == 6
-        self.masses = mass * rng.dirichlet([12, 12, 8, 4])  # hip, thigh, shin, foot
-        self.ankle_height = draw(0.05, 0.17)
-        bones = 1 / draw(0.88, 0.97) - self.ankle_height
-        self.thigh = bones * draw(0.45, 0.55)
-        self.shin = bones - self.thigh
-        self.way = 1 if rng.random() < 0.08 else -1  # a few bend like a bird's
-        self.radius = draw(0.055, 0.08)
-        self.foot = [draw(0.11, 0.3), draw(0.05, 0.16) if self.rolls else draw(0.012, 0.06)]
-        self.toe = draw(0, 0.3) * self.foot[0]
+        self.ankle_rolls = joints == 6
+        masses = mass * rng.dirichlet([12, 12, 8, 4])
+        self.hip_mass, self.thigh_mass, self.shin_mass, self.foot_mass = masses
+
+        self.ankle_height = rng.uniform(0.05, 0.17)
+        crouch = rng.uniform(0.88, 0.97)  # the standing length over the straight one
+        hip_to_ankle = 1 / crouch - self.ankle_height
+        self.thigh_length = hip_to_ankle * rng.uniform(0.45, 0.55)
+        self.shin_length = hip_to_ankle - self.thigh_length
+        self.knee_way = 1 if rng.random() < 0.08 else -1  # a few bend like a bird's
+        self.bone_radius = rng.uniform(0.055, 0.08)
+
+        self.foot_half_length = rng.uniform(0.11, 0.3)
+        # Without an ankle that rolls, a wide foot would stand on its edge.
+        self.foot_half_width = (
+            rng.uniform(0.05, 0.16) if self.ankle_rolls else rng.uniform(0.012, 0.06)
+        )
+        self.sole_ahead = rng.uniform(0, 0.3) * self.foot_half_length  # of the ankle
         # The sole lies a little toward the knee, as the centre of mass does.
-        self.lead = -self.way * draw(0, 0.07) - self.toe
-        self.order, self.hip_gaps = _choose(rng, HIP_ORDERS), draw(0, 0.16, size=2)
-        self.hip_flare = draw(0, 0.06)
-        slants = rng.random(3) < [0.15, 0.12, 0.15]
-        self.lean_back, self.yaw_lean, self.pitch_lean = slants * draw(0.2, [0.8, 0.8, 0.5])
-        self.room = {"yaw": draw(0.4, 1.2), "roll": draw(0.35, 0.9), "pitch": draw(0.8, 1.8)}
-        self.knee_limits = draw(-0.25, 0.1), draw(1.9, 2.6)
-        self.ankle_room = draw(0.5, 1.0), draw(0.25, 0.7)
+        self.ankle_ahead = -self.knee_way * rng.uniform(0, 0.07) - self.sole_ahead  # of the hip
+
+        self.hip_order = _choose(rng, HIP_ORDERS)
+        self.hip_gaps = rng.uniform(0, 0.16, size=2)  # between the hip's three joints
+        self.hip_flare = rng.uniform(0, 0.06)  # how far inward those above the pitch joint are
+        is_slanted = rng.random(3) < [0.15, 0.12, 0.15]
+        slants = np.where(is_slanted, rng.uniform(0.2, [0.8, 0.8, 0.5]), 0.0)
+        self.lean_back, self.yaw_lean, self.pitch_lean = slants
+
+        # How far the joints can turn: the knee from straight, and the others from the stance.
+        self.hip_room = {
+            "yaw": rng.uniform(0.4, 1.2),
+            "roll": rng.uniform(0.35, 0.9),
+            "pitch": rng.uniform(0.8, 1.8),
+        }
+        self.knee_limits = (rng.uniform(-0.25, 0.1), rng.uniform(1.9, 2.6))
+        self.ankle_pitch_room = rng.uniform(0.5, 1.0)
+        self.ankle_roll_room = rng.uniform(0.25, 0.7)
 
     def build(self, hip: np.ndarray, side: int) -> Limb:
         """Return the leg whose thigh swings about a point."""
-        down = 1 - self.ankle_height
-        swing, knee_angle = bend(self.thigh, self.shin, self.lead, down, self.way)
-        knee, ankle = hip + self.thigh * _hanging(swing), hip + self.lead * X - down * Z
-        links = self._hip(hip, side, swing)
-        links[-1].shapes = [rod(hip, knee, 1.25 * self.radius, self.masses[1])]
+        drop = 1 - self.ankle_height
+        hip_angle, knee_angle = bend(
+            self.thigh_length, self.shin_length, self.ankle_ahead, drop, self.knee_way
+        )
+        knee = hip + self.thigh_length * _hanging(hip_angle)
+        ankle = hip + self.ankle_ahead * X - drop * Z
+        sole = ankle + self.sole_ahead * X - self.ankle_height * Z
+        links = self._hip_links(hip, side, hip_angle)
+        links[-1].shapes = [rod(hip, knee, 1.25 * self.bone_radius, self.thigh_mass)]
 
         opened, closed = self.knee_limits
         limits = (opened, closed) if knee_angle > 0 else (-closed, -opened)
-        shin = rod(knee, ankle + self.radius * Z, self.radius, self.masses[2])
+        shin = rod(knee, ankle + self.bone_radius * Z, self.bone_radius, self.shin_mass)
         links.append(Link("knee", knee, Y, knee_angle, limits, [shin]))
-
-        level = -swing - knee_angle
-        radius = min(0.8 * self.ankle_height, 1.2 * self.radius)
-        joint = ball(ankle, radius, 0.3 * self.masses[3])
-        links.append(Link("ankle", ankle, Y, level, _around(level, self.ankle_room[0]), [joint]))
-        if self.rolls:
-            links.append(Link("ankle", ankle, X, 0, _around(0, self.ankle_room[1]), []))
-        sole = ankle + self.toe * X - self.ankle_height * Z
-        thickness = max(0.02, (self.ankle_height - radius) / 2)
-        size = [*self.foot, thickness]
-        links[-1].shapes.append(box(sole + thickness * Z, size, 0.7 * self.masses[3]))
+        links += self._ankle_links(ankle, sole, level_angle=-hip_angle - knee_angle)
         return Limb(links, sole)
 
-    def _hip(self, hip: np.ndarray, side: int, swing: float) -> list[Link]:
+    def _hip_links(self, hip: np.ndarray, side: int, hip_angle: float) -> list[Link]:
         """Return three links: those before the pitch joint above it, the rest down the thigh."""
-        pitch = self.order.index("pitch")
+        pitch_index = self.hip_order.index("pitch")
         drops = np.array([0, self.hip_gaps[0], self.hip_gaps.sum()])
         links = []
-        for index, name in enumerate(self.order):
-            drop = drops[index] - drops[pitch]
-            tilt = swing if index > pitch else -self.lean_back
-            up, ahead = -_hanging(tilt), _hanging(tilt - pi / 2)
+        for index, name in enumerate(self.hip_order):
+            drop = drops[index] - drops[pitch_index]
+            tilt = hip_angle if index > pitch_index else -self.lean_back
+            up = -_hanging(tilt)
+            ahead = _hanging(tilt - pi / 2)
             # Only a hip's first axis leans sideways, so that the three stay well apart.
-            yaw_lean, pitch_lean = (self.yaw_lean, self.pitch_lean) if index == 0 else (0, 0)
+            yaw_lean = self.yaw_lean if index == 0 else 0
+            pitch_lean = self.pitch_lean if index == 0 else 0
             axis = {
                 "yaw": cos(yaw_lean) * up - side * sin(yaw_lean) * Y,
                 "roll": ahead,
                 "pitch": sqrt(1 - pitch_lean**2) * Y - side * pitch_lean * Z,
             }[name]
-            if index < pitch:
+            if index < pitch_index:
                 anchor = hip - drop * Z - side * self.hip_flare * Y
             else:
-                anchor = hip + drop * _hanging(swing)
-            angle = swing if name == "pitch" else 0.0
-            housing = drum(anchor, axis, 1.4 * self.radius, self.masses[0] / 2)
-            limits = _around(angle, self.room[name])
+                anchor = hip + drop * _hanging(hip_angle)
+            angle = hip_angle if name == "pitch" else 0.0
+            housing = drum(anchor, axis, 1.4 * self.bone_radius, self.hip_mass / 2)
+            limits = _around(angle, self.hip_room[name])
             links.append(Link("hip", anchor, axis, angle, limits, [housing]))
+        return links
+
+    def _ankle_links(self, ankle: np.ndarray, sole: np.ndarray, level_angle: float) -> list[Link]:
+        """Return one link or two, the last with the foot. `level_angle` lays the sole flat."""
+        radius = min(0.8 * self.ankle_height, 1.2 * self.bone_radius)
+        housing = ball(ankle, radius, 0.3 * self.foot_mass)
+        limits = _around(level_angle, self.ankle_pitch_room)
+        links = [Link("ankle", ankle, Y, level_angle, limits, [housing])]
+        if self.ankle_rolls:
+            links.append(Link("ankle", ankle, X, 0, _around(0, self.ankle_roll_room), []))
+        half_height = max(0.02, (self.ankle_height - radius) / 2)
+        half_sizes = [self.foot_half_length, self.foot_half_width, half_height]
+        links[-1].shapes.append(box(sole + half_height * Z, half_sizes, 0.7 * self.foot_mass))
         return links
 
 
@@ -228,7 +285,8 @@ def lengthen(leg: Limb, extra: float) -> None:
     """Lower a leg's foot, at the same joint angles."""
     assert leg.sole is not None
     foot = leg.links[-1].shapes[-1]
-    foot.centre, leg.sole = foot.centre - extra * Z, leg.sole - extra * Z
+    foot.centre = foot.centre - extra * Z
+    leg.sole = leg.sole - extra * Z
 
 
 def hanging_arm(shoulder: np.ndarray, length: float, elbow_angle: float, mass: float) -> Limb:
@@ -247,7 +305,8 @@ def hanging_arm(shoulder: np.ndarray, length: float, elbow_angle: float, mass: f
 
 def folded_arm(base: np.ndarray, length: float, raised: float, mass: float) -> Limb:
     """Return an arm on a back. Its upper arm points back, `raised` above the horizontal."""
-    shoulder, swing = base + 0.16 * Z, pi / 2 + raised
+    shoulder = base + 0.16 * Z
+    swing = pi / 2 + raised
     elbow = shoulder + 0.5 * length * _hanging(swing)
     hand = elbow + 0.5 * length * _hanging(-pi / 2 - 0.2)
     elbow_angle = 1.5 * pi - 0.2 - swing

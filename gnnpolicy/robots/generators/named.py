@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import mujoco
 
@@ -21,22 +22,30 @@ GYMNASIUM_FILES = {
     "Swimmer-v5": "swimmer.xml",
     "Humanoid-v5": "humanoid.xml",
 }
-MAX_PARTS, MAX_SEED = 400, 999_999_999
-# The builder of each numbered name, its lowest and highest number, and its own task.
-_NUMBERED: dict[str, tuple[Callable[[int], mujoco.MjSpec], int, int, str | None]] = {
-    "centipede-N": (nervenet.centipede, 1, MAX_PARTS, "centipede"),
-    "centipede-N-crippled": (
-        partial(nervenet.centipede, crippled=True),
-        3,
-        MAX_PARTS,
-        "centipede",
+MAX_PARTS = 400
+MAX_SEED = 999_999_999
+
+
+class _Numbered(NamedTuple):
+    """A family of bodies whose names hold a size or a seed."""
+
+    build: Callable[[int], mujoco.MjSpec]
+    lowest: int
+    highest: int
+    task: str | None = None
+
+
+_NUMBERED = {
+    "centipede-N": _Numbered(nervenet.centipede, 1, MAX_PARTS, "centipede"),
+    "centipede-N-crippled": _Numbered(
+        partial(nervenet.centipede, crippled=True), 3, MAX_PARTS, "centipede"
     ),
-    "snake-N": (nervenet.snake, 2, MAX_PARTS, "snake"),
-    "reacher-N": (nervenet.reacher, 1, MAX_PARTS, "reacher"),
-    "pendulum-N": (nervenet.pendulum, 1, MAX_PARTS, "pendulum"),
-    "planar-N": (legged.planar, 0, MAX_SEED, None),
-    "legged-N": (legged.spatial, 0, MAX_SEED, None),
-    "robot-N": (realistic.robot, 0, MAX_SEED, None),
+    "snake-N": _Numbered(nervenet.snake, 2, MAX_PARTS, "snake"),
+    "reacher-N": _Numbered(nervenet.reacher, 1, MAX_PARTS, "reacher"),
+    "pendulum-N": _Numbered(nervenet.pendulum, 1, MAX_PARTS, "pendulum"),
+    "planar-N": _Numbered(legged.planar, 0, MAX_SEED),
+    "legged-N": _Numbered(legged.spatial, 0, MAX_SEED),
+    "robot-N": _Numbered(realistic.robot, 0, MAX_SEED),
 }
 FAMILIES = {
     "centipede-6": f"NerveNet's centipede, with any number of legs from 1 to {MAX_PARTS}",
@@ -52,7 +61,12 @@ FAMILIES = {
 } | dict.fromkeys(GYMNASIUM_FILES, "Gymnasium's environment: its physics, reward, ending and reset")
 
 
+def _number(name: str) -> int:
+    return int(name.split("-")[1])
+
+
 def _pattern(name: str) -> str:
+    """Return a name in lower case, with N in place of its number."""
     return re.sub(r"-\d{1,9}(?=-|$)", "-N", name.strip().lower(), count=1)
 
 
@@ -63,7 +77,7 @@ def is_named(name: str) -> bool:
 
 def plan_of(name: str) -> int | None:
     """Return which of the generator's plans a body has, if it is a `robot-N`."""
-    return int(name.split("-")[1]) % len(realistic.PLANS) if _pattern(name) == "robot-N" else None
+    return _number(name) % len(realistic.PLANS) if _pattern(name) == "robot-N" else None
 
 
 def find_named(name: str) -> tuple[mujoco.MjSpec | bytes, Origin] | None:
@@ -79,7 +93,10 @@ def find_named(name: str) -> tuple[mujoco.MjSpec | bytes, Origin] | None:
         return walker(kind), Origin(name, task=name)
     if _pattern(name) not in _NUMBERED:
         return None
-    build, low, high, task = _NUMBERED[_pattern(name)]
-    if not low <= (number := int(name.split("-")[1])) <= high:
-        raise Error(f"There is no body '{name}'. Choose a number from {low} to {high}.")
-    return build(number), Origin(name, task=task)
+    family = _NUMBERED[_pattern(name)]
+    number = _number(name)
+    if not family.lowest <= number <= family.highest:
+        raise Error(
+            f"There is no body '{name}'. Choose a number from {family.lowest} to {family.highest}."
+        )
+    return family.build(number), Origin(name, task=family.task)

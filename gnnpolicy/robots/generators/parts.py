@@ -1,23 +1,30 @@
 """The pieces that generated bodies are built from. Their specs take angles in degrees."""
 
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from typing import Any
+from typing import TypeAlias
 
 import mujoco
 import numpy as np
 from mujoco import mjtGeom, mjtJoint
 
-TRUNK_COLOUR, LIMB_COLOUR = [0.9, 0.55, 0.25, 1], [0.2, 0.45, 0.55, 1]
+Vector: TypeAlias = Sequence[float] | np.ndarray
+Attribute: TypeAlias = float | Vector
+"""The value of a numeric attribute of an MJCF element."""
+
+TRUNK_COLOUR = [0.9, 0.55, 0.25, 1]
+LIMB_COLOUR = [0.2, 0.45, 0.55, 1]
 TASK_TEXT = "gnnpolicy/task"
 """The `<custom><text>` by which an MJCF names its own task."""
 
 
 def new_spec(
-    name: str, floor: dict[str, Any] | None = None, timestep: float = 0.01
+    name: str, floor: Mapping[str, Attribute] | None = None, timestep: float = 0.01
 ) -> mujoco.MjSpec:
     """Return a world with a sky, a light and a floor that has these attributes."""
     spec = mujoco.MjSpec.from_string((files("gnnpolicy.assets") / "scenery.xml").read_text())
-    spec.modelname, spec.option.timestep = name, timestep
+    spec.modelname = name
+    spec.option.timestep = timestep
     spec.worldbody.add_geom(
         name="floor", type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], material="floor", **floor or {}
     )
@@ -33,9 +40,11 @@ def name_task(spec: mujoco.MjSpec, task: str | None) -> None:
         spec.add_text(name=TASK_TEXT, data=task)
 
 
-def add_capsule(body: mujoco.MjsBody, start: Any, end: Any, radius: float, **more: Any) -> None:
+def add_capsule(
+    body: mujoco.MjsBody, start: Vector, end: Vector, radius: float, **overrides: Attribute
+) -> None:
     """Add a capsule that touches the floor, and by default not the rest of the robot."""
-    attributes = {"conaffinity": 0, "rgba": LIMB_COLOUR} | more
+    attributes = {"conaffinity": 0, "rgba": LIMB_COLOUR, **overrides}
     ends = np.concatenate([start, end])
     body.add_geom(type=mjtGeom.mjGEOM_CAPSULE, fromto=ends, size=[radius, 0, 0], **attributes)
 
@@ -50,10 +59,11 @@ def add_planar_root(body: mujoco.MjsBody) -> None:
 def add_motor(spec: mujoco.MjSpec, joint: str, gear: float) -> None:
     """Drive a joint with up to `gear` newton metres, or newtons."""
     motor = spec.add_actuator(name=joint, target=joint, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-    motor.gear[0], motor.ctrlrange = gear, [-1, 1]
+    motor.gear[0] = gear
+    motor.ctrlrange = [-1, 1]
 
 
-def add_servo(spec: mujoco.MjSpec, joint: str, kp: float, **limits: Any) -> None:
+def add_servo(spec: mujoco.MjSpec, joint: str, kp: float, **limits: Vector) -> None:
     """Pull a joint toward the angle asked for, in radians."""
     servo = spec.add_actuator(name=joint, target=joint, trntype=mujoco.mjtTrn.mjTRN_JOINT, **limits)
     servo.set_to_position(kp=kp)

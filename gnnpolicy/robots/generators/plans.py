@@ -1,11 +1,25 @@
-"""Body plans, and random robots of each, in the units of `anatomy`."""
+"""Body plans, and random robots of each, in the units of `anatomy`.
+
+A seed always gives the same robot, so the order of the random draws must never change.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from gnnpolicy.robots.generators import limbs
-from gnnpolicy.robots.generators.anatomy import Anatomy, Link, X, Y, Z, balance, ball, box, rod
+from gnnpolicy.robots.generators.anatomy import (
+    Anatomy,
+    Limb,
+    Link,
+    X,
+    Y,
+    Z,
+    balance,
+    ball,
+    box,
+    rod,
+)
 
 
 @dataclass(frozen=True)
@@ -29,77 +43,135 @@ def draw_anatomy(rng: np.random.Generator, plan: Plan) -> Anatomy:
     return _biped(rng, plan) if plan.legs == 2 else _many_legged(rng, plan)
 
 
+@dataclass(frozen=True)
+class _Outline:
+    """Where a trunk carries its legs, seen from above."""
+
+    half_length: float
+    half_width: float
+    """At its ends."""
+    bulge: float
+    """How much further out the legs in its middle are."""
+
+
 def _many_legged(rng: np.random.Generator, plan: Plan) -> Anatomy:
-    draw, pairs = rng.uniform, (plan.legs + 1) // 2
-    cargo = draw(0.1, 0.2) if plan.arms else 0.0
-    if plan.payload:
-        cargo = draw(0.15, 0.4) if rng.random() < 0.5 else draw(0.01, 0.06)
-    leg_mass = draw(0.15, 0.6) * (1 - cargo) / (2 * pairs)
+    pairs = (plan.legs + 1) // 2
+    cargo_mass = _draw_cargo_mass(rng, plan)
+    leg_mass = rng.uniform(0.15, 0.6) * (1 - cargo_mass) / (2 * pairs)
     kind: limbs.SprawledLegs | limbs.MammalLegs
     if rng.random() < plan.sprawled:
         kind = limbs.SprawledLegs(rng, plan.joints, leg_mass)
-        length, width, bulge = draw(0.18, 0.4) * pairs, draw(0.25, 0.65), draw(0, 0.3)
+        outline = _Outline(
+            half_length=rng.uniform(0.18, 0.4) * pairs,
+            half_width=rng.uniform(0.25, 0.65),
+            bulge=rng.uniform(0, 0.3),
+        )
     else:
         kind = limbs.MammalLegs(rng, plan.joints, leg_mass)
-        # A short trunk pitches most easily, so it is drawn most often.
-        length = (0.2 + 0.25 * rng.random() ** (2.5 if pairs == 2 else 1)) * pairs
-        width, bulge = draw(0.12, 0.45), 0.0
-        # With feet any closer, it would roll over: on soft servos, or toward a leg that it lacks.
-        track = 0.3 + 0.3 * cargo if pairs == 2 else 0.5
-        width = max(width, track - kind.outward)
+        outline = _draw_mammal_outline(rng, pairs, cargo_mass, kind.outward)
+
     legs = []
     for side in (1, -1):
         for along in np.linspace(1, -1, pairs):
-            mount = along * length * X + side * (width + bulge * (1 - along**2)) * Y
+            half_width = outline.half_width + outline.bulge * (1 - along**2)
+            mount = along * outline.half_length * X + side * half_width * Y
             legs.append(kind.build(mount, along, side))
     if plan.rough:
         for leg in legs:
-            limbs.lengthen(leg, draw(0, 0.03))
-    middle = np.mean(np.array([leg.sole for leg in legs]), axis=0)
+            limbs.lengthen(leg, rng.uniform(0, 0.03))
+    support_centre = _mean_sole(legs)
     if plan.legs % 2:  # always a right leg, so that all robots of the plan have one graph
         del legs[pairs + rng.integers(len(legs)) % pairs]
     if plan.legs >= 6 and rng.random() < 1 / 6:
         legs[rng.integers(len(legs))].dead = True
     if isinstance(kind, limbs.MammalLegs):  # too narrow to stand with all its weight near a gap
-        middle = np.mean(np.array([leg.sole for leg in legs if not leg.dead]), axis=0)
+        support_centre = _mean_sole([leg for leg in legs if not leg.dead])
 
-    size = [length * draw(0.9, 1.3), width + bulge / 2, draw(0.1, 0.22)]
-    hull = box(draw(-0.03, 0.12) * Z, size, 0)
-    back = hull.centre + size[2] * Z
-    head = box(back + size[0] * X - 0.05 * Z, [0.12, 0.6 * width, 0.07], 0.01)
-    anatomy = Anatomy([hull, head], hull, legs)
+    anatomy = _with_trunk(rng, plan, legs, outline, cargo_mass)
+    balance(anatomy, support_centre + rng.uniform(-0.04, 0.04) * X + rng.uniform(-0.015, 0.015) * Y)
+    return anatomy
+
+
+def _draw_cargo_mass(rng: np.random.Generator, plan: Plan) -> float:
+    """Return the share of a robot's mass that is a payload or an arm on its back."""
+    mass = rng.uniform(0.1, 0.2) if plan.arms else 0.0
     if plan.payload:
-        height = 0.04 + cargo * draw(0.3, 0.8)
-        place = back + draw(-0.2, 0.2) * length * X + height * Z
-        anatomy.trunk.append(box(place, [0.5 * length, 0.9 * width, height], cargo))
+        is_heavy = rng.random() < 0.5
+        mass = rng.uniform(0.15, 0.4) if is_heavy else rng.uniform(0.01, 0.06)
+    return mass
+
+
+def _draw_mammal_outline(
+    rng: np.random.Generator, pairs: int, cargo_mass: float, hip_outward: float
+) -> _Outline:
+    # A quadruped with a short trunk pitches most easily, so the exponent draws it most often.
+    exponent = 2.5 if pairs == 2 else 1
+    half_length = (0.2 + 0.25 * rng.random() ** exponent) * pairs
+    # With feet any closer, it would roll over: on soft servos, or toward a leg that it lacks.
+    min_half_track = 0.3 + 0.3 * cargo_mass if pairs == 2 else 0.5
+    half_width = max(rng.uniform(0.12, 0.45), min_half_track - hip_outward)
+    return _Outline(half_length, half_width, bulge=0.0)
+
+
+def _with_trunk(
+    rng: np.random.Generator, plan: Plan, legs: list[Limb], outline: _Outline, cargo_mass: float
+) -> Anatomy:
+    """Return legs under a box with a head, and with the plan's payload or arm on its back."""
+    half_length = outline.half_length * rng.uniform(0.9, 1.3)
+    half_width = outline.half_width + outline.bulge / 2
+    half_height = rng.uniform(0.1, 0.22)
+    hull = box(rng.uniform(-0.03, 0.12) * Z, [half_length, half_width, half_height], mass=0)
+    back = hull.centre + half_height * Z
+    head = box(back + half_length * X - 0.05 * Z, [0.12, 0.6 * outline.half_width, 0.07], mass=0.01)
+    anatomy = Anatomy(trunk=[hull, head], ballast=hull, legs=legs)
+    if plan.payload:
+        load_half_height = 0.04 + cargo_mass * rng.uniform(0.3, 0.8)
+        centre = back + rng.uniform(-0.2, 0.2) * outline.half_length * X + load_half_height * Z
+        half_sizes = [0.5 * outline.half_length, 0.9 * outline.half_width, load_half_height]
+        anatomy.trunk.append(box(centre, half_sizes, cargo_mass))
     if plan.arms:
-        base = back + draw(0, 0.5) * length * X
-        anatomy.arms.append(limbs.folded_arm(base, draw(1.2, 2), draw(0.15, 0.9), cargo))
-    balance(anatomy, middle + draw(-0.04, 0.04) * X + draw(-0.015, 0.015) * Y)
+        arm = limbs.folded_arm(
+            base=back + rng.uniform(0, 0.5) * outline.half_length * X,
+            length=rng.uniform(1.2, 2),
+            raised=rng.uniform(0.15, 0.9),
+            mass=cargo_mass,
+        )
+        anatomy.arms.append(arm)
     return anatomy
 
 
 def _biped(rng: np.random.Generator, plan: Plan) -> Anatomy:
-    draw = rng.uniform
-    kind = limbs.BipedLegs(rng, plan.joints, draw(0.28, 0.55 if plan.arms else 0.6) / 2)
-    width = max(draw(0.1, 0.26), 1.1 * kind.foot[1])
-    legs = [kind.build(side * width * Y, side) for side in (1, -1)]
-    top = legs[0].links[0].anchor[2] + 0.05
-    pelvis = rod(top * Z - width * Y, top * Z + width * Y, 0.09, 0.06)
+    leg_mass = rng.uniform(0.28, 0.55 if plan.arms else 0.6) / 2
+    kind = limbs.BipedLegs(rng, plan.joints, leg_mass)
+    hip_offset = max(rng.uniform(0.1, 0.26), 1.1 * kind.foot_half_width)  # so that feet stay apart
+    legs = [kind.build(side * hip_offset * Y, side) for side in (1, -1)]
+    pelvis_height = legs[0].links[0].anchor[2] + 0.05
+    waist = pelvis_height * Z
+    pelvis = rod(waist - hip_offset * Y, waist + hip_offset * Y, radius=0.09, mass=0.06)
+
     # From a pair of legs with a box on top to a humanoid with a tall and heavy chest.
-    height = draw(0.25, 0.42) if plan.arms else draw(0.12, 0.48)
-    size = [draw(0.1, 0.2), width + draw(0, 0.1), height]
-    chest = box((top + 0.05 + height) * Z, size, 0)
-    neck = chest.centre + height * Z
-    head = ball(neck + 0.11 * Z, 0.13, draw(0.005, 0.06))
-    anatomy = Anatomy([pelvis], chest, legs)
+    half_height = rng.uniform(0.25, 0.42) if plan.arms else rng.uniform(0.12, 0.48)
+    half_depth = rng.uniform(0.1, 0.2)
+    half_width = hip_offset + rng.uniform(0, 0.1)
+    chest_centre = (pelvis_height + 0.05 + half_height) * Z
+    chest = box(chest_centre, [half_depth, half_width, half_height], mass=0)
+    neck = chest_centre + half_height * Z
+    head = ball(neck + 0.11 * Z, radius=0.13, mass=rng.uniform(0.005, 0.06))
+
+    anatomy = Anatomy(trunk=[pelvis], ballast=chest, legs=legs)
     if plan.arms:
-        anatomy.waist = Link("hip", top * Z, Z, 0, (-1.5, 1.5), [chest, head])
-        length, elbow_angle, mass = draw(0.6, 1.0), draw(-1.5, -0.1), draw(0.035, 0.09)
+        anatomy.waist = Link("hip", waist, Z, 0, (-1.5, 1.5), [chest, head])
+        arm_length = rng.uniform(0.6, 1.0)
+        elbow_angle = rng.uniform(-1.5, -0.1)
+        arm_mass = rng.uniform(0.035, 0.09)
         for side in (1, -1):
-            shoulder = neck - 0.08 * Z + side * (size[1] + 0.08) * Y
-            anatomy.arms.append(limbs.hanging_arm(shoulder, length, elbow_angle, mass))
+            shoulder = neck - 0.08 * Z + side * (half_width + 0.08) * Y
+            anatomy.arms.append(limbs.hanging_arm(shoulder, arm_length, elbow_angle, arm_mass))
     else:
         anatomy.trunk += [chest, head]
-    balance(anatomy, np.mean(np.array([leg.sole for leg in legs]), axis=0))
+    balance(anatomy, _mean_sole(legs))
     return anatomy
+
+
+def _mean_sole(legs: list[Limb]) -> np.ndarray:
+    return np.mean(np.array([leg.sole for leg in legs]), axis=0)

@@ -39,8 +39,9 @@ PLANS = (
     Plan("quadruped with ankles and an arm", legs=4, joints=4, arms=1),
     Plan("hexapod of two joints a leg", legs=6, joints=2, sprawled=0.8),
 )
-TIMESTEP = 0.02 / 3
-LEG_LENGTHS = 0.24, 0.34
+TIMESTEP = 0.02 / 3  # s
+LEG_LENGTHS = (0.24, 0.34)  # m
+MASSES = (4, 25)  # kg
 MAX_SLOPE = radians(3)
 DARK = [0.16, 0.17, 0.2, 1]
 
@@ -52,23 +53,29 @@ def robot(number: int) -> mujoco.MjSpec:
     its body and its servo are all named `legN_K`, and the geom that touches the floor `legN_foot`.
     The left legs come first, from the front.
     """
-    rng, plan = np.random.default_rng(number), PLANS[number % len(PLANS)]
+    rng = np.random.default_rng(number)
+    plan = PLANS[number % len(PLANS)]
     anatomy = draw_anatomy(rng, plan)
-    builder = _Builder(f"robot-{number}", rng.uniform(*LEG_LENGTHS), log_uniform(rng, 4, 25))
+    length = rng.uniform(*LEG_LENGTHS)
+    mass = log_uniform(rng, *MASSES)
+    builder = _Builder(f"robot-{number}", length, mass)
     drives = Drives(rng, plan.legs, TIMESTEP / builder.time)
-    builder.add_robot(anatomy, drives, _draw_contact(rng, builder.length, plan))
+    builder.add_robot(anatomy, drives, _draw_contact(rng, length, plan))
     builder.spec.worldbody.add_geom(name="floor", type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])
     if plan.rough:
         # Tilting gravity makes a slope, and leaves the floor at z = 0 however far the robot walks.
-        slope, downhill = rng.uniform(0, MAX_SLOPE), rng.uniform(-pi, pi)
-        pull = [sin(slope) * cos(downhill), sin(slope) * sin(downhill), -cos(slope)]
-        builder.spec.option.gravity = GRAVITY * np.array(pull)
+        slope = rng.uniform(0, MAX_SLOPE)
+        downhill = rng.uniform(-pi, pi)
+        down = [sin(slope) * cos(downhill), sin(slope) * sin(downhill), -cos(slope)]
+        builder.spec.option.gravity = GRAVITY * np.array(down)
     return builder.spec
 
 
-def _draw_contact(rng: np.random.Generator, length: float, plan: Plan) -> dict:
+def _draw_contact(
+    rng: np.random.Generator, length: float, plan: Plan
+) -> dict[str, parts.Attribute]:
     """Return the attributes of a foot's geom. By its priority, they overrule the floor's."""
-    contact = {
+    contact: dict[str, parts.Attribute] = {
         "contype": 1,
         "priority": 1,
         "friction": [rng.uniform(0.45, 1.3), 0.005, 0.0001],
@@ -82,10 +89,15 @@ def _draw_contact(rng: np.random.Generator, length: float, plan: Plan) -> dict:
 def _empty_spec(name: str) -> mujoco.MjSpec:
     """Return a world whose physics is as cheap as walking allows."""
     spec = mujoco.MjSpec()
-    spec.modelname, spec.memory = name, 200_000
-    spec.compiler.degree = spec.compiler.usethread = False
-    spec.option.timestep, spec.option.integrator = TIMESTEP, mjtIntegrator.mjINT_IMPLICITFAST
-    spec.option.iterations, spec.option.ls_iterations, spec.option.tolerance = 10, 15, 1e-3
+    spec.modelname = name
+    spec.memory = 200_000  # bytes of scratch memory for each simulation
+    spec.compiler.degree = False
+    spec.compiler.usethread = False
+    spec.option.timestep = TIMESTEP
+    spec.option.integrator = mjtIntegrator.mjINT_IMPLICITFAST
+    spec.option.iterations = 10
+    spec.option.ls_iterations = 15
+    spec.option.tolerance = 1e-3
     spec.option.disableflags = mjtDisableBit.mjDSBL_ISLAND.value
     return spec
 
@@ -94,42 +106,71 @@ class _Builder:
     """Turns an anatomy into a spec in SI units, given its leg length and its mass."""
 
     def __init__(self, name: str, length: float, mass: float) -> None:
-        self.spec, self.length, self.mass = _empty_spec(name), length, mass
-        self.time, self.torque = sqrt(length / GRAVITY), mass * GRAVITY * length
+        self.spec = _empty_spec(name)
+        # The anatomy's units, in m, kg, s and N m.
+        self.length = length
+        self.mass = mass
+        self.time = sqrt(length / GRAVITY)
+        self.torque = mass * GRAVITY * length
+        # Each joint's position and control in the home keyframe.
         self._angles: list[float] = []
         self._targets: list[float] = []
 
-    def add_robot(self, anatomy: Anatomy, drives: Drives, contact: dict) -> None:
+    def add_robot(
+        self, anatomy: Anatomy, drives: Drives, contact: dict[str, parts.Attribute]
+    ) -> None:
+        """Add a robot that stands on z = 0, and its keyframe. Its feet get `contact`."""
         height = -min(leg.sole[2] for leg in anatomy.legs if leg.sole is not None)
-        place, origin = [0, 0, height * self.length], np.zeros(3)
-        trunk = self.spec.worldbody.add_body(name="trunk", pos=place)
+        position = [0, 0, height * self.length]
+        trunk = self.spec.worldbody.add_body(name="trunk", pos=position)
         trunk.add_freejoint(name="root")
         for shape in anatomy.trunk:
-            self._add_shape(trunk, origin, shape, parts.TRUNK_COLOUR)
+            self._add_shape(trunk, np.zeros(3), shape, parts.TRUNK_COLOUR)
+        self._add_legs(trunk, anatomy, drives, contact)
+        self._add_waist_and_arms(trunk, anatomy, drives)
+        upright = [1, 0, 0, 0]
+        self.spec.add_key(
+            name="home", qpos=[*position, *upright, *self._angles], ctrl=self._targets
+        )
 
-        loads = map(holding_torques, anatomy.legs, foot_loads(anatomy))
-        torques = np.array(list(loads))
+    def _add_legs(
+        self,
+        trunk: mujoco.MjsBody,
+        anatomy: Anatomy,
+        drives: Drives,
+        contact: dict[str, parts.Attribute],
+    ) -> None:
+        torques = list(map(holding_torques, anatomy.legs, foot_loads(anatomy)))  # [legs, joints]
         # Every leg gets the same motors, which suit the one that carries most.
-        heaviest = zip(anatomy.legs[0].links, np.abs(torques).max(axis=0), strict=True)
-        motors = [drives.size(link.role, load) for link, load in heaviest]
+        peak_torques = np.abs(torques).max(axis=0)
+        motors = [
+            drives.size(link.role, torque)
+            for link, torque in zip(anatomy.legs[0].links, peak_torques, strict=True)
+        ]
         for index, leg in enumerate(anatomy.legs):
-            own = [motor.dead() for motor in motors] if leg.dead else motors
-            last = self._add_limb(f"leg{index}", trunk, origin, leg, own, torques[index].tolist())
-            foot = last.geoms[-1]
-            foot.name, foot.rgba = f"leg{index}_foot", DARK
+            leg_motors = [motor.dead() for motor in motors] if leg.dead else motors
+            name = f"leg{index}"
+            last_link = self._add_limb(name, trunk, np.zeros(3), leg, leg_motors, torques[index])
+            foot = last_link.geoms[-1]
+            foot.name = f"{name}_foot"
+            foot.rgba = DARK
             for attribute, value in contact.items():
                 setattr(foot, attribute, value)
 
+    def _add_waist_and_arms(self, trunk: mujoco.MjsBody, anatomy: Anatomy, drives: Drives) -> None:
+        chest = trunk
+        origin = np.zeros(3)
         if waist := anatomy.waist:
-            trunk = self._add_link("waist", trunk, origin, waist, drives.size(waist.role, 0), 0)
+            chest = self._add_link(
+                "waist", trunk, origin, waist, drives.size(waist.role, 0), load=0
+            )
             origin = waist.anchor
-            for geom in trunk.geoms:
+            for geom in chest.geoms:
                 geom.rgba = parts.TRUNK_COLOUR
         for index, arm in enumerate(anatomy.arms):
-            held = holding_torques(arm)
-            motors = [drives.size("arm", load) for load in held]
-            self._add_limb(f"arm{index}", trunk, origin, arm, motors, held)
-        self.spec.add_key(name="home", qpos=[*place, 1, 0, 0, 0, *self._angles], ctrl=self._targets)
+            torques = holding_torques(arm)
+            motors = [drives.size("arm", torque) for torque in torques]
+            self._add_limb(f"arm{index}", chest, origin, arm, motors, torques)
 
     def _add_limb(
         self,
@@ -155,10 +196,12 @@ class _Builder:
         drive: Drive,
         load: float,
     ) -> mujoco.MjsBody:
+        """Add a body with its hinge and its servo, which must give the torque `load` at home."""
         body = parent.add_body(name=name, pos=(link.anchor - origin) * self.length)
         joint = body.add_joint(name=name)
-        # The bodies are laid out as they stand, and `ref` says which angle that is.
-        joint.axis, joint.ref, joint.range = link.axis, link.angle, link.limits
+        joint.axis = link.axis
+        joint.range = link.limits
+        joint.ref = link.angle  # the bodies are laid out as they stand, which is at this angle
         joint.armature = drive.armature * self.mass * self.length**2
         joint.damping[0] = drive.damping * self.torque * self.time
         joint.frictionloss = drive.friction * self.torque
@@ -177,9 +220,12 @@ class _Builder:
         self, body: mujoco.MjsBody, origin: np.ndarray, shape: Shape, colour: list[float]
     ) -> None:
         geom = body.add_geom()
-        geom.type, geom.pos = shape.kind, (shape.centre - origin) * self.length
-        geom.size = [half * self.length for half in shape.size]
-        geom.mass, geom.rgba = shape.mass * self.mass, colour
-        geom.contype = geom.conaffinity = 0
+        geom.type = shape.kind
+        geom.pos = (shape.centre - origin) * self.length
+        geom.size = [half_size * self.length for half_size in shape.size]
+        geom.mass = shape.mass * self.mass
+        geom.rgba = colour
+        geom.contype = 0  # only the feet collide, and `_add_legs` sets theirs
+        geom.conaffinity = 0
         if shape.axis is not None:
             mujoco.mju_quatZ2Vec(geom.quat, shape.axis)

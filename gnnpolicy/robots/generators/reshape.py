@@ -13,6 +13,8 @@ from gnnpolicy.robots.scene import floor
 
 _ROUND = (mjtGeom.mjGEOM_CAPSULE, mjtGeom.mjGEOM_CYLINDER)
 _SIMPLE = (*_ROUND, mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_BOX, mjtGeom.mjGEOM_ELLIPSOID)
+_UNSET = [np.nan] * 6  # how a spec says that it has no `fromto` or `fullinertia`
+_MAX_RAISED_GAP = 0.02  # m above the floor, to which a robot with longer legs is raised
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Change:
 
     @property
     def mass(self) -> float:
+        """The factor on the link's mass."""
         return self.length * self.thickness**2 * self.density
 
 
@@ -58,27 +61,26 @@ def beneath(body: Body, link: int) -> list[int]:
 def looped_links(body: Body) -> set[int]:
     """Return the limbs that a loop or a tendon holds, or that carry one that it holds."""
     model = body.model
-    joined = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
-    ends = np.column_stack([model.eq_obj1id, model.eq_obj2id])
+    is_loop = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
     by_site = model.eq_objtype == mujoco.mjtObj.mjOBJ_SITE.value
-    sites = [
-        *ends[joined & by_site].flat,
-        *model.wrap_objid[model.wrap_type == mjtWrap.mjWRAP_SITE.value],
-    ]
-    tied = {*ends[joined & ~by_site].flat, *model.site_bodyid[np.array(sites, dtype=int)]}
-    return {link for link in limbs(body) if tied & set(beneath(body, link))}
+    ends = np.column_stack([model.eq_obj1id, model.eq_obj2id])
+    tendon_sites = model.wrap_objid[model.wrap_type == mjtWrap.mjWRAP_SITE.value]
+    sites = np.concatenate([ends[is_loop & by_site].ravel(), tendon_sites])
+    tied_bodies = {*ends[is_loop & ~by_site].flat, *model.site_bodyid[sites]}
+    return {link for link in limbs(body) if tied_bodies & set(beneath(body, link))}
 
 
 def rigid_links(body: Body) -> dict[int, str]:
     """Return the limbs that cannot be resized, each with the reason."""
-    spec, weld = editable(body), body.model.body_weldid
+    spec = editable(body)
+    link_of = body.model.body_weldid
     rigid = dict.fromkeys(looped_links(body), "a loop or a tendon")
     for element in (*spec.geoms, *spec.sites, *spec.joints, *spec.bodies[1:]):
         if element.frame is not None:
-            rigid[int(weld[element.parent.id])] = "a <frame>"
+            rigid[int(link_of[element.parent.id])] = "a <frame>"
     for geom in spec.geoms:
         if geom.type not in _SIMPLE or geom.meshname:
-            rigid[int(weld[geom.parent.id])] = "a mesh"
+            rigid[int(link_of[geom.parent.id])] = "a mesh"
     return {link: rigid[link] for link in limbs(body) if link in rigid}
 
 
@@ -93,39 +95,37 @@ def reshaped(
 
     Each of `copied` is a limb, and how many metres further forward a second one is added.
     """
-    spec, model = editable(body), body.model
-    bodies, actuators = spec.bodies, spec.actuators
-    # Every mass is written out, so that those of untouched links stay as MuJoCo computed them.
-    spec.compiler.inertiafromgeom, spec.compiler.settotalmass = 2, -1
-    for index in np.flatnonzero(model.body_mass[1:]) + 1:
-        link = bodies[index]
-        link.explicitinertial, link.mass, link.ipos = (
-            True,
-            model.body_mass[index],
-            model.body_ipos[index],
-        )
-        link.ialt.type, link.fullinertia = mujoco.mjtOrientation.mjORIENTATION_QUAT, [np.nan] * 6
-        link.iquat, link.inertia = model.body_iquat[index], model.body_inertia[index]
+    spec = editable(body)
+    model = body.model
+    # Listed now, while their places are still the model's ids. Copies and removals shift them.
+    bodies = spec.bodies
+    actuators = spec.actuators
     rest = floor.posed(model, model.qpos0)
+    _write_out_inertias(spec, model)
     for link, change in changes.items():
         _stretch(bodies, model, rest, link, change)
-    for action in {action.actuator: action for action in body.actions}.values():
-        node = body.nodes[action.node]
-        if node.joint >= 0 and node.body in changes:
-            _strengthen(actuators[action.actuator], changes[node.body].strength)
-    for joint in spec.joints:
-        joint.actfrcrange *= changes.get(joint.parent.id, Change()).strength
-    donors = [(spec.copy(), link, ahead) for link, ahead in copied]
-    for number, (donor, link, ahead) in enumerate(donors):
-        for key in donor.keys:
-            donor.delete(key)
-        parent = model.body_parentid[link]
-        shift = ahead * body.home.frame[:, 0] @ body.home.data.xmat[parent].reshape(3, 3)
-        bodies[parent].add_frame(pos=shift).attach_body(donor.bodies[link], f"copy{number}_", "")
+    _scale_motors(spec, body, changes)
+    _copy_limbs(spec, body, copied)
     _remove(spec, [bodies[link] for link in removed], [actuators[index] for index in dead])
     if body.stands:
         _stand(spec, body, bodies[model.body_rootid[body.robot.root_body]], rest)
     return spec
+
+
+def _write_out_inertias(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
+    """State every body's mass and inertia, so that untouched links stay as MuJoCo computed them."""
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
+    spec.compiler.settotalmass = -1  # off
+    for index, body in enumerate(spec.bodies):
+        if index == 0 or not model.body_mass[index]:
+            continue
+        body.explicitinertial = True
+        body.mass = model.body_mass[index]
+        body.ipos = model.body_ipos[index]
+        body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+        body.iquat = model.body_iquat[index]
+        body.fullinertia = _UNSET
+        body.inertia = model.body_inertia[index]
 
 
 def _stretch(
@@ -135,41 +135,59 @@ def _stretch(
     link: int,
     change: Change,
 ) -> None:
-    """Stretch a link away from its joint, toward its centre of mass."""
+    """Stretch a link away from its joint, toward its centre of mass. `rest` is at qpos0.
+
+    With P the projection onto that direction, its solids follow the linear map
+    length P + thickness (I - P). The points where things are attached only follow the length.
+    """
     members = np.flatnonzero(model.body_weldid == link)
     anchor = rest.xanchor[model.body_jntadr[link]]
-    reach = (model.body_mass[members, None] * (rest.xipos[members] - anchor)).sum(axis=0)
-    along = np.outer(reach, reach) / (reach @ reach + 1e-18)
-    longer = np.eye(3) + (change.length - 1) * along
-    whole = longer + (change.thickness - 1) * (np.eye(3) - along)
+    direction = (model.body_mass[members, None] * (rest.xipos[members] - anchor)).sum(axis=0)
+    projection = np.outer(direction, direction) / (direction @ direction + 1e-18)
+    point_map = np.eye(3) + (change.length - 1) * projection
+    solid_map = point_map + (change.thickness - 1) * (np.eye(3) - projection)
+    is_resized = change.length != 1 or change.thickness != 1
     for index in members:
-        member, turn = bodies[index], rest.xmat[index].reshape(3, 3)
-        fixed = anchor if index == link else rest.xpos[index]
-
-        def shift(
-            point: np.ndarray, turn: np.ndarray = turn, fixed: np.ndarray = fixed
-        ) -> np.ndarray:
-            return turn.T @ (longer - np.eye(3)) @ (point - fixed)
-
-        for geom in member.geoms if (change.length, change.thickness) != (1, 1) else ():
-            _resize(geom, model, rest, shift(rest.geom_xpos[geom.id]), whole, change.thickness)
+        member = bodies[index]
+        rotation = rest.xmat[index].reshape(3, 3)
+        # A welded body is moved by its parent, so within it the stretch starts at its own origin.
+        origin = anchor if index == link else rest.xpos[index]
+        # From a world offset off that origin to the point's displacement, in the member's frame.
+        to_shift = rotation.T @ (point_map - np.eye(3))
+        if is_resized:
+            for geom in member.geoms:
+                shift = to_shift @ (rest.geom_xpos[geom.id] - origin)
+                _resize(geom, model, rest, shift, solid_map, change.thickness)
         for site in member.sites:
-            moved = shift(rest.site_xpos[site.id])
-            site.pos, site.fromto = site.pos + moved, site.fromto + np.tile(moved, 2)
+            shift = to_shift @ (rest.site_xpos[site.id] - origin)
+            site.pos += shift
+            site.fromto += np.tile(shift, 2)
         for child in member.bodies:
             joint = model.body_jntadr[child.id]
-            child.pos += shift(rest.xanchor[joint] if joint >= 0 else rest.xpos[child.id])
+            attachment = rest.xanchor[joint] if joint >= 0 else rest.xpos[child.id]
+            child.pos += to_shift @ (attachment - origin)
         if model.body_mass[index]:
-            # The second moments of a solid follow any linear map of it exactly.
-            axes, inertia = rest.ximat[index].reshape(3, 3), model.body_inertia[index]
-            mapped = turn.T @ whole @ axes
-            moments = change.mass * (mapped * (inertia.sum() / 2 - inertia)) @ mapped.T
-            spreads, principal = np.linalg.eigh(moments)
-            principal[:, 0] *= np.linalg.det(principal)
-            mujoco.mju_mat2Quat(member.iquat, principal.flatten())
-            spreads = spreads.clip(1e-4 * spreads.max())  # so that rounding leaves it a solid's
-            member.inertia, member.mass = spreads.sum() - spreads, member.mass * change.mass
-            member.ipos += shift(rest.xipos[index])
+            mapped_axes = rotation.T @ solid_map @ rest.ximat[index].reshape(3, 3)
+            _map_inertia(member, model.body_inertia[index], mapped_axes, change.mass)
+            member.ipos += to_shift @ (rest.xipos[index] - origin)
+
+
+def _map_inertia(
+    body: mujoco.MjsBody, inertia: np.ndarray, mapped_axes: np.ndarray, mass_factor: float
+) -> None:
+    """Give a body the mass and inertia of its solid under a linear map.
+
+    A solid's second moments C = trace(I) / 2 - I become A C Aᵀ under the map A, exactly.
+    `inertia` is `[3]`, and the columns of `mapped_axes` are where its principal axes go.
+    """
+    second_moments = inertia.sum() / 2 - inertia
+    mapped = mass_factor * (mapped_axes * second_moments) @ mapped_axes.T
+    moments, principal_axes = np.linalg.eigh(mapped)
+    principal_axes[:, 0] *= np.linalg.det(principal_axes)  # a rotation, and not a reflection
+    mujoco.mju_mat2Quat(body.iquat, principal_axes.flatten())
+    moments = moments.clip(1e-4 * moments.max())  # so that rounding leaves it a solid's
+    body.inertia = moments.sum() - moments
+    body.mass *= mass_factor
 
 
 def _resize(
@@ -177,15 +195,29 @@ def _resize(
     model: mujoco.MjModel,
     rest: mujoco.MjData,
     shift: np.ndarray,
-    linear: np.ndarray,
+    solid_map: np.ndarray,
     thickness: float,
 ) -> None:
-    factors = np.linalg.norm(linear @ rest.geom_xmat[geom.id].reshape(3, 3), axis=0)
+    """Move a geom by `shift`, and scale each of its axes as the world's `solid_map` does."""
+    factors = np.linalg.norm(solid_map @ rest.geom_xmat[geom.id].reshape(3, 3), axis=0)
     if geom.type in _ROUND or geom.type == mjtGeom.mjGEOM_SPHERE:
-        factors = np.array([thickness, factors[2], 1])
-    geom.fromto, geom.alt.type = [np.nan] * 6, mujoco.mjtOrientation.mjORIENTATION_QUAT
-    geom.pos, geom.quat = model.geom_pos[geom.id] + shift, model.geom_quat[geom.id]
+        factors = np.array([thickness, factors[2], 1])  # its size is a radius and a half length
+    geom.fromto = _UNSET
+    geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+    geom.pos = model.geom_pos[geom.id] + shift
+    geom.quat = model.geom_quat[geom.id]
     geom.size = model.geom_size[geom.id] * factors
+
+
+def _scale_motors(spec: mujoco.MjSpec, body: Body, changes: Mapping[int, Change]) -> None:
+    """Apply each link's factor on strength to the actuators and torque limits of its joints."""
+    actuators = spec.actuators
+    node_of = {action.actuator: body.nodes[action.node] for action in body.actions}
+    for actuator, node in node_of.items():
+        if node.joint >= 0 and node.body in changes:
+            _strengthen(actuators[actuator], changes[node.body].strength)
+    for joint in spec.joints:
+        joint.actfrcrange *= changes.get(joint.parent.id, Change()).strength
 
 
 def _strengthen(actuator: mujoco.MjsActuator, factor: float) -> None:
@@ -194,10 +226,26 @@ def _strengthen(actuator: mujoco.MjsActuator, factor: float) -> None:
     if actuator.biastype == mujoco.mjtBias.mjBIAS_NONE:
         actuator.gear *= factor
         return
-    # A servo's gain and bias together, so that it settles as before. A positive kv is a ratio.
+    # A servo's gain and bias together, so that it settles as before.
     actuator.gainprm[:3] *= factor
-    actuator.biasprm[: 2 + (actuator.biasprm[2] < 0)] *= factor
+    actuator.biasprm[:2] *= factor
+    if actuator.biasprm[2] < 0:  # this is -kv. A positive value is a damping ratio, which stays.
+        actuator.biasprm[2] *= factor
     actuator.forcerange *= factor
+
+
+def _copy_limbs(spec: mujoco.MjSpec, body: Body, copied: Iterable[tuple[int, float]]) -> None:
+    """Attach a copy of each limb to its parent, so many metres further forward."""
+    bodies = spec.bodies
+    forward = body.home.frame[:, 0]
+    # All donors are copied first, while the links' places are still the model's ids.
+    donors = [(spec.copy(), link, distance) for link, distance in copied]
+    for number, (donor, link, distance) in enumerate(donors):
+        for key in donor.keys:
+            donor.delete(key)
+        parent = body.model.body_parentid[link]
+        shift = distance * forward @ body.home.data.xmat[parent].reshape(3, 3)
+        bodies[parent].add_frame(pos=shift).attach_body(donor.bodies[link], f"copy{number}_", "")
 
 
 def _remove(
@@ -206,10 +254,12 @@ def _remove(
     if not links and not actuators:
         return
     for key in spec.keys:  # its pose is all that we read, and MuJoCo keeps that up to date
-        key.ctrl, key.act = [], []
-    for sensor in spec.sensors if actuators else ():
-        if sensor.objtype == mujoco.mjtObj.mjOBJ_ACTUATOR:
-            spec.delete(sensor)
+        key.ctrl = []
+        key.act = []
+    if actuators:
+        for sensor in spec.sensors:
+            if sensor.objtype == mujoco.mjtObj.mjOBJ_ACTUATOR:
+                spec.delete(sensor)
     for element in (*actuators, *links):
         spec.delete(element)
 
@@ -220,9 +270,9 @@ def _stand(spec: mujoco.MjSpec, body: Body, top: mujoco.MjsBody, rest: mujoco.Mj
     def lowest(model: mujoco.MjModel, data: mujoco.MjData, root: int) -> float:
         solid = (model.geom_contype | model.geom_conaffinity) != 0
         geoms = np.flatnonzero(solid & (model.body_rootid[model.geom_bodyid] == root))
-        return min((floor.lowest_point(model, data, int(g)) for g in geoms), default=np.inf)
+        return min((floor.lowest_point(model, data, int(geom)) for geom in geoms), default=np.inf)
 
     before = lowest(body.model, rest, body.model.body_rootid[body.robot.root_body])
     model = compile_spec(spec)
     after = lowest(model, floor.posed(model, model.qpos0), top.id)
-    top.pos[2] += max(0.0, min(before, body.level + 0.02) - after)
+    top.pos[2] += max(0.0, min(before, body.level + _MAX_RAISED_GAP) - after)

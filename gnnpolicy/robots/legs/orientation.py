@@ -83,9 +83,9 @@ def find_up(limbs: list[Limb], poses: list[mujoco.MjData], centre: np.ndarray) -
     hips = _hips(family, poses[0])
     length = family[0].length
     # The mean direction from tips to hips, summed over the two poses: up to 2 long, and upward.
-    tips_to_hips = sum(
-        unit(hips - [limb.tip_point(data) for limb in family]).mean(axis=0) for data in poses
-    )
+    tips_to_hips = np.zeros(3)
+    for pose in poses:
+        tips_to_hips += unit(hips - [limb.tip_point(pose) for limb in family]).mean(axis=0)
     _, spreads, principal_axes = np.linalg.svd(hips - hips.mean(axis=0))
     hips_span_a_plane = len(family) > 2 and spreads[1] > 0.05 * length
     if hips_span_a_plane:

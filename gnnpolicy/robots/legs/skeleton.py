@@ -228,7 +228,7 @@ def _faces_back(
 ) -> bool:
     """Whether toes and knees say that the front is the other end.
 
-    Files nearly always face +x, so `along_x` it takes both to overrule that.
+    Files nearly always face +x, so for a robot that walks `along_x` both must say so.
     """
     if along_x and not any(leg.has_sole for leg in skeletons):
         return False
