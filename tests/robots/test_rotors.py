@@ -107,9 +107,9 @@ def test_a_policy_is_told_the_same_of_a_rotor_on_the_actuator():
     assert observed(copy) == pytest.approx(observed(twin), abs=1e-4)
 
 
-def test_a_body_that_was_stored_without_the_mark_is_observed_as_it_was_trained():
+def test_a_model_can_keep_its_actuators_rotors_from_the_policy():
     body = quadruped_with("servo.xml")
-    body.source.delete(body.source.numeric("gnnpolicy/rotors"))
-    unmarked = build(body.source, body.origin, body.config)
+    body.source.add_numeric(name="gnnpolicy/rotors", data=[0], size=1)
+    hidden = build(body.source, body.origin, body.config)
     bare = quadruped_with("bare.xml", ROTOR, " ")
-    assert observed(unmarked) == pytest.approx(observed(bare))
+    assert observed(hidden) == pytest.approx(observed(bare))

@@ -11,7 +11,8 @@ from mujoco import mjtTrn
 from gnnpolicy.robots.body import Body
 
 _ON_JOINT = (mjtTrn.mjTRN_JOINT.value, mjtTrn.mjTRN_JOINTINPARENT.value)
-_MARK = "gnnpolicy/rotors"
+OBSERVE_ROTORS = "gnnpolicy/rotors"
+"""The name of a `<numeric>`. If it is 0, a policy is not told of the actuators' share."""
 
 
 def joint_damping(model: mujoco.MjModel) -> np.ndarray:
@@ -27,20 +28,13 @@ def joint_armature(model: mujoco.MjModel) -> np.ndarray:
 def observed_rotors(body: Body) -> tuple[np.ndarray, np.ndarray]:
     """Return the damping and the armature that a policy is told of each joint, two `[njnt]`.
 
-    A stored body without the mark of `mark_rotors` was trained on without its actuators' share.
+    They are the whole ones, unless the model sets `OBSERVE_ROTORS` to 0.
     """
     model = body.model
-    is_marked = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, _MARK) >= 0
-    if is_marked or body.source is None:
-        return joint_damping(model), joint_armature(model)
-    return model.dof_damping[model.jnt_dofadr], model.dof_armature[model.jnt_dofadr]
-
-
-def mark_rotors(spec: mujoco.MjSpec) -> None:
-    """Mark a freshly read robot whose actuators hold damping or armature. A run stores the mark."""
-    has_share = any(actuator.damping.any() or actuator.armature for actuator in spec.actuators)
-    if has_share and spec.numeric(_MARK) is None:
-        spec.add_numeric(name=_MARK, data=[1], size=1)
+    numeric = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, OBSERVE_ROTORS)
+    if numeric >= 0 and not model.numeric(numeric).data.any():
+        return model.dof_damping[model.jnt_dofadr], model.dof_armature[model.jnt_dofadr]
+    return joint_damping(model), joint_armature(model)
 
 
 def at_joints(model: mujoco.MjModel, values: np.ndarray) -> np.ndarray:
@@ -57,6 +51,7 @@ def move_to_joints(spec: mujoco.MjSpec, model: mujoco.MjModel, joints: set[int])
 
     After that, a change of gear does not change them. `model` is the compiled `spec`.
     """
+    # A row of dampings for each joint: the linear one, and then those of higher powers of speed.
     higher_orders = [at_joints(model, column) for column in model.actuator_dampingpoly.T]
     dampings = np.column_stack([at_joints(model, model.actuator_damping), *higher_orders])
     armatures = at_joints(model, model.actuator_armature)

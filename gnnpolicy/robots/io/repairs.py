@@ -6,7 +6,6 @@ import numpy as np
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.actuators.mjcf_servos import fit_servos
-from gnnpolicy.robots.actuators.rotors import mark_rotors
 from gnnpolicy.robots.actuators.urdf_servos import add_servos
 from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.io.assets.meshes import blank_missing_textures, gather_meshes
@@ -33,7 +32,6 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
     if parsed.urdf:
         repair_urdf(spec, parsed.urdf, config, notes)
     fit_timestep(spec, config, notes)
-    mark_rotors(spec)
     model = compile_spec(spec) if is_urdf else _compile_mjcf(spec, notes)
     if not is_urdf and not spec.compiler.degree:
         check_radians(spec, _hinge_ranges(model))
