@@ -112,18 +112,15 @@ class Assets:
 
     def _locate(self, element: Element, written: str, folder: str) -> Path | None:
         """Return the file that loading takes."""
+        main_folder = self._main_folder
         if self.strips_paths:
             name = posixpath.basename(written.replace("\\", "/"))
-            if (self._main_folder / folder / name).is_file():
-                return self._main_folder / folder / name
+            if (main_folder / folder / name).is_file():
+                return main_folder / folder / name
             if self._source.is_urdf:  # whose parser has already dropped the folders
-                return locate(name, self._main_folder, folder) or locate(
-                    written, self._main_folder, folder
-                )
-        including_folder = self._source.file_of[element].path.parent
-        return locate(written, self._main_folder, folder) or locate(
-            written, including_folder, folder
-        )
+                return locate(name, main_folder, folder) or locate(written, main_folder, folder)
+        element_folder = self._source.file_of[element].path.parent
+        return locate(written, main_folder, folder) or locate(written, element_folder, folder)
 
     def _read(self, kind: str, file: Path, content_type: str = "") -> bytes | None:
         file = file.absolute()
@@ -144,16 +141,18 @@ class Assets:
             return
         for written in pattern.findall(content.decode(errors="replace")):
             name = written.strip().replace("\\", "/")
-            dependency = file.parent / name
             dependency_place = posixpath.normpath(posixpath.join(posixpath.dirname(place), name))
-            is_new = (
-                dependency_place == inside(dependency_place)
-                and dependency_place not in self.contents
-            )
-            if is_new and os.path.isfile(dependency):  # noqa: PTH113 (false if the name is too long)
-                kind = "material" if name.lower().endswith(".mtl") else "texture"
-                if dependency_content := self._read(kind, dependency):
-                    self._add_copy(dependency_place, dependency_content, dependency)
+            self._add_dependency(dependency_place, file.parent / name)
+
+    def _add_dependency(self, place: str, file: Path) -> None:
+        """Add a material or an image that a mesh names, unless its place is taken or leads out."""
+        if place != inside(place) or place in self.contents:
+            return
+        if not os.path.isfile(file):  # noqa: PTH113 (false if the name is too long)
+            return
+        kind = "material" if file.name.lower().endswith(".mtl") else "texture"
+        if content := self._read(kind, file):
+            self._add_copy(place, content, file)
 
 
 def inside(written: str) -> str:

@@ -100,9 +100,8 @@ class XacroFiles:
         for element in (root, *root.getElementsByTagName("*")):
             for name, value in element.attributes.items():
                 is_asset = element.tagName in _ASSETS and name.startswith("file")
-                element.setAttribute(
-                    name, _as_uri(value) if is_asset else self._with_real_paths(value)
-                )
+                settled = _as_uri(value) if is_asset else self._with_real_paths(value)
+                element.setAttribute(name, settled)
             for child in element.childNodes:
                 if isinstance(child, minidom.CharacterData):
                     child.data = self._with_real_paths(child.data)
