@@ -12,24 +12,34 @@ import record
 import gnnpolicy
 from gnnpolicy.config.usercode import NO_CODE
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.codesign.budget import EPISODE
-from gnnpolicy.evolution.codesign.objectives import Condition, Demands, signed
-from gnnpolicy.evolution.codesign.policy_evaluator import Trainee, Venue
-from gnnpolicy.evolution.codesign.stages import CodesignRunner
-from gnnpolicy.evolution.evaluation.paired_env import Bench, Slot
+from gnnpolicy.evolution.codesign.budget import EPISODE_LENGTH
+from gnnpolicy.evolution.codesign.commands import EvalCommands
+from gnnpolicy.evolution.codesign.objectives import signed_scores
+from gnnpolicy.evolution.codesign.policy_evaluator import EvalContext, PolicyEvaluator
+from gnnpolicy.evolution.evaluation.episodes import Condition, EpisodeSpec
+from gnnpolicy.evolution.evaluation.paired_env import PairedEvalEnv
+from gnnpolicy.evolution.runner import SearchRunner
 from gnnpolicy.evolution.spaces.variations import DesignSpace
 from gnnpolicy.rl.distributed import ALONE
 from gnnpolicy.robots.design.design import Design
 from gnnpolicy.runs.opening import open_run
 
-STEPS, TIMESTEP, EPISODES = 6e5, 0.005, 10
+STEPS = 6e5
+TIMESTEP = 0.005
+EPISODES = 10
 QUICK = {"learner.sims": 2, "learner.horizon": 4, "task.length": 6, "search.population": 3}
-STEADY, STEADY_EPISODES, STEADY_STEPS = np.linspace(0.65, 1.1, 10), 3, 660
-GRID, GRID_ROUNDS, GRID_REPEATS = 7, 15, 4
+STEADY = np.linspace(0.65, 1.1, 10)  # constant commands, over the one at which a body is fastest
+STEADY_EPISODES = 3
+STEADY_STEPS = 660
+GRID = 7  # points along each parameter
+GRID_ROUNDS = 15
+GRID_REPEATS = 4
 
 
 def subject(flags):
-    return flags.robot.stem + f" at {flags.steps / 1e6:g}M" * (flags.steps != STEPS)
+    if flags.steps == STEPS:
+        return flags.robot.stem
+    return f"{flags.robot.stem} at {flags.steps / 1e6:g}M"
 
 
 def settings(flags):
@@ -54,13 +64,14 @@ def evolve(flags, name, seed, steps, config=None, method=None):
 
 def search(flags, seed, method="shared"):
     """The search as a user runs it, with the comparison that it ends with."""
-    began, run = time.process_time(), evolve(flags, method, seed, flags.steps, method=method)
+    began = time.process_time()
+    run = evolve(flags, method, seed, flags.steps, method=method)
     entry = run.comparison | {"steps": run.metrics[-1]["steps"], "bodies": len(run.genomes)}
-    changes = {one["name"]: [one["was"], one["now"]] for one in entry.pop("best")["changes"]}
-    [heat] = [row for row in run.metrics if "mean_fitness" not in row and "round" not in row] or [
-        {}
-    ]
-    entry["heat"] = [heat.get(key) for key in ("original_fitness", "best_fitness")]
+    changes = entry.pop("best")["changes"]
+    changes = {change["name"]: [change["was"], change["now"]] for change in changes}
+    rows = (row for row in run.metrics if "mean_fitness" not in row and "round" not in row)
+    screening = next(rows, {})
+    entry["heat"] = [screening.get(key) for key in ("original_fitness", "best_fitness")]
     cpu = time.process_time() - began
     entry |= {"changes": changes, "settings": settings(flags), "cpu_seconds": cpu}
     return entry | ({"steady": steady(flags, run.path)} if flags.objective == "speed" else {})
@@ -69,18 +80,22 @@ def search(flags, seed, method="shared"):
 def steady(flags, path):
     """Return each finalist's best mean speed at a constant command at which it never falls."""
     run, checkpoint = open_run(path)
-    speeds, steps = [], 6 if flags.quick else STEADY_STEPS
-    with closing(CodesignRunner(run, NO_CODE, ALONE)) as runner:
+    speeds = []
+    steps = 6 if flags.quick else STEADY_STEPS
+    with closing(SearchRunner(run, NO_CODE, ALONE)) as runner:
         runner.load_state_dict(checkpoint)
-        for genome, trainee in runner._finalists:
-            task, commands = runner._cache.task_of(genome), STEADY * trainee.demands.top
-            slots = [
-                Slot(task, Condition("cruise", command), (seed,))
+        for genome, evaluator in runner.procedure.finalists:
+            task = runner.procedure.cache.task_of(genome)
+            commands = STEADY * evaluator.commands.top
+            specs = [
+                EpisodeSpec(task, Condition("cruise", command), (seed,))
                 for command, seed in product(commands, range(STEADY_EPISODES))
             ]
-            [played] = Bench([slots], task, steps, 1, run.config).play(trainee.actor)
-            speed, fell = np.reshape([[x.speed, x.fell] for x in played], (len(STEADY), -1, 2)).T
-            speeds.append(float(np.max(speed.mean(axis=0) * ~fell.any(axis=0))))
+            [played] = PairedEvalEnv([specs], task, steps, 1, run.config).play(evaluator.actor)
+            shape = (len(STEADY), STEADY_EPISODES)
+            speed = np.reshape([episode.mean_speed for episode in played], shape).mean(axis=1)
+            fell = np.reshape([episode.fell for episode in played], shape).any(axis=1)
+            speeds.append(float(np.where(fell, 0.0, speed).max()))
     return speeds
 
 
@@ -89,28 +104,33 @@ def grid(flags, seed):
     config = {"search.design.vary": flags.vary, "search.design.alike": True, "search.scale": 2}
     config |= {"search.mass_budget": 2, "search.population": 12}
     run = evolve(flags, "two", seed, flags.steps, config)
-    config, [origin] = run.config, run.search.origins
+    config = run.config
+    [origin] = run.search.origins
     space = DesignSpace(Design(flags.robot, origin.config, config.search), "grid")
     cache = BodyCache(space, config, None, origin.dt, origin.load())
     axis = np.linspace(0, 1, 2 if flags.quick else GRID)
     genomes = [space.genome(np.array(point)) for point in product(axis, axis)]
     bodies = [partial(cache.task_of, genome) for genome in genomes]
-    original, cruise = cache.task_of(space.original), run.comparison["cruise"]
-    venue = Venue(original, min(EPISODE, original.length), config, ALONE)
+    original = cache.task_of(space.original)
+    cruise = run.comparison["cruise"]
+    context = EvalContext(original, min(EPISODE_LENGTH, original.length), config, ALONE)
     networks = gnnpolicy.load_run("locomotion").networks()
-    judge = Trainee(networks, Demands(cruise, 2.5 * cruise, original.body.mass), venue)
-    judge.trainer.learners[0].start_warmup()
+    evaluator = PolicyEvaluator(networks, EvalCommands.initial(cruise, original.body.mass), context)
+    evaluator.trainer.learners[0].start_warmup()
     for number in range(1 if flags.quick else GRID_ROUNDS):
         if number % 3 == 0:
-            judge.demands = judge.demands.after(judge.score(bodies, 1, [10, number])[0])
-        judge.practise(bodies, config.search.updates, [11, number])
-    repeats, named = 1 if flags.quick else GRID_REPEATS, [flags.objective]
-    scores = signed(judge.score(bodies, repeats, [12])[0], named)[:, 0]
+            evaluator.commands = evaluator.commands.fitted_to(
+                evaluator.score(bodies, 1, [10, number])[0]
+            )
+        evaluator.train(bodies, config.search.updates, [11, number])
+    repeats = 1 if flags.quick else GRID_REPEATS
+    objectives = [flags.objective]
+    scores = signed_scores(evaluator.score(bodies, repeats, [12])[0], objectives)[:, 0]
     # The highest of many noisy scores is too high, so the three compared play again.
     found = run.genomes[int(run.best.file.stem)]["genome"]
     compared = {"grid": genomes[scores.argmax()], "search": found, "original": space.original}
     finalists = [partial(cache.task_of, genome) for genome in compared.values()]
-    again = signed(judge.score(finalists, 6 * repeats, [13])[0], named)[:, 0]
+    again = signed_scores(evaluator.score(finalists, 6 * repeats, [13])[0], objectives)[:, 0]
     return {
         "designs": compared,
         "scores": dict(zip(compared, np.abs(again).tolist(), strict=True)),
@@ -130,9 +150,9 @@ def scratch(flags, seed):
         label = f"codesign-{subject(flags)}-{name}"
         run = record.train(flags, label, file, seed, flags.scratch_steps, config, task="run")
         for step, key in ((TIMESTEP, name), (TIMESTEP / 2, f"{name}, half the timestep")):
-            own = {"body.timestep": step, "threads": 1}
+            eval_config = {"body.timestep": step, "threads": 1}
             [row] = gnnpolicy.evaluate(
-                run, file, episodes=1 if flags.quick else EPISODES, config=own
+                run, file, episodes=1 if flags.quick else EPISODES, config=eval_config
             )
             entry[key] = {"speed": row["speed"], "fell": row["fell"]}
     return entry | {"steps": run.metrics[-1]["steps"]}
@@ -151,7 +171,9 @@ def outcome(entry):
         return ", ".join(f"{name} {score:.3g}" for name, score in entry["scores"].items())
     if "verdict" not in entry:
         rows = {name: row for name, row in entry.items() if isinstance(row, dict)}
-        return "; ".join(f"{k} {x['speed']:.2f} m/s, {x['fell']} falls" for k, x in rows.items())
+        return "; ".join(
+            f"{name} {row['speed']:.2f} m/s, {row['fell']} falls" for name, row in rows.items()
+        )
     [was], [now] = (entry[key]["scores"].values() for key in ("original", "challenger"))
     gain = "{mean:+.0%} ({low:+.0%} to {high:+.0%}), {half_timestep:+.0%} at half the timestep"
     return f"{was:.3g} to {now:.3g}: {gain.format(**entry['gain'])}; {entry['verdict']}"

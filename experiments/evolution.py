@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import gnnpolicy
 from gnnpolicy.config.schema import SearchConfig
-from gnnpolicy.evolution.evaluation.trial_env import Trial
+from gnnpolicy.evolution.evaluation.trial_env import TrialEnv
 from gnnpolicy.evolution.spaces.land import Walker
 from gnnpolicy.rl.acting import first_episodes
 
@@ -22,16 +22,18 @@ METHODS = {
     "from-design": {"search.start": "design"},
     **{name: {"search.method": name} for name in ("random", "nge", "ess-af", "ess")},
 }
-UNCHANGED, EPISODES, POINTS = "design-alone", 10, 40
+UNCHANGED = "design-alone"
+EPISODES = 10
+POINTS = 40  # of a learning curve
 QUICK = record.QUICK | {"search.population": 4, "search.updates": 1}
 
 
 def thrust(run):
     """Return the mean level acceleration in flight, in m/s², which physics makes zero."""
-    trial = Trial([run.policy.task_on(None)], 4, 0, 1, run.config)
+    trial = TrialEnv([run.policy.task_on(None)], 4, 0, 1, run.config)
     first_episodes(run.policy.actor, trial, None)
-    steps, *_, gained, _ = trial.rollout_stats()[0]
-    return gained / steps
+    [stats] = trial.rollout_stats()
+    return stats.thrust / stats.steps
 
 
 def search(flags, method, seed):
@@ -68,9 +70,11 @@ def plot(flags, results):
     figure = Figure(figsize=(6, 3.2), layout="constrained")
     axes = figure.add_subplot(xlabel="steps", ylabel="best fitness, with noise", title="walker")
     for index, method in enumerate(METHODS):
-        own = [e for key, e in results.items() if key.startswith(f"walker, {method}, 1M")]
-        for entry in own:
-            label = method if entry is own[0] else ""
+        entries = [
+            entry for key, entry in results.items() if key.startswith(f"walker, {method}, 1M")
+        ]
+        for entry in entries:
+            label = method if entry is entries[0] else ""
             axes.plot(*np.transpose(entry["curve"]), f"C{index}", label=label, linewidth=1)
     if axes.lines:
         axes.legend()
@@ -90,10 +94,14 @@ def main(words=None):
     }
     for key in record.missing(flags, "evolution", jobs):
         record.save(flags, "evolution", {key: search(flags, *jobs[key])})
-    results, groups = record.load(flags, "evolution"), {}
+    results = record.load(flags, "evolution")
+    groups = {}
     for key, entry in results.items():
         groups.setdefault(key.partition(", seed")[0], []).append(entry["return"])
-    rows = [[k, f"{median(x):.0f}", ", ".join(f"{y:.0f}" for y in x)] for k, x in groups.items()]
+    rows = []
+    for name, returns in groups.items():
+        by_seed = ", ".join(f"{value:.0f}" for value in returns)
+        rows.append([name, f"{median(returns):.0f}", by_seed])
     record.print_table(["search", "median", "by seed"], rows)
     plot(flags, results)
 

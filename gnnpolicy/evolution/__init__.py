@@ -1,1 +1,1 @@
-"""Evolving bodies: design spaces, selection, and the controllers that try bodies out."""
+"""Evolving bodies: design spaces, selection, and the policies that try bodies out."""

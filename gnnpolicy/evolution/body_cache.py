@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import mujoco
 
+from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error
-from gnnpolicy.evolution.spaces.space import as_json
+from gnnpolicy.evolution.spaces.space import Genome, as_json
 from gnnpolicy.robots.body import Body, Origin
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.generators.parts import name_task
@@ -21,46 +22,73 @@ from gnnpolicy.tasks.task import OwnTask, Task
 from gnnpolicy.training.checks import check_storable
 
 
+class BodyBuilder(Protocol):
+    """The part of a design space that the cache uses."""
+
+    def build(self, genome: Genome) -> mujoco.MjSpec | Body:
+        """Return the body that a genome describes."""
+
+
+class _Entry(NamedTuple):
+    body: Body
+    task: Task
+
+
 class BodyCache:
     """Builds each genome once, for as long as it is needed."""
 
     def __init__(
         self,
-        space: Any,
+        space: BodyBuilder,
         config: Config,
-        task: type[Task] | None,
+        task_type: type[Task] | None,
         dt: float | None = None,
         original: Body | None = None,
+        body_config: BodyConfig | None = None,
     ) -> None:
-        """The variations of an `original` have its own task, and its terrain."""
-        self._space, self._config, self._task, self._dt = space, config, task, dt
+        """
+        Args:
+            dt: the control period, in s.
+            original: the robot that is varied, whose task and terrain its variations get.
+            body_config: how to read a built model, in place of `config.body`.
+        """
+        self._body_config = body_config or config.body
+        self._space = space
+        self._config = config
+        self._task_type = task_type
+        self._dt = dt
         self._original = original
-        self._built: dict[str, tuple[Body, Task]] = {}
+        self._entries: dict[str, _Entry] = {}
+        """By the genome's JSON text."""
 
-    def task_of(self, genome: Any) -> Task:
+    def task_of(self, genome: Genome) -> Task:
         """Return a genome's body, at the search's task."""
-        return self._both(genome)[1]
+        return self._entry(genome).task
 
-    def body_of(self, genome: Any) -> Body:
+    def body_of(self, genome: Genome) -> Body:
         """Return a genome's body, without the payload or the terrain that a task adds."""
-        return self._both(genome)[0]
+        return self._entry(genome).body
 
-    def _both(self, genome: Any) -> tuple[Body, Task]:
+    def _entry(self, genome: Genome) -> _Entry:
         key = json.dumps(genome)
-        if key not in self._built:
-            made = self._space.build(as_json(genome))
-            if isinstance(made, Body) and self._original:
-                body = replace(made, origin=replace(made.origin, task=self._original.origin.task))
-            elif isinstance(made, mujoco.MjSpec):
-                body = build(made.copy(), Origin("the body"), self._config.body, repair=True)
-            else:
-                raise Error(f"A space's build must return an MjSpec, not {type(made).__name__}.")
+        if key not in self._entries:
+            body = self._build(genome)
             check_storable(body)
-            task = make_task(body, self._config, self._task, self._dt, sized_for=self._original)
-            self._built[key] = body, task
-        return self._built[key]
+            task = make_task(
+                body, self._config, self._task_type, self._dt, sized_for=self._original
+            )
+            self._entries[key] = _Entry(body, task)
+        return self._entries[key]
 
-    def flaw(self, genome: Any) -> str | None:
+    def _build(self, genome: Genome) -> Body:
+        built = self._space.build(as_json(genome))
+        if isinstance(built, Body) and self._original:
+            return replace(built, origin=replace(built.origin, task=self._original.origin.task))
+        if isinstance(built, mujoco.MjSpec):
+            return build(built.copy(), Origin("the body"), self._body_config, repair=True)
+        raise Error(f"A space's build must return an MjSpec, not {type(built).__name__}.")
+
+    def invalid_reason(self, genome: Genome) -> str | None:
         """Return why a genome gives no body to train, if it does not."""
         try:
             self.task_of(genome)
@@ -68,21 +96,26 @@ class BodyCache:
             return " ".join(str(error).split()) or type(error).__name__
         return None
 
-    def keep(self, genomes: Iterable[Any]) -> None:
+    def keep(self, genomes: Iterable[Genome]) -> None:
         """Forget every other body."""
-        self._built = {k: self._built[k] for k in map(json.dumps, genomes) if k in self._built}
+        keys = {json.dumps(genome) for genome in genomes}
+        self._entries = {key: entry for key, entry in self._entries.items() if key in keys}
 
-    def write(self, genome: Any, name: str, stem: Path, half_step: bool = False) -> StoredBody:
+    def write(self, genome: Genome, name: str, stem: Path, half_timestep: bool) -> StoredBody:
         """Write a body as one file: MJCF, or `.mjz` if it needs other files."""
-        body, task = self._both(genome)
-        spec, own = reshape.editable(body), task.name if isinstance(task, OwnTask) else None
+        body, task = self._entry(genome)
+        task_name = task.name if isinstance(task, OwnTask) else None
+        spec = reshape.editable(body)
         spec.modelname = name
-        if half_step:
+        if half_timestep:
             spec.option.timestep = task.body.model.opt.timestep / 2
-        name_task(spec, own)
-        origin = replace(body.origin, name=name, task=own)
-        assets = [*spec.meshes, *spec.hfields, *spec.skins, *spec.textures]
+        name_task(spec, task_name)
         spec.compile()
-        needs_files = any(a.file or any(getattr(a, "cubefiles", ())) for a in assets)
-        source = spec if needs_files else spec.to_xml().encode()
+        source = spec if _needs_files(spec) else spec.to_xml().encode()
+        origin = replace(body.origin, name=name, task=task_name)
         return store(build(source, origin, body.config), stem, task.name, task.dt)
+
+
+def _needs_files(spec: mujoco.MjSpec) -> bool:
+    assets = [*spec.meshes, *spec.hfields, *spec.skins, *spec.textures]
+    return any(asset.file or any(getattr(asset, "cubefiles", ())) for asset in assets)

@@ -1,4 +1,4 @@
-"""`Winners`: a search's best bodies as files, which with their controller are the run's policy."""
+"""`Winners`: a search's best bodies as files, which with their networks are the run's policy."""
 
 import hashlib
 import logging
@@ -30,65 +30,66 @@ class Winners:
         self._folder = run.path.absolute() / BEST
         self._digests: dict[str, str] = {}
         """Of the files as they were written, by name. A file without one is never deleted."""
-        self._half_step = False
+        self._half_timestep = False
 
     def load_state_dict(self, checkpoint: dict[str, Any]) -> None:
         self._digests = checkpoint.get("best_digests", {})
-        self._half_step = checkpoint.get("best_half_step", False)
+        self._half_timestep = checkpoint.get("best_half_step", False)
 
     @contextmanager
     def storing(
-        self, best: Sequence[Candidate], controller: ActorCritic, half_step: bool = False
+        self, best: Sequence[Candidate], networks: ActorCritic, half_timestep: bool
     ) -> Iterator[tuple[list[StoredBody], dict[str, Any]]]:
-        """Write the bodies, and yield them with their part of a checkpoint.
+        """Write the bodies, and yield them with their keys of a checkpoint.
 
-        Only after that do older ones go. With `half_step`, the files have half the timestep.
+        Older files are deleted only after the caller has written that checkpoint, so a run that
+        is interrupted always has the files that its checkpoint names.
         """
         run = self._run
         assert run.search
         self._folder.mkdir(exist_ok=True)
-        bodies = [self._stored(candidate, half_step) for candidate in best]
+        bodies = [self._stored(candidate, half_timestep) for candidate in best]
         names = {body.file.name for body in bodies}
         digests = {name: digest for name, digest in self._digests.items() if name in names}
-        fitnesses = [candidate.fitness or 0.0 for candidate in best]
-        state = controller.state_dict()
-        found = {
+        fitnesses = [candidate.fitness_or_zero for candidate in best]
+        policy_state = networks.state_dict()
+        best_entry = {
             "bodies": [body_entry(body) for body in bodies],
             "fitnesses": fitnesses,
-            "layout": state["layout"],
+            "layout": policy_state["layout"],
         }
-        yield (
-            bodies,
-            {
-                "actor": state["actor"],
-                "critic": state["critic"],
-                "best": found if best else None,
-                "best_digests": digests,
-                "best_half_step": half_step,
-            },
-        )
+        checkpoint_entries = {
+            "actor": policy_state["actor"],
+            "critic": policy_state["critic"],
+            "best": best_entry if best else None,
+            "best_digests": digests,
+            "best_half_step": half_timestep,
+        }
+        yield bodies, checkpoint_entries
+
         for file in list(self._folder.iterdir()):
             if file.name not in names and self._is_as_written(file):
                 file.unlink()
         self._digests = digests
-        self._half_step = half_step
+        self._half_timestep = half_timestep
         run.policy = Policy(
-            controller.actor, run.config, bodies or run.search.origins, controller.model_spec
+            networks.actor, run.config, bodies or run.search.origins, networks.model_spec
         )
         run.policy.run = run
         run.search.fitnesses = fitnesses
 
-    def _stored(self, candidate: Candidate, half_step: bool) -> StoredBody:
+    def _stored(self, candidate: Candidate, half_timestep: bool) -> StoredBody:
         """Return a candidate's file, which is written unless it is already there, unchanged."""
         stem = str(candidate.id)
         for body in self._run.policy.bodies:
-            if body.file.with_suffix("") == self._folder / stem and half_step == self._half_step:
+            is_candidates_file = body.file.with_suffix("") == self._folder / stem
+            if is_candidates_file and half_timestep == self._half_timestep:
                 unrecorded = body.file.is_file() and body.file.name not in self._digests
                 if unrecorded or self._is_as_written(body.file):
                     return body
         with tempfile.TemporaryDirectory() as scratch:
             name = f"body-{candidate.id}"
-            body = self._cache.write(candidate.genome, name, Path(scratch, stem), half_step)
+            body = self._cache.write(candidate.genome, name, Path(scratch, stem), half_timestep)
             content = body.file.read_bytes()
         file = self._folder / body.file.name
         if file.exists() and not self._is_as_written(file) and file.read_bytes() != content:
@@ -98,8 +99,8 @@ class Winners:
         return replace(body, file=file)
 
     def _is_as_written(self, file: Path) -> bool:
-        known = self._digests.get(file.name)
-        return known is not None and file.is_file() and _digest(file) == known
+        digest = self._digests.get(file.name)
+        return digest is not None and file.is_file() and _digest(file) == digest
 
 
 def _digest(file: Path) -> str:

@@ -16,7 +16,7 @@ _VERDICTS = {
     verdict.REQUIRED: "The original is outside your bounds, budgets or fitness, so the new design "
     "is returned whatever it gains.",
 }
-_WON = (verdict.BETTER, verdict.REQUIRED)
+_WHOLE_NUMBERS_FROM = 100  # smaller figures get three significant digits
 Comparison = Mapping[str, Any]
 """What `Run.comparison` gives."""
 
@@ -51,69 +51,77 @@ def limits(comparison: Comparison) -> list[str]:
             "These figures are from simulation, under this search's policy and one seed. Under "
             "another policy the original can be the better robot."
         )
-    if comparison["verdict"] in _WON:
+    if comparison["verdict"] in verdict.CANDIDATE_WINS:
         lines.append("Nothing has checked the new design's strength, stiffness, heat or cost.")
     return lines
 
 
 def scores(comparison: Comparison) -> Table:
-    """Return the original beside the challenger: the objectives, and then ordinary commands.
+    """Return the original beside the best candidate: the objectives, and then ordinary commands.
 
     Episodes that were too short for a verdict give no rows.
     """
-    won = comparison["verdict"] in _WON
+    won = comparison["verdict"] in verdict.CANDIDATE_WINS
     headers = ["", "original", "new" if won else "best other", "gain", "95% interval"]
     if comparison["verdict"] == verdict.SHORT or comparison.get("shortfall"):
         return Table(headers, [])
-    both, gain = (comparison["original"], comparison["challenger"]), comparison["gain"]
-    rows = [
-        [
-            OBJECTIVES[name].title,
-            *(_number(one["scores"][name]) for one in both),
-            *_gain(gain and gain["objectives"][name]),
-        ]
-        for name in both[0]["scores"]
-    ]
-    if gain and len(rows) > 1:
+    return Table(headers, _objective_rows(comparison) + _ordinary_rows(comparison))
+
+
+def _objective_rows(comparison: Comparison) -> list[list[str]]:
+    original = comparison["original"]["scores"]
+    candidate = comparison["challenger"]["scores"]
+    gain = comparison["gain"]
+    rows = []
+    for name in original:
+        interval = gain["objectives"][name] if gain else None
+        title = OBJECTIVES[name].title
+        rows.append([title, _number(original[name]), _number(candidate[name]), *_gain(interval)])
+    if gain and len(original) > 1:
         rows.append(["mean gain", "", "", *_gain(gain)])
     if gain:
         rows.append(["at half the timestep", "", "", _percent(gain["half_timestep"]), ""])
+    return rows
+
+
+def _ordinary_rows(comparison: Comparison) -> list[list[str]]:
+    """Return how both bodies do at ordinary commands. These figures have no gains."""
+    original = comparison["original"]
+    candidate = comparison["challenger"]
     cruise = f" at {comparison['cruise']:.2g} m/s" if comparison["cruise"] else ""
     titles = {"mass": "mass, kg", "power": f"power{cruise}, W", "peak_torque": "peak torque, N m"}
-    if "return" not in both[0]["scores"]:
+    if "return" not in original["scores"]:
         titles["return_mean"] = OBJECTIVES["return"].title
-    rows += [[title, *(_number(one[key]) for one in both), "", ""] for key, title in titles.items()]
-    rows.append(["falls", *(f"{one['falls']}/{one['episodes']}" for one in both), "", ""])
-    return Table(headers, rows)
+    rows = [
+        [title, _number(original[key]), _number(candidate[key]), "", ""]
+        for key, title in titles.items()
+    ]
+    falls = [f"{body['falls']}/{body['episodes']}" for body in (original, candidate)]
+    rows.append(["falls", *falls, "", ""])
+    return rows
 
 
 def changes(design: Mapping[str, Any]) -> Table:
     """Return how the best design, or one of the front, differs from the original."""
-    rows = [
-        [
-            *(one["name"], one["unit"], f"{one['was']:.4g}", f"{one['now']:.4g}"),
-            f"{one['now'] / one['was'] - 1:+z.0%}" if one["was"] else "",
-        ]
-        for one in design["changes"]
-    ]
-    return Table(["what changed", "unit", "was", "now", "by"], rows, 2)
+    rows = []
+    for change in design["changes"]:
+        was = change["was"]
+        now = change["now"]
+        relative_change = f"{now / was - 1:+z.0%}" if was else ""
+        rows.append([change["name"], change["unit"], f"{was:.4g}", f"{now:.4g}", relative_change])
+    return Table(["what changed", "unit", "was", "now", "by"], rows, words=2)
 
 
 def front(comparison: Comparison) -> Table:
     """Return the designs that no other beats at every objective, numbered from 1."""
-    designs, names = comparison.get("front", []), list(comparison["original"]["scores"])
-    rows = [
-        [
-            *(str(number), one["source"] + ("" if one["changes"] else " (the original)")),
-            *(_number(one["scores"][name]) for name in names),
-        ]
-        for number, one in enumerate(designs, 1)
-    ]
-    return Table(
-        ["", "Pareto front, before fine-tuning", *(OBJECTIVES[name].title for name in names)],
-        rows,
-        2,
-    )
+    objectives = list(comparison["original"]["scores"])
+    rows = []
+    for number, design in enumerate(comparison.get("front", []), start=1):
+        source = design["source"] if design["changes"] else f"{design['source']} (the original)"
+        figures = [_number(design["scores"][name]) for name in objectives]
+        rows.append([str(number), source, *figures])
+    titles = [OBJECTIVES[name].title for name in objectives]
+    return Table(["", "Pareto front, before fine-tuning", *titles], rows, words=2)
 
 
 def _gain(interval: Mapping[str, float] | None) -> list[str]:
@@ -128,4 +136,6 @@ def _percent(share: float) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "none" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
+    if value is None:
+        return "none"
+    return f"{value:,.0f}" if abs(value) >= _WHOLE_NUMBERS_FROM else f"{value:#.3g}"

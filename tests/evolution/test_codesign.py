@@ -20,9 +20,11 @@ from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.codesign import budget, verdict
-from gnnpolicy.evolution.codesign.objectives import Condition, Demands, cost_of_transport, pareto
-from gnnpolicy.evolution.codesign.policy_evaluator import Trainee, Venue
-from gnnpolicy.evolution.evaluation.paired_env import Bench, Slot, layout, top_speed
+from gnnpolicy.evolution.codesign.commands import EvalCommands
+from gnnpolicy.evolution.codesign.objectives import cost_of_transport, is_pareto_optimal
+from gnnpolicy.evolution.codesign.policy_evaluator import EvalContext, PolicyEvaluator
+from gnnpolicy.evolution.evaluation.episodes import Condition, EpisodeSpec, top_speed
+from gnnpolicy.evolution.evaluation.paired_env import PairedEvalEnv, batch_key
 from gnnpolicy.evolution.spaces.variations import DesignSpace
 from gnnpolicy.rl.distributed import ALONE
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
@@ -48,7 +50,7 @@ THIGHS |= {"search.mass_budget": 2}
 @pytest.fixture
 def brief_verdicts(monkeypatch):
     """Let the three steps of a tiny search's episodes count."""
-    monkeypatch.setattr(budget, "FAIR_EPISODE", 3)
+    monkeypatch.setattr(budget, "MIN_VERDICT_LENGTH", 3)
 
 
 def search(out="r", steps=1, config=None, robot=DEMO, **keywords):
@@ -135,7 +137,7 @@ def test_several_objectives_give_a_front_that_the_report_plots():
     run = search(config=THIGHS | {"search.objectives": ["Speed", "payload"], "task.payload": 0.5})
     front = load_run("r").comparison["front"]
     scores = np.array([[one["scores"]["speed"], one["scores"]["payload"]] for one in front])
-    assert pareto(scores).all() and all(Path(one["source"]).is_file() for one in front)
+    assert is_pareto_optimal(scores).all() and all(Path(one["source"]).is_file() for one in front)
     page = gnnpolicy.report(run, out="r.html", episodes=0).read_text()
     assert page.count('<img class="front"') == 1 and "95% interval" in page
 
@@ -158,7 +160,7 @@ def test_the_steps_said_to_be_needed_are_the_fewest_that_give_a_verdict(conditio
 
     def shortfall(steps):
         chosen = settings.apply(config, {"steps": steps})
-        return budget.share_out(chosen, conditions, task, True).shortfall
+        return budget.plan_budget(chosen, conditions, task, True).shortfall
 
     needed = shortfall(1000).steps_needed
     assert shortfall(needed - 1) and not shortfall(needed)
@@ -226,18 +228,20 @@ def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco()
     calm = {f"task.random.{name}": 0 for name in ("noise", "push", "shove", "delay")}
     space, cache, config = variations(calm | {"task.latency": 0})
     task = cache.task_of(space.original)
-    bench = Bench([[Slot(task, Condition("cruise", 0.6), (SEED,))]], task, 40, 1, config)
-    state = bench.robots[0].state
+    env = PairedEvalEnv(
+        [[EpisodeSpec(task, Condition("cruise", 0.6), (SEED,))]], task, 40, 1, config
+    )
+    state = env.robots[0].state
     model, data = state.batch.get_model(0), state.batch.get_data(0)
-    controls, step = [], bench.step
+    controls, step = [], env.step
 
     def recording(action):
         result = step(action)
         controls.append(state.ctrl[0].copy())
         return result
 
-    bench.step = recording
-    [[played]] = bench.play(load_run("locomotion").policy.actor)
+    env.step = recording
+    [[played]] = env.play(load_run("locomotion").policy.actor)
 
     # Beyond the file's own, a joint's damping is the torque that its motor loses with speed.
     own_damping = np.r_[np.zeros(6), mujoco.MjModel.from_xml_path(DEMO).dof_damping[-12:]]
@@ -257,8 +261,44 @@ def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco()
     assert torques[task.substeps - 1 :: task.substeps].max() < 0.99 * torques.max()
 
 
-def test_legs_may_come_and_go():
+@pytest.mark.usefixtures("brief_verdicts")
+@pytest.mark.parametrize("method", ["shared", "random"])
+def test_a_pruned_search_has_the_same_genome_and_a_verdict_and_resumes(method):
+    config = THIGHS | {"search.prune": "thompson", "search.population": 5}
+    job = {"config": config | {"search.objectives": "speed"}, "method": method, "resume": True}
+    whole = search("whole", 90, **job)
+    assert whole.comparison["gain"] and whole.best.source.name == "demo.urdf"
+    assert all(FRONT in row["genome"] for row in whole.genomes)
+    search("parts", 90, callback=lambda *_: False, **job)
+    parts = search("parts", 90, **job)
+    assert parts.metrics[-1]["generation"] > 1 and parts.genomes == whole.genomes
+    unpruned = search("plain", 90, **job | {"config": job["config"] | {"search.prune": "off"}})
+    assert unpruned.genomes != whole.genomes
+
+
+def test_a_method_that_gives_no_verdict_says_so_at_the_start(caplog):
+    run = evolve(DEMO, method="ess-af", steps=1, config=TINY | {"search.population": 2})
+    assert "--method ess-af" in caplog.text and "there will be no verdict" in caplog.text
+    assert not run.comparison and "links" in run.genomes[0]["genome"]
+
+
+@pytest.mark.parametrize("method", ["shared", "ess-af"])
+def test_without_commands_speed_is_the_mean_speed_in_every_search(method):
+    results = []
+    config = TINY | {"search.population": 2}
+    evolve(DEMO, method=method, steps=1, config=config, fitness=lambda _, x: results.append(x) or 0)
+    assert results and all(result["speed"] == result["mean_speed"] != 0 for result in results)
+
+
+def test_a_mean_over_random_commands_is_not_passed_off_as_speed():
+    job = {"method": "ess-af", "task": "walk", "config": TINY | {"search.population": 2}}
+    with pytest.raises(Error, match=r"how fast a body can go.* Use 'mean_speed'"):
+        evolve(DEMO, steps=1, fitness=lambda genome, result: result["speed"], **job)
+
+
+def test_legs_may_come_and_go(caplog):
     run = search(config={"search.topology": "free", "search.objectives": "return"})
+    assert "in place of named design parameters" in caplog.text
     assert run.comparison and "removed" in run.genomes[-1]["genome"]
     assert gnnpolicy.load_body(run.best.source).legs
 
@@ -276,13 +316,15 @@ def test_bodies_in_one_batch_do_as_they_would_alone():
         [cache.task_of(genome) for genome in genomes],
         load_run("locomotion").policy.actor,
     )
-    assert layout(tasks[0], config) == layout(tasks[1], config)
+    assert batch_key(tasks[0], config) == batch_key(tasks[1], config)
     episodes = [(Condition("cruise", 0.4), (3,)), (Condition("task"), (4,))]
-    rows = [[Slot(task, *episode) for episode in episodes] for task in tasks]
-    [together] = Bench([rows[0] + rows[1]], tasks[0], 40, 1, config).play(actor)
-    alone = [x for row in Bench(rows, tasks[0], 40, 1, config).play(actor) for x in row]
+    rows = [[EpisodeSpec(task, *episode) for episode in episodes] for task in tasks]
+    [together] = PairedEvalEnv([rows[0] + rows[1]], tasks[0], 40, 1, config).play(actor)
+    alone = [x for row in PairedEvalEnv(rows, tasks[0], 40, 1, config).play(actor) for x in row]
     for one, other in zip(together, alone, strict=True):
-        assert (one.speed, one.power) == pytest.approx((other.speed, other.power), 1e-3, 1e-3)
+        assert (one.mean_speed, one.power) == pytest.approx(
+            (other.mean_speed, other.power), 1e-3, 1e-3
+        )
     assert together[0].power != pytest.approx(together[2].power, rel=0.02)
 
 
@@ -295,9 +337,9 @@ def test_the_top_speed_and_the_payload_are_the_robots_limits_and_not_the_command
         Condition("loaded", 0.4, 0, heavy),
         Condition("cruise", 0.4),
     )
-    bench = Bench([[Slot(task, one, (SEED,)) for one in asked]], task, 120, 1, config)
-    [[fast, loaded, cruise]] = bench.play(load_run("locomotion").policy.actor)
-    assert cruise.speed == pytest.approx(0.4, rel=0.25) and not cruise.fell
+    env = PairedEvalEnv([[EpisodeSpec(task, one, (SEED,)) for one in asked]], task, 120, 1, config)
+    [[fast, loaded, cruise]] = env.play(load_run("locomotion").policy.actor)
+    assert cruise.mean_speed == pytest.approx(0.4, rel=0.25) and not cruise.fell
     assert 0.4 < fast.top_speed < fast.top_command < 2.5 and 0 < loaded.load < heavy / 2
 
 
@@ -311,10 +353,12 @@ def test_neither_a_surge_nor_a_lunge_is_a_top_speed():
 def test_a_finalist_is_asked_for_its_own_speed_however_fast_the_others_were():
     space, cache, config = variations({"search.objectives": "speed"})
     task, networks = cache.task_of(space.original), load_run("locomotion").networks()
-    trainee = Trainee(networks, Demands(0.4, 4.0, 1.0), Venue(task, 100, config, ALONE))
-    trainee.find_limit(lambda: task, 1, [0])
-    assert 0.6 < trainee.demands.top < 3
-    assert Demands(0.4, 1.0, 1.0).after([{"speed": 0.4, "top_command": 1.2}]).top == 0.8
+    evaluator = PolicyEvaluator(
+        networks, EvalCommands(0.4, 4.0, 1.0), EvalContext(task, 100, config, ALONE)
+    )
+    evaluator.find_speed_limit(lambda: task, 1, [0])
+    assert 0.6 < evaluator.commands.top < 3
+    assert EvalCommands(0.4, 1.0, 1.0).fitted_to([{"speed": 0.4, "top_command": 1.2}]).top == 0.8
 
 
 def test_every_design_meets_the_originals_terrain():
@@ -333,7 +377,7 @@ def test_the_cost_of_transport_is_power_over_weight_and_speed_and_dawdling_does_
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=8))
 def test_the_front_is_what_nothing_beats(points):
     beaten = [any(q != p and q[0] >= p[0] and q[1] >= p[1] for q in points) for p in points]
-    assert (~pareto(np.array(points))).tolist() == beaten
+    assert (~is_pareto_optimal(np.array(points))).tolist() == beaten
 
 
 def judged(old, new, finer=None, flaw=None):
@@ -341,7 +385,8 @@ def judged(old, new, finer=None, flaw=None):
         return [{"speed": speed, "flaw": flaw} for speed in speeds]
 
     finer = finer or [np.mean(old), np.mean(new)]
-    return verdict.judge((results(old), results(new)), results(finer), ["speed"], True)
+    rounds = [verdict.Pair(*results(speeds)) for speeds in zip(old, new, strict=True)]
+    return verdict.judge(rounds, verdict.Pair(*results(finer)), ["speed"], True)
 
 
 def test_the_verdict_is_a_paired_t_test_that_must_hold_at_half_the_timestep():

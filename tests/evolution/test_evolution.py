@@ -18,16 +18,15 @@ from urdf import mesh, quadruped, write, write_mesh
 import gnnpolicy
 from gnnpolicy import Error, evaluate, evolve, load_run
 from gnnpolicy.cli.main import main
-from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import NO_CODE
 from gnnpolicy.envs.joint_graph.features import join
 from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.evaluation import fitness as evaluator
-from gnnpolicy.evolution.evaluation.final import TIMESTEP, Finding
-from gnnpolicy.evolution.evaluation.trial_env import THRUST, RolloutStats, Trial, thrust_in_flight
+from gnnpolicy.evolution.evaluation import final
+from gnnpolicy.evolution.evaluation.final import TIMESTEP
+from gnnpolicy.evolution.evaluation.fitness import FinalistResult, FitnessEvaluator
+from gnnpolicy.evolution.evaluation.rollout_stats import THRUST, RolloutStats, thrust_in_flight
+from gnnpolicy.evolution.evaluation.trial_env import TrialEnv
 from gnnpolicy.evolution.runner import SearchRunner
-from gnnpolicy.evolution.selection import schedule
-from gnnpolicy.evolution.selection.truncation import Candidate
 from gnnpolicy.evolution.spaces import mutation
 from gnnpolicy.evolution.spaces.genome import Limb
 from gnnpolicy.evolution.spaces.land import Walker
@@ -67,8 +66,8 @@ def test_the_command_hands_over_a_body_that_eval_and_init_accept(capsys):
     assert main(["evolve", "Walker", "--steps", "200", "--out", "r", *FLAGS, "--json"]) == 0
     result, run = json.loads(capsys.readouterr().out), load_run("r")
     assert result["best"] == {"file": str(run.best.file), "fitness": run.best.fitness}
-    *trials, final = [row["return"] for row in run.metrics]
-    assert trials and np.isnan(trials).all() and final == run.best.fitness
+    *trials, last = [row["return"] for row in run.metrics]
+    assert trials and np.isnan(trials).all() and last == run.best.fitness
     assert 200 <= result["steps"] <= 200 + 32
     shutil.copy(run.best.file, "winner.xml")
     assert mujoco.MjModel.from_xml_path("winner.xml").nu
@@ -138,12 +137,12 @@ def test_two_ranks_share_out_the_species_and_end_with_the_same_controllers(monke
 
     with ThreadPoolExecutor(2) as pool:
         (main_job, metrics), (other, _) = pool.map(rank, range(2))
-    history = main_job._selection.history
+    history = main_job.procedure.selection.history
     assert np.isfinite(metrics["best_fitness"]) and history[-1].parent is not None
     assert all(one.fitness is not None or one.dropped for one in history)
-    assert len(main_job._controllers.state_dict()) == 2
-    for number in map(int, main_job._controllers.state_dict()):
-        actors = (job._controllers.of(number).actor.state_dict() for job in (main_job, other))
+    assert len(main_job.procedure.policies.state_dict()) == 2
+    for number in map(int, main_job.procedure.policies.state_dict()):
+        actors = (job.procedure.policies.of(number).actor.state_dict() for job in (main_job, other))
         torch.testing.assert_close(*actors, rtol=0, atol=0)
 
 
@@ -172,22 +171,30 @@ def test_a_child_inherits_the_optimiser_and_each_surviving_limbs_own_entries():
     config = SEARCH | {"search.start": "design", "search.population": 1}
     config |= {"search.topology": "fixed", "network.width": 8, "network.memory": 8}
     job = resumed(evolve("walker", method="nge", steps=100, config=config).path)
-    [parent], rules = job._selection.living, job._cache._space.rules
-    elder = job._controllers.of(parent.id)
+    [parent], rules = job.procedure.selection.living, job.procedure.cache._space.rules
+    parent_policy = job.procedure.policies.of(parent.id)
     resized = mutation.resize(Limb.from_json(parent.genome), rules, np.random.default_rng(0), 9)
     # With as many weights as its parent, a child goes on with the parent's optimiser.
-    for task in map(job._cache.task_of, (parent.genome, resized.to_json())):
-        assert job._controllers.heir(task, 99, parent.id, 5).learner is elder.learner is not None
+    for task in map(job.procedure.cache.task_of, (parent.genome, resized.to_json())):
+        assert (
+            job.procedure.policies.starting_policy(task.body, 99, parent.id, 5).learner_state
+            is parent_policy.learner_state
+            is not None
+        )
     for seed in range(5):
         rng = np.random.default_rng(seed)
         tree = mutation.delete_subtree(Limb.from_json(parent.genome), rules, rng)
-        task = job._cache.task_of(mutation.add_limb(tree, rules, rng).to_json())
-        heir = job._controllers.heir(task, 99, parent.id, 5)
+        task = job.procedure.cache.task_of(mutation.add_limb(tree, rules, rng).to_json())
+        child = job.procedure.policies.starting_policy(task.body, 99, parent.id, 5)
         keys = joint_keys(join([task.body]))
-        assert heir.rate == elder.rate and len(set(keys) - set(elder.model_spec.joints)) == 1
-        for key in set(keys) & set(elder.model_spec.joints):
+        assert (
+            child.lr == parent_policy.lr
+            and len(set(keys) - set(parent_policy.model_spec.joints)) == 1
+        )
+        for key in set(keys) & set(parent_policy.model_spec.joints):
             new, old = (
-                x.actor.normaliser.mean[x.model_spec.joints.index(key)] for x in (heir, elder)
+                x.actor.normaliser.mean[x.model_spec.joints.index(key)]
+                for x in (child, parent_policy)
             )
             assert new.any() and torch.equal(new, old)
 
@@ -221,7 +228,7 @@ class PaidByTheTimestep(gnnpolicy.Task):
 def test_if_every_finalist_depends_on_the_timestep_the_best_wins_with_the_finer_one(
     caplog, monkeypatch
 ):
-    monkeypatch.setattr(schedule, "_FINAL_SHARE", 0.5)
+    monkeypatch.setattr(final, "_FINAL_SHARE", 0.5)
     run = evolve(Sled(), task=PaidByTheTimestep, steps=100, config=SEARCH)
     [row] = evaluate(run, task=PaidByTheTimestep, episodes=1)
     assert (run.best.fitness, row["return_mean"]) == pytest.approx((10 * 0.5, 10 * 0.5))
@@ -229,12 +236,9 @@ def test_if_every_finalist_depends_on_the_timestep_the_best_wins_with_the_finer_
     assert mujoco.MjModel.from_xml_path(str(run.best.file)).opt.timestep == 0.005
 
 
-def test_a_sound_finalist_beats_a_better_one_that_depends_on_the_timestep(monkeypatch, caplog):
-    findings = iter([Finding({"return_mean": 9.0}, TIMESTEP), Finding({"return_mean": 1.0})])
-    monkeypatch.setattr(evaluator, "examine", lambda *_: next(findings))
-    judge = evaluator.Evaluator(BodyCache(Sled(), Config(), None), None, Config())
-    finalists = [Candidate(number, None, 0, 0, 1.0) for number in range(2)]
-    assert judge.of_final(finalists, [None, None], 2).outcomes == [TIMESTEP, 1.0]
+def test_a_sound_finalist_beats_a_better_one_that_depends_on_the_timestep(caplog):
+    results = [FinalistResult({"return_mean": 9.0}, TIMESTEP), FinalistResult({"return_mean": 1.0})]
+    assert FitnessEvaluator(None).of_final([1.0, 1.0], results) == ([TIMESTEP, 1.0], False)
     assert not caplog.text
 
 
@@ -282,11 +286,12 @@ def test_a_tower_earns_nothing_in_a_default_trial_by_falling_over():
     names = [*Walker.rules.genes]
     tower = Limb(children=(chain(1, names, *[(1, 1, 1, 0.03, 0.3, 30, 30)] * 4),))
     task = BodyCache(Walker(config.search), config, None).task_of(tower.to_json())
-    trial = Trial([task], 1, SEED, 1, config)
+    trial = TrialEnv([task], 1, SEED, 1, config)
     for _ in range(config.search.updates * config.learner.horizon):
         trial.step(torch.full((4, 1), -0.5))
     [fallen] = np.abs(trial.robots[0].position - trial.robots[0].start)[:, 0]
-    assert fallen > 1 and abs(RolloutStats(*trial.rollout_stats()[0]).result(task)["speed"]) < 0.05
+    [stats] = trial.rollout_stats()
+    assert fallen > 1 and abs(stats.estimate_episode(task.length, task.dt)["mean_speed"]) < 0.05
 
 
 @pytest.mark.parametrize(("push", "flaw"), [(0.0, None), (2.0, THRUST)])
@@ -295,7 +300,7 @@ def test_speed_gained_in_flight_is_noticed(push, flaw):
     centre = [3, 0, 4] * t + np.array([push, 0, -9.81]) * t**2 / 2
     thrust = thrust_in_flight(centre, np.zeros((40, 1), bool), 0.025, -9.81)
     assert thrust == pytest.approx(np.full(38, push), abs=1e-6)
-    assert RolloutStats(40, 0, 0, 0, 0, thrust.sum(), thrust @ thrust).flaw() == flaw
+    assert RolloutStats(40, 0, 0, 0, 0, thrust.sum(), thrust @ thrust).invalid_reason() == flaw
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import gnnpolicy
 from gnnpolicy import Error
 from gnnpolicy.config.schema import SearchConfig
 from gnnpolicy.evolution.selection.predictor import Predictor, rank_correlation
-from gnnpolicy.evolution.selection.truncation import Intake, Selection
+from gnnpolicy.evolution.selection.truncation import OffspringConfig, Pruning, Selection
 from gnnpolicy.evolution.spaces import mutation
 from gnnpolicy.evolution.spaces.catalogue import BUILT_IN
 from gnnpolicy.evolution.spaces.genome import Limb
@@ -71,14 +71,16 @@ def test_a_symmetric_body_is_its_own_mirror_image_in_any_mirrored_pose(name, see
 @given(seed=SEEDS)
 def test_reshaping_leaves_the_other_limbs_their_ids_and_genes(seed):
     rules, rng = BUILT_IN["crawler"].rules, np.random.default_rng(seed)
-    tree = mutation.sample(replace(rules, limbs=20), rng)
+    tree = mutation.sample(replace(rules, max_limbs=20), rng)
     before = {limb.id: limb.genes for limb in tree.walk()}
     for change, sign in (
         (mutation.add_limb, 1),
         (mutation.copy_subtree, 1),
         (mutation.delete_subtree, -1),
     ):
-        after = {limb.id: limb.genes for limb in change(tree, replace(rules, limbs=20), rng).walk()}
+        after = {
+            limb.id: limb.genes for limb in change(tree, replace(rules, max_limbs=20), rng).walk()
+        }
         assert all(after[i] == before[i] for i in after.keys() & before.keys())
         assert before.keys() < after.keys() if sign > 0 else after.keys() <= before.keys()
     with pytest.raises(TypeError):
@@ -88,19 +90,19 @@ def test_reshaping_leaves_the_other_limbs_their_ids_and_genes(seed):
 @given(seed=SEEDS)
 def test_resizing_moves_a_size_alike_in_every_limb_and_nothing_else(seed):
     rules, rng = BUILT_IN["walker"].rules, np.random.default_rng(seed)
-    tree = mutation.sample(replace(rules, first=6), rng)
+    tree = mutation.sample(replace(rules, initial_limbs=6), rng)
     resized = mutation.resize(tree, rules, rng, 1e-6)
     pairs = list(zip(tree.walk(), resized.walk(), strict=True))[1:]
     for gene in rules.genes:
         shifts = [new.genes[gene] - old.genes[gene] for old, new in pairs]
-        assert shifts == pytest.approx([shifts[0] * (gene in rules.sizes)] * 6, abs=1e-12)
+        assert shifts == pytest.approx([shifts[0] * (gene in rules.size_genes)] * 6, abs=1e-12)
 
 
 def test_a_leg_moves_to_the_torsos_other_end_and_a_new_limb_continues_its_parent():
     space, rng = BUILT_IN["walker"](SearchConfig()), np.random.default_rng(SEED)
     moved = space.build(mutation.move_subtree(space.design, space.rules, rng).to_json())
     assert sorted(leg.pos[2] for leg in moved.body("torso").bodies) == pytest.approx([-0.3, 0.3])
-    for limb in list(mutation.sample(replace(space.rules, first=9), rng).walk())[1:]:
+    for limb in list(mutation.sample(replace(space.rules, initial_limbs=9), rng).walk())[1:]:
         assert all(child.genes["at"] == child.genes["way"] == 1 for child in limb.children)
 
 
@@ -149,18 +151,20 @@ class Line:
 def test_selection_climbs_by_ask_and_tell_and_the_dropped_never_breed():
     selection = Selection(Line(), SEED, lambda x: "too low" if x < 0.5 else None)
     for _ in range(30):
-        asked = selection.ask(Intake(8, 0.5))
+        asked = selection.ask(OffspringConfig(8, 0.5))
         selection.tell({one.id: "cheat" if one.genome > 5 else one.genome for one in asked})
     history = selection.history
     assert len(asked) == 8 and 4.8 < selection.living[0].fitness <= 5
     assert {one.dropped for one in history} == {None, "too low", "cheat"}
     assert not any(history[one.parent].dropped for one in history if one.parent is not None)
     with pytest.raises(Error, match=r"in a row could not be used.*never"):
-        Selection(Line(), SEED, lambda _: "never").ask(Intake(2, 0.5))
+        Selection(Line(), SEED, lambda _: "never").ask(OffspringConfig(2, 0.5))
 
 
 def test_pruning_keeps_the_newcomers_that_are_rated_best():
-    kept = Selection(Line(), SEED, lambda _: None).ask(Intake(4, 0.5), 50, np.array)
+    kept = Selection(Line(), SEED, lambda _: None).ask(
+        OffspringConfig(4, 0.5), Pruning(50, np.array)
+    )
     assert len(kept) == 4 and min(one.genome for one in kept) > 1.5
 
 

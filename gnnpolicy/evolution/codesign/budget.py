@@ -1,19 +1,38 @@
-"""How a search on a robot shares out its steps: generations, a heat, and the final."""
+"""How a search on a robot shares out its steps: generations, screening and validation."""
 
 from dataclasses import dataclass
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.tasks.task import Task
 
-_GENERATIONS, _HEAT = 0.58, 0.04
-_WARM_UP = 0.2  # of the steps go to the original alone, if the policy starts from nothing
-_SCORING = 0.25  # of the final
-EPISODE, _SHORTEST_EPISODE = 400, 6  # control steps. The first is twenty strides of a limb policy.
-FAIR_EPISODE = 200
+EPISODE_LENGTH = 400
+"""In control steps: twenty strides of a limb policy."""
+MIN_VERDICT_LENGTH = 200
 """The fewest control steps that give a verdict. In fewer, a score is much a matter of the start."""
-_SCORED, _GENERATION_COUNT = 0.4, 40
-"""A body gets more than one repeat only if this share of the steps scores so many generations."""
-_MOST_REPEATS = 16
+_MIN_EPISODE_LENGTH = 6
+
+# Shares of the steps. Validation has the rest.
+_GENERATIONS_SHARE = 0.58
+_WARM_UP_SHARE = 0.2  # taken from the generations, if the policy starts from nothing
+_SCREENING_SHARE = 0.04
+_ROUND_SCORING_SHARE = 0.25  # of a round of validation. The rest is fine-tuning.
+
+# A body gets more than one repeat only if this share of the steps scores so many generations.
+_GENERATION_SCORING_SHARE = 0.4
+_TARGET_GENERATIONS = 40
+_MAX_REPEATS = 16
+
+# The least that a search needs, which sets the episodes' length in a small budget.
+_MIN_GENERATIONS = 3
+_MIN_FINAL_REPEATS = 40
+
+_ROUNDS = 9
+_COUNTED_ROUNDS = 5
+_REPEATS_FOR_ALL_ROUNDS = 125  # a budget of fewer whole repeats gets the next two instead
+_FEW_ROUNDS = 4
+_FEW_COUNTED_ROUNDS = 3
+_SCREENED_BASE = 3
+_SCREENED_PER_OBJECTIVE = 4
 
 
 @dataclass(frozen=True)
@@ -30,10 +49,10 @@ class Shortfall:
 
     def explanation(self) -> str:
         """Return the cause and the remedy, in sentences."""
-        longer = f" and --task.length {self.length_needed}" if self.cut_by_task else ""
+        length_flag = f" and --task.length {self.length_needed}" if self.cut_by_task else ""
         return (
             f"Episodes of {self.length} control steps are too short for a verdict, which needs "
-            f"{self.length_needed}. Search with at least --steps {self.steps_needed}{longer}."
+            f"{self.length_needed}. Search with at least --steps {self.steps_needed}{length_flag}."
         )
 
 
@@ -43,44 +62,54 @@ class Budget:
 
     length: int
     """The control steps of an episode."""
-    warm_until: int
-    search_until: int
-    repeats: int
-    """For each body of a generation, as the next two are in the heat and a round of the final."""
-    heat_repeats: int
-    final_repeats: int
-    entrants: int
-    """The bodies in the heat, besides the original."""
+    warm_up_until: int
+    generations_until: int
+    """This and the one before are counts of the search's steps."""
+    generation_repeats: int
+    """For each body, as are the next two."""
+    screening_repeats: int
+    validation_repeats: int
+    """In each round."""
+    screened_bodies: int
+    """Besides the original."""
     rounds: int
-    counted: int
+    counted_rounds: int
     """The last rounds, whose scores make the verdict."""
     shortfall: Shortfall | None
 
 
-def share_out(config: Config, conditions: int, task: Task, trained: bool) -> Budget:
+def plan_budget(config: Config, conditions: int, task: Task, pretrained: bool) -> Budget:
     """Return the budget of `config.steps`. A tiny one gets shorter episodes and fewer rounds."""
-    steps, search = config.steps, config.search
-    fewest_episodes = conditions * (3 * search.population + 40)  # three generations and the final
-    length = min(EPISODE, task.length, max(_SHORTEST_EPISODE, steps // fewest_episodes))
-    needed = min(FAIR_EPISODE, task.default_length)
-    shortfall = Shortfall(length, needed, needed * fewest_episodes, task.length < needed)
-    repeat = length * conditions
-    rounds, counted = (9, 5) if steps >= 125 * max(repeat, EPISODE) else (4, 3)
-    entrants = min(search.population, 3 + 4 * len(search.objectives))
-    each_round = (1 - _GENERATIONS - _HEAT) * steps / (2 * rounds)
+    steps = config.steps
+    population = config.search.population
+    min_episodes = conditions * (_MIN_GENERATIONS * population + _MIN_FINAL_REPEATS)
+    length = min(EPISODE_LENGTH, task.length, max(_MIN_EPISODE_LENGTH, steps // min_episodes))
+    length_needed = min(MIN_VERDICT_LENGTH, task.default_length)
+    shortfall = None
+    if length < length_needed:
+        steps_needed = length_needed * min_episodes
+        shortfall = Shortfall(length, length_needed, steps_needed, task.length < length_needed)
 
-    def repeats(share: float) -> int:
-        return min(_MOST_REPEATS, max(1, round(share / repeat)))
+    steps_per_repeat = length * conditions
+    affords_all_rounds = steps >= _REPEATS_FOR_ALL_ROUNDS * max(steps_per_repeat, EPISODE_LENGTH)
+    rounds = _ROUNDS if affords_all_rounds else _FEW_ROUNDS
+    objectives = len(config.search.objectives)
+    screened_bodies = min(population, _SCREENED_BASE + _SCREENED_PER_OBJECTIVE * objectives)
+    steps_per_finalist_round = (1 - _GENERATIONS_SHARE - _SCREENING_SHARE) * steps / (2 * rounds)
+    scoring_steps_per_generation = _GENERATION_SCORING_SHARE * steps / _TARGET_GENERATIONS
+
+    def repeats_in(steps_per_body: float) -> int:
+        return min(_MAX_REPEATS, max(1, round(steps_per_body / steps_per_repeat)))
 
     return Budget(
         length,
-        warm_until=0 if trained else int(_WARM_UP * steps),
-        search_until=int(_GENERATIONS * steps),
-        repeats=repeats(_SCORED * steps / _GENERATION_COUNT / search.population),
-        heat_repeats=repeats(_HEAT * steps / (1 + entrants)),
-        final_repeats=repeats(_SCORING * each_round),
-        entrants=entrants,
+        warm_up_until=0 if pretrained else int(_WARM_UP_SHARE * steps),
+        generations_until=int(_GENERATIONS_SHARE * steps),
+        generation_repeats=repeats_in(scoring_steps_per_generation / population),
+        screening_repeats=repeats_in(_SCREENING_SHARE * steps / (1 + screened_bodies)),
+        validation_repeats=repeats_in(_ROUND_SCORING_SHARE * steps_per_finalist_round),
+        screened_bodies=screened_bodies,
         rounds=rounds,
-        counted=counted,
-        shortfall=shortfall if length < needed else None,
+        counted_rounds=_COUNTED_ROUNDS if affords_all_rounds else _FEW_COUNTED_ROUNDS,
+        shortfall=shortfall,
     )

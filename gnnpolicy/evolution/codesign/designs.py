@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from gnnpolicy.evolution.spaces.space import Genome
 from gnnpolicy.evolution.spaces.variations import LimbSpace, Variations, unpack
 from gnnpolicy.output import write_atomically
 from gnnpolicy.robots.body import Body
@@ -38,33 +39,35 @@ def variations_of(run: Run, original: Body) -> Iterator[Variations]:
         yield space
 
 
-def describe(space: Variations, genome: Any, stored: Path) -> dict[str, Any]:
+def describe(space: Variations, genome: Genome, stored: Path) -> dict[str, Any]:
     """Return what an answer records of a body, whose file in `best/` is `stored`."""
     return {"source": space.file_name(stored), "changes": space.changes(genome)}
 
 
 @writing()
-def write_missing(run: Run, space: Variations, genomes: Sequence[Any]) -> None:
+def write_missing(run: Run, space: Variations, genomes: Sequence[Genome]) -> None:
     """Write those files of the run's answer that are not there. `genomes` are its bodies'."""
     for place, genome in enumerate(genomes):
-        found = run.found(place)
-        assert found.source
+        design = run.found(place)
+        assert design.source
         with tempfile.TemporaryDirectory() as folder:
-            space.write(genome, found.file, Path(folder, found.source.name))
+            space.write(genome, design.file, Path(folder, design.source.name))
             for file in filter(Path.is_file, sorted(Path(folder).rglob("*"))):
-                _add(found.source.parent / file.relative_to(folder), file.read_bytes())
+                _write_if_missing(
+                    design.source.parent / file.relative_to(folder), file.read_bytes()
+                )
 
 
 def restore(run: Run) -> None:
     """Write what is missing of a stored search's designs, if it has an answer."""
     if run.search and run.search.answer:
         history = run.genomes
-        genomes = [history[number]["genome"] for number in run.search.answer["ids"]]
+        genomes = [history[candidate_id]["genome"] for candidate_id in run.search.answer["ids"]]
         with variations_of(run, run.search.origins[0].load()) as space:
             write_missing(run, space, genomes)
 
 
-def _add(file: Path, content: bytes) -> None:
+def _write_if_missing(file: Path, content: bytes) -> None:
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, content)

@@ -1,35 +1,39 @@
-"""`Trainee`: a policy that is scored on a bench and learns there, over all ranks."""
+"""`PolicyEvaluator`: a policy that scores designs on paired episodes, and learns on them."""
 
-import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, product
-from typing import Any
+from math import ceil
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.evolution.codesign.objectives import Condition, Demands, Played, result_of
-from gnnpolicy.evolution.evaluation.paired_env import Bench, Slot, layout
-from gnnpolicy.evolution.evaluation.trial_env import DIVERGED, TrialCollector
+from gnnpolicy.evolution.broadcast import all_gather_json
+from gnnpolicy.evolution.codesign.commands import EvalCommands
+from gnnpolicy.evolution.codesign.objectives import INVALID_REASON, Result, result_of
+from gnnpolicy.evolution.evaluation.episodes import Condition, EpisodeResult, EpisodeSpec
+from gnnpolicy.evolution.evaluation.paired_env import PairedEvalEnv, batch_key
+from gnnpolicy.evolution.evaluation.rollout_stats import DIVERGED
+from gnnpolicy.evolution.evaluation.trial_env import TrialCollector, follows_commands
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.rl.distributed import ProcessGroup, Shard
 from gnnpolicy.rl.episode_stats import mean_of
 from gnnpolicy.rl.trainer import Trainer
-from gnnpolicy.tasks.general import Walk
 from gnnpolicy.tasks.task import Task
 
-Result = dict[str, Any]
-"""What `result_of` returns, and under `flaw` why the body must be dropped, if it must."""
-Entrant = Callable[[], Task | str]
+_LIMIT_SPEED_LEVELS = range(-6, 2)
+_SEEDS = 2**32
+
+TaskBuilder = Callable[[], Task | str]
 """Builds a body at its task, or says why that fails. Only the rank that needs it calls it."""
 
 
 @dataclass(frozen=True)
-class Venue:
-    """What all the trials of a search have in common."""
+class EvalContext:
+    """What all the evaluations of a search have in common."""
 
     original: Task
     length: int
@@ -38,151 +42,193 @@ class Venue:
     pg: ProcessGroup
 
 
-class Trainee:
+class _EpisodeRecord(NamedTuple):
+    """A played episode, as ranks exchange it."""
+
+    body_index: int
+    condition_index: int
+    fields: dict[str, Any]
+    """Of its `EpisodeResult`."""
+
+
+class PolicyEvaluator:
     """Every rank makes the same calls, and gets the same results.
 
-    All that is random follows from the run's seed and a call's `key`.
+    All that is random follows from the run's seed and a call's `key`. A *repeat* is one episode
+    of each condition, and has the same seed for every body.
     """
 
-    def __init__(self, networks: tuple[Actor, Critic], demands: Demands, venue: Venue) -> None:
-        self._collector, self._venue = TrialCollector(venue.config, venue.pg), venue
-        self.trainer = Trainer(self._collector, *networks)
-        self.actor, self.demands = networks[0], demands
+    def __init__(
+        self, networks: tuple[Actor, Critic], commands: EvalCommands, context: EvalContext
+    ) -> None:
+        actor, critic = networks
+        self._context = context
+        self._collector = TrialCollector(context.config, context.pg)
+        self.trainer = Trainer(self._collector, actor, critic)
+        self.actor = actor
+        self.commands = commands
 
     def conditions(self, objectives: Sequence[str] = ()) -> list[Condition]:
         """Return the episodes of one repeat, by default for the search's own objectives."""
-        names = objectives or self._venue.config.search.objectives
-        return self.demands.conditions(names, isinstance(self._venue.original, Walk))
+        objectives = objectives or self._context.config.search.objectives
+        return self.commands.conditions(objectives, follows_commands(self._context.original))
+
+    def conditions_at_speed_levels(self, levels: range) -> list[Condition]:
+        """Return the usual episodes, with several ranges of speed in place of one."""
+        if not self._measures_top_speed():
+            return self.conditions()
+        others = [condition for condition in self.conditions() if condition.kind != "fast"]
+        return self.commands.at_speed_levels(levels) + others
+
+    def _measures_top_speed(self) -> bool:
+        return any(condition.kind == "fast" for condition in self.conditions())
 
     def score(
         self,
-        bodies: Sequence[Entrant],
+        bodies: Sequence[TaskBuilder],
         repeats: int,
         key: Sequence[int],
         conditions: Sequence[Condition] = (),
     ) -> tuple[list[Result], int]:
-        """Return each body's result with mean actions, and the steps."""
-        played, steps = self._play(bodies, list(conditions or self.conditions()), repeats, key)
-        return [{"flaw": x} if isinstance(x, str) else self._result(x) for x in played], steps
+        """Return each body's result with mean actions, and the steps that all ranks took."""
+        pg = self._context.pg
+        conditions = conditions or self.conditions()
+        tasks, local_failures = self._build_local(bodies)
+        ranks_split_repeats = len(bodies) < pg.size
+        local_repeats = range(pg.rank, repeats, pg.size) if ranks_split_repeats else range(repeats)
+        local_records = self._play(tasks, conditions, local_repeats, key)
 
-    def with_rungs(self, rungs: range) -> list[Condition]:
-        """Return the usual episodes, with several speeds asked in place of one."""
-        usual = self.conditions()
-        others = [one for one in usual if one.kind != "fast"]
-        return self.demands.ladder(rungs) + others if others != usual else usual
-
-    def find_limit(self, body: Entrant, repeats: int, key: Sequence[int]) -> int:
-        """Fit the speed asked to one body, which may be far from the others. Return the steps."""
-        if not any(one.kind == "fast" for one in self.conditions()):
-            return 0
-        [result], steps = self.score([body], repeats, key, self.demands.ladder(range(-6, 2)))
-        self.demands = replace(self.demands, top=max(result["top_command"], self.demands.cruise))
-        return steps
+        failures = dict(all_gather_json(pg, local_failures.items()))
+        records = all_gather_json(pg, local_records)
+        episodes: list[dict[Condition, list[EpisodeResult]]] = [defaultdict(list) for _ in bodies]
+        for body_index, condition_index, fields in records:
+            episodes[body_index][conditions[condition_index]].append(EpisodeResult(**fields))
+        results = [
+            {INVALID_REASON: failures[index]} if index in failures else self._result(played)
+            for index, played in enumerate(episodes)
+        ]
+        return results, len(records) * self._context.length
 
     def _play(
         self,
-        bodies: Sequence[Entrant],
-        conditions: list[Condition],
-        repeats: int,
+        tasks: dict[int, Task],
+        conditions: Sequence[Condition],
+        repeats: range,
         key: Sequence[int],
-    ) -> tuple[list[dict[Condition, list[Played]] | str], int]:
-        """Return each body's episodes by their condition, or its flaw, and the steps."""
-        venue = self._venue
-        built = self._own(bodies)
-        shared = len(bodies) < venue.pg.size
-        own_repeats = range(venue.pg.rank, repeats, venue.pg.size) if shared else range(repeats)
-        tasks = {place: one for place, one in built.items() if isinstance(one, Task)}
-        episodes = list(product(own_repeats, range(len(conditions))))
-        seed, rows = (venue.config.seed, *key), []
-        for places in _benches(tasks, venue.config) if episodes else ():
-            slots = [
-                [Slot(tasks[x], conditions[kind], (*seed, n)) for x in row for n, kind in episodes]
-                for row in places
-            ]
-            labels = product(chain(*places), episodes)
-            played = chain(*self._bench(slots).play(self.actor))
-            rows += [
-                (x, kind, asdict(one)) for (x, (_, kind)), one in zip(labels, played, strict=True)
-            ]
-        flaws = [(place, one) for place, one in built.items() if isinstance(one, str)]
-        flawed, rows = dict(_all_gather(venue.pg, flaws)), _all_gather(venue.pg, rows)
-        by_body: dict[int, dict[Condition, list[Played]]] = defaultdict(lambda: defaultdict(list))
-        for place, kind, fields in rows:
-            by_body[place][conditions[kind]].append(Played(**fields))
-        return [flawed.get(x) or by_body[x] for x in range(len(bodies))], len(rows) * venue.length
+    ) -> list[_EpisodeRecord]:
+        """Play each of this rank's bodies under each condition, in each of these repeats."""
+        if not repeats:
+            return []
+        config = self._context.config
+        records = []
+        for batches in _group_into_envs(tasks, config):
+            rows = []
+            labels = []
+            for batch in batches:
+                row = []
+                for body, repeat, condition in product(batch, repeats, range(len(conditions))):
+                    seed = (config.seed, *key, repeat)
+                    row.append(EpisodeSpec(tasks[body], conditions[condition], seed))
+                    labels.append((body, condition))
+                rows.append(row)
+            played = chain.from_iterable(self._make_env(rows).play(self.actor))
+            for (body, condition), episode in zip(labels, played, strict=True):
+                records.append(_EpisodeRecord(body, condition, asdict(episode)))
+        return records
 
-    def _result(self, played: dict[Condition, list[Played]]) -> Result:
-        original = self._venue.original
-        diverged = any(one.diverged for one in chain(*played.values()))
-        result = result_of(played, original.dt, original.body.mass)
-        return result | {"flaw": DIVERGED if diverged else None}
+    def _result(self, episodes: dict[Condition, list[EpisodeResult]]) -> Result:
+        original = self._context.original
+        diverged = any(episode.diverged for episode in chain.from_iterable(episodes.values()))
+        result = result_of(episodes, original.dt, original.body.mass)
+        return result | {INVALID_REASON: DIVERGED if diverged else None}
 
-    def practise(
-        self, bodies: Sequence[Entrant], updates: int, key: Sequence[int]
+    def find_speed_limit(self, body: TaskBuilder, repeats: int, key: Sequence[int]) -> int:
+        """Fit the top command to one body, which may be far from the others. Return the steps."""
+        if not self._measures_top_speed():
+            return 0
+        conditions = self.commands.at_speed_levels(_LIMIT_SPEED_LEVELS)
+        [result], steps = self.score([body], repeats, key, conditions)
+        self.commands = replace(self.commands, top=max(result["top_command"], self.commands.cruise))
+        return steps
+
+    def train(
+        self, bodies: Sequence[TaskBuilder], updates: int, key: Sequence[int]
     ) -> tuple[dict[str, float], int]:
         """Learn on episodes like those that are scored. Return diagnostics, and the steps."""
         if updates < 1:
             return {}, 0
-        venue, collector, conditions = self._venue, self._collector, self.conditions()
-        config, pg, rng = venue.config, venue.pg, np.random.default_rng([collector.seed, *key])
-        tasks = {i: one for i, one in self._own(bodies).items() if isinstance(one, Task)}
-        tasks = tasks or {0: venue.original}
-        places = _benches(tasks, config)[0]
-        if 2 * sum(map(len, places)) <= len(tasks):  # no layout is usual
-            places = [[place] for place in tasks]
-        places = places[: config.learner.bodies]
-        sims = -(-config.learner.sims // (pg.size * len(places)))
+        pg = self._context.pg
+        rng = np.random.default_rng([self._collector.seed, *key])
+        tasks, _ = self._build_local(bodies)
+        batches = self._training_batches(tasks or {0: self._context.original})
+        sims = ceil(self._context.config.learner.sims / (pg.size * len(batches)))
+        rows = [
+            [self._training_episode(batch[sim % len(batch)], rng) for sim in range(sims)]
+            for batch in batches
+        ]
+        env = self._make_env(rows)
+        [total_sims] = pg.sum(torch.tensor([len(rows) * sims])).tolist()
+        shard = Shard(pg, list(range(len(rows))), sims, total_sims, len(rows), True)
+        self._collector.set_env(env, shard, action_seed=int(rng.integers(_SEEDS)))
+        steps_before = self.trainer.steps
+        metrics = [self.trainer.learn() for _ in range(updates)]
+        return mean_of(metrics), self.trainer.steps - steps_before
 
-        def slot(row: Sequence[int], sim: int) -> Slot:
-            condition = self.demands.practice(conditions[rng.integers(len(conditions))], rng)
-            return Slot(tasks[row[sim % len(row)]], condition, (int(rng.integers(2**32)),))
+    def _training_batches(self, tasks: dict[int, Task]) -> list[list[Task]]:
+        """Return the bodies to learn on, in batches that fit one environment."""
+        config = self._context.config
+        batches = _group_into_envs(tasks, config)[0]
+        bodies_covered = sum(len(batch) for batch in batches)
+        if 2 * bodies_covered <= len(tasks):  # most would be left out, so each gets its own batch
+            batches = [[index] for index in tasks]
+        return [[tasks[index] for index in batch] for batch in batches[: config.learner.bodies]]
 
-        bench = self._bench([[slot(row, sim) for sim in range(sims)] for row in places])
-        [total] = pg.sum(torch.tensor([len(places) * sims])).tolist()
-        collector.generator.manual_seed(int(rng.integers(2**32)))
-        collector.hold(bench, Shard(pg, list(range(len(places))), sims, total, len(places), True))
-        before = self.trainer.steps
-        measured = [self.trainer.learn() for _ in range(updates)]
-        return mean_of(measured), self.trainer.steps - before
+    def _training_episode(self, task: Task, rng: np.random.Generator) -> EpisodeSpec:
+        conditions = self.conditions()
+        scored = conditions[rng.integers(len(conditions))]
+        condition = self.commands.training_condition(scored, rng)
+        return EpisodeSpec(task, condition, (int(rng.integers(_SEEDS)),))
 
-    def _own(self, bodies: Sequence[Entrant]) -> dict[int, Task | str]:
-        """Build this rank's bodies, by their places. With few bodies, every rank has them all."""
-        pg, count = self._venue.pg, len(bodies)
-        places = range(count) if count < pg.size else range(pg.rank, count, pg.size)
-        return {place: bodies[place]() for place in places}
+    def _build_local(self, bodies: Sequence[TaskBuilder]) -> tuple[dict[int, Task], dict[int, str]]:
+        """Build this rank's bodies. With fewer bodies than ranks, every rank has them all.
 
-    def _bench(self, rows: Sequence[Sequence[Slot]]) -> Bench:
-        venue = self._venue
-        return Bench(rows, venue.original, venue.length, self._collector.threads, venue.config)
+        Returns:
+            The tasks, and why the other bodies failed, both by the index in `bodies`.
+        """
+        pg = self._context.pg
+        count = len(bodies)
+        tasks = {}
+        failures = {}
+        for index in range(count) if count < pg.size else range(pg.rank, count, pg.size):
+            built = bodies[index]()
+            if isinstance(built, str):
+                failures[index] = built
+            else:
+                tasks[index] = built
+        return tasks, failures
+
+    def _make_env(self, rows: Sequence[Sequence[EpisodeSpec]]) -> PairedEvalEnv:
+        context = self._context
+        threads = self._collector.threads
+        return PairedEvalEnv(rows, context.original, context.length, threads, context.config)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"trainer": self.trainer.state_dict(), "demands": asdict(self.demands)}
+        return {"trainer": self.trainer.state_dict(), "demands": asdict(self.commands)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.trainer.load_state_dict(state["trainer"])
-        self.demands = Demands(**state["demands"])
+        self.commands = EvalCommands(**state["demands"])
 
 
-def _benches(tasks: dict[int, Task], config: Config) -> list[list[list[int]]]:
-    """Return the bodies of each row of each bench, the fullest bench first.
+def _group_into_envs(tasks: dict[int, Task], config: Config) -> list[list[list[int]]]:
+    """Return the bodies' indices as `[environment][batch][body]`, the fullest environment first.
 
-    A row holds all the bodies of a layout. Rows of one length share a bench.
+    A batch holds all the bodies of one `batch_key`. Batches of one size share an environment.
     """
-    rows: dict[Hashable, list[int]] = defaultdict(list)
-    for place, task in tasks.items():
-        rows[layout(task, config)].append(place)
-    benches = defaultdict(list)
-    for row in rows.values():
-        benches[len(row)].append(row)
-    return sorted(benches.values(), key=lambda bench: -len(bench) * len(bench[0]))
-
-
-def announce(pg: ProcessGroup, value: Any) -> Any:
-    """Return rank 0's value on every rank, by way of JSON."""
-    content = json.dumps(value).encode()
-    return json.loads(pg.broadcast(content) if pg.size > 1 else content)
-
-
-def _all_gather(pg: ProcessGroup, own: Iterable[Any]) -> list[Any]:
-    parts = pg.gather(json.dumps(list(own)).encode())
-    return announce(pg, [item for part in parts for item in json.loads(part)])
+    batches: dict[Hashable, list[int]] = defaultdict(list)
+    for index, task in tasks.items():
+        batches[batch_key(task, config)].append(index)
+    envs = defaultdict(list)
+    for batch in batches.values():
+        envs[len(batch)].append(batch)
+    return sorted(envs.values(), key=lambda env: -sum(len(batch) for batch in env))

@@ -1,73 +1,116 @@
-"""Whether a search's winner beats the original, from rounds in which both were treated alike."""
+"""Whether a search's best design beats the original, from rounds that treated both alike."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from gnnpolicy.evolution.codesign.objectives import OBJECTIVES, relative, signed
+from gnnpolicy.evolution.codesign.objectives import (
+    INVALID_REASON,
+    OBJECTIVES,
+    Result,
+    relative_gain,
+    signed_scores,
+)
+from gnnpolicy.evolution.evaluation.timestep import depends_on_timestep
 
-BETTER, NOISE, TIMESTEP, UNSOUND, REQUIRED = "better", "noise", "timestep", "unsound", "required"
-"""The challenger wins with the first, and with the last, when the original is not allowed."""
+BETTER = "better"
+"""The best candidate wins: its gain's confidence interval lies above zero."""
+REQUIRED = "required"
+"""The best candidate wins, because the original is not allowed."""
+NOISE = "noise"
+TIMESTEP = "timestep"
+UNSOUND = "unsound"
 SHORT = "short"
 """The episodes were too short to compare the two."""
-Results = Sequence[Mapping[str, Any]]
+CANDIDATE_WINS = (BETTER, REQUIRED)
+
+_UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
+_TOLERATED_LOSS = 0.5  # of the gain, at half the timestep
+_STANDARD_DEVIATIONS = 2  # of one round's gain, since half the timestep gets one round
 
 
-def interval(samples: np.ndarray) -> dict[str, float]:
+class Pair(NamedTuple):
+    """The two finalists' results on the same episodes."""
+
+    original: Result
+    candidate: Result
+
+
+def confidence_interval(samples: np.ndarray) -> dict[str, float]:
     """Return the mean of two or more samples, with Student's 95% confidence interval."""
-    count, mean = len(samples), float(samples.mean())
-    reach = float(stdtrit(count - 1, 0.975) * samples.std(ddof=1) / count**0.5)
-    return {"mean": mean, "low": mean - reach, "high": mean + reach}
+    count = len(samples)
+    mean = float(samples.mean())
+    half_width = float(stdtrit(count - 1, _UPPER_QUANTILE) * samples.std(ddof=1) / count**0.5)
+    return {"mean": mean, "low": mean - half_width, "high": mean + half_width}
 
 
 def judge(
-    rounds: tuple[Results, Results], finer: Results, objectives: Sequence[str], allowed: bool
+    rounds: Sequence[Pair],
+    at_half_timestep: Pair,
+    objectives: Sequence[str],
+    original_is_allowed: bool,
 ) -> tuple[str, dict[str, Any] | None]:
-    """Return the verdict, and the gain if both bodies have scores.
+    """Return the verdict of a paired t-test, and the gain if both bodies have scores.
 
-    Args:
-        rounds: the original's result in each round, and the challenger's.
-        finer: one more result of each, at half the timestep.
-        objectives: whose gains are averaged.
-        allowed: whether the original is itself within the bounds and budgets.
+    A round's gain is (candidate - original) / |the original's mean|, averaged over the objectives.
     """
-    old, new = (signed([*own, last], objectives) for own, last in zip(rounds, finer, strict=True))
-    sound = not any(result["flaw"] for result in [*rounds[1], finer[1]])
-    if not np.isfinite([old, new]).all():
-        return REQUIRED if sound else UNSOUND, None
-    usual = old[:-1].mean(axis=0)
-    *gains, at_half = relative(new, usual) - relative(old, usual)
-    overall, half = np.mean(gains, axis=1), float(at_half.mean())
-    gain: dict[str, Any] = interval(overall) | {"half_timestep": half}
-    gain["objectives"] = dict(zip(objectives, map(interval, np.transpose(gains)), strict=True))
-    if not sound:
+    pairs = [*rounds, at_half_timestep]
+    original = signed_scores([pair.original for pair in pairs], objectives)
+    candidate = signed_scores([pair.candidate for pair in pairs], objectives)
+    candidate_is_valid = not any(pair.candidate[INVALID_REASON] for pair in pairs)
+    if not np.isfinite([original, candidate]).all():
+        return (REQUIRED if candidate_is_valid else UNSOUND), None
+
+    reference = original[: len(rounds)].mean(axis=0)
+    gains = relative_gain(candidate, reference) - relative_gain(original, reference)
+    gains_by_objective = gains[: len(rounds)].T
+    round_gains = gains[: len(rounds)].mean(axis=1)
+    gain_at_half = float(gains[-1].mean())
+    gain: dict[str, Any] = confidence_interval(round_gains) | {"half_timestep": gain_at_half}
+    gain["objectives"] = {
+        name: confidence_interval(samples)
+        for name, samples in zip(objectives, gains_by_objective, strict=True)
+    }
+
+    if not candidate_is_valid:
         return UNSOUND, gain
-    if not allowed:
+    if not original_is_allowed:
         return REQUIRED, gain
     if gain["low"] <= 0:
         return NOISE, gain
-    return TIMESTEP if half < gain["mean"] / 2 - 2 * overall.std(ddof=1) else BETTER, gain
+    noise = _STANDARD_DEVIATIONS * round_gains.std(ddof=1)
+    if depends_on_timestep(gain["mean"], gain_at_half, _TOLERATED_LOSS, noise):
+        return TIMESTEP, gain
+    return BETTER, gain
 
 
-def scores_of(results: Results, objectives: Sequence[str]) -> dict[str, float | None]:
+def scores_of(results: Sequence[Result], objectives: Sequence[str]) -> dict[str, float | None]:
     """Return each objective's mean, in its own unit, or None if that is not finite."""
-    signs = [OBJECTIVES[name].sign for name in objectives]
-    means = dict(
-        zip(objectives, (signs * signed(results, objectives).mean(0)).tolist(), strict=True)
-    )
-    return {name: mean if np.isfinite(mean) else None for name, mean in means.items()}
+    signed_means = signed_scores(results, objectives).mean(axis=0).tolist()
+    return {
+        name: OBJECTIVES[name].sign * mean if np.isfinite(mean) else None
+        for name, mean in zip(objectives, signed_means, strict=True)
+    }
 
 
-def fitness_of(results: Results, original: Results, objectives: Sequence[str]) -> float:
+def fitness_of(
+    results: Sequence[Result], original: Sequence[Result], objectives: Sequence[str]
+) -> float:
     """Return one number to maximise: the signed score, or with several, 1 plus the mean gain."""
-    own, reference = (signed(some, objectives).mean(axis=0) for some in (results, original))
-    fitness = own[0] if len(own) == 1 else 1 + relative(own, np.nan_to_num(reference)).mean()
-    return float(np.nan_to_num(fitness))
+    scores = signed_scores(results, objectives).mean(axis=0)
+    if len(objectives) == 1:
+        return float(np.nan_to_num(scores[0]))
+    reference = np.nan_to_num(signed_scores(original, objectives).mean(axis=0))
+    return float(np.nan_to_num(1 + relative_gain(scores, reference).mean()))
 
 
-def summary(results: Results, original: Results, objectives: Sequence[str]) -> dict[str, Any]:
+def summary(
+    results: Sequence[Result], original: Sequence[Result], objectives: Sequence[str]
+) -> dict[str, Any]:
     """Return a body's `fitness` and its `scores`."""
-    scores = scores_of(results, objectives)
-    return {"fitness": fitness_of(results, original, objectives), "scores": scores}
+    return {
+        "fitness": fitness_of(results, original, objectives),
+        "scores": scores_of(results, objectives),
+    }

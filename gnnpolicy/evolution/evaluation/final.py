@@ -1,53 +1,65 @@
-"""The final: whole fresh episodes with mean actions, and the same again at half the timestep."""
+"""The final of a search by trials: whole episodes with mean actions, at two timesteps."""
 
-import copy
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.randomization import nominal
-from gnnpolicy.evolution.evaluation.trial_env import RolloutStats, Trial
+from gnnpolicy.evolution.evaluation.fitness import FinalistResult, trial_result
+from gnnpolicy.evolution.evaluation.timestep import depends_on_timestep
+from gnnpolicy.evolution.evaluation.trial_env import TrialEnv, at_half_timestep
+from gnnpolicy.evolution.selection.schedule import FINALISTS
 from gnnpolicy.models.base import Actor
 from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.tasks.task import Task
 from gnnpolicy.training.evaluation import body_row
 
 TIMESTEP = "its score depends on the timestep"
-_MOST_LOSS = 0.1
-_FEWEST_LENGTHS = 5  # of its own size: a body that has not travelled has exploited nothing
+_FINAL_SHARE = 0.04  # of the search's steps
+_MAX_EPISODES = 4
+_TOLERATED_LOSS = 0.1  # of the return, at half the timestep
+_STANDARD_ERRORS = 3
+_MIN_BODY_LENGTHS = 5  # a body that has not travelled has exploited nothing
 
 
-def at_half_step(task: Task) -> Task:
-    """Return the same body and task, with physics steps of half the length."""
-    model, finer = copy.copy(task.body.model), copy.copy(task)
-    model.opt.timestep /= 2
-    finer.body, finer.substeps = replace(task.body, model=model), 2 * task.substeps
-    return finer
+class FinalPlan(NamedTuple):
+    """Each of the best bodies plays so many episodes at each of two timesteps."""
+
+    bodies: int
+    episodes: int
+    steps: int
+    """In all. They are charged in full, even if a body falls."""
 
 
-class Finding(NamedTuple):
-    """How a finalist has done."""
+def plan_final(steps: int, episode_length: int, population: int) -> FinalPlan:
+    """Return the final that a search of so many steps affords."""
+    steps_per_pair = 2 * episode_length  # an episode at each timestep
+    pairs = max(1, int(_FINAL_SHARE * steps / steps_per_pair))
+    bodies = min(FINALISTS, population, max(1, pairs // 2))
+    episodes = min(_MAX_EPISODES, pairs // bodies)
+    return FinalPlan(bodies, episodes, steps_per_pair * bodies * episodes)
 
-    result: dict[str, Any] | None
-    """If its flaw is `TIMESTEP`, that at half the timestep. With any other flaw it has none."""
-    flaw: str | None = None
 
+def play_finalist(actor: Actor, task: Task, episodes: int, config: Config) -> FinalistResult:
+    """Play a finalist's episodes at both timesteps, without randomisation."""
+    config = nominal(config)
+    rows = []
+    for version in (task, at_half_timestep(task)):
+        env = TrialEnv([version], episodes, [config.seed, 1], 1, config)
+        rows.append(body_row(version, first_episodes(actor, env, None)))
+        [stats] = env.rollout_stats()
+        if reason := stats.invalid_reason():
+            return FinalistResult({}, reason)
+    usual, finer = rows
 
-def examine(actor: Actor, task: Task, episodes: int, config: Config) -> Finding:
-    """Play a finalist's episodes at both timesteps."""
-    rows, config = [], nominal(config)
-    for version in (task, at_half_step(task)):
-        trial = Trial([version], episodes, [config.seed, 1], 1, config)
-        rows.append(body_row(version, first_episodes(actor, trial, None)))
-        if flaw := RolloutStats(*trial.rollout_stats()[0]).flaw():
-            return Finding(None, flaw)
-    row, half = rows
-    loss = row["return_mean"] - half["return_mean"]
-    chance = 3 * np.hypot(row["return_std"], half["return_std"]) / episodes**0.5
-    travelled = episodes > 1 and abs(row["distance"]) > _FEWEST_LENGTHS * task.body.size
-    if travelled and loss > chance + _MOST_LOSS * abs(row["return_mean"]):
-        row, flaw = half, TIMESTEP
-    result = {key: row[key] for key in ("return_mean", "length", "distance", "speed")}
-    return Finding(result | {"mass": task.body.mass}, flaw)
+    noise = _STANDARD_ERRORS * np.hypot(usual["return_std"], finer["return_std"]) / episodes**0.5
+    travelled = abs(usual["distance"]) > _MIN_BODY_LENGTHS * task.body.size
+    can_be_judged = episodes > 1 and travelled
+    exploits_timestep = can_be_judged and depends_on_timestep(
+        usual["return_mean"], finer["return_mean"], _TOLERATED_LOSS, noise
+    )
+    row = finer if exploits_timestep else usual
+    measures = {key: row[key] for key in ("return_mean", "length", "distance")}
+    result = trial_result(measures | {"mean_speed": row["speed"]}, task)
+    return FinalistResult(result, TIMESTEP if exploits_timestep else None)

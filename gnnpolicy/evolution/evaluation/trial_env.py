@@ -1,139 +1,98 @@
-"""Trials: simulations that keep account of how each body does, and whether it does so honestly."""
+"""`TrialEnv`: simulations that record how each body does, and the collector that steps them."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from mujoco import mjtTrn
 from torch import Tensor
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.envs.vec_env import Step
+from gnnpolicy.evolution.evaluation.rollout_stats import RolloutStats, TrialTrace
 from gnnpolicy.rl.collectors import VecCollector
 from gnnpolicy.rl.distributed import Shard
 from gnnpolicy.rl.storage import Rollout
-from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks.general import Walk
 from gnnpolicy.tasks.task import Task
 
-DIVERGED, THRUST = "it diverged", "it gains speed in flight"
-_SETTLING, _LONGEST_SETTLING = 1 / 3, 100
-"""The share of a trial, up to so many steps, that does not count: a body is still falling over."""
-_MOST_THRUST = 0.25  # m/s², as a mean over the whole trial
+
+def follows_commands(task: Task) -> bool:
+    """Whether the task tells the robot how fast to go."""
+    return isinstance(task, Walk)
 
 
-@dataclass(frozen=True)
-class RolloutStats:
-    """One body's sums over its steps. Those of several ranks add up."""
-
-    steps: float
-    reward: float
-    endings: float
-    speed: float
-    diverged: float
-    thrust: float
-    """The acceleration along the direction of travel, where nothing is there to push against."""
-    thrust_squared: float
-
-    def flaw(self) -> str | None:
-        """Return why the body must be dropped, if it must."""
-        if self.diverged:
-            return DIVERGED
-        beyond_chance = self.thrust > 3 * self.thrust_squared**0.5
-        return THRUST if beyond_chance and self.thrust > _MOST_THRUST * self.steps else None
-
-    def result(self, task: Task) -> dict[str, float]:
-        """Estimate what whole episodes would give, if they ended as often as these did."""
-        hazard = self.endings / self.steps
-        length = -np.expm1(-hazard * task.length) / hazard if hazard else task.length
-        return {
-            "return_mean": float(length * self.reward / self.steps),
-            "length": float(length),
-            "distance": float(length * task.dt * self.speed / self.steps),
-            "speed": self.speed / self.steps,
-            "mass": task.body.mass,
-        }
+def at_half_timestep(task: Task) -> Task:
+    """Return the same body and task, with twice the physics steps of half the length."""
+    model = copy.copy(task.body.model)
+    model.opt.timestep /= 2
+    finer_task = copy.copy(task)
+    finer_task.body = replace(task.body, model=model)
+    finer_task.substeps = 2 * task.substeps
+    return finer_task
 
 
-class Trial(MultiRobotEnv):
-    """Simulations that remember what `rollout_stats` needs."""
+class TrialEnv(MultiRobotEnv):
+    """`sims` simulations of each task's body, which record every step for `rollout_stats`."""
 
     def __init__(
-        self, tasks: Sequence[Task], sims: int, seed: Any, threads: int, config: Config
+        self,
+        tasks: Sequence[Task],
+        sims: int,
+        seed: int | Sequence[int],
+        threads: int,
+        config: Config,
     ) -> None:
         super().__init__(tasks, sims, seed, threads, config)
-        self._log: list[tuple[np.ndarray, ...]] = []
+        self._steps: list[TrialTrace] = []
+        """One entry for each step, whose arrays begin with `[bodies, sims]`."""
         self._diverged = np.zeros(len(tasks))
-        self._centres = [w.state.subtree_com[:, w.task.body.robot.root_body] for w in self.robots]
+        # These are views, which every physics step updates.
+        self._centres_of_mass = [
+            robot.state.subtree_com[:, robot.task.body.robot.root_body] for robot in self.robots
+        ]
 
     def step(self, action: Tensor, always_final: bool = False) -> Step:
         step = super().step(action, always_final)
         for episode in step.episodes:
             self._diverged[episode.group] += episode.diverged
-        motion = np.array([robot.state.velocity for robot in self.robots]), np.array(self._centres)
-        self._log.append((step.reward, step.terminated, step.restarted, *motion))
+        velocity = np.array([robot.state.velocity for robot in self.robots])
+        centre_of_mass = np.array(self._centres_of_mass)
+        self._steps.append(
+            TrialTrace(step.reward, step.terminated, step.restarted, velocity, centre_of_mass)
+        )
         return step
 
-    def rollout_stats(self) -> np.ndarray:
-        """Return the fields of each body's `RolloutStats`, `[bodies, fields]`."""
-        counted = self._log[min(int(_SETTLING * len(self._log)), _LONGEST_SETTLING) :]
-        columns = [np.nan_to_num(np.stack(column, axis=1)) for column in zip(*counted, strict=True)]
-        rows = []
-        for group, robot in enumerate(self.robots):
-            reward, ended, restarted, velocity, centre = (column[group] for column in columns)
-            task, diverged = robot.task, self._diverged[group]
-            if diverged:
-                rows.append([reward.size, 0, 0, 0, diverged, 0, 0])
-                continue
-            ahead, thrust = velocity @ task.body.home.frame[:, 0], np.zeros(0)
-            if _is_ballistic(task.body):
-                thrust = thrust_in_flight(
-                    centre, restarted, task.dt, task.body.model.opt.gravity[2]
-                )
-            sums = reward.sum(), ended.sum(), ahead.sum(), 0, thrust.sum(), thrust @ thrust
-            rows.append([reward.size, *sums])
-        return np.array(rows, dtype=float)
-
-
-def thrust_in_flight(centre: Any, restarted: Any, dt: float, gravity: float) -> np.ndarray:
-    """Return the level accelerations of a centre of mass `[time, sims, 3]` that is in free fall.
-
-    Each is along the direction of travel. Physics makes them zero.
-    """
-    steps = np.diff(centre, axis=0)
-    acceleration, way = np.diff(steps, axis=0) / dt**2, (steps[1:] + steps[:-1])[..., :2]
-    falling = (acceleration[..., 2] < 0.98 * gravity) & ~restarted[1:-1] & ~restarted[2:]
-    way = way / (np.linalg.norm(way, axis=-1, keepdims=True) + 1e-12)
-    return (acceleration[..., :2] * way).sum(axis=-1)[falling]
-
-
-def _is_ballistic(body: Body) -> bool:
-    """Whether only the floor and gravity act on the body as a whole."""
-    model, root = body.model, body.robot.root_joints
-    dofs = np.isin(model.dof_jntid, root)
-    internal = [mjtTrn.mjTRN_JOINT.value, mjtTrn.mjTRN_TENDON.value]
-    others = (
-        *(model.opt.density, model.opt.viscosity, model.opt.gravity[:2], model.body_gravcomp),
-        *(model.dof_damping[dofs], model.dof_armature[dofs], model.jnt_stiffness[list(root)]),
-        ~np.isin(model.actuator_trntype, internal),
-    )
-    return body.stands and not any(np.any(other) for other in others)
+    def rollout_stats(self) -> list[RolloutStats]:
+        """Return each body's sums over the steps so far."""
+        by_field = [np.stack(series, axis=1) for series in zip(*self._steps, strict=True)]
+        stats = []
+        for index, robot in enumerate(self.robots):
+            trace = TrialTrace(*(series[index] for series in by_field))
+            task = robot.task
+            stats.append(RolloutStats.of(trace, self._diverged[index], task.body, task.dt))
+        return stats
 
 
 class TrialCollector(VecCollector):
-    """A new trial for each generation, so that a checkpoint needs no simulation's state."""
+    """It gets new simulations for each generation, so a checkpoint needs no simulation's state."""
 
-    def begin(self, tasks: Sequence[Task], shard: Shard, key: Sequence[int]) -> Trial:
+    def begin_trial(self, tasks: Sequence[Task], shard: Shard, key: Sequence[int]) -> TrialEnv:
         """Start these bodies afresh. All that is random follows from the run's seed and `key`."""
-        seeds = np.random.SeedSequence([self.seed, *key]).generate_state(2).tolist()
-        self.generator.manual_seed(seeds[0])
-        self.hold(trial := Trial(tasks, shard.sims, seeds[1], self.threads, self.config), shard)
-        return trial
+        seeds = np.random.SeedSequence([self.seed, *key])
+        action_seed, env_seed = seeds.generate_state(2).tolist()
+        env = TrialEnv(tasks, shard.sims, env_seed, self.threads, self.config)
+        self.set_env(env, shard, action_seed)
+        return env
 
-    def hold(self, env: MultiRobotEnv, shard: Shard) -> None:
-        """Collect from these simulations from now on."""
-        self.env, self.shard, self.graph, self.memory = env, shard, env.graph, None
+    def set_env(self, env: MultiRobotEnv, shard: Shard, action_seed: int) -> None:
+        """Collect from these simulations from now on, with action noise from this seed."""
+        self.generator.manual_seed(action_seed)
+        self.env = env
+        self.shard = shard
+        self.graph = env.graph
+        self.memory = None
 
     def note(self, rollout: Rollout) -> None:
-        """The trial keeps the scores."""
+        """Keep no episode statistics, since the environment has its own."""

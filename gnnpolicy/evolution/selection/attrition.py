@@ -8,7 +8,7 @@ from gnnpolicy.evolution.selection.truncation import Candidate
 
 _WINDOW = 90
 """The latest new bodies that are counted: about three generations of a search on a robot."""
-_MOST_DROPPED = 0.9
+_MAX_DROPPED_SHARE = 0.9
 
 
 class Attrition:
@@ -27,7 +27,7 @@ class Attrition:
     def check(self) -> None:
         """Raise an `Error` with the commonest reason, if nearly all were dropped."""
         dropped = Counter(reason for reason in self._reasons if reason)
-        if dropped.total() > _MOST_DROPPED * len(self._reasons):
+        if dropped.total() > _MAX_DROPPED_SHARE * len(self._reasons):
             [(reason, count)] = dropped.most_common(1)
             raise Error(
                 f"The search has stopped, since it dropped {dropped.total()} of its last "

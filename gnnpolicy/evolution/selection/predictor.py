@@ -1,10 +1,11 @@
-"""A graph network that guesses which bodies will do well, from the bodies alone."""
+"""A graph network that predicts which bodies will do well, from the bodies alone."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from gnnpolicy.envs.joint_graph.features import GraphBatch, join
@@ -16,8 +17,12 @@ from gnnpolicy.rl.optim import Optimizer
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS
 
-_WIDTH, _HIDDEN, _ROUNDS = 32, 64, 2
-_STEPS, _RATE = 8, 3e-3
+_WIDTH = 32
+_HIDDEN = 64
+_ROUNDS = 2
+_KEEP_PROBABILITY = 0.5  # of dropout
+_GRADIENT_STEPS = 8  # after each generation
+_LR = 3e-3
 
 
 class _Network(nn.Module):
@@ -26,15 +31,17 @@ class _Network(nn.Module):
         self.normaliser = Normaliser(len(NODE_DESCRIPTORS))
         self.encoder = nn.Linear(len(NODE_DESCRIPTORS), _WIDTH)
         self.rounds = nn.ModuleList(MessagePassingLayer(_WIDTH) for _ in range(_ROUNDS))
-        self.hidden, self.output = nn.Linear(2 * _WIDTH, _HIDDEN), nn.Linear(_HIDDEN, 1)
+        self.hidden = nn.Linear(2 * _WIDTH, _HIDDEN)
+        self.output = nn.Linear(_HIDDEN, 1)
 
     def forward(self, graph: GraphBatch, masks: Tensor) -> Tensor:
         """Return `[bodies]`. `masks` are `[2, bodies or 1, hidden]`, for the head's two inputs."""
-        x = self.encoder(self.normaliser(graph.node_descriptors[:, None])).relu()
+        nodes = self.encoder(self.normaliser(graph.node_descriptors[:, None])).relu()
         for layer in self.rounds:
-            x = layer(x, graph, x.new_zeros(len(x), 1, _WIDTH))
-        hidden = self.hidden(pool(x, graph)[:, 0] * masks[0]).relu()
-        return self.output(hidden * masks[1])[:, 0]
+            nodes = layer(nodes, graph, nodes.new_zeros(len(nodes), 1, _WIDTH))
+        pooled_mask, hidden_mask = masks
+        hidden = self.hidden(pool(nodes, graph)[:, 0] * pooled_mask).relu()
+        return self.output(hidden * hidden_mask)[:, 0]
 
 
 class Predictor:
@@ -49,29 +56,35 @@ class Predictor:
 
     def draw_masks(self, count: int = 1) -> Tensor:
         """Return dropout masks. One that all candidates share is a Thompson sample."""
-        return 2.0 * (torch.rand(2, count, _HIDDEN, generator=self._generator) < 0.5)
+        kept = torch.rand(2, count, _HIDDEN, generator=self._generator) < _KEEP_PROBABILITY
+        return kept.float() / _KEEP_PROBABILITY
 
     @torch.no_grad()
     @torch_threads(1)
     def predict(self, bodies: Sequence[Body], masks: Tensor | None = None) -> np.ndarray:
         """Return a score for each body, in standard deviations of a generation's fitness."""
-        return self._network(join(bodies), torch.ones(2) if masks is None else masks).numpy()
+        if masks is None:
+            masks = torch.ones(2)
+        return self._network(join(bodies), masks).numpy()
 
     @torch_threads(1)
     def learn(self, generations: Sequence[tuple[Sequence[Body], Sequence[float]]]) -> None:
         """Take a few steps on the bodies and fitnesses of some generations, the last one new."""
         newest = join(generations[-1][0])
         self._network.normaliser.update(newest.node_descriptors[:, None], newest.num_graphs)
-        drawn = torch.randint(len(generations), (_STEPS - 1,), generator=self._generator).tolist()
-        for bodies, fitnesses in (generations[index] for index in [*drawn, -1]):
+        drawn = torch.randint(
+            len(generations), (_GRADIENT_STEPS - 1,), generator=self._generator
+        ).tolist()
+        for index in [*drawn, -1]:
+            bodies, fitnesses = generations[index]
             target = torch.tensor(fitnesses)
             target = (target - target.mean()) / (target.std(correction=0) + 1e-9)
-            guess = self._network(join(bodies), self.draw_masks(len(bodies)))
-            loss = (guess - guess.mean() - target).square().mean()
+            predicted = self._network(join(bodies), self.draw_masks(len(bodies)))
+            loss = (predicted - predicted.mean() - target).square().mean()
             gradient, _ = self._optimizer.gradient(
                 [(loss, loss[None])], partition(ALONE, [1], 1, 1)
             )
-            self._optimizer.step(gradient, [_RATE])
+            self._optimizer.step(gradient, [_LR])
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -86,7 +99,14 @@ class Predictor:
         self._generator.set_state(state["generator"])
 
 
-def rank_correlation(first: Any, second: Any) -> float:
+def rank_correlation(first: ArrayLike, second: ArrayLike) -> float:
     """Return Spearman's correlation. Ties share a rank, and a constant gives 0."""
-    a, b = (np.sign(np.subtract.outer(x, x)).sum(axis=1) for x in (first, second))
-    return float(a @ b / max(np.sqrt((a @ a) * (b @ b)), 1))
+    first_ranks = _centred_ranks(first)
+    second_ranks = _centred_ranks(second)
+    norm = np.sqrt((first_ranks @ first_ranks) * (second_ranks @ second_ranks))
+    return float(first_ranks @ second_ranks / max(norm, 1))
+
+
+def _centred_ranks(values: ArrayLike) -> np.ndarray:
+    """Return for each value how many are below it, less how many are above it."""
+    return np.sign(np.subtract.outer(values, values)).sum(axis=1)

@@ -1,13 +1,12 @@
 """The built-in spaces by name."""
 
 from collections.abc import Callable
-from typing import Any
 
 from gnnpolicy.config import usercode
 from gnnpolicy.config.schema import ROBOT, SearchConfig
 from gnnpolicy.evolution.spaces import fish, land
 from gnnpolicy.evolution.spaces.robot import RobotSpace
-from gnnpolicy.evolution.spaces.space import Space, own_space
+from gnnpolicy.evolution.spaces.space import Space, load_user_space
 from gnnpolicy.evolution.spaces.trees import TreeSpace
 from gnnpolicy.robots.body import Body
 
@@ -20,12 +19,14 @@ BUILT_IN: dict[str, type[TreeSpace]] = {
 }
 
 
-def open_space(name: str, own: Any, robot: Callable[[], Body], config: SearchConfig) -> Space:
-    """Return the space that a run calls `name`. `own` is the caller's, if it is the user's."""
+def open_space(
+    name: str, user_space: object, load_robot: Callable[[], Body], config: SearchConfig
+) -> Space:
+    """Return the space that a run calls `name`. A user's space is not stored, so is passed in."""
     if name in BUILT_IN:
         return BUILT_IN[name](config)
     if name == ROBOT:
-        return RobotSpace(robot(), config)
-    if own is None:
+        return RobotSpace(load_robot(), config)
+    if user_space is None:
         raise usercode.not_stored("space", name, "evolve file.py:{0}")
-    return own_space(own)
+    return load_user_space(user_space)

@@ -28,11 +28,25 @@ class Limb:
     @property
     def size(self) -> int:
         """The number of parts that are built for this limb and those below it."""
-        return (1 + self.paired) * (1 + sum(child.size for child in self.children))
+        return self.copies * (1 + sum(child.size for child in self.children))
+
+    @property
+    def copies(self) -> int:
+        """How many times it is built on its parent."""
+        return 2 if self.paired else 1
+
+    @property
+    def is_torso(self) -> bool:
+        return self.id == 0
+
+    def descendants(self) -> list["Limb"]:
+        """Return the limbs below this one, parents first."""
+        return [limb for child in self.children for limb in child.walk()]
 
     def mapped(self, change: Callable[["Limb"], "Limb"]) -> "Limb":
         """Return the tree with `change` applied to each limb, children first."""
-        return change(replace(self, children=tuple(c.mapped(change) for c in self.children)))
+        children = tuple(child.mapped(change) for child in self.children)
+        return change(replace(self, children=children))
 
     def to_json(self) -> dict[str, Any]:
         children = [child.to_json() for child in self.children]

@@ -19,11 +19,25 @@ X, Y, Z = np.eye(3)
 _PLACE = {"at": (-1.0, 1.0), "way": (-1.0, 1.0), "back": (0.0, 1.0)}
 _SIZES = ("radius", "half_length", "gear", "range")
 _DESIGN = (*_PLACE, *_SIZES)
+"""The columns of the hand-made designs: at, way, back, radius, half_length, gear and range."""
+_TIMESTEP = 0.005
+_STIFF_LIMITS = {"solref_limit": [0.01, 1], "solimp_limit": [0.9, 0.99, 0.01, 0.5, 2]}
+"""MuJoCo's default limits are overshot by tens of degrees."""
+_UNTURNED = (1, 0, 0, 0)
+_HALF_TURN_ABOUT_Y = (0, 0, 1, 0)
 
 
-def _planar(chains: int, first: int, *bounds: tuple[float, float]) -> Rules:
-    genes = _PLACE | dict(zip(_SIZES, bounds, strict=True))
-    return Rules(genes, chains, 1, first, ["at"], onward=["at", "way"], sizes=_SIZES)
+def _planar_rules(chains: int, initial_limbs: int, **sizes: tuple[float, float]) -> Rules:
+    """Return the rules for so many chains of limbs. `sizes` has the bounds of `_SIZES`."""
+    return Rules(
+        _PLACE | sizes,
+        max_on_torso=chains,
+        max_on_limb=1,
+        initial_limbs=initial_limbs,
+        endpoint_genes=["at"],
+        extending_genes=["at", "way"],
+        size_genes=_SIZES,
+    )
 
 
 class _OnLand(TreeSpace):
@@ -31,6 +45,7 @@ class _OnLand(TreeSpace):
     trunk: ClassVar[np.ndarray]
     """From the torso's centre to its far end."""
     radius: ClassVar[float]
+    """The torso's. All lengths are in m."""
     joint: ClassVar[dict[str, Any]] = {"damping": 0.1, "armature": 0.01}
     geom: ClassVar[dict[str, Any]] = {
         "friction": [0.7, 0.1, 0.1],
@@ -40,67 +55,98 @@ class _OnLand(TreeSpace):
     floor: ClassVar[dict[str, Any]] = {}
 
     def begin(self) -> tuple[mujoco.MjSpec, mujoco.MjsBody]:
-        spec = parts.new_spec(type(self).__name__.lower(), self.floor, 0.005)
+        spec = parts.new_spec(type(self).__name__.lower(), self.floor, _TIMESTEP)
         # Euler's method lets a body gain speed in flight, and evolution finds that.
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_RK4
         torso = spec.worldbody.add_body(name="torso", pos=self.height * Z)
-        looks = self.geom | {"rgba": parts.TRUNK_COLOUR}
-        parts.add_capsule(torso, -self.trunk, self.trunk, self.radius, **looks)
-        self.free(torso)
+        geom_options = self.geom | {"rgba": parts.TRUNK_COLOUR}
+        parts.add_capsule(torso, -self.trunk, self.trunk, self.radius, **geom_options)
+        self.add_root_joints(torso)
         return spec, torso
 
-    def free(self, torso: mujoco.MjsBody) -> None:
+    def add_root_joints(self, torso: mujoco.MjsBody) -> None:
         parts.add_planar_root(torso)
 
-    def fill(self, spec: mujoco.MjSpec, body: mujoco.MjsBody, limb: Limb, axis: Any) -> None:
+    def add_limb_parts(
+        self, spec: mujoco.MjSpec, body: mujoco.MjsBody, limb: Limb, axis: np.ndarray
+    ) -> None:
         """Give a body its capsule, along -z, and its joint and motor."""
         genes = limb.genes
         parts.add_capsule(body, 0 * Z, -2 * genes["half_length"] * Z, genes["radius"], **self.geom)
-        # Stiff limits: soft ones are overshot by tens of degrees.
-        limits = {"solref_limit": [0.01, 1], "solimp_limit": [0.9, 0.99, 0.01, 0.5, 2]}
-        ends = genes["range"] * (np.array([0, 1]) - genes["back"])
-        body.add_joint(name=body.name, axis=axis, range=ends, **limits, **self.joint)
+        joint_range = genes["range"] * (np.array([0, 1]) - genes["back"])
+        body.add_joint(name=body.name, axis=axis, range=joint_range, **_STIFF_LIMITS, **self.joint)
         parts.add_motor(spec, body.name, genes["gear"])
 
-    def seat(self, limb: Limb, parent: Limb) -> np.ndarray:
+    def joint_position(self, limb: Limb, parent: Limb) -> np.ndarray:
         """Return where a limb's joint is, in its parent's frame."""
         at = limb.genes["at"]
-        return -(1 + at) * parent.genes["half_length"] * Z if parent.id else at * self.trunk
+        if parent.is_torso:
+            return at * self.trunk
+        return -(1 + at) * parent.genes["half_length"] * Z
 
     def attach(
         self, spec: mujoco.MjSpec, body: mujoco.MjsBody, limb: Limb, parent: Limb, side: int
     ) -> mujoco.MjsBody:
-        body.pos = self.seat(limb, parent)
-        body.quat = [1, 0, 0, 0] if limb.genes["way"] >= 0 else [0, 0, 1, 0]
-        self.fill(spec, body, limb, -Y)
+        body.pos = self.joint_position(limb, parent)
+        body.quat = _UNTURNED if limb.genes["way"] >= 0 else _HALF_TURN_ABOUT_Y
+        self.add_limb_parts(spec, body, limb, -Y)
         return body
 
 
-def _walker_leg(first_id: int) -> Limb:
-    rows = [(2 / 9, 0.05, 0.225), (1, 0.04, 0.25), (0, 0.05, 0.08)]
-    return chain(first_id, _DESIGN, *((1, 1, *row, 40, 90) for row in rows))
+_WALKER_LEG = (
+    (1, 1, 2 / 9, 0.05, 0.225, 40, 90),
+    (1, 1, 1, 0.04, 0.25, 40, 90),
+    (1, 1, 0, 0.05, 0.08, 40, 90),
+)
+_CHEETAH_HIND_LEG = (
+    (-1, 1, 7 / 9, 0.046, 0.145, 120, 90),
+    (1, 1, 1, 0.046, 0.15, 90, 90),
+    (1, 1, 7 / 9, 0.046, 0.15, 60, 90),
+)
+_CHEETAH_FRONT_LEG = (
+    (1, 1, 1, 0.046, 0.145, 90, 90),
+    (1, 1, 0, 0.046, 0.106, 60, 90),
+    (1, 1, 7 / 9, 0.046, 0.07, 30, 90),
+)
+_HOPPER_LEG = (
+    (1, 1, 0.5, 0.065, 0.075, 30, 90),
+    (1, 1, 0, 0.04, 0.165, 30, 90),
+    (1, 1, 1, 0.03, 0.16, 30, 90),
+    (1, 1, 0, 0.04, 0.09, 30, 90),
+)
 
 
 class Walker(_OnLand):
-    task, height, trunk, radius = "sprint", 1.3, -0.3 * Z, 0.07
-    rules = _planar(2, 3, (0.03, 0.07), (0.1, 0.3), (30, 40), (30, 90))
-    design = Limb(children=(_walker_leg(1), _walker_leg(4)))
-
-
-def _cheetah_leg(first_id: int, at: int, *rows: tuple[float, float, float]) -> Limb:
-    seats = [at, 1, 1]
-    genes = [(seats[i], 1, back, 0.046, *sizes, 90) for i, (back, *sizes) in enumerate(rows)]
-    return chain(first_id, _DESIGN, *genes)
+    task = "sprint"
+    height = 1.3
+    trunk = -0.3 * Z
+    radius = 0.07
+    rules = _planar_rules(
+        chains=2,
+        initial_limbs=3,
+        radius=(0.03, 0.07),
+        half_length=(0.1, 0.3),
+        gear=(30, 40),
+        range=(30, 90),
+    )
+    design = Limb(children=(chain(1, _DESIGN, *_WALKER_LEG), chain(4, _DESIGN, *_WALKER_LEG)))
 
 
 class Cheetah(_OnLand):
-    task, height, trunk, radius = "gallop", 0.7, 0.5 * X, 0.046
-    rules = _planar(2, 3, (0.002, 0.03), (0.03, 0.15), (30, 120), (30, 120))
+    task = "gallop"
+    height = 0.7
+    trunk = 0.5 * X
+    radius = 0.046
+    rules = _planar_rules(
+        chains=2,
+        initial_limbs=3,
+        radius=(0.002, 0.03),
+        half_length=(0.03, 0.15),
+        gear=(30, 120),
+        range=(30, 120),
+    )
     design = Limb(
-        children=(
-            _cheetah_leg(1, -1, (7 / 9, 0.145, 120), (1, 0.15, 90), (7 / 9, 0.15, 60)),
-            _cheetah_leg(4, 1, (1, 0.145, 90), (0, 0.106, 60), (7 / 9, 0.07, 30)),
-        )
+        children=(chain(1, _DESIGN, *_CHEETAH_HIND_LEG), chain(4, _DESIGN, *_CHEETAH_FRONT_LEG))
     )
     joint: ClassVar = {"damping": 0.01, "armature": 0.1, "stiffness": 8}
     floor: ClassVar = {"friction": [0.4, 0.1, 0.1]}
@@ -117,45 +163,61 @@ class Cheetah(_OnLand):
 
 
 class Hopper(_OnLand):
-    task, height, trunk, radius = "hop", 1.0, -0.125 * Z, 0.065
-    rules = _planar(1, 4, (0.03, 0.07), (0.05, 0.2), (30, 30), (30, 120))
-    design = Limb(
-        children=(
-            chain(
-                *(1, _DESIGN),
-                (1, 1, 0.5, 0.065, 0.075, 30, 90),
-                (1, 1, 0, 0.04, 0.165, 30, 90),
-                (1, 1, 1, 0.03, 0.16, 30, 90),
-                (1, 1, 0, 0.04, 0.09, 30, 90),
-            ),
-        )
+    task = "hop"
+    height = 1.0
+    trunk = -0.125 * Z
+    radius = 0.065
+    rules = _planar_rules(
+        chains=1,
+        initial_limbs=4,
+        radius=(0.03, 0.07),
+        half_length=(0.05, 0.2),
+        gear=(30, 30),
+        range=(30, 120),
     )
+    design = Limb(children=(chain(1, _DESIGN, *_HOPPER_LEG),))
     joint: ClassVar = {"damping": 0.05, "armature": 0.2}
 
 
 class Crawler(_OnLand):
     """A limb points `out` and `ahead` of its parent by degrees, and `twist` turns its hinge."""
 
-    task, height, trunk, radius = "crawl", 0.3, 0.25 * X, 0.08
+    task = "crawl"
+    height = 0.3
+    trunk = 0.25 * X
+    radius = 0.08
     rules = Rules(
-        {"at": (-1.0, 1.0), "out": (-30, 90), "ahead": (-70, 70), "twist": (-90, 90)}
-        | {"back": (0.0, 1.0), "radius": (0.025, 0.05), "half_length": (0.06, 0.2)}
-        | {"gear": (8, 20), "range": (30, 120)},
-        *(6, 1, 6, ["at"]),
+        {
+            "at": (-1.0, 1.0),
+            "out": (-30, 90),
+            "ahead": (-70, 70),
+            "twist": (-90, 90),
+            "back": (0.0, 1.0),
+            "radius": (0.025, 0.05),
+            "half_length": (0.06, 0.2),
+            "gear": (8, 20),
+            "range": (30, 120),
+        },
+        max_on_torso=6,
+        max_on_limb=1,
+        initial_limbs=6,
         symmetric=True,
-        onward=["at"],
-        sizes=_SIZES,
+        endpoint_genes=["at"],
+        extending_genes=["at"],
+        size_genes=_SIZES,
     )
     joint: ClassVar = {"damping": 0.2, "armature": 0.02}
 
-    def free(self, torso: mujoco.MjsBody) -> None:
+    def add_root_joints(self, torso: mujoco.MjsBody) -> None:
         torso.add_freejoint(name="root")
 
     def attach(
         self, spec: mujoco.MjSpec, body: mujoco.MjsBody, limb: Limb, parent: Limb, side: int
     ) -> mujoco.MjsBody:
         out, ahead, twist = np.radians([limb.genes[name] for name in ("out", "ahead", "twist")])
-        body.pos = self.seat(limb, parent) + (not parent.id) * side * self.radius * Y
+        body.pos = self.joint_position(limb, parent)
+        if parent.is_torso:  # a leg begins at the trunk's flank
+            body.pos += side * self.radius * Y
         mujoco.mju_euler2Quat(body.quat, np.array([side * out, -ahead, 0]), "xyz")
-        self.fill(spec, body, limb, side * np.sin(twist) * X - np.cos(twist) * Y)
+        self.add_limb_parts(spec, body, limb, side * np.sin(twist) * X - np.cos(twist) * Y)
         return body

@@ -13,19 +13,29 @@ from gnnpolicy.errors import Error
 from gnnpolicy.evolution.spaces import mutation
 from gnnpolicy.evolution.spaces.genome import Limb
 from gnnpolicy.robots.generators.parts import name_task
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 
-Genome = dict[str, Any]
-COARSE, FINE = 1 / 4, 1 / 12
-"""Steps of a gene, as shares of its range."""
-_FARTHEST_RELATIVE = 8  # mutations from the hand-made design, in the first generation
+TreeGenome = dict[str, Any]
+"""What `Limb.to_json` returns."""
+COARSE_STEP = 1 / 4
+"""A gene's standard deviation in `mutate`, as a share of its range."""
+FINE_STEP = 1 / 12
+"""The same in `refine`."""
+RESHAPE_CHANCE = 0.2
+"""That `mutate` changes the topology, and not the genes."""
+FINE_RESHAPE_CHANCE = 0.05
+_PUBLISHED_RESHAPE_CHANCE = 0.4  # for the methods with a policy for each body
+_MAX_FIRST_MUTATIONS = 8  # mutations from the hand-made design, in the first generation
 _RESHAPINGS = {
     mutation.add_limb: 0.3,
     mutation.copy_subtree: 0.15,
     mutation.delete_subtree: 0.3,
     mutation.move_subtree: 0.25,
 }
-_RESIZING, _RESIZE_STEP = 0.5, 1 / 5
+_RESIZE_CHANCE = 0.5
+_RESIZE_STEP = 1 / 5
+_MOVE_LEG_CHANCE = 0.5  # in a relative of the hand-made design
+_START_CLEARANCE = 0.05  # m, between the floor and a body's lowest point
 
 
 class TreeSpace:
@@ -37,77 +47,86 @@ class TreeSpace:
     """The hand-made body."""
 
     def __init__(self, config: SearchConfig) -> None:
-        rules, self._fixed = self.rules, config.topology == "fixed"
+        self._fixed_topology = config.topology == "fixed"
         self._start = self.design if config.start == "design" else None
-        symmetric = {"on": True, "off": False}.get(config.symmetry, rules.symmetric)
-        self.rules = replace(rules, limbs=config.limbs, symmetric=symmetric)
-        self._reshaping = 0.2 if config.method in SHARING else 0.4  # as published
-        self._drawn_only = config.method == "random"
+        symmetric = self.rules.symmetric if config.symmetry == "auto" else config.symmetry == "on"
+        self.rules = replace(self.rules, max_limbs=config.limbs, symmetric=symmetric)
+        shares_policy = config.method in SHARING
+        self._reshape_chance = RESHAPE_CHANCE if shares_policy else _PUBLISHED_RESHAPE_CHANCE
+        self._never_mutates = config.method == "random"
         if config.start == "design":
             self._include_design()
-        elif symmetric and min(rules.on_torso, config.limbs) < 2:
+        elif symmetric and min(self.rules.max_on_torso, config.limbs) < 2:
             raise Error("There is no room for a pair of limbs. Use --search.symmetry off.")
 
     def _include_design(self) -> None:
         """Widen the rules, so that the first mutation does not clip the design."""
         if not self.design:
             raise Error("This space has no hand-made design. Leave --search.start out.")
-        limbs, genes = list(self.design.walk())[1:], {}
-        for name, ends in self.rules.genes.items():
-            values = [*ends, *(limb.genes[name] for limb in limbs)]
-            genes[name] = min(values), max(values)
-        most = max(self.rules.limbs, self.design.size - 1)
-        self.rules = replace(self.rules, genes=genes, limbs=most)
+        genes = {}
+        for name, bounds in self.rules.genes.items():
+            values = [*bounds, *(limb.genes[name] for limb in self.design.descendants())]
+            genes[name] = (min(values), max(values))
+        max_limbs = max(self.rules.max_limbs, self.design.size - 1)
+        self.rules = replace(self.rules, genes=genes, max_limbs=max_limbs)
 
-    def sample(self, rng: Generator) -> Genome:
+    def sample(self, rng: Generator) -> TreeGenome:
         if self._start:
-            return self._relative(self._start, rng)
-        # A random search grows no body, so its draws must cover the larger ones too.
-        more = int(rng.integers(self.rules.first + 1)) if self._drawn_only else 0
-        return mutation.sample(replace(self.rules, first=self.rules.first + more), rng).to_json()
+            return self._relative_of(self._start, rng)
+        limbs = self.rules.initial_limbs
+        if self._never_mutates:  # it grows no body, so its draws must cover the larger ones too
+            limbs += int(rng.integers(limbs + 1))
+        return mutation.sample(replace(self.rules, initial_limbs=limbs), rng).to_json()
 
-    def _relative(self, design: Limb, rng: Generator) -> Genome:
+    def _relative_of(self, design: Limb, rng: Generator) -> TreeGenome:
         """Return a part of the design, mutated. Whole ones all settle on the design's own gait."""
-        tree = mutation.perturb(design, self.rules, rng, FINE)
-        if not self._fixed:
+        tree = mutation.perturb(design, self.rules, rng, FINE_STEP)
+        if not self._fixed_topology:
             limbs = rng.integers(min(2, tree.size - 1), tree.size)
             while tree.size - 1 > limbs:
                 tree = mutation.delete_tip(tree, rng)
-            tree = mutation.move_subtree(tree, self.rules, rng) if rng.random() < 0.5 else tree
+            if rng.random() < _MOVE_LEG_CHANCE:
+                tree = mutation.move_subtree(tree, self.rules, rng)
         genome = tree.to_json()
-        for _ in range(rng.integers(_FARTHEST_RELATIVE + 1)):
-            genome = self._mutated(genome, rng, self._reshaping, COARSE)
+        for _ in range(rng.integers(_MAX_FIRST_MUTATIONS + 1)):
+            genome = self.mutate(genome, rng)
         return genome
 
-    def mutate(self, genome: Genome, rng: Generator) -> Genome:
-        return self._mutated(genome, rng, self._reshaping, COARSE)
+    def mutate(self, genome: TreeGenome, rng: Generator) -> TreeGenome:
+        return self._mutated(genome, rng, self._reshape_chance, COARSE_STEP)
 
-    def refine(self, genome: Genome, rng: Generator) -> Genome:
-        return self._mutated(genome, rng, 0.05, FINE)
+    def refine(self, genome: TreeGenome, rng: Generator) -> TreeGenome:
+        return self._mutated(genome, rng, FINE_RESHAPE_CHANCE, FINE_STEP)
 
-    def cross(self, genome: Genome, others: Sequence[Genome], rng: Generator) -> Genome:
-        return mutation.cross(Limb.from_json(genome), [*map(Limb.from_json, others)], rng).to_json()
+    def cross(self, genome: TreeGenome, others: Sequence[TreeGenome], rng: Generator) -> TreeGenome:
+        mates = [Limb.from_json(other) for other in others]
+        return mutation.cross(Limb.from_json(genome), mates, rng).to_json()
 
-    def _mutated(self, genome: Genome, rng: Generator, reshaping: float, step: float) -> Genome:
-        tree = changed = Limb.from_json(genome)
-        if not self._fixed and rng.random() < reshaping:
-            ways, chances = zip(*_RESHAPINGS.items(), strict=True)
-            changed = ways[rng.choice(len(ways), p=chances)](tree, self.rules, rng)
-        elif rng.random() < _RESIZING:
+    def _mutated(
+        self, genome: TreeGenome, rng: Generator, reshape_chance: float, step: float
+    ) -> TreeGenome:
+        tree = Limb.from_json(genome)
+        changed = tree
+        if not self._fixed_topology and rng.random() < reshape_chance:
+            operators = list(_RESHAPINGS)
+            operator = operators[rng.choice(len(operators), p=list(_RESHAPINGS.values()))]
+            changed = operator(tree, self.rules, rng)
+        elif rng.random() < _RESIZE_CHANCE:
             changed = mutation.resize(tree, self.rules, rng, _RESIZE_STEP)
         while changed == tree:
             changed = mutation.perturb(tree, self.rules, rng, step)
         return changed.to_json()
 
-    def build(self, genome: Genome) -> mujoco.MjSpec:
+    def build(self, genome: TreeGenome) -> mujoco.MjSpec:
         spec, torso = self.begin()
         name_task(spec, self.task)
 
         def grow(body: mujoco.MjsBody, parent: Limb, side: int) -> None:
             for limb in parent.children:
-                for own in (1, -1) if limb.paired else (side,):
-                    name = f"limb{limb.id}{'_twin' * (own < 0)}"
-                    grow(self.attach(spec, body.add_body(name=name), limb, parent, own), limb, own)
+                for limb_side in (1, -1) if limb.paired else (side,):
+                    suffix = "_twin" if limb_side < 0 else ""
+                    limb_body = body.add_body(name=f"limb{limb.id}{suffix}")
+                    grow(self.attach(spec, limb_body, limb, parent, limb_side), limb, limb_side)
 
         grow(torso, Limb.from_json(genome), 1)
         if spec.option.gravity.any():
@@ -126,12 +145,17 @@ class TreeSpace:
 
 
 def chain(first_id: int, names: Sequence[str], *rows: Sequence[float]) -> Limb:
-    """Return limbs that hang one from another, for a hand-made design."""
-    below = (chain(first_id + 1, names, *rows[1:]),) if rows[1:] else ()
-    return Limb(first_id, dict(zip(names, map(float, rows[0]), strict=True)), below)
+    """Return limbs that hang one from another. Each row has a limb's genes, by `names`."""
+    first_row, *other_rows = rows
+    genes = {name: float(value) for name, value in zip(names, first_row, strict=True)}
+    children = (chain(first_id + 1, names, *other_rows),) if other_rows else ()
+    return Limb(first_id, genes, children)
 
 
 def _lift_clear(spec: mujoco.MjSpec, torso: mujoco.MjsBody) -> None:
+    """Raise the torso, if need be, so that no part starts in the floor."""
     model = spec.compile()
-    data, own = ground.posed(model, model.qpos0), np.flatnonzero(model.geom_bodyid).tolist()
-    torso.pos[2] += max(0.0, 0.05 - min(ground.lowest_point(model, data, geom) for geom in own))
+    data = floor.posed(model, model.qpos0)
+    robot_geoms = np.flatnonzero(model.geom_bodyid).tolist()
+    lowest = min(floor.lowest_point(model, data, geom) for geom in robot_geoms)
+    torso.pos[2] += max(0.0, _START_CLEARANCE - lowest)

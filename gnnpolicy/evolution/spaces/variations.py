@@ -4,6 +4,7 @@ import io
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.random import Generator
 from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.search import SearchConfig
 from gnnpolicy.errors import Error
-from gnnpolicy.evolution.spaces.robot import RobotSpace
+from gnnpolicy.evolution.spaces.robot import LinkGenome, RobotSpace
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.design import Design
 from gnnpolicy.robots.robot import label
@@ -27,33 +28,40 @@ class DesignSpace:
 
     def __init__(self, design: Design, name: str) -> None:
         """`name` is that of the body that the design was made from."""
-        self._design, self._name, self.notes = design, name, design.notes
+        self._design = design
+        self._name = name
+        self.notes = design.notes
         self.original = self._named(design.original)
-        self.has_original = np.allclose(design.within_budget(design.original), design.original)
+        nearest_allowed = design.within_budget(design.original)
+        self.original_is_allowed = np.allclose(nearest_allowed, design.original)
         """Whether the original is within the bounds and the budgets."""
-        ends = np.array([[one.low, one.high] for one in design.parameters]).T
-        self._positive = ends[0] > 0  # such a size is searched by its logarithm
-        self._low, self._high = map(self._scaled, ends)
+        low = np.array([parameter.low for parameter in design.parameters])
+        high = np.array([parameter.high for parameter in design.parameters])
+        self._is_logarithmic = low > 0
+        """A parameter that is always positive is searched by its logarithm."""
+        self._low = self._to_search_scale(low)
+        self._high = self._to_search_scale(high)
 
-    def _named(self, values: Any) -> Values:
-        return {x.name: float(y) for x, y in zip(self._design.parameters, values, strict=True)}
+    def _named(self, values: Iterable[float]) -> Values:
+        pairs = zip(self._design.parameters, values, strict=True)
+        return {parameter.name: float(value) for parameter, value in pairs}
 
     def _values(self, genome: Values) -> list[float]:
         """A stored genome may lack a parameter that the robot has gained, which then stays."""
-        return [genome.get(one.name, one.was) for one in self._design.parameters]
+        return [genome.get(parameter.name, parameter.was) for parameter in self._design.parameters]
 
-    def _scaled(self, values: Any) -> np.ndarray:
-        return np.where(self._positive, np.log(np.maximum(values, 1e-12)), values)
+    def _to_search_scale(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self._is_logarithmic, np.log(np.maximum(values, 1e-12)), values)
 
     def point(self, genome: Values) -> np.ndarray:
-        """Return where a genome lies between its bounds, from 0 to 1."""
+        """Return where a genome lies between its bounds, `[parameters]`, from 0 to 1."""
         span = np.maximum(self._high - self._low, 1e-12)
-        return (self._scaled(self._values(genome)) - self._low) / span
+        return (self._to_search_scale(np.array(self._values(genome))) - self._low) / span
 
     def genome(self, point: np.ndarray) -> Values:
         """Return the nearest genome within the bounds and the budgets."""
-        scaled = self._low + point.clip(0, 1) * (self._high - self._low)
-        values = np.where(self._positive, np.exp(scaled * self._positive), scaled)
+        values = self._low + point.clip(0, 1) * (self._high - self._low)
+        values[self._is_logarithmic] = np.exp(values[self._is_logarithmic])
         return self._named(self._design.within_budget(values))
 
     def sample(self, rng: Generator) -> Values:
@@ -84,35 +92,37 @@ class LimbSpace(RobotSpace):
     def __init__(self, body: Body, config: SearchConfig) -> None:
         super().__init__(body, config)
         self.original = self.design
-        self.has_original = min(config.mass_budget, config.motor_budget) >= 1
+        self.original_is_allowed = min(config.mass_budget, config.motor_budget) >= 1
 
     @staticmethod
     def suits(body: Body, config: SearchConfig) -> bool:
         """Whether a robot is searched in this space, and not by named parameters."""
         return not body.legs or config.topology == "free"
 
-    def changes(self, genome: Any) -> list[dict[str, Any]]:
+    def changes(self, genome: LinkGenome) -> list[dict[str, Any]]:
         """Return how a body differs from the original. A link stands for its mirror image too."""
-        rows = [
-            (link, name, float(np.exp(value)), "times")
+
+        def change(link: int, quantity: str, now: float, unit: str) -> dict[str, Any]:
+            link_name = label(self._body.model, "body", link)
+            return {"name": f"{link_name}.{quantity}", "was": 1, "now": now, "unit": unit}
+
+        changes = [
+            change(int(link), gene, float(np.exp(log_factor)), "times")
             for link, genes in genome["links"].items()
-            for name, value in genes.items()
-            if value
+            for gene, log_factor in genes.items()
+            if log_factor
         ]
-        copies = [link for link, _ in genome["copied"]]
-        for link in sorted({*copies, *genome["removed"]}):
-            rows.append((link, "count", (link not in genome["removed"]) + copies.count(link), ""))
-        return [
-            {"name": f"{label(self._body.model, 'body', int(link))}.{name}", "was": 1, "now": now}
-            | {"unit": unit}
-            for link, name, now, unit in rows
-        ]
+        copied = [link for link, _ in genome["copied"]]
+        for link in sorted({*copied, *genome["removed"]}):
+            kept = 0 if link in genome["removed"] else 1
+            changes.append(change(link, "count", kept + copied.count(link), ""))
+        return changes
 
     def file_name(self, stored: Path) -> str:
         """Return the name of a design's file."""
         return _plain_stem(self._body.name) + stored.suffix
 
-    def write(self, genome: Any, stored: Path, file: Path) -> None:
+    def write(self, genome: LinkGenome, stored: Path, file: Path) -> None:
         """Copy the stored body: the user's file has no numbers that would say this."""
         shutil.copy(stored, file)
 
@@ -128,21 +138,22 @@ def _plain_stem(name: str) -> str:
 
 def pack(space: DesignSpace) -> bytes:
     """Return the original's files as a zip, so that a run outlives them."""
-    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(out := io.BytesIO(), "w") as zip_:
+    buffer = io.BytesIO()
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(buffer, "w") as zip_file:
         name = space.file_name(Path())
         space.write(space.original, Path(), Path(folder, name))
-        zip_.comment = name.encode()
+        zip_file.comment = name.encode()
         for file in filter(Path.is_file, sorted(Path(folder).rglob("*"))):
-            zip_.writestr(file.relative_to(folder).as_posix(), file.read_bytes())
-    return out.getvalue()
+            zip_file.writestr(file.relative_to(folder).as_posix(), file.read_bytes())
+    return buffer.getvalue()
 
 
 def unpack(archive: bytes, folder: Path, body: BodyConfig, search: SearchConfig) -> DesignSpace:
     """Return the space of what `pack` gave. `folder` must last as long as the space is used."""
     try:
-        with zipfile.ZipFile(io.BytesIO(archive)) as zip_:
-            zip_.extractall(folder)
-            file = folder / Path(zip_.comment.decode()).name
+        with zipfile.ZipFile(io.BytesIO(archive)) as zip_file:
+            zip_file.extractall(folder)
+            file = folder / Path(zip_file.comment.decode()).name
     except zipfile.BadZipFile as error:
         raise ValueError(str(error)) from error
     # The archive is stored by a run, so its main file must not get a name that has it expanded.

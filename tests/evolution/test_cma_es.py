@@ -7,10 +7,10 @@ import pytest
 from cmaes import CMA
 from support import SEED
 
-from gnnpolicy.evolution.selection.cma_es import Strategy
-from gnnpolicy.evolution.selection.truncation import Intake
+from gnnpolicy.evolution.selection.cma_es import CmaEs
+from gnnpolicy.evolution.selection.truncation import OffspringConfig, Pruning
 
-INTAKE = Intake(31, 1.0)
+OFFSPRING = OffspringConfig(31, 1.0)
 SPREAD = 0.25
 
 
@@ -33,16 +33,16 @@ class Budgeted(Cube):
 
 
 def searched(space, top, generations, unit=1.0, strategy=None):
-    strategy = strategy or Strategy(space, SEED, INTAKE, SPREAD)
+    strategy = strategy or CmaEs(space, SEED, OFFSPRING, SPREAD)
     for _ in range(generations):
-        candidates = strategy.ask(INTAKE)
+        candidates = strategy.ask(OFFSPRING)
         strategy.tell({x.id: -unit * np.square(x.genome - top).sum() for x in candidates})
     return strategy
 
 
 def reopened(strategy, state):
-    other = Strategy(Cube(), SEED, INTAKE, SPREAD)
-    other.load_state_dict(json.loads(json.dumps(state)), [vars(x) for x in strategy.history])
+    other = CmaEs(Cube(), SEED, OFFSPRING, SPREAD)
+    other.load_state_dict(json.loads(json.dumps(state)), [x.to_row() for x in strategy.history])
     return other
 
 
@@ -62,6 +62,12 @@ def test_the_best_point_is_found_on_a_budget():
     assert mean.genome == pytest.approx(top - 0.2, abs=0.05)
 
 
+def test_pruning_keeps_the_draws_that_are_predicted_best():
+    pruning = Pruning(20, lambda genomes: np.array(genomes)[:, 0])
+    kept = CmaEs(Cube(), SEED, OFFSPRING, SPREAD).ask(OFFSPRING, pruning)
+    assert len(kept) == OFFSPRING.size and min(candidate.genome[0] for candidate in kept) > 0.8
+
+
 def test_a_checkpoint_continues_exactly():
     top = np.full(14, 1.5)
     strategy = searched(Cube(), top, 3)
@@ -74,6 +80,6 @@ def test_a_checkpoint_without_drawn_points_continues_from_the_mean_that_it_had()
     strategy = searched(Cube(), np.full(14, 1.5), 1)
     state = strategy.state_dict()
     state["told"] = [result[:2] for result in state["told"]]
-    plain = CMA(np.array(Cube.original), SPREAD, population_size=INTAKE.size)
+    plain = CMA(np.array(Cube.original), SPREAD, population_size=OFFSPRING.size)
     plain.tell([(np.array(x.genome), -x.fitness) for x in strategy.history])
     assert reopened(strategy, state).finalists(1)[0].genome == pytest.approx(plain.mean)
