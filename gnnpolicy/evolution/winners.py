@@ -14,9 +14,9 @@ from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.evaluation.policies import ActorCritic
 from gnnpolicy.evolution.selection.truncation import Candidate
 from gnnpolicy.output import write_atomically
-from gnnpolicy.runs.bodies import StoredBody
+from gnnpolicy.runs.bodies import StoredBody, body_entry
 from gnnpolicy.runs.policy import Policy
-from gnnpolicy.runs.run import BEST, Run, body_entry
+from gnnpolicy.runs.run import BEST, Run
 
 log = logging.getLogger("gnnpolicy")
 

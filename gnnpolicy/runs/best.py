@@ -10,8 +10,10 @@ from torch import nn
 KEY = "best_checkpoint"
 WINDOW = 10
 """The updates over which the training return is averaged."""
-_COVERED = 0.75  # the share of a window's steps that its episodes must add up to
-_COMPARABLE = 0.9  # of the highest terrain level so far
+_COVERED = 0.75
+"""The share of a window's steps that its finished episodes must add up to."""
+_COMPARABLE = 0.9
+"""The share of the highest terrain level so far, from which on scores are compared."""
 
 
 def scoring(row: dict[str, Any]) -> float:
@@ -31,10 +33,12 @@ def settled_return(metrics: Sequence[dict[str, Any]]) -> float:
     rows = metrics[-WINDOW:]
     if len(rows) < WINDOW:
         return math.nan
-    taken = rows[-1]["steps"] - (metrics[-WINDOW - 1]["steps"] if len(metrics) > WINDOW else 0)
-    if not sum(row["episodes"] * row["length"] for row in rows) >= _COVERED * taken > 0:
+    steps_before = metrics[-WINDOW - 1]["steps"] if len(metrics) > WINDOW else 0
+    steps_taken = rows[-1]["steps"] - steps_before
+    steps_in_episodes = sum(row["episodes"] * row["length"] for row in rows)
+    if not steps_in_episodes >= _COVERED * steps_taken > 0:  # also if a length is NaN
         return math.nan
-    return fmean([row["return"] for row in rows], [row["episodes"] for row in rows])
+    return fmean([row["return"] for row in rows], weights=[row["episodes"] for row in rows])
 
 
 def snapshot(actor: nn.Module, critic: nn.Module, steps: int) -> dict[str, Any]:
@@ -56,7 +60,7 @@ def better(
     if not math.isfinite(score):
         return held
     hardest = max(level, held["hardest"]) if held else level
-    least = _COMPARABLE * hardest
-    if held and held["level"] >= least and (level < least or score < held["score"]):
+    lowest_level = _COMPARABLE * hardest
+    if held and held["level"] >= lowest_level and (level < lowest_level or score < held["score"]):
         return held | {"hardest": hardest}
     return weights | {"score": score, "level": level, "hardest": hardest}

@@ -1,4 +1,4 @@
-"""Nested dicts of tensors and JSON values, as one safetensors file that is replaced atomically."""
+"""Nested dicts of tensors and JSON values, as one safetensors file with a checksum."""
 
 import hashlib
 import json
@@ -8,13 +8,16 @@ import safetensors.torch
 from torch import Tensor
 
 _TENSOR = "__tensor__"
+_LENGTH_BYTES = 8
+"""A safetensors file begins with the length of its JSON header, in this many bytes."""
 
 
 def encode(state: dict[str, Any]) -> bytes:
     """Return `state` as a file's content. Tensors are named by their keys, with slashes."""
     tensors: dict[str, Tensor] = {}
 
-    def set_aside(value: Any, name: str) -> Any:
+    def set_aside(value: object, name: str) -> object:
+        """Return a value in which references stand for the tensors, which are collected."""
         if isinstance(value, Tensor):
             tensors[name] = value.detach().to("cpu", copy=True).contiguous()
             return {_TENSOR: name}
@@ -35,7 +38,9 @@ def decode(content: bytes) -> dict[str, Any]:
         tensors = safetensors.torch.load(content)
     except safetensors.SafetensorError as error:
         raise ValueError(str(error)) from error
-    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+    header_length = int.from_bytes(content[:_LENGTH_BYTES], "little")
+    header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + header_length])
+    metadata = header["__metadata__"]
     if _digest(metadata["state"], tensors) != metadata["sha256"]:
         raise ValueError("its checksum does not match")
     return json.loads(

@@ -1,7 +1,7 @@
 """Fit a checkpoint to inputs that were added after it was stored. Its networks ignore them."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,15 +15,28 @@ from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
 from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES
 
 Inputs = dict[str, list[str]]
+"""The names of a network's inputs, by group."""
 
-# How a tensor's name ends, its axis of inputs, and which lie along that. The first match holds.
+
+class _InputAxis(NamedTuple):
+    """Where the tensors whose names have a certain ending read their inputs."""
+
+    ending: str
+    axis: int
+    groups: list[str]
+    """The groups of inputs that lie along that axis, in order."""
+
+
+# The first match holds.
 _INPUT_AXES = (
-    (r"predictor/network/(normaliser\.(mean|variance)|encoder\.weight)", -1, ["node_descriptors"]),
-    (r"normaliser\.(mean|variance)|(module\.layers\.0|sensed)\.weight", -1, ["features"]),
-    (r"encoder\.(base|residual|weights\.0)", -2, ["features"]),
-    (r"trunk\.(biases\.0|described)\.weight", -1, ["node_descriptors"]),
-    (r"describer\.weights\.0", -2, ["node_descriptors"]),
-    (r"heads\.0\.weight", -1, ["node_descriptors", "action_descriptors"]),
+    _InputAxis(
+        r"predictor/network/(normaliser\.(mean|variance)|encoder\.weight)", -1, ["node_descriptors"]
+    ),
+    _InputAxis(r"normaliser\.(mean|variance)|(module\.layers\.0|sensed)\.weight", -1, ["features"]),
+    _InputAxis(r"encoder\.(base|residual|weights\.0)", -2, ["features"]),
+    _InputAxis(r"trunk\.(biases\.0|described)\.weight", -1, ["node_descriptors"]),
+    _InputAxis(r"describer\.weights\.0", -2, ["node_descriptors"]),
+    _InputAxis(r"heads\.0\.weight", -1, ["node_descriptors", "action_descriptors"]),
 )
 
 
@@ -48,7 +61,7 @@ def add_inputs(checkpoint: dict[str, Any], old: Inputs, new: Inputs) -> None:
                 f"The run's network reads {min(unknown)}, a newer input. Upgrade gnnpolicy."
             )
     if old != new:
-        _migrate(checkpoint, "", old, new)
+        _widen_state(checkpoint, "", old, new)
 
 
 def refit(weights: dict[str, Tensor], old: Inputs, new: Inputs) -> dict[str, Tensor]:
@@ -56,26 +69,32 @@ def refit(weights: dict[str, Tensor], old: Inputs, new: Inputs) -> dict[str, Ten
     return {name: _widened(name, tensor, old, new) for name, tensor in weights.items()}
 
 
-def _migrate(state: dict[str, Any], path: str, old: Inputs, new: Inputs) -> None:
+def _widen_state(state: dict[str, Any], path: str, old: Inputs, new: Inputs) -> None:
+    """Widen every tensor in a part of a checkpoint, in place. `path` is that part's name."""
     for key, value in state.items():
         if key == "optimiser":
             # SOAP's moments lie along axes that mix the inputs, so they cannot be padded.
             blank = dict.fromkeys(("mean", "square", "spread"), torch.zeros(()))
             state[key] = dict.fromkeys(value, blank | {"steps": 0, "axes": torch.eye(TILE)})
         elif isinstance(value, dict):
-            _migrate(value, f"{path}/{key}", old, new)
+            _widen_state(value, f"{path}/{key}", old, new)
         elif isinstance(value, Tensor):
             state[key] = _widened(f"{path}/{key}", value, old, new)
 
 
 def _widened(name: str, tensor: Tensor, old: Inputs, new: Inputs) -> Tensor:
-    for ending, axis, groups in _INPUT_AXES:
-        if re.search(f"({ending})$", name):
-            had, has = ([(group, x) for group in groups for x in one[group]] for one in (old, new))
-            # A flat network has the inputs once for each node.
-            blocks = tensor.movedim(axis, -1).unflatten(-1, (-1, len(had)))
-            wider = blocks.new_full((*blocks.shape[:-1], len(has)), name.endswith("variance"))
-            kept = [item for item in had if item in has]
-            wider[..., [*map(has.index, kept)]] = blocks[..., [*map(had.index, kept)]]
-            return wider.flatten(-2).movedim(-1, axis)
-    return tensor
+    """Return a tensor with a column for each new input, or as it is if it reads no inputs."""
+    place = next((place for place in _INPUT_AXES if re.search(f"({place.ending})$", name)), None)
+    if place is None:
+        return tensor
+    old_columns = [(group, column) for group in place.groups for column in old[group]]
+    new_columns = [(group, column) for group in place.groups for column in new[group]]
+    kept = [column for column in old_columns if column in new_columns]
+    old_indices = [old_columns.index(column) for column in kept]
+    new_indices = [new_columns.index(column) for column in kept]
+    # A flat network has the inputs once for each node: `[..., nodes or 1, columns]`.
+    blocks = tensor.movedim(place.axis, -1).unflatten(-1, (-1, len(old_columns)))
+    neutral = 1.0 if name.endswith("variance") else 0.0
+    wider = blocks.new_full((*blocks.shape[:-1], len(new_columns)), neutral)
+    wider[..., new_indices] = blocks[..., old_indices]
+    return wider.flatten(-2).movedim(-1, place.axis)

@@ -10,7 +10,7 @@ from typing import Any
 import mujoco
 
 from gnnpolicy.config import settings
-from gnnpolicy.config.body import AS_IN_FILE
+from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.task import TerrainConfig
 from gnnpolicy.config.usercode import NO_CODE
@@ -27,9 +27,8 @@ from gnnpolicy.models.baselines.padding import size_of
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.output import PathLike
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.generators.named import is_named
-from gnnpolicy.robots.loading import BodySource, resolve
-from gnnpolicy.runs.bodies import StoredBody, as_trained
+from gnnpolicy.robots.loading import BodySource
+from gnnpolicy.runs.bodies import StoredBody, load_for_run
 from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
 from gnnpolicy.tasks.plausibility import rounded_period
 from gnnpolicy.tasks.task import Task
@@ -47,7 +46,10 @@ class Policy:
         bodies: Sequence[StoredBody],
         model_spec: ModelSpec,
     ) -> None:
-        self._actor, self.config, self.bodies, self.model_spec = actor, config, bodies, model_spec
+        self._actor = actor
+        self.config = config
+        self.bodies = bodies
+        self.model_spec = model_spec
         self.run: object = None
         """The `Run` that it came from."""
 
@@ -117,10 +119,10 @@ class Policy:
         `body` and `task` are as for `evaluate`, and as there nothing is randomised.
         """
         self._check_joint_graph()
-        calm = self.with_config(nominal(self.config))
-        chosen = calm.task_on(body, from_caller(task))
+        policy = self.with_config(nominal(self.config))
+        chosen = policy.task_on(body, from_caller(task))
         check_actuated(chosen.body)
-        return env_of(chosen, calm.config, num_envs)
+        return env_of(chosen, policy.config, num_envs)
 
     def task_on(
         self,
@@ -134,25 +136,33 @@ class Policy:
         A `plain` one has no terrain and no payload.
         """
         self._check_for_robots()
-        named = (is_named(body.origin.name.split("@")[0]) for body in self.bodies)
-        in_own_pose = self.bodies and not self.config.body.servo.motors
-        if isinstance(source, mujoco.MjModel) and in_own_pose and all(named):
-            # Built-in bodies train in their own pose, so a model of one must not get a stance.
-            source = resolve(source, replace(self.config.body, home=AS_IN_FILE))
-        source = self.bodies[0] if source is None else source
+        if source is None:
+            source = self.bodies[0]
         if isinstance(source, StoredBody):
             body = source.load()
-            task, trained = task or find_task(source.task), [(source.task, source.dt)]
+            task = task or find_task(source.task)
+            trained = [(source.task, source.dt)]
         else:
-            body = as_trained(resolve(source, self.config.body), self.bodies, self.config.body)
+            body = load_for_run(source, self.bodies, self._body_config_for(source))
             trained = [(stored.task, stored.dt) for stored in self.bodies]
         self.check_fit(body)
-        bare = replace(self.config.task, terrain=TerrainConfig(), payload=0.0)
-        config = replace(self.config, task=bare) if plain else self.config
-        made = make_task(body, config, task, dt, trained)
+        config = self.config
+        if plain:
+            plain_task = replace(config.task, terrain=TerrainConfig(), payload=0.0)
+            config = replace(config, task=plain_task)
+        body_task = make_task(body, config, task, dt, trained)
         if self.model_spec.features:
-            made.user_features = self.actor.user_features
-        return made
+            body_task.own_features = self.actor.user_features
+        return body_task
+
+    def _body_config_for(self, source: BodySource) -> BodyConfig:
+        """Return the settings to read a source with. An `MjModel` is posed as the run's were."""
+        config = self.config.body
+        keep_pose = bool(self.bodies) and all(body.keeps_pose for body in self.bodies)
+        asks_for_a_pose = config.home != "auto" or config.servo.motors
+        if isinstance(source, mujoco.MjModel) and keep_pose and not asks_for_a_pose:
+            return replace(config, home=AS_IN_FILE)
+        return config
 
     def check_fit(self, body: Body) -> None:
         """Refuse a body that the weights cannot drive."""
@@ -165,15 +175,16 @@ class Policy:
                 f"and those of {body.name} differ. To use other bodies, train with "
                 "--network.max-nodes, or train a graph network."
             )
-        (nodes, controls), (room, outputs) = size_of(body), self.model_spec.padding
-        if nodes > room:
+        nodes, controls = size_of(body)
+        max_nodes, max_controls = self.model_spec.padding
+        if nodes > max_nodes:
             raise Error(
-                f"This MLP policy is padded to {room} nodes, and {body.name} has {nodes}. "
+                f"This MLP policy is padded to {max_nodes} nodes, and {body.name} has {nodes}. "
                 f"Train a new one with --network.max-nodes {nodes}, or train a graph network."
             )
         raise Error(
             f"{body.name} has {controls} controls on one joint, and this MLP policy has outputs "
-            f"for {outputs}. Train a new one on such a body too, or train a graph network."
+            f"for {max_controls}. Train a new one on such a body too, or train a graph network."
         )
 
     def _check_joint_graph(self) -> None:
@@ -187,6 +198,6 @@ class Policy:
     def _check_for_robots(self) -> None:
         if self.model_spec.environment:
             raise Error(
-                f"This policy was trained on the environment {self.model_spec.environment}, and drives "
-                "no robot. Score it with eval, or act with `policy.agent()`."
+                f"This policy was trained on the environment {self.model_spec.environment}, and "
+                "drives no robot. Score it with eval, or act with `policy.agent()`."
             )

@@ -16,13 +16,25 @@ from gnnpolicy.output import PathLike
 from gnnpolicy.runs.bodies import StoredBody
 from gnnpolicy.runs.policy import Policy
 
-FORMAT, VERSION = "gnnpolicy run", 1
-MANIFEST, CONFIG, METRICS = "run.json", "config.toml", "metrics.jsonl"
+FORMAT = "gnnpolicy run"
+VERSION = 2
+
+MANIFEST = "run.json"
+CONFIG = "config.toml"
+METRICS = "metrics.jsonl"
+CHECKPOINT = "checkpoint.safetensors"
+GENOMES = "genomes.jsonl"
+BODIES = "bodies"
+BEST = "best"
+DESIGNS = "designs"
 TERRAIN = "terrain"
-CHECKPOINT, BODIES = "checkpoint.safetensors", "bodies"
-GENOMES, BEST, DESIGNS = "genomes.jsonl", "best", "designs"
+"""The stem of a height field's copy among the bodies."""
+
 CHECKPOINTS = ("last", "best")
 SHIPPED = Path(str(files("gnnpolicy.assets"))) / "policies"
+
+Metrics = dict[str, Any]
+"""A line of `metrics.jsonl`."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +76,7 @@ class Run:
     config: Config = field(repr=False)
     """Every setting, such as `run.config.learner.epochs`."""
     policy: Policy = field(repr=False)
-    metrics: list[dict[str, Any]] = field(repr=False)
+    metrics: list[Metrics] = field(repr=False)
     """A flat dict for each update."""
     init: str | None = field(default=None, repr=False)
     search: Search | None = field(default=None, repr=False)
@@ -96,7 +108,8 @@ class Run:
     def found(self, place: int) -> Best:
         """Return one of a search's best bodies, by its place among the policy's."""
         assert self.search
-        file, fitness = self.policy.bodies[place].file, self.search.fitnesses[place]
+        file = self.policy.bodies[place].file
+        fitness = self.search.fitnesses[place]
         if not self.search.answer:
             return Best(file, fitness)
         entry = self.search.answer["bodies"][place]
@@ -106,24 +119,24 @@ class Run:
     @property
     def comparison(self) -> dict[str, Any] | None:
         """Of a finished search on a robot: the verdict, and what else `evolve --json` adds."""
-        if not self.search or not (answer := self.search.answer):
+        if not self.search or not self.search.answer:
             return None
-
-        def entry(place: int) -> dict[str, Any]:
-            found = self.found(place)
-            return asdict(found) | {"file": str(found.file), "source": str(found.source)}
-
-        result = {
-            key: answer[key] for key in ("verdict", "gain", "cruise", "original", "challenger")
-        }
-        result["best"] = entry(0) | {"scores": answer["scores"]}
+        answer = self.search.answer
+        shared_keys = ("verdict", "gain", "cruise", "original", "challenger")
+        result = {key: answer[key] for key in shared_keys}
+        result["best"] = self._found_as_json(0) | {"scores": answer["scores"]}
         result["shortfall"] = answer.get("shortfall")
         if len(self.config.search.objectives) > 1:
             result["front"] = [
-                entry(one["place"]) | {"fitness": one["fitness"], "scores": one["scores"]}
-                for one in answer["front"]
+                self._found_as_json(member["place"])
+                | {"fitness": member["fitness"], "scores": member["scores"]}
+                for member in answer["front"]
             ]
         return result
+
+    def _found_as_json(self, place: int) -> dict[str, Any]:
+        found = self.found(place)
+        return asdict(found) | {"file": str(found.file), "source": str(found.source)}
 
     @property
     def genomes(self) -> list[dict[str, Any]]:
@@ -146,8 +159,11 @@ def find_run(path: RunSource) -> Path:
         return path.path
     if not isinstance(path, str | os.PathLike):
         raise Error(f"A run is given by its folder, and not by a {type(path).__name__}.")
-    folder, name = Path(path).expanduser(), os.fspath(path).strip().lower()
-    return SHIPPED / name if name in POLICIES and not (folder / MANIFEST).exists() else folder
+    folder = Path(path).expanduser()
+    name = os.fspath(path).strip().lower()
+    if name in POLICIES and not (folder / MANIFEST).exists():
+        return SHIPPED / name
+    return folder
 
 
 @contextmanager
@@ -155,26 +171,9 @@ def reading(file: Path) -> Iterator[None]:
     """Report whatever goes wrong with a file's content as damage to the run."""
     try:
         yield
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+    except (OSError, ValueError, LookupError, AttributeError, TypeError, RuntimeError) as error:
         reason = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
         raise Error(
             f"The run {file.parent} is damaged: cannot use {file.name} ({reason}). "
             "Restore the folder from a copy, or train again."
         ) from error
-
-
-def body_entry(body: StoredBody) -> dict[str, Any]:
-    """Return what a run records of a body, beside its file."""
-    return {
-        "name": body.origin.name,
-        "file": body.file.name,
-        "own_task": body.origin.task,
-        "repairs": body.origin.notes,
-        "settings": asdict(body.config),
-        "task": body.task,
-        "dt": body.dt,
-        "fingerprint": body.fingerprint,
-        "nodes": body.nodes,
-        "sha256": body.digest,
-        "format": 1 if body.is_legacy else 2,
-    }

@@ -156,7 +156,7 @@ def _load_bodies(
         if config.network.kind in PUBLISHED:
             loaded.model_spec = loaded.model_spec.with_joints([body])
         with writing():
-            loaded.stored.append(store(body, scratch / str(index), task.name, task.dt))
+            loaded.stored.append(store(body, scratch / str(index), task.name, task.dt, source))
         loaded.sizes.append(
             BodySize(len(body.nodes), len(body.actions), task.length, size_of(body))
         )

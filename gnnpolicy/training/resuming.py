@@ -7,8 +7,8 @@ from pathlib import Path
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.robots.loading import BodySource, resolve
-from gnnpolicy.runs.bodies import StoredBody, same_robot
+from gnnpolicy.robots.loading import BodySource
+from gnnpolicy.runs.bodies import StoredBody, may_resume_with
 from gnnpolicy.runs.run import Run, find_run
 from gnnpolicy.runs.starting import folder_of
 from gnnpolicy.runs.terrain import FILE_SETTING
@@ -52,7 +52,7 @@ def check_same_body(run: Run, source: BodySource, body: StoredBody) -> None:
     same_name = isinstance(source, str | os.PathLike) and os.fspath(source) == body.origin.name
     if same_name and not Path(body.origin.name).is_file():
         return  # built in, or its file is gone: the run has its own copy
-    if not same_robot(resolve(source, run.config.body), body):
+    if not may_resume_with(source, body):
         cause = "has changed since it began" if same_name else "is not the body now given"
         raise Error(f"The run {run.path} trains {body.origin.name}, which {cause}. {REMEDY}")
 
@@ -61,8 +61,11 @@ def check_same_training(request: Request, run: Run) -> None:
     """Refuse a call of `train` that names other bodies, or another environment, than the run's."""
     if run.search:
         raise Error(f"{run.path} is a search. Continue it with evolve, or use it as --init.")
-    sources, bodies, own = request.sources, run.policy.bodies, run.policy.model_spec.environment
-    if sorted(term_names(request.code.rewards)) != sorted(terms := run.policy.model_spec.rewards):
+    sources = request.sources
+    bodies = run.policy.bodies
+    trained_environment = run.policy.model_spec.environment
+    terms = run.policy.model_spec.rewards
+    if sorted(term_names(request.code.rewards)) != sorted(terms):
         raise Error(
             f"The run {run.path} trains with these reward terms of your own: "
             f"{listed(terms) if terms else 'none'}. A run stores no code, so --reward must give "
@@ -71,9 +74,11 @@ def check_same_training(request: Request, run: Run) -> None:
     if not sources:
         return
     environment = find_environment(sources[0])
-    same = environment.name == own if environment else len(sources) == len(bodies)
-    if not same:
-        names = own or listed([body.origin.name for body in bodies])
+    is_same = (
+        environment.name == trained_environment if environment else len(sources) == len(bodies)
+    )
+    if not is_same:
+        names = trained_environment or listed([body.origin.name for body in bodies])
         raise Error(f"The run {run.path} trains other bodies: {names}. {REMEDY}")
     for source, body in zip(sources, bodies, strict=False):
         check_same_body(run, source, body)

@@ -1,5 +1,6 @@
-"""A run's copies of its bodies: those of the first release, and damaged ones."""
+"""A run's copies of its bodies: those of older releases, edited files and damaged copies."""
 
+import logging
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -7,15 +8,20 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-from support import CASES, case, random_policy
+from support import CASES, case, from_xml, random_policy
 
 from gnnpolicy import Error, load_body
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import Origin
-from gnnpolicy.runs.bodies import StoredBody, as_trained, fingerprint, same_robot, store
+from gnnpolicy.robots.scene.surface import SKY, Surface
+from gnnpolicy.runs import bodies
+from gnnpolicy.runs.bodies import StoredBody, may_resume_with, store
+from gnnpolicy.runs.sources import source_digest
 
 CONFIG = BodyConfig(home=AS_IN_FILE)
 OLD = sorted(path.stem for path in (CASES / "stored").glob("*.mjz"))
+TETRAHEDRON = "v 0 0 0\nv .1 0 0\nv 0 .1 0\nv 0 0 .1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
 
 
 def source(name):
@@ -25,70 +31,144 @@ def source(name):
 def old_copy(name):
     """The fingerprint is left out, as if reading had changed it."""
     file = CASES / "stored" / f"{name}.mjz"
-    return StoredBody(Origin(source(name).name), file, CONFIG, "run", 0.02, "", 0, is_legacy=True)
+    return StoredBody(Origin(source(name).name), file, CONFIG, "run", 0.02, "", 0, format=1)
 
 
-def as_first_released(name):
-    body = load_body(source(name))
-    return as_trained(body, [old_copy(name)], CONFIG)
+def as_first_stored(name):
+    return old_copy(name).load()
 
 
-def test_an_old_run_keeps_its_floor_and_its_scaling_even_when_stored_again():
-    for keep in (lambda body: body, lambda body: store(body, Path("0"), "run", 0.02).load()):
-        assert keep(as_first_released("tiles")).home.floor == 0
-        assert keep(as_first_released("over")).actions[0].span == 100
-        assert np.linalg.norm(keep(as_first_released("dc2")).actions[0].effect) == pytest.approx(1)
-    assert len(as_first_released("prism_locked").actions) == 2
-    assert as_first_released("safety").actions[1].high == 1
+def stored_again(name):
+    return store(as_first_stored(name), Path("0"), "run", 0.02).load()
 
 
-def test_a_callers_model_of_an_old_runs_robot_is_scaled_as_in_training():
-    model = mujoco.MjModel.from_xml_path(str(source("over")))
-    body = load_body(model)
-    copy = as_trained(body, [replace(old_copy("over"), fingerprint=fingerprint(body))], CONFIG)
-    assert copy.model is model and (body.actions[0].span, copy.actions[0].span) == (2, 100)
+def marked_by_the_second_release(name):
+    spec = mujoco.MjSpec.from_file(str(old_copy(name).file))
+    spec.add_numeric(name="gnnpolicy/legacy", data=[1], size=1)
+    spec.encode(f"{name}.mjz", spec.compile())
+    return replace(old_copy(name), file=Path(f"{name}.mjz"), format=2).load()
 
 
-@pytest.mark.parametrize("name", OLD)
-def test_a_file_is_the_robot_that_was_stored_of_it_and_no_other(name):
-    body = load_body(source(name))
-    other = "dc2" if name == "over" else "over"
-    assert same_robot(body, old_copy(name)) and not same_robot(body, old_copy(other))
+@pytest.mark.parametrize("load", [as_first_stored, stored_again, marked_by_the_second_release])
+def test_an_old_body_keeps_its_floor_its_scaling_and_its_damping(load):
+    tiled = load("tiles")
+    assert tiled.home.floor == 0
+    assert Surface(tiled).under(np.array([0, 0, SKY])) == 0
+    assert load("over").actions[0].span == 100
+    assert np.linalg.norm(load("dc2").actions[0].effect) == pytest.approx(1)
+    assert len(load("prism_locked").actions) == 2
+    assert load("safety").actions[1].high == 1
+    assert not joint_servos(load("safety")).damping.any()
+
+
+def with_numeric(name, data):
+    numeric = f'<custom><numeric name="gnnpolicy/{name}" data="{data}"/></custom><worldbody>'
+    return from_xml(source("over").read_text().replace("<worldbody>", numeric))
+
+
+def test_any_file_can_state_those_numbers():
+    assert with_numeric("floor", "0.25").home.floor == 0.25
+    assert [action.span for action in with_numeric("range/actuator 1", "-3 5").actions] == [
+        2,
+        4,
+        2,
+        2,
+    ]
+    assert np.linalg.norm(with_numeric("gain/actuator 0", "3").actions[0].effect) == pytest.approx(
+        6
+    )
 
 
 @pytest.mark.parametrize(
-    ("name", "old", "new"),
+    ("name", "data"),
+    [("floor", "1 2"), ("range/actuator 0", "1"), ("range/actuator 0", "1 -1")],
+)
+def test_wrong_stated_numbers_are_named(name, data):
+    with pytest.raises(Error, match=f"gnnpolicy/{name}"):
+        with_numeric(name, data)
+
+
+@pytest.mark.parametrize("name", OLD)
+def test_an_old_run_resumes_with_its_own_file_and_says_so_but_with_no_other(name, caplog):
+    assert may_resume_with(source(name), old_copy(name))
+    assert "goes on with the run's copy" in caplog.text
+    assert not may_resume_with(case(1), old_copy(name))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
     [
-        ("safety", '<mass value="1"/>', '<mass value="1.01"/>'),
-        ("safety", 'xyz="0 0 .3"', 'xyz="0 0 .31"'),
-        ("safety", ".05 .05 .2", ".05 .06 .2"),
-        ("safety", 'ixx=".01"', 'ixx=".011"'),
-        ("safety", 'upper="1"', 'upper="1.1"'),
-        ("safety", 'effort="20"', 'effort="21"'),
-        ("safety", 'velocity="5"', 'velocity="6"'),
-        ("safety", '<axis xyz="0 1 0"/>', '<axis xyz="0 -1 0"/>'),
-        ("safety", "<limit", '<dynamics friction=".1"/><limit'),
-        ("safety", '"j1"', '"hip"'),
-        ("over", 'forcerange="-2 2"', 'forcerange="-3 3"'),
-        ("over", 'damping=".5"', 'damping=".6"'),
-        ("over", "<worldbody>", '<option timestep=".001"/><worldbody>'),
-        ("tiles", "-.7 -.7 .4", "-.7 -.7 .3"),
+        ('<mass value="1"/>', '<mass value="1.01"/>'),
+        ('xyz="0 0 .3"', 'xyz="0 0 .31"'),
+        (".05 .05 .2", ".05 .06 .2"),
+        ('"j1"', '"hip"'),
     ],
 )
-def test_an_edited_file_is_another_robot(name, old, new):
-    file = Path(shutil.copy(source(name), "."))
-    unedited = load_body(file)
-    assert as_trained(unedited, [old_copy(name)], CONFIG) is not unedited
+def test_an_old_run_refuses_a_file_with_other_masses_sizes_or_joints(old, new):
+    file = Path(shutil.copy(source("safety"), "."))
     file.write_text(file.read_text().replace(old, new, 1))
-    body = load_body(file)
-    assert as_trained(body, [old_copy(name)], CONFIG) is body
+    assert not may_resume_with(file, old_copy("safety"))
 
 
-def test_other_settings_ask_for_a_fresh_reading():
-    body = load_body(source("over"), config={"body.servo.span": 0.1})
-    assert as_trained(body, [old_copy("over")], CONFIG) is body
-    body = load_body(source("over"))
-    assert as_trained(body, [old_copy("over")], BodyConfig()) is body
+def policy_of(file):
+    policy = random_policy()
+    policy.bodies = [store(load_body(file), Path("0"), "run", 0.02, file)]
+    return policy
+
+
+def test_a_runs_own_file_gives_its_copy_however_files_are_read_by_then(monkeypatch):
+    policy = policy_of(source("over"))
+    renamed = shutil.copy(source("over"), "renamed.xml")
+    monkeypatch.setattr(bodies, "resolve", lambda *_: load_body("snake-3"))
+    body = policy.task_on(renamed).body
+    assert (body.name, len(body.actions)) == ("renamed.xml", 4)
+    assert may_resume_with(renamed, policy.bodies[0])
+
+
+def test_an_edit_other_settings_or_a_lost_copy_ask_for_a_fresh_reading():
+    file = Path(shutil.copy(source("over"), "."))
+    policy = policy_of(file)
+    finer = replace(policy.config, body=BodyConfig(timestep=0.001))
+    assert policy.with_config(finer).task_on(file).body.model.opt.timestep == 0.001
+    file.write_text(file.read_text().replace('forcerange="-2 2"', 'forcerange="-3 3"', 1))
+    assert policy.task_on(file).body.actions[0].span == 3
+    assert not may_resume_with(file, policy.bodies[0])
+    policy.bodies[0].file.unlink()
+    assert policy.task_on(source("over")).body.actions[0].span == 2
+
+
+def test_an_old_runs_file_is_read_afresh_with_a_note(caplog):
+    policy = random_policy()
+    policy.bodies = [old_copy("over")]
+    with caplog.at_level(logging.INFO):
+        assert policy.task_on(source("over")).body.actions[0].span == 2
+    assert "name no body" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("main", "edited"),
+    [
+        ("scene.xml", "parts/bot.xml"),
+        ("scene.xml", "parts/hand.xml"),
+        ("scene.xml", "meshes/hat.obj"),
+        ("robot.urdf", "meshes/hat.obj"),
+    ],
+)
+def test_the_digest_covers_every_file_that_a_robot_names_and_not_its_place(main, edited):
+    files = {
+        "scene.xml": '<mujoco><compiler meshdir="meshes"/><include file="parts/bot.xml"/></mujoco>',
+        "parts/bot.xml": '<mujoco><mesh file="hat.obj"/><model file="hand.xml"/></mujoco>',
+        "parts/hand.xml": '<mujoco><include file="../scene.xml"/></mujoco>',
+        "robot.urdf": '<robot><mesh filename="package://bot/meshes/hat.obj"/></robot>',
+        "meshes/hat.obj": TETRAHEDRON,
+    }
+    for name, text in files.items():
+        Path("bot", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("bot", name).write_text(text)
+    moved = Path(shutil.copytree("bot", "elsewhere/bot"))
+    assert source_digest(moved / main) == source_digest(Path("bot", main)) != ""
+    (moved / edited).write_text(files[edited] + "\n")
+    assert source_digest(moved / main) != source_digest(Path("bot", main))
 
 
 @pytest.mark.parametrize("given", [case(11), "Hopper-v5"])
@@ -105,10 +185,4 @@ def test_a_runs_file_is_never_run_as_xacro():
     stored = store(load_body(case(11)), Path("0"), "run", 0.02)
     Path("0.xacro").write_text(case(11).read_text())
     with pytest.raises(Error, match="damaged"):
-        replace(stored, file=Path("0.xacro")).load()
-
-
-def test_a_policy_that_is_given_an_old_runs_own_file_uses_the_stored_copy():
-    policy = random_policy(config={"body.home": AS_IN_FILE})
-    policy.bodies = [old_copy("over")]
-    assert policy.task_on(source("over")).body.actions[0].span == 100
+        replace(stored, file=Path("0.xacro"), digest="").load()

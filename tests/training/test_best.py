@@ -119,7 +119,7 @@ def test_a_run_that_keeps_no_best_gives_its_last_and_says_why(small_run, caplog)
     for archive in (PROJECT / "tests" / "promised").glob("*.zip"):
         shutil.unpack_archive(archive)
     assert open_run(small_run.path)[1][best.KEY] is None
-    reasons = {small_run.path: "no weights yet", "graph": "a version", "search": "a search"}
+    reasons = {small_run.path: "no weights yet", "graph": "no weights yet", "search": "a search"}
     for path, reason in (reasons | {"centipede": "shipped"}).items():
         caplog.clear()
         with caplog.at_level(logging.INFO):

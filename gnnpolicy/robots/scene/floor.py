@@ -1,22 +1,30 @@
-"""Where the floor is, and how far a pose is from it."""
+"""Where the floor is, and how far a pose is from it. Heights are the world's z, in metres."""
 
 import mujoco
 import numpy as np
 from mujoco import mjtDisableBit, mjtGeom, mjtJoint
 
-from gnnpolicy.robots.legacy import is_legacy
 from gnnpolicy.robots.robot import Robot
+from gnnpolicy.robots.stated import stated_numbers
 
 DOWN = np.array([0.0, 0.0, -1.0])
-_PROBES = 40
+STATED_FLOOR = "gnnpolicy/floor"
+"""The `<numeric>` that says that the ground is level, at this height, whatever the geoms say."""
+FACES_UP = 0.5
+"""The least z of the normal of a surface that can be stood on: a slope of 60 degrees."""
+_MOST_PROBES = 40
+_OFF_THE_SEAM = np.array([1e-6, 2e-6])
+"""Keeps a probe off the seams between tiles, which lie at round numbers as robots do."""
 
 
 def posed(model: mujoco.MjModel, qpos: np.ndarray) -> mujoco.MjData:
     """Return data with the kinematics, tendons and transmissions of a pose, without contacts."""
     data = mujoco.MjData(model)
     data.qpos[:] = qpos
-    for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_transmission):
-        stage(model, data)
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_tendon(model, data)
+    mujoco.mj_transmission(model, data)
     return data
 
 
@@ -27,26 +35,34 @@ def travel(
     if robot.mobile and model.jnt_type[robot.root_joints[0]] == mjtJoint.mjJNT_FREE:
         start = int(model.jnt_qposadr[robot.root_joints[0]])
         return [start, start + 1, start + 2], np.eye(3)
-    slides = [j for j in robot.root_joints if model.jnt_type[j] == mjtJoint.mjJNT_SLIDE]
+    slides = [joint for joint in robot.root_joints if model.jnt_type[joint] == mjtJoint.mjJNT_SLIDE]
     return [int(model.jnt_qposadr[joint]) for joint in slides], data.xaxis[slides]
 
 
 def can_fall(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> bool:
     """Whether gravity can pull the root down, and contacts could stop it."""
-    off = (
+    needed = (
         mjtDisableBit.mjDSBL_GRAVITY.value
         | mjtDisableBit.mjDSBL_CONTACT.value
         | mjtDisableBit.mjDSBL_CONSTRAINT.value
     )
-    sinks = np.any(np.abs(travel(model, robot, data)[1] @ DOWN) > 0.1)
-    return bool(sinks and model.opt.gravity[2] < 0 and not model.opt.disableflags & off)
+    _, directions = travel(model, robot, data)
+    can_sink = np.any(np.abs(directions @ DOWN) > 0.1)
+    return bool(can_sink and model.opt.gravity[2] < 0 and not model.opt.disableflags & needed)
 
 
 def solid_geoms(model: mujoco.MjModel, robot: Robot) -> np.ndarray:
-    """Return the robot's geoms that can touch something."""
-    solid = (model.geom_contype | model.geom_conaffinity) != 0
-    solid[model.pair_geom1] = solid[model.pair_geom2] = True
-    return np.flatnonzero(solid & np.isin(model.geom_bodyid, robot.bodies))
+    """Return the ids of the robot's geoms that can touch something."""
+    is_solid = (model.geom_contype | model.geom_conaffinity) != 0
+    is_solid[model.pair_geom1] = True
+    is_solid[model.pair_geom2] = True
+    return np.flatnonzero(is_solid & np.isin(model.geom_bodyid, robot.bodies))
+
+
+def stated_floor(model: mujoco.MjModel) -> float | None:
+    """Return the height that the model states by `STATED_FLOOR`, if it does."""
+    numbers = stated_numbers(model, STATED_FLOOR, 1)
+    return None if numbers is None else float(numbers[0])
 
 
 def floor_height(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> float | None:
@@ -55,60 +71,75 @@ def floor_height(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> fl
     That is one geom as wide as the robot, or narrow ones that lie under most of it. A marker or a
     pebble is no floor. The robot may start sunk into its floor, as one written at height 0 does.
     """
-    own = solid_geoms(model, robot)
-    fixed = touchable(model, own) & (model.body_treeid[model.geom_bodyid] < 0)
-    start = data.subtree_com[robot.root_body] - 1e-3 * DOWN
-    footprint = np.linalg.norm((data.geom_xpos[own] - start)[:, :2], axis=1).max(initial=0)
-    wide = (model.geom_rbound == 0) | (model.geom_rbound > footprint)  # a plane's bound is 0
-    if is_legacy(model):
-        geoms = np.flatnonzero(fixed & wide & (model.body_weldid[model.geom_bodyid] == 0))
-        heights = [hit(model, data, geom, start, DOWN) for geom in geoms.tolist()]
-    else:
-        start[2] = max(start[2], data.xipos[robot.root_body, 2] + 1e-3)
-        heights = [_top(model, data, geom, start) for geom in np.flatnonzero(fixed & wide).tolist()]
-        heights.append(_top_of_tiles(model, data, np.flatnonzero(fixed & ~wide), own, start[2]))
-    highest = max(heights, default=-np.inf)
+    if (stated := stated_floor(model)) is not None:
+        return stated
+    wide, narrow = ground_geoms(model, robot, data)
+    start = data.subtree_com[robot.root_body].copy()
+    start[2] = max(start[2], data.xipos[robot.root_body, 2]) + 1e-3
+    heights = [_top(model, data, geom, start) for geom in wide.tolist()]
+    heights.append(_top_of_tiles(model, data, narrow, solid_geoms(model, robot), start[2]))
+    highest = max(heights)
     return float(highest) if np.isfinite(highest) else None
 
 
-def touchable(model: mujoco.MjModel, own: np.ndarray) -> np.ndarray:
-    """Return which geoms can collide with one of `own`, `[ngeom]`."""
-    touches = (model.geom_contype & np.bitwise_or.reduce(model.geom_conaffinity[own])) != 0
-    touches |= (model.geom_conaffinity & np.bitwise_or.reduce(model.geom_contype[own])) != 0
-    touches[model.pair_geom1[np.isin(model.pair_geom2, own)]] = True
-    touches[model.pair_geom2[np.isin(model.pair_geom1, own)]] = True
+def ground_geoms(
+    model: mujoco.MjModel, robot: Robot, data: mujoco.MjData
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the fixed geoms that the robot can touch: those wider than it, and the others."""
+    robot_geoms = solid_geoms(model, robot)
+    is_ground = touchable(model, robot_geoms) & (model.body_treeid[model.geom_bodyid] < 0)
+    offsets = data.geom_xpos[robot_geoms] - data.subtree_com[robot.root_body]
+    footprint_radius = np.linalg.norm(offsets[:, :2], axis=1).max(initial=0)
+    is_plane = model.geom_rbound == 0
+    is_wide = is_plane | (model.geom_rbound > footprint_radius)
+    return np.flatnonzero(is_ground & is_wide), np.flatnonzero(is_ground & ~is_wide)
+
+
+def touchable(model: mujoco.MjModel, geoms: np.ndarray) -> np.ndarray:
+    """Return which geoms can collide with any of `geoms`, `[ngeom]`."""
+    touches = (model.geom_contype & np.bitwise_or.reduce(model.geom_conaffinity[geoms])) != 0
+    touches |= (model.geom_conaffinity & np.bitwise_or.reduce(model.geom_contype[geoms])) != 0
+    touches[model.pair_geom1[np.isin(model.pair_geom2, geoms)]] = True
+    touches[model.pair_geom2[np.isin(model.pair_geom1, geoms)]] = True
     return touches
 
 
 def _top_of_tiles(
-    model: mujoco.MjModel, data: mujoco.MjData, tiles: np.ndarray, own: np.ndarray, level: float
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    tiles: np.ndarray,
+    robot_geoms: np.ndarray,
+    root_height: float,
 ) -> float:
     """Return the height of narrow geoms that lie under at least half of the robot's, or -inf."""
-    if not len(tiles) or not len(own):
+    if not len(tiles) or not len(robot_geoms):
         return -np.inf
+    stride = 1 + len(robot_geoms) // _MOST_PROBES
     tops = []
-    for x, y, _ in data.geom_xpos[own[:: 1 + len(own) // _PROBES]]:
-        # The offset keeps the probe off the seams, which lie at round numbers as robots do.
-        point = np.array([x + 1e-6, y + 2e-6, level])
-        distance = np.linalg.norm(data.geom_xpos[tiles, :2] - point[:2], axis=1)
-        near = tiles[distance <= model.geom_rbound[tiles]]
-        tops.append(max((_top(model, data, tile, point) for tile in near), default=-np.inf))
-    middle = sorted(tops)[len(tops) // 2]
-    if not np.isfinite(middle):
+    for position in data.geom_xpos[robot_geoms[::stride]]:
+        probe = np.append(position[:2] + _OFF_THE_SEAM, root_height)
+        distances = np.linalg.norm(data.geom_xpos[tiles, :2] - probe[:2], axis=1)
+        near_tiles = tiles[distances <= model.geom_rbound[tiles]]
+        tops.append(max((_top(model, data, tile, probe) for tile in near_tiles), default=-np.inf))
+    median = sorted(tops)[len(tops) // 2]
+    if not np.isfinite(median):
         return -np.inf
     # On uneven tiles it must clear the highest, but a post that it leans on is not one of them.
-    return max(top for top in tops if top <= max(middle, level))
+    return max(top for top in tops if top <= max(median, root_height))
 
 
 def _top(model: mujoco.MjModel, data: mujoco.MjData, geom: int, point: np.ndarray) -> float:
     """Return the height of a geom's top at a point's x and y, or -inf if it is wholly overhead."""
-    kind = model.geom_type[geom]
-    if kind in (mjtGeom.mjGEOM_PLANE.value, mjtGeom.mjGEOM_SDF.value):  # an SDF may be a room
+    geom_type = model.geom_type[geom]
+    if geom_type in (mjtGeom.mjGEOM_PLANE.value, mjtGeom.mjGEOM_SDF.value):  # an SDF may be a room
         return hit(model, data, geom, point, DOWN)
-    centre, reach = data.geom_xpos[geom, 2], 2 * model.geom_rbound[geom]
-    above, below = (np.array([*point[:2], centre + side]) for side in (reach, -reach))
+    centre_height = data.geom_xpos[geom, 2]
+    reach = 2 * model.geom_rbound[geom]
+    above = np.append(point[:2], centre_height + reach)
+    below = np.append(point[:2], centre_height - reach)
     # Terrain holds up even what starts beneath it, unless it is turned over as a ceiling.
-    is_terrain = kind == mjtGeom.mjGEOM_HFIELD.value and data.geom_xmat[geom, 8] > 0.5
+    normal = data.geom_xmat[geom].reshape(3, 3)[:, 2]
+    is_terrain = geom_type == mjtGeom.mjGEOM_HFIELD.value and normal[2] > FACES_UP
     if not is_terrain and hit(model, data, geom, below, -DOWN) > point[2]:
         return -np.inf
     return hit(model, data, geom, above, DOWN)
@@ -118,39 +149,43 @@ def hit(
     model: mujoco.MjModel, data: mujoco.MjData, geom: int, start: np.ndarray, direction: np.ndarray
 ) -> float:
     """Return the height at which an upright ray meets a geom, or -inf."""
-    kind, rotation = mjtGeom(model.geom_type[geom]), data.geom_xmat[geom]
-    if kind == mjtGeom.mjGEOM_PLANE:
+    geom_type = mjtGeom(model.geom_type[geom])
+    position = data.geom_xpos[geom]
+    rotation = data.geom_xmat[geom]
+    if geom_type == mjtGeom.mjGEOM_PLANE:
         # A plane is endless, and holds up even what starts beneath it.
-        normal = rotation[2::3]
-        if normal[2] <= 0.5:
+        normal = rotation.reshape(3, 3)[:, 2]
+        if normal[2] <= FACES_UP:
             return -np.inf
-        return float(start[2] - normal @ (start - data.geom_xpos[geom]) / normal[2])
-    if kind == mjtGeom.mjGEOM_HFIELD:
+        return float(start[2] - normal @ (start - position) / normal[2])
+    if geom_type == mjtGeom.mjGEOM_HFIELD:
         distance = mujoco.mj_rayHfield(model, data, geom, start, direction)
-    elif kind in (mjtGeom.mjGEOM_MESH, mjtGeom.mjGEOM_SDF):
+    elif geom_type in (mjtGeom.mjGEOM_MESH, mjtGeom.mjGEOM_SDF):
         distance = mujoco.mj_rayMesh(model, data, geom, start, direction)
     else:
-        position, size = data.geom_xpos[geom], model.geom_size[geom]
-        distance = mujoco.mju_rayGeom(position, rotation, size, start, direction, kind)
+        size = model.geom_size[geom]
+        distance = mujoco.mju_rayGeom(position, rotation, size, start, direction, geom_type)
     return float(start[2] + distance * direction[2]) if distance >= 0 else -np.inf
 
 
 def lowest_point(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
     """Return the height of a geom's lowest point."""
-    kind, size = model.geom_type[geom], model.geom_size[geom]
-    up = data.geom_xmat[geom, 6:]  # the world's z in the geom's frame
-    if kind == mjtGeom.mjGEOM_SPHERE:
-        depth = size[0]
-    elif kind == mjtGeom.mjGEOM_CAPSULE:
-        depth = size[0] + size[1] * abs(up[2])
-    elif kind == mjtGeom.mjGEOM_CYLINDER:
-        depth = size[0] * np.hypot(up[0], up[1]) + size[1] * abs(up[2])
-    elif kind == mjtGeom.mjGEOM_ELLIPSOID:
+    geom_type = model.geom_type[geom]
+    size = model.geom_size[geom]
+    radius, half_length, _ = size  # of the round types
+    up = data.geom_xmat[geom].reshape(3, 3)[2]  # the world's z in the geom's frame
+    if geom_type == mjtGeom.mjGEOM_SPHERE:
+        depth = radius
+    elif geom_type == mjtGeom.mjGEOM_CAPSULE:
+        depth = radius + half_length * abs(up[2])
+    elif geom_type == mjtGeom.mjGEOM_CYLINDER:
+        depth = radius * np.hypot(up[0], up[1]) + half_length * abs(up[2])
+    elif geom_type == mjtGeom.mjGEOM_ELLIPSOID:
         depth = np.linalg.norm(size * up)
-    elif kind == mjtGeom.mjGEOM_MESH:
+    elif geom_type == mjtGeom.mjGEOM_MESH:
         mesh = model.geom_dataid[geom]
-        start = model.mesh_vertadr[mesh]
-        depth = -np.min(model.mesh_vert[start : start + model.mesh_vertnum[mesh]] @ up)
+        first = model.mesh_vertadr[mesh]
+        depth = -np.min(model.mesh_vert[first : first + model.mesh_vertnum[mesh]] @ up)
     else:
         depth = size @ np.abs(up)
     return float(data.geom_xpos[geom, 2] - depth)

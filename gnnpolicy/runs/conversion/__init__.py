@@ -1,0 +1,1 @@
+"""Converts what older releases stored, in memory, as a run is opened."""
