@@ -23,6 +23,7 @@ from gnnpolicy.training.checks import check_settings
 try:
     from stable_baselines3.common.distributions import DiagGaussianDistribution
     from stable_baselines3.common.policies import ActorCriticPolicy
+    from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 except ImportError as error:
     raise ImportError(
         'GraphPolicy needs stable-baselines3. Run: pip install "gnnpolicy[sb3]"'
@@ -30,7 +31,7 @@ except ImportError as error:
 
 __all__ = ["GraphPolicy"]
 _KINDS = ("graph", "transformer")
-_FOR_MLPS = ("net_arch", "activation_fn", "log_std_init", "features_extractor_class", "use_sde")
+_MLP_OPTIONS = ("net_arch", "activation_fn", "log_std_init", "features_extractor_class", "use_sde")
 
 
 class GraphPolicy(ActorCriticPolicy):
@@ -53,37 +54,50 @@ class GraphPolicy(ActorCriticPolicy):
     ) -> None:
         if graph is None or "features" not in graph:
             raise Error('GraphPolicy needs policy_kwargs={"graph": env.graph}, from make_env.')
-        if idle := [name for name in _FOR_MLPS if keywords.get(name, False) is not False]:
-            raise Error(f"{idle[0]} has no effect on GraphPolicy. Give `config` network settings.")
+        for name in _MLP_OPTIONS:
+            if keywords.get(name, False) is not False:
+                raise Error(f"{name} has no effect on GraphPolicy. Give `config` network settings.")
         given = settings.read(config)
-        self._own = {"graph": graph, "config": given, "layer": layer}
-        self._network = with_features(_network(given, UserCode(layer=layer)), graph.features)
+        self._policy_kwargs = {"graph": graph, "config": given, "layer": layer}
+        self._code = UserCode(layer=layer)
+        self._network_config = with_features(_network_config(given, self._code), graph.features)
         self._graph = indexed(Batch.from_data_list([GraphBatch(**graph.to_dict())]))
-        super().__init__(*spaces_and_schedule, **keywords)
+        super().__init__(*spaces_and_schedule, **keywords)  # which calls `_build`
 
-    def _build(self, lr_schedule: Any) -> None:
-        graph = self._own["graph"]
-        needed = (graph.num_nodes, len(graph.features)), (len(graph.action_node),)
-        if (shapes := (self.observation_space.shape, self.action_space.shape)) != needed:
+    def _build(self, lr_schedule: Schedule) -> None:
+        self._check_spaces(self._policy_kwargs["graph"])
+        seed = int(torch.randint(2**31, ()))  # from the generator that stable-baselines3 seeds
+        self.actor, self.critic = make_networks(self._network_config, ModelSpec(), seed, self._code)
+        if self._code.layer is not None:
+            validate([self.actor, self.critic], self._code)
+        self.statistics = copy.deepcopy(self.actor.normaliser)
+        """During an update, the statistics with which its rollout was collected."""
+        self._updating = False
+        options: dict[str, Any] = {"lr": lr_schedule(1)}  # 1 is the share of training left
+        self.optimizer = self.optimizer_class(self.parameters(), **options, **self.optimizer_kwargs)
+
+    def _check_spaces(self, graph: Data) -> None:
+        observation_shape = (graph.num_nodes, len(graph.features))
+        action_shape = (len(graph.action_node),)
+        needed = (observation_shape, action_shape)
+        shapes = (self.observation_space.shape, self.action_space.shape)
+        if shapes != needed:
             raise Error(
                 f"The graph is for observations and actions of {needed}, and the environment has "
                 f"{shapes}. Give its own graph, and use no wrapper that reshapes them."
             )
-        seed, code = int(torch.randint(2**31, ())), UserCode(layer=self._own["layer"])
-        self.actor, self.critic = make_networks(self._network, ModelSpec(), seed, code)
-        if code.layer is not None:
-            validate([self.actor, self.critic], code)
-        self.statistics = copy.deepcopy(self.actor.normaliser)
-        """During an update, the statistics with which its rollout was collected."""
-        self._updating = False
-        rate = {"lr": lr_schedule(1)}
-        self.optimizer = self.optimizer_class(self.parameters(), **rate, **self.optimizer_kwargs)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        usual = super()._get_constructor_parameters()
-        return {key: x for key, x in usual.items() if key not in _FOR_MLPS} | self._own
+        parameters = super()._get_constructor_parameters()
+        kept = {name: value for name, value in parameters.items() if name not in _MLP_OPTIONS}
+        return kept | self._policy_kwargs
 
-    def _nodes_first(self, obs: Any) -> Tensor:
+    def _nodes_first(self, obs: PyTorchObs) -> Tensor:
+        """Turn `[samples, nodes, features]` into `[nodes, samples, features]`.
+
+        It also moves the graph to their device, since `to` moves only parameters and buffers.
+        """
+        assert isinstance(obs, Tensor)
         if self._graph.batch.device != obs.device:
             self._graph = self._graph.to(obs.device)
         return obs.float().transpose(0, 1).contiguous()
@@ -93,7 +107,8 @@ class GraphPolicy(ActorCriticPolicy):
         super().train(mode)
         self.actor.eval()
         self.critic.eval()
-        self._updating &= mode
+        if not mode:
+            self._updating = False
         return self
 
     def set_training_mode(self, mode: bool) -> None:
@@ -109,7 +124,9 @@ class GraphPolicy(ActorCriticPolicy):
         actions = distribution.get_actions(deterministic)
         return actions, self.predict_values(obs), distribution.log_prob(actions)
 
-    def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def evaluate_actions(
+        self, obs: PyTorchObs, actions: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
         """Return values, log-probabilities and entropies.
 
         In an update, the normalisers take in each minibatch for the next rollout. The minibatch
@@ -127,11 +144,11 @@ class GraphPolicy(ActorCriticPolicy):
         distribution = _as_distribution(gaussian)
         return values.T, distribution.log_prob(actions), distribution.entropy()
 
-    def get_distribution(self, obs: Any) -> DiagGaussianDistribution:
+    def get_distribution(self, obs: PyTorchObs) -> DiagGaussianDistribution:
         gaussian, _ = self.actor(self._nodes_first(obs), self._graph)
         return _as_distribution(gaussian)
 
-    def predict_values(self, obs: Any) -> Tensor:
+    def predict_values(self, obs: PyTorchObs) -> Tensor:
         return self.critic(self._nodes_first(obs), self._graph).T
 
 
@@ -140,12 +157,12 @@ def _as_distribution(gaussian: Gaussian) -> DiagGaussianDistribution:
     return distribution.proba_distribution(gaussian.mean.T, gaussian.log_std.T)
 
 
-def _network(given: dict[str, Any], code: UserCode) -> NetworkConfig:
+def _network_config(given: dict[str, Any], code: UserCode) -> NetworkConfig:
     config = settings.apply(Config(), given)
-    others = {key: x for key, x in given.items() if not key.startswith("network.")}
+    others = {key: value for key, value in given.items() if not key.startswith("network.")}
     settings.refuse_idle(others, ("",), "GraphPolicy, which takes network settings")
-    chosen = ("network.drop_features", "network.own_features")
-    settings.refuse_idle(given, chosen, "GraphPolicy, which reads what make_env shows")
+    feature_settings = ("network.drop_features", "network.own_features")
+    settings.refuse_idle(given, feature_settings, "GraphPolicy, which reads what make_env shows")
     check_settings(config, code, None)
     network = config.network
     if network.kind not in _KINDS or network.baseline != "graph" or network.memory:

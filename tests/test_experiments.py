@@ -241,4 +241,4 @@ def test_a_comparison_file_holds_bodies_out_and_its_layers_fit(name):
     study = read_study(Path(import_module("record").HERE, f"{name}.toml"))
     assert study.held_out and not set(study.held_out) & set(study.bodies)
     for layer in filter(None, (variant.code.get("layer") for variant in study.variants)):
-        assert UserLayer(8, find(layer)).trial(company=0).isfinite().all()
+        assert UserLayer(8, make_layer=find(layer)).probe(batch_seed=0).isfinite().all()

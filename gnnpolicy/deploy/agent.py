@@ -18,15 +18,15 @@ class Agent:
 
     def __init__(self, actor: Actor, model_spec: ModelSpec) -> None:
         assert model_spec.observation_space and model_spec.action_space
-        self._space = spaces.rebuild(model_spec.observation_space)
-        self._actions = spaces.rebuild(model_spec.action_space)
+        self._observation_space = spaces.rebuild(model_spec.observation_space)
+        self._action_space = spaces.rebuild(model_spec.action_space)
         self._actor = actor
-        self._memory: HiddenState = None
+        self._hidden_state: HiddenState = None
         self._generator = torch.Generator().manual_seed(0)
 
     def reset(self, seed: int | None = None) -> None:
         """Begin an episode: clear the memory, and with a seed restart the samples."""
-        self._memory = None
+        self._hidden_state = None
         if seed is not None:
             self._generator.manual_seed(seed)
 
@@ -41,14 +41,15 @@ class Agent:
             stochastic: sample the action, as a game with hidden information needs.
         """
         try:
-            batch = spaces.stack(self._space, [observation])
+            batch = spaces.stack(self._observation_space, [observation])
         except (ValueError, TypeError, LookupError) as error:
-            raise Error(f"The observation is not of the space {self._space}: {error}.") from error
-        seen = as_observation(
-            self._space, self._actions, batch, None if mask is None else [np.hstack(mask)]
-        )
-        if "legal" in seen and not seen["legal"].any(-1).all():
+            raise Error(
+                f"The observation is not of the space {self._observation_space}: {error}."
+            ) from error
+        masks = None if mask is None else [np.hstack(mask)]
+        inputs = as_observation(self._observation_space, self._action_space, batch, masks)
+        if "legal" in inputs and not inputs["legal"].any(-1).all():
             raise Error("The action mask allows nothing. Allow at least one option.")
-        distribution, self._memory = self._actor(seen, GraphBatch(), self._memory)
+        distribution, self._hidden_state = self._actor(inputs, GraphBatch(), self._hidden_state)
         action = distribution.sample(self._generator) if stochastic else distribution.mode
-        return spaces.as_actions(self._actions, action)[0]
+        return spaces.as_actions(self._action_space, action)[0]

@@ -78,7 +78,7 @@ def _prepare(
     network = NetworkConfig(drop_features=dropped, own_features=(*sample(own, loaded),))
     chosen = replace(chosen, network=network)
     made = make_task(loaded, chosen, from_caller(task or chosen.task.name))
-    made.user_features = own
+    made.own_features = own
     return made, chosen
 
 

@@ -18,7 +18,8 @@ class PolicyModule(nn.Module):
 
     def __init__(self, actor: Actor, features: Sequence[str]) -> None:
         super().__init__()
-        self.actor, self.features = actor, tuple(features)
+        self.actor = actor
+        self.features = tuple(features)
 
     def forward(self, batch: Data, memory: HiddenState = None) -> tuple[Normal, HiddenState]:
         """Return the distribution of all graphs' actions in a row, and the next memory.
@@ -35,16 +36,20 @@ class PolicyModule(nn.Module):
             )
         graph = copy.copy(batch) if isinstance(batch, Batch) else Batch.from_data_list([batch])
         self._check(graph)
-        x = graph.x if graph.x.ndim == 3 else graph.x.unsqueeze(1)
-        actions, memory = self.actor(x, indexed(graph), memory)
-        mean, std = actions.mean, actions.log_std.exp()
-        return Normal(*((mean, std) if graph.x.ndim == 3 else (mean[:, 0], std[:, 0]))), memory
+        has_sims = graph.x.ndim == 3
+        features = graph.x if has_sims else graph.x.unsqueeze(1)
+        gaussian, hidden_state = self.actor(features, indexed(graph), memory)
+        std = gaussian.log_std.exp()
+        if has_sims:
+            return Normal(gaussian.mean, std), hidden_state
+        return Normal(gaussian.mean[:, 0], std[:, 0]), hidden_state
 
     def _check(self, graph: GraphBatch) -> None:
         remedy = "Make the environment with `policy.make_env`."
-        for names in set(graph.features) - {self.features}:
-            odd = sorted(set(names) ^ set(self.features)) or ["their order"]
-            raise Error(f"The graph's features are not the policy's: see {listed(odd)}. {remedy}")
+        for names in graph.features:  # of each graph in the batch
+            if names != self.features:
+                differing = listed(sorted(set(names) ^ set(self.features)) or ["their order"])
+                raise Error(f"The graph's features are not the policy's: see {differing}. {remedy}")
         if graph.x.shape[-1] != len(self.features):
             raise Error(f"x has {graph.x.shape[-1]} features, not {len(self.features)}. {remedy}")
         if isinstance(self.actor, FlatActor) and graph.num_graphs > 1:

@@ -1,7 +1,11 @@
-"""What the learner asks of an actor and of a critic."""
+"""What the learner asks of an actor and of a critic.
+
+Tensors have the simulations, or the samples of an update, on axis 1. A *group* is one body of a
+batch. An environment or a game is a single group.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +16,12 @@ from gnnpolicy.envs.joint_graph.user_features import OwnFeatures
 from gnnpolicy.models.distributions import Distribution, Gaussian
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
 
+Observation: TypeAlias = Any
+"""For robots, `[nodes, sims, features]`. For an environment, a nest of `[1, sims, ...]`."""
 HiddenState = Tensor | None
-"""What an actor keeps between steps, `[nodes or 1, sims, size]`. None is blank, or no memory."""
+"""What an actor keeps between steps, `[nodes or 1, sims, size]`. None is zeros, or no memory."""
 Acted = tuple[Distribution, HiddenState]
+"""The distribution of a step's actions, and the hidden state after the step."""
 
 
 class Network(nn.Module):
@@ -27,31 +34,44 @@ class Network(nn.Module):
         """How many of a node's features it reads."""
         return self.normaliser.mean.shape[-1]
 
-    def view(self, observation: Any) -> Tensor:
+    def view(self, observation: Observation) -> Tensor:
         """Return the part of an observation that the normaliser standardises."""
         raise NotImplementedError
 
-    def observe(self, observation: Any, graph: GraphBatch, steps: int, total: Reduce) -> None:
-        """Add this rank's part of so many control steps to the normaliser's statistics."""
+    def observe(
+        self, observation: Observation, graph: GraphBatch, steps: int, total: Reduce
+    ) -> None:
+        """Add a rollout to the normaliser's statistics.
+
+        `steps` counts the control steps of all ranks, and `total` sums a tensor over the ranks.
+        """
         self.normaliser.update(self.view(observation), steps, total)
 
     def normalisers(self) -> list[Normaliser]:
         return [module for module in self.modules() if isinstance(module, Normaliser)]
 
     def tables(self) -> dict[str, Sequence[str]]:
-        """Return the tensors whose rows belong to joints, each with its rows' keys."""
+        """Return the names of the tensors that have a row for each joint, with the rows' keys."""
         return {}
 
 
 class Actor(Network):
-    """`forward(observation, graph, memory=None)` returns a distribution, and the next memory."""
+    """`forward(observation, graph, hidden_state=None)` returns `Acted`.
+
+    It reads the first `inputs` features of each node.
+    """
 
     user_features: OwnFeatures = {}  # noqa: RUF012
     """The user's functions, without which these weights cannot act."""
     clipped_mean = False
+    """Whether its action without noise is the mean of the samples after clipping to [-1, 1]."""
     log_std: Tensor | None
+    """The learned action noise, or None for discrete actions.
 
-    def view(self, observation: Any) -> Tensor:
+    An actor that computes its noise in another way overrides `set_noise`.
+    """
+
+    def view(self, observation: Observation) -> Tensor:
         return observation[..., : self.inputs]
 
     def gaussian(self, mean: Tensor, log_std: Tensor, group: Tensor, groups: int) -> Gaussian:
@@ -64,7 +84,11 @@ class Actor(Network):
             self.log_std.fill_(log_std)
 
     def unroll(
-        self, observation: Any, graph: GraphBatch, hidden_state: HiddenState, restarted: Tensor
+        self,
+        observation: Observation,
+        graph: GraphBatch,
+        hidden_state: HiddenState,
+        restarted: Tensor,
     ) -> tuple[Distribution, Tensor | None]:
         """Run chunks of consecutive steps, as an update does.
 
@@ -92,14 +116,15 @@ class Actor(Network):
 
 
 class Critic(Network):
-    """`forward(observation, graph, memory=None)` returns `[groups, sims]`.
+    """`forward(observation, graph, hidden_state=None)` returns values, `[groups, sims]`.
 
-    An action value is `[1, sims, options]`. The memory is the actor's, from before that step.
+    Action values are `[1, sims, options]`. The hidden state is the actor's, from before that step.
+    It reads the last `inputs` features of each node.
     """
 
     head: ValueHead
 
-    def view(self, observation: Any) -> Tensor:
+    def view(self, observation: Observation) -> Tensor:
         return observation[..., -self.inputs :]
 
 
@@ -111,6 +136,7 @@ class Sides(Actor, Critic):
         self.sides: Any = nn.ModuleList(networks)
 
     def of(self, player: int) -> Any:
+        """Return a player's actor or critic. Teams take the seats in turn."""
         return self.sides[player % len(self.sides)]
 
     def set_noise(self, log_std: float) -> None:
@@ -118,13 +144,14 @@ class Sides(Actor, Critic):
             actor.set_noise(log_std)
 
 
-def reset_hidden(memory: HiddenState, restarted: Tensor, graph: GraphBatch) -> HiddenState:
-    """Blank the memory wherever an episode begins, which `[groups, sims]` marks."""
-    if memory is None:
+def reset_hidden(hidden_state: HiddenState, reset_mask: Tensor, graph: GraphBatch) -> HiddenState:
+    """Zero the hidden state wherever an episode begins, which `[groups, sims]` marks."""
+    if hidden_state is None:
         return None
-    rows = restarted[graph.batch] if len(restarted) > 1 else restarted
-    return memory.masked_fill(rows[..., None], 0.0)
+    if len(reset_mask) > 1:  # a single group broadcasts over its nodes
+        reset_mask = reset_mask[graph.batch]
+    return hidden_state.masked_fill(reset_mask[..., None], 0.0)
 
 
-def _samples(observation: Any, start: int, count: int) -> Any:
+def _samples(observation: Observation, start: int, count: int) -> Observation:
     return tree_map_only(Tensor, lambda leaf: leaf.narrow(1, start, count), observation)

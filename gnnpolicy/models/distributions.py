@@ -9,20 +9,23 @@ import torch
 from torch import Tensor
 
 LOG_STD_RANGE = (-4.0, 1.0)
-_NEVER = -1e9  # a logit whose probability is exactly 0, though it is finite
+_ILLEGAL_LOGIT = -1e9  # its probability is exactly 0, and unlike -inf it gives no NaN times that
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
-_SURELY_CLIPPED = 1 + 5 * math.exp(LOG_STD_RANGE[1])
+_SURELY_CLIPPED = 1 + 5 * math.exp(max(LOG_STD_RANGE))  # five of the largest standard deviations
 
 
 def clipped_mean(mean: Tensor, std: Tensor) -> Tensor:
-    """Return the expected value of a Gaussian sample after it is clipped to [-1, 1]."""
+    """Return the expected value of a Gaussian sample after it is clipped to [-1, 1].
 
-    def excess(z: Tensor) -> Tensor:
-        """Return E max(0, z + N(0, 1))."""
-        return 0.5 * z * (1 + torch.erf(z / math.sqrt(2))) + (-0.5 * z * z - _LOG_SQRT_2PI).exp()
+    It uses clip(a) = max(0, a + 1) - max(0, a - 1) - 1.
+    """
+    mean = mean.clamp(-_SURELY_CLIPPED, _SURELY_CLIPPED)  # or the difference loses its digits
+    return std * (_expected_relu((mean + 1) / std) - _expected_relu((mean - 1) / std)) - 1
 
-    near = mean.clamp(-_SURELY_CLIPPED, _SURELY_CLIPPED)  # or the difference loses its digits
-    return std * (excess((near + 1) / std) - excess((near - 1) / std)) - 1
+
+def _expected_relu(z: Tensor) -> Tensor:
+    """Return E max(0, z + N(0, 1)), which is z Φ(z) + φ(z)."""
+    return 0.5 * z * (1 + torch.erf(z / math.sqrt(2))) + (-0.5 * z * z - _LOG_SQRT_2PI).exp()
 
 
 @dataclass(frozen=True)
@@ -54,19 +57,24 @@ class Gaussian:
         return self.mean + self.log_std.exp() * torch.randn(self.mean.shape, generator=generator)
 
     def to(self, device: torch.device | str) -> "Gaussian":
-        tensors = (self.mean, self.log_std, self.group)
-        mean, log_std, group = (tensor.to(device) for tensor in tensors)
-        return replace(self, mean=mean, log_std=log_std, group=group)
+        return replace(
+            self,
+            mean=self.mean.to(device),
+            log_std=self.log_std.to(device),
+            group=self.group.to(device),
+        )
 
     def log_prob(self, action: Tensor) -> Tensor:
         z = (action - self.mean) * (-self.log_std).exp()
         return self.per_group(-0.5 * z.square() - (self.log_std + _LOG_SQRT_2PI))
 
     def entropy(self) -> Tensor:
-        return self.per_group(self.log_std + (0.5 + _LOG_SQRT_2PI)).expand(-1, self.mean.shape[1])
+        sims = self.mean.shape[1]
+        return self.per_group(self.log_std + (0.5 + _LOG_SQRT_2PI)).expand(-1, sims)
 
-    def kl(self, new: Any) -> Tensor:
+    def kl(self, new: "Distribution") -> Tensor:
         """Return KL(self || new), exactly."""
+        assert isinstance(new, Gaussian)
         log_ratio = self.log_std - new.log_std
         shift = (self.mean - new.mean) * (-new.log_std).exp()
         return self.per_group(0.5 * (shift.square() + (2 * log_ratio).exp() - 1) - log_ratio)
@@ -92,7 +100,7 @@ class Categorical:
     @staticmethod
     def among(legal: Tensor, logits: Tensor) -> "Categorical":
         """Return the softmax over the legal options."""
-        return Categorical(logits.masked_fill(~legal, _NEVER).log_softmax(-1))
+        return Categorical(logits.masked_fill(~legal, _ILLEGAL_LOGIT).log_softmax(-1))
 
     @property
     def probs(self) -> Tensor:
@@ -110,14 +118,15 @@ class Categorical:
         return Categorical(self.log_probs.to(device))
 
     def log_prob(self, action: Tensor) -> Tensor:
-        return self.log_probs.gather(-1, action[..., None]).sum((0, 2))[None]
+        return _per_sim(self.log_probs.gather(-1, action[..., None]))
 
     def entropy(self) -> Tensor:
-        return -(self.probs * self.log_probs).sum((0, 2))[None]
+        return -_per_sim(self.probs * self.log_probs)
 
-    def kl(self, new: Any) -> Tensor:
+    def kl(self, new: "Distribution") -> Tensor:
         """Return KL(self || new), exactly."""
-        return (self.probs * (self.log_probs - new.log_probs)).sum((0, 2))[None]
+        assert isinstance(new, Categorical)
+        return _per_sim(self.probs * (self.log_probs - new.log_probs))
 
     def select(self, samples: Tensor | slice) -> "Categorical":
         """Return the distribution of some of the samples."""
@@ -127,6 +136,11 @@ class Categorical:
     def concatenate(parts: Sequence[Any]) -> "Categorical":
         """Join the samples of several distributions."""
         return Categorical(torch.cat([part.log_probs for part in parts], dim=1))
+
+
+def _per_sim(values: Tensor) -> Tensor:
+    """Sum `[actions, sims, options]` to `[1, sims]`."""
+    return values.sum((0, 2))[None]
 
 
 Distribution: TypeAlias = Gaussian | Categorical

@@ -1,4 +1,9 @@
-"""The parts of a graph network: weights by type, message rounds, and pooling."""
+"""The parts that networks share: small MLPs, weights by type, pooling and a message round.
+
+Node states are `[nodes, sims, width]`. Attributes that hold weights are keys of stored checkpoints.
+"""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -7,16 +12,56 @@ from torch_geometric.nn import MessagePassing
 from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES
 
+_RELU_GAIN = 2**0.5
+_OUTPUT_GAIN = 0.01
+_ROUND_GAIN = 0.5
+_DESCRIPTOR_WIDTH = 64
+
+MakeRound = Callable[[int, str], nn.Module]
+"""From a width and `network.global_path` to a module that is called as `MessagePassingLayer` is."""
+
+
+def hidden_layers(inputs: int, width: int) -> nn.Sequential:
+    """Return two ReLU layers of this width, with orthogonal weights."""
+    first = nn.Linear(inputs, width)
+    second = nn.Linear(width, width)
+    for layer in (first, second):
+        nn.init.orthogonal_(layer.weight, _RELU_GAIN)
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
+
+
+def output_layer(inputs: int, outputs: int) -> nn.Linear:
+    """Return a policy's last layer, whose outputs start near zero."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, _OUTPUT_GAIN)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def descriptor_layer(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    """Return a layer for descriptors, whose weights start large because its inputs are small."""
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.normal_(layer.weight, std=2 / inputs**0.5)
+    return layer
+
+
+def descriptor_network(inputs: int, outputs: int) -> nn.Sequential:
+    """Return an MLP that makes biases or weights from the descriptors of a node or an action."""
+    first = descriptor_layer(inputs, _DESCRIPTOR_WIDTH)
+    return nn.Sequential(first, nn.Tanh(), nn.Linear(_DESCRIPTOR_WIDTH, outputs))
+
 
 class TypedWeight(nn.Module):
     """A matrix per type: a shared base plus a residual that starts at zero.
 
-    A type that training never met falls back on the base.
+    A type that training never met keeps a zero residual, and so uses the base.
     """
 
     def __init__(self, types: int, *shape: int, gain: float = 1.0) -> None:
         super().__init__()
-        self.base = nn.Parameter(torch.randn(shape) * gain / shape[-2] ** 0.5)
+        fan_in = shape[-2]
+        self.base = nn.Parameter(torch.randn(shape) * gain / fan_in**0.5)
         self.residual = nn.Parameter(torch.zeros(types, *shape))
 
     def forward(self) -> Tensor:
@@ -24,21 +69,17 @@ class TypedWeight(nn.Module):
         return self.base + self.residual
 
 
-def pool(x: Tensor, graph: GraphBatch) -> Tensor:
+def pool(states: Tensor, graph: GraphBatch) -> Tensor:
     """Return each body's root state beside its mean state, `[groups, sims, 2 * width]`."""
-    return _pool(x, graph.root_node, graph.batch, graph.ptr.diff())
+    return _pool_parts(states, graph.root_node, graph.batch, graph.ptr.diff())
 
 
-def _pool(x: Tensor, roots: Tensor, part: Tensor, sizes: Tensor) -> Tensor:
+def _pool_parts(states: Tensor, roots: Tensor, part_of_node: Tensor, sizes: Tensor) -> Tensor:
+    """Do the same for any partition of the nodes. `roots` and `sizes` are `[parts]`."""
     if len(roots) == 1:
-        return torch.cat([x[:1], x.mean(0, keepdim=True)], dim=-1)
-    total = x.new_zeros(len(roots), *x.shape[1:]).index_add_(0, part, x)
-    return torch.cat([x.index_select(0, roots), total / sizes.view(-1, 1, 1)], dim=-1)
-
-
-def _to_nodes(rows: Tensor, part: Tensor) -> Tensor:
-    """Give each node the row of its part of the graph, or leave a single row to broadcast."""
-    return rows.index_select(0, part) if len(rows) > 1 else rows
+        return torch.cat([states[:1], states.mean(0, keepdim=True)], dim=-1)
+    sums = states.new_zeros(len(roots), *states.shape[1:]).index_add_(0, part_of_node, states)
+    return torch.cat([states.index_select(0, roots), sums / sizes.view(-1, 1, 1)], dim=-1)
 
 
 class GlobalPath(nn.Linear):
@@ -52,36 +93,44 @@ class GlobalPath(nn.Linear):
         super().__init__(2 * width, width, bias=False)
         self.over = over
 
-    def hear(self, x: Tensor, graph: GraphBatch) -> Tensor:
-        """Return `[nodes or 1, sims, width]`."""
+    def messages(self, states: Tensor, graph: GraphBatch) -> Tensor:
+        """Return `[nodes, sims, width]`, or one row to broadcast if all nodes get the same."""
         if self.over == "body":
-            return _to_nodes(self(pool(x, graph)), graph.batch)
-        pooled = _pool(x, graph.segment_root, graph.segment, graph.segment_size)
-        return _to_nodes(self(pooled), graph.segment)
+            part_of_node = graph.batch
+            pooled = pool(states, graph)
+        else:
+            part_of_node = graph.segment
+            pooled = _pool_parts(states, graph.segment_root, part_of_node, graph.segment_size)
+        messages = self(pooled)
+        return messages.index_select(0, part_of_node) if len(messages) > 1 else messages
 
 
 class MessagePassingLayer(MessagePassing):
-    """One residual round: a node hears itself, its neighbours and the global path.
+    """One residual round, in which node i with the state h_i computes
 
-    A message's weights go by the edge's type and the receiver's, and the messages of each edge
-    type are averaged.
+        h_i + relu(b_i + g_i + h_i W[type_i] + Σ_e mean_j(h_j) V[type_i, e])
+
+    The sum is over edge types e, and the mean over the nodes j that send to i along that type.
+    g_i is the message of the global path. W is `own`, V is `heard`, and the path is `whole`.
     """
 
     def __init__(self, width: int, global_path: str = "body") -> None:
         super().__init__(aggr="sum", node_dim=0)
-        self.own = TypedWeight(len(NODE_TYPES), width, width, gain=0.5)
-        self.heard = TypedWeight(len(NODE_TYPES), len(EDGE_TYPES), width, width, gain=0.5)
+        self.own = TypedWeight(len(NODE_TYPES), width, width, gain=_ROUND_GAIN)
+        self.heard = TypedWeight(len(NODE_TYPES), len(EDGE_TYPES), width, width, gain=_ROUND_GAIN)
         self.whole = None if global_path == "off" else GlobalPath(width, global_path)
 
-    def forward(self, x: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
-        """Return the next node states, `[nodes, sims, width]`. `bias` is `[nodes, 1, width]`."""
-        heard = self.heard().flatten(0, 1).index_select(0, graph.edge_kind) * graph.edge_share
-        own = self.own().index_select(0, graph.node_type)
+    def forward(self, states: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
+        """Return the next node states. `bias` is `[nodes, 1, width]`."""
+        # `edge_share` is 1 over the number of like edges into the receiver: the sum is the mean.
+        edge_weight = self.heard().flatten(0, 1).index_select(0, graph.edge_kind) * graph.edge_share
+        self_weight = self.own().index_select(0, graph.node_type)
         if self.whole is None:
-            total = bias.baddbmm(x, own)
+            total = bias.baddbmm(states, self_weight)
         else:
-            total = (self.whole.hear(x, graph) + bias).baddbmm_(x, own)
-        return x + self.propagate(graph.edge_index, x=x, weight=heard, total=total).relu_()
+            total = (self.whole.messages(states, graph) + bias).baddbmm_(states, self_weight)
+        total = self.propagate(graph.edge_index, x=states, weight=edge_weight, total=total)
+        return states + total.relu_()
 
     def propagate(self, edge_index: Tensor, **inputs: Tensor) -> Tensor:
         # Without an override PyG generates one, and leaves a file in the temp folder each time.

@@ -7,20 +7,24 @@ from torch import Tensor, nn
 
 MIN_VARIANCE = 0.01
 CLIP = 10.0
+"""Standardised features are clipped at so many standard deviations."""
+_MIN_VALUE_STD = 1e-2
 
 Reduce = Callable[[Tensor], Tensor]
+"""Sums or averages a tensor over the ranks."""
 
 
 class Normaliser(nn.Module):
     """Standardises by the mean and variance of all that `update` has been shown.
 
     With the shape `[features]` all nodes share one set of statistics. `[rows, 1, features]` is a
-    table, and each call then needs `rows`, `[nodes, rows]`: how much of each row a node takes.
+    table, and each call then needs `shares`, `[nodes, rows]`: how much of each row a node takes.
     """
 
     mean: Tensor
     variance: Tensor
     count: Tensor
+    """The control steps that the statistics stand for."""
 
     def __init__(self, *shape: int, min_variance: float = MIN_VARIANCE) -> None:
         super().__init__()
@@ -29,39 +33,63 @@ class Normaliser(nn.Module):
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
 
-    def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
-        mean, variance = self.mean, self.variance
-        if rows is not None:
-            mean, variance = (torch.tensordot(rows, table, 1) for table in (mean, variance))
-        scale = variance.clamp(min=self.min_variance).rsqrt()
-        return (x - mean).mul_(scale).clamp_(-CLIP, CLIP)
+    def forward(self, features: Tensor, shares: Tensor | None = None) -> Tensor:
+        """Take and return `[nodes, sims, features]`."""
+        mean = self.mean
+        variance = self.variance
+        if shares is not None:
+            mean = torch.tensordot(shares, mean, 1)
+            variance = torch.tensordot(shares, variance, 1)
+        inverse_std = variance.clamp(min=self.min_variance).rsqrt()
+        return (features - mean).mul_(inverse_std).clamp_(-CLIP, CLIP)
 
     @torch.no_grad()
     def update(
-        self, x: Tensor, steps: int, total: Reduce = torch.clone, rows: Tensor | None = None
+        self,
+        features: Tensor,
+        steps: int,
+        total: Reduce = torch.clone,
+        shares: Tensor | None = None,
     ) -> None:
         """Take in `[nodes, samples, features]`, this rank's part of so many control steps.
 
-        `total` sums over the ranks.
+        `total` sums over the ranks. With w the new steps' share of all steps, and d the new mean
+        less the old, the variance becomes (1 - w) old + w new + w (1 - w) d².
         """
-        axes = (0, 1) if rows is None else (1,)
-        mean = x.mean(axes, keepdim=rows is not None)
-        variance = (x - mean).square_().mean(axes).view_as(mean)
-        powers = torch.stack([torch.ones_like(mean), mean, variance + mean.double().square()])
-        powers *= x.numel() / mean.numel()
-        if rows is not None:
-            powers = torch.einsum("nr,pnsf->prsf", rows.double(), powers)
-        count, first, second = total(powers)
-        mean, variance = (first / count).float(), (second / count - (first / count) ** 2).float()
-        mean, variance = mean.where(count > 0, self.mean), variance.where(count > 0, self.variance)
+        count, sums, square_sums = total(_moments(features, shares))
+        new_mean = (sums / count).float()
+        new_variance = (square_sums / count - (sums / count) ** 2).float()
+        # A row of a table that no node takes keeps its statistics.
+        new_mean = new_mean.where(count > 0, self.mean)
+        new_variance = new_variance.where(count > 0, self.variance)
         self.count += steps
-        share, shift = float(steps / self.count), mean - self.mean
-        self.variance.lerp_(variance, share).add_(shift.square(), alpha=share * (1 - share))
-        self.mean.lerp_(mean, share)
+        weight = float(steps / self.count)
+        shift = new_mean - self.mean
+        self.variance.lerp_(new_variance, weight).add_(shift.square(), alpha=weight * (1 - weight))
+        self.mean.lerp_(new_mean, weight)
+
+
+def _moments(features: Tensor, shares: Tensor | None) -> Tensor:
+    """Return the count, the sum and the sum of squares, `[3, *shape]` in float64.
+
+    Unlike means and variances, these can be added over nodes and over ranks.
+    """
+    axes = (0, 1) if shares is None else (1,)
+    mean = features.mean(axes, keepdim=shares is not None)
+    # Squares about the mean keep their digits in float32. Only the small result is widened.
+    variance = (features - mean).square_().mean(axes).view_as(mean)
+    moments = torch.stack([torch.ones_like(mean), mean, variance + mean.double().square()])
+    moments *= features.numel() / mean.numel()
+    if shares is None:
+        return moments
+    return torch.einsum("nr,pnsf->prsf", shares.double(), moments)
 
 
 class ValueHead(nn.Module):
-    """A linear output that learns standardised targets, as in PopArt (van Hasselt et al., 2016)."""
+    """A linear output that learns standardised targets, as in PopArt (van Hasselt et al., 2016).
+
+    `rate` is the weight of each update's targets in the running mean and standard deviation.
+    """
 
     mean: Tensor
     std: Tensor
@@ -69,25 +97,28 @@ class ValueHead(nn.Module):
 
     def __init__(self, width: int, options: int = 0, rate: float = 0.05) -> None:
         super().__init__()
-        self.linear, self.options, self.rate = nn.Linear(width, options or 1), options, rate
+        self.linear = nn.Linear(width, options or 1)
+        self.options = options
+        self.rate = rate
         self.register_buffer("mean", torch.zeros(()))
         self.register_buffer("std", torch.ones(()))
         self.register_buffer("updates", torch.zeros(()))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, features: Tensor) -> Tensor:
         """Return values in the units of the return, with a last axis only if it has `options`."""
-        values = self.linear(x) * self.std + self.mean
+        values = self.linear(features) * self.std + self.mean
         return values if self.options else values.squeeze(-1)
 
     @torch.no_grad()
     def rescale(self, target_mean: Tensor, target_variance: Tensor) -> None:
-        """Follow the targets' mean and spread, and leave every output as it was."""
+        """Follow the targets' mean and spread, and change the layer so that no output changes."""
         self.updates += 1
-        rate = max(self.rate, 1 / float(self.updates))
+        rate = max(self.rate, 1 / float(self.updates))  # a plain average at first
         mean = self.mean.lerp(target_mean, rate)
-        kept = self.std.square() + (self.mean - mean).square()
-        seen = target_variance + (target_mean - mean).square()
-        std = kept.lerp(seen, rate).sqrt().clamp(min=1e-2)
+        # Both are second moments about the new mean.
+        old_moment = self.std.square() + (self.mean - mean).square()
+        target_moment = target_variance + (target_mean - mean).square()
+        std = old_moment.lerp(target_moment, rate).sqrt().clamp(min=_MIN_VALUE_STD)
         self.linear.weight *= self.std / std
         self.linear.bias.copy_((self.linear.bias * self.std + self.mean - mean) / std)
         self.mean.copy_(mean)

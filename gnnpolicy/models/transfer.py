@@ -23,33 +23,40 @@ def matching(wanted: Sequence[str], known: Sequence[str]) -> Tensor:
 
 
 @lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@torch.inference_mode(False)  # a cached tensor may be made in a rollout, and used in an update
 def _matching(wanted: tuple[str, ...], known: tuple[str, ...]) -> Tensor:
-    def circles(key: str) -> list[tuple[str, ...]]:
-        kind_of_node, kind, name = key.split("/", 2)
-        by_name = [("name", kind_of_node, name)] if name else []
-        return [("key", key), *by_name, ("kind", kind_of_node, kind), ("type", kind_of_node), ()]
-
-    rows = defaultdict(list)
+    rows_by_category = defaultdict(list)
     for row, key in enumerate(known):
-        for circle in circles(key):
-            rows[circle].append(row)
+        for category in _categories(key):
+            rows_by_category[category].append(row)
     shares = torch.zeros(len(wanted), len(known))
-    for share, key in zip(shares, wanted, strict=True):
-        nearest = next(rows[circle] for circle in circles(key) if circle in rows)
-        share[nearest] = 1 / len(nearest)
+    for wanted_row, key in enumerate(wanted):
+        narrowest = next(category for category in _categories(key) if category in rows_by_category)
+        rows = rows_by_category[narrowest]
+        shares[wanted_row, rows] = 1 / len(rows)
     return shares
 
 
+def _categories(key: str) -> list[tuple[str, ...]]:
+    """Return the sets of joints that a key belongs to, from the narrowest to that of all."""
+    node_type, kind, name = key.split("/", 2)
+    categories: list[tuple[str, ...]] = [("key", key)]
+    if name:
+        categories.append(("name", node_type, name))
+    return [*categories, ("kind", node_type, kind), ("type", node_type), ("all",)]
+
+
 def inherit(new: Network, old: Network) -> None:
-    """Give `new` the weights and statistics of `old`. What does not fit, it keeps its own of."""
-    own, wanted, known = new.state_dict(), new.tables(), old.tables()
+    """Give `new` the weights and statistics of `old`. Tensors of another shape are skipped."""
+    new_tensors = new.state_dict()
+    new_tables = new.tables()
+    old_tables = old.tables()
     for name, tensor in old.state_dict().items():
-        if name in wanted:
-            shares = matching(wanted[name], known[name]).to(tensor.device)
+        if name in new_tables:
+            shares = matching(new_tables[name], old_tables[name]).to(tensor.device)
             tensor = torch.tensordot(shares, tensor, 1)
-        if name in own and own[name].shape == tensor.shape:
-            own[name].copy_(tensor)
-    for ours, theirs in zip(new.normalisers(), old.normalisers(), strict=True):
-        fits = bool(wanted) or ours.mean.shape == theirs.mean.shape
-        ours.count.clamp_(max=INHERITED_SAMPLES if fits else 0)
+        if name in new_tensors and new_tensors[name].shape == tensor.shape:
+            new_tensors[name].copy_(tensor)
+    for new_normaliser, old_normaliser in zip(new.normalisers(), old.normalisers(), strict=True):
+        inherited = bool(new_tables) or new_normaliser.mean.shape == old_normaliser.mean.shape
+        new_normaliser.count.clamp_(max=INHERITED_SAMPLES if inherited else 0)

@@ -95,7 +95,7 @@ def test_a_segment_is_a_fork_and_what_hangs_from_it():
     # An Ant; a rear pair of legs with the spine's yaw; the spine's pitch with the front pair.
     parts = [x[:9], x[9:15], x[15:]]
     heard = [path(torch.cat([p[0], p.mean(0)], -1)).expand_as(p) for p in parts]
-    assert torch.allclose(path.hear(x, graph), torch.cat(heard), atol=1e-6)
+    assert torch.allclose(path.messages(x, graph), torch.cat(heard), atol=1e-6)
 
 
 def test_building_networks_leaves_torchs_generator_alone():
@@ -131,7 +131,7 @@ def test_the_normaliser_equals_the_statistics_of_all_it_saw(sizes):
     shared, per_node, whole = Normaliser(2), Normaliser(3, 1, 2), torch.cat(parts, dim=1).numpy()
     for normaliser, axes, rows in ((shared, (0, 1), None), (per_node, 1, torch.eye(3))):
         for part in parts:
-            normaliser.update(part, part.shape[1], rows=rows)
+            normaliser.update(part, part.shape[1], shares=rows)
         assert np.allclose(normaliser.mean.squeeze(), whole.mean(axes), atol=1e-4)
         assert np.allclose(normaliser.variance.squeeze(), whole.var(axes), atol=1e-3)
 

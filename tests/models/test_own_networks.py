@@ -60,7 +60,7 @@ def other(width):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (lambda width: GCNConv(width, 5), r"shape \[9, 32\].*shape \[9, 5\]"),
+        (lambda width: GCNConv(width, 5), r"shape \[51, 32\].*shape \[51, 5\]"),
         (GCNConv(32, 32), "function from a width"),
         (lambda width: GCNConv(width, width, cached=True), "cached=False"),
     ],

@@ -21,7 +21,7 @@ from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.gymnasium.spaces import describe
 from gnnpolicy.envs.joint_graph.features import join
 from gnnpolicy.models.spec import ModelSpec
-from gnnpolicy.models.user import parts as user_parts
+from gnnpolicy.models.user import probing
 from gnnpolicy.models.user.layer import UserLayer, edge_attributes
 from gnnpolicy.policies.networks import make_networks
 
@@ -56,11 +56,11 @@ def bodies():
 @pytest.mark.parametrize("name", STOCK)
 def test_a_stock_layer_sees_each_body_of_each_simulation_as_a_graph_of_its_own(name, bodies):
     make, keyword, columns = STOCK[name]
-    one, graph = UserLayer(WIDTH, make), join(bodies)
-    user_parts.check_independent([one])
+    one, graph = UserLayer(WIDTH, make_layer=make), join(bodies)
+    probing.check_independent([one])
     x, sizes = torch.randn(graph.num_nodes, 2, WIDTH), graph.ptr.diff().tolist()
     for body, own, ours in zip(
-        bodies, x.split(sizes), one._pass(x, graph).split(sizes), strict=True
+        bodies, x.split(sizes), one.messages(x, graph).split(sizes), strict=True
     ):
         alone = join([body])
         attributes = torch.cat([edge_attributes(alone), torch.zeros(alone.num_edges, 9)], 1)
@@ -71,12 +71,56 @@ def test_a_stock_layer_sees_each_body_of_each_simulation_as_a_graph_of_its_own(n
             assert torch.allclose(ours[:, sim], expected, atol=1e-4)
 
 
+class UsesEdges(nn.Module):
+    """Declares no width of `edge_attr`. Only its weights have one."""
+
+    def __init__(self, use):
+        super().__init__()
+        self.use = use
+        self.linear = nn.Linear(WIDTH + 2, WIDTH)
+        self.matrix = nn.Parameter(torch.ones(9, WIDTH))
+        self.embed = nn.Linear(6, WIDTH)
+        self.conv = pyg.GINEConv(nn.Identity())
+
+    def forward(self, x, edge_index, edge_attr):
+        source, target = edge_index
+        if self.use == "embedded":
+            return self.conv(x, edge_index, self.embed(edge_attr))
+        if self.use == "joined":
+            messages = self.linear(torch.cat([x[source], edge_attr], dim=1))
+        elif self.use == "multiplied":
+            messages = edge_attr @ self.matrix
+        else:
+            messages = x[source] + edge_attr
+        return x.index_add(0, target, messages)
+
+
+@pytest.mark.parametrize(
+    ("use", "columns"), [("embedded", 6), ("joined", 2), ("multiplied", 9), ("added", WIDTH)]
+)
+def test_a_layer_gets_the_edge_attributes_that_its_weights_are_built_for(use, columns):
+    assert UserLayer(WIDTH, make_layer=lambda _: UsesEdges(use)).edge_columns == columns
+
+
+def test_a_layers_own_error_is_raised_from_its_first_call():
+    calls = []
+
+    class Broken(nn.Module):
+        def forward(self, x, edge_index, edge_attr):
+            calls.append(edge_attr.shape[1])
+            raise KeyError("a slip")
+
+    with pytest.raises(KeyError, match="a slip"):
+        UserLayer(WIDTH, make_layer=lambda _: Broken())
+    assert calls == [6]
+
+
 def test_a_norm_and_a_sequence_get_the_batch():
     steps = [(pyg.GCNConv(8, 8), "x, edge_index -> x"), (pyg.GraphNorm(8), "x, batch -> x")]
     for make in (pyg.GraphNorm, lambda _: pyg.Sequential("x, batch, edge_index", steps)):
-        one = UserLayer(WIDTH, make)
-        user_parts.check_independent([one])
-        assert "batch" in one.given
+        one = UserLayer(WIDTH, make_layer=make)
+        probing.check_independent([one])
+        assert "batch" in one.keywords
 
 
 def test_edge_attributes_are_the_type_and_the_way_from_source_to_target(bodies):
@@ -118,7 +162,7 @@ def test_code_that_mixes_simulations_is_refused_even_behind_a_closed_gate(mixing
 
 def test_a_layer_that_needs_what_we_lack_is_told_what_there_is():
     with pytest.raises(Error, match=r"needs x_0.*edge_attr"):
-        UserLayer(WIDTH, lambda w: pyg.GCN2Conv(w, 0.1))
+        UserLayer(WIDTH, make_layer=lambda w: pyg.GCN2Conv(w, 0.1))
 
 
 @pytest.mark.parametrize(
@@ -131,7 +175,7 @@ def test_a_layer_that_needs_what_we_lack_is_told_what_there_is():
     ],
 )
 def test_what_eval_mode_changes_is_said_once(make, said, caplog):
-    user_parts.warn_of_modes([UserLayer(WIDTH, make), UserLayer(WIDTH, make)])
+    probing.check_eval_mode([UserLayer(WIDTH, make_layer=make), UserLayer(WIDTH, make_layer=make)])
     assert all(words in note for words, note in zip(said, caplog.messages, strict=True))
 
 
@@ -151,17 +195,17 @@ def test_a_layer_that_is_random_in_eval_mode_is_refused():
 )
 def test_a_layer_that_needs_sorted_edges_gives_each_body_what_it_would_alone(make):
     bodies = [load_body(name) for name in ("snake-3", "centipede-6")]
-    part = UserLayer(WIDTH, make)
+    part = UserLayer(WIDTH, make_layer=make)
     graph = join(bodies)
     states = torch.randn(graph.num_nodes, 2, WIDTH)
     sizes = graph.ptr.diff().tolist()
-    outputs = part._pass(states, graph).split(sizes)
+    outputs = part.messages(states, graph).split(sizes)
     for body, body_states, output in zip(bodies, states.split(sizes), outputs, strict=True):
         alone = join([body])
         edges, attributes = sort_edge_index(
             alone.edge_index, edge_attributes(alone)[:, :3], sort_by_row=False
         )
-        given = [attributes] if "edge_attr" in part.given else []
+        given = [attributes] if "edge_attr" in part.keywords else []
         expected = part.layer(body_states[:, 1], edges, *given)
         assert torch.allclose(output[:, 1], expected, atol=1e-5)
 
@@ -173,7 +217,9 @@ def test_such_a_layer_trains_and_its_run_opens():
 
 
 def test_a_layer_that_needs_edges_sorted_by_source_still_gets_them():
-    part = UserLayer(WIDTH, lambda w: pyg.SAGEConv(w, w, aggr="lstm", flow="target_to_source"))
+    part = UserLayer(
+        WIDTH, make_layer=lambda w: pyg.SAGEConv(w, w, aggr="lstm", flow="target_to_source")
+    )
     assert not part.sorts_edges
 
 
@@ -240,11 +286,11 @@ def test_so_it_does_another_network_and_it_tells_of_its_dropout(caplog):
 
 
 def test_the_probes_that_runs_have_stored_stay_true():
-    numbers = user_parts.probe([UserLayer(WIDTH, STOCK["gatv2"][0])])
+    numbers = probing.fingerprint([UserLayer(WIDTH, make_layer=STOCK["gatv2"][0])])
     space = describe(Box(-1, 1, (3,)))
     model_spec = ModelSpec(observation_space=space, action_space=space)
     config = NetworkConfig("mlp", hidden=64)
-    numbers += user_parts.probe(
+    numbers += probing.fingerprint(
         make_networks(config, model_spec, 0, UserCode(network=Flat(nn.Tanh())))[:1]
     )
     stored = [0.0689797, -0.1294427, -0.022286, 0.1314391, 0.0199812, -0.0332054]
@@ -263,7 +309,7 @@ def test_a_run_without_a_probe_opens_and_its_layer_is_called_as_it_was(caplog):
         load_run("run", layer=lambda width: old(width))
     run = train(steps=200, out="run", resume=True, layer=old)
     assert "unsound" in caplog.text
-    assert not run.policy.actor.trunk.rounds[0].given
+    assert not run.policy.actor.trunk.rounds[0].keywords
     assert load_run("run").policy.model_spec.probe is None
 
 

@@ -16,27 +16,11 @@ from gnnpolicy.envs.gymnasium import spaces
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.errors import Error
-from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
+from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network, Observation
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical
+from gnnpolicy.models.layers import hidden_layers, output_layer
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
-from gnnpolicy.models.user.parts import UserPart, noise
-
-
-def hidden_layers(inputs: int, width: int) -> nn.Sequential:
-    """Return two hidden layers."""
-    first, second = nn.Linear(inputs, width), nn.Linear(width, width)
-    for layer in (first, second):
-        nn.init.orthogonal_(layer.weight, 2**0.5)
-        nn.init.zeros_(layer.bias)
-    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
-
-
-def output_layer(inputs: int, outputs: int) -> nn.Linear:
-    """Return a policy's last layer, whose outputs start near zero."""
-    layer = nn.Linear(inputs, outputs)
-    nn.init.orthogonal_(layer.weight, 0.01)
-    nn.init.zeros_(layer.bias)
-    return layer
+from gnnpolicy.models.user.parts import UserPart, describe_value, expect_tensor, noise
 
 
 def node_space(nodes: int, config: NetworkConfig) -> Box:
@@ -45,31 +29,38 @@ def node_space(nodes: int, config: NetworkConfig) -> Box:
 
 
 class Mlp(nn.Module):
-    """Two hidden layers, and a GRU if it has memory. It meets the same contract as a user's."""
+    """Two hidden layers, and a GRU if it has a state. It is called as a user's network is."""
 
-    def __init__(self, space: Space[Any], width: int, memory: int = 0) -> None:
+    def __init__(self, space: Space[Any], width: int, state_size: int = 0) -> None:
         super().__init__()
-        self.layers, self.state_size = hidden_layers(spaces.flat_width(space), width), memory
-        if memory:
-            self.cell, self.recall = nn.GRUCell(width, memory), nn.Linear(memory, width)
+        self.layers = hidden_layers(spaces.flat_width(space), width)
+        self.state_size = state_size
+        if state_size:
+            self.cell = nn.GRUCell(width, state_size)
+            self.recall = nn.Linear(state_size, width)
 
-    def forward(self, observation: Any, flat: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        x = self.layers(flat)
+    def forward(
+        self, observation: spaces.Nest, flat: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the features, `[sims, width]`, and the next state, `[sims, state_size]`."""
+        features = self.layers(flat)
         if self.state_size:
-            state = self.cell(x, state)
-            x = (x + self.recall(state)).relu()
-        return x, state
+            state = self.cell(features, state)
+            features = (features + self.recall(state)).relu()
+        return features, state
 
 
 class _Flat(Network, UserPart):
     """A module with a normaliser before it, and a check of what it returns."""
 
-    what = "network"
+    kind = "network"
     remedy = "Treat each row of its inputs by itself: the first axis is simulations."
 
     def __init__(self, module: nn.Module, space: Space[Any], width: int) -> None:
         super().__init__()
-        self.module, self.space, self.width = module, space, width
+        self.module = module
+        self.space = space
+        self.width = width
         self.normaliser = Normaliser(spaces.flat_width(space))
         self.state_size = getattr(module, "state_size", 0)
         if not isinstance(self.state_size, int) or self.state_size < 0:
@@ -80,89 +71,94 @@ class _Flat(Network, UserPart):
         assert self.space.shape
         return self.space.shape[-1]
 
-    def _seen(self, observation: Any) -> Any:
-        if isinstance(observation, dict):
-            return observation["seen"]
-        return super().view(observation).transpose(0, 1)[None]  # a body's nodes
-
-    def view(self, observation: Any) -> Tensor:
-        return spaces.flatten(self.space, self._seen(observation))
-
     @property
-    def own(self) -> nn.Module:
+    def user_module(self) -> nn.Module:
         return self.module
 
-    def trial(self, company: int | None) -> Tensor:
-        sims, row = (1, 0) if company is None else (3, 1)
+    def view(self, observation: Observation) -> Tensor:
+        return spaces.flatten(self.space, self._in_space(observation))
 
-        def drawn(blank: Tensor) -> Tensor:
-            if not blank.is_floating_point():
-                return blank  # other whole numbers may not be in the space
-            values = noise(blank.shape, seed=1 + (company or 0))
-            values[row] = noise(blank.shape[1:], seed=0)
-            return values.sigmoid().to(blank.dtype)
+    def _in_space(self, observation: Observation) -> spaces.Nest:
+        """Return an environment's or a body's observation as `[1, sims, *space.shape]`."""
+        if isinstance(observation, dict):
+            return observation["seen"]
+        return super().view(observation).transpose(0, 1)[None]
 
-        blanks = spaces.as_tensors(create_empty_array(self.space, sims, np.zeros))
-        seen = tree_map(lambda leaf: drawn(leaf[0]), blanks)
-        sizes = (spaces.flat_width(self.space), self.state_size)
-        features, state = self._call(seen, *(drawn(torch.zeros(sims, size)) for size in sizes))
-        return features[row] if state is None else torch.cat([features[row], state[0, row]])
+    def features(
+        self, observation: Observation, hidden_state: HiddenState
+    ) -> tuple[Tensor, HiddenState]:
+        """Return the module's `[sims, width]`, and its hidden state, `[1, sims, state_size]`."""
+        nest = self._in_space(observation)
+        flat = self.normaliser(spaces.flatten(self.space, nest))[0]
+        if hidden_state is None or not self.state_size:
+            hidden_state = flat.new_zeros(1, len(flat), self.state_size)
+        return self._call_module(tree_map(lambda leaf: leaf[0], nest), flat, hidden_state[0])
 
-    def features(self, observation: Any, memory: HiddenState) -> tuple[Tensor, HiddenState]:
-        """Return the module's `[sims, width]`, and its memory."""
-        seen = self._seen(observation)
-        flat = self.normaliser(spaces.flatten(self.space, seen))[0]
-        if memory is None or not self.state_size:
-            memory = flat.new_zeros(1, len(flat), self.state_size)
-        return self._call(tree_map(lambda leaf: leaf[0], seen), flat, memory[0])
-
-    def _call(self, seen: Any, flat: Tensor, state: Tensor) -> tuple[Tensor, HiddenState]:
-        result = self.module(seen, flat, state)
+    def _call_module(
+        self, nest: spaces.Nest, flat: Tensor, state: Tensor
+    ) -> tuple[Tensor, HiddenState]:
+        result = self.module(nest, flat, state)
         name = f"{type(self.module).__name__}.forward"
         if not isinstance(result, tuple | list) or len(result) != 2:
-            raise Error(f"{name} must return a pair, (features, state), not {shown(result)}.")
-        expect(result[0], (len(flat), self.width), f"{name}'s features", "[sims, width]")
-        if self.state_size or result[1] is not None:
-            expect(result[1], state.shape, f"{name}'s state", "[sims, state_size]")
-        return result[0], result[1][None] if self.state_size else None
+            raise Error(
+                f"{name} must return a pair, (features, state), not {describe_value(result)}."
+            )
+        features, next_state = result
+        expect_tensor(features, (len(flat), self.width), f"{name}'s features", "[sims, width]")
+        if self.state_size or next_state is not None:
+            expect_tensor(next_state, state.shape, f"{name}'s state", "[sims, state_size]")
+        return features, next_state[None] if self.state_size else None
 
+    def probe(self, batch_seed: int | None) -> Tensor:
+        sims = 1 if batch_seed is None else 3
+        probed = sims // 2
 
-def shown(value: object) -> str:
-    """Describe what a user's module has returned."""
-    if isinstance(value, Tensor):
-        return f"a {str(value.dtype).removeprefix('torch.')} tensor of shape {list(value.shape)}"
-    return f"a {type(value).__name__}"
+        def filled(zeros: Tensor) -> Tensor:
+            if not zeros.is_floating_point():
+                return zeros  # other whole numbers may not be in the space
+            values = noise(zeros.shape, seed=1 + (batch_seed or 0))
+            values[probed] = noise(zeros.shape[1:], seed=0)
+            return values.sigmoid().to(zeros.dtype)
 
-
-def expect(value: object, shape: tuple[int, ...], what: str, meaning: str) -> None:
-    """Refuse anything but a float32 tensor of this shape."""
-    if not (isinstance(value, Tensor) and value.shape == shape and value.dtype == torch.float32):
-        raise Error(
-            f"{what} must be a float32 tensor of shape {list(shape)}, which is {meaning}, "
-            f"not {shown(value)}."
-        )
+        zero_nest = spaces.as_tensors(create_empty_array(self.space, sims, np.zeros))
+        nest = tree_map(lambda leaf: filled(leaf[0]), zero_nest)
+        flat = filled(torch.zeros(sims, spaces.flat_width(self.space)))
+        state = filled(torch.zeros(sims, self.state_size))
+        features, hidden_state = self._call_module(nest, flat, state)
+        if hidden_state is None:
+            return features[probed]
+        return torch.cat([features[probed], hidden_state[0, probed]])
 
 
 class FlatActor(_Flat, Actor):
     """All actions from one vector of features."""
 
     def __init__(
-        self, module: nn.Module, space: Space[Any], width: int, actions: Space[Any], log_std: float
+        self,
+        module: nn.Module,
+        space: Space[Any],
+        width: int,
+        action_space: Space[Any],
+        log_std: float,
     ) -> None:
         super().__init__(module, space, width)
-        counts, size = spaces.choices(actions), math.prod(actions.shape or ())
-        self.output = output_layer(width, size * max(counts, default=1))
-        self.log_std = None if counts else nn.Parameter(torch.full((size, 1), log_std))
+        option_counts = spaces.choices(action_space)
+        actions = math.prod(action_space.shape or ())
+        self.output = output_layer(width, actions * max(option_counts, default=1))
+        self.log_std = None if option_counts else nn.Parameter(torch.full((actions, 1), log_std))
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Acted:
-        x, memory = self.features(observation, memory)
-        output = self.output(x)
+    def forward(
+        self, observation: Observation, graph: GraphBatch, hidden_state: HiddenState = None
+    ) -> Acted:
+        features, hidden_state = self.features(observation, hidden_state)
+        output = self.output(features)
         if self.log_std is not None:
             log_std = self.log_std.clamp(*LOG_STD_RANGE)
-            return self.gaussian(output.T, log_std, log_std.new_zeros(0), 1), memory
-        legal = observation["legal"]
+            unused_groups = log_std.new_zeros(0)  # a single group needs no index
+            return self.gaussian(output.T, log_std, unused_groups, 1), hidden_state
+        legal = observation["legal"]  # [actions, sims, options]
         logits = output.unflatten(1, (len(legal), -1)).transpose(0, 1)
-        return Categorical.among(legal, logits), memory
+        return Categorical.among(legal, logits), hidden_state
 
 
 class FlatCritic(_Flat, Critic):
@@ -172,5 +168,8 @@ class FlatCritic(_Flat, Critic):
         super().__init__(module, space, width)
         self.head = ValueHead(width, options)
 
-    def forward(self, observation: Any, graph: GraphBatch, memory: HiddenState = None) -> Tensor:
-        return self.head(self.features(observation, memory)[0])[None]
+    def forward(
+        self, observation: Observation, graph: GraphBatch, hidden_state: HiddenState = None
+    ) -> Tensor:
+        features, _ = self.features(observation, hidden_state)
+        return self.head(features)[None]

@@ -3,15 +3,16 @@
 That is Amorpheus (Kurin et al., 2021), with the descriptors as input that MetaMorph adds.
 """
 
-from dataclasses import replace
-from typing import Any
+import math
 
 import torch
 from torch import Tensor, nn
 
 from gnnpolicy.config.schema import NetworkConfig
+from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.baselines.padding import pad, places
+from gnnpolicy.models.baselines.padding import pad, padded_rows
+from gnnpolicy.models.layers import descriptor_layer
 from gnnpolicy.models.node_networks import DescriptorActor
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS
 from gnnpolicy.robots.graph import NODE_TYPES
@@ -27,24 +28,31 @@ class Attention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.size = -(-width // HEADS)
-        self.project = nn.Linear(width, 3 * HEADS * self.size)
+        self.head_width = math.ceil(width / HEADS)
+        self.project = nn.Linear(width, 3 * HEADS * self.head_width)
         self.softmax = nn.Softmax(dim=-1)
-        self.output = nn.Linear(HEADS * self.size, width)
+        self.output = nn.Linear(HEADS * self.head_width, width)
 
-    def forward(self, x: Tensor, graph: GraphBatch) -> Tensor:
+    def forward(self, states: Tensor, graph: GraphBatch) -> Tensor:
         """Take and return `[nodes, sims, width]`."""
-        counts, rows = graph.ptr.diff(), self.project(x)
-        several = len(counts) > 1
-        most = int(counts.max()) if several else len(x)
-        rows = pad(rows, graph, most).unflatten(-1, (3, HEADS, self.size))
-        query, key, value = rows.permute(3, 0, 2, 4, 1, 5).contiguous()
-        scores = query @ key.mT * self.size**-0.5
-        if several:
-            absent = torch.arange(most, device=x.device) >= counts.view(-1, 1, 1, 1, 1)
-            scores = scores.masked_fill(absent, -torch.inf)
-        heard = (self.softmax(scores) @ value).permute(0, 3, 1, 2, 4).flatten(0, 1).flatten(2)
-        return self.output(heard.index_select(0, places(graph, most)) if several else heard)
+        node_counts = graph.ptr.diff()
+        several_bodies = len(node_counts) > 1
+        max_nodes = int(node_counts.max()) if several_bodies else len(states)
+        projected = pad(self.project(states), graph, max_nodes)
+        projected = projected.unflatten(-1, (3, HEADS, self.head_width))
+        # Each of the three is [bodies, sims, heads, max_nodes, head_width].
+        query, key, value = projected.permute(3, 0, 2, 4, 1, 5).contiguous()
+        scores = query @ key.mT * self.head_width**-0.5
+        if several_bodies:
+            places = torch.arange(max_nodes, device=states.device)
+            is_padding = places >= node_counts.view(-1, 1, 1, 1, 1)
+            scores = scores.masked_fill(is_padding, -torch.inf)
+        attended = self.softmax(scores) @ value
+        # Back to [bodies * max_nodes, sims, heads * head_width].
+        attended = attended.permute(0, 3, 1, 2, 4).flatten(0, 1).flatten(2)
+        if several_bodies:
+            attended = attended.index_select(0, padded_rows(graph, max_nodes))
+        return self.output(attended)
 
 
 class TransformerLayer(nn.Module):
@@ -52,15 +60,16 @@ class TransformerLayer(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.attention = nn.LayerNorm(width), Attention(width)
+        self.norm = nn.LayerNorm(width)
+        self.attention = Attention(width)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
         )
 
-    def forward(self, x: Tensor, graph: GraphBatch) -> Tensor:
+    def forward(self, states: Tensor, graph: GraphBatch) -> Tensor:
         """Take and return node states, `[nodes, sims, width]`."""
-        x = x + self.attention(self.norm(x), graph)
-        return x + self.mlp(x)
+        states = states + self.attention(self.norm(states), graph)
+        return states + self.mlp(states)
 
 
 class Transformer(nn.Module):
@@ -69,26 +78,22 @@ class Transformer(nn.Module):
     def __init__(self, inputs: int, width: int, layers: int) -> None:
         super().__init__()
         self.sensed = nn.Linear(inputs, width)
-        self.described = nn.Linear(len(NODE_DESCRIPTORS), width, bias=False)
+        self.described = descriptor_layer(len(NODE_DESCRIPTORS), width, bias=False)
         self.typed = nn.Parameter(torch.zeros(len(NODE_TYPES), width))
-        # Only the descriptors tell the nodes apart, and they are smaller than normalised features.
-        nn.init.normal_(self.described.weight, std=2 / len(NODE_DESCRIPTORS) ** 0.5)
         self.rounds = nn.ModuleList(TransformerLayer(width) for _ in range(layers))
 
     def forward(self, features: Tensor, graph: GraphBatch) -> Tensor:
         """Return node states, `[nodes, sims, width]`, from normalised features."""
-        constant = self.described(graph.node_descriptors) + self.typed[graph.node_type]
-        x = self.sensed(features) + constant.unsqueeze(1)
+        embedding = self.described(graph.node_descriptors) + self.typed[graph.node_type]
+        states = self.sensed(features) + embedding.unsqueeze(1)
         for layer in self.rounds:
-            x = layer(x, graph)
-        return x
+            states = layer(states, graph)
+        return states
 
 
 class TransformerActor(DescriptorActor):
     """The default policy's normaliser, memory and head, around a transformer."""
 
-    trunk: Any
-
     def __init__(self, config: NetworkConfig) -> None:
-        super().__init__(replace(config, rounds=0))
-        self.trunk = Transformer(self.inputs, config.width, config.rounds)
+        inputs = len(feature_names(config))
+        super().__init__(config, Transformer(inputs, config.width, config.rounds))

@@ -9,54 +9,56 @@ from torch import nn
 from gnnpolicy.config.usercode import USER_PREFIX, UserCode, name_of
 from gnnpolicy.errors import Error
 from gnnpolicy.models.spec import ModelSpec
-from gnnpolicy.models.user import parts as user_parts
+from gnnpolicy.models.user import probing
 from gnnpolicy.models.user.layer import UserLayer
+from gnnpolicy.models.user.parts import UserPart, parts_of
 
 log = logging.getLogger("gnnpolicy")
 
 
 def validate(networks: Sequence[nn.Module], code: UserCode) -> list[float]:
-    """Refuse code that is unsound, say how it is run, and return the probe for the run to store."""
-    parts = _parts(networks, code)
+    """Refuse code that is unsound, say how it is run, and return the run's `ModelSpec.probe`."""
+    parts = _user_parts(networks, code)
     if not parts:
         log.warning("With no message rounds your layer is never called. Raise --network.rounds.")
-    user_parts.check_independent(parts)
-    user_parts.warn_of_modes(parts)
-    if parts and isinstance(first := parts[0], UserLayer):
-        names = [f"{x} of {first.columns} columns" if x == "edge_attr" else x for x in first.given]
-        log.info("By name, your layer gets %s.", ", ".join(names) or "no further argument")
-    return user_parts.probe(parts)
+        return []
+    probing.check_independent(parts)
+    probing.check_eval_mode(parts)
+    if isinstance(parts[0], UserLayer):
+        log.info("By name, your layer gets %s.", parts[0].describe_keywords())
+    return probing.fingerprint(parts)
 
 
 def check_same(
     path: Path, model_spec: ModelSpec, networks: Sequence[nn.Module], code: UserCode
 ) -> None:
     """Refuse code that computes something else than the run's did, though the weights fit it."""
-    what, parts = "layer" if model_spec.layer else "network", _parts(networks, code)
-    names = getattr(model_spec, what), name_of(getattr(code, what))
-    trained, given = (name.removeprefix(USER_PREFIX) for name in names)
+    parts = _user_parts(networks, code)
+    kind = "layer" if model_spec.layer else "network"
+    trained_name = getattr(model_spec, kind).removeprefix(USER_PREFIX)
+    given_name = name_of(getattr(code, kind)).removeprefix(USER_PREFIX)
     if model_spec.probe is not None:
-        if not user_parts.same_probe(model_spec.probe, user_parts.probe(parts)):
+        if not probing.same_fingerprint(model_spec.probe, probing.fingerprint(parts)):
             raise Error(
-                f"{path} was trained with {trained}, and the {what} now given, {given}, computes "
-                f"something else from the same weights. Pass the run's own {what}, unchanged."
+                f"{path} was trained with {trained_name}, and the {kind} now given, {given_name}, "
+                f"computes something else from the same weights. Pass the run's own {kind}, "
+                "unchanged."
             )
-        return
-    if trained != given:
+    elif trained_name != given_name:
         raise Error(
-            f"{path} was trained with {trained}, and is too old to tell whether {given} is the "
-            f"same {what}. Pass the run's own, under the name {trained}."
+            f"{path} was trained with {trained_name}, and is too old to tell whether {given_name} "
+            f"is the same {kind}. Pass the run's own, under the name {trained_name}."
         )
-    try:
-        user_parts.check_independent(parts)
-    except Error:
+    elif not all(map(probing.is_independent, parts)):  # a run without a probe was never validated
         log.warning(
             "In %s, your %s lets one simulation change another's output. The run still acts as "
             "it was trained, but its scores are unsound. Train a new one.",
-            *(path, what),
+            path,
+            kind,
         )
 
 
-def _parts(networks: Sequence[nn.Module], code: UserCode) -> list[user_parts.UserPart]:
-    what = "network" if code.layer is None else "layer"
-    return [part for part in user_parts.parts_of(networks) if part.what == what]
+def _user_parts(networks: Sequence[nn.Module], code: UserCode) -> list[UserPart]:
+    """Return the parts that hold the user's code. A flat critic beside a layer holds our MLP."""
+    kind = "network" if code.layer is None else "layer"
+    return [part for part in parts_of(networks) if part.kind == kind]

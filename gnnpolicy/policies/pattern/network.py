@@ -13,8 +13,8 @@ from torch_geometric.nn import MessagePassing
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
-from gnnpolicy.models.baselines.mlp import hidden_layers
 from gnnpolicy.models.distributions import LOG_STD_RANGE
+from gnnpolicy.models.layers import hidden_layers
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
 from gnnpolicy.policies.pattern.legs import SLOTS
 from gnnpolicy.policies.pattern.observation import CRITIC_FEATURES, LIMB_FEATURES
@@ -71,6 +71,7 @@ class LimbActor(_LimbNetwork, Actor):
     """Reads each foot's action from its leg."""
 
     inputs = len(LIMB_FEATURES)
+    log_std: Tensor
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__(config.width, config.rounds)
