@@ -76,13 +76,12 @@ def from_spec(spec: mujoco.MjSpec) -> Parsed:
     return Parsed(spec, UrdfFacts() if was_urdf else None)
 
 
-def read_file(path: Path, notes: list[str] | None = None, quaternions: bool = True) -> Parsed:
+def read_file(path: Path, notes: list[str] | None = None) -> Parsed:
     """Parse an MJZ or xacro file, or an MJCF or URDF, whatever its name ends in.
 
     Args:
         path: the file.
         notes: added to.
-        quaternions: whether to read a URDF's `quat_xyzw`. The first release did not.
     """
     notes = [] if notes is None else notes
     given = path  # a link's own suffix says what it is
@@ -99,7 +98,7 @@ def read_file(path: Path, notes: list[str] | None = None, quaternions: bool = Tr
             text = expand_xacro(path, notes)
             root = scan(text)
         if root.tag == "robot":
-            return _read_urdf(path, text, root, quaternions)
+            return _read_urdf(path, text, root)
         if root.tag != "mujoco":
             raise Error(_describe_other_file(text, root))
         contents = survey_file(path, root)
@@ -113,7 +112,7 @@ def read_contents(path: Path, contents: Mapping[Path, bytes]) -> Parsed:
     text = text_of(contents[path])
     root = scan(text)
     if root.tag == "robot":
-        return _read_urdf(path, text, root, quaternions=True)
+        return _read_urdf(path, text, root)
     return _read_mjcf(path, text, root, survey_contents(path, root, contents), [], on_disk=False)
 
 
@@ -161,7 +160,7 @@ def _apply_edits(text: str, root: Element, edits: Mapping[Element, Edit]) -> str
     return edited(text, [edits[element] for element in root.walk() if element in edits])
 
 
-def _read_urdf(path: Path, text: str, robot: Element, quaternions: bool) -> Parsed:
+def _read_urdf(path: Path, text: str, robot: Element) -> Parsed:
     if unexpanded := first_xacro(robot):
         raise Error(
             f"Line {unexpanded.line} holds unexpanded xacro, which MuJoCo would skip, building the "
@@ -172,8 +171,7 @@ def _read_urdf(path: Path, text: str, robot: Element, quaternions: bool) -> Pars
     if not facts.roots and is_xacro(path):
         raise Error("It makes no link. If it only defines macros, give the file that calls them.")
     edits = keep_visuals(robot) + unname_repeated_shapes(robot)
-    if quaternions:
-        edits += quaternions_to_rpy(robot)
+    edits += quaternions_to_rpy(robot)
     return Parsed(_parse(path, edited(text, edits)), facts)
 
 
