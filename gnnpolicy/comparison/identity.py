@@ -16,6 +16,7 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import is_reference
 from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.runs.bodies import fingerprint
+from gnnpolicy.runs.conversion.old_values import OLD_VALUES
 from gnnpolicy.runs.migrations import inputs_of
 from gnnpolicy.runs.run import CHECKPOINT, Run, find_run
 from gnnpolicy.tasks.task import Task
@@ -74,11 +75,11 @@ def scoring_identity(config: Config, tasks: Sequence[Task], task_choice: object)
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    """A setting at its `before` is left out, so that a release which adds one loses no run."""
+    """A setting at its old value is left out, so that a release which adds one loses no run."""
     chosen = {
         key: value
         for key, value in settings.of(config).items()
-        if key not in _LEFT_OUT and value != settings.SETTINGS[key].metadata["before"]
+        if key not in _LEFT_OUT and value != OLD_VALUES.get(key)
     }
     if terrain := config.task.terrain.file:
         chosen["task.terrain.file"] = _file_digest(Path(terrain))

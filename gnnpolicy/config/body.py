@@ -23,13 +23,10 @@ class ServoConfig:
     torque: float = setting(0.0, "a servo's highest torque, in N m; 0 takes the file's")
     speed: float = setting(0.0, "a servo's highest speed, in rad/s; 0 takes the file's")
     kp: float = setting(0.0, "a servo's stiffness, in N m/rad; 0 takes the file's, or sizes it")
-    kd: float = setting(
-        0.0, "a servo's damping, in N m s/rad; 0 takes the file's, or sizes it", before=0.0
-    )
+    kd: float = setting(0.0, "a servo's damping, in N m s/rad; 0 takes the file's, or sizes it")
     motors: bool = setting(
         False,
         "put a position servo over each torque motor, with gains for walking",
-        before=False,
         auto="false, or true for a limb policy",
     )
 
@@ -44,21 +41,18 @@ class BodyConfig:
         high=10,
         auto="the body's or the task's",
     )
-    timestep: float = setting(
-        0.0, "seconds of a physics step; 0 takes the file's", high=0.05, before=0.0
-    )
+    timestep: float = setting(0.0, "seconds of a physics step; 0 takes the file's", high=0.05)
     forward: Literal["auto", "+x", "-x", "+y", "-y", "+z", "-z"] = setting(
         "auto", "the file's axis that the robot faces; auto is +x, unless it cannot go that way"
     )
     up: Literal["auto", "+x", "-x", "+y", "-y", "+z", "-z"] = setting(
-        "auto", "the file's axis that is up; auto is +z, unless its legs say y", before="auto"
+        "auto", "the file's axis that is up; auto is +z, unless its legs say y"
     )
     home: str | Table = setting(  # noqa: RUF009
         "auto",
         "the pose at rest: a keyframe's name, or a table of joints and positions; auto solves a "
         "stance for legs that need one, and file never does",
         low=-inf,
-        before=AS_IN_FILE,
     )
     root: Literal["auto", "free", "fixed"] = setting(
         "auto", "whether the base floats; auto follows the file, or a URDF's shape"

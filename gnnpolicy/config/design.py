@@ -13,23 +13,19 @@ class DesignConfig:
     vary: tuple[str, ...] = setting(
         (),
         "patterns of the parameters to search, such as '*.length'; none is the usual set",
-        before=(),
     )
-    frozen: tuple[str, ...] = setting((), "patterns of the parameters to leave alone", before=())
+    frozen: tuple[str, ...] = setting((), "patterns of the parameters to leave alone")
     tied: tuple[tuple[str, ...], ...] = setting(
-        (), "groups of patterns that change by one factor, as in '*thigh.*,*calf.*'", before=()
+        (), "groups of patterns that change by one factor, as in '*thigh.*,*calf.*'"
     )
     bounds: Bounds = setting(  # noqa: RUF009
         Bounds(),
         "lowest and highest values in real units, as in '*calf.length=0.15:0.3'",
-        before=Bounds(),
     )
-    alike: bool = setting(
-        False, "legs that are built alike stay alike, from front to rear too", before=False
-    )
+    alike: bool = setting(False, "legs that are built alike stay alike, from front to rear too")
     meshes: Literal["stretch", "keep"] = setting(
-        "stretch", "whether a mesh stretches with its link, or keeps its shape", before="stretch"
+        "stretch", "whether a mesh stretches with its link, or keeps its shape"
     )
     motor_mass: float = setting(
-        0.045, "kg of a motor of 1 N m; mass grows as torque to the power 0.75", before=0.045
+        0.045, "kg of a motor of 1 N m; mass grows as torque to the power 0.75"
     )

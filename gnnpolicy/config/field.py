@@ -25,23 +25,14 @@ Groups = tuple[tuple[str, ...], ...]
 """Lists of names."""
 
 
-def setting(
-    default: T,
-    text: str,
-    low: float = 0,
-    high: float = LARGEST,
-    *,
-    auto: str = "",
-    before: T | None = None,
-) -> T:
+def setting(default: T, text: str, low: float = 0, high: float = LARGEST, *, auto: str = "") -> T:
     """Declare a setting. Numbers must lie in [low, high].
 
     A setting whose default depends on the bodies, the task or the kind of run needs `auto`: a few
     words on what it comes to. `default` then holds wherever `training/defaults.py` has no rule.
 
-    A setting that is newer than the first release needs `before`: the value that gives the old
-    behaviour, which a stored run gets if it lacks the setting.
+    A new setting also needs a line in `runs/conversion/old_values.py`, for runs that lack it.
     """
     help_text = f"{text}; auto is {auto}" if auto else text
-    metadata = {"help": help_text, "low": low, "high": high, "auto": bool(auto), "before": before}
+    metadata = {"help": help_text, "low": low, "high": high, "auto": bool(auto)}
     return field(default=default, metadata=metadata)

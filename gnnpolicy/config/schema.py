@@ -33,10 +33,10 @@ class NetworkConfig:
         auto="0, or 64 for the method nge",
     )
     drop_features: tuple[str, ...] = setting(
-        (), "features of the joint graph to do without, or none", before=("last_action",)
+        (), "features of the joint graph to do without, or none"
     )
     own_features: tuple[str, ...] = setting(
-        (), "the columns of your own features, which --feature fills in", before=()
+        (), "the columns of your own features, which --feature fills in"
     )
     embedding: Literal["learned", "parameter"] = setting(
         "learned",
@@ -66,10 +66,10 @@ class NetworkConfig:
         auto="128 for the joint graph, else 64",
     )
     max_nodes: int = setting(
-        0, "nodes that an MLP is padded to; 0 is the largest body trained on", high=10_000, before=0
+        0, "nodes that an MLP is padded to; 0 is the largest body trained on", high=10_000
     )
     global_path: Literal["segment", "body", "off"] = setting(
-        "segment", "whose root and mean state a node also hears in each round", before="body"
+        "segment", "whose root and mean state a node also hears in each round"
     )
     log_std: float = setting(
         -0.8, "log of the action noise at the start", -4, 1, auto="fitted to the bodies"
@@ -79,13 +79,11 @@ class NetworkConfig:
         "how fast the joint graph's noise is learned",
         1e-6,
         1,
-        before=0.1,
         auto="fitted to the bodies",
     )
     clipped_mean: bool = setting(
         False,
         "a robot's mean action allows for clipped noise",
-        before=False,
         auto="true for a new joint graph",
     )
 
@@ -101,9 +99,7 @@ class LearnerConfig:
         128, "simulations, shared out between the bodies", 1, 1e6, auto="fitted to the bodies"
     )
     bodies: int = setting(16, "the most bodies simulated at once; more of them take turns", 1)
-    stay: int = setting(
-        4, "a body's turn doubles each round until it lasts this many rollouts", 1, before=1
-    )
+    stay: int = setting(4, "a body's turn doubles each round until it lasts this many rollouts", 1)
     collect: Literal["horizon", "episodes"] = setting(
         "horizon",
         "between updates, each simulation runs for `horizon` steps or one whole episode",
@@ -115,7 +111,6 @@ class LearnerConfig:
     patience: float = setting(
         2.5,
         "seconds between restarts of overturned robots; 0 is never",
-        before=0.0,
         auto="2.5, or 0 in a search or your own task",
     )
     chunk: int = setting(
@@ -172,25 +167,20 @@ class LearnerConfig:
     bound_weight: float = setting(
         0.0,
         "weight of a penalty on mean actions past -1 or 1",
-        before=0.0,
         auto="0.03 for the joint graph",
     )
     averaging: int = setting(
         1,
         "updates that the stored policy is averaged over",
         1,
-        before=1,
         auto="20 for the joint graph",
     )
     curiosity: float = setting(
         0.0,
         "in an environment, weight of a bonus for unusual states until rewards come; try 1",
-        before=0.0,
     )
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
-    bfloat16: bool = setting(
-        True, "let gradients use bfloat16 products, which only some CPUs do", before=False
-    )
+    bfloat16: bool = setting(True, "let gradients use bfloat16 products, which only some CPUs do")
     sides: Literal["players", "teams"] = setting(
         "players",
         "in a game, each player learns; or even and odd players are teams that take turns",

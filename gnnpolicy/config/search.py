@@ -18,10 +18,9 @@ class SearchConfig:
         (),
         "what a robot should be better at: speed, energy, payload or return; none is speed for "
         "the tasks walk and run, and else return",
-        before=(),
     )
     cruise: float = setting(
-        0.0, "m/s at which energy and payload are measured; 0 scales it to the robot", before=0.0
+        0.0, "m/s at which energy and payload are measured; 0 scales it to the robot"
     )
     population: int = setting(
         32,

@@ -187,15 +187,6 @@ def apply(group: Any, settings: Mapping[str, Any], prefix: str = "") -> Any:
     return replace(group, **changes)
 
 
-def migrate(stored: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return a run's settings under `prefix`, with those added since at their old behaviour."""
-    settings = {key: item.metadata["before"] for key, item in SETTINGS.items()} | dict(stored)
-    settings = {key: value for key, value in settings.items() if key.startswith(prefix)}
-    if missing := [key for key, value in settings.items() if value is None]:
-        raise ValueError(f"it lacks {min(missing)}")
-    return settings
-
-
 def refuse_idle(given: Mapping[str, Any], prefixes: tuple[str, ...], subject: str) -> None:
     """Refuse a setting that begins with one of the prefixes, unless it has its default."""
     for key, value in without_auto(given).items():

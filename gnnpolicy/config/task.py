@@ -4,16 +4,11 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Literal
 
-from gnnpolicy.config.field import LARGEST, Table, setting
+from gnnpolicy.config.field import Table, setting
 
 DEFAULT_DT = 0.02  # s
 TOP_LEVEL = 4
 """The hardest level of a terrain. The easiest is 0."""
-
-
-def _added(text: str, high: float = LARGEST) -> float:
-    """Declare a setting that is off at 0, which is also what older runs get."""
-    return setting(0.0, text, high=high, before=0.0)
 
 
 @dataclass(frozen=True)
@@ -31,19 +26,22 @@ class RandomConfig:
         "each simulation of robot-N gets another robot of its plan, and with this chance a new "
         "one for each episode",
         high=1,
-        before=0.0,
     )
-    shove: float = _added(
-        "like push, as a share of sqrt(g x height); on two legs, a third of that", 10
+    shove: float = setting(
+        0.0, "like push, as a share of sqrt(g x height); on two legs, a third of that", high=10
     )
-    payload: float = _added("the heaviest load on the trunk, as a share of the robot's mass", 10)
-    com: float = _added("the trunk's centre of mass moves by up to this share of its height", 1)
-    encoder: float = _added("the largest offset of a joint's zero, in rad", 0.5)
-    imu: float = _added("the largest bias of the IMU's roll and of its pitch, in rad", 0.5)
-    gyro: float = _added("the largest bias of the gyro about each axis, in rad/s", 10)
-    redraw: bool = setting(
-        True, "draw a simulation's differences again for each episode", before=False
+    payload: float = setting(
+        0.0, "the heaviest load on the trunk, as a share of the robot's mass", high=10
     )
+    com: float = setting(
+        0.0, "the trunk's centre of mass moves by up to this share of its height", high=1
+    )
+    encoder: float = setting(0.0, "the largest offset of a joint's zero, in rad", high=0.5)
+    imu: float = setting(
+        0.0, "the largest bias of the IMU's roll and of its pitch, in rad", high=0.5
+    )
+    gyro: float = setting(0.0, "the largest bias of the gyro about each axis, in rad/s", high=10)
+    redraw: bool = setting(True, "draw a simulation's differences again for each episode")
 
 
 @dataclass(frozen=True)
@@ -53,26 +51,25 @@ class TerrainConfig:
     kind: Literal["flat", "rough", "slopes", "stairs", "mixed", "scene"] = setting(
         "flat",
         "the ground; mixed is all three, and scene starts all over the robot file's own",
-        before="flat",
     )
-    step: float = setting(0.25, "the highest step of the stairs, in h", 0.01, 1, before=0.25)
-    slope: float = setting(20.0, "the steepest slope, in degrees", 1, 45, before=20.0)
-    roughness: float = setting(0.2, "the highest bump of rough ground, in h", 0.01, 1, before=0.2)
-    file: str = setting("", "your own height field: a .npy of metres, or a .png", before="")
-    width: float = _added("that file's width, in m", 1e4)
-    height: float = _added("the height of a .png's lightest pixel over its darkest, in m", 1e3)
-    curriculum: bool = setting(
-        True, "in training, begin on gentler ground, and move on by success", before=True
+    step: float = setting(0.25, "the highest step of the stairs, in h", 0.01, 1)
+    slope: float = setting(20.0, "the steepest slope, in degrees", 1, 45)
+    roughness: float = setting(0.2, "the highest bump of rough ground, in h", 0.01, 1)
+    file: str = setting("", "your own height field: a .npy of metres, or a .png")
+    width: float = setting(0.0, "that file's width, in m", high=1e4)
+    height: float = setting(
+        0.0, "the height of a .png's lightest pixel over its darkest, in m", high=1e3
     )
+    curriculum: bool = setting(True, "in training, begin on gentler ground, and move on by success")
 
 
 @dataclass(frozen=True)
 class CommandConfig:
     """What `walk` asks for: the lowest and the highest. Left out, each is scaled to the robot."""
 
-    vx: tuple[float, ...] = setting((), "speeds ahead, in m/s", before=())
-    vy: tuple[float, ...] = setting((), "speeds to the left, in m/s", before=())
-    yaw_rate: tuple[float, ...] = setting((), "turning rates to the left, in rad/s", before=())
+    vx: tuple[float, ...] = setting((), "speeds ahead, in m/s")
+    vy: tuple[float, ...] = setting((), "speeds to the left, in m/s")
+    yaw_rate: tuple[float, ...] = setting((), "turning rates to the left, in rad/s")
 
 
 @dataclass(frozen=True)
@@ -116,36 +113,40 @@ class TaskConfig:
     max_speed: float = setting(0.0, "walk: the fastest command, in m/s; 0 scales it to the robot")
     max_turn: float = setting(0.0, "walk: the fastest turn asked, in rad/s; 0 scales it likewise")
     turn_weight: float = setting(1.0, "walk: cost of missing the turning rate, beside the velocity")
-    air_time_weight: float = _added("reward for steps that last")
+    air_time_weight: float = setting(0.0, "reward for steps that last")
     clearance_weight: float = setting(
         0.0,
         "cost of swinging a foot too low or too high",
-        before=0.0,
         auto="0, or 2 for a limb policy",
     )
     slip_weight: float = setting(
-        0.0, "cost of sliding a foot along the ground", before=0.0, auto="0, or 9 for a limb policy"
+        0.0, "cost of sliding a foot along the ground", auto="0, or 9 for a limb policy"
     )
-    impact_weight: float = _added("cost of a foot's speed as it lands")
-    torque_weight: float = _added("cost of the motors' torques")
-    acceleration_weight: float = _added("cost of the joints' accelerations")
-    joint_limits_weight: float = _added("cost of nearing the end of a joint's range")
-    contacts_weight: float = _added("cost of each link that touches something, other than a foot")
-    posture_weight: float = _added("cost of leaving the home pose")
+    impact_weight: float = setting(0.0, "cost of a foot's speed as it lands")
+    torque_weight: float = setting(0.0, "cost of the motors' torques")
+    acceleration_weight: float = setting(0.0, "cost of the joints' accelerations")
+    joint_limits_weight: float = setting(0.0, "cost of nearing the end of a joint's range")
+    contacts_weight: float = setting(
+        0.0, "cost of each link that touches something, other than a foot"
+    )
+    posture_weight: float = setting(0.0, "cost of leaving the home pose")
     stand_still_weight: float = setting(
-        0.0, "walk: cost of moving when asked to stop", before=0.0, auto="0, or 1 for a limb policy"
+        0.0, "walk: cost of moving when asked to stop", auto="0, or 1 for a limb policy"
     )
     own_weights: str | Table = setting(  # noqa: RUF009
         "",
         "the weights of your own reward terms, as name=-0.5; each is 1 otherwise",
         -inf,
-        before="",
     )
-    straddle: float = _added(
-        "a limb policy on over two legs: how much further out each foot stands, in leg lengths", 0.3
+    straddle: float = setting(
+        0.0,
+        "a limb policy on over two legs: how much further out each foot stands, in leg lengths",
+        high=0.3,
     )
-    payload: float = _added("a load on the trunk that the policy is not told of, in kg", 1e5)
-    latency: float = _added("seconds that each action takes to reach the motors", 1)
+    payload: float = setting(
+        0.0, "a load on the trunk that the policy is not told of, in kg", high=1e5
+    )
+    latency: float = setting(0.0, "seconds that each action takes to reach the motors", high=1)
     commands: CommandConfig = field(default_factory=CommandConfig)
     terrain: TerrainConfig = field(default_factory=TerrainConfig)
     random: RandomConfig = field(default_factory=RandomConfig)

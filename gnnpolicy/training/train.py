@@ -240,7 +240,7 @@ class TrainRunner(Runner):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.trainer.load_state_dict(state)
         self.steps = self.trainer.steps
-        self._best = state.get(best.KEY)
+        self._best = state[best.KEY]
 
     def own_state(self) -> dict[str, Any]:
         return self.trainer.collector.state_dict()

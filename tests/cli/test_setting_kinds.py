@@ -16,9 +16,9 @@ from gnnpolicy.config.field import Table, setting
 
 @dataclass(frozen=True)
 class Added:
-    switch: bool = setting(True, "a boolean", before=False)
-    pose: str | Table = setting("", "a name or a table", before="")  # noqa: RUF009
-    axis: Literal["auto", "-y"] = setting("auto", "a signed choice", before="auto")
+    switch: bool = setting(True, "a boolean")
+    pose: str | Table = setting("", "a name or a table")  # noqa: RUF009
+    axis: Literal["auto", "-y"] = setting("auto", "a signed choice")
 
 
 @pytest.fixture(autouse=True)
@@ -62,13 +62,3 @@ def test_a_table_survives_toml_and_json_and_can_be_hashed():
 def test_bad_values_are_refused(given):
     with pytest.raises(Error, match=f"body.{next(iter(given))}"):
         settings.read({"body": given})
-
-
-def test_only_added_settings_may_be_missing_from_a_run():
-    stored = {key: item.default for key, item in settings.SETTINGS.items()}
-    assert settings.migrate(stored)["body.switch"] is True
-    del stored["body.switch"]
-    assert settings.migrate(stored)["body.switch"] is False
-    del stored["body.dt"]
-    with pytest.raises(ValueError, match=r"lacks body\.dt"):
-        settings.migrate(stored)
