@@ -33,8 +33,8 @@ class Winners:
         self._half_timestep = False
 
     def load_state_dict(self, checkpoint: dict[str, Any]) -> None:
-        self._digests = checkpoint.get("best_digests", {})
-        self._half_timestep = checkpoint.get("best_half_step", False)
+        self._digests = checkpoint["best_digests"]
+        self._half_timestep = checkpoint["best_half_step"]
 
     @contextmanager
     def storing(

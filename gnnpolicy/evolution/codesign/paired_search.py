@@ -357,7 +357,7 @@ class PairedSearch(Procedure[Result]):
     def _rounds_done_in(self, checkpoint: dict[str, Any]) -> int:
         """Return where validation stands, under a budget that may differ from the stored one."""
         budget = self._budget
-        length_changed = checkpoint.get("length", budget.length) != budget.length
+        length_changed = checkpoint["length"] != budget.length
         # Rounds must be alike, so a validation whose episodes change counts as over, and reopens.
         if checkpoint["answer"] or (checkpoint["finalists"] and length_changed):
             return budget.rounds

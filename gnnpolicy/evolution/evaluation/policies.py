@@ -15,7 +15,7 @@ from gnnpolicy.evolution.selection.truncation import Generation
 from gnnpolicy.evolution.spaces.space import Genome
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.node_networks import DescriptorActor
-from gnnpolicy.models.spec import PUBLISHED, ModelSpec, spec_of
+from gnnpolicy.models.spec import PUBLISHED, ModelSpec
 from gnnpolicy.models.transfer import inherit
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
@@ -193,10 +193,7 @@ class PerRobotPolicies:
 
     def _fresh_policy(self, body: Body, seed: int) -> ActorCritic:
         config = self._config
-        initial = self._initial.model_spec
-        model_spec = replace(
-            spec_of(body), layer=initial.layer, network=initial.network, probe=initial.probe
-        )
+        model_spec = self._initial.model_spec.for_body(body)
         if config.network.kind in PUBLISHED:
             model_spec = model_spec.with_joints([body])
         actor, critic = make_networks(config.network, model_spec, seed, self._code)
@@ -222,7 +219,7 @@ class PerRobotPolicies:
             actor, critic = make_networks(self._config.network, model_spec, 0, self._code)
         actor.load_state_dict(saved["actor"])
         critic.load_state_dict(saved["critic"])
-        learner_state = saved.get("learner")
+        learner_state = saved["learner"]
         return ActorCritic(actor, critic, model_spec, saved["rate"], learner_state, is_trained=True)
 
 
