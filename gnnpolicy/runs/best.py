@@ -51,16 +51,20 @@ def snapshot(actor: nn.Module, critic: nn.Module, steps: int) -> dict[str, Any]:
 
 
 def better(
-    held: dict[str, Any] | None, weights: dict[str, Any], score: float, level: float = 0.0
+    incumbent: dict[str, Any] | None, weights: dict[str, Any], score: float, level: float = 0.0
 ) -> dict[str, Any] | None:
     """Return the best so far, given one more `snapshot` with its score and terrain level.
 
     Harder ground lowers the return, so only weights on about the hardest so far compete.
     """
     if not math.isfinite(score):
-        return held
-    hardest = max(level, held["hardest"]) if held else level
+        return incumbent
+    hardest = max(level, incumbent["hardest"]) if incumbent else level
     lowest_level = _COMPARABLE * hardest
-    if held and held["level"] >= lowest_level and (level < lowest_level or score < held["score"]):
-        return held | {"hardest": hardest}
+    if (
+        incumbent
+        and incumbent["level"] >= lowest_level
+        and (level < lowest_level or score < incumbent["score"])
+    ):
+        return incumbent | {"hardest": hardest}
     return weights | {"score": score, "level": level, "hardest": hardest}

@@ -228,7 +228,10 @@ def may_resume_with(source: BodySource, stored: StoredBody) -> bool:
     """Whether a source is the robot that a run has stored, as far as that can be told."""
     if stored.source_digest and source_digest(source) == stored.source_digest:
         return True
-    body = resolve(source, stored.config)
+    try:
+        body = resolve(source, stored.config)
+    except Error as error:
+        raise Error(f"{error} To go on with the run's own copy, name no body.") from error
     if fingerprint(body) == stored.fingerprint:
         return True
     if stored.format == BODY_FORMAT or shows_an_edit(body.model, stored.load().model):

@@ -23,23 +23,23 @@ def open_start(source: PolicySource, code: UserCode) -> Run:
     """Open a fresh copy of a run. If `source` is an object, the actor has the weights it holds."""
     if not isinstance(source, Run | Policy):
         return open_run(find_run(source), code)[0]
-    held = _run_of(source)
-    start, _ = open_run(held.path, code, held.checkpoint)
-    if held.policy.has_actor and start.policy.has_actor:
-        start.policy.actor.load_state_dict(held.policy.actor.state_dict())
+    source_run = _run_of(source)
+    start, _ = open_run(source_run.path, code, source_run.checkpoint)
+    if source_run.policy.has_actor and start.policy.has_actor:
+        start.policy.actor.load_state_dict(source_run.policy.actor.state_dict())
     return start
 
 
 def save_policy(policy: Policy, folder: PathLike) -> Path:
     """Store a policy's present weights as a run of no steps, with its own run's critic."""
     path = Path(folder).expanduser()
-    held = _run_of(policy)
+    source_run = _run_of(policy)
     weights = policy.actor.state_dict()
-    source, checkpoint = open_run(held.path, NO_CODE, held.checkpoint)
-    critic = weights_of(checkpoint, held.checkpoint)["critic"]
+    reopened, checkpoint = open_run(source_run.path, NO_CODE, source_run.checkpoint)
+    critic = weights_of(checkpoint, source_run.checkpoint)["critic"]
     if holds_run(path):
         raise Error(f"The run {path} exists, and is never replaced. Choose a new folder.")
-    saved = Run(path, source.config, source.policy, metrics=[], init=str(source.path))
+    saved = Run(path, reopened.config, reopened.policy, metrics=[], init=str(reopened.path))
     progress = {"steps": 0, "updates": 0, "seconds": 0.0, "learners": {}, "ranks": {}}
     with closing(RunWriter(path)) as writer:
         writer.move_in(saved)

@@ -110,6 +110,12 @@ def test_an_old_run_refuses_a_file_with_other_masses_sizes_or_joints(old, new):
     assert not may_resume_with(file, old_copy("safety"))
 
 
+def test_a_file_that_no_longer_loads_does_not_hide_the_runs_copy():
+    Path("broken.urdf").write_text("<robot>")
+    with pytest.raises(Error, match="name no body"):
+        may_resume_with("broken.urdf", old_copy("safety"))
+
+
 def policy_of(file):
     policy = random_policy()
     policy.bodies = [store(load_body(file), Path("0"), "run", 0.02, file)]
