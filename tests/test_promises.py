@@ -113,6 +113,7 @@ def test_a_stored_run_opens_whole_and_exports_without_being_written_to(kind):
     if run.search:
         assert len(run.genomes) == len(Path(kind, "genomes.jsonl").read_text().splitlines())
         assert run.best.file.is_file()
+        assert (run.comparison is not None) == (kind == "codesign")
     assert all(len(body.load().nodes) == body.nodes for body in run.policy.bodies)
     if run.policy.bodies:
         body = "snake-2" if kind == "graph" else None  # which has two, so one must be named

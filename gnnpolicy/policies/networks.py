@@ -71,8 +71,6 @@ def _round_maker(model_spec: ModelSpec, code: UserCode) -> MakeRound:
     if code.layer is None:
         return MessagePassingLayer
     allowed = model_spec.layer_arguments
-    if model_spec.layer and model_spec.probe is None:
-        allowed = ["edge_type"]
     return partial(UserLayer, make_layer=usercode.find(code.layer), allowed=allowed)
 
 

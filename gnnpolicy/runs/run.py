@@ -125,7 +125,7 @@ class Run:
         shared_keys = ("verdict", "gain", "cruise", "original", "challenger")
         result = {key: answer[key] for key in shared_keys}
         result["best"] = self._found_as_json(0) | {"scores": answer["scores"]}
-        result["shortfall"] = answer.get("shortfall")
+        result["shortfall"] = answer["shortfall"]
         if len(self.config.search.objectives) > 1:
             result["front"] = [
                 self._found_as_json(member["place"])

@@ -304,7 +304,7 @@ def test_a_run_without_a_probe_opens_and_its_layer_is_called_as_it_was(caplog):
     train("snake-3", steps=1, out="run", layer=old, config=QUICK)
     manifest = json.loads(Path("run/run.json").read_text())
     del manifest["layout"]["probe"]
-    Path("run/run.json").write_text(json.dumps(manifest))
+    Path("run/run.json").write_text(json.dumps(manifest | {"version": 1}))
     with pytest.raises(Error, match="under the name old"):
         load_run("run", layer=lambda width: old(width))
     run = train(steps=200, out="run", resume=True, layer=old)

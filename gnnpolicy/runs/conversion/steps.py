@@ -97,6 +97,10 @@ def _complete_search(run: Contents) -> None:
     run.checkpoint.setdefault("best_half_step", False)
     if "finalists" in run.checkpoint:
         run.checkpoint.setdefault("length", None)
+    if run.checkpoint["answer"]:
+        run.checkpoint["answer"].setdefault("shortfall", None)
+    if "contest" in run.checkpoint and run.checkpoint["contest"]["answer"]:
+        run.checkpoint["contest"]["answer"].setdefault("shortfall", None)
     for controller in run.species():
         controller.setdefault("learner", None)
 
