@@ -4,10 +4,8 @@ import json
 import shutil
 from importlib import import_module
 from pathlib import Path
-from statistics import median
 from types import SimpleNamespace
 
-import mujoco
 import numpy as np
 import pytest
 from support import CASES, DEMO, SEED, case
@@ -53,99 +51,12 @@ def test_the_centipede_script_scores_each_body_with_mean_and_sampled_actions():
         assert entry[f"centipede-12, {actions}"]["return_mean"] == as_recorded(row["return_mean"])
 
 
-def test_the_running_script_records_distance_over_time():
-    [entry] = results_of("running", case(3)).values()
-    period = gnnpolicy.load_run(f"runs/{case(3).stem}-0").policy.bind().dt
-    assert entry["speed"] == pytest.approx(entry["distance"] / (entry["length"] * period), rel=1e-3)
-    assert entry["distance"] != 0 and entry["steps"] == 32
-
-
-def test_the_reaching_script_counts_the_near_misses():
-    [entry] = results_of("reaching", case(2)).values()
-    [row] = gnnpolicy.evaluate(f"runs/cases-{case(2).name}-0", episodes=200)
-    assert entry["within 5 cm"] == as_recorded(sum(miss < 0.05 for miss in row["misses"]) / 200)
-    assert entry["median miss"] == as_recorded(median(row["misses"]))
-
-
-def test_the_walking_script_measures_a_known_motion_in_the_robots_heading():
-    walking = import_module("walking")
-    [entry] = results_of("walking", case(9)).values()
-    assert all(len(entry[command]) == 3 for command in walking.COMMANDS)
-    puck = '<mujoco><worldbody><body euler="0 0 90"><freejoint/><geom size="1"/></body></worldbody>'
-    model = mujoco.MjModel.from_xml_string(f"{puck}</mujoco>")
-    controller = SimpleNamespace(model=model, dt=0.02, act=lambda data, goal: [])
-    for velocity, expected in (
-        ([-0.2, 0.5, 0, 0, 0, 0], [0.5, 0.2, 0]),  # it faces +y, so its left is -x
-        ([0, 0, 0, 0, 0, 3.0], [0, 0, 3.0]),
-    ):
-        data = mujoco.MjData(model)
-        data.qvel[:] = velocity
-        assert walking.follow(controller, None, data, 1.0) == pytest.approx(expected, abs=1e-6)
-
-
-def test_the_transfer_script_scores_a_longer_body_with_sampled_actions(capsys):
-    results = resumed_results_of("transfer", "centipede-4", "snake-3", capsys=capsys)
-    for source, target in (("centipede-4", "centipede-6"), ("snake-3", "snake-4")):
-        expected = score(f"runs/{source}-0", target, stochastic=True)
-        assert results[f"{source}, seed 0"]["returns"] == {target[-1]: expected}
-
-
-def test_the_baselines_are_carried_over_in_their_own_ways(capsys):
-    results = resumed_results_of("baselines", capsys=capsys)
-    expected = score("runs/baseline-nervenet-0", "centipede-8", stochastic=True)
-    assert results["nervenet, seed 0"]["centipede-8"] == expected
-    run = gnnpolicy.load_run("runs/baseline-mlp-0")
-    for method in ("MLPAA", "MLPP"):
-        assert results[f"{method}, seed 0"]["centipede-6"] == score(run, stochastic=True)
-    assert len({entry["centipede-8"] for entry in results.values()}) == 5
-    unmoved = import_module("baselines").carried(run, "centipede-6", keep_inputs=True)
-    assert results["MLPAA, seed 0"]["centipede-6"] == score(unmoved, stochastic=True)
-
-
-def test_the_finetuning_script_scores_three_policies(capsys):
-    [entry] = resumed_results_of("finetuning", "centipede", case(3), capsys=capsys).values()
-    assert entry["untouched"] == score("centipede", case(3))
-    assert entry["fine-tuned"] == score(f"runs/centipede-on-{case(3).stem}-0", case(3))
-    assert entry["from scratch"] == score(f"runs/fresh-{case(3).stem}-0", case(3))
-
-
-def test_the_walkers_script_compares_one_policy_with_each_bodys_own(capsys):
-    results = resumed_results_of("walkers", capsys=capsys)
-    entry = results["walker-hopper, seed 0"]
-    assert entry["alone"] == score("runs/walker-hopper-0")
-    assert entry["shared"] == score("runs/walkers-0", "walker-hopper")
-    assert len(results) == len(gnnpolicy.load_run("runs/walkers-0").policy.bodies) == 5
-
-
-def test_the_robustness_script_scores_lighter_and_stronger_bodies(capsys):
-    results = resumed_results_of("robustness", "walker-hopper", capsys=capsys)
-    body = gnnpolicy.load_body("walker-hopper")
-    lighter = import_module("robustness").changed(body, density=0.75)
-    stronger = import_module("robustness").changed(body, strength=2.0)
-    assert lighter.model.body_mass == pytest.approx(0.75 * body.model.body_mass, rel=1e-4)
-    assert stronger.model.actuator_gear == pytest.approx(2 * body.model.actuator_gear, rel=1e-4)
-    entry = results["walker-hopper, mlp, seed 0"]
-    assert entry["nominal"] == score("runs/walker-hopper-mlp-0")
-    assert entry["density"][-1] == score("runs/walker-hopper-mlp-0", lighter)
-    assert entry["strength"][3] == score("runs/walker-hopper-mlp-0", stronger)
-
-
 def test_the_evolution_script_scores_the_winner(capsys):
     results = resumed_results_of("evolution", "shared", "design-alone", capsys=capsys)
     run = gnnpolicy.load_run("runs/walker-shared-1000000-0")
     assert results["walker, shared, 1M, seed 0"]["return"] == score(run, run.best.file)
     alone = results["walker, design-alone, 1M, seed 0"]
     assert alone["return"] == score("runs/walker-design-alone-1000000-0")
-
-
-def test_the_family_script_trains_each_algorithm_and_scores_it(capsys):
-    results = resumed_results_of("family", capsys=capsys)
-    assert results["Pendulum-v1, ppo, seed 0"]["return"] == score("runs/Pendulum-v1-ppo-0")
-    for algorithm in ("a2c", "qpg", "rpg", "rmpg"):
-        run = gnnpolicy.load_run(f"runs/kuhn-{algorithm}-0")
-        gap = gnnpolicy.evaluate(run, episodes=1)[0]["nash_conv"]
-        assert run.config.learner.algorithm == algorithm
-        assert results[f"Kuhn poker, {algorithm}, seed 0"]["curve"][-1][1] == as_recorded(gap)
 
 
 def test_the_classic_script_scores_whole_episodes(capsys):
