@@ -15,7 +15,7 @@ import record
 from scipy.spatial.transform import Rotation
 
 import gnnpolicy
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
 

@@ -6,7 +6,7 @@ import race
 import torch
 
 import gnnpolicy
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.tasks.state import VELOCITY_STAGE
 
 
@@ -15,7 +15,7 @@ def acting(policy, name):
 
     Our simulator only supplies the kinematics of their states.
     """
-    simulator = MultiRobotEnv([policy.task_on(name)], race.EPISODES, 0, 1, policy.config)
+    simulator = env_for([policy.task_on(name)], policy.config, race.EPISODES, 0, 1)
     state, network = simulator.robots[0].state, policy.actor
 
     @torch.no_grad()

@@ -12,8 +12,9 @@ import gnnpolicy
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import PRESETS
 from gnnpolicy.config.task import TerrainConfig
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.envs.randomization import SECONDS_PER_PUSH, nominal
+from gnnpolicy.envs.events.pushes import SECONDS_PER_PUSH
+from gnnpolicy.envs.events.randomization import nominal
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.rl.acting import act
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
@@ -37,7 +38,7 @@ def simulate(policy, task, tries, seconds, seed):
     steps = round(seconds / task.dt)
     task = trial.steered(task, steps)
     task.terrain = None
-    env = MultiRobotEnv([task], tries, seed, 1, policy.config)
+    env = env_for([task], policy.config, tries, seed, 1)
 
     def stepping():
         up = np.ones(tries, dtype=bool)

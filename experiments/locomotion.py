@@ -6,7 +6,7 @@ import numpy as np
 import record
 
 import gnnpolicy
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
 

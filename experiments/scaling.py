@@ -13,13 +13,12 @@ from mujoco.batch import Batch
 import gnnpolicy
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
 from gnnpolicy.envs.joint_graph.features import FEATURES, join
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies.networks import make_networks
-from gnnpolicy.rl.collectors import RobotCollector
 from gnnpolicy.rl.optim import Optimizer
 from gnnpolicy.rl.policy_loss import PolicyLoss
 from gnnpolicy.rl.ppo import PPO, cpu_microbatch
+from gnnpolicy.rl.robot_collector import RobotCollector
 
 BODIES = ["HalfCheetah-v5", "Ant-v5"]
 ROUNDS, SECONDS = 3, 4.0

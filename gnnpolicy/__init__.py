@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gnnpolicy.runs.opening import load_run as load_run
     from gnnpolicy.runs.policy import Policy as Policy
     from gnnpolicy.runs.run import Run as Run
-    from gnnpolicy.tasks.task import Task as Task
+    from gnnpolicy.tasks.user.task import Task as Task
     from gnnpolicy.training.evaluation import evaluate as evaluate
     from gnnpolicy.training.exporting.export import export as export
     from gnnpolicy.training.train import train as train
@@ -40,7 +40,7 @@ _MODULES = {
     "Policy": "runs.policy",
     "Run": "runs.run",
     "Space": "evolution.spaces.space",
-    "Task": "tasks.task",
+    "Task": "tasks.user.task",
     "compare": "comparison.compare",
     "evaluate": "training.evaluation",
     "evolve": "evolution.evolve",

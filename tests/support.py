@@ -11,12 +11,12 @@ import gnnpolicy
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config, NetworkConfig
 from gnnpolicy.envs.joint_graph.features import FEATURES, FIELDS, join, node_features
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.policies import kinds
 from gnnpolicy.policies.joints.actions import JointActions
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.runs.policy import Policy
-from gnnpolicy.tasks.choice import from_caller, make_task
+from gnnpolicy.tasks.choice import from_caller
 
 CASES = Path(__file__).parent / "cases"
 PROJECT = Path(__file__).parent.parent
@@ -59,13 +59,13 @@ def from_xml(text, **config):
 
 def task_for(source, task=None, config=None):
     chosen = settings.apply(Config(), settings.read(config))
-    return make_task(gnnpolicy.load_body(source, config=chosen), chosen, from_caller(task))
+    return kinds.task_for(gnnpolicy.load_body(source, config=chosen), chosen, from_caller(task))
 
 
 def simulator(*sources, sims=3, seed=SEED, task=None, config=None):
     chosen = settings.apply(Config(), settings.read(config))
     tasks = [task_for(source, task, config) for source in sources]
-    return MultiRobotEnv(tasks, sims, seed, 1, chosen)
+    return kinds.env_for(tasks, chosen, sims, seed, 1)
 
 
 def random_networks(seed=SEED, **network):

@@ -19,7 +19,7 @@ from gnnpolicy.cli import flags
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
 from gnnpolicy.robots import modular_rl
-from gnnpolicy.tasks.gait import LimbWalk
+from gnnpolicy.tasks.walking.stride import LimbWalk
 
 PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in (PROJECT / "docs").glob("*.md"))]
 EXAMPLES = [

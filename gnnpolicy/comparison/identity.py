@@ -14,12 +14,12 @@ from typing import Any
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import is_reference
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.runs.bodies import fingerprint
 from gnnpolicy.runs.conversion.old_values import OLD_VALUES
 from gnnpolicy.runs.migrations import inputs_of
 from gnnpolicy.runs.run import CHECKPOINT, Run, find_run
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 
 # The last two are paths. What they hold counts instead, so that a project can be moved.
 _LEFT_OUT = ("steps", "seed", "checkpoint_seconds", "eval.bodies", "task.terrain.file")
@@ -34,7 +34,7 @@ def digest(*parts: object) -> str:
     return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
-def training_identity(run: Run, references: Iterable[object], watched: Sequence[Task]) -> str:
+def training_identity(run: Run, references: Iterable[object], watched: Sequence[TensorTask]) -> str:
     """Return a digest of a planned run, but for its seed and its steps.
 
     Args:
@@ -53,7 +53,9 @@ def training_identity(run: Run, references: Iterable[object], watched: Sequence[
     return digest(_settings(run.config), bodies, init, shapes, scored, inputs, code)
 
 
-def scoring_identity(config: Config, tasks: Sequence[Task], task_choice: object) -> dict[str, Any]:
+def scoring_identity(
+    config: Config, tasks: Sequence[TensorTask], task_choice: object
+) -> dict[str, Any]:
     """Return what decides the return of given actions, by name.
 
     `task_choice` is the task as the user gave it, which may name their code.

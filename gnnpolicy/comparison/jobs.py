@@ -19,15 +19,15 @@ from gnnpolicy.comparison.identity import DIGEST_LENGTH, digest
 from gnnpolicy.comparison.planning import Plan, load_code, make_plan
 from gnnpolicy.comparison.stored_scores import read_scores
 from gnnpolicy.comparison.study import NOTHING, Study
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.errors import Error
 from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.output import write_atomically
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.runs.opening import load_run
 from gnnpolicy.runs.run import CONFIG, MANIFEST, Run, reading
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.training.evaluation import body_row, score
 from gnnpolicy.training.train import train
 from gnnpolicy.viz.report.progress import finite_metric
@@ -142,12 +142,12 @@ class Job:
             path = self.folder / f"seed-{self.seed}.{number}"
         return path
 
-    def _doing_nothing(self, task: Task) -> dict[str, Any]:
+    def _doing_nothing(self, task: TensorTask) -> dict[str, Any]:
         """Return the row of `evaluate` for a policy whose actions are all zero."""
         config = nominal(self.plan.config)
         episodes = self.study.episodes
-        env = MultiRobotEnv([task], episodes, (self.seed, 0), 1, config)
-        zeros = torch.zeros(int(sum(env.actions.counts)), episodes)
+        env = env_for([task], config, episodes, (self.seed, 0), 1)
+        zeros = torch.zeros(sum(env.state.action_counts), episodes)
         zero_actions = Gaussian(zeros, zeros[:, :1], zeros[:, 0].long(), 1)
         return body_row(task, first_episodes(lambda *_: (zero_actions, None), env, None))
 

@@ -12,15 +12,16 @@ from gnnpolicy.comparison.study import Study, Variant
 from gnnpolicy.config import usercode
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.errors import Error
+from gnnpolicy.policies.kind import check_actuated
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
 from gnnpolicy.runs.bodies import fingerprint
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import Run, find_run
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies
 
@@ -50,7 +51,9 @@ def load_code(variant: Variant) -> dict[str, Any]:
     }
 
 
-def make_plan(study: Study, variant: Variant, code: dict[str, Any]) -> tuple[Plan, list[Task]]:
+def make_plan(
+    study: Study, variant: Variant, code: dict[str, Any]
+) -> tuple[Plan, list[TensorTask]]:
     """Load the bodies, build the networks and take a step. Also return what to score on."""
     scored_bodies = [*study.bodies, *study.held_out]
     given = dict(variant.given)
@@ -82,7 +85,7 @@ def make_plan(study: Study, variant: Variant, code: dict[str, Any]) -> tuple[Pla
 
 @torch_threads(1)
 @torch.no_grad()
-def _take_a_step(run: Run, tasks: list[Task]) -> None:
+def _take_a_step(run: Run, tasks: list[TensorTask]) -> None:
     """Act once on each body, so that faulty user code fails before anything has trained."""
     for task in tasks:
-        next(act(MultiRobotEnv([task], 2, 0, 1, nominal(run.config)), run.policy.actor))
+        next(act(env_for([task], nominal(run.config), 2, 0, 1), run.policy.actor))

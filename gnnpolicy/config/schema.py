@@ -19,10 +19,12 @@ SHARING = ("shared", "random")
 class NetworkConfig:
     """The policy and its baseline."""
 
-    kind: Literal["graph", "limbs", "mlp", "nervenet", "snowflake", "transformer"] = setting(
-        "graph",
-        "messages between joints or between legs, a flat network, or a published network",
-        auto="graph, or mlp for an environment",
+    kind: Literal["graph", "limbs", "pattern", "mlp", "nervenet", "snowflake", "transformer"] = (
+        setting(
+            "graph",
+            "messages between joints or between legs, a flat network, or a published network",
+            auto="graph, or mlp for an environment",
+        )
     )
     width: int = setting(32, "size of a node's state", 1, 4096, auto="usually 32")
     rounds: int = setting(2, "message rounds in the policy", high=64, auto="usually 2")

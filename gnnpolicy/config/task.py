@@ -77,6 +77,11 @@ class TaskConfig:
     """What the robot is asked to do. The weights and endings are those of the general tasks."""
 
     name: str = setting("auto", "the task; auto takes the body's own, or a general one")
+    recipe: Literal["plain", "stride"] = setting(
+        "plain",
+        "walk: its commands, reward and endings",
+        auto="plain, or the policy's own if no task is named",
+    )
     length: int = setting(0, "control steps after which an episode is cut off", auto="the task's")
     alive_weight: float = setting(
         0.5, "reward for each step without a fall", auto="0.5, or 4 for a limb policy"

@@ -14,15 +14,17 @@ from torch_geometric.data import Data
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config, NetworkConfig
-from gnnpolicy.envs.joint_graph.feature_choice import LATER, feature_names
+from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.envs.joint_graph.features import LIMIT, GraphBatch, structure
 from gnnpolicy.envs.joint_graph.user_features import Features, find_features, sample
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv, check_actuated
+from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.errors import Error
+from gnnpolicy.policies.kind import check_actuated
+from gnnpolicy.policies.kinds import env_for, kind_of, task_for
 from gnnpolicy.processors import core_count, torch_threads
 from gnnpolicy.robots.loading import BodySource, resolve
-from gnnpolicy.tasks.choice import TaskChoice, from_caller, make_task
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.rewards import as_tuple
 
 
@@ -33,7 +35,7 @@ def make_env(
     num_envs: int | None = None,
     config: settings.ConfigSource = None,
     features: Features = (),
-    drop_features: Sequence[str] = LATER,
+    drop_features: Sequence[str] = (),
 ) -> Any:
     """Return a Gymnasium `Env` or, with `num_envs`, a `VectorEnv` on batched physics.
 
@@ -52,7 +54,7 @@ def make_env(
     return env_of(*_prepare(body, task, config, features, drop_features), num_envs)
 
 
-def env_of(task: Task, config: Config, num_envs: int | None) -> Any:
+def env_of(task: TensorTask, config: Config, num_envs: int | None) -> Any:
     """Return an environment with the features that `config.network` reads."""
     if num_envs is None:
         return BodyEnv(task, None, config)
@@ -64,21 +66,18 @@ def _prepare(
     task: TaskChoice,
     config: settings.ConfigSource,
     features: Features = (),
-    drop_features: Sequence[str] = LATER,
-) -> tuple[Task, Config]:
+    drop_features: Sequence[str] = (),
+) -> tuple[TensorTask, Config]:
     chosen = settings.apply(Config(), settings.read(config))
-    loaded, own = resolve(body, chosen.body), find_features(as_tuple(features))
+    loaded = resolve(body, chosen.body)
+    user_features = find_features(as_tuple(features))
     check_actuated(loaded)
-    if chosen.network.kind == "limbs":
-        raise Error(
-            "make_env gives the joint graph, and network.kind asks for the limb graph. "
-            "Leave that setting out."
-        )
+    kind_of(chosen.network).check_joint_graph()
     [dropped] = settings.read({"network.drop_features": drop_features}).values()
-    network = NetworkConfig(drop_features=dropped, own_features=(*sample(own, loaded),))
+    network = NetworkConfig(drop_features=dropped, own_features=(*sample(user_features, loaded),))
     chosen = replace(chosen, network=network)
-    made = make_task(loaded, chosen, from_caller(task or chosen.task.name))
-    made.own_features = own
+    made = task_for(loaded, chosen, from_caller(task or chosen.task.name))
+    made.user_features = user_features
     return made, chosen
 
 
@@ -87,7 +86,7 @@ class _Simulations:
 
     def __init__(
         self,
-        body: BodySource | Task,
+        body: BodySource | TensorTask,
         task: TaskChoice,
         config: settings.ConfigSource,
         sims: int,
@@ -98,56 +97,62 @@ class _Simulations:
                 f"This environment draws nothing, so render_mode cannot be {render_mode!r}. "
                 "Leave it out."
             )
-        if not isinstance(body, Task):
+        if not isinstance(body, TensorTask):
             body, config = _prepare(body, task, config)
         assert isinstance(config, Config)
-        self.task, self.config, self.sims, loaded = body, config, sims, body.body
+        self.task = body
+        self.config = config
+        self.sims = sims
+        loaded = body.body
         self.graph = structure(loaded)
         self.features = self.graph.features = tuple(feature_names(config.network))
         self.observation_space = Box(
             -LIMIT, LIMIT, (len(loaded.nodes), len(self.features)), np.float32
         )
         self.action_space = Box(-1, 1, (len(loaded.actions),), np.float32)
-        self._simulator: MultiRobotEnv | None = None
+        self._env: RobotEnv | None = None
 
     @torch_threads(1)
     def reset(self, rng: np.random.Generator, seeded: bool) -> np.ndarray:
         config = self.config
-        if seeded or self._simulator is None:
+        if seeded or self._env is None:
             threads = config.threads or core_count()
-            self._simulator = MultiRobotEnv(
-                [self.task], self.sims, rng.integers(2**62), threads, config
-            )
+            self._env = env_for([self.task], config, self.sims, rng.integers(2**62), threads)
         else:
-            self._simulator.restart()
-        return self.shown(self._simulator.observe())
+            self._env.restart()
+        return self.shown(self._env.observe())
 
     @torch_threads(1)
     def reset_some(self, mask: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """Restart the simulations that `mask` marks, drawing from `rng` from now on if given."""
-        if self._simulator is None:
+        if self._env is None:
             raise Error("The environment has not begun. Call reset() without a reset_mask first.")
-        (robot,) = self._simulator.robots
-        robot.rng = rng or robot.rng
-        if mask.any():
-            robot.reset(np.flatnonzero(mask))
-        return self.shown(self._simulator.observe())
+        self._env.rng = rng or self._env.rng
+        self._env.reset(np.flatnonzero(mask))
+        return self.shown(self._env.observe())
 
     @torch_threads(1)
     def step(self, actions: Any) -> tuple[np.ndarray, ...]:
         """Return the observations, those before resets, rewards, terminations and time limits."""
-        if self._simulator is None:
+        if self._env is None:
             raise Error("The environment has not begun. Call reset() before step().")
-        array, shape = np.asarray(actions, dtype=np.float32), (self.sims, *self.action_space.shape)
+        array = np.asarray(actions, dtype=np.float32)
+        shape = (self.sims, *self.action_space.shape)
         if array.shape != shape or not np.isfinite(array).all():
             raise Error(
                 f"An action must be {shape[1]} finite numbers, not an array of {array.shape[1:]}."
             )
-        step = self._simulator.step(torch.tensor(array.T), always_final=True)
-        seen = self.shown(step.observation)
-        last = seen if step.final_observation is None else self.shown(step.final_observation)
+        step = self._env.step(torch.tensor(array.T), always_final=True)
+        observation = self.shown(step.observation)
+        last = observation if step.final_observation is None else self.shown(step.final_observation)
         # Our learner also sees a time limit where a goal changes. Gymnasium's ends the episode.
-        return seen, last, step.reward[0], step.terminated[0], (step.truncated & step.restarted)[0]
+        return (
+            observation,
+            last,
+            step.reward[0],
+            step.terminated[0],
+            (step.truncated & step.restarted)[0],
+        )
 
     def shown(self, observation: torch.Tensor) -> np.ndarray:
         sensed = observation[..., : len(self.features)]
@@ -180,23 +185,27 @@ class BodyEnv(_OfGraph, gymnasium.Env[np.ndarray, np.ndarray]):
 
     def __init__(
         self,
-        body: BodySource | Task,
+        body: BodySource | TensorTask,
         task: TaskChoice = None,
         config: settings.ConfigSource = None,
         render_mode: str | None = None,
     ) -> None:
-        self._one = one = _Simulations(body, task, config, 1, render_mode)
-        self.observation_space, self.action_space = one.observation_space, one.action_space
-        self.graph, self.features, self.dt = one.graph, one.features, one.task.dt
+        simulations = _Simulations(body, task, config, 1, render_mode)
+        self._simulations = simulations
+        self.observation_space = simulations.observation_space
+        self.action_space = simulations.action_space
+        self.graph = simulations.graph
+        self.features = simulations.features
+        self.dt = simulations.task.dt
 
     def reset(
         self, *, seed: int | None = None, options: Any = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        return self._one.reset(self.np_random, seed is not None)[0], {}
+        return self._simulations.reset(self.np_random, seed is not None)[0], {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        _, last, reward, terminated, truncated = self._one.step([action])
+        _, last, reward, terminated, truncated = self._simulations.step([action])
         return last[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), {}
 
 
@@ -207,23 +216,27 @@ class BodyVectorEnv(_OfGraph, VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
 
     def __init__(
         self,
-        body: BodySource | Task,
+        body: BodySource | TensorTask,
         task: TaskChoice = None,
         config: settings.ConfigSource = None,
         num_envs: int = 1,
         render_mode: str | None = None,
         max_episode_steps: int | None = None,
     ) -> None:
-        self._all = many = _Simulations(body, task, config, num_envs, render_mode)
-        self._steps, self._max_steps = np.zeros(num_envs, dtype=int), np.inf
+        simulations = _Simulations(body, task, config, num_envs, render_mode)
+        self._simulations = simulations
+        self._steps = np.zeros(num_envs, dtype=int)
+        self._max_steps = np.inf
         if max_episode_steps not in (None, -1):  # Gymnasium's two ways to say "no limit"
             self._max_steps = settings.number("max_episode_steps", max_episode_steps, int, 1, 2**31)
-        self.num_envs, self.graph, self.dt = num_envs, many.graph, many.task.dt
-        self.features = many.features
-        self.single_observation_space = many.observation_space
-        self.single_action_space = many.action_space
-        self.observation_space = batch_space(many.observation_space, num_envs)
-        self.action_space = batch_space(many.action_space, num_envs)
+        self.num_envs = num_envs
+        self.graph = simulations.graph
+        self.dt = simulations.task.dt
+        self.features = simulations.features
+        self.single_observation_space = simulations.observation_space
+        self.single_action_space = simulations.action_space
+        self.observation_space = batch_space(simulations.observation_space, num_envs)
+        self.action_space = batch_space(simulations.action_space, num_envs)
 
     def reset(
         self, *, seed: int | None = None, options: Any = None
@@ -231,22 +244,24 @@ class BodyVectorEnv(_OfGraph, VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         super().reset(seed=seed)
         if not options or "reset_mask" not in options:
             self._steps[:] = 0
-            return self._all.reset(self.np_random, seed is not None), {}
+            return self._simulations.reset(self.np_random, seed is not None), {}
         mask = np.asarray(options["reset_mask"])
         if mask.shape != (self.num_envs,) or mask.dtype != bool:
             raise Error(f"A reset_mask must be {self.num_envs} booleans, one for each simulation.")
         self._steps[mask] = 0
-        return self._all.reset_some(mask, None if seed is None else self.np_random), {}
+        return self._simulations.reset_some(mask, None if seed is None else self.np_random), {}
 
     def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        seen, last, reward, terminated, truncated = self._all.step(actions)
+        observation, last, reward, terminated, truncated = self._simulations.step(actions)
         self._steps += 1
         late = self._steps >= self._max_steps
         if (running := late & ~terminated & ~truncated).any():
-            seen = np.where(running[:, None, None], self._all.reset_some(running), seen)
+            observation = np.where(
+                running[:, None, None], self._simulations.reset_some(running), observation
+            )
         truncated = truncated | late
         self._steps[terminated | truncated] = 0
         info: dict[str, Any] = {}
         for sim in np.flatnonzero(terminated | truncated).tolist():
             info = self._add_info(info, {"final_obs": last[sim], "final_info": {}}, sim)
-        return seen, reward, terminated, truncated, info
+        return observation, reward, terminated, truncated, info

@@ -11,12 +11,16 @@ class PdLoop:
     """Turns the joint targets on the motors' channels into torques, within each motor's limit."""
 
     def __init__(self, body: Body) -> None:
-        model, servos = body.model, joint_servos(body)
+        model = body.model
+        servos = joint_servos(body)
         joints = np.flatnonzero(servos.motor)
-        self.channels = body.scaling[0][servos.action[joints]]
-        self._qpos, self._qvel = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
-        self._kp, self._kd = servos.kp[joints], servos.kd[joints] - servos.damping[joints]
-        self._limit, self._per_torque = servos.torque[joints], servos.slope[joints]
+        self.channels = body.scaling.ctrl[servos.action[joints]]
+        self._qpos = model.jnt_qposadr[joints]
+        self._qvel = model.jnt_dofadr[joints]
+        self._kp = servos.kp[joints]
+        self._kd = servos.kd[joints] - servos.damping[joints]
+        self._limit = servos.torque[joints]
+        self._per_torque = servos.slope[joints]
 
     def __call__(self, targets: np.ndarray, data: mujoco.MjData) -> np.ndarray:
         """Return all controls, `[nu]`. Those of other channels pass through."""

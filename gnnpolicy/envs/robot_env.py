@@ -1,347 +1,412 @@
-"""`RobotEnv`: many simulations of one body at one task, in NumPy."""
+"""`RobotEnv`: many simulations of several robots at their tasks, stepped as one."""
 
-import logging
-import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-import mujoco
 import numpy as np
 import torch
-from mujoco.batch import Batch, SimulationError
+from torch import Tensor
 
-from gnnpolicy.config.task import RandomConfig
-from gnnpolicy.envs.curriculum import Curriculum
-from gnnpolicy.envs.delay import Delay
-from gnnpolicy.envs.joint_graph.features import FIELDS
-from gnnpolicy.envs.motor_meter import MotorMeter
-from gnnpolicy.envs.randomization import NOMINAL, SECONDS_PER_PUSH, Variation, largest_shove
-from gnnpolicy.envs.siblings import Siblings
-from gnnpolicy.envs.vec_env import Episode
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs import checkpointing
+from gnnpolicy.envs.events.curriculum import TerrainCurriculum
+from gnnpolicy.envs.events.delay import Delay
+from gnnpolicy.envs.events.event import Event
+from gnnpolicy.envs.events.pushes import Pushes
+from gnnpolicy.envs.events.randomization import RANDOMIZED, DomainRandomization
+from gnnpolicy.envs.events.siblings import Siblings
+from gnnpolicy.envs.interface import ByEnvironment, PolicyInterface
+from gnnpolicy.envs.reward import Reward
+from gnnpolicy.envs.vec_env import Episode, Step
 from gnnpolicy.errors import Error
-from gnnpolicy.robots.body import Body
-from gnnpolicy.tasks.state import VELOCITY_STAGE
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.sim.batch import RobotBatch
+from gnnpolicy.sim.simulation import CPU, Simulation
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask
 
-# MuJoCo notices a blow-up only at 1e10, and only on the next step. No robot moves this fast.
-MAX_SPEED = 1e4
-STEPS, LEVEL = "/steps", "/terrain/level"
+STEPS = "/steps"
+LEVEL = "/terrain/level"
 """Among the sums of reward terms, the keys of the number of steps, and of the terrain's level."""
 _OVERTURNED = -0.5  # the cosine of the root's tilt
-_RESET_TRIES, _REWARD_TRIES = 50, 8
-_NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
-_BLOWN_UP = [
-    mujoco.mjtWarning.__members__[f"mjWARN_BAD{name}"].value
-    for name in ("QPOS", "QVEL", "QACC", "CTRL")
-]
-log = logging.getLogger("gnnpolicy")
+_RESET_TRIES = 50
+_NEVER = 2**62  # steps
 
 
 class RobotEnv:
-    """Steps, scores and resets the simulations of one body."""
+    """The same number of simulations of each robot. Episodes restart in the step that ends them."""
 
+    @torch.inference_mode(False)  # so that its tensors can be written to in any mode
     def __init__(
         self,
-        task: Task,
+        policy: PolicyInterface,
+        tasks: Sequence[TensorTask],
+        config: Config,
         sims: int,
-        threads: int,
-        rng: np.random.Generator,
-        random: RandomConfig = NOMINAL,
-        graded: bool = False,
-        batch: Batch | None = None,
+        seed: Any,
+        threads: int = 1,
+        device: torch.device = CPU,
+        spare_batches: Sequence[RobotBatch] = (),
     ) -> None:
-        """A `batch` that already runs the task's body saves making one."""
-        self.task, self.rng = task, rng
-        self.state = state = task.new_state(sims, threads)
-        if batch:
-            state.batch = batch
-        state.bind(FIELDS)
-        self._push, self._redraw = largest_shove(task.body, random), random.redraw
-        self._variation = Variation(state, random)
-        self._delay = Delay(state, task.config.latency / task.dt, random.delay / task.dt)
-        self._vary(np.arange(sims))
-        self._curriculum = task.terrain and Curriculum(task, task.terrain, state, graded)
-        self.position, self.start = np.zeros((2, sims, 3))
-        """Where `Task.position` is now, and was when the episode began."""
-        self.returns = np.zeros(sims)
-        self.history = np.zeros((0, sims, 0), np.float32)
+        """Begin the first episodes.
+
+        Args:
+            policy: the kind of policy, which gives the observation and the action map.
+            tasks: each robot at its task.
+            config: the run's settings.
+            sims: simulations of each robot.
+            seed: anything that `numpy.random.default_rng` takes.
+            threads: for the physics.
+            device: where rewards and observations are computed.
+            spare_batches: those of an environment that is done with, to save allocating new ones.
+        """
+        for task in tasks:
+            policy.check_simulable(task.body)
+        self.sims = sims
+        self.device = device
+        self.rng = np.random.default_rng(seed)
+        self.records_substeps = False
+        """Whether each step keeps the speeds and torques of its physics steps."""
+        self.flip_check_seconds = 0.0
+        """How often a robot on its back is looked for, and cut off as by a time limit."""
+        self._policy = policy
+        self._config = config
+        self.simulation = Simulation(_batches(tasks, sims, threads, list(spare_batches)), device)
+        action_counts = [policy.action_count(task.body) for task in tasks]
+        self.state = RobotState(tasks, self.simulation, action_counts)
+        self._actions_by_env = ByEnvironment(action_counts, device)
+        self.events = self._make_events()
+        self.reward = Reward(self.state)
+        self._tally: Counter[str] = Counter()
+        self._connect()
+        history_shape = (self.graph.num_nodes, sims, self.observation.history_size)
+        self.history = torch.zeros(history_shape, device=device)
         """The observation's, `[nodes, sims, size]`."""
-        self._rewarded, self._broken_steps = False, 0
-        self.reward_sums: dict[str, float] = defaultdict(float)
-        self.limit = np.full(sims, task.length)
-        """The step at which each episode is cut off."""
-        self.meter: MotorMeter | None = None
-        """If one is set, it is read after every physics step."""
-        self._patience = 0
-        self._home = np.tile(_home_state(task.body), (sims, 1))
-        self._renewal, self._siblings = random.siblings, None
-        self.renewed = False
-        """Whether a simulation has another robot than when this was last cleared."""
-        if random.siblings:
-            self._siblings = Siblings(task, state)
-            self._siblings.draw(np.arange(sims), rng)
-            self._build_siblings(np.arange(sims))
-        self.reset(np.arange(sims))
-        # A trial, so that a broken task fails before a run is made, and binds the fields it reads.
-        memory = state.memory.copy()
-        self._score()
-        state.memory[:] = memory
+        self.restart()
+        self._try_the_reward()
 
-    def reset(self, sims: np.ndarray) -> None:
-        """Start new episodes, drawing again any start that would be an ending."""
-        state, pending = self.state, sims
-        if self._siblings and state.steps.any():
-            renewed = sims[self.rng.random(len(sims)) < self._renewal]
-            self._siblings.draw(renewed, self.rng)
-            self._build_siblings(renewed)
-        if len(played := sims[state.steps[sims] > 0]):
-            if self._redraw:
-                self._vary(played)
-            if self._curriculum:
-                self._curriculum.judge(played, state.steps[played] < self.limit[played], self.rng)
-        state.memory[sims] = 0
-        if state.feet.history is not None:
-            state.feet.history[sims] = 0
-        self.draw_goals(sims)
-        for _ in range(_RESET_TRIES):
-            state.batch.reset(pending, stage=_NO_STAGE)
-            state.batch.state[pending] = self._home[pending]
-            self.task.reset(state, pending, self.rng)
-            if self._curriculum:
-                self._curriculum.place(pending, self.rng)
-            try:
-                state.batch.forward(pending, stage=VELOCITY_STAGE)
-            except SimulationError as error:
-                raise Error(
-                    f"{state.body.name} cannot be simulated from its home pose: "
-                    f"{state.batch.error(error.ids[0])} Correct that in its file."
-                ) from error
-            pending = pending[self._ended()[pending]]
-            if not len(pending):
-                break
-        state.batch.warning[sims] = 0
-        state.action[sims] = state.steps[sims] = self.returns[sims] = 0
-        self._delay.clear(sims, state.ctrl[np.ix_(sims, state.body.scaling[0])])
-        self.history[:, sims] = 0
-        self.limit[sims] = self.task.length
-        self.position[sims] = self.start[sims] = self.task.position(state)[sims]
+    # One control step
 
-    def use(self, bodies: Sequence[Body]) -> None:
-        """Give each simulation a body of its own, of the same layout, for its next reset."""
-        self.state.use(bodies)
-        homes = {body: _home_state(body) for body in set(bodies)}
-        self._home[:] = [homes[body] for body in bodies]
+    @torch.inference_mode()
+    def step(self, action: Tensor, always_final: bool = False) -> Step:
+        """Apply `[actions, sims]`, the robots' actions one after the other.
 
-    def begin(self, sims: np.ndarray, rng: np.random.Generator) -> None:
-        """Start simulations that have not yet stepped again, with all chance drawn from `rng`."""
-        self.rng = rng
-        self._vary(sims)
-        self.reset(sims)
-
-    def step(self, action: np.ndarray, ctrl: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Apply the controls that actions have become, both `[sims, ...]`.
-
-        Return reward, terminated, truncated and diverged, `[sims]`.
-        The caller resets the simulations that ended. A diverged one earns nothing and terminates.
+        With `always_final`, a termination has its final observation too.
         """
-        task, state, batch = self.task, self.state, self.state.batch
-        state.last_action, state.raw_action = state.action, action
-        state.action = np.clip(action, -1, 1)
-        channels = task.body.scaling[0]
-        state.ctrl[:, channels] = self._delay(ctrl)
-        if self._push:
-            due = self.rng.random(state.sims) < task.dt / SECONDS_PER_PUSH
-            state.shove(np.flatnonzero(due), self._push, self.rng)
-            if self._curriculum:
-                self._curriculum.shoved(due)
-        qvel = state.qvel.copy()
-        self._advance_physics()
-        diverged = (batch.status != 0) | batch.warning[:, _BLOWN_UP, 1].any(axis=1)
-        diverged |= ~(np.abs(state.qvel).max(axis=1) < MAX_SPEED)
-        state.steps += 1
-        if self._delay.on:  # a robot knows what it last asked for, not what has arrived
-            state.ctrl[:, channels] = ctrl
+        controls = self._act(action)
+        diverged = self._simulate(controls)
+        terminated = self._terminate()
+        reward, diverged = self._reward(diverged)
+        terminated |= diverged
+        timed_out = self._time_out()
+        reset_mask = terminated | timed_out
+        # A new command changes the value by far more than any action does. So that it adds no
+        # noise to the advantages, the learner sees a time limit there, though the episode goes on.
+        resample = self._commands_due()
+        truncated = timed_out | resample
+        needs_final = reset_mask if always_final else truncated & ~terminated
+        final_observation = self.observe().nan_to_num() if needs_final.any() else None
+        episodes = self._finished_episodes(reset_mask, terminated, diverged)
+        self.reset(np.flatnonzero(reset_mask))
+        self._sample_commands(np.flatnonzero(resample & ~reset_mask))
+        observation = self.observe()
 
-        with np.errstate(invalid="ignore", over="ignore"):
-            position = task.position(state)
-            state.velocity = (position - self.position) / task.dt
-            state.qvel_change = state.qvel - qvel
-            state.feet.advance(task.dt)
-            if self._curriculum:
-                self._curriculum.advance()
-                self.reward_sums[LEVEL] += int(self._curriculum.level.sum())
-            state.lagging = task.lagged
-            reward, ended = self._score()
-            state.lagging = False
-        diverged |= self._not_finite(reward, ~diverged)
-        self.reward_sums[STEPS] += state.sims
-        sound = ~diverged if diverged.any() else slice(None)  # a mask costs more than these sums
-        for name, values in state.terms.items():
-            self.reward_sums[name] += float(values[sound].sum())
-        self.position[sound] = position[sound]
-        if task.lagged:
-            batch.forward(~diverged, stage=VELOCITY_STAGE)
-        reward[diverged] = 0.0
-        self.returns += reward
-        truncated = state.steps >= self.limit
-        if self._patience and (due := state.steps % self._patience == 0).any():
-            truncated |= due & (state.up[:, 2] < _OVERTURNED)
-        return reward, ended | diverged, truncated, diverged
+        by_robot = (-1, self.sims)
+        return Step(
+            observation,
+            reward.reshape(by_robot),
+            terminated.reshape(by_robot),
+            truncated.reshape(by_robot),
+            reset_mask.reshape(by_robot),
+            np.ones_like(reset_mask).reshape(by_robot),
+            final_observation,
+            episodes,
+        )
 
-    def _advance_physics(self) -> None:
-        """Make the physics steps of one control step. `batch.status` marks those that fail."""
-        batch = self.state.batch
-        last_stage = _NO_STAGE if self.task.lagged else VELOCITY_STAGE
-        if self.meter is None:
-            with suppress(SimulationError):
-                batch.step(nstep=self.task.substeps, stage=last_stage)
+    def _act(self, action: Tensor) -> Tensor:
+        """Take the action into the history, and return the controls that it asks for."""
+        episodes = self.state.episodes
+        controls = self.action_map(action, self._observed)
+        if self.observation.history_size:
+            self.history.copy_(self.observation.remember(self.history, self._observed, action))
+        episodes.last_action.copy_(episodes.action)
+        episodes.raw_action.copy_(self._actions_by_env(action))
+        episodes.action.copy_(episodes.raw_action.clamp(-1, 1))
+        return controls
+
+    def _simulate(self, controls: Tensor) -> np.ndarray:
+        """Advance the physics by a control step, and return where it diverged."""
+        state = self.state
+        episodes = state.episodes
+        applied = controls
+        for event in self.events:
+            applied = event.before_step(applied, self.rng)
+        self.simulation.set_controls(applied)
+        episodes.qvel_change.copy_(state.data("qvel"))
+        diverged = self.simulation.step(
+            [task.substeps for task in state.robot_tasks],
+            [task.stale_kinematics for task in state.robot_tasks],
+            self.records_substeps,
+        )
+        if applied is not controls:  # a robot knows what it last asked for, not what has arrived
+            self.simulation.set_controls(controls)
+        episodes.steps.add_(1)
+        episodes.qvel_change.neg_().add_(state.data("qvel"))
+        position = state.for_each_task(lambda task, part: task.position(part))
+        episodes.velocity.copy_((position - episodes.position) / state.constant("dt")[:, None])
+        if diverged.any():
+            position = position.where(state.tensor(~diverged)[:, None], episodes.position)
+        episodes.position.copy_(position)
+        if state.tracks_flight:
+            state.feet.track_flight()
+        for event in self.events:
+            event.after_step()
+        return diverged
+
+    def _terminate(self) -> np.ndarray:
+        """Update the tasks' memory, and return which episodes have failed or finished."""
+        for task, part in self.state.by_task:
+            task.update_memory(part)
+        terminated = self.state.for_each_task(lambda task, part: task.terminated(part))
+        self.state.episodes.terminated.copy_(terminated)
+        return terminated.cpu().numpy().copy()
+
+    def _reward(self, diverged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the reward, and where it or the physics has diverged. Those earn nothing."""
+        reward = self.reward().cpu().numpy()
+        diverged = diverged | self.reward.not_finite(reward, diverged)
+        reward = np.where(diverged, 0.0, reward)
+        self.state.episodes.returns.add_(self.state.tensor(reward))
+        self.reward.tally(diverged)
+        self._tally[STEPS] += self.state.num_envs
+        if self.curriculum:
+            self._tally[LEVEL] += int(self.curriculum.level.sum())
+        self.simulation.catch_up(diverged)
+        return reward, diverged
+
+    def _time_out(self) -> np.ndarray:
+        """Return which episodes are cut off, though they could have gone on."""
+        state = self.state
+        timed_out = state.episodes.steps >= state.episodes.limit
+        if self.flip_check_seconds:
+            # Where the task lets it lie there, such a robot would take most steps of training.
+            interval = state.stacked(_flip_check_steps, self.flip_check_seconds)
+            is_due = state.episodes.steps % interval == 0
+            if is_due.any():
+                is_overturned = (state.up[:, 2] < _OVERTURNED) & state.constant("body.robot.mobile")
+                timed_out |= is_due & is_overturned
+        return timed_out.cpu().numpy()
+
+    def _commands_due(self) -> np.ndarray:
+        """Return which environments have had their command for long enough."""
+        state = self.state
+        return (state.episodes.steps % state.stacked(_command_steps) == 0).cpu().numpy()
+
+    def _sample_commands(self, env_ids: np.ndarray, rng: np.random.Generator | None = None) -> None:
+        for task, part, part_ids in self._by_task(env_ids):
+            command = task.sample_commands(part, part_ids, rng or self.rng)
+            part.episodes.command[part.tensor(part_ids)] = command
+
+    def observe(self) -> Tensor:
+        """Return `[nodes, sims, features]`. The next action is taken to answer this."""
+        if self._has_new_robots:
+            self._connect()
+        self._observed = self.observation.for_training(self.history, self.rng)
+        return self._observed.features
+
+    # Episodes
+
+    @torch.inference_mode()
+    def reset(self, env_ids: np.ndarray, rng: np.random.Generator | None = None) -> None:
+        """Begin new episodes in ascending `env_ids`, with all chance drawn from `rng` if given."""
+        if not len(env_ids):
             return
-        self.meter.restart()
-        for stage in [_NO_STAGE] * (self.task.substeps - 1) + [last_stage]:
-            with suppress(SimulationError):
-                batch.step(stage=stage)
-            self.meter.read()
+        rng = rng or self.rng
+        state = self.state
+        episodes = state.episodes
+        index = state.tensor(env_ids)
+        for event in self.events:
+            event.before_reset(env_ids, rng)
+        for buffer in (episodes.memory, episodes.flight, episodes.landing, episodes.action):
+            buffer[index] = 0
+        self._sample_commands(env_ids, rng)
+        self._start_upright(env_ids, rng)
+        episodes.steps[index] = 0
+        episodes.returns[index] = 0
+        episodes.limit[index] = state.constant("length")[index]
+        position = state.for_each_task(lambda task, part: task.position(part))[index]
+        episodes.position[index] = position
+        episodes.start[index] = position
+        if self.observation.history_size:
+            is_new = torch.zeros_like(episodes.terminated).index_fill_(0, index, True)
+            self.history.masked_fill_(is_new.view(-1, self.sims, 1)[self.graph.batch], 0.0)
 
-    def cut_off_overturned(self, seconds: float) -> None:
-        """Look this often for robots on their backs, and end their episodes as by a time limit.
+    def _start_upright(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
+        """Put the robots at their starts, drawing again any start that would be an ending."""
+        for _ in range(_RESET_TRIES):
+            self.simulation.put_home(env_ids)
+            for task, part, part_ids in self._by_task(env_ids):
+                task.randomize_start(part, part_ids, rng)
+            for event in self.events:
+                event.place(env_ids, rng)
+            self.simulation.forward(env_ids)
+            terminated = self.state.for_each_task(lambda task, part: task.terminated(part))
+            env_ids = env_ids[terminated.cpu().numpy()[env_ids]]
+            if not len(env_ids):
+                return
 
-        Where the task lets it lie there, such a robot would take most of the steps of training.
-        """
-        mobile = self.task.body.robot.mobile
-        self._patience = math.ceil(seconds / self.task.dt) if mobile else 0
+    def restart(self) -> None:
+        """Begin a new episode everywhere."""
+        self.reset(np.arange(self.state.num_envs))
 
-    def stagger(self) -> None:
-        """Cut the first episodes short by differing amounts.
+    def randomize_episode_lengths(self, robot: int) -> None:
+        """Cut a robot's present episodes short by differing amounts.
 
         Else all would start together for ever, and each rollout would see one phase of an episode.
         """
-        sims = self.state.sims
-        self.limit[:] = -(-self.task.length * np.arange(sims, 0, -1) // sims)
+        length = self.state.robot_tasks[robot].length
+        limits = -(-length * np.arange(self.sims, 0, -1) // self.sims)
+        self.state.episodes.limit.view(-1, self.sims)[robot] = self.state.tensor(limits)
 
-    def goals_due(self) -> np.ndarray:
-        """Return which simulations have had their goal for long enough, `[sims]`."""
-        steps = round(self.task.goal_seconds / self.task.dt)
-        return self.state.steps % steps == 0 if steps else np.zeros(self.state.sims, dtype=bool)
-
-    def draw_goals(self, sims: np.ndarray) -> None:
-        self.state.goal[sims] = self.task.draw_goals(len(sims), self.rng)
-
-    def episodes(
-        self, group: int, sims: np.ndarray, terminated: np.ndarray, diverged: np.ndarray
+    def _finished_episodes(
+        self, reset_mask: np.ndarray, terminated: np.ndarray, diverged: np.ndarray
     ) -> list[Episode]:
-        """Return the episodes that have just ended in `sims`, except those that `stagger` cut."""
-        measures, episodes = self.task.measures(self.state), []
-        for sim in sims[terminated[sims] | (self.limit[sims] == self.task.length)].tolist():
-            total, length = float(self.returns[sim]), int(self.state.steps[sim])
-            shift = self.position[sim] - self.start[sim]
-            own = {name: float(values[sim]) for name, values in measures.items()}
-            episodes.append(Episode(group, sim, total, length, shift, diverged[sim], own))
-        return episodes
+        """Return the episodes that have just ended, but for those that were cut short at random."""
+        finished = []
+        for task, part, part_ids in self._by_task(np.flatnonzero(reset_mask)):
+            episodes = part.episodes
+            is_whole = (episodes.limit == part.constant("length")).cpu().numpy()
+            returns = episodes.returns.cpu().numpy()
+            steps = episodes.steps.cpu().numpy()
+            shifts = (episodes.position - episodes.start).cpu().numpy()
+            measures = {name: values.cpu().numpy() for name, values in task.measures(part).items()}
+            for row in part_ids.tolist():
+                env_id = part.rows.start + row
+                if is_whole[row] or terminated[env_id]:
+                    robot, sim = divmod(env_id, self.sims)
+                    measured = {name: float(values[row]) for name, values in measures.items()}
+                    finished.append(
+                        Episode(
+                            robot,
+                            sim,
+                            float(returns[row]),
+                            int(steps[row]),
+                            shifts[row],
+                            bool(diverged[env_id]),
+                            measured,
+                        )
+                    )
+        return finished
 
-    def _vary(self, sims: np.ndarray) -> None:
-        self._variation.draw(sims, self.rng)
-        self._delay.draw(sims, self.rng)
+    def _by_task(self, env_ids: np.ndarray) -> list[tuple[TensorTask, RobotState, np.ndarray]]:
+        """Return each of `state.by_task` that has some of `env_ids`, with those as its own rows."""
+        found = []
+        for task, part in self.state.by_task if len(env_ids) else ():
+            inside = env_ids[(part.rows.start <= env_ids) & (env_ids < part.rows.stop)]
+            if len(inside):
+                found.append((task, part, inside - part.rows.start))
+        return found
 
-    def _build_siblings(self, sims: np.ndarray) -> None:
-        if self._siblings and len(sims):
-            bodies, self.renewed = self._siblings.build(), True
-            self._home[sims] = [_home_state(bodies[sim]) for sim in sims]
+    # Robots
 
-    def _not_finite(self, reward: np.ndarray, sound: np.ndarray) -> np.ndarray:
-        """Return where the reward is not finite. If the physics is sound there, say so."""
-        broken = ~np.isfinite(reward)
-        self._rewarded |= not broken.all()
-        if (broken & sound).any():
-            self._broken_steps += 1
-            own = (
-                x for x in self.task.own_terms if not np.isfinite(self.state.terms[x][sound]).all()
-            )
-            source = next((f"Your term {x}" for x in own), f"{type(self.task).__name__}.reward")
-            cause = (
-                f"{source} is not finite, though the simulation is sound. "
-                "Look in it for a division by zero, or a root or logarithm of a negative number."
-            )
-            if self._broken_steps >= _REWARD_TRIES and not self._rewarded:
-                raise Error(cause)
-            if self._broken_steps == 1:
-                log.warning("%s Such episodes end, and count as diverged.", cause)
-        return broken
+    @torch.inference_mode()
+    def assign(self, env_ids: np.ndarray, tasks: Sequence[TensorTask]) -> None:
+        """Give some environments other robots, of their batch's layout. A reset must follow."""
+        for robot, sims, rows in self.simulation.split(env_ids):
+            bodies = [task.body for task in tasks[rows]]
+            self.simulation.batches[robot].assign(sims.tolist(), bodies)
+        self.state.replace_tasks(env_ids.tolist(), tasks)
+        self._has_new_robots = True
 
-    def _memory(self) -> dict[str, np.ndarray]:
-        """Return the live arrays that, with the generator, decide all that follows."""
-        state, course = self.state, self._curriculum
-        drawn = self._variation.drawn if self._redraw else {}
-        if self._redraw and self._delay.on:
-            drawn = drawn | {"delay": self._delay.steps}
-        if course:
-            drawn = drawn | {x: getattr(course, x) for x in ("level", "progress", "shaken")}
-        always = {
-            "physics": state.batch.state,
-            "action": state.action,
-            "delayed": self._delay.history,
-            "goal": state.goal,
-            "memory": state.memory,
-            "steps": state.steps,
-            "position": self.position,
-            "start": self.start,
-            "returns": self.returns,
-            "limit": self.limit,
-            "siblings": self._siblings.numbers if self._siblings else np.zeros((state.sims, 0)),
-        }
-        return always | drawn
+    @torch.inference_mode(False)  # the graph takes part in gradients
+    def _connect(self) -> None:
+        self.observation, self.action_map = self._policy.connect(self.state, self._config)
+        self.graph = self.observation.graph
+        self._has_new_robots = False
+
+    def _make_events(self) -> list[Event]:
+        """Return the events that the settings ask for, in the order in which they act."""
+        state = self.state
+        config = self._config.task
+        random = config.random
+        events: list[Event] = []
+        if random.siblings:
+            if not self._policy.sees_each_robot:
+                raise Error(
+                    "task.random.siblings needs a limb policy. Set it to 0, or add "
+                    "--network.kind limbs."
+                )
+            events.append(Siblings(state, random.siblings, self.assign))
+        if any(getattr(random, name) for name in RANDOMIZED):
+            events.append(DomainRandomization(state, random))
+        if config.latency or random.delay:
+            events.append(Delay(state, config))
+        pushes = Pushes(state, random) if random.push or random.shove else None
+        self.curriculum = None
+        if state.robot_tasks[0].terrain:
+            self.curriculum = TerrainCurriculum(state, config.terrain.curriculum, pushes)
+        return events + [event for event in (pushes, self.curriculum) if event]
+
+    @torch.inference_mode()
+    def _try_the_reward(self) -> None:
+        """Fail on a broken task before a run is made, and find out which fields it reads."""
+        memory = self.state.episodes.memory.clone()
+        self._terminate()
+        self.reward()
+        self.state.episodes.memory.copy_(memory)
+
+    # Logs and checkpoints
+
+    def take_rewards(self) -> Counter[str]:
+        """Return the sum of each reward term, and the number of `STEPS`, since the last call."""
+        with torch.inference_mode():
+            sums = self.reward.take_sums()
+        sums.update(self._tally)
+        self._tally.clear()
+        return sums
+
+    def under_way(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return each robot's returns and lengths so far, `[sims]`."""
+        episodes = self.state.episodes
+        returns = episodes.returns.cpu().numpy().reshape(-1, self.sims)
+        lengths = episodes.steps.cpu().numpy().reshape(-1, self.sims)
+        return list(zip(returns, lengths, strict=True))
 
     def state_dict(self) -> dict[str, Any]:
-        """Return all that is needed to continue exactly."""
-        # One tensor, since a checkpoint may hold hundreds of robots.
-        arrays = [array.reshape(self.state.sims, -1) for array in self._memory().values()]
-        own = {"arrays": torch.from_numpy(np.hstack(arrays)), "rng": self.rng.bit_generator.state}
-        if self.state.feet.history is not None:
-            own["feet"] = torch.tensor(self.state.feet.history)
-        return own | ({"history": torch.tensor(self.history)} if self.history.size else {})
+        """Return all that is needed to continue exactly, with the same robots."""
+        robots = range(len(self.state.robot_tasks))
+        stored = {str(robot): checkpointing.robot_state(self, robot) for robot in robots}
+        return {"robots": stored, "rng": self.rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`."""
-        self.rng.bit_generator.state, arrays = state["rng"], self._memory().values()
-        self.state.feet.history = state["feet"].numpy().copy() if "feet" in state else None
-        ends = np.cumsum([array[0].size for array in arrays])[:-1]
-        for array, stored in zip(arrays, np.hsplit(state["arrays"].numpy(), ends), strict=True):
-            array[:] = stored.reshape(array.shape)
-        self._build_siblings(np.arange(self.state.sims))
-        self._variation.apply(np.arange(self.state.sims))
-        self.history = np.asarray(state.get("history", self.history))
-        self.state.batch.forward(stage=VELOCITY_STAGE)
-
-    def _score(self) -> tuple[np.ndarray, np.ndarray]:
-        task, state, owner = self.task, self.state, type(self.task).__name__
-        task.advance_memory(state)
-        state.terms = {}
-        reward = self._per_sim(f"{owner}.reward", task.reward(state), float)
-        state.terms = state.terms or {"task": reward}
-        for name, (weight, term) in task.own_terms.items():
-            if name in state.terms:
-                raise Error(f"The task already has a term called {name}. Rename your function.")
-            state.terms[name] = weight * self._per_sim(f"Your term {name}", term(state), float)
-            reward = reward + state.terms[name]
-        return reward, self._ended()
-
-    def _ended(self) -> np.ndarray:
-        return self._per_sim(f"{type(self.task).__name__}.ended", self.task.ended(self.state), bool)
-
-    def _per_sim(self, function: str, values: np.ndarray, dtype: type) -> np.ndarray:
-        if np.shape(values) != (self.state.sims,):
-            raise Error(
-                f"{function} must return one value per simulation, shape "
-                f"({self.state.sims},), but returned shape {np.shape(values)}."
-            )
-        return np.array(values, dtype=dtype)
+        for robot, stored in state["robots"].items():
+            checkpointing.load_robot_state(self, int(robot), stored)
+        self.rng.bit_generator.state = state["rng"]
 
 
-def _home_state(body: Body) -> np.ndarray:
-    """Return all that MuJoCo integrates, in the home pose."""
-    data, everything = mujoco.MjData(body.model), mujoco.mjtState.mjSTATE_INTEGRATION
-    body.put_home(data)
-    state = np.empty(mujoco.mj_stateSize(body.model, everything))
-    mujoco.mj_getState(body.model, data, state, everything)
-    return state
+def _batches(
+    tasks: Sequence[TensorTask], sims: int, threads: int, spare: list[RobotBatch]
+) -> list[RobotBatch]:
+    """Return a batch for each task: the spare one that ran its robot, another, or a new one."""
+    kept = {batch.bodies[0]: batch for batch in spare if len(set(batch.bodies)) == 1}
+    batches = [kept.pop(task.body, None) for task in tasks]
+    spare = [batch for batch in spare if batch not in batches]
+    ready = []
+    for task, batch in zip(tasks, batches, strict=True):
+        force_sensor = task.reads_contact_forces
+        if batch is None:
+            batch = next((free for free in spare if free.can_run(task.body, force_sensor)), None)
+            if batch:
+                spare.remove(batch)
+                batch.hand_over(task.body)
+        ready.append(batch or RobotBatch(task.body, sims, threads, force_sensor))
+    return ready
+
+
+def _command_steps(task: TensorTask) -> int:
+    return round(task.command_seconds / task.dt) or _NEVER
+
+
+def _flip_check_steps(task: TensorTask, seconds: float) -> int:
+    return int(np.ceil(seconds / task.dt))

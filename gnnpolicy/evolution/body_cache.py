@@ -12,13 +12,13 @@ from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error
 from gnnpolicy.evolution.spaces.space import Genome, as_json
+from gnnpolicy.policies.kinds import task_for
 from gnnpolicy.robots.body import Body, Origin
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.generators.parts import name_task
 from gnnpolicy.robots.loading import build
 from gnnpolicy.runs.bodies import StoredBody, store
-from gnnpolicy.tasks.choice import make_task
-from gnnpolicy.tasks.task import OwnTask, Task
+from gnnpolicy.tasks.task import BodySpecificTask, TensorTask
 from gnnpolicy.training.checks import check_storable
 
 
@@ -31,7 +31,7 @@ class BodyBuilder(Protocol):
 
 class _Entry(NamedTuple):
     body: Body
-    task: Task
+    task: TensorTask
 
 
 class BodyCache:
@@ -41,7 +41,7 @@ class BodyCache:
         self,
         space: BodyBuilder,
         config: Config,
-        task_type: type[Task] | None,
+        task_type: type[TensorTask] | None,
         dt: float | None = None,
         original: Body | None = None,
         body_config: BodyConfig | None = None,
@@ -61,7 +61,7 @@ class BodyCache:
         self._entries: dict[str, _Entry] = {}
         """By the genome's JSON text."""
 
-    def task_of(self, genome: Genome) -> Task:
+    def task_of(self, genome: Genome) -> TensorTask:
         """Return a genome's body, at the search's task."""
         return self._entry(genome).task
 
@@ -74,9 +74,7 @@ class BodyCache:
         if key not in self._entries:
             body = self._build(genome)
             check_storable(body)
-            task = make_task(
-                body, self._config, self._task_type, self._dt, sized_for=self._original
-            )
+            task = task_for(body, self._config, self._task_type, self._dt, sized_for=self._original)
             self._entries[key] = _Entry(body, task)
         return self._entries[key]
 
@@ -104,7 +102,7 @@ class BodyCache:
     def write(self, genome: Genome, name: str, stem: Path, half_timestep: bool) -> StoredBody:
         """Write a body as one file: MJCF, or `.mjz` if it needs other files."""
         body, task = self._entry(genome)
-        task_name = task.name if isinstance(task, OwnTask) else None
+        task_name = task.name if isinstance(task, BodySpecificTask) else None
         spec = reshape.editable(body)
         spec.modelname = name
         if half_timestep:

@@ -17,13 +17,14 @@ from gnnpolicy.evolution.spaces.catalogue import open_space
 from gnnpolicy.evolution.spaces.robot import RobotSpace
 from gnnpolicy.evolution.spaces.space import Space, as_json, space_name
 from gnnpolicy.evolution.spaces.variations import DesignSpace, LimbSpace, pack
+from gnnpolicy.policies.leg_kind import obstacle
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.design import Design
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.loading import resolve
 from gnnpolicy.runs.run import Run, Search
-from gnnpolicy.tasks.gait import obstacle
-from gnnpolicy.tasks.general import RunTask, Walk
+from gnnpolicy.tasks.general import RunTask
+from gnnpolicy.tasks.walking.walk import Walk
 from gnnpolicy.training import defaults
 from gnnpolicy.training.plan import Request, plan_bodies
 from gnnpolicy.training.resuming import REMEDY, check_same_body

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.envs.joint_graph.user_features import OwnFeatures
+from gnnpolicy.envs.joint_graph.user_features import UserFeatures
 from gnnpolicy.models.distributions import Distribution, Gaussian
 from gnnpolicy.models.normaliser import Normaliser, Reduce, ValueHead
 
@@ -61,7 +61,7 @@ class Actor(Network):
     It reads the first `inputs` features of each node.
     """
 
-    user_features: OwnFeatures = {}  # noqa: RUF012
+    user_features: UserFeatures = {}  # noqa: RUF012
     """The user's functions, without which these weights cannot act."""
     clipped_mean = False
     """Whether its action without noise is the mean of the samples after clipping to [-1, 1]."""

@@ -54,7 +54,9 @@ class Gaussian:
         return clipped_mean(self.mean, self.log_std.exp()) if self.clipped else self.mean
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        return self.mean + self.log_std.exp() * torch.randn(self.mean.shape, generator=generator)
+        return self.mean + self.log_std.exp() * torch.randn(
+            self.mean.shape, generator=generator
+        ).to(self.mean.device)
 
     def to(self, device: torch.device | str) -> "Gaussian":
         return replace(

@@ -48,7 +48,10 @@ def act(
             behaviour, final_state = actor(observation, env.graph, hidden_state)
             action = behaviour.sample(generator) if generator else behaviour.mode
             step = env.step(action)
-        next_state = reset_hidden(final_state, torch.from_numpy(step.restarted), env.graph)
+        next_state = final_state
+        if final_state is not None and step.restarted.any():
+            restarted = torch.from_numpy(step.restarted).to(final_state.device)
+            next_state = reset_hidden(final_state, restarted, env.graph)
         yield Transition(
             observation, hidden_state, behaviour, action, step, final_state, next_state
         )

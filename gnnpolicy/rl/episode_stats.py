@@ -82,10 +82,7 @@ class EpisodeStats:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._recent = state["recent"]
-        if "columns" in state:
-            self._sums = state["columns"].numpy()
-        else:
-            _columns(self._sums)["finished"][:] = [len(recent) for recent in self._recent]
+        self._sums = state["columns"].numpy()
 
 
 def _columns(sums: np.ndarray) -> dict[str, np.ndarray]:

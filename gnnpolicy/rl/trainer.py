@@ -68,7 +68,7 @@ class Trainer:
         """Run the actor in this rank's simulations."""
         self.collector.advance()
         self.graph = self.collector.graph
-        if self.device.type != "cpu":
+        if self.device != self.collector.device:
             self.graph = self.graph.clone().to(self.device)
         rollout = self.collector.collect(self._across_devices(self.actor))
         self.steps += int(self.pg.sum(torch.tensor([rollout.steps])))
@@ -101,13 +101,13 @@ class Trainer:
         }
 
     def _across_devices(self, actor: Actor) -> Acting:
-        """Return the actor as the simulations call it: with inputs and outputs on the CPU."""
-        if self.device.type == "cpu":
+        """Return the actor as the simulations call it: with inputs and outputs on their device."""
+        if self.device == self.collector.device:
             return actor
 
         def act(observation: Observation, _: GraphBatch, hidden_state: HiddenState = None) -> Acted:
             observation, hidden_state = move((observation, hidden_state), self.device)
-            return move(actor(observation, self.graph, hidden_state), "cpu")
+            return move(actor(observation, self.graph, hidden_state), self.collector.device)
 
         return act
 

@@ -7,12 +7,9 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.config.schema import NetworkConfig
-from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.errors import Error
-from gnnpolicy.policies.pattern.observation import CRITIC_FEATURES, LIMB_FEATURES
+from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.rl.soap import TILE
-from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
-from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES
 
 Inputs = dict[str, list[str]]
 """The names of a network's inputs, by group."""
@@ -42,15 +39,7 @@ _INPUT_AXES = (
 
 def inputs_of(network: NetworkConfig) -> Inputs:
     """Return the names of what such a network reads, in their order."""
-    if network.kind == "limbs":
-        return {"features": [*LIMB_FEATURES], "critic_features": [*CRITIC_FEATURES]}
-    return {
-        "features": feature_names(network),
-        "node_descriptors": list(NODE_DESCRIPTORS),
-        "action_descriptors": list(ACTION_DESCRIPTORS),
-        "node_types": list(NODE_TYPES),
-        "edge_types": list(EDGE_TYPES),
-    }
+    return kind_of(network).input_names(network)
 
 
 def add_inputs(checkpoint: dict[str, Any], old: Inputs, new: Inputs) -> None:

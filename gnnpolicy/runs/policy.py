@@ -18,20 +18,21 @@ from gnnpolicy.deploy.agent import Agent
 from gnnpolicy.deploy.controller import Controller
 from gnnpolicy.deploy.make_env import env_of
 from gnnpolicy.deploy.module import PolicyModule
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names
-from gnnpolicy.envs.multi_robot_env import check_actuated
-from gnnpolicy.envs.randomization import nominal
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Sides
 from gnnpolicy.models.baselines.padding import size_of
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.output import PathLike
+from gnnpolicy.policies.kind import check_actuated
+from gnnpolicy.policies.kinds import kind_of, task_for
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.runs.bodies import StoredBody, load_for_run
-from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
+from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller
 from gnnpolicy.tasks.plausibility import rounded_period
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 
 log = logging.getLogger("gnnpolicy")
 
@@ -127,10 +128,10 @@ class Policy:
     def task_on(
         self,
         source: BodySource | StoredBody | None,
-        task: type[Task] | None = None,
+        task: type[TensorTask] | None = None,
         dt: float | None = None,
         plain: bool = False,
-    ) -> Task:
+    ) -> TensorTask:
         """Load a body, or the first trained on, with the run's settings, and return its task.
 
         A `plain` one has no terrain and no payload.
@@ -150,9 +151,9 @@ class Policy:
         if plain:
             plain_task = replace(config.task, terrain=TerrainConfig(), payload=0.0)
             config = replace(config, task=plain_task)
-        body_task = make_task(body, config, task, dt, trained)
+        body_task = task_for(body, config, task, dt, trained)
         if self.model_spec.features:
-            body_task.own_features = self.actor.user_features
+            body_task.user_features = self.actor.user_features
         return body_task
 
     def _body_config_for(self, source: BodySource) -> BodyConfig:
@@ -189,11 +190,7 @@ class Policy:
 
     def _check_joint_graph(self) -> None:
         self._check_for_robots()
-        if self.config.network.kind == "limbs":
-            raise Error(
-                "A limb policy has a node for each leg, and a gait pattern around its network. "
-                "Drive it with `bind`, or take a joint graph's policy, such as centipede."
-            )
+        kind_of(self.config.network).check_joint_graph()
 
     def _check_for_robots(self) -> None:
         if self.model_spec.environment:

@@ -1,140 +1,153 @@
-"""`Feet`: where a robot's feet are, and what touches what. Nothing is computed until it is read."""
+"""`Feet`: where the robots' feet are, and what touches what."""
 
-from collections.abc import Callable
-from functools import cached_property
+import weakref
 from typing import TYPE_CHECKING
 
-import mujoco
 import numpy as np
+import torch
+from torch import Tensor
 
 from gnnpolicy.robots.legs.leg_model import foot_radii
+from gnnpolicy.sim.batch import CONTACTS
+from gnnpolicy.sim.sensors import slot_links
+from gnnpolicy.tasks.caching import per_step
 
 if TYPE_CHECKING:
-    from gnnpolicy.tasks.state import State
+    from gnnpolicy.tasks.state import RobotState
+    from gnnpolicy.tasks.task import TensorTask
 
-_FOOT = 0.2  # the share of a leg's reach, from its end, that counts as the foot
+_FOOT_SHARE = 0.2  # of a leg's reach, from its end, that counts as the foot
 
 
 class Feet:
-    """Arrays of `[sims, legs, ...]`, in SI units. The legs are in the order of `inspect`."""
+    """Tensors of `[num_envs, legs, ...]`, in SI units. The legs are in the order of `inspect`."""
 
-    def __init__(self, state: "State") -> None:
-        self._state, self._known = state, (np.zeros(0), np.zeros(0), np.zeros(0))
-        self.shape: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
-        """If the simulations have legs of their own, it returns their points and radii."""
-        self.history: np.ndarray | None = None
-        """Time in the air and speed downward: of now, and of a landing. None until it is read."""
+    def __init__(self, state: "RobotState") -> None:
+        self._state = weakref.proxy(state)
+        self.simulation = state.simulation
 
-    @cached_property
-    def links(self) -> list[int]:
-        """The id of each foot's body."""
-        return [leg.foot for leg in self._state.body.legs]
+    def mean(self, values: Tensor) -> Tensor:
+        """Return the mean of `[num_envs, legs]` over each robot's own legs."""
+        return (values * self._state.stacked(_leg_weights)).sum(dim=1)
 
-    @cached_property
-    def _usual_shape(self) -> tuple[np.ndarray, np.ndarray]:
-        body = self._state.body
-        return np.reshape([leg.point for leg in body.legs], (1, -1, 3)), foot_radii(body)
-
-    @property
-    def position(self) -> np.ndarray:
+    @per_step
+    def position(self) -> Tensor:
         """Each foot's lowest point."""
-        state, (point, radius) = self._state, self.shape() if self.shape else self._usual_shape
-        rotations = state.xmat[:, self.links].reshape(state.sims, -1, 3, 3)
-        points = state.xpos[:, self.links] + np.einsum("slij,slj->sli", rotations, point)
-        points[..., 2] -= radius
-        return points
+        state = self._state
+        links = state.stacked(_foot_links)
+        rotations = state.pick("xmat", links).unflatten(-1, (3, 3))
+        offsets = (rotations * state.stacked(_foot_points)[..., None, :]).sum(dim=-1)
+        return state.pick("xpos", links) + offsets - state.stacked(_foot_drops)
 
-    def ground(self, position: np.ndarray) -> np.ndarray:
-        """Return the height of the ground under feet at these positions."""
-        state, above = self._state, position.copy()
+    @per_step
+    def ground(self) -> Tensor:
+        """The height of the ground under each foot."""
+        state = self._state
+        if state.is_flat:
+            return state.ground_under(self.position)
         # A soft foot sinks in, so the ground is looked for from higher up.
-        above[..., 2] += state.body.height / 2
-        return state.surface.under(above)
+        above = self.position.clone()
+        above[..., 2] += state.constant("body.height")[:, None] / 2
+        return state.ground_under(above)
 
-    @property
-    def height(self) -> np.ndarray:
+    @per_step
+    def height(self) -> Tensor:
         """Above the ground under it."""
-        position = self.position
-        return position[..., 2] - self.ground(position)
+        return self.position[..., 2] - self.ground
 
-    @property
-    def velocity(self) -> np.ndarray:
+    @per_step
+    def velocity(self) -> Tensor:
         """That of the lowest point, so a ball that rolls has none."""
         state = self._state
-        arms = self.position - state.subtree_com[:, state.body.model.body_rootid[self.links]]
-        return state.cvel[:, self.links, 3:] + np.cross(state.cvel[:, self.links, :3], arms)
+        # MuJoCo's `cvel` is the velocity at the centre of mass of the foot's whole tree.
+        arms = self.position - state.pick("subtree_com", state.stacked(_foot_trees))
+        angular, linear = state.pick("cvel", state.stacked(_foot_links)).split(3, dim=-1)
+        return linear + torch.linalg.cross(angular, arms)
 
     @property
-    def force(self) -> np.ndarray:
-        """That of all contacts on the foot's body. It is slow to compute."""
-        return self._state.cfrc_ext[:, self.links, 3:]
+    def force(self) -> Tensor:
+        """That of all contacts on the foot's body."""
+        return self._state.pick("cfrc_ext", self._state.stacked(_foot_links))[..., 3:]
 
     @property
-    def contact(self) -> np.ndarray:
+    def contact(self) -> Tensor:
         """Whether it touches something."""
-        return self._contacts()[0]
+        return self._slots_on_foot.any(dim=1)
 
     @property
-    def other_contacts(self) -> np.ndarray:
-        """Whether each link touches something other than with a foot, `[sims, nbody]`."""
-        return self._contacts()[1]
-
-    @property
-    def air_time(self) -> np.ndarray:
-        """How long it has been off the ground."""
-        return self._tracked()[..., 0]
-
-    @property
-    def landed_after(self) -> np.ndarray:
-        """If it has just landed, how long it was off the ground. Else 0."""
-        return self._tracked()[..., 2]
-
-    @property
-    def landing_speed(self) -> np.ndarray:
-        """If it has just landed, how fast it was coming down. Else 0."""
-        return self._tracked()[..., 3]
-
-    def advance(self, dt: float) -> None:
-        """Take a control step into the history, if that is kept."""
-        if self.history is not None:
-            down, now = self.contact[..., None], self.history[..., :2].copy()
-            self.history[..., 2:] = now * down
-            descent = np.maximum(-self.velocity[..., 2], 0)
-            self.history[..., :2] = np.stack([now[..., 0] + dt, descent], axis=-1) * ~down
-
-    def _tracked(self) -> np.ndarray:
-        if self.history is None:
-            self.history = np.zeros((self._state.sims, len(self.links), 4))
-        return self.history
-
-    @cached_property
-    def _data(self) -> mujoco.MjData:
-        return mujoco.MjData(self._state.body.model)
-
-    def _contacts(self) -> tuple[np.ndarray, np.ndarray]:
+    def other_contacts(self) -> Tensor:
+        """Whether each link touches something other than with a foot, `[num_envs, nbody]`."""
         state = self._state
-        if not np.array_equal(self._known[0], state.qpos):
-            self._known = state.qpos.copy(), *self._find_contacts()
-        return self._known[1:]
+        elsewhere = state.data(CONTACTS)[..., 0] * ~self._slots_on_foot.any(dim=2)
+        counts = elsewhere.new_zeros(state.data("xpos").shape[:2])
+        return counts.scatter_add(1, state.stacked(_slot_links), elsewhere) > 0
 
-    def _find_contacts(self) -> tuple[np.ndarray, np.ndarray]:
-        state, body, model, found = self._state, self._state.body, self._state.body.model, []
-        for sim in range(state.sims):
-            contact = state.batch.get_data(sim, self._data).contact
-            real = (contact.exclude == 0) & (contact.geom >= 0).all(axis=1)
-            found.append((np.full(real.sum(), sim), contact.geom[real], contact.pos[real]))
-        sims, geoms, points = (np.concatenate(parts) for parts in zip(*found, strict=True))
-        sims, points, links = (
-            sims.repeat(2),
-            points.repeat(2, axis=0),
-            model.geom_bodyid[geoms].ravel(),
-        )
-        # A foot is often the end of a shin, and then only that end counts.
-        sizes = [np.inf if leg.flat else 2 * leg.radius + _FOOT * leg.reach for leg in body.legs]
-        on_foot = model.body_weldid[links, None] == model.body_weldid[self.links]
-        on_foot &= np.linalg.norm(points[:, None] - self.position[sims], axis=-1) < sizes
-        feet, others = (np.zeros((state.sims, n), bool) for n in (len(self.links), model.nbody))
-        np.logical_or.at(feet, sims, on_foot)
-        elsewhere = ~on_foot.any(axis=1) & np.isin(links, body.robot.bodies)
-        others[sims[elsewhere], links[elsewhere]] = True
-        return feet, others
+    @per_step
+    def _slots_on_foot(self) -> Tensor:
+        """Whether each contact slot holds a contact of each foot, `[num_envs, slots, legs]`."""
+        filled, points = self._state.data(CONTACTS).split([1, 3], dim=-1)
+        distance = (points[:, :, None] - self.position[:, None]).norm(dim=-1)
+        return (filled > 0) & (distance < self._state.stacked(_foot_sizes))
+
+    @property
+    def air_time(self) -> Tensor:
+        """How long it has been off the ground."""
+        self._state.whole.tracks_flight = True
+        return self._state.episodes.flight[..., 0]
+
+    @property
+    def landed_after(self) -> Tensor:
+        """If it has just landed, how long it was off the ground. Else 0."""
+        self._state.whole.tracks_flight = True
+        return self._state.episodes.landing[..., 0]
+
+    @property
+    def landing_speed(self) -> Tensor:
+        """If it has just landed, how fast it was coming down. Else 0."""
+        self._state.whole.tracks_flight = True
+        return self._state.episodes.landing[..., 1]
+
+    def track_flight(self) -> None:
+        """Take the control step just made into the air times and the landings."""
+        episodes = self._state.episodes
+        touching = self.contact[..., None]
+        episodes.landing.copy_(episodes.flight * touching)
+        air_time = episodes.flight[..., 0] + self._state.constant("dt")[:, None]
+        descent = (-self.velocity[..., 2]).clamp(min=0)
+        episodes.flight.copy_(torch.stack([air_time, descent], dim=-1) * ~touching)
+
+
+def _leg_weights(task: "TensorTask") -> np.ndarray:
+    count = len(task.body.legs)
+    return np.full(count, 1 / max(1, count))
+
+
+def _foot_links(task: "TensorTask") -> np.ndarray:
+    return np.array([leg.foot for leg in task.body.legs], dtype=np.int64)
+
+
+def _foot_trees(task: "TensorTask") -> np.ndarray:
+    return task.body.model.body_rootid[_foot_links(task)].astype(np.int64)
+
+
+def _foot_points(task: "TensorTask") -> np.ndarray:
+    return np.reshape([leg.point for leg in task.body.legs], (-1, 3))
+
+
+def _foot_drops(task: "TensorTask") -> np.ndarray:
+    """From the centre of each ball foot down to its lowest point, `[legs, 3]`."""
+    return np.outer(foot_radii(task.body), [0.0, 0.0, 1.0])
+
+
+def _slot_links(task: "TensorTask") -> np.ndarray:
+    return slot_links(task.body).astype(np.int64)
+
+
+def _foot_sizes(task: "TensorTask") -> np.ndarray:
+    """How near to a foot a slot's contact must be to count as its own, `[slots, legs]`."""
+    body = task.body
+    welds = body.model.body_weldid
+    # A foot is often the end of a shin, and then only that end counts.
+    sizes = [np.inf if leg.flat else 2 * leg.radius + _FOOT_SHARE * leg.reach for leg in body.legs]
+    is_rigid = welds[slot_links(body), None] == welds[_foot_links(task)]
+    return np.where(is_rigid, sizes, 0.0)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict
 
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 
 _HEAVIEST_PAYLOAD = 2.0  # in the robot's own mass
 _FASTEST_COMMAND = 3.0  # in sqrt(gh), and for a turn in sqrt(g/h)
@@ -11,7 +11,7 @@ _STEEPEST_FIELD = 1.0  # relief over width
 _LONGEST_LATENCY = 0.25  # s
 
 
-def implausible_settings(task: Task, asked_dt: float = 0.0) -> list[str]:
+def implausible_settings(task: TensorTask, asked_dt: float = 0.0) -> list[str]:
     """Return a sentence for each such setting. `asked_dt` is the control period asked for."""
     body = task.plain
     config = task.config
@@ -37,7 +37,7 @@ def implausible_settings(task: Task, asked_dt: float = 0.0) -> list[str]:
     return doubts
 
 
-def rounded_period(task: Task, asked_dt: float) -> str:
+def rounded_period(task: TensorTask, asked_dt: float) -> str:
     """Return a sentence if the task's control period is not the one asked for, or else ""."""
     if not asked_dt or math.isclose(task.dt, asked_dt, rel_tol=1e-3):
         return ""
@@ -48,7 +48,7 @@ def rounded_period(task: Task, asked_dt: float) -> str:
     )
 
 
-def _implausible_commands(task: Task) -> list[str]:
+def _implausible_commands(task: TensorTask) -> list[str]:
     body = task.plain
     config = task.config
     asked = {f"commands.{axis}": ends for axis, ends in asdict(config.commands).items()}

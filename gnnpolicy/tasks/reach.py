@@ -5,16 +5,19 @@ from typing import Any
 
 import mujoco
 import numpy as np
+import torch
+from torch import Tensor
 
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks import rewards
-from gnnpolicy.tasks.state import Pose, State
-from gnnpolicy.tasks.task import Task, Terms, goal_numbers
+from gnnpolicy.tasks.state import RobotState, rotate
+from gnnpolicy.tasks.task import TensorTask, Terms, goal_numbers
 
 _TARGETS = 4096
+_RANGE_USED = 0.9
 
 
-class Reach(Task):
+class Reach(TensorTask):
     """Move the tip to a random point that it can reach, and hold it there."""
 
     name = "reach"
@@ -26,56 +29,75 @@ class Reach(Task):
         return not body.robot.mobile
 
     @cached_property
-    def _targets(self) -> np.ndarray:
+    def targets(self) -> np.ndarray:
         """Where the tip is in random poses within the joints' ranges, above any floor."""
-        model, tip, home = self.body.model, self.body.tip, self.body.home.data
-        nodes = [self.body.nodes[node] for node in sorted(self.body.chain_to(tip.node))]
-        low, high = np.zeros((2, model.nv))
-        for node in nodes:
-            dof, limited = model.jnt_dofadr[node.joint], model.jnt_limited[node.joint]
-            ends = model.jnt_range[node.joint]
-            if node.type == "ball":
-                high[dof : dof + 3] = (ends[1] if limited else np.pi) / np.sqrt(3)
-                low[dof : dof + 3] = -high[dof]
-            elif limited:
-                low[dof], high[dof] = ends - home.qpos[model.jnt_qposadr[node.joint]]
-            elif node.type != "free":
-                high[dof] = np.pi if node.type == "hinge" else self.body.size
-                low[dof] = -high[dof]
-        data, points = mujoco.MjData(model), np.empty((_TARGETS, 3))
-        twists = 0.9 * np.random.default_rng(0).uniform(low, high, (_TARGETS, model.nv))
+        model = self.body.model
+        tip = self.body.tip
+        home = self.body.home.data
+        low, high = _joint_travel(self.body)
+        twists = _RANGE_USED * np.random.default_rng(0).uniform(low, high, (_TARGETS, model.nv))
+        data = mujoco.MjData(model)
+        points = np.empty((_TARGETS, 3))
         for point, twist in zip(points, twists, strict=True):
             data.qpos[:] = home.qpos
             mujoco.mj_integratePos(model, data.qpos, twist, 1.0)
             mujoco.mj_kinematics(model, data)
             point[:] = data.xpos[tip.body] + data.xmat[tip.body].reshape(3, 3) @ tip.offset
         planes = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE.value) & (model.geom_contype != 0)
-        clear = (
-            points[:, 2] > home.geom_xpos[planes, 2].max(initial=-np.inf) + 0.05 * self.body.size
-        )
-        return points[clear] if clear.any() else points
+        floor = home.geom_xpos[planes, 2].max(initial=-np.inf)
+        is_clear = points[:, 2] > floor + 0.05 * self.body.size
+        return points[is_clear] if is_clear.any() else points
 
-    def position(self, state: State) -> np.ndarray:
+    def position(self, state: RobotState) -> Tensor:
         return state.tip
 
     def reward_terms(self) -> Terms:
         return {
             "distance": (1.0, lambda state: 1 - rewards.tip_error(state)),
             # This one keeps the last centimetres worth working for.
-            "precision": (-1.0, lambda state: np.tanh(10 * rewards.tip_error(state))),
+            "precision": (-1.0, lambda state: (10 * rewards.tip_error(state)).tanh()),
             "action_rate": (-self.config.smooth_weight, rewards.action_rate),
         }
 
-    def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return rng.choice(self._targets, count)
+    def sample_commands(
+        self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
+    ) -> Tensor:
+        # The targets stay with their robot: a copy for each environment would be large.
+        points = np.empty((len(env_ids), 3))
+        for robot, sims, rows in state.simulation.split(env_ids):
+            task = state.robot_tasks[robot]
+            assert isinstance(task, Reach)
+            points[rows] = rng.choice(task.targets, len(sims))
+        return state.tensor(points)
 
-    def measures(self, state: State) -> dict[str, np.ndarray]:
-        return {"misses": np.nan_to_num(np.linalg.norm(state.goal - state.tip, axis=1))}
+    def measures(self, state: RobotState) -> dict[str, Tensor]:
+        return {"misses": (state.episodes.command - state.tip).norm(dim=1).nan_to_num()}
 
     def parse_goal(self, goal: Any) -> np.ndarray:
         return goal_numbers(self.body.tip.point if goal is None else goal, 3, "a point (x, y, z)")
 
-    def observed_command(self, state: Pose) -> tuple[Any, Any, Any]:
-        home, tip = self.body.home, state.tip
-        error = (state.goal - tip) @ state.constant(home.frame) / self.body.size
-        return state.zeros(1) + home.heading, error, tip
+    def observed_command(self, state: RobotState) -> Tensor:
+        miss = rotate(state.constant("body.home.frame").mT, state.episodes.command - state.tip)
+        heading = state.constant("body.home.heading")[:, None]
+        return torch.cat([heading, miss / state.constant("body.size")[:, None], state.tip], dim=1)
+
+
+def _joint_travel(body: Body) -> tuple[np.ndarray, np.ndarray]:
+    """Return how far each degree of freedom that moves the tip can go from home, each `[nv]`."""
+    model = body.model
+    low = np.zeros(model.nv)
+    high = np.zeros(model.nv)
+    for index in sorted(body.chain_to(body.tip.node)):
+        node = body.nodes[index]
+        dof = model.jnt_dofadr[node.joint]
+        is_limited = model.jnt_limited[node.joint]
+        ends = model.jnt_range[node.joint]
+        if node.type == "ball":
+            high[dof : dof + 3] = (ends[1] if is_limited else np.pi) / np.sqrt(3)
+            low[dof : dof + 3] = -high[dof]
+        elif is_limited:
+            low[dof], high[dof] = ends - body.home.data.qpos[model.jnt_qposadr[node.joint]]
+        elif node.type != "free":
+            high[dof] = np.pi if node.type == "hinge" else body.size
+            low[dof] = -high[dof]
+    return low, high

@@ -1,79 +1,92 @@
-"""Reward terms: pure functions from the state to `[sims]`. A task gives each its weight."""
+"""Reward terms: pure functions from the state to `[num_envs]`. A task gives each its weight."""
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from gnnpolicy.robots.body import GRAVITY
-from gnnpolicy.tasks.state import State
+from gnnpolicy.tasks.state import RobotState, along
 
 
-def alive(state: State) -> np.ndarray:
-    return np.ones(state.sims)
+def alive(state: RobotState) -> Tensor:
+    return torch.ones_like(state.episodes.returns)
 
 
-def speed_x(state: State) -> np.ndarray:
+def termination(state: RobotState) -> Tensor:
+    """1 in the step that ends an episode, other than by a time limit."""
+    return state.episodes.terminated.to(state.dtype)
+
+
+def healthy(state: RobotState) -> Tensor:
+    """1 in every other step."""
+    return 1 - termination(state)
+
+
+def speed_x(state: RobotState) -> Tensor:
     """The speed along the world's x, in m/s."""
-    return state.velocity[:, 0]
+    return state.episodes.velocity[:, 0]
 
 
-def effort(state: State) -> np.ndarray:
+def effort(state: RobotState) -> Tensor:
     """The sum of the squared actions. As in the papers, they are not clipped first."""
-    return np.square(state.raw_action).sum(axis=1)
+    return state.episodes.raw_action.square().sum(dim=1)
 
 
-def contact(state: State) -> np.ndarray:
+def contact(state: RobotState) -> Tensor:
     """The sum of the squared contact forces, each clipped to 1."""
-    return np.square(np.clip(state.contact_forces(), -1, 1)).sum(axis=(1, 2))
+    return state.data("cfrc_ext").clamp(-1, 1).square().sum(dim=(1, 2))
 
 
-def tilt(state: State) -> np.ndarray:
+def tilt(state: RobotState) -> Tensor:
     """One less the cosine of the root's tilt."""
     return 1 - state.up[:, 2]
 
 
-def action_rate(state: State) -> np.ndarray:
-    return state.action_rate
+def action_rate(state: RobotState) -> Tensor:
+    """The mean squared change from the last action to this one."""
+    change = state.episodes.action - state.episodes.last_action
+    return change.square().sum(dim=1) / state.action_count
 
 
-def power(state: State) -> np.ndarray:
+def power(state: RobotState) -> Tensor:
     """The motors' mechanical power, over the robot's weight times its pace."""
-    watts = np.abs(state.qfrc_actuator * state.qvel).sum(axis=1)
-    return watts / (state.body.mass * GRAVITY * state.body.pace)
+    watts = (state.data("qfrc_actuator") * state.data("qvel")).abs().sum(dim=1)
+    weight = GRAVITY * state.constant("body.mass")
+    return watts / (weight * state.constant("body.pace"))
 
 
-def progress(state: State) -> np.ndarray:
-    """The speed along the heading that the goal gives, over the pace."""
-    return along(state.velocity, state.goal[:, 0])[0] / state.body.pace
+def progress(state: RobotState) -> Tensor:
+    """The speed along the heading that is commanded, over the pace."""
+    ahead, _ = along(state.episodes.velocity, state.episodes.command[:, 0])
+    return ahead / state.constant("body.pace")
 
 
-def drift(state: State) -> np.ndarray:
-    """The speed across that heading, likewise."""
-    return np.abs(along(state.velocity, state.goal[:, 0])[1]) / state.body.pace
+def drift(state: RobotState) -> Tensor:
+    """The speed across that heading, over the pace."""
+    _, left = along(state.episodes.velocity, state.episodes.command[:, 0])
+    return left.abs() / state.constant("body.pace")
 
 
-def heading_error(state: State) -> np.ndarray:
+def heading_error(state: RobotState) -> Tensor:
     """One less the cosine of the angle from that heading."""
-    return 1 - np.cos(state.heading - state.goal[:, 0])
+    return 1 - (state.heading - state.episodes.command[:, 0]).cos()
 
 
-def wandering(state: State) -> np.ndarray:
+def wandering(state: RobotState) -> Tensor:
     """The speed in any direction, over the pace."""
-    return np.linalg.norm(state.velocity, axis=1) / state.body.pace
+    return state.episodes.velocity.norm(dim=1) / state.constant("body.pace")
 
 
-def sag(state: State) -> np.ndarray:
-    """How far the root, or on a fixed base the tip, has sunk, as a share of its height."""
-    body = state.body
-    if body.robot.mobile:
-        return np.abs(1 - state.height / body.height) * body.stands
-    return (body.tip.point[2] - state.tip[:, 2]).clip(0) / body.size
+def height_error(state: RobotState) -> Tensor:
+    """How far the root, or on a fixed base the tip, is from its height at home, as a share."""
+    root_error = (1 - state.height / state.constant("body.height")).abs()
+    tip_drop = (state.constant("body.tip.point")[:, 2] - state.tip[:, 2]).clamp(min=0)
+    return torch.where(
+        state.constant("body.robot.mobile"),
+        root_error * state.constant("body.stands"),
+        tip_drop / state.constant("body.size"),
+    )
 
 
-def tip_error(state: State) -> np.ndarray:
-    """The tip's distance from the goal, over the robot's size."""
-    return np.linalg.norm(state.goal - state.tip, axis=1) / state.body.size
-
-
-def along(velocity: np.ndarray, heading: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the speeds along a heading and to its left."""
-    cos, sin = np.cos(heading), np.sin(heading)
-    return cos * velocity[:, 0] + sin * velocity[:, 1], cos * velocity[:, 1] - sin * velocity[:, 0]
+def tip_error(state: RobotState) -> Tensor:
+    """The tip's distance from the commanded point, over the robot's size."""
+    return (state.episodes.command - state.tip).norm(dim=1) / state.constant("body.size")

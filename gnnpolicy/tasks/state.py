@@ -1,245 +1,306 @@
-"""`State`: many simulations of one body, as a task sees them."""
+"""`RobotState`: all the simulations of all the robots, as built-in tasks and policies see them."""
 
-import copy
-import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
-import mujoco
 import numpy as np
-from mujoco.batch import DATA_FIELDS, Batch
-from scipy.spatial.transform import Rotation
+import torch
+from torch import Tensor
 
-from gnnpolicy.errors import suggest
-from gnnpolicy.robots.actuators.joint_servos import joint_servos
-from gnnpolicy.robots.actuators.rotors import joint_damping
-from gnnpolicy.robots.actuators.speed_limit import lost_torque
-from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.scene import floor as ground
-from gnnpolicy.robots.scene.surface import Surface
-from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
+from gnnpolicy.sim.batch import RobotBatch
+from gnnpolicy.sim.simulation import CPU, Simulation
+from gnnpolicy.tasks import constants
+from gnnpolicy.tasks.caching import per_step
+from gnnpolicy.tasks.episodes import Episodes, Sizes
 from gnnpolicy.tasks.feet import Feet
+from gnnpolicy.tasks.terrain.ground import Ground, SceneGround
 
-VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
+if TYPE_CHECKING:
+    from gnnpolicy.tasks.task import TensorTask
 
-
-class Pose:
-    """What follows from where a robot's links are, for MuJoCo's arrays or an export's tensors."""
-
-    xp: Any = np
-    """The library that the arrays belong to."""
-    qpos: Any
-    qvel: Any
-    cvel: Any
-    xpos: Any
-    xmat: Any
-    goal: Any
-    """What each simulation is asked for, from `Task.draw_goals`."""
-
-    def __init__(self, body: Body, sims: int) -> None:
-        self.body, self.sims = body, sims
-        root, home = body.nodes[0], body.home
-        to_local = home.data.xmat[root.body].reshape(3, 3).T
-        self._offset = self.constant(to_local @ (root.com - home.data.xpos[root.body]))
-        self._frame = self.constant(to_local @ home.frame)
-
-    def constant(self, values: Any) -> Any:
-        """Return numbers in a form that can be combined with the state's arrays."""
-        return values
-
-    def zeros(self, count: int) -> Any:
-        return self.xp.zeros((self.sims, count))
-
-    def _rotation(self, link: int) -> Any:
-        return self.xmat[:, link].reshape(-1, 3, 3)
-
-    @property
-    def root_position(self) -> np.ndarray:
-        """The root link's centre of mass, `[sims, 3]`."""
-        root = self.body.robot.root_body
-        return self.xpos[:, root] + self._rotation(root) @ self._offset
-
-    @property
-    def height(self) -> np.ndarray:
-        """The root's height above the ground under it, `[sims]`."""
-        return self.root_position[:, 2] - self.ground
-
-    @property
-    def ground(self) -> Any:
-        """The height of the ground under the root. On a level floor it is one number."""
-        return self.body.level
-
-    @property
-    def forward(self) -> np.ndarray:
-        """The direction that the root faces, `[sims, 3]`."""
-        return self._rotation(self.body.robot.root_body) @ self._frame[:, 0]
-
-    @property
-    def up(self) -> np.ndarray:
-        """The root's direction that was up at home, `[sims, 3]`."""
-        return self._rotation(self.body.robot.root_body) @ self._frame[:, 2]
-
-    @property
-    def ang_vel(self) -> np.ndarray:
-        """The root's angular velocity, `[sims, 3]`."""
-        return self.cvel[:, self.body.robot.root_body, :3]
-
-    @property
-    def frame(self) -> np.ndarray:
-        """The root's forward, left and up, in the columns of `[sims, 3, 3]`."""
-        return self._rotation(self.body.robot.root_body) @ self._frame
-
-    @property
-    def heading(self) -> np.ndarray:
-        """The root's turn about the vertical, from world +x, `[sims]`."""
-        forward = self.forward
-        return self.xp.atan2(forward[:, 1], forward[:, 0])
-
-    @property
-    def tip(self) -> np.ndarray:
-        """The far end of the longest limb, `[sims, 3]`."""
-        tip = self.body.tip
-        return self.xpos[:, tip.body] + self._rotation(tip.body) @ self.constant(tip.offset)
+Constant = Callable[..., Any]
+"""A function from a task, and any further arguments, to a number or an array."""
+_constants_by_task: "WeakKeyDictionary[TensorTask, dict[Hashable, np.ndarray]]"
+_constants_by_task = WeakKeyDictionary()
 
 
-class State(Pose):
-    """Arrays whose first axis is the simulation, in SI units and the world's frame.
+class RobotState:
+    """Tensors of `[num_envs, ...]`, in SI units and the world's frame.
 
-    Any field of `MjData`, such as `qpos` or `site_xpos`, is an attribute too.
+    Each robot has `sims` rows in a block. Where robots differ in size, tensors are padded with
+    zeros. What belongs to the robot and not to the moment comes from `stacked`.
     """
 
-    memory: np.ndarray
-    """For the task to keep what it likes. It is checkpointed, and zeroed with each episode."""
-    stride: Any
-    """For a limb policy, how the feet have just moved."""
+    dtype = torch.float64
 
-    def __init__(self, body: Body, sims: int, threads: int = 1) -> None:
-        super().__init__(body, sims)
-        self._threads = min(threads, sims)
-        self.action = np.zeros((sims, len(body.actions)))
-        """The action just taken, in [-1, 1]."""
-        self.raw_action = self.action.copy()
-        """The same before it was clipped."""
-        self.last_action = self.action.copy()
-        """The action before that."""
-        self.velocity = np.zeros((sims, 3))
-        """The mean velocity of `Task.position` over the step just taken."""
-        self.terms: dict[str, np.ndarray] = {}
-        """The weighted terms of the last reward."""
-        self.steps = np.zeros(sims, dtype=np.int64)
-        """Control steps since the episode began."""
-        self.lagging = False
-        """Whether derived fields still describe the start of the last physics step."""
-        self.qvel_change = np.zeros((sims, body.model.nv))
-        """How much `qvel` changed in the step just taken."""
-        self.imu_bias: np.ndarray | None = None
-        """Of the roll, the pitch and the yaw, and then of the gyro, `[sims, 6]`."""
-        self.feet = Feet(weakref.proxy(self))
+    def __init__(
+        self,
+        tasks: Sequence["TensorTask"],
+        simulation: Simulation,
+        action_counts: Sequence[int],
+        whole: "tuple[RobotState, slice] | None" = None,
+    ) -> None:
+        """Take a task and a number of actions for each robot. `whole` is for `part`."""
+        self.robot_tasks = list(tasks)
+        self.simulation = simulation
+        self.action_counts = list(action_counts)
+        self.sims = simulation.sims
+        self.num_envs = simulation.num_envs
+        self.device = simulation.device
+        self._stacks: dict[tuple[Any, ...], Tensor] = {}
+        self._parts: dict[tuple[int, int], RobotState] = {}
+        sizes = Sizes(
+            actions=max(action_counts),
+            dofs=max(task.body.model.nv for task in tasks),
+            legs=max(len(task.body.legs) for task in tasks),
+            memory=max(task.memory_size for task in tasks),
+        )
+        self.whole, self.rows = whole or (self, slice(0, self.num_envs))
+        """The state of all robots, and this one's rows in it."""
+        if whole:
+            self.episodes: Episodes = self.whole.episodes.part(self.rows, sizes)
+        else:
+            self.episodes = Episodes.blank(self.num_envs, sizes, self.device, self.dtype)
+            self._env_tasks = [task for task in tasks for _ in range(self.sims)]
+            self.ground: Ground = SceneGround([task.body for task in tasks], self.sims)
+            self.tracks_flight = False
+            """Whether something has read the feet's air time, which must then be kept."""
+        self.feet = Feet(self)
 
-    @cached_property
-    def batch(self) -> Batch:
-        """The physics. Until it is first read, a batch that runs this body may be put here."""
-        # Persistent: each simulation keeps its contacts, and continues from its last stages.
-        return Batch(self.body.model, self.sims, self._threads, persistent=True)
+    @staticmethod
+    def of(
+        task: "TensorTask", sims: int = 1, actions: int | None = None, device: torch.device = CPU
+    ) -> "RobotState":
+        """Return simulations of one robot, outside any environment."""
+        simulation = Simulation([RobotBatch(task.body, sims)], device)
+        return RobotState([task], simulation, [actions or len(task.body.actions)])
 
-    def __getattr__(self, name: str) -> np.ndarray:
-        if name not in DATA_FIELDS:
-            raise AttributeError(f"The state has no '{name}'. {suggest(name, DATA_FIELDS)}")
-        if name in ON_REQUEST:
-            return compute_on_request(name, self.batch, *self._scratch, solved=self.lagging)
-        array = self.__dict__[name] = self.batch.bind(name)
-        if not array.flags.writeable:
-            # A derived field is zero until the first call after it is bound.
-            self.batch.forward(stage=VELOCITY_STAGE)
-        return array
-
-    @cached_property
-    def surface(self) -> Surface:
-        """The ground. `surface.under(points)` is its height under any points."""
-        return Surface(self.body)
-
-    @property
-    def ground(self) -> Any:
-        return self.body.level if self.surface.flat else self.surface.under(self.root_position)
-
-    @cached_property
-    def _scratch(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
-        return copy.copy(self.body.model), mujoco.MjData(self.body.model)
-
-    def bind(self, names: Iterable[str]) -> None:
-        """Have MuJoCo keep these fields up to date from now on."""
-        for name in names:
-            setattr(self, name, self.batch.bind(name))
-        self.batch.forward(stage=VELOCITY_STAGE)
-
-    @property
-    def action_rate(self) -> np.ndarray:
-        """The mean squared change from the last action to this one, `[sims]`."""
-        return np.square(self.action - self.last_action).mean(axis=1)
-
-    spin, jerk = Pose.ang_vel, action_rate
+    def part(self, start: int, stop: int) -> "RobotState":
+        """Return a view of the robots from `start` to `stop`, without the others' padding."""
+        if stop - start == len(self.robot_tasks):
+            return self
+        if (start, stop) not in self._parts:
+            robots = slice(start, stop)
+            rows = slice(start * self.sims, stop * self.sims)
+            self._parts[start, stop] = RobotState(
+                self.robot_tasks[robots],
+                self.simulation.part(robots),
+                self.action_counts[robots],
+                whole=(self, rows),
+            )
+        return self._parts[start, stop]
 
     @cached_property
-    def _motor_damping(self) -> tuple[np.ndarray, np.ndarray]:
-        return _motor_damping(self.body)
+    def by_task(self) -> list[tuple["TensorTask", "RobotState"]]:
+        """The runs of robots whose task is computed in one go, each with its first task."""
+        tasks = self.robot_tasks
+        starts = [
+            robot
+            for robot, task in enumerate(tasks)
+            if not robot or not task.is_batched or type(task) is not type(tasks[robot - 1])
+        ]
+        stops = [*starts[1:], len(tasks)]
+        return [(tasks[i], self.part(i, j)) for i, j in zip(starts, stops, strict=True)]
 
-    def use(self, bodies: Sequence[Body]) -> None:
-        """Give each simulation a body of its own, whose arrays have the same layout."""
-        self.batch.set_models([body.model for body in bodies])
-        own = {body: _motor_damping(body) for body in set(bodies)}
-        linear, cubic = np.swapaxes([own[body] for body in bodies], 0, 1)
-        self._motor_damping = linear, cubic
+    def for_each_task(self, compute: Callable[["TensorTask", "RobotState"], Tensor]) -> Tensor:
+        """Return what a function gives for each of `by_task`, joined."""
+        results = [compute(task, part) for task, part in self.by_task]
+        return results[0] if len(results) == 1 else torch.cat(results)
 
-    @property
-    def torque(self) -> np.ndarray:
-        """What the motors give the joints, `[sims, nv]`. It falls with their speed."""
-        return self.qfrc_actuator - lost_torque(*self._motor_damping, self.qvel)
-
-    def sensed(self) -> Pose:
-        """Return the state as the robot's own sensors tell it."""
-        return self if self.imu_bias is None else _Biased(self, self.imu_bias)
-
-    def shove(self, sims: np.ndarray, most: float, rng: np.random.Generator) -> None:
-        """Add a random level velocity, of up to `most` m/s, to the root in some simulations."""
-        model, robot = self.body.model, self.body.robot
-        if not len(sims):
-            return
-        addresses, directions = ground.travel(model, robot, self.body.home.data)
-        if addresses:
-            angle, speed = rng.uniform(0, [2 * np.pi, most], (len(sims), 2)).T
-            kick = speed[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
-            # Among the root's joints, positions and velocities come in the same order.
-            first = robot.root_joints[0]
-            dofs = np.array(addresses) - model.jnt_qposadr[first] + model.jnt_dofadr[first]
-            self.qvel[np.ix_(sims, dofs)] += kick @ directions[:, :2].T
-
-    def contact_forces(self) -> np.ndarray:
-        """Return `cfrc_ext`, `[sims, nbody, 6]`, which MuJoCo computes only on request."""
-        return self.cfrc_ext
-
-
-def _motor_damping(body: Body) -> tuple[np.ndarray, np.ndarray]:
-    model, servos = body.model, joint_servos(body)
-    linear = (joint_damping(model) - servos.damping)[model.dof_jntid]
-    cubic = model.dof_dampingpoly[:, 1] * np.isfinite(servos.speed)[model.dof_jntid]
-    return linear * (servos.action >= 0)[model.dof_jntid], cubic
-
-
-class _Biased(Pose):
-    """A state whose root turns as a biased IMU says."""
-
-    def __init__(self, state: State, bias: np.ndarray) -> None:
-        self._state, self._bias = state, bias
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._state, name)
-
-    def _rotation(self, link: int) -> Any:
-        turn = self._frame @ Rotation.from_rotvec(self._bias[:, :3]).as_matrix() @ self._frame.T
-        return self._state._rotation(link) @ turn
+    # Constants
 
     @property
-    def ang_vel(self) -> np.ndarray:
-        measured = (self._state.ang_vel[:, None] @ self._state.frame)[:, 0] + self._bias[:, 3:]
-        return (self.frame @ measured[..., None])[..., 0]
+    def env_tasks(self) -> list["TensorTask"]:
+        """The task of each environment. Some may have been given a robot of their own."""
+        return self.whole._env_tasks[self.rows]
+
+    def stacked(self, constant: Constant, *arguments: Hashable) -> Tensor:
+        """Return `constant(task, *arguments)` for each environment's task, `[num_envs, ...]`."""
+        key = (constant, *arguments)
+        if key not in self._stacks:
+            tasks = self.env_tasks
+            places = {task: place for place, task in enumerate(dict.fromkeys(tasks))}
+            distinct = constants.pad_and_stack([_constant_of(task, key) for task in places])
+            with torch.inference_mode(False):
+                self._stacks[key] = self.tensor(distinct[[places[task] for task in tasks]])
+        return self._stacks[key]
+
+    def constant(self, path: str) -> Tensor:
+        """Return an attribute of each environment's task, such as `body.mass`."""
+        return self.stacked(constants.attribute, path)
+
+    @cached_property
+    def action_count(self) -> Tensor:
+        """Each environment's number of actions, `[num_envs]`."""
+        return self.tensor(np.repeat(self.action_counts, self.sims))
+
+    def replace_tasks(self, env_ids: Sequence[int], tasks: Sequence["TensorTask"]) -> None:
+        """Give some environments the constants of other robots, of the same sizes."""
+        for env_id, task in zip(env_ids, tasks, strict=True):
+            self._env_tasks[env_id] = task
+            for state in (self, *self._parts.values()):
+                if state.rows.start <= env_id < state.rows.stop:
+                    state._replace_row(env_id - state.rows.start, task)
+        self.simulation.changed()
+
+    def _replace_row(self, row: int, task: "TensorTask") -> None:
+        for key, stack in self._stacks.items():
+            values = _constant_of(task, key)
+            stack[row][tuple(slice(size) for size in values.shape)] = self.tensor(values)
+
+    def tensor(self, values: Any) -> Tensor:
+        """Return numbers from the host on the state's device, and any floats in its precision."""
+        tensor = torch.from_numpy(np.array(values))
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype)
+
+    # Physics
+
+    def data(self, name: str) -> Tensor:
+        """Return a field of `MjData`, such as `qpos` or `site_xpos`."""
+        return self.simulation.read(name)
+
+    def pick(self, name: str, ids: Tensor) -> Tensor:
+        """Return a field at each environment's own ids, `[num_envs]` or `[num_envs, count]`."""
+        rows = self._env_index if ids.ndim == 1 else self._env_index[:, None]
+        return self.data(name)[rows, ids]
+
+    @cached_property
+    def _env_index(self) -> Tensor:
+        return torch.arange(self.num_envs, device=self.device)
+
+    def push(self, env_ids: np.ndarray, velocity: np.ndarray) -> None:
+        """Add level velocities, `[len(env_ids), 2]` in m/s, to some environments' roots."""
+        index = self.tensor(env_ids)
+        change = self.stacked(constants.push_map)[index] @ self.tensor(velocity)[..., None]
+        self.simulation.write("qvel", env_ids, self.data("qvel")[index] + change[..., 0])
+
+    def ground_under(self, points: Tensor) -> Tensor:
+        """Return the ground's height under points `[num_envs, count, 3]`."""
+        if self.is_flat:
+            return self.constant("body.level")[:, None].expand(points.shape[:2])
+        return self.whole.ground.under(points, self.rows)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether every robot is on a level floor, or on none."""
+        return self.whole.ground.is_flat
+
+    # The root
+
+    @per_step
+    def root_rotation(self) -> Tensor:
+        """The root link's own axes, in the columns of `[num_envs, 3, 3]`."""
+        return self.pick("xmat", self.constant("body.robot.root_body")).view(-1, 3, 3)
+
+    @per_step
+    def root_position(self) -> Tensor:
+        """The root link's centre of mass, `[num_envs, 3]`."""
+        origin = self.pick("xpos", self.constant("body.robot.root_body"))
+        return origin + rotate(self.root_rotation, self.stacked(constants.root_offset))
+
+    @per_step
+    def frame(self) -> Tensor:
+        """The root's forward, left and up, in the columns of `[num_envs, 3, 3]`."""
+        return self.root_rotation @ self.stacked(constants.root_axes)
+
+    @property
+    def forward(self) -> Tensor:
+        """The direction that the root faces, `[num_envs, 3]`."""
+        return self.frame[..., 0]
+
+    @property
+    def up(self) -> Tensor:
+        """The root's direction that was up at home, `[num_envs, 3]`."""
+        return self.frame[..., 2]
+
+    @per_step
+    def heading(self) -> Tensor:
+        """The root's turn about the vertical, from world +x, `[num_envs]`."""
+        return torch.atan2(self.forward[:, 1], self.forward[:, 0])
+
+    @per_step
+    def root_cvel(self) -> Tensor:
+        """The root's angular velocity, and its velocity at the robot's centre of mass."""
+        return self.pick("cvel", self.constant("body.robot.root_body"))
+
+    @property
+    def ang_vel(self) -> Tensor:
+        """The root's angular velocity, `[num_envs, 3]`."""
+        return self.root_cvel[:, :3]
+
+    @property
+    def up_in_root(self) -> Tensor:
+        """The world's up along the root's forward, left and up: minus the projected gravity."""
+        return self.frame[:, 2]
+
+    @per_step
+    def gyro(self) -> Tensor:
+        """The root's angular velocity about its own forward, left and up, `[num_envs, 3]`."""
+        return rotate(self.frame.mT, self.ang_vel)
+
+    @per_step
+    def ground_height(self) -> Tensor:
+        """Of the ground under the root, `[num_envs]`."""
+        if self.is_flat:
+            return self.constant("body.level")
+        return self.ground_under(self.root_position[:, None])[:, 0]
+
+    @property
+    def height(self) -> Tensor:
+        """The root's height above the ground under it, `[num_envs]`."""
+        return self.root_position[:, 2] - self.ground_height
+
+    @property
+    def motion(self) -> Tensor:
+        """The last step's speeds ahead and to the left, and the turning rate, `[num_envs, 3]`."""
+        ahead, left = along(self.episodes.velocity, self.heading)
+        return torch.stack([ahead, left, self.ang_vel[:, 2]], dim=1)
+
+    # The rest of the robot
+
+    @per_step
+    def tip(self) -> Tensor:
+        """The far end of the longest limb, `[num_envs, 3]`."""
+        link = self.constant("body.tip.body")
+        rotation = self.pick("xmat", link).view(-1, 3, 3)
+        return self.pick("xpos", link) + rotate(rotation, self.constant("body.tip.offset"))
+
+    @property
+    def torque(self) -> Tensor:
+        """What the motors give the joints, `[num_envs, nv]`. It falls with their speed."""
+        return self._net_torque(self.data("qfrc_actuator")[:, None], self.data("qvel")[:, None])[
+            :, 0
+        ]
+
+    @property
+    def substep_torque(self) -> Tensor:
+        """That after each physics step of a step that recorded, `[num_envs, substeps, nv]`."""
+        return self._net_torque(self.data("substep_qfrc_actuator"), self.data("substep_qvel"))
+
+    def _net_torque(self, gross: Tensor, speed: Tensor) -> Tensor:
+        linear, cubic = self.stacked(constants.motor_damping).split(1, dim=1)
+        return gross - speed * (linear + cubic * speed.square())
+
+
+def rotate(rotation: Tensor, vector: Tensor) -> Tensor:
+    """Return `rotation @ vector` for `[..., 3, 3]` and `[..., 3]`."""
+    return (rotation * vector[..., None, :]).sum(dim=-1)
+
+
+def along(vector: Tensor, heading: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the parts of vectors `[..., 2 or 3]` along a heading, and to its left."""
+    cos = heading.cos()
+    sin = heading.sin()
+    x = vector[..., 0]
+    y = vector[..., 1]
+    return cos * x + sin * y, cos * y - sin * x
+
+
+def _constant_of(task: "TensorTask", key: tuple[Any, ...]) -> np.ndarray:
+    known = _constants_by_task.setdefault(task, {})
+    if key not in known:
+        constant, *arguments = key
+        known[key] = np.asarray(constant(task, *arguments))
+    return known[key]

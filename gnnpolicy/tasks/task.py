@@ -1,135 +1,126 @@
-"""`Task`: the base of every task, ours and the user's."""
+"""`TensorTask`: the base of the built-in tasks, which are computed for all robots at once."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-import mujoco
 import numpy as np
-from mujoco import mjtJoint
+import torch
+from torch import Tensor
 
 from gnnpolicy.config.task import TaskConfig
-from gnnpolicy.config.usercode import USER_PREFIX
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
-from gnnpolicy.tasks.state import Pose, State
+from gnnpolicy.tasks import constants
+from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.terrain.tiles import Terrain
 
-Terms = dict[str, tuple[float, Callable[[State], np.ndarray]]]
-"""A reward's terms by name. Each is a weight, and a pure function from the state to `[sims]`."""
+Terms = dict[str, tuple[float, Callable[[RobotState], Tensor]]]
+"""A reward's terms by name. Each is a weight, and a pure function that gives `[num_envs]`."""
+UserFunction = Callable[[Any], Any]
+"""A function of the numpy `State`."""
 
 
-class Task:
-    """Reward, ending, reset and goal, for many simulations of one body at once.
+class TensorTask:
+    """One robot at one task.
 
-    Subclass it and write `reward`, or `reward_terms`.
-    Keep what changes during an episode in `state.memory`,
-    which is checkpointed, and not on the task.
+    A method that takes a `RobotState` is called once for all robots that have this kind of task,
+    on the first of them. So it reads whatever depends on the robot through `state.stacked` or
+    `state.constant`, and never from `self.body`.
     """
 
     name: ClassVar[str] = ""
     needs: ClassVar[str] = "any robot"
     """The bodies that `fits` accepts, in words."""
-    own_dt: ClassVar[float | None] = None
+    prescribed_dt: ClassVar[float | None] = None
     """The control period, if the task prescribes one."""
     default_length: ClassVar[int] = 1000
     """The control steps in an episode, unless `task.length` says otherwise."""
-    goal_seconds: float = 0.0
-    """How long a goal lasts. At 0, as long as its episode."""
-    memory_shape: tuple[int, ...] = (3,)
-    """That of `state.memory`, for one simulation."""
+    is_batched: ClassVar[bool] = True
+    """Whether one call serves several robots."""
     measurable: ClassVar[bool] = True
-    """Whether `observed_command` needs only the goal and the robot's own sensors."""
-    lagged: ClassVar[bool] = False
+    """Whether `observed_command` needs only the command and the robot's own sensors."""
+    stale_kinematics: ClassVar[bool] = False
     """Whether the reward reads derived fields as `mj_step` leaves them, one physics step old."""
+    reads_contact_forces: ClassVar[bool] = False
+    """Whether such a reward reads `cfrc_ext`."""
     any_heading: ClassVar[bool] = False
     """Whether the robot may start facing any way."""
-    plain: Body
-    """The body without the terrain and the payload."""
-    terrain: Terrain | None = None
-    own_terms: Terms = {}  # noqa: RUF012
-    """The user's terms, which are added to `reward`. Replace it, and never change it."""
-    own_features: Mapping[str, Callable[[Any], Any]] = {}
-    """The user's node features, by name, which the observation computes."""
-
-    def __init_subclass__(cls) -> None:
-        # A run stores this name. The prefix keeps a user's task from passing for one of ours.
-        if not cls.__module__.startswith("gnnpolicy.tasks."):
-            cls.name = USER_PREFIX + cls.__name__
+    command_seconds: float = 0.0
+    """How long a command lasts. At 0, as long as its episode."""
+    memory_size: int = 3
+    """The width of `episodes.memory`."""
 
     def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
-        self.body, self.plain, self.config = body, body, config
+        self.body = body
+        self.plain = body
+        """The body without the terrain and the payload."""
+        self.config = config
         self.length = config.length or self.default_length
         timestep = body.model.opt.timestep
         self.substeps = max(1, round(dt / timestep))
         self.dt = round(self.substeps * timestep, 12)
         """Seconds between actions: a whole number of physics steps."""
+        self.terrain: Terrain | None = None
+        self.user_rewards: Mapping[str, tuple[float, UserFunction]] = {}
+        """The user's terms, with their weights, which are added to the task's."""
+        self.user_features: Mapping[str, UserFunction] = {}
+        """The user's node features, which the observation computes."""
 
     @classmethod
     def fits(cls, body: Body) -> bool:
         """Whether the task makes sense for a body."""
         return True
 
-    def new_state(self, sims: int, threads: int = 1) -> State:
-        """Return simulations with room for this task's goal and memory."""
-        state = State(self.body, sims, threads)
-        state.goal = np.array(self.draw_goals(sims, np.random.default_rng(0)), dtype=float)
-        state.memory = np.zeros((sims, *self.memory_shape))
-        return state
-
-    def advance_memory(self, state: State) -> None:
-        """Take the step just made into `state.memory`, before it is rewarded."""
-
     def reward_terms(self) -> Terms:
-        """Return the terms whose weighted sum is the reward."""
-        raise Error(f"The task {type(self).__name__} has no reward. Give it `reward(self, state)`.")
-
-    def reward(self, state: State) -> np.ndarray:
-        """Return the reward for the step just taken, `[sims]`."""
-        terms = self.reward_terms().items()
-        state.terms = {name: weight * term(state) for name, (weight, term) in terms if weight}
-        return sum(state.terms.values(), np.zeros(state.sims))
-
-    def ended(self, state: State) -> np.ndarray:
-        """Return which simulations have failed or finished, `[sims]`. Time limits are not this."""
-        return np.zeros(state.sims, dtype=bool)
-
-    def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
-        """Vary the start of the simulations `sims`, which have just been put in the home pose."""
-        model, robot = self.body.model, self.body.robot
-        noise = self.config.reset_noise * rng.uniform(-1, 1, (len(sims), model.nv))
-        turning = np.isin(model.dof_jntid, robot.joints)
-        turning &= model.jnt_type[model.dof_jntid] != mjtJoint.mjJNT_SLIDE.value
-        turning &= model.jnt_type[model.dof_jntid] != mjtJoint.mjJNT_FREE.value
-        for sim, twist in zip(sims, noise * turning, strict=True):
-            mujoco.mj_integratePos(model, state.qpos[sim], twist, 1.0)
-
-    def draw_goals(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return new rows of `state.goal`, `[count, ...]`."""
-        return np.tile(self.parse_goal(None), (count, 1))
-
-    def position(self, state: State) -> np.ndarray:
-        """Return the point whose progress counts, `[sims, 3]`."""
-        return state.root_position
-
-    def progress(self, state: State) -> tuple[Any, Any]:
-        """Return the speed made and the speed asked, by which a terrain's curriculum judges."""
-        return 0.0, 0.0
-
-    def measures(self, state: State) -> dict[str, np.ndarray]:
-        """Return what else `evaluate` should report of an episode's last state, each `[sims]`."""
+        """Return the terms whose weighted sum is the reward. Weights may depend on the robot."""
         return {}
 
+    def update_memory(self, state: RobotState) -> None:
+        """Take the step just made into `episodes.memory`, before it is rewarded."""
+
+    def terminated(self, state: RobotState) -> Tensor:
+        """Return which episodes have failed or finished, `[num_envs]`. Time limits are not this."""
+        return torch.zeros_like(state.episodes.terminated)
+
+    def randomize_start(
+        self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Vary the start of some environments, which have just been put in the home pose."""
+        index = state.tensor(env_ids)
+        home = state.stacked(constants.home_qpos)[index]
+        scale = self.config.reset_noise * state.stacked(constants.reset_noise_scale)[index]
+        noise = state.tensor(rng.uniform(-1, 1, home.shape))
+        state.simulation.write("qpos", env_ids, home + scale * noise)
+
+    def sample_commands(
+        self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
+    ) -> Tensor:
+        """Return new commands for some environments, `[len(env_ids), 3]`."""
+        return state.stacked(_default_command)[state.tensor(env_ids)]
+
     def parse_goal(self, goal: Any) -> np.ndarray:
-        """Return a row of `state.goal` for what a caller asks: here a heading, in radians."""
+        """Return the command for what a caller asks: here a heading, in radians."""
         heading = self.body.home.heading if goal is None else goal
         return np.array([*goal_numbers(heading, 1, "a heading in radians"), 0.0, 0.0])
 
-    def observed_command(self, state: Pose) -> tuple[Any, Any, Any]:
-        """Return the task frame's heading, a goal in that frame, and the tip: 1, 3 and 3 wide."""
-        return state.goal.reshape(state.sims, -1)[:, :1], state.zeros(3), state.zeros(3)
+    def observed_command(self, state: RobotState) -> Tensor:
+        """Return `[num_envs, 7]`: the task frame's heading, a goal in that frame, and the tip."""
+        return torch.nn.functional.pad(state.episodes.command[:, :1], (0, 6))
+
+    def position(self, state: RobotState) -> Tensor:
+        """Return the point whose progress counts, `[num_envs, 3]`."""
+        return state.root_position
+
+    def progress(self, state: RobotState) -> Tensor:
+        """Return the speed made and the speed asked, `[num_envs, 2]`, for a terrain curriculum."""
+        return state.episodes.velocity.new_zeros(state.num_envs, 2)
+
+    def measures(self, state: RobotState) -> dict[str, Tensor]:
+        """Return what else `evaluate` reports of an episode's last state, each `[num_envs]`."""
+        return {}
 
 
-class OwnTask(Task):
+class BodySpecificTask(TensorTask):
     """A task that only the body of its name can do."""
 
     needs = "the built-in body of the same name"
@@ -139,16 +130,30 @@ class OwnTask(Task):
         return body.origin.task == cls.name
 
 
-def jitter(
-    state: State, sims: np.ndarray, rng: np.random.Generator, pose: float, speed: float | None
+def start_near_qpos0(
+    state: RobotState,
+    env_ids: np.ndarray,
+    rng: np.random.Generator,
+    position_noise: float | Tensor,
+    speed_noise: float | None,
 ) -> None:
-    """Start from qpos0 with uniform noise. Speeds get that of `speed`, or at None 0.1 N(0, 1)."""
-    model = state.body.model
-    state.qpos[sims] = model.qpos0 + rng.uniform(-pose, pose, (len(sims), model.nq))
-    shape = len(sims), model.nv
-    state.qvel[sims] = (
-        0.1 * rng.standard_normal(shape) if speed is None else rng.uniform(-speed, speed, shape)
-    )
+    """Start from `qpos0` with uniform noise. A `speed_noise` of None is Gaussian, of size 0.1."""
+    qpos0 = state.constant("body.model.qpos0")[state.tensor(env_ids)]
+    noise = state.tensor(rng.uniform(-1, 1, qpos0.shape))
+    state.simulation.write("qpos", env_ids, qpos0 + position_noise * noise)
+    shape = (len(env_ids), state.episodes.qvel_change.shape[1])
+    if speed_noise is None:
+        speeds = 0.1 * rng.standard_normal(shape)
+    else:
+        speeds = rng.uniform(-speed_noise, speed_noise, shape)
+    state.simulation.write("qvel", env_ids, torch.from_numpy(speeds))
+
+
+def random_pushes(largest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return level velocities `[count, 2]` in any direction, each of up to its `largest` m/s."""
+    angle = rng.uniform(0, 2 * np.pi, len(largest))
+    speed = rng.uniform(0, largest)
+    return speed[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
 
 
 def goal_numbers(goal: Any, count: int, meaning: str) -> np.ndarray:
@@ -160,3 +165,7 @@ def goal_numbers(goal: Any, count: int, meaning: str) -> np.ndarray:
     if not np.isfinite(numbers).all():
         raise Error(f"The goal of this task is {meaning}, not {goal!r}.")
     return numbers
+
+
+def _default_command(task: TensorTask) -> np.ndarray:
+    return task.parse_goal(None)

@@ -9,11 +9,12 @@ from gymnasium.spaces import Discrete
 from gnnpolicy.config.schema import ALL_ACTION, SHARING, Config, NetworkConfig
 from gnnpolicy.config.task import TerrainConfig
 from gnnpolicy.config.usercode import UserCode
-from gnnpolicy.envs.joint_graph.feature_choice import LATER, columns_of
-from gnnpolicy.envs.multi_robot_env import check_actuated
+from gnnpolicy.envs.joint_graph.feature_choice import columns_of
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
 from gnnpolicy.models.spec import PUBLISHED
+from gnnpolicy.policies.kind import check_actuated
+from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.processors import find_device
 from gnnpolicy.rl.distributed import ALONE, partition
 from gnnpolicy.robots.body import Body
@@ -54,6 +55,7 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
     find_device(config.device)
     _check_algorithm(config.learner.algorithm, actions)
     _check_network_kind(config.network, code, actions)
+    kind_of(config.network).check_settings(config, code)
     _check_features(config.network, code, actions)
     _check_terrain(config.task.terrain)
     _check_network_options(config.network, actions)
@@ -82,20 +84,15 @@ def _check_network_kind(network: NetworkConfig, code: UserCode, actions: Space[A
         )
     if code.network is not None and network.memory:
         raise Error("Your own network keeps its own state. Leave network.memory out.")
-    if network.kind == "limbs" and network.memory:
-        raise Error("A limb policy has its own history. Leave network.memory out.")
-    if network.kind == "limbs" and network.baseline != NetworkConfig().baseline:
-        raise Error("A limb policy has its own baseline. Leave network.baseline out.")
 
 
 def _check_features(network: NetworkConfig, code: UserCode, actions: Space[Any] | None) -> None:
-    # Stored runs of every kind drop the later features, and their settings may be given again.
-    dropped = set(columns_of(network.drop_features)) - set(LATER)
-    chosen = code.features or network.own_features or dropped
-    if chosen and (actions is not None or network.kind == "limbs"):
-        owner = "a limb policy" if actions is None else "an environment"
+    dropped = columns_of(network.drop_features)
+    if actions is not None and (code.features or network.own_features or dropped):
         culprit = "network.drop_features" if dropped else "your own features"
-        raise Error(f"Features belong to the joint graph, and not to {owner}. Leave {culprit} out.")
+        raise Error(
+            f"Features belong to the joint graph, and not to an environment. Leave {culprit} out."
+        )
 
 
 def _check_terrain(terrain: TerrainConfig) -> None:

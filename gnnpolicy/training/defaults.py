@@ -10,6 +10,8 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.schema import ALL_ACTION, PRESETS, ROBOT, SHARING, Config, LearnerConfig
 from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.task import DEFAULT_DT
+from gnnpolicy.policies.kinds import kind_of
+from gnnpolicy.tasks.choice import WALK_RECIPES
 
 EVAL_EVERY = 100_000
 """Control steps between scorings, if `eval.bodies` is given without `eval.every`."""
@@ -18,45 +20,6 @@ MANY_ACTIONS = 12
 
 SMALL_UPDATES: Settings = {"learner.sims": 64, "learner.minibatch": 512, "learner.kl_target": 0.02}
 """For `FEW_BODIES` at most. They learn more from each step in many small updates than in a few."""
-AS_LEARNED: Settings = {"network.clipped_mean": False, "learner.averaging": 1}
-"""For limbs, which have little noise, and for searches, whose bodies keep changing."""
-LIMBS: Settings = AS_LEARNED | {
-    "sensors": "onboard",
-    "body.servo.motors": True,
-    "task.alive_weight": 4.0,
-    "task.tilt_weight": 12.0,
-    "task.smooth_weight": 0.2,
-    "task.energy_weight": 0.0,
-    "task.clearance_weight": 2.0,
-    "task.slip_weight": 9.0,
-    "task.stand_still_weight": 1.0,
-    "task.min_up": 0.82,
-    "task.min_height": 0.65,
-    "task.reset_noise": 0.02,
-    "network.width": 64,
-    "network.rounds": 1,
-    "network.baseline_rounds": 1,
-    "network.hidden": 64,
-    "network.log_std": -1.7,
-    "learner.sims": 128,
-    "learner.horizon": 16,
-    "learner.minibatch": 1024,
-    "learner.epochs": 2,
-    "learner.gamma": 0.97,
-    "learner.gae_lambda": 0.9,
-    "learner.clip": 0.3,
-    "learner.kl_target": 0.03,
-    "learner.lr": 2e-3,
-    "learner.value_lr": 2e-3,
-    "learner.entropy_weight": 0.0005,
-    "learner.bound_weight": 0.0,
-}
-BY_NETWORK: dict[str, Settings] = {"limbs": LIMBS}
-"""By `network.kind`."""
-FINE_TUNING: dict[str, Settings] = {
-    "limbs": {"task.random.siblings": 0.0, "learner.lr": 6e-4, "learner.minibatch": 512}
-}
-"""By `network.kind`, for a run with `--init`. These beat what it takes over from the other run."""
 ENVIRONMENT: Settings = {
     "network.kind": "mlp",
     "network.hidden": 64,
@@ -133,8 +96,10 @@ NERVENET_PLUS_PLUS: Settings = {
     "network.embedding": "parameter",
     "learner.chunk": 4,
 }
-SEARCH: Settings = AS_LEARNED | {"learner.patience": 0.0}
-"""No episode is cut short, since a body's fitness comes from the episodes that it trains in."""
+SEARCH: Settings = {"network.clipped_mean": False, "learner.averaging": 1, "learner.patience": 0.0}
+"""The bodies keep changing, so the policy is kept as it learned. No episode is cut short,
+since a body's fitness comes from the episodes that it trains in.
+"""
 
 
 class Layer(NamedTuple):
@@ -173,14 +138,20 @@ def layers(
     """Return the layers that beat what suits the bodies or the environment, the weakest first."""
     requested = settings.apply(Config(), given)
     search = _for_search(space, requested.search.method) if space else {}
-    kind = settings.apply(Config(), search | inherited | given).network.kind
+    kind = kind_of(settings.apply(Config(), search | inherited | given).network)
+    default_task = {} if given.get("task.name", "auto") != "auto" else kind.default_task
+    recipe = settings.apply(Config(), default_task | inherited | given).task.recipe
+    # Weights that suit one recipe mean something else in another.
+    is_new_recipe = recipe != inherited.get("task.recipe")
     return [
         Layer("algorithm", _for_algorithm(requested.learner.algorithm)),
         Layer("game", GAME if game else {}),
         Layer("search", search),
-        Layer("kind of network", for_network(kind)),
+        Layer("kind of policy", kind.defaults | default_task),
         Layer("earlier run", inherited),
-        Layer("fine-tuning", for_fine_tuning(kind) if inherited else {}),
+        Layer("recipe", WALK_RECIPES[recipe].default_settings if is_new_recipe else {}),
+        Layer("fine-tuning", kind.fine_tuning if inherited else {}),
+        Layer("search with this policy", kind.searching if space else {}),
         Layer("caller", given),
     ]
 
@@ -190,16 +161,6 @@ def _merge(ordered: list[Layer]) -> Config:
     for layer in ordered:
         values |= layer.values
     return settings.apply(Config(), values)
-
-
-def for_network(kind: str) -> Settings:
-    """Return the defaults of a `network.kind`."""
-    return BY_NETWORK.get(kind, {})
-
-
-def for_fine_tuning(kind: str) -> Settings:
-    """Return the defaults of a `network.kind` in a run with `--init`."""
-    return FINE_TUNING.get(kind, {})
 
 
 def _for_algorithm(algorithm: str) -> Settings:

@@ -12,15 +12,16 @@ import torch
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.field import Table
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.envs.gymnasium import spaces
 from gnnpolicy.envs.gymnasium.external import Environment, GymVecEnv
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.scoring import against_random, nash_conv
 from gnnpolicy.models.base import Sides
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.processors import core_count, torch_threads
 from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.robots.loading import BodySource, expand
@@ -28,14 +29,14 @@ from gnnpolicy.runs.opening import as_policy
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import PolicySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
-from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.plausibility import implausible_settings
-from gnnpolicy.tasks.task import Task, Terms
-from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, own_terms, term_names
+from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.user.rewards import Rewards, UserRewards, as_tuple, term_names, user_rewards
+from gnnpolicy.tasks.walking.walk import Walk
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.walking_trial import walking_trial
 
-Subject = Task | Environment | Game
+Subject = TensorTask | Environment | Game
 
 _MOST_SIMS = 50
 _LOADED_AHEAD = 20
@@ -88,16 +89,16 @@ def evaluate(
     threads = policy.config.threads or core_count()
     rows = []
     for subject in subjects:
-        if isinstance(subject, Task) and given:
+        if isinstance(subject, TensorTask) and given:
             for warning in implausible_settings(subject, policy.config.body.dt):
                 log.warning("%s", warning)
         rows += score(policy, subject, episodes, seed, threads, stochastic, randomised=True)
-        if isinstance(subject, LimbWalk):
+        if isinstance(subject, Walk) and subject.has_trial:
             rows[-1]["trial"] = walking_trial(policy, subject, seed, other_falls=rows[-1]["fell"])
     return rows
 
 
-def _terms(policy: Policy, rewards: Sequence[Any], given: dict[str, Any]) -> Terms:
+def _terms(policy: Policy, rewards: Sequence[Any], given: dict[str, Any]) -> UserRewards:
     """Return the caller's terms, and say which of the run's are not among them."""
     config = policy.config.task
     names = term_names(rewards)
@@ -111,11 +112,14 @@ def _terms(policy: Policy, rewards: Sequence[Any], given: dict[str, Any]) -> Ter
     if isinstance(config.own_weights, Table) and "task.own_weights" not in given:
         weights = {name: weight for name, weight in config.own_weights.items() if name in names}
         config = replace(config, own_weights=Table(weights))
-    return own_terms(rewards, config)
+    return user_rewards(rewards, config)
 
 
 def subjects_of(
-    policy: Policy, sources: Sequence[Any], task: type[Task] | None, terms: Terms | None = None
+    policy: Policy,
+    sources: Sequence[Any],
+    task: type[TensorTask] | None,
+    terms: UserRewards | None = None,
 ) -> Iterator[Subject]:
     """Yield what to score a policy on: the sources, or without any, what it was trained on."""
     name = policy.model_spec.environment
@@ -132,7 +136,7 @@ def subjects_of(
                 f"This policy drives robots, and {environment.name} is a plain environment."
             )
         subject = policy.task_on(source, task)
-        subject.own_terms = terms or {}
+        subject.user_rewards = terms or {}
         yield subject
 
 
@@ -167,15 +171,15 @@ def score(
     if isinstance(subject, Game):
         return _game_rows(policy, subject, episodes, generator, stochastic)
     sampler = generator if stochastic else None
-    if isinstance(subject, Task):
+    if isinstance(subject, TensorTask):
         config = policy.config if randomised else nominal(policy.config)
-        env = MultiRobotEnv([subject], min(_MOST_SIMS, episodes), (seed, 0), threads, config)
+        env = env_for([subject], config, min(_MOST_SIMS, episodes), (seed, 0), threads)
         return [body_row(subject, _play_body(policy, env, episodes, sampler))]
     return [_row(subject.name, _play_environment(policy, subject, episodes, seed, sampler))]
 
 
 def _play_body(
-    policy: Policy, env: MultiRobotEnv, episodes: int, sampler: torch.Generator | None
+    policy: Policy, env: RobotEnv, episodes: int, sampler: torch.Generator | None
 ) -> list[Episode]:
     # One batch plays them all, since new ones would fragment the address space without end.
     played = first_episodes(policy.actor, env, sampler)
@@ -215,7 +219,7 @@ def _row(name: str, played: Sequence[Episode]) -> dict[str, Any]:
     }
 
 
-def body_row(task: Task, played: Sequence[Episode]) -> dict[str, Any]:
+def body_row(task: TensorTask, played: Sequence[Episode]) -> dict[str, Any]:
     """Return the row of `evaluate` that a body's episodes give."""
     lengths = np.array([episode.length for episode in played])
     displacement = np.array([episode.shift for episode in played])  # [episodes, 3], in the world

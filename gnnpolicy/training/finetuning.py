@@ -16,7 +16,7 @@ from gnnpolicy.runs.run import SHIPPED, PolicySource, Run
 from gnnpolicy.runs.starting import folder_of, open_start
 
 _INHERITED = ("network.", "body.", "task.", "sensors")
-# `make_task` gives the task only to bodies that it suits, and the user's terms are not stored.
+# `task_for` gives the task only to bodies that it suits, and the user's terms are not stored.
 _NOT_INHERITED = ("task.name", "task.own_weights", "task.random.redraw")
 _NOISE = "network.log_std"
 _MAY_CHANGE = (_NOISE, "network.drop_features", "network.own_features")

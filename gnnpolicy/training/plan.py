@@ -16,9 +16,7 @@ from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.gymnasium import spaces
 from gnnpolicy.envs.gymnasium.external import Environment
-from gnnpolicy.envs.joint_graph.feature_choice import LATER
 from gnnpolicy.envs.joint_graph.user_features import find_features, sample
-from gnnpolicy.envs.multi_robot_env import check_actuated
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import side_count
@@ -26,6 +24,9 @@ from gnnpolicy.models.baselines.padding import size_of
 from gnnpolicy.models.spec import PUBLISHED, ModelSpec, spec_of
 from gnnpolicy.models.user.checks import validate
 from gnnpolicy.output import PathLike
+from gnnpolicy.policies.kind import check_actuated
+from gnnpolicy.policies.kinds import task_for
+from gnnpolicy.policies.leg_kind import obstacle
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import expand, resolve
@@ -33,11 +34,10 @@ from gnnpolicy.runs.bodies import StoredBody, store
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import PolicySource, Run
 from gnnpolicy.runs.writer import writing
-from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, make_task
-from gnnpolicy.tasks.gait import obstacle
+from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller
 from gnnpolicy.tasks.plausibility import implausible_settings
-from gnnpolicy.tasks.task import Task
-from gnnpolicy.tasks.user.rewards import own_terms
+from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.user.rewards import user_rewards
 from gnnpolicy.training import checks, defaults, finetuning
 from gnnpolicy.training.checks import BodySize
 from gnnpolicy.training.environments import find_environment
@@ -71,7 +71,7 @@ def name_task(task: TaskChoice, given: Settings) -> TaskChoice:
     return task
 
 
-def chosen_task(config: Config, code: UserCode) -> type[Task] | None:
+def chosen_task(config: Config, code: UserCode) -> type[TensorTask] | None:
     """Return the task that the caller gives, or else the one that the settings name."""
     return from_caller(code.task) or find_task(config.task.name)
 
@@ -131,9 +131,6 @@ def _implied_settings(request: Request, earlier: Run | None) -> Settings:
         implied |= settings.of(request.sources[0].config, "body.")
     if request.code.network is not None:
         implied["network.kind"] = "mlp"
-        if not earlier:
-            # It observes what `make_env` shows, and its weights may be made for just that shape.
-            implied["network.drop_features"] = LATER
     return implied
 
 
@@ -147,7 +144,7 @@ def _load_bodies(
     said: set[str] = set()
     for index, source in enumerate(request.sources):
         body = resolve(source, config.body)
-        task = make_task(body, config, chosen_task(config, request.code), trained=trained)
+        task = task_for(body, config, chosen_task(config, request.code), trained=trained)
         checks.check_storable(body)
         if earlier:
             earlier.policy.check_fit(body)
@@ -317,7 +314,7 @@ def _new_run(
         layer=usercode.name_of(code.layer),
         network=usercode.name_of(code.network),
         action_values=config.learner.algorithm in ALL_ACTION,
-        rewards=list(own_terms(code.rewards, config.task)),
+        rewards=list(user_rewards(code.rewards, config.task)),
     )
     actor, critic = make_networks(config.network, replace(model_spec, probe=[]), config.seed, code)
     if model_spec.layer or model_spec.network:
@@ -337,5 +334,5 @@ def _check_eval_bodies(run: Run, code: UserCode) -> None:
     if not sources:
         return
     for subject in subjects_of(run.policy, sources, task):
-        if isinstance(subject, Task):
+        if isinstance(subject, TensorTask):
             check_actuated(subject.body)

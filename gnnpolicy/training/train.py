@@ -15,24 +15,25 @@ import torch
 from gnnpolicy.config import settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.joint_graph.user_features import Features
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import SelfPlay, SelfPlayCollector
 from gnnpolicy.output import PathLike
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.processors import core_count
 from gnnpolicy.rl.acting import first_episodes
-from gnnpolicy.rl.collectors import Collector, GymCollector, RobotCollector
+from gnnpolicy.rl.collectors import Collector, GymCollector
 from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.rl.episode_stats import distinct
+from gnnpolicy.rl.robot_collector import RobotCollector
 from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.robots.loading import BodySource, expand
 from gnnpolicy.runs import best
 from gnnpolicy.runs.run import PolicySource, Run
 from gnnpolicy.runs.writer import RunWriter
 from gnnpolicy.tasks.choice import TaskChoice
-from gnnpolicy.tasks.task import Task
-from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, own_terms
+from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, user_rewards
 from gnnpolicy.training.defaults import EVAL_EVERY
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.evaluation import Subject, score, subjects_of
@@ -153,12 +154,12 @@ class TrainRunner(Runner):
         costs = [body.nodes for body in policy.bodies]
         return RobotCollector(self._task_of, names, costs, config, self.pg)
 
-    def _task_of(self, index: int) -> Task:
+    def _task_of(self, index: int) -> TensorTask:
         # Storing a body rounds its numbers, so even a new run trains on the stored copies.
         config = self.run.config
         body = self.run.policy.bodies[index]
         task = self.run.policy.task_on(body, chosen_task(config, self.code), body.dt)
-        task.own_terms = own_terms(self.code.rewards, config.task)
+        task.user_rewards = user_rewards(self.code.rewards, config.task)
         return task
 
     def iterate(self) -> dict[str, Any]:
@@ -192,7 +193,7 @@ class TrainRunner(Runner):
             return {"start_return": row["return_mean"]}
         tasks = [self._task_of(index) for index in range(len(policy.bodies))]
         sims = math.ceil(_START_EPISODES / len(tasks))
-        env = MultiRobotEnv(tasks, sims, seed, threads, self.run.config)
+        env = env_for(tasks, self.run.config, sims, seed, threads)
         episodes = first_episodes(policy.actor, env, torch.Generator().manual_seed(seed))
         return {"start_return": fmean(episode.total for episode in episodes)}
 
@@ -219,7 +220,7 @@ class TrainRunner(Runner):
         if not sources and self.code.environment is not None:
             sources = [self.code.environment]
         task = chosen_task(config, self.code)
-        terms = own_terms(self.code.rewards, config.task)
+        terms = user_rewards(self.code.rewards, config.task)
         return list(subjects_of(self.run.policy, sources, task, terms))
 
     def _evaluate(self) -> dict[str, float]:

@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gnnpolicy.envs.motor_meter import MotorMeter
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.envs.motor_loads import motor_loads
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.runs.policy import Policy
-from gnnpolicy.tasks import rewards
-from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.terrain.tiles import Terrain
 
 COMMANDS = {
@@ -29,8 +28,10 @@ COMMANDS = {
     "stop": (0.0, 0.0, 0.0),
 }
 """With h the root's standing height, in sqrt(gh) and sqrt(g/h). A biped gets 0.7 of each."""
-SECONDS, SETTLING = 10.0, 2.0
-_MOST_TILT, _MOST_SINKING = np.radians(35), 0.35
+SECONDS = 10.0
+SETTLING = 2.0
+_MOST_TILT = np.radians(35)
+_MOST_SINKING = 0.35
 _PLANTED = 0.01  # h: a lower foot is on the floor
 
 
@@ -40,16 +41,17 @@ def trial_commands(body: Body) -> np.ndarray:
     return np.array(list(COMMANDS.values())) * units * (0.7 if len(body.legs) == 2 else 1)
 
 
-def steered(task: Task, steps: int) -> Task:
+def steered(task: TensorTask, steps: int) -> TensorTask:
     """Return a task that, for so many steps, leaves the goals to the caller. It ends by a fall."""
     task = copy.copy(task)
     task.config = replace(task.config, min_up=np.cos(_MOST_TILT), min_height=1 - _MOST_SINKING)
-    task.goal_seconds, task.length = 0.0, steps + 1
+    task.command_seconds = 0.0
+    task.length = steps + 1
     return task
 
 
 def walking_trial(
-    policy: Policy, task: Task, seed: int = 0, other_falls: int = 0
+    policy: Policy, task: TensorTask, seed: int = 0, other_falls: int = 0
 ) -> dict[str, Any]:
     """Return `walks`, `follows`, the `ground`, and a row of `commands` for each.
 
@@ -73,7 +75,9 @@ def walking_trial(
 
 
 @torch_threads(1)
-def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list[dict[str, Any]]:
+def follow(
+    policy: Policy, task: TensorTask, asked: np.ndarray, seed: int = 0
+) -> list[dict[str, Any]]:
     """Give each command `[commands, 3]`, in SI units, to a simulation, and measure what it does.
 
     On terrain, each command is given on each kind of ground, and its worst result counts.
@@ -85,23 +89,23 @@ def follow(policy: Policy, task: Task, asked: np.ndarray, seed: int = 0) -> list
         starts = _starts(task.terrain, asked, task.body.home.heading)
         task.terrain = task.terrain._replace(starts=starts)
         asked = np.tile(asked, (len(starts) // commands, 1))
-    env = MultiRobotEnv([task], len(asked), seed, 1, policy.config)
-    state, samples, up = env.robots[0].state, [], []
-    state.goal[:] = asked
-    meter = MotorMeter(state)
-    env.robots[0].meter = meter
-    for now in islice(act(env, policy.actor), steps):
-        samples.append(_sample(state, meter))
-        up.append(~now.step.terminated[0])
+    env = env_for([task], policy.config, len(asked), seed, 1)
+    env.records_substeps = True
+    env.state.episodes.command.numpy()[:] = asked
+    samples = []
+    up = []
+    for transition in islice(act(env, policy.actor), steps):
+        samples.append(_sample(env.state))
+        up.append(~transition.step.terminated[0])
     counted = np.logical_and.accumulate(up)
     fell = ~counted[-1]
     counted[: round(SETTLING / task.dt)] = False
-    series = {name: np.array([one[name] for one in samples]) for name in samples[0]}
+    series = {name: np.array([sample[name] for sample in samples]) for name in samples[0]}
     rows = []
     for sim, command in enumerate(asked):
-        own = {name: values[counted[:, sim], sim] for name, values in series.items()}
+        measured = {name: values[counted[:, sim], sim] for name, values in series.items()}
         rows.append({"asked": command.tolist(), "fell": bool(fell[sim])})
-        rows[-1] |= _summary(task.body, own, bool(command[:2].any()))
+        rows[-1] |= _summary(task.body, measured, bool(command[:2].any()))
     return [max(rows[command::commands], key=_shortfall) for command in range(commands)]
 
 
@@ -120,17 +124,16 @@ def _shortfall(row: dict[str, Any]) -> float:
     return math.inf if row["fell"] else math.dist(row["asked"], row["measured"])
 
 
-def _sample(state: State, meter: MotorMeter) -> dict[str, np.ndarray]:
+def _sample(state: RobotState) -> dict[str, np.ndarray]:
     """Return what is measured after a step, each `[sims, ...]`."""
-    body = state.body
+    body = state.robot_tasks[0].body
+    loads = motor_loads(state)
     return {
-        "motion": np.column_stack(
-            [*rewards.along(state.velocity, state.heading), state.ang_vel[:, 2]]
-        ),
-        "height": state.feet.height / body.height,
-        "foot_speed": np.linalg.norm(state.feet.velocity[..., :2], axis=-1),
-        "torque": meter.peak_torque[:, body.model.jnt_dofadr],
-        "power": meter.power,
+        "motion": state.motion.numpy(),
+        "height": state.feet.height.numpy() / body.height,
+        "foot_speed": state.feet.velocity[..., :2].norm(dim=-1).numpy(),
+        "torque": loads.peak_torque.numpy()[:, body.model.jnt_dofadr],
+        "power": loads.power.numpy(),
     }
 
 
@@ -140,8 +143,10 @@ def _summary(body: Body, series: dict[str, np.ndarray], travels: bool) -> dict[s
     summary: dict[str, Any] = dict.fromkeys(names)
     if not len(series["motion"]):
         return summary
-    motion, planted = series["motion"].mean(axis=0), series["height"] < _PLANTED
-    peaks, limits = series["torque"].max(axis=0), joint_servos(body).torque
+    motion = series["motion"].mean(axis=0)
+    planted = series["height"] < _PLANTED
+    peaks = series["torque"].max(axis=0)
+    limits = joint_servos(body).torque
     hardest = np.argmax(peaks / np.where(limits > 0, limits, np.inf) + 1e-9 * peaks)
     summary |= {
         "measured": motion.tolist(),

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from gnnpolicy.config import settings
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.errors import Error, require
 from gnnpolicy.output import PathLike, output_path, replacing
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
 from gnnpolicy.robots.loading import BodySource
@@ -18,9 +18,9 @@ from gnnpolicy.runs.opening import as_policy
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import PolicySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
-from gnnpolicy.tasks.gait import LimbWalk
 from gnnpolicy.tasks.reach import Reach
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.walking.walk import Walk
 from gnnpolicy.training.evaluation import with_settings
 from gnnpolicy.training.walking_trial import COMMANDS, steered, trial_commands
 from gnnpolicy.viz.camera import following_camera
@@ -79,19 +79,22 @@ def render(
 
 
 def poses(
-    policy: Policy, task: Task, frames: int, stride: int, seed: int, randomised: bool = False
+    policy: Policy, task: TensorTask, frames: int, stride: int, seed: int, randomised: bool = False
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield each frame's qpos, and the target if the task has one."""
     tour = None
-    if isinstance(task, LimbWalk):
+    if isinstance(task, Walk) and task.has_trial:
         commands = dict(zip(COMMANDS, trial_commands(task.body), strict=True))
-        task, tour = steered(task, frames * stride), [commands[name] for name in _TOUR]
+        task = steered(task, frames * stride)
+        tour = [commands[name] for name in _TOUR]
     config = policy.config if randomised else nominal(policy.config)
-    env = MultiRobotEnv([task], 1, seed, 1, config)
-    steps, state = act(env, policy.actor), env.robots[0].state
+    env = env_for([task], config, 1, seed, 1)
+    steps = act(env, policy.actor)
+    command = env.state.episodes.command.numpy()[0]
+    qpos = env.simulation.batches[0].array("qpos")[0]
     for frame in range(frames):
         if tour is not None:
-            state.goal[0] = tour[frame * len(tour) // frames]
-        yield state.qpos[0], state.goal[0] if isinstance(task, Reach) else None
+            command[:] = tour[frame * len(tour) // frames]
+        yield qpos, command if isinstance(task, Reach) else None
         with torch_threads(1):
             list(islice(steps, stride))

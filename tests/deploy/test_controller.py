@@ -9,7 +9,7 @@ import torch
 from support import QUICK, case, random_policy, random_state
 
 from gnnpolicy import Error, evaluate, load_body, train
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.policies.kinds import env_for
 
 
 @pytest.mark.parametrize("source", ["centipede-4", case(4), case(5), case(9)])
@@ -17,7 +17,7 @@ def test_a_plain_mujoco_loop_follows_the_simulator(source):
     policy = random_policy()
     controller, sim = (
         policy.bind(source),
-        MultiRobotEnv([policy.task_on(source)], 1, 0, 1, policy.config),
+        env_for([policy.task_on(source)], policy.config, 1, 0, 1),
     )
     model, state, goal = controller.model, sim.robots[0].state, None
     data = mujoco.MjData(model)

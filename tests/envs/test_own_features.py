@@ -15,7 +15,7 @@ import gnnpolicy
 from gnnpolicy import Error, load_run, make_env, train
 from gnnpolicy.cli.main import main
 from gnnpolicy.envs.joint_graph.user_features import READABLE, READABLE_OF_FEET
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.viz.viewer.player import Player
 
 
@@ -41,7 +41,7 @@ def run(tmp_path_factory):
 
 def test_each_node_of_each_body_gets_its_own_values(run):
     tasks = [run.policy.task_on(body) for body in run.policy.bodies]
-    env = MultiRobotEnv(tasks, 2, 0, 1, run.config)
+    env = env_for(tasks, run.config, 2, 0, 1)
     seen = env.step(torch.ones(len(env.graph.action_node), 2)).observation
     x, z = np.concatenate(
         [r.state.xpos[:, [node.body for node in r.task.body.nodes]] for r in env.robots], axis=1

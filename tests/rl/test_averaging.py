@@ -8,8 +8,8 @@ import torch
 from support import QUICK, same_weights
 
 from gnnpolicy import load_run, train
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.models.distributions import clipped_mean
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.rl.trainer import averaging_rate
 
 
@@ -25,7 +25,7 @@ def test_the_clipped_mean_is_that_of_clipped_samples(std):
 @pytest.mark.parametrize("preset", ["default", "mlp", "nervenet", "transformer"])
 def test_a_mean_action_is_what_the_noisy_actions_were_on_average(preset):
     policy = train("snake-3", steps=1, preset=preset, config=QUICK | {"network.log_std": 0}).policy
-    env = MultiRobotEnv([policy.task_on("snake-3")], 1, 0, 1, policy.config)
+    env = env_for([policy.task_on("snake-3")], policy.config, 1, 0, 1)
     with torch.no_grad():
         action, _ = policy.actor(env.observe(), env.graph)
     noise = torch.linspace(0, 1, 4002)[1:-1].mul(2).sub(1).erfinv() * 2**0.5

@@ -11,8 +11,8 @@ from gnnpolicy import Error, evaluate, train
 from gnnpolicy.models.spec import spec_of
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl import trainer
-from gnnpolicy.rl.collectors import RobotCollector
 from gnnpolicy.rl.distributed import ALONE
+from gnnpolicy.rl.robot_collector import RobotCollector
 from gnnpolicy.training import defaults
 
 aten = torch.ops.aten

@@ -6,12 +6,12 @@ import mujoco
 import numpy as np
 import pytest
 import torch
+from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
 from mujoco.batch import Batch
 from support import CASES, hold, noted, simulator
 
 from gnnpolicy import Error, load_body
 from gnnpolicy.runs.bodies import store
-from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
 
 SPEC = CASES / "spec"
 SLAB = '<geom type="box" size="5 5 .5" pos="0 0 -.5"/>'

@@ -10,7 +10,7 @@ import pytest
 from support import DEMO, QUICK, SEED, case, from_xml, simulator, step_robot, task_for
 
 from gnnpolicy import Error, evaluate, train
-from gnnpolicy.envs.curriculum import Curriculum, next_level
+from gnnpolicy.envs.events.curriculum import Curriculum, next_level
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.robots.scene.surface import SKY, Surface
 

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
+from gnnpolicy.envs.shared_batches import SharedBatches
 from hypothesis import given
 from hypothesis import strategies as st
 from support import QUICK, case, from_xml, hold, noted, random_networks, simulator, task_for
@@ -14,10 +15,9 @@ from support import QUICK, case, from_xml, hold, noted, random_networks, simulat
 from gnnpolicy import Body, Error, evaluate, load_body, train
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.shared_batches import SharedBatches
 from gnnpolicy.rl import collectors
-from gnnpolicy.rl.collectors import RobotCollector
 from gnnpolicy.rl.distributed import ProcessGroup, partition
+from gnnpolicy.rl.robot_collector import RobotCollector
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.loading import expand
 from gnnpolicy.runs.bodies import fingerprint

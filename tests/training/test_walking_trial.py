@@ -10,7 +10,7 @@ from support import DEMO
 
 import gnnpolicy
 from gnnpolicy.cli import display
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
 

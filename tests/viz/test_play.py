@@ -24,7 +24,7 @@ from support import DEMO, QUICK, SEED, case, from_xml, random_policy, task_for
 
 from gnnpolicy import Error, load_run, play, train
 from gnnpolicy.cli.main import main
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.output import write_atomically
 from gnnpolicy.robots.scene.floor import posed
 from gnnpolicy.runs import best

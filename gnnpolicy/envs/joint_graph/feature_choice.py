@@ -8,9 +8,6 @@ from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.joint_graph.features import FEATURES
 from gnnpolicy.errors import Error, suggest
 
-LATER = ("last_action",)
-"""What a program written for the first release does not expect in an observation."""
-
 
 def vector_of(feature: str) -> str:
     """Return `spin` for `spin_x`, and a scalar's own name."""
@@ -23,7 +20,7 @@ def columns_of(names: Iterable[str]) -> list[str]:
     for written in names:
         if (name := written.strip().lower()) == "none":  # a flag cannot give an empty list
             continue
-        if not (found := [one for one in FEATURES if name in (one, vector_of(one))]):
+        if not (found := [column for column in FEATURES if name in (column, vector_of(column))]):
             known = list(dict.fromkeys(map(vector_of, FEATURES)))
             raise Error(f"There is no node feature '{written}'. {suggest(name, known)}")
         columns += found
@@ -42,5 +39,5 @@ def feature_names(network: NetworkConfig) -> list[str]:
 def with_features(network: NetworkConfig, names: Sequence[str]) -> NetworkConfig:
     """Return the settings of such a network with these `feature_names`."""
     dropped = tuple(name for name in FEATURES if name not in names)
-    own = tuple(name for name in names if name not in FEATURES)
-    return replace(network, drop_features=dropped, own_features=own)
+    user_columns = tuple(name for name in names if name not in FEATURES)
+    return replace(network, drop_features=dropped, own_features=user_columns)

@@ -66,7 +66,8 @@ def join(bodies: Sequence[Body]) -> GraphBatch:
 def indexed(graph: GraphBatch) -> GraphBatch:
     """Add what the networks look up to a `Batch` of bodies, and return it."""
     graph.action_group = graph.batch[graph.action_node]
-    target, types = graph.edge_index[1], len(EDGE_TYPES)
+    target = graph.edge_index[1]
+    types = len(EDGE_TYPES)
     # An edge's kind is its type with its receiver's, and its share makes a sum of messages a mean.
     graph.edge_kind = graph.node_type[target] * types + graph.edge_type
     inbox = target * types + graph.edge_type
@@ -82,17 +83,20 @@ def node_features(readings: Tensor, graph: GraphBatch) -> Tensor:
 
     Vectors are in the task frame, whose x is the direction asked for and whose z is up.
     """
-    nodes, sims = graph.num_nodes, readings.shape[1]
-    own = readings.index_select(0, graph.node_readings.T.flatten()).view(-1, nodes, sims)
+    nodes = graph.num_nodes
+    sims = readings.shape[1]
+    by_node = readings.index_select(0, graph.node_readings.T.flatten()).view(-1, nodes, sims)
     coordinate, speed, heading, goal, tip, origin, rotation, spin, flow, pivot, anchor, axis = (
-        own.split([1, 1, 1, 3, 3, 3, 9, 3, 3, 3, 3, 3])
+        by_node.split([1, 1, 1, 3, 3, 3, 9, 3, 3, 3, 3, 3])
     )
     centre, scale, wraps, level, pivots, reaches = graph.node_constants.T.unsqueeze(-1)
 
-    # A body's frame cancels out here: these are fixed to the body, and were read off at home.
+    # Three vectors are fixed to each link: to its centre of mass, and its forward and up at home.
+    # Turning them with the link makes the features independent of how the file orients its frame.
     rotation = rotation.reshape(3, 3, nodes, sims)
     offset, forward, up = torch.einsum("ijns,njk->kins", rotation, graph.node_vectors)
     com = origin + offset
+    # MuJoCo's `cvel` gives the velocity, `flow`, at the centre of mass of the whole tree, `pivot`.
     motion = flow + torch.linalg.cross(spin, com - pivot, dim=0)
     position = (coordinate - centre) * scale
     position = torch.where(wraps > 0, position.sin(), position)
@@ -100,7 +104,8 @@ def node_features(readings: Tensor, graph: GraphBatch) -> Tensor:
 
     world = torch.stack([tip_motion, axis, (com - anchor) * pivots, spin, motion, forward, up])
     x, y, z = world.unbind(1)
-    cos, sin = heading.cos(), heading.sin()
+    cos = heading.cos()
+    sin = heading.sin()
     vectors = torch.stack([cos * x + sin * y, cos * y - sin * x, z], dim=1)
     pull = (vectors[0] * goal).sum(0, keepdim=True) * reaches
 
@@ -146,9 +151,11 @@ def structure(body: Body) -> Data:
 
 
 def _graph(body: Body) -> GraphBatch:
-    model, home = body.model, body.home
+    model = body.model
+    home = body.home
     # Where each entry of each field lands among the readings. Reading 0 is always zero.
-    at, count = {}, 1 + COMMAND
+    at = {}
+    count = 1 + COMMAND
     for name in FIELDS:
         values = getattr(home.data, name)
         at[name] = count + np.arange(values.size).reshape(values.shape)
@@ -158,10 +165,13 @@ def _graph(body: Body) -> GraphBatch:
         return home.data.xmat[link].reshape(3, 3).T
 
     reaching = body.chain_to(body.tip.node)
-    readings, constants, vectors = [], [], []
+    readings = []
+    constants = []
+    vectors = []
     for index, node in enumerate(body.nodes):
         coordinate, speed, centre, scale, wraps = _coordinate(body, node, at)
-        link, pivots = node.body, node.type in ("hinge", "ball")
+        link = node.body
+        pivots = node.type in ("hinge", "ball")
         readings.append(
             [
                 *(coordinate, speed, *range(1, 1 + COMMAND)),
@@ -204,7 +214,8 @@ def _coordinate(
     body: Body, node: Node, at: dict[str, np.ndarray]
 ) -> tuple[int, int, float, float, bool]:
     """Return the readings of a node's position and speed, and how to centre, scale and wrap it."""
-    model, home = body.model, body.home.data
+    model = body.model
+    home = body.home.data
     if node.actuator >= 0:
         out = model.actuator_outadr[node.actuator]
         where = at["actuator_length"][out], at["actuator_velocity"][out]
@@ -225,7 +236,8 @@ def _coordinate(
 
 def _drive(body: Body, index: int, at: dict[str, np.ndarray]) -> tuple[int, float, float]:
     """Return the reading, centre and scale of what an actuator remembers of earlier actions."""
-    model, action = body.model, body.actions[index]
+    model = body.model
+    action = body.actions[index]
     if mujoco.mjtDyn(model.actuator_dyntype[action.actuator]).name in _FOLLOWS_CTRL:
         channel = action.ctrl - model.actuator_ctrladr[action.actuator]
         reading = at["act"][model.actuator_actadr[action.actuator] + channel]

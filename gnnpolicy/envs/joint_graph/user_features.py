@@ -7,15 +7,18 @@ import mujoco
 import numpy as np
 
 from gnnpolicy.config import usercode
+from gnnpolicy.config.task import DEFAULT_DT, TaskConfig
 from gnnpolicy.envs.joint_graph.feature_choice import vector_of
 from gnnpolicy.envs.joint_graph.features import FEATURES, LIMIT
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
-from gnnpolicy.tasks.state import VELOCITY_STAGE, State
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.user.state import State
 
 Feature = Callable[[Any], Any] | str
 Features = Feature | Iterable[Feature]
-OwnFeatures = Mapping[str, Callable[[Any], Any]]
+UserFeatures = Mapping[str, Callable[[Any], Any]]
 Samples = dict[str, list[float]]
 
 READABLE = (
@@ -36,7 +39,9 @@ class _Readable:
     """Some attributes of an object, whose arrays cannot be written to."""
 
     def __init__(self, source: Any, names: Sequence[str], label: str) -> None:
-        self._source, self._names, self._label = source, names, label
+        self._source = source
+        self._names = names
+        self._label = label
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -54,7 +59,7 @@ class _Readable:
         return np.broadcast_to(value, value.shape) if isinstance(value, np.ndarray) else value
 
 
-def find_features(given: Iterable[Any]) -> OwnFeatures:
+def find_features(given: Iterable[Any]) -> UserFeatures:
     """Return functions or `file.py:name` by their names."""
     found: dict[str, Any] = {}
     for function in map(usercode.find, given):
@@ -70,7 +75,7 @@ def find_features(given: Iterable[Any]) -> OwnFeatures:
     return found
 
 
-def compute(features: OwnFeatures, state: State) -> dict[str, np.ndarray]:
+def compute(features: UserFeatures, state: State) -> dict[str, np.ndarray]:
     """Return each column, `[sims, nodes]`. Those of a feature with several are numbered."""
     columns = {}
     for name, function in features.items():
@@ -85,7 +90,8 @@ def compute(features: OwnFeatures, state: State) -> dict[str, np.ndarray]:
 
 def _checked(name: str, result: Any, state: State) -> np.ndarray:
     """Return `[sims, nodes, columns]`, finite and within `LIMIT`."""
-    sims, nodes = state.sims, len(state.body.nodes)
+    sims = state.sims
+    nodes = len(state.body.nodes)
     values = np.asarray(result)
     padded: np.ndarray = values.reshape(values.shape + (1,) * (3 - values.ndim))
     fits = 1 <= values.ndim <= 3 and padded.shape[:2] in ((sims, nodes), (sims, 1))
@@ -105,7 +111,7 @@ def _checked(name: str, result: Any, state: State) -> np.ndarray:
     return np.broadcast_to(padded.astype(float).clip(-LIMIT, LIMIT), (sims, nodes, padded.shape[2]))
 
 
-def sample(features: OwnFeatures, body: Body) -> Samples:
+def sample(features: UserFeatures, body: Body) -> Samples:
     """Return a few numbers for each column, from fixed poses, by which to know it again."""
     if not features:
         return {}
@@ -129,25 +135,30 @@ def differing(stored: Samples, now: Samples) -> str:
 
 def _sums(columns: Mapping[str, np.ndarray]) -> Samples:
     """Each simulation's sum over the nodes, with weights that tell those apart."""
-    return {name: (x @ (2 + np.sin(np.arange(x.shape[1])))).tolist() for name, x in columns.items()}
+    return {
+        name: (values @ (2 + np.sin(np.arange(values.shape[1])))).tolist()
+        for name, values in columns.items()
+    }
 
 
 def _poses(body: Body) -> State:
     """Return poses from home to far from it. No step is taken, since steps amplify rounding."""
-    model, data = body.model, mujoco.MjData(body.model)
-    sims = 8 + (len(body.nodes) == 8)  # so that a transposed result shows
-    state = State(body, sims)
+    model = body.model
+    sims = 9 if len(body.nodes) == 8 else 8  # so that a transposed result shows
+    state = RobotState.of(TensorTask(body, TaskConfig(), DEFAULT_DT), sims)
+    [batch] = state.simulation.batches
 
     def spread(size: int) -> np.ndarray:
+        """Return fixed numbers from -1 to 1 with no pattern, `[sims, size]`."""
         return np.sin(np.outer(1 + np.arange(sims), 1 + np.arange(size)) ** 2 / 3)
 
-    body.put_home(data)
-    state.qpos[:], state.act[:], state.ctrl[:] = data.qpos, data.act, data.ctrl
+    batch.put_home(np.arange(sims))
     moves = spread(model.nv) * np.linspace(0, 0.7, sims)[:, None]
-    for qpos, move in zip(state.qpos, moves, strict=True):
+    for qpos, move in zip(batch.array("qpos"), moves, strict=True):
         mujoco.mj_integratePos(model, qpos, move, 1.0)
-    state.qvel[:] = 5 * moves[::-1]
-    body.write_ctrl(state.ctrl, spread(len(body.actions)))
-    state.goal, state.steps = spread(3), np.arange(sims) ** 3
-    state.batch.forward(stage=VELOCITY_STAGE)
-    return state
+    batch.array("qvel")[:] = 5 * moves[::-1]
+    body.write_ctrl(batch.array("ctrl"), spread(len(body.actions)))
+    state.episodes.command.copy_(state.tensor(spread(3)))
+    state.episodes.steps.copy_(state.tensor(np.arange(sims) ** 3))
+    batch.forward()
+    return State(state)

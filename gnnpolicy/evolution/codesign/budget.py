@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 
 EPISODE_LENGTH = 400
 """In control steps: twenty strides of a limb policy."""
@@ -78,7 +78,7 @@ class Budget:
     shortfall: Shortfall | None
 
 
-def plan_budget(config: Config, conditions: int, task: Task, pretrained: bool) -> Budget:
+def plan_budget(config: Config, conditions: int, task: TensorTask, pretrained: bool) -> Budget:
     """Return the budget of `config.steps`. A tiny one gets shorter episodes and fewer rounds."""
     steps = config.steps
     population = config.search.population

@@ -37,7 +37,7 @@ from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.runs.bodies import StoredBody
 from gnnpolicy.runs.run import Run
 from gnnpolicy.tasks.choice import find_task, from_caller
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.training.walking_trial import trial_commands
 
 _ORDINARY_OBJECTIVES = ("energy", "return")
@@ -256,7 +256,7 @@ class PairedSearch(Procedure[Result]):
         return fmean(returns) if returns and not self._budget.shortfall else math.nan
 
     def _builders(self, genomes: Sequence[Genome]) -> list[TaskBuilder]:
-        def build(genome: Genome) -> Task | str:
+        def build(genome: Genome) -> TensorTask | str:
             return self.cache.invalid_reason(genome) or self.cache.task_of(genome)
 
         return [partial(build, genome) for genome in genomes]

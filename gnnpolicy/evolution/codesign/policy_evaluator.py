@@ -22,12 +22,12 @@ from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.rl.distributed import ProcessGroup, Shard
 from gnnpolicy.rl.episode_stats import mean_of
 from gnnpolicy.rl.trainer import Trainer
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 
 _LIMIT_SPEED_LEVELS = range(-6, 2)
 _SEEDS = 2**32
 
-TaskBuilder = Callable[[], Task | str]
+TaskBuilder = Callable[[], TensorTask | str]
 """Builds a body at its task, or says why that fails. Only the rank that needs it calls it."""
 
 
@@ -35,7 +35,7 @@ TaskBuilder = Callable[[], Task | str]
 class EvalContext:
     """What all the evaluations of a search have in common."""
 
-    original: Task
+    original: TensorTask
     length: int
     """The control steps of an episode."""
     config: Config
@@ -111,7 +111,7 @@ class PolicyEvaluator:
 
     def _play(
         self,
-        tasks: dict[int, Task],
+        tasks: dict[int, TensorTask],
         conditions: Sequence[Condition],
         repeats: range,
         key: Sequence[int],
@@ -174,7 +174,7 @@ class PolicyEvaluator:
         metrics = [self.trainer.learn() for _ in range(updates)]
         return mean_of(metrics), self.trainer.steps - steps_before
 
-    def _training_batches(self, tasks: dict[int, Task]) -> list[list[Task]]:
+    def _training_batches(self, tasks: dict[int, TensorTask]) -> list[list[TensorTask]]:
         """Return the bodies to learn on, in batches that fit one environment."""
         config = self._context.config
         batches = _group_into_envs(tasks, config)[0]
@@ -183,13 +183,15 @@ class PolicyEvaluator:
             batches = [[index] for index in tasks]
         return [[tasks[index] for index in batch] for batch in batches[: config.learner.bodies]]
 
-    def _training_episode(self, task: Task, rng: np.random.Generator) -> EpisodeSpec:
+    def _training_episode(self, task: TensorTask, rng: np.random.Generator) -> EpisodeSpec:
         conditions = self.conditions()
         scored = conditions[rng.integers(len(conditions))]
         condition = self.commands.training_condition(scored, rng)
         return EpisodeSpec(task, condition, (int(rng.integers(_SEEDS)),))
 
-    def _build_local(self, bodies: Sequence[TaskBuilder]) -> tuple[dict[int, Task], dict[int, str]]:
+    def _build_local(
+        self, bodies: Sequence[TaskBuilder]
+    ) -> tuple[dict[int, TensorTask], dict[int, str]]:
         """Build this rank's bodies. With fewer bodies than ranks, every rank has them all.
 
         Returns:
@@ -220,7 +222,7 @@ class PolicyEvaluator:
         self.commands = EvalCommands(**state["demands"])
 
 
-def _group_into_envs(tasks: dict[int, Task], config: Config) -> list[list[list[int]]]:
+def _group_into_envs(tasks: dict[int, TensorTask], config: Config) -> list[list[list[int]]]:
     """Return the bodies' indices as `[environment][batch][body]`, the fullest environment first.
 
     A batch holds all the bodies of one `batch_key`. Batches of one size share an environment.

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 
 _SETTLING_SHARE = 0.15
 """The share of an episode in which a robot gets going, and which does not count."""
@@ -33,7 +33,7 @@ class Condition(NamedTuple):
 class EpisodeSpec(NamedTuple):
     """What one simulation plays."""
 
-    task: Task
+    task: TensorTask
     condition: Condition
     seed: tuple[int, ...]
     """It decides the start, the pushes, the task's own commands and `task.random`."""

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.randomization import nominal
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.evolution.evaluation.fitness import FinalistResult, trial_result
 from gnnpolicy.evolution.evaluation.timestep import depends_on_timestep
 from gnnpolicy.evolution.evaluation.trial_env import TrialEnv, at_half_timestep
 from gnnpolicy.evolution.selection.schedule import FINALISTS
 from gnnpolicy.models.base import Actor
 from gnnpolicy.rl.acting import first_episodes
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.training.evaluation import body_row
 
 TIMESTEP = "its score depends on the timestep"
@@ -41,7 +41,7 @@ def plan_final(steps: int, episode_length: int, population: int) -> FinalPlan:
     return FinalPlan(bodies, episodes, steps_per_pair * bodies * episodes)
 
 
-def play_finalist(actor: Actor, task: Task, episodes: int, config: Config) -> FinalistResult:
+def play_finalist(actor: Actor, task: TensorTask, episodes: int, config: Config) -> FinalistResult:
     """Play a finalist's episodes at both timesteps, without randomisation."""
     config = nominal(config)
     rows = []

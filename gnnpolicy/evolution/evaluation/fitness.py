@@ -13,7 +13,7 @@ from gnnpolicy.evolution.evaluation.rollout_stats import RolloutStats
 from gnnpolicy.evolution.evaluation.trial_env import follows_commands
 from gnnpolicy.evolution.selection.truncation import Outcome
 from gnnpolicy.evolution.spaces.space import Genome, as_json
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 
 NOT_FINITE = "its fitness is not finite"
 _NO_SPEED = (
@@ -34,7 +34,7 @@ class FinalistResult(NamedTuple):
     invalid_reason: str | None = None
 
 
-def trial_result(measures: dict[str, float], task: Task) -> dict[str, float]:
+def trial_result(measures: dict[str, float], task: TensorTask) -> dict[str, float]:
     """Return the `result` that a fitness gets from a trial or its final.
 
     In every search, `speed` is how fast a body can go. Without commands a body goes as fast as it
@@ -52,7 +52,7 @@ class FitnessEvaluator:
     def __init__(self, fitness: FitnessFunction | None) -> None:
         self._fitness = fitness
 
-    def of_trial(self, genome: Genome, task: Task, stats: RolloutStats) -> Outcome:
+    def of_trial(self, genome: Genome, task: TensorTask, stats: RolloutStats) -> Outcome:
         """Return the outcome of a generation's trial."""
         if reason := stats.invalid_reason():
             return reason

@@ -3,15 +3,15 @@
 import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 from torch import Tensor
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.motor_meter import MotorMeter
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
-from gnnpolicy.envs.randomization import IN_THE_MODEL, SECONDS_PER_PUSH, largest_shove
+from gnnpolicy.envs.events.pushes import SECONDS_PER_PUSH, largest_push
+from gnnpolicy.envs.events.randomization import IN_THE_MODEL
+from gnnpolicy.envs.motor_loads import motor_loads
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.envs.vec_env import Step
 from gnnpolicy.evolution.evaluation.episodes import (
@@ -21,41 +21,42 @@ from gnnpolicy.evolution.evaluation.episodes import (
     Timeline,
     summarise_episode,
 )
+from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting, act
 from gnnpolicy.robots.body import GRAVITY
-from gnnpolicy.robots.legs.leg_model import leg_model, wiring
 from gnnpolicy.robots.scene.payload import trunk_of
-from gnnpolicy.tasks import rewards
-from gnnpolicy.tasks.gait import LimbWalk
-from gnnpolicy.tasks.general import Walk
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.sim.batch import data_layout
+from gnnpolicy.tasks.state import along
+from gnnpolicy.tasks.task import TensorTask, random_pushes
+from gnnpolicy.tasks.walking.leg_units import leg_model_of
+from gnnpolicy.tasks.walking.walk import Walk
 
 _FORWARD = (1, 0, 0)  # of a command: ahead, sideways and turning
 _FORCE_Z = 2  # of `xfrc_applied`
 _PUSH_STREAM = 1  # keeps an episode's pushes apart from its other random numbers
 
 
-def batch_key(task: Task, config: Config) -> Hashable:
+def batch_key(task: TensorTask, config: Config) -> Hashable:
     """Return a key that is equal for bodies that can share a batch, and then cost less Python."""
-    model_is_randomised = any(getattr(config.task.random, name) for name in IN_THE_MODEL)
-    if model_is_randomised or task.terrain or not isinstance(task, LimbWalk):
+    body = task.body
+    is_randomised = any(getattr(config.task.random, name) for name in IN_THE_MODEL)
+    copies_meshes = (
+        is_randomised and body.model.nmesh
+    )  # for each simulation, which fills the memory
+    if copies_meshes or task.terrain or not kind_of(config.network).sees_each_robot:
         return id(task)
-    model = task.body.model
-    data = task.body.home.data
-    sizes = (model.nq, model.nv, model.nu, model.nbody, model.ngeom, model.nbvh)
-    leg_arrays = (task.legs.side, task.wiring.source, task.wiring.slope)
-    leg_bytes = tuple(bytes(array) for array in leg_arrays)
-    return (sizes, data.nbuffer, data.narena, task.dt, task.substeps, tuple(task.feet), leg_bytes)
+    legs = tuple((leg.flat, *leg.joints) for leg in body.legs)
+    return data_layout(body.model), task.dt, task.substeps, legs, bytes(leg_model_of(body).side)
 
 
-class PairedEvalEnv(MultiRobotEnv):
+class PairedEvalEnv(RobotEnv):
     """One simulation for each `EpisodeSpec`. Two with one seed meet the same disturbances."""
 
     def __init__(
         self,
         rows: Sequence[Sequence[EpisodeSpec]],
-        original: Task,
+        original: TensorTask,
         length: int,
         threads: int,
         config: Config,
@@ -66,106 +67,105 @@ class PairedEvalEnv(MultiRobotEnv):
             original: the robot that commands and pushes are sized to.
             length: the control steps of an episode.
         """
+        self._specs = list(chain(*rows))
+        self._timeline = Timeline(length)
+        self._largest_push = largest_push(original.body, config.task.random)
+        self._push_probability = original.dt / SECONDS_PER_PUSH
         # This class does the pushing, with a generator for each episode, so that a body that
         # falls does not change the pushes that the others get.
-        without_pushes = replace(config.task.random, push=0.0, shove=0.0)
-        env_config = replace(config, task=replace(config.task, random=without_pushes))
-        super().__init__([], len(rows[0]), rows[0][0].seed, threads, env_config)
-        self._rows = rows
-        self._timeline = Timeline(length)
-        self._max_push = largest_shove(original.body, config.task.random)
-        self._push_probability = original.dt / SECONDS_PER_PUSH
         self._push_rngs = [
-            [np.random.default_rng([*spec.seed, _PUSH_STREAM]) for spec in row] for row in rows
+            np.random.default_rng([*spec.seed, _PUSH_STREAM]) for spec in self._specs
         ]
-        # Each is `[rows, sims]`. A speed of None becomes NaN: the task draws its own commands.
-        self._speeds = np.array([[spec.condition.speed for spec in row] for row in rows], float)
-        self._rises = np.array([[spec.condition.rise for spec in row] for row in rows], float)
-        self._loads = np.array([[spec.condition.load for spec in row] for row in rows], float)
-        self.hold([self._make_batch(row, original) for row in rows])
+        without_pushes = replace(config.task.random, push=0.0, shove=0.0)
+        config = replace(config, task=replace(config.task, random=without_pushes))
+        # A speed of None becomes NaN: the task draws its own commands.
+        self._speeds = np.array([spec.condition.speed for spec in self._specs], float)
+        self._rises = np.array([spec.condition.rise for spec in self._specs], float)
+        self._loads = np.array([spec.condition.load for spec in self._specs], float)
 
-    def _make_batch(self, row: Sequence[EpisodeSpec], original: Task) -> RobotEnv:
-        """Return a row's simulations, each with its own body, and started from its own seed."""
-        batch_task = copy.copy(row[0].task)
-        if isinstance(batch_task, Walk) and isinstance(original, Walk):
-            batch_task.largest = original.largest
-            has_set_commands = any(spec.condition.speed is not None for spec in row)
-            batch_task.goal_seconds = 0.0 if has_set_commands else original.goal_seconds
-        robot = self.make_robot_env(batch_task, 0)
-        tasks = [spec.task for spec in row]
-        if len(set(tasks)) > 1:
-            assert isinstance(batch_task, LimbWalk)
-            robot.use([task.body for task in tasks])
-            legs = {task: (leg_model(task.body), wiring(task.body)) for task in set(tasks)}
-            batch_task.use([legs[task] for task in tasks])
-        for sim, spec in enumerate(row):
-            robot.begin(np.array([sim]), np.random.default_rng(spec.seed))
-        return robot
+        tasks = [_commanded_alike(row, original) for row in rows]
+        sims = len(rows[0])
+        first_tasks = [row_tasks[0] for row_tasks in tasks]
+        super().__init__(
+            kind_of(config.network), first_tasks, config, sims, rows[0][0].seed, threads
+        )
+        for row, row_tasks in enumerate(tasks):
+            if len(set(row_tasks)) > 1:
+                self.assign(row * sims + np.arange(sims), row_tasks)
+        for env_id, spec in enumerate(self._specs):
+            self.reset(np.array([env_id]), np.random.default_rng(spec.seed))
 
     def observe(self) -> Tensor:
         """Set the commands and the loads, and then observe."""
-        for row, robot in enumerate(self.robots):
-            state = robot.state
-            commanded = ~np.isnan(self._speeds[row])
-            if commanded.any():
-                speed = self._timeline.command(self._speeds[row], self._rises[row], state.steps)
-                state.goal[commanded] = np.outer(speed, _FORWARD)[commanded]
-            if self._loads[row].any():
-                weight = GRAVITY * self._loads[row] * self._timeline.load_share(state.steps)
-                state.xfrc_applied[:, trunk_of(state.body), _FORCE_Z] = -weight
+        episodes = self.state.episodes
+        steps = episodes.steps.numpy()
+        is_commanded = ~np.isnan(self._speeds)
+        speed = self._timeline.command(self._speeds, self._rises, steps)
+        episodes.command.numpy()[is_commanded] = np.outer(speed, _FORWARD)[is_commanded]
+        if self._loads.any():
+            weights = GRAVITY * self._loads * self._timeline.load_share(steps)
+            for batch, weight in zip(
+                self.simulation.batches, weights.reshape(-1, self.sims), strict=True
+            ):
+                batch.array("xfrc_applied")[:, trunk_of(batch.bodies[0]), _FORCE_Z] = -weight
         return super().observe()
 
     def step(self, action: Tensor, always_final: bool = False) -> Step:
-        if self._max_push:
-            for robot, rngs in zip(self.robots, self._push_rngs, strict=True):
-                for sim, rng in enumerate(rngs):
-                    if rng.random() < self._push_probability:
-                        robot.state.shove(np.array([sim]), self._max_push, rng)
+        for env_id, rng in enumerate(self._push_rngs if self._largest_push else ()):
+            if rng.random() < self._push_probability:
+                velocity = random_pushes(np.array([self._largest_push]), rng)
+                self.state.push(np.array([env_id]), velocity)
         return super().step(action, always_final)
 
     @torch_threads(1)
     def play(self, actor: Acting) -> list[list[EpisodeResult]]:
         """Play one episode in each simulation, with mean actions. Return `[rows][sims]`."""
+        state = self.state
         length = self._timeline.length
-        shape = (len(self.robots), self.sims)
-        alive = np.ones(shape, bool)
-        diverged = np.zeros(shape, bool)
-        trace = EpisodeTrace(*(np.zeros((*shape, length)) for _ in EpisodeTrace._fields))
-        peak_torques = [np.zeros_like(robot.state.qvel) for robot in self.robots]
-        meters = [MotorMeter(robot.state) for robot in self.robots]
-        for robot, meter in zip(self.robots, meters, strict=True):
-            robot.meter = meter
-            robot.limit[:] = length + 1  # a reset at the time limit would wipe the last step
+        alive = np.ones(state.num_envs, bool)
+        diverged = np.zeros(state.num_envs, bool)
+        trace = EpisodeTrace(*(np.zeros((state.num_envs, length)) for _ in EpisodeTrace._fields))
+        peak_torques = np.zeros(state.data("qvel").shape)
+        self.records_substeps = True
+        state.episodes.limit[:] = length + 1  # a reset at the time limit would wipe the last step
 
         for time, transition in enumerate(islice(act(self, actor), length)):
             step = transition.step
             for episode in step.episodes:
-                if alive[episode.group, episode.sim] and episode.diverged:
-                    diverged[episode.group, episode.sim] = True
-            trace.reward[..., time] = np.where(alive, step.reward, 0.0)
-            alive &= ~step.terminated
-            trace.alive[..., time] = alive
-            for row, robot in enumerate(self.robots):
-                sims = alive[row]
-                trace.forward_speed[row, sims, time] = _forward_speed(robot)[sims]
-                trace.power[row, sims, time] = meters[row].power[sims]
-                if time >= length - self._timeline.measured_steps:
-                    highest = np.maximum(peak_torques[row], meters[row].peak_torque)
-                    peak_torques[row][sims] = highest[sims]
+                env_id = episode.group * self.sims + episode.sim
+                diverged[env_id] |= alive[env_id] and episode.diverged
+            trace.reward[:, time] = np.where(alive, step.reward.ravel(), 0.0)
+            alive &= ~step.terminated.ravel()
+            trace.alive[:, time] = alive
+            loads = motor_loads(state)
+            trace.forward_speed[alive, time] = self._forward_speed()[alive]
+            trace.power[alive, time] = loads.power.numpy()[alive]
+            if time >= length - self._timeline.measured_steps:
+                peak_torques[alive] = np.maximum(peak_torques, loads.peak_torque.numpy())[alive]
 
-        def result_at(row: int, sim: int) -> EpisodeResult:
-            sim_trace = EpisodeTrace(*(series[row, sim] for series in trace))
-            spec = self._rows[row][sim]
-            return summarise_episode(
-                spec, sim_trace, peak_torques[row][sim], bool(diverged[row, sim])
+        results = []
+        for env_id, spec in enumerate(self._specs):
+            episode_trace = EpisodeTrace(*(series[env_id] for series in trace))
+            results.append(
+                summarise_episode(spec, episode_trace, peak_torques[env_id], bool(diverged[env_id]))
             )
+        return [results[start : start + self.sims] for start in range(0, len(results), self.sims)]
 
-        return [[result_at(row, sim) for sim in range(self.sims)] for row in range(len(self._rows))]
+    def _forward_speed(self) -> np.ndarray:
+        """Return `[num_envs]`, in m/s: along the heading, or the first if the task fixes that."""
+        state = self.state
+        is_free = state.robot_tasks[0].any_heading
+        heading = state.heading if is_free else state.constant("body.home.heading")
+        forward, _ = along(state.episodes.velocity, heading)
+        return forward.numpy()
 
 
-def _forward_speed(robot: RobotEnv) -> np.ndarray:
-    """Return `[sims]`, in m/s: along the robot's heading, or its first if the task fixes that."""
-    state = robot.state
-    heading = state.heading if robot.task.any_heading else state.body.home.heading
-    forward, _ = rewards.along(state.velocity, np.asarray(heading))
-    return forward
+def _commanded_alike(row: Sequence[EpisodeSpec], original: TensorTask) -> list[TensorTask]:
+    """Return each episode's task, with commands of the original's size and duration."""
+    copies = {spec.task: copy.copy(spec.task) for spec in row}
+    has_set_commands = any(spec.condition.speed is not None for spec in row)
+    for task in copies.values():
+        if isinstance(task, Walk) and isinstance(original, Walk):
+            task.largest_command = original.largest_command
+            task.command_seconds = 0.0 if has_set_commands else original.command_seconds
+    return [copies[spec.task] for spec in row]

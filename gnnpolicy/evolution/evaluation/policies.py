@@ -24,7 +24,7 @@ from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.robots.body import Body
 from gnnpolicy.runs.checkpoint import decode, encode
 from gnnpolicy.runs.run import Run
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 
 _NETWORK_KEYS = ("actor", "critic")
 
@@ -80,7 +80,7 @@ class SharedPolicy:
     def train(
         self,
         generation: Generation,
-        task_of: Callable[[Genome], Task],
+        task_of: Callable[[Genome], TensorTask],
         updates: int,
         noise_scale: float,
     ) -> TrialOutcome:
@@ -127,7 +127,7 @@ class PerRobotPolicies:
     def train(
         self,
         generation: Generation,
-        task_of: Callable[[Genome], Task],
+        task_of: Callable[[Genome], TensorTask],
         updates: int,
         noise_scale: float,
     ) -> TrialOutcome:

@@ -1,64 +1,50 @@
 """From where the feet should go to the servos' targets."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpolicy.policies.joints.actions import ActionMap
+from gnnpolicy.envs.interface import ActionMap, Observed
 from gnnpolicy.policies.pattern.gait_generator import gains_of
-from gnnpolicy.policies.pattern.legs import Legs
+from gnnpolicy.policies.pattern.legs import PatternLegs
 from gnnpolicy.policies.pattern.observation import COLUMNS, foot_scale
-from gnnpolicy.robots.legs.leg_model import JOINTS
-from gnnpolicy.tasks.gait import LimbWalk
 
-_RELAXED = 0.6  # the share of a correction that is made: all of it overshoots at a straight knee
-_FURTHEST = 1.5  # that a target is from rest
+_RELAXATION = 0.6  # the share of a correction that is made: all of it overshoots at a straight knee
+_FURTHEST = 1.5  # rad, that a target is from rest
 _VELOCITY_AND_LOAD = slice(COLUMNS["pattern_velocity"].start, COLUMNS["load"].stop)
 
 
-class LimbActions(ActionMap):
-    """An action moves a foot away from the stepping pattern. Joints outside the legs are held.
+class PatternActions(ActionMap):
+    """An action moves a foot away from the stepping pattern.
 
-    A torque motor's channel gets its joint's target, which a PD loop must turn into a torque.
+    With J and H the foot's Jacobian and Hessian at home, a turn dq of the joints moves it by
+    x = J dq + dq' H dq / 2. That is solved for dq by two relaxed fixed-point iterations, which
+    start from the linear solution.
     """
 
-    def __init__(self, tasks: Sequence[LimbWalk], legs: Legs) -> None:
-        self._legs, self._scale, model = legs, foot_scale(legs), legs.model
+    def __init__(self, legs: PatternLegs) -> None:
+        self._legs = legs
+        self._scale = foot_scale(legs)
+        model = legs.model
         inverse = model.inverse[..., :3]
-        self._correcting = _RELAXED / 2 * inverse
+        self._relaxed_inverse = _RELAXATION / 2 * inverse
         # A target leads its joint by the servo's lag, and by how far the load will turn it back.
-        lead = (gains_of(legs).lead[..., :1] * model.lag)[..., None] * inverse
-        self._leading = torch.cat([lead, -model.give[..., None] * model.jacobian.mT], dim=-1)
-        self._rest, self._low, self._high = (
-            x[..., None]
-            for x in (
-                model.rest,
-                (model.rest - _FURTHEST).clamp(model.low, model.high),
-                (model.rest + _FURTHEST).clamp(model.low, model.high),
-            )
-        )
-        self.counts = torch.bincount(legs.graph.action_group).tolist()
-        sims, first, wiring = legs.model.side.shape[1], 0, []
-        for task in tasks:
-            source, slope, offset = task.wiring
-            wiring.append((source + first, slope, np.broadcast_to(offset, (len(offset), sims))))
-            first += JOINTS * len(task.feet)
-        self._source, self._slope, self._offset = (
-            torch.from_numpy(np.concatenate(parts)) for parts in zip(*wiring, strict=True)
-        )
+        for_lag = (gains_of(legs).feedforward[..., :1] * model.lag)[..., None] * inverse
+        for_load = -model.give[..., None] * model.jacobian.mT
+        self._feedforward = torch.cat([for_lag, for_load], dim=-1)
+        self._rest = model.rest[..., None]
+        self._low = (model.rest - _FURTHEST).clamp(model.low, model.high)[..., None]
+        self._high = (model.rest + _FURTHEST).clamp(model.low, model.high)[..., None]
 
-    def __call__(self, action: Tensor, seen: Tensor) -> Tensor:
+    def __call__(self, action: Tensor, observed: Observed) -> Tensor:
         legs = self._legs
-        foot = seen[..., COLUMNS["pattern"]] + self._scale * legs.by_leg(action)
-        straight = legs.model.inverse @ foot[..., None]
-        first = self._correction(straight)
-        turned = straight - (1 - _RELAXED) * first - self._correction(straight - first)
-        target = self._rest + turned + self._leading @ seen[..., _VELOCITY_AND_LOAD, None]
-        by_joint = target.clamp(self._low, self._high).transpose(1, 2).reshape(-1, seen.shape[1])
-        return self._offset + self._slope * by_joint.index_select(0, self._source)
+        features = observed.features
+        foot = features[..., COLUMNS["pattern"]] + self._scale * legs.by_slot(action)
+        dq_linear = legs.model.inverse @ foot[..., None]
+        first = self._correction(dq_linear)
+        dq = dq_linear - (1 - _RELAXATION) * first - self._correction(dq_linear - first)
+        target = self._rest + dq + self._feedforward @ features[..., _VELOCITY_AND_LOAD, None]
+        return legs.controls(target.clamp(self._low, self._high)[..., 0])
 
-    def _correction(self, turned: Tensor) -> Tensor:
+    def _correction(self, dq: Tensor) -> Tensor:
         """Return how far to turn the joints back, since a foot moves along a curve."""
-        return self._correcting @ (self._legs.bend(turned) @ turned)
+        return self._relaxed_inverse @ (self._legs.jacobian_change(dq) @ dq)

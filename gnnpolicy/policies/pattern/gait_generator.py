@@ -8,59 +8,60 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from gnnpolicy.policies.pattern.legs import Legs, quarter_turn
+from gnnpolicy.policies.pattern.legs import PatternLegs, quarter_turn
 from gnnpolicy.robots.legs.leg_model import SOLE
-from gnnpolicy.tasks.gait import SWING, lift
+from gnnpolicy.tasks.walking.stride import SWING, lift
 
 _NEVER = 1e3
+Gain = Any
+"""In the tables, a number or a pair. From `gains_of`, a tensor."""
 
 
 @dataclass(frozen=True)
 class Gains:
     """How the feet answer the command and the trunk. `excess` is speed beyond that asked."""
 
-    lift: Any
-    lead: Any
+    lift: Gain
+    feedforward: Gain
     """The share of a servo's lag that is made up for in advance."""
-    stride: Any
-    trim: Any
+    stride: Gain
+    integral_gain: Gain
     """How much further it strides for a lasting error: of velocity, and of turning rate."""
-    strut: Any
+    strut: Gain
     """How far the ground's force is taken to point at the centre of mass, and not straight up."""
-    level: Any
+    level: Gain
     """How far a swinging foot keeps its height when the trunk leans."""
-    swing_lean: Any
-    swing_rate: Any
-    swing_excess: Any
-    swing_drift: Any
-    righting: Any = 0.0
+    swing_lean: Gain
+    swing_rate: Gain
+    swing_excess: Gain
+    swing_drift: Gain
+    righting: Gain = 0.0
     """How far a planted foot pushes down on the side that the trunk leans to."""
-    swing_support: Any = 0.0
+    swing_support: Gain = 0.0
     """For how far the planted feet are from where they should be."""
-    stance_offset: Any = 0.0
-    stance_lean: Any = 0.0
-    stance_excess: Any = 0.0
-    sole_lean: Any = 0.0
-    sole_excess: Any = 0.0
-    sole_level: Any = 0.0
-    twist: Any = 0.0
-    flat: Any = _NEVER
+    stance_offset: Gain = 0.0
+    stance_lean: Gain = 0.0
+    stance_excess: Gain = 0.0
+    sole_lean: Gain = 0.0
+    sole_excess: Gain = 0.0
+    sole_level: Gain = 0.0
+    twist: Gain = 0.0
+    slope_deadband: Gain = _NEVER
     """A lasting lean beyond this is taken for the slope of the ground."""
-    calm: Any = _NEVER
-    """An excess beyond this is taken for a shove. It makes a standing robot step."""
-    catch: Any = 0.0
+    push_deadband: Gain = _NEVER
+    """An excess beyond this is taken for a push. It makes a standing robot step."""
+    capture_gain: Gain = 0.0
     """How much further a swinging foot reaches for that part of the excess."""
-    trot: Any = _NEVER
+    run_speed: Gain = _NEVER
     """A faster command is a run, which pitches and surges. The reflexes and the trim then fade."""
 
 
 MANY_LEGS = Gains(
     lift=0.22,
-    lead=0.85,
+    feedforward=0.85,
     stride=(1.1, 1.0),
-    trim=(2.5, 8.0),
+    integral_gain=(2.5, 8.0),
     strut=0.3,
     level=0.7,
     righting=0.15,
@@ -68,17 +69,17 @@ MANY_LEGS = Gains(
     swing_rate=0.1,
     swing_excess=(0.2, 0.35),
     swing_drift=0.07,
-    flat=0.04,
-    calm=0.12,
-    catch=0.5,
-    trot=0.45,
+    slope_deadband=0.04,
+    push_deadband=0.12,
+    capture_gain=0.5,
+    run_speed=0.45,
 )
 # These come from a random search on generated bipeds.
 TWO_LEGS = Gains(
     lift=0.18,
-    lead=0.96,
+    feedforward=0.96,
     stride=(0.86, 0.8),
-    trim=(0.0, 1.0),
+    integral_gain=(0.0, 1.0),
     strut=1.0,
     level=0.92,
     swing_lean=(1.0, 0.95),
@@ -96,25 +97,26 @@ TWO_LEGS = Gains(
 )
 
 
-def gains_of(legs: Legs) -> Gains:
+def gains_of(legs: PatternLegs) -> Gains:
     """Return each leg's gains, `[legs, sims or 1, 2]`. A single gain is there twice."""
 
     def each(name: str) -> Tensor:
-        two, many = (torch.tensor(getattr(one, name)).expand(2) for one in (TWO_LEGS, MANY_LEGS))
-        return torch.where(legs.biped[:, None, None], two, many)
+        on_two = legs.step.new_tensor(getattr(TWO_LEGS, name)).expand(2)
+        on_many = legs.step.new_tensor(getattr(MANY_LEGS, name)).expand(2)
+        return torch.where(legs.is_biped[:, None, None], on_two, on_many)
 
     gains = Gains(*(each(item.name) for item in fields(Gains)))
     # Sluggish motors trail a high or long step, which then tips the robot over.
-    slow = torch.where(legs.biped[:, None], 0, legs.model.stretch - 1)[..., None] ** 2
+    slow = torch.where(legs.is_biped[:, None], 0, legs.model.stretch - 1)[..., None] ** 2
     return replace(
         gains,
         lift=gains.lift * (1 - 0.5 * slow),
         stride=gains.stride * (1 - 0.25 * slow),
-        trim=gains.trim * (1 - slow * torch.tensor([1, 0.5])),
+        integral_gain=gains.integral_gain * (1 - slow * slow.new_tensor([1, 0.5])),
     )
 
 
-class Rhythm(NamedTuple):
+class GaitPhase(NamedTuple):
     """Where each leg is in its stride. Each is `[legs, sims, 1]`, and fades out at a stop."""
 
     sin: Tensor
@@ -136,37 +138,48 @@ class Balance(NamedTuple):
     excess: Tensor
     drift: Tensor
     """The lasting part of the excess."""
-    shove: Tensor
+    push: Tensor
     offset: Tensor
     """Of the foot from the open loop, as `support` is of the planted feet together."""
     support: Tensor
 
 
-class Pattern:
+class GaitGenerator:
     """The pattern of some legs. On one robot each operation costs more than its arithmetic, so
     whatever is constant is worked out here.
     """
 
-    def __init__(self, legs: Legs, straddle: float) -> None:
-        model, gains = legs.model, gains_of(legs)
-        phase, stance = model.phase[..., None], legs.period * (1 - SWING) / 2
-        self._phases = torch.cat([phase, phase + legs.step / legs.period], dim=-1)
-        self._angles = 2 * torch.pi * torch.cat([phase, phase + 0.25], dim=-1)
-        self._trim, self._turning = gains.trim[..., [0, 0, 1]], quarter_turn(model.place)
-        self._stride, self._twist = gains.stride * stance, SOLE * gains.twist[..., :1] * stance
-        self._lift, self._step = gains.lift[..., :1], legs.step
+    def __init__(self, legs: PatternLegs, straddle: float) -> None:
+        model = legs.model
+        gains = gains_of(legs)
+        offset = model.phase[..., None]
+        half_stance = legs.period * (1 - SWING) / 2
+        is_biped = legs.is_biped[:, None, None]
+        self._step = legs.step
+        self._phases = torch.cat([offset, offset + legs.step / legs.period], dim=-1)
+        """Of now, and of one control step later."""
+        self._angles = 2 * torch.pi * torch.cat([offset, offset + 0.25], dim=-1)
+        """Those whose sines are the stride's sine and cosine."""
+        self._integral_gain = torch.cat([gains.integral_gain[..., :1], gains.integral_gain], dim=-1)
+        self._turning = quarter_turn(model.place)
+        """The velocity of each hip for a unit of turning rate."""
+        self._stride = gains.stride * half_stance
+        self._twist = SOLE * gains.twist[..., :1] * half_stance
+        self._lift = gains.lift[..., :1]
         self._lift_rate = self._lift / legs.step
-        self._outward = legs.biped[:, None, None] * torch.tensor([0.0, 1.0])
-        self._inset, self._bipeds = 0.6 * (0.16 - model.place[..., 1:2]), bool(legs.biped.any())
+        self._has_bipeds = bool(legs.is_biped.any())
+        self._outward = is_biped * offset.new_tensor([0.0, 1.0])
+        self._inset = 0.6 * (0.16 - model.place[..., 1:2])
         self._slant = gains.strut / model.place[..., 2:].clamp(max=-0.2)
-        self._downhill, self._upright = -model.place[..., 2:], gains.strut - 1
-        self._straddle = ~legs.biped[:, None, None] * torch.tensor([0.0, straddle])
-        self._trot = gains.trot[..., :1]
-        self._usual = torch.cat([gains.flat, gains.calm], dim=-1)
-        units = Balance(*torch.eye(2 * len(Balance._fields)).split(2, dim=-1))
-        self._responses = torch.cat(_responses(gains, units), dim=-1)
+        self._downhill = -model.place[..., 2:]
+        self._upright = gains.strut - 1
+        self._straddle = ~is_biped * offset.new_tensor([0.0, straddle])
+        self._run_speed = gains.run_speed[..., :1]
+        self._deadbands = torch.cat([gains.slope_deadband, gains.push_deadband], dim=-1)
+        identity = torch.eye(2 * len(Balance._fields), device=offset.device)
+        self._responses = torch.cat(_responses(gains, Balance(*identity.split(2, dim=-1))), dim=-1)
 
-    def rhythm(self, clock: Tensor, gate: Tensor) -> Rhythm:
+    def phase(self, clock: Tensor, gate: Tensor) -> GaitPhase:
         """Return the rhythm at a time in strides. `gate` is 1 while walking, 0 while standing."""
         phase = clock + self._phases
         phase = phase - phase.floor()
@@ -174,43 +187,49 @@ class Pattern:
         # The foot leaves and meets the ground at the ground's own speed, or it would scuff.
         matching = phase + swung * swung * (2 * SWING * swung - 3 * SWING)
         sweep = -2 / (1 - SWING) * matching - (torch.pi * swung).cos()
-        waves, height = (2 * torch.pi * clock + self._angles).sin(), lift(phase, torch)
+        waves = (2 * torch.pi * clock + self._angles).sin()
+        height = lift(phase)
         shapes = torch.cat([waves, height, sweep, (2 * height[..., :1]).clamp(max=1)], dim=-1)
-        return Rhythm(*(gate * shapes).split(1, dim=-1))
+        return GaitPhase(*(gate * shapes).split(1, dim=-1))
 
-    def haste(self, speed: Tensor) -> Tensor:
+    def gain_schedule(self, speed: Tensor) -> Tensor:
         """Return 1 at a walk, and ever more as the speed asked becomes a run."""
-        return 1 + (speed / self._trot).square().square()
+        return 1 + (speed / self._run_speed).square().square()
 
-    def aim(self, command: Tensor, drift: Tensor, haste: Tensor) -> tuple[Tensor, Tensor]:
+    def target_velocity(
+        self, command: Tensor, drift: Tensor, gain_schedule: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return the velocity wanted of each hip and the turning rate, given the lasting errors."""
-        trim = (self._trim * drift / haste.sqrt()).clamp(-0.25, 0.25)
-        velocity, turn = (command - trim).split([2, 1], dim=-1)
+        integral_gain = (self._integral_gain * drift / gain_schedule.sqrt()).clamp(-0.25, 0.25)
+        velocity, turn = (command - integral_gain).split([2, 1], dim=-1)
         return velocity + turn * self._turning, turn
 
-    def open_loop(self, now: Rhythm, gate: Tensor, wanted: Tensor) -> tuple[Tensor, ...]:
+    def open_loop(self, phase: GaitPhase, gate: Tensor, wanted: Tensor) -> tuple[Tensor, ...]:
         """Return each foot's displacement, level and up, and then the rate of each."""
         stride = wanted * self._stride
-        level = stride * now.sweep
-        if self._bipeds:
+        level = stride * phase.sweep
+        if self._has_bipeds:
             # To walk, the stance nears a usual width. A side step widens it, to part the feet.
             level = level + self._outward * (stride.abs() + gate * self._inset)
-        level_rate = stride * ((now.next_sweep - now.sweep) / self._step)
+        level_rate = stride * ((phase.next_sweep - phase.sweep) / self._step)
         return (
             level,
-            self._lift * now.lift,
+            self._lift * phase.lift,
             level_rate,
-            self._lift_rate * (now.next_lift - now.lift),
+            self._lift_rate * (phase.next_lift - phase.lift),
         )
 
-    def twist(self, now: Rhythm, turn: Tensor) -> Tensor:
+    def twist(self, phase: GaitPhase, turn: Tensor) -> Tensor:
         """Return how far each sole turns about the vertical."""
-        return self._twist * turn * now.sweep
+        return self._twist * turn * phase.sweep
 
-    def surprises(self, lean: Tensor, excess: Tensor, haste: Tensor) -> tuple[Tensor, ...]:
-        """Return the slope and the shove: the lasting lean and the excess beyond a stride's own."""
-        felt, usual = torch.cat([lean, excess], dim=-1), self._usual * haste
-        return (felt - felt.clamp(-usual, usual)).split(2, dim=-1)
+    def disturbances(
+        self, lean: Tensor, excess: Tensor, gain_schedule: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Return the slope and the push: the lasting lean and the excess beyond a stride's own."""
+        sensed = torch.cat([lean, excess], dim=-1)
+        deadbands = self._deadbands * gain_schedule
+        return (sensed - sensed.clamp(-deadbands, deadbands)).split(2, dim=-1)
 
     def stance(self, slope: Tensor) -> Tensor:
         """Return each foot's place at rest. On a slope it is downhill, under the weight."""
@@ -221,39 +240,45 @@ class Pattern:
         return self._slant * centre + self._upright * slope
 
     def feedback(
-        self, up: Tensor, down: Tensor, gate: Tensor, felt: Balance, foot: Tensor
+        self, up: Tensor, down: Tensor, gate: Tensor, balance: Balance, foot: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return what is added to each foot's place, level and up, and its sole's roll and pitch.
 
         `up` and `down` say how far it is in the air and planted. `foot` is from the centre of mass.
         """
-        responses = torch.cat(felt, dim=-1) @ self._responses
+        responses = torch.cat(balance, dim=-1) @ self._responses
         stance, swing, planted, lifted = responses.split([2, 2, 4, 4], dim=-1)
         level = (gate * down * stance + up * swing).clamp(-0.4, 0.4)
         slope, sole = (down * planted + up * lifted).split(2, dim=-1)
         return level, (slope * foot).sum(-1, keepdim=True), sole
 
 
-def _responses(gains: Gains, felt: Balance) -> list[Tensor]:
+def _responses(gains: Gains, balance: Balance) -> list[Tensor]:
     """Return a foot's level shift in stance and in swing, and for each a slope and a sole's turn.
 
-    All are linear in what is felt, so the responses to unit vectors are a matrix that gives them.
+    All are linear in `balance`, so the responses to unit vectors are a matrix that gives them.
     """
     stance = (
-        gains.stance_offset * felt.offset
-        + gains.stance_lean * felt.lean
-        + gains.stance_excess * felt.excess
+        gains.stance_offset * balance.offset
+        + gains.stance_lean * balance.lean
+        + gains.stance_excess * balance.excess
     )
     swing = (
-        gains.swing_support * felt.support
-        + gains.swing_lean * felt.lean
-        + gains.swing_rate * felt.lean_rate
-        + gains.swing_excess * felt.excess
-        + gains.swing_drift * felt.drift
-        + gains.catch * felt.shove
+        gains.swing_support * balance.support
+        + gains.swing_lean * balance.lean
+        + gains.swing_rate * balance.lean_rate
+        + gains.swing_excess * balance.excess
+        + gains.swing_drift * balance.drift
+        + gains.capture_gain * balance.push
     )
-    planted = gains.sole_lean * felt.lean + gains.sole_excess * felt.excess
-    planted, lifted = (
-        SOLE * quarter_turn(pad(tip, (0, 1))) for tip in (planted, gains.sole_level * felt.lean)
-    )
-    return [stance, swing, -gains.righting * felt.lean, planted, gains.level * felt.lean, lifted]
+    planted = gains.sole_lean * balance.lean + gains.sole_excess * balance.excess
+    planted = SOLE * quarter_turn(planted)
+    lifted = SOLE * quarter_turn(gains.sole_level * balance.lean)
+    return [
+        stance,
+        swing,
+        -gains.righting * balance.lean,
+        planted,
+        gains.level * balance.lean,
+        lifted,
+    ]

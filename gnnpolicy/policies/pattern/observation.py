@@ -1,30 +1,34 @@
-"""What each leg observes, from joint encoders and an IMU alone.
+"""What each leg observes, from joint encoders and an IMU alone, and the pattern that answers it.
 
 Its history is a clock and some leaky averages. From those the policy senses the robot that it is
 on: how its feet trail their targets, and how its speed falls short of the command.
 """
 
-from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gnnpolicy.policies.joints.observation import Observation
-from gnnpolicy.policies.pattern.gait_generator import Balance, Pattern
-from gnnpolicy.policies.pattern.legs import Legs, per_leg, quarter_turn
-from gnnpolicy.robots.legs.leg_model import JOINTS, LEG_DESCRIPTORS, moved_joints
-from gnnpolicy.tasks.gait import SLOWEST, LimbWalk
-from gnnpolicy.tasks.state import Pose, State
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.interface import Observation, Observed
+from gnnpolicy.policies.legs import bounded, sensed_imu
+from gnnpolicy.policies.pattern.gait_generator import Balance, GaitGenerator
+from gnnpolicy.policies.pattern.legs import PatternLegs, quarter_turn
+from gnnpolicy.robots.legs.leg_model import JOINTS, LEG_DESCRIPTORS
+from gnnpolicy.tasks.state import RobotState, rotate
+from gnnpolicy.tasks.walking.leg_units import base_height_error, command_unit
+from gnnpolicy.tasks.walking.stride import SLOWEST, foot_heights, motion_error
 
+# Runs store these names.
 _REMEMBERED = {
     "gate": 1,  # 1 while walking, 0 while standing
     "smooth_command": 3,
     "odometry": 2,  # the trunk's velocity, as the planted feet tell it
-    "drift": 5,  # the lasting errors of velocity and turning rate, and the lasting lean
-    "tracking": 9,  # the foot's lasting error: plain, and in step with the stride's sine and cosine
+    "drift": 5,  # the filtered errors of velocity and turning rate, and the filtered lean
+    "tracking": 9,  # the foot's filtered error: plain, and times the stride's sine and cosine
 }
 _SENSED = {
     "pattern": 6,  # where the stepping pattern puts the foot, and how it turns the sole
@@ -34,11 +38,11 @@ _SENSED = {
     "foot_velocity": 6,
     "last_action": 6,
     "rhythm": 5,
-    "lean": 2,
+    "lean": 2,  # the level part of the projected gravity
     "ang_vel": 3,
     "command": 3,
     "wanted": 4,  # the velocity that the command asks of this hip, plain and times the sweep
-    "excess": 2,
+    "excess": 2,  # the velocity error
     "descriptors": len(LEG_DESCRIPTORS),
 }
 _PRIVILEGED = {"velocity": 3, "error": 3, "sag": 1, "foot_height": 1}
@@ -52,161 +56,219 @@ CRITIC_FEATURES = tuple(f"{name}_{i}" for name, width in _PRIVILEGED.items() for
 FOOT_SCALE = {False: (0.22, 0.16, 0.14, 0, 0, 0), True: (0.15, 0.12, 0.08, 0.06, 0.06, 0.06)}
 """What an action of 1 adds to the pattern, on many legs and on two."""
 
-_HISTORY = [4, 2, 14, 6, 3, 1]  # `_REMEMBERED` in three parts, last action, foot's target, clock
-_LEAN, _KEPT = COLUMNS["drift"].start + 3, sum(_REMEMBERED.values())
-_MOST_ASKED = torch.tensor([1.0, 1e3, 1e3, 1e3])
-_SECOND_ORDER = torch.tensor([0.5, 1.0])  # of a displacement, and of its rate
-_JOINT_NOISE = torch.tensor([0.4] * JOINTS + [3.0] * JOINTS)
-_IMU_NOISE = torch.tensor([0.8, 0.8, 1.2, 1.2, 1.2])
+
+class _History(NamedTuple):
+    """The parts of the history. The first three are `_REMEMBERED`."""
+
+    gate_and_command: Tensor
+    odometry: Tensor
+    filtered: Tensor
+    """Leaky averages of the motion's error (3), the lean (2) and the foot's error (9)."""
+    last_action: Tensor
+    foot_target: Tensor
+    clock: Tensor
+    """In strides."""
 
 
-def foot_scale(legs: Legs) -> Tensor:
+class _Readings(NamedTuple):
+    """The sensors and the command, in each leg's own mirror and units."""
+
+    joints: Tensor
+    """Positions, and then speeds."""
+    lean: Tensor
+    gyro: Tensor
+    command: Tensor
+
+
+_HISTORY_WIDTHS = [4, 2, 14, 6, 3, 1]
+_FILTERED_LEAN = slice(3, 5)
+_REMEMBERED_WIDTH = sum(_REMEMBERED.values())
+_GATE_AND_COMMAND_TIMES = (0.6, 0.8, 0.8, 0.8)
+_FILTER_TIME = 3.0
+_PUSHED_GATE = 3.0  # the filter aims at this and is cut off at 1, so it gets there sooner
+_JOINT_NOISE = [0.4] * JOINTS + [3.0] * JOINTS
+_IMU_NOISE = (0.8, 0.8, 1.2, 1.2, 1.2)
+
+
+def foot_scale(legs: PatternLegs) -> Tensor:
     """Return each leg's `FOOT_SCALE`, `[legs, 1, SLOTS]`."""
-    return torch.tensor([FOOT_SCALE[biped] for biped in legs.biped.tolist()])[:, None]
+    scales = [FOOT_SCALE[is_biped] for is_biped in legs.is_biped.tolist()]
+    return torch.tensor(scales, device=legs.robot.device)[:, None]
 
 
-class LimbObservation(Observation):
+class PatternObservation(Observation):
     """A node for each leg, with `LIMB_FEATURES`. The critic also gets `CRITIC_FEATURES`."""
 
-    history_size = sum(_HISTORY)
+    history_size = sum(_HISTORY_WIDTHS)
 
-    def __init__(self, tasks: Sequence[LimbWalk], legs: Legs) -> None:
-        self._tasks, self._legs, self.graph = tasks, legs, legs.graph
-        self._pattern, self._scale = Pattern(legs, tasks[0].config.straddle), foot_scale(legs)
-        self._home = pad(legs.model.home, (0, JOINTS))
-        self._alive = legs.model.alive[..., None] + 1e-3
-        self._quickly = legs.step / torch.tensor([0.6, 0.8, 0.8, 0.8])  # for the gate and command
-        self._slowly, self._tick = legs.step / 3, legs.step / legs.period
-        rows, start = [], 0
-        for task in tasks:
-            model = task.body.model
-            for leg in task.body.legs:
-                joints = np.resize(moved_joints(leg), JOINTS)
-                trunk = model.nq + model.nv + np.arange(8)
-                own = model.jnt_qposadr[joints], model.nq + model.jnt_dofadr[joints], trunk
-                rows.append(start + np.concatenate(own))
-            start += model.nq + model.nv + 8
-        self._rows = torch.from_numpy(np.array(rows))
-        time, pace = legs.model.time[..., None], (legs.model.length / legs.model.time)[..., None]
-        self._units = torch.cat(
-            [
-                *(torch.ones_like(legs.model.home), time.expand_as(legs.model.home)),
-                *(-legs.mirror[..., :2], legs.axial * time),
-                legs.planar * torch.cat([1 / pace, 1 / pace, time], dim=-1),
-            ],
-            dim=-1,
+    def __init__(self, state: RobotState, legs: PatternLegs, config: Config) -> None:
+        self._state = state
+        self._legs = legs
+        self.graph = legs.graph
+        self._noise = config.task.random.noise
+        self._gait = GaitGenerator(legs, config.task.straddle)
+        self._scale = foot_scale(legs)
+        model = legs.model
+        self._home = pad(model.home, (0, JOINTS))
+        self._alive = model.alive[..., None] + 1e-3
+        self._command_rates = legs.step / legs.step.new_tensor(_GATE_AND_COMMAND_TIMES)
+        self._highest_gate = legs.step.new_tensor([1.0, 1e3, 1e3, 1e3])
+        self._second_order = legs.step.new_tensor([0.5, 1.0])  # of a displacement, and of its rate
+        self._time = model.time[..., None]
+        speed_unit = (model.length / model.time)[..., None]
+        self._per_command = legs.planar * torch.cat(
+            [1 / speed_unit, 1 / speed_unit, self._time], -1
         )
 
-    def read(self, states: Sequence[Pose]) -> Tensor:
-        """Return `[legs, sims, readings]`: joint positions and speeds, lean, gyro and command."""
-        return self.arrange(torch.as_tensor(self.sensors(states)).float())
+    def __call__(self, history: Tensor) -> Observed:
+        readings = self._read(self._state.up_in_root, self._state.gyro)
+        return Observed(self._features(readings, history))
 
-    @staticmethod
-    def sensors(states: Sequence[Pose]) -> np.ndarray:
-        """Return `[sims, n]`: of each robot, qpos, qvel, the level part of up, gyro and command."""
-        columns = []
-        for state in states:
-            frame = state.frame
-            gyro = (state.ang_vel[:, None] @ frame)[:, 0]
-            columns += [state.qpos, state.qvel, frame[:, 2, :2], gyro, state.goal]
-        return np.concatenate(columns, axis=1)
+    def for_training(self, history: Tensor, rng: np.random.Generator) -> Observed:
+        state = self._state
+        legs = self._legs
+        readings = _Readings(*map(bounded, self._read(*sensed_imu(state))))
+        if self._noise:
+            readings = self._with_noise(readings, rng)
+        velocity = (
+            rotate(state.frame.mT, state.root_cvel[:, 3:]) / state.stacked(command_unit)[:, :1]
+        )
+        privileged = [
+            legs.spread(velocity) * legs.mirror,
+            legs.spread(motion_error(state)) * legs.planar,
+            legs.spread(base_height_error(state)[:, None]),
+            legs.by_leg(foot_heights(state)[..., None]),
+        ]
+        return Observed(torch.cat([self._features(readings, history), *privileged], dim=-1))
 
-    def arrange(self, sensors: Tensor) -> Tensor:
-        """Give each leg its part of the sensors, in its own mirror and units. This is linear."""
-        return per_leg(sensors.T, self._rows) * self._units
+    def remember(self, history: Tensor, observed: Observed, action: Tensor) -> Tensor:
+        before = _History(*history.split(_HISTORY_WIDTHS, dim=-1))
+        last_action = self._legs.by_slot(action)
+        target = observed.features[..., COLUMNS["pattern"]] + self._scale * last_action
+        clock = before.clock + self._legs.step / self._legs.period
+        # The features have the lean from the ground. The history keeps it from the horizon.
+        slope, _, _ = self._estimate_disturbances(before)
+        lean_start = COLUMNS["drift"].start + _FILTERED_LEAN.start
+        slope = pad(slope, (lean_start, _REMEMBERED_WIDTH - lean_start - 2))
+        kept = observed.features[..., :_REMEMBERED_WIDTH] + slope
+        return torch.cat([kept, last_action, target[..., :3], clock - clock.floor()], dim=-1)
 
-    def __call__(self, readings: Tensor, history: Tensor) -> Tensor:
-        legs, model, pattern = self._legs, self._legs.model, self._pattern
-        joints, lean, gyro, command = readings.split([2 * JOINTS, 2, 3, 3], dim=-1)
-        asked, odometry, lasting, last, target, clock = history.split(_HISTORY, dim=-1)
-        bend, feet = self._feet(joints)
-        foot, place = feet[..., :3], model.place + feet[..., :3]
+    def _read(self, up: Tensor, gyro: Tensor) -> _Readings:
+        legs = self._legs
+        positions, speeds = legs.joint_state()
+        return _Readings(
+            joints=torch.cat([positions, speeds * self._time], dim=-1),
+            lean=legs.spread(up[:, :2]) * -legs.mirror[..., :2],
+            gyro=legs.spread(gyro) * (legs.axial * self._time),
+            command=legs.spread(self._state.episodes.command) * self._per_command,
+        )
+
+    def _with_noise(self, readings: _Readings, rng: np.random.Generator) -> _Readings:
+        state = self._state
+        legs = self._legs
+        joint_noise = rng.standard_normal(readings.joints.shape) * _JOINT_NOISE
+        imu_noise = rng.standard_normal((state.num_envs, len(_IMU_NOISE))) * _IMU_NOISE
+        lean_noise, gyro_noise = legs.spread(state.tensor(self._noise * imu_noise)).split(
+            [2, 3], -1
+        )
+        return readings._replace(
+            joints=readings.joints + state.tensor(self._noise * joint_noise).float(),
+            lean=readings.lean + lean_noise * legs.mirror[..., :2],
+            gyro=readings.gyro + gyro_noise * legs.axial,
+        )
+
+    def _features(self, readings: _Readings, history: Tensor) -> Tensor:
+        legs = self._legs
+        model = legs.model
+        gait = self._gait
+        before = _History(*history.split(_HISTORY_WIDTHS, dim=-1))
+        jacobian_change, foot_state = self._foot_state(readings.joints)
+        foot = foot_state[..., :3]
+        place = model.place + foot
         level_place, height = place.split([2, 1], dim=-1)
 
         # On a slope all goes on as on the flat: the lean is from the ground, not from the horizon.
-        slope, shove, haste = self._surprises(history)
-        lean, lasting = lean - slope, lasting - pad(slope, (3, 9))
-        moving = command.abs().sum(-1, keepdim=True) > SLOWEST
-        shoved = shove.abs().sum(-1, keepdim=True) > 0
-        # Aiming past 1 opens the gate quickly.
-        stepping = torch.where(moving, 1.0, 3.0 * shoved)
-        asked = asked.lerp(torch.cat([stepping, command], dim=-1), self._quickly)
-        asked = asked.clamp(max=_MOST_ASKED)
-        gate, smooth = asked.split([1, 3], dim=-1)
-        now = pattern.rhythm(clock, gate)
-        planted = 1 - now.airborne
-        carries = (planted + 1e-3) * self._alive
-        share = carries / legs.total(carries)
+        slope, push, gain_schedule = self._estimate_disturbances(before)
+        lean = readings.lean - slope
+        filtered = before.filtered - pad(slope, (3, 9))
 
-        lean_rate, turning = -quarter_turn(gyro), gyro[..., 2:]
-        planted_velocity = feet[..., 6:8] + height * lean_rate + turning * quarter_turn(place)
-        odometry = 0.5 * (odometry - legs.total_level(share * planted_velocity))
-        error, miss = torch.cat([odometry, turning], dim=-1) - smooth, target - foot
-        errors = torch.cat([error, lean, miss, miss * now.sin, miss * now.cos], dim=-1)
-        lasting, excess = lasting.lerp(errors, self._slowly), error[..., :2]
+        # The gait starts for a command or a push, and follows the command through a filter.
+        is_commanded = readings.command.abs().sum(-1, keepdim=True) > SLOWEST
+        is_pushed = push.abs().sum(-1, keepdim=True) > 0
+        gate_target = torch.where(is_commanded, 1.0, _PUSHED_GATE * is_pushed)
+        targets = torch.cat([gate_target, readings.command], dim=-1)
+        gate_and_command = before.gate_and_command.lerp(targets, self._command_rates)
+        gate_and_command = gate_and_command.clamp(max=self._highest_gate)
+        gate, smooth_command = gate_and_command.split([1, 3], dim=-1)
+        phase = gait.phase(before.clock, gate)
+        planted = 1 - phase.airborne
+        carrying = (planted + 1e-3) * self._alive
+        load_share = carrying / legs.total(carrying)
 
-        wanted, turn = pattern.aim(smooth, lasting[..., :3], haste)
-        level, lift, *rates = pattern.open_loop(now, gate, wanted)
-        offset = feet[..., :2] - level
-        support, centre = (legs.total_level(share * x) for x in (offset, level_place))
-        felt = Balance(lean, lean_rate, excess, lasting[..., :2], shove, offset, support)
-        shift, raised, sole = pattern.feedback(now.airborne, planted, gate, felt, level_place)
-        force = torch.cat([share * pattern.slant(centre, slope), share], dim=-1)
-        load = pad(force, (0, 3)) + (force[..., None, :] @ bend @ model.inverse).squeeze(-2)
-        features = [  # in the order of `WIDTHS`
-            *(asked, odometry, lasting),  # from "gate" to "tracking"
-            *(
-                level + shift + pattern.stance(slope),
+        # The planted feet stand still, so their speed under the trunk tells the trunk's own.
+        lean_rate = -quarter_turn(readings.gyro)
+        turning_rate = readings.gyro[..., 2:]
+        foot_velocity = (
+            foot_state[..., 6:8] + height * lean_rate + turning_rate * quarter_turn(place)
+        )
+        odometry = 0.5 * (before.odometry - legs.total_level(load_share * foot_velocity))
+        error = torch.cat([odometry, turning_rate], dim=-1) - smooth_command
+        velocity_error = error[..., :2]
+        miss = before.foot_target - foot
+        errors = torch.cat([error, lean, miss, miss * phase.sin, miss * phase.cos], dim=-1)
+        filtered = filtered.lerp(errors, legs.step / _FILTER_TIME)
+
+        # The open loop, and the linear feedback that is added to it.
+        hip_velocity, turn = gait.target_velocity(smooth_command, filtered[..., :3], gain_schedule)
+        level, lift, level_rate, lift_rate = gait.open_loop(phase, gate, hip_velocity)
+        offset = foot_state[..., :2] - level
+        support = legs.total_level(load_share * offset)
+        balance = Balance(lean, lean_rate, velocity_error, filtered[..., :2], push, offset, support)
+        shift, raised, sole = gait.feedback(phase.airborne, planted, gate, balance, level_place)
+        centre = legs.total_level(load_share * level_place)
+        force = torch.cat([load_share * gait.slant(centre, slope), load_share], dim=-1)
+        load = (
+            pad(force, (0, 3)) + (force[..., None, :] @ jacobian_change @ model.inverse)[..., 0, :]
+        )
+
+        terms = {
+            "gate": [gate],
+            "smooth_command": [smooth_command],
+            "odometry": [odometry],
+            "drift": [filtered[..., :5]],
+            "tracking": [filtered[..., 5:]],
+            "pattern": [
+                level + shift + gait.stance(slope),
                 lift + raised,
                 sole,
-                pattern.twist(now, turn),
-            ),  # "pattern"
-            *(*rates, load, feet, last),  # from "pattern_velocity" to "last_action"
-            *(now.sin, now.cos, now.lift, now.sweep, planted),  # "rhythm"
-            *(lean, gyro, command, wanted, wanted * now.sweep, excess),
-            model.descriptors.expand(-1, readings.shape[1], -1),
-        ]
-        return torch.cat(features, dim=-1)
+                gait.twist(phase, turn),
+            ],
+            "pattern_velocity": [level_rate, lift_rate],
+            "load": [load],
+            "foot": [foot_state[..., :6]],
+            "foot_velocity": [foot_state[..., 6:]],
+            "last_action": [before.last_action],
+            "rhythm": [phase.sin, phase.cos, phase.lift, phase.sweep, planted],
+            "lean": [lean],
+            "ang_vel": [readings.gyro],
+            "command": [readings.command],
+            "wanted": [hip_velocity, hip_velocity * phase.sweep],
+            "excess": [velocity_error],
+            "descriptors": [model.descriptors.expand(-1, history.shape[1], -1)],
+        }
+        return torch.cat([part for name in WIDTHS for part in terms[name]], dim=-1)
 
-    def _surprises(self, history: Tensor) -> tuple[Tensor, ...]:
-        """Return the ground's slope, any shove and the haste, as the last step has told them."""
-        asked, odometry = history[..., 1:3], history[..., COLUMNS["odometry"]]
-        lean, haste = history[..., _LEAN : _LEAN + 2], self._pattern.haste(asked[..., :1])
-        return *self._pattern.surprises(lean, odometry - asked, haste), haste
+    def _estimate_disturbances(self, history: _History) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the ground's slope, any push and the gain schedule, from the last step."""
+        velocity = history.gate_and_command[..., 1:3]
+        gain_schedule = self._gait.gain_schedule(velocity[..., :1])
+        lean = history.filtered[..., _FILTERED_LEAN]
+        slope, push = self._gait.disturbances(lean, history.odometry - velocity, gain_schedule)
+        return slope, push, gain_schedule
 
-    def _feet(self, joints: Tensor) -> tuple[Tensor, Tensor]:
-        """Return `Legs.bend`, and each foot's displacement and turn from home, and their rates."""
+    def _foot_state(self, joints: Tensor) -> tuple[Tensor, Tensor]:
+        """Return H dq, and each foot's displacement and turn from home and then their rates."""
         motion = (joints - self._home).unflatten(-1, (2, JOINTS)).mT
-        bend = self._legs.bend(motion[..., :1])
-        bent = pad(bend @ motion * _SECOND_ORDER, (0, 0, 0, 3))
-        return bend, (self._legs.model.jacobian @ motion + bent).mT.flatten(-2)
-
-    def remember(self, history: Tensor, seen: Tensor, action: Tensor) -> Tensor:
-        last = self._legs.by_leg(action)
-        target = seen[..., COLUMNS["pattern"]] + self._scale * last
-        clock = history[..., -1:] + self._tick
-        slope, *_ = self._surprises(history)
-        kept = seen[..., :_KEPT] + pad(slope, (_LEAN, _KEPT - _LEAN - 2))
-        return torch.cat([kept, last, target[..., :3], clock - clock.floor()], dim=-1)
-
-    def for_training(
-        self, states: Sequence[State], history: Tensor, noise: float, rng: np.random.Generator
-    ) -> Tensor:
-        legs, sensed = self._legs, [state.sensed() for state in states]
-        readings = self.read(sensed).nan_to_num().clamp(-100, 100)
-        if noise:
-            shapes = (*readings.shape[:2], 2 * JOINTS), (len(states), readings.shape[1], 5)
-            joints, imu = (torch.from_numpy(rng.standard_normal(s, np.float32)) for s in shapes)
-            mirrors = torch.cat([legs.mirror[..., :2], legs.axial], dim=-1)
-            drawn = torch.cat([joints * _JOINT_NOISE, imu[legs.robot] * _IMU_NOISE * mirrors], -1)
-            readings[..., :-3] += noise * drawn
-        trunks, feet = [], []
-        for task, state in zip(self._tasks, states, strict=True):
-            flow = state.cvel[:, task.body.robot.root_body, None, 3:]
-            velocity = (flow @ state.frame)[:, 0] / task.units[:, :1]
-            trunks.append(np.column_stack([velocity, task.error(state), task.sag(state)]))
-            feet.append(state.memory[:, 1:, 2].T)
-        trunk = torch.from_numpy(np.stack(trunks, dtype=np.float32))[legs.robot]
-        trunk[..., :6] *= torch.cat([legs.mirror, legs.planar], dim=-1)
-        heights = torch.from_numpy(np.concatenate(feet, dtype=np.float32))[..., None]
-        return torch.cat([self(readings, history), trunk, heights], dim=-1)
+        jacobian_change = self._legs.jacobian_change(motion[..., :1])
+        curved = pad(jacobian_change @ motion * self._second_order, (0, 0, 0, 3))
+        return jacobian_change, (self._legs.model.jacobian @ motion + curved).mT.flatten(-2)

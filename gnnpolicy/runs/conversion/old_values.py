@@ -13,6 +13,7 @@ OLD_VALUES: Mapping[str, object] = MappingProxyType(
         "body.home": "file",
         "body.servo.kd": 0.0,
         "body.servo.motors": False,
+        "task.recipe": "plain",
         "task.air_time_weight": 0.0,
         "task.clearance_weight": 0.0,
         "task.slip_weight": 0.0,

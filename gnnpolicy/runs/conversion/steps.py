@@ -105,6 +105,18 @@ def _complete_search(run: Contents) -> None:
         controller.setdefault("learner", None)
 
 
+def _rename_the_pattern_policy(run: Contents) -> None:
+    """`limbs` meant the hand-tuned pattern, whose kind also chose the reward of `walk`."""
+    if run.settings["network.kind"] == "limbs" and "task.recipe" not in run.settings:
+        run.settings["network.kind"] = "pattern"
+        run.settings["task.recipe"] = "stride"
+
+
+def _drop_no_features_off_the_joint_graph(run: Contents) -> None:
+    if run.settings["network.kind"] == "pattern" or run.manifest["layout"]["environment"]:
+        run.settings["network.drop_features"] = ()
+
+
 def _start_fresh_episodes(run: Contents) -> None:
     """Drop each rank's simulations, generators and score sums, whose layout has changed."""
     if "ranks" in run.checkpoint:
@@ -118,5 +130,7 @@ STEPS: tuple[Callable[[Contents], None], ...] = (
     _give_old_layers_only_edge_types,
     _complete_checkpoint,
     _complete_search,
+    _rename_the_pattern_policy,
+    _drop_no_features_off_the_joint_graph,
     _start_fresh_episodes,
 )

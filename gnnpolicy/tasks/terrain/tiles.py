@@ -19,7 +19,11 @@ from gnnpolicy.robots.scene.surface import Surface
 from gnnpolicy.tasks.terrain.height_field import read_heights
 
 LEVELS = TOP_LEVEL + 1
-_TILE, _PLATFORM, _STEPS, _CELL, _AWAY = 14.0, 2.0, 5, 0.5, 30.0
+_TILE = 14.0  # its width
+_PLATFORM = 2.0  # the width of a pyramid's top
+_STEPS = 5
+_CELL = 0.5  # of a height field
+_AWAY = 30.0  # from home to the first tile
 _SUNK = 0.02  # a field's flat parts lie this far under the floor, or feet would touch both
 _CONTACT = ("condim", "friction", "solref", "solimp", "margin", "gap", "adhesion")
 # In turn, or from above one stair could not be told from the next.
@@ -57,11 +61,11 @@ def lay_terrain(
         raise Error("Give task.terrain.file or task.terrain.kind, and not both.")
     surface = Surface(body)
     if config.kind == "scene":
-        return body, _own_ground(body, surface)
+        return body, _scene_ground(body, surface)
     if not surface.flat or not len(surface.geoms):
         raise Error(
-            f"Terrain is laid on a level plane, and {body.name} has other ground or is from an "
-            "old run. Use --task.terrain.kind scene, or give the robot's file without its scene."
+            f"Terrain is laid on a level plane, and {body.name} has other ground. "
+            "Use --task.terrain.kind scene, or give the robot's file without its scene."
         )
     floor = int(surface.geoms[body.home.data.geom_xpos[surface.geoms, 2].argmax()])
     site = _Site(body, floor, sized_for or body)
@@ -73,9 +77,13 @@ class _Site:
     """A copy of a body's spec, to which ground is added that feels like its floor."""
 
     def __init__(self, body: Body, floor: int, sized_for: Body) -> None:
-        self.spec, self.h, self._level = editable(body), sized_for.height, body.level
-        self.corner = body.nodes[0].com[:2] + np.array([0, _AWAY * max(self.h, sized_for.size)])
-        self._floor, self._count = self.spec.geoms[floor], 0
+        self.spec = editable(body)
+        self.h = sized_for.height
+        self._level = body.level
+        distance = _AWAY * max(self.h, sized_for.size)
+        self.corner = sized_for.nodes[0].com[:2] + np.array([0, distance])
+        self._floor = self.spec.geoms[floor]
+        self._count = 0
         name = self._floor.name
         self._pairs = [pair for pair in self.spec.pairs if name in (pair.geomname1, pair.geomname2)]
 
@@ -85,7 +93,8 @@ class _Site:
 
     def add_field(self, centre: np.ndarray, width: float, heights: np.ndarray) -> None:
         """Add heights `[rows, columns]` above the floor, on square cells."""
-        (rows, columns), name = heights.shape, f"gnnpolicy/field-{self._count}"
+        rows, columns = heights.shape
+        name = f"gnnpolicy/field-{self._count}"
         size = [width / 2, width / 2 * (rows - 1) / (columns - 1), np.ptp(heights) or 1e-6, self.h]
         self.spec.add_hfield(
             name=name, size=size, nrow=rows, ncol=columns, userdata=heights.ravel()
@@ -96,8 +105,13 @@ class _Site:
         self._count += 1
         geom = self.spec.worldbody.add_geom(name=f"gnnpolicy/terrain-{self._count}", **shape)
         # The file's own defaults may describe something else, such as a mesh that is only seen.
-        geom.pos, geom.quat, geom.fromto = [*centre, self._level + base], [1, 0, 0, 0], [np.nan] * 6
-        geom.group, geom.meshname, geom.material, geom.rgba = 0, "", "", _COLOURS[self._count % 2]
+        geom.pos = [*centre, self._level + base]
+        geom.quat = [1, 0, 0, 0]
+        geom.fromto = [np.nan] * 6
+        geom.group = 0
+        geom.meshname = ""
+        geom.material = ""
+        geom.rgba = _COLOURS[self._count % 2]
         for name in (*_CONTACT, "contype", "conaffinity", "priority", "surfacevel"):
             setattr(geom, name, getattr(self._floor, name))
         for pair in self._pairs:
@@ -109,14 +123,16 @@ class _Site:
 
 def _generated(site: _Site, config: TerrainConfig) -> Terrain:
     kinds = ("rough", "stairs", "slopes") if config.kind == "mixed" else (config.kind,)
-    h, rng = site.h, np.random.default_rng(0)
+    h = site.h
+    rng = np.random.default_rng(0)
     places = np.stack(np.meshgrid(range(LEVELS), range(len(kinds)), indexing="ij"), axis=-1)
     centres = site.corner + (places + 0.5) * _TILE * h
     axis = np.abs(np.linspace(-_TILE / 2, _TILE / 2, round(_TILE / _CELL) + 1))
     inward = _TILE / 2 - np.maximum(axis, axis[:, None])  # from a tile's edge
     run = (_TILE - _PLATFORM) / 2
     for level, row in np.ndindex(centres.shape[:2]):
-        centre, share = centres[level, row], (level + 1) / LEVELS
+        centre = centres[level, row]
+        share = (level + 1) / LEVELS
         if kinds[row] == "stairs":
             for step in range(1, _STEPS + 1):
                 half_width = _TILE / 2 - step * run / _STEPS
@@ -140,9 +156,10 @@ def _from_file(site: _Site, config: TerrainConfig) -> Terrain:
     return Terrain(centres, size / 4, float(np.ptp(heights)))
 
 
-def _own_ground(body: Body, surface: Surface) -> Terrain:
+def _scene_ground(body: Body, surface: Surface) -> Terrain:
     """The middle of the scene's height fields, or without any, the ground near home."""
-    model, data = body.model, body.home.data
+    model = body.model
+    data = body.home.data
     fields = surface.geoms[model.geom_type[surface.geoms] == mjtGeom.mjGEOM_HFIELD.value]
     if not len(fields):
         return Terrain(body.nodes[0].com[None, None, :2], np.full(2, _TILE * body.height))

@@ -9,18 +9,19 @@ from gnnpolicy.config import usercode
 from gnnpolicy.config.field import Table
 from gnnpolicy.config.task import TaskConfig
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.tasks.state import State
-from gnnpolicy.tasks.task import Terms
+from gnnpolicy.tasks.user.state import State
 
 Term = Callable[[State], np.ndarray] | str
 Rewards = Term | Iterable[Term]
+UserRewards = dict[str, tuple[float, Callable[[State], np.ndarray]]]
+"""Each term's weight and function, by its name."""
 
 
 def as_tuple(rewards: Rewards) -> tuple[Term, ...]:
     """Return the one term or the many that a caller gives."""
-    return (
-        (rewards,) if isinstance(rewards, str) or not isinstance(rewards, Iterable) else (*rewards,)
-    )
+    if isinstance(rewards, str) or not isinstance(rewards, Iterable):
+        return (rewards,)
+    return tuple(rewards)
 
 
 def term_names(rewards: Sequence[Any]) -> list[str]:
@@ -28,11 +29,12 @@ def term_names(rewards: Sequence[Any]) -> list[str]:
     return [usercode.name_of(term).removeprefix(usercode.USER_PREFIX) for term in rewards]
 
 
-def own_terms(rewards: Sequence[Any], config: TaskConfig) -> Terms:
+def user_rewards(rewards: Sequence[Any], config: TaskConfig) -> UserRewards:
     """Return functions or `file.py:name` as terms, under their own names and with their weights."""
-    weights, terms = config.own_weights or Table(), Terms()
+    weights = config.own_weights or Table()
     if isinstance(weights, str):
         raise Error(f"task.own_weights takes names and numbers, as in {weights}=-0.5.")
+    terms: UserRewards = {}
     for name, function in zip(term_names(rewards), map(usercode.find, rewards), strict=True):
         if isinstance(function, type) or not callable(function):
             raise Error(
@@ -41,7 +43,7 @@ def own_terms(rewards: Sequence[Any], config: TaskConfig) -> Terms:
             )
         if name in terms:
             raise Error(f"Two reward terms are called {name}. Define each with its own name.")
-        terms[name] = weights.get(name, 1.0), function
+        terms[name] = (weights.get(name, 1.0), function)
     if unknown := sorted(weights.keys() - terms.keys()):
         raise Error(
             f"task.own_weights names {listed(unknown)}, which is none of your reward terms. "

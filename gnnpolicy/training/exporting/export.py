@@ -20,6 +20,7 @@ from gnnpolicy.config import settings
 from gnnpolicy.deploy.deployed import Deployed
 from gnnpolicy.errors import Error, listed, require
 from gnnpolicy.output import PathLike, output_path, replacing
+from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource
@@ -29,8 +30,7 @@ from gnnpolicy.runs.opening import as_policy
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import PolicySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
-from gnnpolicy.tasks.gait import LimbWalk
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.training.checks import check_storable
 from gnnpolicy.training.evaluation import with_settings
 from gnnpolicy.training.exporting.body_file import check_replaceable, digest
@@ -74,11 +74,7 @@ def export(
     policy = with_settings(policy, given, body is not None)
     body_task = policy.task_on(body, from_caller(task or given.get("task.name")), plain=True)
     check_storable(body_task.body)
-    if isinstance(body_task, LimbWalk) and joint_servos(body_task.body).motor.any():
-        raise Error(
-            f"A limb policy gives joint targets, and {body_task.body.name} was loaded with torque "
-            "motors. Give export its file, or load it with body.servo.motors."
-        )
+    kind_of(policy.config.network).check_simulable(body_task.body)
     actor = copy.deepcopy(policy.actor).requires_grad_(False)
     deployed = Deployed(actor, body_task, policy.config).eval()
     with replacing(path) as partial, tempfile.TemporaryDirectory() as scratch:
@@ -204,7 +200,7 @@ def _wheels(deployed: Deployed, body: Body) -> list[int]:
     ]
 
 
-def _describe(deployed: Deployed, task: Task) -> dict[str, Any]:
+def _describe(deployed: Deployed, task: TensorTask) -> dict[str, Any]:
     """Return the metadata, with which a program that has no gnnpolicy can wire the robot up."""
     body = task.body
     kinematics = deployed.kinematics

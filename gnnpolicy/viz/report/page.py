@@ -8,7 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from gnnpolicy.config import settings
+from gnnpolicy.config import settings, usercode
 from gnnpolicy.errors import Error, require
 from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.robots.body import Body
@@ -68,7 +68,8 @@ def report(
     """
     path = output_path(out, (".html",))
     given = settings.read(config)
-    task = from_caller(task or given.get("task.name"))
+    task = usercode.find(task or given.get("task.name"))
+    from_caller(task)  # refuses an unknown task before any work
     episodes = settings.number("episodes", episodes, int, 0, 100_000)
     require("jinja2", "viz", "A report")
     sources = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)

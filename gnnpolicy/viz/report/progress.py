@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gnnpolicy.runs.run import Run
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.viz.report.charts import Curve
 
 Row = Mapping[str, Any]
@@ -80,5 +80,5 @@ def _every_body_has_ended_one(run: Run, row: Row) -> bool:
         return True
     # A body that has ended none counts with all its steps so far, in the mean length over bodies.
     steps_each = row["steps"] / run.config.learner.sims
-    time_limit = run.config.task.length or Task.default_length
+    time_limit = run.config.task.length or TensorTask.default_length
     return steps_each >= time_limit or (finite_metric(row, "length") or 0) < steps_each / bodies

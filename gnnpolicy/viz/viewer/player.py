@@ -7,17 +7,20 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from gnnpolicy.envs.multi_robot_env import MultiRobotEnv
 from gnnpolicy.errors import Error
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.rl.acting import act
-from gnnpolicy.robots.scene import floor as ground
+from gnnpolicy.robots.scene import floor
 from gnnpolicy.runs.policy import Policy
-from gnnpolicy.tasks import rewards
-from gnnpolicy.tasks.general import RunTask, Walk
+from gnnpolicy.tasks.general import RunTask
 from gnnpolicy.tasks.reach import Reach
-from gnnpolicy.tasks.task import Task
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.user.state import State
+from gnnpolicy.tasks.walking.walk import Walk
 
 _SECONDS_AVERAGED = 1.5  # every stride sways and surges
+_DRAWS = 4096
 _ENDLESS = 2**31 - 1
 
 
@@ -34,7 +37,7 @@ class Axis(NamedTuple):
         return self.high > self.low
 
 
-def axes_of(task: Task) -> list[Axis]:
+def axes_of(task: TensorTask) -> list[Axis]:
     """Return three axes, each with the range of goals that training draws."""
     axes = [Axis("Ahead", "m/s"), Axis("Left", "m/s"), Axis("Turn", "rad/s")]
     if isinstance(task, RunTask) and task.body.robot.root == "free":
@@ -43,7 +46,10 @@ def axes_of(task: Task) -> list[Axis]:
         axes = [Axis(f"Tip {name}", "m") for name in "xyz"]
     if not isinstance(task, Walk | Reach):
         return axes
-    goals = task.draw_goals(4096, np.random.default_rng(0))
+    one_environment = np.zeros(_DRAWS, dtype=int)
+    goals = task.sample_commands(
+        RobotState.of(task), one_environment, np.random.default_rng(0)
+    ).numpy()
     if isinstance(task, Walk):
         goals[0] = 0  # a stop can always be asked for
     ends = zip(axes, goals.min(axis=0).tolist(), goals.max(axis=0).tolist(), strict=True)
@@ -53,30 +59,40 @@ def axes_of(task: Task) -> list[Axis]:
 class Player:
     """Drives a body with mean actions. An episode that ends is followed by the next."""
 
-    def __init__(self, policy: Policy, task: Task, seed: int = 0, endless: bool = True) -> None:
+    def __init__(
+        self, policy: Policy, task: TensorTask, seed: int = 0, endless: bool = True
+    ) -> None:
         """With `endless`, a task that is steered has no time limit."""
         if policy.config.task.random.siblings:
             raise Error(
                 "play shows one robot, and not its siblings. Leave task.random.siblings out."
             )
-        self.task, self.body, self.axes = copy.copy(task), task.body, axes_of(task)
+        self.task = copy.copy(task)
+        self.body = task.body
+        self.axes = axes_of(task)
         self.steered = any(axis.steerable for axis in self.axes)
         self._by_heading = self.axes[2].name == "Heading"
         if self.steered:
-            self.task.goal_seconds, self.task.length = 0.0, _ENDLESS if endless else task.length
+            self.task.command_seconds = 0.0
+            self.task.length = _ENDLESS if endless else task.length
         self.actor = copy.deepcopy(policy.actor)
-        self._env = MultiRobotEnv([self.task], 1, seed, 1, policy.config)
-        self.state = self._env.robots[0].state
-        self.state.bind(["xquat"])
+        self._env = env_for([self.task], policy.config, 1, seed, 1)
         self.rest = np.zeros(3)
         """What is asked at first, for each axis."""
         if isinstance(task, Reach):
             self.rest[:] = self.state.goal[0]
         elif self._by_heading:
             self.rest[2] = self.body.home.heading
-        self.asked, self.seconds, self.falls = self.rest.copy(), 0.0, 0
+        self.asked = self.rest.copy()
+        self.seconds = 0.0
+        self.falls = 0
         self._motion: deque[np.ndarray] = deque(maxlen=max(1, round(_SECONDS_AVERAGED / task.dt)))
         self._begin()
+
+    @property
+    def state(self) -> State:
+        """The simulation as it is now."""
+        return State(self._env.state)
 
     def _begin(self) -> None:
         # A reset has drawn a goal and observed it, so the actor starts from a new observation.
@@ -90,17 +106,17 @@ class Player:
 
     def step(self) -> bool:
         """Take one control step, and return whether the episode ended early, as by a fall."""
-        state = self.state
         if self.steered:
-            state.goal[0] = self.task.parse_goal(self.asked[2] if self._by_heading else self.asked)
+            goal = self.asked[2] if self._by_heading else self.asked
+            self._env.state.episodes.command.numpy()[0] = self.task.parse_goal(goal)
         step = next(self._steps).step
         self.seconds += self.task.dt
-        self.falls += (fell := bool(step.terminated.any()))
+        fell = bool(step.terminated.any())
+        self.falls += fell
         if step.restarted.any():
             self._begin()
         else:
-            velocity = rewards.along(state.velocity, state.heading)
-            self._motion.append(np.concatenate([*velocity, state.ang_vel[:, 2]]))
+            self._motion.append(self._env.state.motion.numpy()[0])
         return fell
 
     @property
@@ -118,15 +134,17 @@ class Player:
 
         `speed` is in m/s, and `angle` in radians to the left of where the robot faces.
         """
-        state, body, model = self.state, self.body, self.body.model
-        link, point = body.tip.body, state.tip[0]
-        if body.robot.mobile:
-            link, point = body.robot.root_body, state.root_position[0]
+        state = self.state
+        body = self.body
+        model = body.model
+        link = body.robot.root_body if body.robot.mobile else body.tip.body
+        point = state.root_position[0] if body.robot.mobile else state.tip[0]
         moving, turning = np.zeros((2, 3, model.nv))
-        mujoco.mj_jac(model, ground.posed(model, state.qpos[0]), moving, turning, point, link)
+        mujoco.mj_jac(model, floor.posed(model, state.qpos[0]), moving, turning, point, link)
         if body.robot.mobile:
             moving[:, turning.any(axis=0)] = 0
         angle += state.heading[0]
         kick = speed * np.array([np.cos(angle), np.sin(angle), 0])
         # The cut-off keeps a stretched arm's joints from being asked for any speed at all.
         state.qvel[0] += np.linalg.lstsq(moving, kick, rcond=0.1)[0]
+        self._env.simulation.changed()

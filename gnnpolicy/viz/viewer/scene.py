@@ -9,8 +9,8 @@ import numpy as np
 from mujoco import mjtGeom
 
 from gnnpolicy.robots.body import Body
-from gnnpolicy.tasks.general import Walk
 from gnnpolicy.tasks.reach import Reach
+from gnnpolicy.tasks.walking.walk import Walk
 from gnnpolicy.viz.camera import FIRST_HIDDEN_GROUP, bounding_radius
 from gnnpolicy.viz.viewer.player import Player
 from gnnpolicy.viz.viewer.surfaces import Surface, joined, surface

@@ -1,0 +1,46 @@
+"""`Delay`: the time that controls take to reach the motors."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpolicy.config.task import TaskConfig
+from gnnpolicy.envs.events.event import Event
+from gnnpolicy.tasks.state import RobotState
+
+
+class Delay(Event):
+    """Holds controls back by `task.latency`, and by up to `task.random.delay` more."""
+
+    def __init__(self, state: RobotState, config: TaskConfig) -> None:
+        self._state = state
+        self._config = config
+        shortest_dt = min(task.dt for task in state.robot_tasks)
+        longest = math.ceil((config.latency + config.random.delay) / shortest_dt)
+        self._ages = state.tensor(np.arange(longest + 1.0))
+        channels = max(len(task.body.actions) for task in state.robot_tasks)
+        self.history = state.tensor(np.zeros((state.num_envs, longest + 1, channels)))
+        """The latest controls, newest first."""
+        self.steps = state.tensor(np.zeros(state.num_envs))
+        """Each environment's delay, in control steps."""
+
+    def before_reset(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
+        state = self._state
+        index = state.tensor(env_ids)
+        seconds = self._config.latency + rng.uniform(0, self._config.random.delay, len(env_ids))
+        steps = state.tensor(seconds) / state.constant("dt")[index]
+        keeps = (state.episodes.steps[index] > 0) & (not self._config.random.redraw)
+        self.steps[index] = torch.where(keeps, self.steps[index], steps)
+        # As if the home pose had been asked for all along.
+        self.history[index] = state.constant("body.scaling.neutral")[index, None]
+
+    def before_step(self, controls: Tensor, rng: np.random.Generator) -> Tensor:
+        self.history.copy_(torch.cat([controls[:, None], self.history[:, :-1]], dim=1))
+        # A delay between two whole steps mixes their controls.
+        weights = (1 - (self.steps[:, None] - self._ages).abs()).clamp(min=0)
+        return (weights[..., None] * self.history).sum(dim=1)
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"delayed_controls": self.history, "delay": self.steps}

@@ -1,0 +1,49 @@
+"""`Pushes`: a sudden level velocity of the root, now and then."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpolicy.config.task import RandomConfig
+from gnnpolicy.envs.events.event import Event
+from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask, random_pushes
+
+SECONDS_PER_PUSH = 2.0
+
+
+def largest_push(body: Body, config: RandomConfig) -> float:
+    """Return it in m/s."""
+    scaled = config.shove * body.pace / (3 if len(body.legs) == 2 else 1)
+    return max(config.push, scaled)
+
+
+class Pushes(Event):
+    """Each environment is pushed about once in `SECONDS_PER_PUSH`."""
+
+    def __init__(self, state: RobotState, config: RandomConfig) -> None:
+        self._state = state
+        self._config = config
+        self._dt = state.constant("dt").cpu().numpy()
+        self.seconds_since = np.full(state.num_envs, np.inf)
+        """Since each environment's last push in this episode."""
+
+    def before_step(self, controls: Tensor, rng: np.random.Generator) -> Tensor:
+        self.seconds_since += self._dt
+        env_ids = np.flatnonzero(rng.random(len(self._dt)) < self._dt / SECONDS_PER_PUSH)
+        if len(env_ids):
+            largest = self._state.stacked(_largest_push, self._config).cpu().numpy()
+            self._state.push(env_ids, random_pushes(largest[env_ids], rng))
+            self.seconds_since[env_ids] = 0.0
+        return controls
+
+    def place(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
+        self.seconds_since[env_ids] = np.inf
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"seconds_since_push": torch.from_numpy(self.seconds_since)}
+
+
+def _largest_push(task: TensorTask, config: RandomConfig) -> float:
+    return largest_push(task.body, config)

@@ -1,0 +1,60 @@
+"""`Siblings`: another generated robot in each simulation, of the same plan as its batch's."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpolicy.envs.events.event import Event
+from gnnpolicy.errors import Error
+from gnnpolicy.robots.generators.named import plan_of
+from gnnpolicy.robots.generators.realistic import PLANS
+from gnnpolicy.robots.loading import resolve
+from gnnpolicy.tasks.choice import on_another_body
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask
+
+FIRST = 1_000_000
+LAST = 900_000_000
+"""The numbers that are drawn. Training never meets the others, so they can serve for tests."""
+Assign = Callable[[np.ndarray, Sequence[TensorTask]], None]
+
+
+class Siblings(Event):
+    """Draws a robot for each simulation, and with some chance a new one for each episode."""
+
+    def __init__(self, state: RobotState, chance: float, assign: Assign) -> None:
+        self._state = state
+        self._chance = chance
+        self._assign = assign
+        plans = []
+        for task in state.robot_tasks:
+            if (plan := plan_of(task.body.name)) is None:
+                raise Error(
+                    f"task.random.siblings needs a generated robot such as robot-0, and "
+                    f"{task.body.name} is not one. Set it to 0."
+                )
+            plans.append(plan)
+        self._plans = np.repeat(plans, state.sims)
+        self.numbers = np.zeros(state.num_envs, dtype=np.int64)
+        """The N of each environment's `robot-N`, or 0 before the first draw."""
+
+    def before_reset(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
+        is_due = (self.numbers[env_ids] == 0) | (rng.random(len(env_ids)) < self._chance)
+        renewed = env_ids[is_due]
+        families = rng.integers(FIRST // len(PLANS) + 1, LAST // len(PLANS), len(renewed))
+        self.numbers[renewed] = families * len(PLANS) + self._plans[renewed]
+        self.restore(renewed)
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"siblings": torch.from_numpy(self.numbers)}
+
+    def restore(self, env_ids: np.ndarray) -> None:
+        tasks = []
+        for env_id in env_ids:
+            task = self._state.robot_tasks[env_id // self._state.sims]
+            body = resolve(f"robot-{self.numbers[env_id]}", task.body.config)
+            tasks.append(on_another_body(task, body))
+        if tasks:
+            self._assign(env_ids, tasks)

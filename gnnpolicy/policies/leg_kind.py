@@ -1,0 +1,79 @@
+"""`LegKind`: what the kinds of policy that have a node for each leg share."""
+
+import shlex
+
+import numpy as np
+from mujoco import mjtEq
+
+from gnnpolicy.config.schema import Config, NetworkConfig
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.envs.joint_graph.feature_choice import columns_of
+from gnnpolicy.errors import Error
+from gnnpolicy.policies.kind import PolicyKind
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
+from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.legs.leg_model import moved_joints
+from gnnpolicy.robots.robot import label
+from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.walking.walk import Walk
+
+
+class LegKind(PolicyKind):
+    """It follows a commanded velocity, by moving the feet away from an open-loop gait."""
+
+    sees_each_robot = True
+    gives_joint_targets = True
+
+    def choose_task(self, body: Body, asked: type[TensorTask] | None) -> type[TensorTask]:
+        if asked and not issubclass(asked, Walk):
+            raise Error("A limb policy only follows commanded velocities. Use --task walk.")
+        if reason := obstacle(body):
+            raise Error(
+                f"A limb policy cannot drive {body.name}, since {reason}. Train the joint graph, "
+                f"which fits any robot: gnnpolicy train {shlex.quote(body.name)}"
+            )
+        return Walk
+
+    def check_settings(self, config: Config, code: UserCode) -> None:
+        network = config.network
+        if network.memory:
+            raise Error("A limb policy has its own memory. Leave network.memory out.")
+        if network.baseline != NetworkConfig().baseline:
+            raise Error("A limb policy has its own baseline. Leave network.baseline out.")
+        if code.features or network.own_features or columns_of(network.drop_features):
+            culprit = "network.drop_features" if network.drop_features else "your own features"
+            raise Error(
+                f"Features belong to the joint graph, not to a limb policy. Leave {culprit} out."
+            )
+
+    def check_simulable(self, body: Body) -> None:
+        super().check_simulable(body)
+        if joint_servos(body).motor.any():
+            raise Error(
+                f"A limb policy gives joint targets, and {body.name} has torque motors. Give its "
+                "file with --body.servo.motors, or drive it with `policy.bind`."
+            )
+
+    def check_joint_graph(self) -> None:
+        raise Error(
+            "This call gives the joint graph, and a limb policy has a node for each leg. Drive it "
+            "with `bind`, or take a joint graph's policy, such as centipede."
+        )
+
+
+def obstacle(body: Body) -> str | None:
+    """Return why a limb policy cannot drive a body, if it cannot."""
+    model = body.model
+    is_loop = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
+    if body.robot.root == "planar":
+        return "it moves only in a plane"
+    if not body.robot.mobile:
+        return "its base is fixed (if it should not be, add --body.root free)"
+    if (is_loop & model.eq_active0).any():
+        return "its links form a closed loop"
+    if len(body.legs) < 2:
+        return "fewer than two legs were found on it"
+    driven = joint_servos(body).action
+    if idle := [joint for leg in body.legs for joint in moved_joints(leg) if driven[joint] < 0]:
+        return f"no position servo or torque motor drives '{label(model, 'joint', idle[0])}'"
+    return None

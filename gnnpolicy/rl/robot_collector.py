@@ -1,0 +1,134 @@
+"""`RobotCollector`: experience from robots. Too many to simulate at once take turns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnnpolicy.config.schema import Config
+from gnnpolicy.envs.checkpointing import load_robot_state, robot_state
+from gnnpolicy.envs.robot_env import RobotEnv
+from gnnpolicy.policies.kinds import kind_of
+from gnnpolicy.processors import find_device
+from gnnpolicy.rl.collectors import VecCollector
+from gnnpolicy.rl.distributed import ProcessGroup, partition
+from gnnpolicy.rl.episode_stats import RECENT_EPISODES, EpisodeStats, mean_rewards
+from gnnpolicy.tasks.task import TensorTask
+
+# A robot's first turn lasts this many rollouts, or fewer, so that all come round this soon.
+_LONGEST_FIRST_TURN = 8
+_LONGEST_FIRST_ROUND = 64
+
+
+class RobotCollector(VecCollector):
+    """A robot whose turn comes again resumes its episodes where it left them."""
+
+    env: RobotEnv
+
+    def __init__(
+        self,
+        task_of: Callable[[int], TensorTask],
+        names: Sequence[str],
+        costs: Sequence[float],
+        config: Config,
+        pg: ProcessGroup,
+    ) -> None:
+        """`task_of(index)` loads one of the run's robots. `costs` share them out among ranks."""
+        super().__init__(config, pg)
+        self.device = find_device(config.device, pg.local_rank)
+        self.shard = partition(pg, costs, config.learner.sims, config.learner.bodies)
+        self.active = []
+        self._task_of = task_of
+        self._rng = np.random.default_rng(self.seed)
+        self._rollouts = 0
+        self._inactive: dict[str, Any] = {}
+        """The state of each robot that has had a turn, and is waiting for the next."""
+        kept = RECENT_EPISODES if self.shard.whole_bodies else -(-RECENT_EPISODES // pg.size)
+        self.scores = EpisodeStats(names, pg, kept)
+        self._rotate()
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | mean_rewards(self.env.take_rewards(), self.pg)
+
+    def advance(self) -> None:
+        self._rotate()
+        self._rollouts += 1
+
+    def _rotate(self) -> None:
+        assigned = self.shard.bodies
+        at_once = self.shard.at_once
+        first = turns_over(self._rollouts, len(assigned), at_once, self.config.learner.stay)
+        bodies = [assigned[place % len(assigned)] for place in range(first, first + at_once)]
+        if bodies != self.active:
+            self._set_active(bodies)
+
+    def _set_active(self, bodies: Sequence[int]) -> None:
+        """Put all robots aside, and make an environment of these."""
+        loaded = {}
+        spare_batches = self.env.simulation.batches if self.active else []
+        for robot, body in enumerate(self.active):
+            loaded[body] = self.env.state.robot_tasks[robot]
+            hidden_state = self.hidden_state
+            if hidden_state is not None:
+                hidden_state = hidden_state[self.graph.batch == robot]
+            stored = {"env": robot_state(self.env, robot), "hidden_state": hidden_state}
+            self._inactive[str(body)] = stored
+        config = self.config
+        self.env = RobotEnv(
+            kind_of(config.network),
+            [loaded.get(body) or self._task_of(body) for body in bodies],
+            config,
+            self.shard.sims,
+            self._rng,
+            self.threads,
+            self.device,
+            spare_batches,
+        )
+        self.env.flip_check_seconds = config.learner.patience
+        self.active = list(bodies)
+        self.graph = self.env.graph
+        self.hidden_state = None
+        for robot, body in enumerate(bodies):
+            if stored := self._inactive.pop(str(body), None):
+                self._resume(robot, stored)
+            elif config.learner.collect == "horizon":
+                self.env.randomize_episode_lengths(robot)
+
+    def _resume(self, robot: int, stored: dict[str, Any]) -> None:
+        load_robot_state(self.env, robot, stored["env"])
+        if (hidden_state := stored["hidden_state"]) is not None:
+            if self.hidden_state is None:
+                shape = (self.graph.num_nodes, *hidden_state.shape[1:])
+                self.hidden_state = torch.zeros(shape, device=self.device)
+            self.hidden_state[self.graph.batch == robot] = hidden_state.to(self.device)
+
+    def state_dict(self) -> dict[str, Any]:
+        turns = {"inactive": self._inactive, "rollouts": self._rollouts, "active": self.active}
+        return super().state_dict() | turns
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["active"] != self.active:
+            self._set_active(state["active"])
+        self._inactive = state["inactive"]
+        self._rollouts = state["rollouts"]
+        super().load_state_dict(state)
+
+
+def turns_over(rollouts: int, bodies: int, at_once: int, longest_turn: int) -> int:
+    """Return how many turns have ended after so many rollouts.
+
+    The first round is quick, so that even a short run meets every body. A body is compiled for
+    each turn, so in each later round a turn is twice as long, until it lasts `longest_turn`.
+    """
+    if bodies <= at_once:
+        return 0
+    per_rollout = min(at_once, max(at_once / _LONGEST_FIRST_TURN, bodies / _LONGEST_FIRST_ROUND))
+    slowest = at_once / longest_turn
+    turns = 0
+    rollouts_left = float(rollouts)
+    while per_rollout > slowest and rollouts_left * per_rollout >= bodies:
+        turns += bodies
+        rollouts_left -= bodies / per_rollout
+        per_rollout = max(per_rollout / 2, slowest)
+    return turns + int(rollouts_left * per_rollout)

@@ -1,0 +1,99 @@
+"""`Episodes`: what each environment remembers of its episode, besides the physics."""
+
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The widths of the buffers: the most that any of the robots has."""
+
+    actions: int
+    dofs: int
+    legs: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Tensors of `[num_envs, ...]`, in SI units. They are only ever changed in place."""
+
+    steps: Tensor
+    """Control steps since the episode began."""
+    limit: Tensor
+    """The step at which it is cut off."""
+    returns: Tensor
+    terminated: Tensor
+    """Whether the step just taken has ended it, other than by a time limit."""
+    command: Tensor
+    """What the task asks for, `[num_envs, 3]`. Users know it as the goal."""
+    memory: Tensor
+    """For the task to keep what it likes. It is zero when an episode begins."""
+    action: Tensor
+    """The action just taken, clipped to [-1, 1]."""
+    raw_action: Tensor
+    """The same before it was clipped."""
+    last_action: Tensor
+    """The clipped action before that."""
+    position: Tensor
+    """Of the point whose progress counts, `[num_envs, 3]`."""
+    start: Tensor
+    """Where that point was when the episode began."""
+    velocity: Tensor
+    """Its mean velocity over the step just taken."""
+    qvel_change: Tensor
+    """How much `qvel` changed in the step just taken."""
+    flight: Tensor
+    """Each foot's time in the air and its speed downward, `[num_envs, legs, 2]`."""
+    landing: Tensor
+    """Its `flight` if it has just landed, and else zero."""
+    imu_bias: Tensor
+    """Of the roll, the pitch and the yaw, and then of the gyro, `[num_envs, 6]`."""
+
+    @staticmethod
+    @torch.inference_mode(False)  # so that callers may write to them in any mode
+    def blank(num_envs: int, sizes: Sizes, device: torch.device, dtype: torch.dtype) -> "Episodes":
+        """Return buffers of zeros."""
+        kinds = {"steps": torch.long, "limit": torch.long, "terminated": torch.bool}
+        return Episodes(
+            **{
+                name: torch.zeros(num_envs, *shape, dtype=kinds.get(name, dtype), device=device)
+                for name, shape in _shapes(sizes).items()
+            }
+        )
+
+    @torch.inference_mode(False)
+    def part(self, rows: slice, sizes: Sizes) -> "Episodes":
+        """Return views of some environments, without the padding that others need."""
+        return Episodes(
+            **{
+                name: getattr(self, name)[(rows, *map(slice, shape))]
+                for name, shape in _shapes(sizes).items()
+            }
+        )
+
+    def by_name(self) -> dict[str, Tensor]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+
+def _shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
+    return {
+        "steps": (),
+        "limit": (),
+        "returns": (),
+        "terminated": (),
+        "command": (3,),
+        "memory": (sizes.memory,),
+        "action": (sizes.actions,),
+        "raw_action": (sizes.actions,),
+        "last_action": (sizes.actions,),
+        "position": (3,),
+        "start": (3,),
+        "velocity": (3,),
+        "qvel_change": (sizes.dofs,),
+        "flight": (sizes.legs, 2),
+        "landing": (sizes.legs, 2),
+        "imu_bias": (6,),
+    }

@@ -1,0 +1,206 @@
+"""The recipe `stride` of `walk`: follow the command with steps that keep to a fixed rhythm.
+
+Lengths are in the standing leg length L, and times in T = sqrt(L/g).
+"""
+
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpolicy.config.settings import Settings
+from gnnpolicy.config.task import TaskConfig
+from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks import rewards
+from gnnpolicy.tasks.state import RobotState, along
+from gnnpolicy.tasks.task import Terms
+from gnnpolicy.tasks.walking.leg_units import (
+    base_height_error,
+    command_unit,
+    leg_constant,
+    leg_model_of,
+    step_length,
+    time_unit,
+)
+from gnnpolicy.tasks.walking.walk import Walk, mean_motion
+
+PERIOD = 2.4
+"""That of a stride."""
+SWING = 0.42
+"""The share of a stride that a foot spends in the air."""
+SLOWEST = 0.02
+"""A smaller command is a stop."""
+_CLEARANCE = 0.18
+_TOUCHING = 0.015
+_AVERAGING_TIME = 1.2
+_COMMAND_TIME = 16.0
+_RUNNING_SHARE = 0.15  # of the commands of a robot that can run
+
+
+def lift(phase: Tensor) -> Tensor:
+    """Return how high a foot should be, from 0 to 1, at a phase from 0 to 1."""
+    return (torch.pi * (phase / SWING).clip(0, 1)).sin()
+
+
+class Stride(Walk):
+    """Follow the command with real steps: feet that lift in time, and do not slip."""
+
+    needs = "a robot with two or more legs"
+    default_length = 400
+    has_trial = True
+    default_settings: ClassVar[Settings] = {
+        "task.alive_weight": 4.0,
+        "task.tilt_weight": 12.0,
+        "task.smooth_weight": 0.2,
+        "task.energy_weight": 0.0,
+        "task.clearance_weight": 2.0,
+        "task.slip_weight": 9.0,
+        "task.stand_still_weight": 1.0,
+        "task.min_up": 0.82,
+        "task.min_height": 0.65,
+        "task.reset_noise": 0.02,
+    }
+
+    def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
+        super().__init__(body, config, dt)
+        self.is_biped = len(body.legs) == 2
+        self.averaging_seconds = _AVERAGING_TIME * time_unit(body)
+        self.command_seconds = _COMMAND_TIME * time_unit(body)
+        self.memory_size = 3 + 3 * len(body.legs)  # the mean motion, and `_foot_memory`
+
+    @classmethod
+    def fits(cls, body: Body) -> bool:
+        return body.robot.mobile and len(body.legs) >= 2
+
+    @cached_property
+    def largest_command(self) -> np.ndarray:
+        can_sidestep = len(self.body.legs[0].joints) > 2
+        usual = [0.32, 0.14, 0.16] if self.is_biped else [0.46, 0.2 if can_sidestep else 0.14, 0.24]
+        ahead, aside, turning_rate = usual * command_unit(self)
+        speed = self.config.max_speed or ahead
+        return np.array([speed, aside * speed / ahead, self.config.max_turn or turning_rate])
+
+    @property
+    def can_run(self) -> bool:
+        legs = self.body.legs
+        return len(legs) == 4 and len(legs[0].joints) > 2 and not self.config.max_speed
+
+    @property
+    def swing_height(self) -> float:
+        """How high the feet should rise. The robot is blind, so each step must clear a stair."""
+        terrain = self.config.terrain
+        stair = 1.3 * terrain.step if terrain.kind in ("stairs", "mixed") else 0.0
+        bump = terrain.roughness if terrain.kind in ("rough", "mixed") else 0.0
+        return max(_CLEARANCE, max(stair, bump) * self.body.height / self.body.leg_length)
+
+    @property
+    def least_foot_gap(self) -> float:
+        """The sideways distance that a biped's feet should keep."""
+        return float(np.clip(1.8 * leg_model_of(self.body).place[0, 1], 0.22, 0.3))
+
+    def sample_commands(
+        self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
+    ) -> Tensor:
+        count = len(env_ids)
+        shares = rng.uniform(-1, 1, (count, 3)) * (rng.random((count, 3)) < 0.6)
+        shares[:, 0] *= np.where(shares[:, 0] < 0, 0.7, 1)
+        can_run = state.constant("can_run").cpu().numpy()[env_ids]
+        running = can_run & (rng.random(count) < _RUNNING_SHARE)
+        shares[running] *= 0.3
+        shares[running, 0] = rng.uniform(0.9, 1.8, running.sum())
+        shares *= rng.random((count, 1)) < 0.96
+        command = state.tensor(shares) * state.constant("largest_command")[state.tensor(env_ids)]
+        return self.in_ranges(state, command, rng)
+
+    def update_memory(self, state: RobotState) -> None:
+        super().update_memory(state)
+        last_place, speed = _foot_memory(state)
+        place = state.feet.position[..., :2] / state.constant("body.leg_length")[:, None, None]
+        has_moved = state.episodes.steps > 1
+        per_time = (has_moved / state.stacked(step_length))[:, None]
+        speed.copy_((place - last_place).norm(dim=-1) * per_time)
+        last_place.copy_(place)
+
+    def terminated(self, state: RobotState) -> Tensor:
+        sunk = -base_height_error(state) * state.constant("body.leg_length")
+        is_low = sunk > (1 - self.config.min_height) * state.constant("body.height")
+        return is_low | (state.up[:, 2] < self.config.min_up)
+
+    def is_moving(self, state: RobotState) -> Tensor:
+        return (state.episodes.command / state.stacked(command_unit)).abs().sum(dim=1) > SLOWEST
+
+    def reward_terms(self) -> Terms:
+        config = self.config
+        return self.regularization() | {
+            "velocity": (-8.0, _velocity_error),
+            "turning": (-6.0 * config.turn_weight, _turning_error),
+            "clearance": (-config.clearance_weight, self._clearance_error),
+            "slip": (-config.slip_weight, _slip),
+            "stand_still": (-config.stand_still_weight, self._foot_motion_at_a_stop),
+            "sag": (-8.0, lambda state: base_height_error(state).square()),
+            "rocking": (-0.7, _roll_and_pitch_rate),
+            "effort": (-0.02 / len(self.body.legs), rewards.effort),
+            "crowding": (-12.0 if self.is_biped else 0.0, _feet_too_close),
+            "fall": (-20.0, rewards.termination),
+        }
+
+    def _clearance_error(self, state: RobotState) -> Tensor:
+        """How far each foot is from the height that its phase calls for."""
+        time = (state.episodes.steps * state.stacked(step_length))[:, None]
+        period = PERIOD * state.stacked(leg_constant, "stretch")[:, :1]
+        phase = (time / period + state.stacked(leg_constant, "phase")) % 1
+        wanted = lift(phase) * self.is_moving(state)[:, None]
+        height = foot_heights(state).clamp(min=0) / state.constant("swing_height")[:, None]
+        return _over_legs(state, (height - wanted).abs())
+
+    def _foot_motion_at_a_stop(self, state: RobotState) -> Tensor:
+        _, speed = _foot_memory(state)
+        return _over_legs(state, speed) * ~self.is_moving(state)
+
+
+def motion_error(state: RobotState) -> Tensor:
+    """Return the mean motion less the command, `[num_envs, 3]`."""
+    return (mean_motion(state) - state.episodes.command) / state.stacked(command_unit)
+
+
+def foot_heights(state: RobotState) -> Tensor:
+    """Return each foot's height above the ground, `[num_envs, legs]`."""
+    return state.feet.height / state.constant("body.leg_length")[:, None]
+
+
+def _foot_memory(state: RobotState) -> tuple[Tensor, Tensor]:
+    """Return views of each foot's level place, `[num_envs, legs, 2]`, and of its speed."""
+    by_leg = state.episodes.memory[:, 3:].unflatten(1, (-1, 3))
+    return by_leg[..., :2], by_leg[..., 2]
+
+
+def _over_legs(state: RobotState, costs: Tensor) -> Tensor:
+    """Return the mean of the legs' costs, each at most 1. A leg without strength has none."""
+    return state.feet.mean(costs.clamp(max=1) * state.stacked(leg_constant, "alive"))
+
+
+def _velocity_error(state: RobotState) -> Tensor:
+    return motion_error(state)[:, :2].norm(dim=1).clamp(max=0.6)
+
+
+def _turning_error(state: RobotState) -> Tensor:
+    return motion_error(state)[:, 2].abs().clamp(max=0.3)
+
+
+def _slip(state: RobotState) -> Tensor:
+    _, speed = _foot_memory(state)
+    return _over_legs(state, speed * (foot_heights(state) < _TOUCHING))
+
+
+def _roll_and_pitch_rate(state: RobotState) -> Tensor:
+    rates = state.ang_vel[:, :2] / state.stacked(command_unit)[:, 2:]
+    return rates.square().sum(dim=1).clamp(max=1)
+
+
+def _feet_too_close(state: RobotState) -> Tensor:
+    """How much too near a biped's feet are. In a model they may pass through each other."""
+    place, _ = _foot_memory(state)
+    _, gap = along(place[:, 0] - place[:, 1], state.heading)
+    return (state.constant("least_foot_gap") - gap).clamp(min=0)
