@@ -13,10 +13,10 @@ from gnnpolicy.config.schema import Config, NetworkConfig
 from gnnpolicy.envs.joint_graph.features import FEATURES, FIELDS, join, node_features
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies import kinds
-from gnnpolicy.policies.joints.actions import JointActions
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.tasks.choice import from_caller
+from gnnpolicy.tasks.user.state import State
 
 CASES = Path(__file__).parent / "cases"
 PROJECT = Path(__file__).parent.parent
@@ -109,10 +109,14 @@ def columns(features, name):
     return features[..., start : start + 3]
 
 
-def step_robot(robot, action):
-    """Step a `RobotEnv` with an action for each control channel, `[sims, actions]`."""
-    ctrl = JointActions([robot.task.body])(torch.tensor(np.array(action, float)).T, None)
-    return robot.step(action, ctrl.numpy().T)
+def step_robot(env, action):
+    """Step an environment of one robot with `[sims, actions]`, and return the `Step`."""
+    return env.step(torch.tensor(np.array(action, float)).T)
+
+
+def state_of(env, robot=0):
+    """Return one robot's simulations as a user's task sees them, in numpy."""
+    return State(env.state.part(robot, robot + 1))
 
 
 def unclocked(metrics):

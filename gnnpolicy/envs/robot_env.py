@@ -16,7 +16,7 @@ from gnnpolicy.envs.events.event import Event
 from gnnpolicy.envs.events.pushes import Pushes
 from gnnpolicy.envs.events.randomization import RANDOMIZED, DomainRandomization
 from gnnpolicy.envs.events.siblings import Siblings
-from gnnpolicy.envs.interface import ByEnvironment, PolicyInterface
+from gnnpolicy.envs.interface import ByEnvironment, Observed, PolicyInterface
 from gnnpolicy.envs.reward import Reward
 from gnnpolicy.envs.vec_env import Episode, Step
 from gnnpolicy.errors import Error
@@ -78,6 +78,8 @@ class RobotEnv:
         self.events = self._make_events()
         self.reward = Reward(self.state)
         self._tally: Counter[str] = Counter()
+        self._observed: Observed | None = None
+        """What the next action answers. It is None if nothing has been observed since a reset."""
         self._connect()
         history_shape = (self.graph.num_nodes, sims, self.observation.history_size)
         self.history = torch.zeros(history_shape, device=device)
@@ -126,9 +128,10 @@ class RobotEnv:
     def _act(self, action: Tensor) -> Tensor:
         """Take the action into the history, and return the controls that it asks for."""
         episodes = self.state.episodes
-        controls = self.action_map(action, self._observed)
+        observed = self._observed or self._observe()
+        controls = self.action_map(action, observed)
         if self.observation.history_size:
-            self.history.copy_(self.observation.remember(self.history, self._observed, action))
+            self.history.copy_(self.observation.remember(self.history, observed, action))
         episodes.last_action.copy_(episodes.action)
         episodes.raw_action.copy_(self._actions_by_env(action))
         episodes.action.copy_(episodes.raw_action.clamp(-1, 1))
@@ -209,10 +212,13 @@ class RobotEnv:
 
     def observe(self) -> Tensor:
         """Return `[nodes, sims, features]`. The next action is taken to answer this."""
+        return self._observe().features
+
+    def _observe(self) -> Observed:
         if self._has_new_robots:
             self._connect()
         self._observed = self.observation.for_training(self.history, self.rng)
-        return self._observed.features
+        return self._observed
 
     # Episodes
 
@@ -222,6 +228,7 @@ class RobotEnv:
         if not len(env_ids):
             return
         rng = rng or self.rng
+        self._observed = None
         state = self.state
         episodes = state.episodes
         index = state.tensor(env_ids)
@@ -383,6 +390,7 @@ class RobotEnv:
         for robot, stored in state["robots"].items():
             checkpointing.load_robot_state(self, int(robot), stored)
         self.rng.bit_generator.state = state["rng"]
+        self._observed = None
 
 
 def _batches(
