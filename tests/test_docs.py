@@ -19,7 +19,8 @@ from gnnpolicy.cli import flags
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
 from gnnpolicy.robots import modular_rl
-from gnnpolicy.tasks.walking.stride import LimbWalk
+from gnnpolicy.tasks.choice import WALK_RECIPES
+from gnnpolicy.tasks.task import TensorTask
 
 PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in (PROJECT / "docs").glob("*.md"))]
 EXAMPLES = [
@@ -66,7 +67,7 @@ def brief(monkeypatch):
     monkeypatch.setattr(gnnpolicy, "compare", compare_briefly)
     learn = PPO.learn
     monkeypatch.setattr(PPO, "learn", lambda model, _: learn(model, 1))
-    for task in (gnnpolicy.Task, LimbWalk):
+    for task in (gnnpolicy.Task, TensorTask, *WALK_RECIPES.values()):
         monkeypatch.setattr(task, "default_length", 5)
     monkeypatch.setattr("gnnpolicy.training.walking_trial.SECONDS", 0.1)
     monkeypatch.setattr("gnnpolicy.training.walking_trial.SETTLING", 0.0)

@@ -86,7 +86,6 @@ def mentions_of_older_releases(source, package):
         yield source.count("\n", 0, match.start()) + 1
 
 
-@pytest.mark.xfail(strict=False, reason="some modules do not keep these rules yet")
 @pytest.mark.parametrize(
     ("rule", "exempt_folders"),
     [

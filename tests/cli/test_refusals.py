@@ -12,10 +12,10 @@ from gnnpolicy.cli.main import main
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("train robot-0 --preset transformer --network.kind limbs", "only one of the two"),
+        ("train robot-0 --preset transformer --network.kind pattern", "only one of the two"),
         ("train robot-0 --preset mlp --network.kind graph", "only one of the two"),
         ("train robot-0 --task.random.siblings 0.1", "needs a limb policy"),
-        ("train robot-0 --network.kind limbs --network.memory 4", "Leave network.memory out"),
+        ("train robot-0 --network.kind pattern --network.memory 4", "Leave network.memory out"),
         ("train Pendulum-v1 --network.kind graph", "of the kind graph"),
     ],
 )
@@ -26,7 +26,7 @@ def test_the_message_names_what_was_given(command, cause, capsys):
 
 def test_make_env_does_not_pass_the_joint_graph_off_as_the_limb_graph():
     with pytest.raises(gnnpolicy.Error, match="gives the joint graph"):
-        gnnpolicy.make_env(DEMO, config={"network.kind": "limbs"})
+        gnnpolicy.make_env(DEMO, config={"network.kind": "pattern"})
 
 
 @pytest.mark.parametrize(

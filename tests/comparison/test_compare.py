@@ -238,7 +238,7 @@ def test_a_process_takes_job_after_job_and_its_death_is_a_failure(trained):
         ({"bodies": ["robot.xml"]}, {}, "--robots"),
         ({"bodies": ["modular-rl@cheetah-train"]}, {}, "no modular-rl in .* --robots"),
         ({"bodies": ["CartPole-v1"]}, {}, "takes robots"),
-        ({"preset": "transformer"}, {"network.kind": "limbs"}, "variant .last.: The preset"),
+        ({"preset": "transformer"}, {"network.kind": "pattern"}, "variant .last.: The preset"),
         ({"network.kind": "graph"}, {"preset": "mlp"}, "variant .last.: The preset"),
         ({"steps": 5}, {}, "share `steps`"),
         ({"held_out": ["snake-4"]}, {}, "share `held_out`"),

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import QUICK, case, random_policy, random_state
+from support import QUICK, case, random_policy, random_state, state_of
 
 from gnnpolicy import Error, evaluate, load_body, train
 from gnnpolicy.policies.kinds import env_for
@@ -19,11 +19,11 @@ def test_a_plain_mujoco_loop_follows_the_simulator(source):
         policy.bind(source),
         env_for([policy.task_on(source)], policy.config, 1, 0, 1),
     )
-    model, state, goal = controller.model, sim.robots[0].state, None
+    model, state, goal = controller.model, state_of(sim), None
     data = mujoco.MjData(model)
     controller.reset(data)
     data.qpos[:], data.qvel[:] = state.qpos[0], state.qvel[0]
-    if sim.robots[0].task.name == "reach":
+    if sim.state.robot_tasks[0].name == "reach":
         goal = state.goal[0].copy()
     for _ in range(4):
         with torch.no_grad():

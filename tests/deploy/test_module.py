@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3 import A2C, PPO
-from support import SEED, random_policy
+from support import SEED, random_policy, state_of
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GATv2Conv
@@ -24,10 +24,11 @@ def test_a_batch_of_bodies_gets_the_actions_of_their_controllers(network):
         env, controller = policy.make_env(body), policy.bind(body)
         env.reset(seed=len(graphs))
         graphs.append(env.to_data(env.step(np.full(env.action_space.shape, 0.3))[0]))
-        robot, data = env._one._simulator.robots[0], mujoco.MjData(controller.model)
+        state = state_of(env._simulations._env)
+        data = mujoco.MjData(controller.model)
         for name in ("qpos", "qvel", "ctrl"):
-            getattr(data, name)[:] = getattr(robot.state, name)[0]
-        _, neutral, span, *_ = robot.task.body.scaling
+            getattr(data, name)[:] = getattr(state, name)[0]
+        _, neutral, span, *_ = state.body.scaling
         expected += list((controller.act(data) - neutral) / span)
     [batch], module = DataLoader(graphs, batch_size=3), policy.module()
     distribution, memory = module(batch)

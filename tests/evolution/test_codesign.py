@@ -231,13 +231,14 @@ def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco()
     env = PairedEvalEnv(
         [[EpisodeSpec(task, Condition("cruise", 0.6), (SEED,))]], task, 40, 1, config
     )
-    state = env.robots[0].state
-    model, data = state.batch.get_model(0), state.batch.get_data(0)
+    [batch] = env.simulation.batches
+    model = batch._batch.get_model(0)
+    data = batch._batch.get_data(0)
     controls, step = [], env.step
 
     def recording(action):
         result = step(action)
-        controls.append(state.ctrl[0].copy())
+        controls.append(batch.array("ctrl")[0].copy())
         return result
 
     env.step = recording

@@ -289,7 +289,8 @@ def test_a_tower_earns_nothing_in_a_default_trial_by_falling_over():
     trial = TrialEnv([task], 1, SEED, 1, config)
     for _ in range(config.search.updates * config.learner.horizon):
         trial.step(torch.full((4, 1), -0.5))
-    [fallen] = np.abs(trial.robots[0].position - trial.robots[0].start)[:, 0]
+    episodes = trial.state.episodes
+    [fallen] = (episodes.position - episodes.start).abs()[:, 0]
     [stats] = trial.rollout_stats()
     assert fallen > 1 and abs(stats.estimate_episode(task.length, task.dt)["mean_speed"]) < 0.05
 

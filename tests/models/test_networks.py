@@ -31,11 +31,11 @@ def test_bodies_batched_together_give_the_same_outputs_as_each_alone():
     observation, topology = sim.observe(), sim.graph
     together, values = actor(observation, topology)[0], critic(observation, topology)
     action = torch.randn(together.mean.shape)
-    for group, world in enumerate(sim.robots):
+    for group, task in enumerate(sim.state.robot_tasks):
         own, rows = observation[topology.batch == group], topology.action_group == group
-        one = join([world.task.body])
+        one = join([task.body])
         alone = actor(own, one)[0]
-        assert len(alone.mean) == world.task.body.model.nu
+        assert len(alone.mean) == task.body.model.nu
         assert torch.allclose(alone.mean, together.mean[rows], atol=1e-5)
         assert torch.allclose(critic(own, one)[0], values[group], atol=1e-4)
         assert torch.allclose(alone.entropy()[0], together.entropy()[group], atol=1e-4)

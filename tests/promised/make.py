@@ -19,7 +19,7 @@ QUICK = SMALL | {"learner.horizon": 8, "learner.epochs": 1, "task.length": 25}
 SEARCH = QUICK | {"task.length": 10, "search.population": 2, "search.updates": 1}
 RANDOM = {"mass": 0.2, "friction": 0.3, "motor": 0.1, "push": 0.3, "noise": 0.05, "delay": 0.02}
 HARDWARE = QUICK | {"task.random": RANDOM, "task.max_speed": 0.5, "network.memory": 2}
-LIMBS = QUICK | {"network.kind": "limbs", "network.width": 8, "learner.lr": 0.02}
+LIMBS = QUICK | {"network.kind": "pattern", "network.width": 8, "learner.lr": 0.02}
 CODESIGN = {"threads": 1, "search.population": 4, "search.design.vary": ["*.length"]}
 KINDS = {
     "graph": (gnnpolicy.train, ["snake-2", "reacher-1"], {"config": QUICK}),

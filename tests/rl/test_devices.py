@@ -60,7 +60,7 @@ def iterate_on_pretend_gpu(monkeypatch, bodies, variant, prepare_actor=lambda ac
         (["snake-3", "centipede-4"], {"sensors": "onboard"}),
         (["snake-3"], {"network.kind": "mlp"}),
         (["snake-3"], {"network.memory": 4}),
-        (["robot-0", "robot-1"], {"network.kind": "limbs"}),
+        (["robot-0", "robot-1"], {"network.kind": "pattern"}),
     ],
 )
 def test_no_operation_mixes_the_networks_device_with_the_cpu(monkeypatch, bodies, variant):

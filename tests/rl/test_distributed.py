@@ -44,7 +44,7 @@ def on_ranks(monkeypatch):
 
 def part_of(rollout, sim, bodies, sims):
     """Return the rollout of some bodies and simulations, and its topology."""
-    topology = join([sim.robots[body].task.body for body in bodies])
+    topology = join([sim.state.robot_tasks[body].body for body in bodies])
     nodes = torch.isin(sim.graph.batch, torch.tensor(bodies))
     actions = torch.isin(sim.graph.action_group, torch.tensor(bodies))
 

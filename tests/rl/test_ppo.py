@@ -42,7 +42,8 @@ def prepared(*bodies, horizon=8, sims=4, length=1000, **config):
     generator = torch.Generator().manual_seed(SEED)
     networks = make_networks(NetworkConfig(), ModelSpec(), SEED)
     learner = Prepared(*networks, LearnerConfig(**config), generator)
-    learner.shard = partition(ALONE, [1] * len(sim.robots), sims * len(sim.robots), 16)
+    robots = len(sim.state.robot_tasks)
+    learner.shard = partition(ALONE, [1] * robots, sims * robots, 16)
     learner.graph = sim.graph
     with torch.no_grad():
         return learner, collect(sim, learner.actor, horizon, generator), sim

@@ -6,12 +6,12 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from gnnpolicy.tasks.derived import ON_REQUEST, compute_on_request
 from mujoco.batch import Batch
-from support import CASES, hold, noted, simulator
+from support import CASES, hold, noted, simulator, state_of
 
 from gnnpolicy import Error, load_body
 from gnnpolicy.runs.bodies import store
+from gnnpolicy.sim.on_request import ON_REQUEST, OneByOne
 
 SPEC = CASES / "spec"
 SLAB = '<geom type="box" size="5 5 .5" pos="0 0 -.5"/>'
@@ -157,14 +157,13 @@ def test_fields_that_mujoco_fills_only_for_sensors(file, name):
         "inverse",
     ):
         getattr(mujoco, f"mj_{stage}")(model, data)
-    scratch = mujoco.MjModel.from_xml_path(str(SPEC / file)), mujoco.MjData(model)
-    values = compute_on_request(name, batch, *scratch, solved=False)
+    values = OneByOne(batch, model).field(name, solved=False)
     assert np.abs(values).max() > 0.1 and np.allclose(values[1], getattr(data, name), atol=1e-4)
 
 
 def test_a_task_reads_those_fields_and_a_delayed_servo_starts_at_home():
     env = simulator(SPEC / "delay.xml")
-    state = env.robots[0].state
+    state = state_of(env)
     assert state.history[:, 27:52] == pytest.approx(0.5)  # the first servo's 25 past controls
     for _ in range(25):
         env.step(torch.zeros(4, 3))

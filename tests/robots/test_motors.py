@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from gnnpolicy.config.body import BodyConfig, ServoConfig
+from gnnpolicy.config.task import TaskConfig
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.loading import resolve
 from gnnpolicy.runs.bodies import store
-from gnnpolicy.tasks.state import State
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask
 
 URDF = """<robot name="arm"><link name="world"/><link name="arm"><inertial><mass value="1"/>
 <inertia ixx=".1" iyy=".1" izz=".1" ixy="0" ixz="0" iyz="0"/></inertial></link>
@@ -35,13 +37,15 @@ def load(name, servo=SERVO):
 
 def torque(body, error, speed):
     """Return all that acts on the joint, and what the state takes to be the motor's part."""
-    data, state = mujoco.MjData(body.model), State(body, 1)
-    state.bind(["qfrc_actuator"])
-    data.ctrl[:] = state.ctrl[:] = error
-    data.qvel[:] = state.qvel[:] = speed
+    data = mujoco.MjData(body.model)
+    state = RobotState.of(TensorTask(body, TaskConfig(), 0.02))
+    [batch] = state.simulation.batches
+    batch.array("qfrc_actuator")  # a field is kept from its first reading on
+    data.ctrl[:] = batch.array("ctrl")[:] = error
+    data.qvel[:] = batch.array("qvel")[:] = speed
     mujoco.mj_forward(body.model, data)
-    state.batch.forward()
-    return (data.qfrc_actuator + data.qfrc_passive)[0], state.torque[0, 0]
+    batch._batch.forward()
+    return (data.qfrc_actuator + data.qfrc_passive)[0], state.torque[0, 0].item()
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -7,26 +7,32 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from gnnpolicy.envs.shared_batches import SharedBatches
 from hypothesis import given
 from hypothesis import strategies as st
-from support import QUICK, case, from_xml, hold, noted, random_networks, simulator, task_for
+from support import QUICK, case, from_xml, hold, noted, random_networks, simulator, state_of, task_for
 
 from gnnpolicy import Body, Error, evaluate, load_body, train
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
-from gnnpolicy.rl import collectors
+from gnnpolicy.rl import robot_collector
 from gnnpolicy.rl.distributed import ProcessGroup, partition
 from gnnpolicy.rl.robot_collector import RobotCollector
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.loading import expand
 from gnnpolicy.runs.bodies import fingerprint
 from gnnpolicy.runs.checkpoint import decode, encode
+from gnnpolicy.sim.batch import RobotBatch
 
 ARM = """<mujoco><worldbody><body pos="0 0 2" euler="0 30 20"><joint axis="0 1 0" pos=".1 0 0"/>
   <geom type="box" pos="{x} 0 0" size="{half} {y} {z}"/>
   <body pos="{hand} 0 0"><joint name="j" pos="-.05 0 0"/><geom size=".05"/></body></body>
   </worldbody><actuator><motor joint="j"/></actuator></mujoco>"""
+
+
+def ended(env):
+    """Return which episodes the task ends in the state that has just been written."""
+    env.simulation.forward(np.arange(env.sims))
+    return env.state.robot_tasks[0].terminated(env.state).tolist()
 
 
 @pytest.mark.parametrize(
@@ -41,47 +47,45 @@ ARM = """<mujoco><worldbody><body pos="0 0 2" euler="0 30 20"><joint axis="0 1 0
 )
 def test_a_walker_has_the_papers_motors_mass_reward_and_ending(name, actions, mass):
     sim = simulator(name, sims=1)
-    state, task = sim.robots[0].state, sim.robots[0].task
+    state = state_of(sim)
+    [task] = sim.state.robot_tasks
     assert (len(task.body.actions), task.body.mass, task.dt) == pytest.approx(
         (actions, mass, 0.008), abs=1e-3
     )
     before, step = state.qpos[0, 0], sim.step(torch.full((actions, 1), 1.5))
     cost = (0.1 if actions in (7, 12) else 0.001) * actions * 1.5**2
     assert step.reward[0, 0] == pytest.approx((state.qpos[0, 0] - before) / 0.008 + 1 - cost)
-    assert not task.ended(state)[0]
+    assert ended(sim) == [False]
     state.qpos[0, 1:3] = -0.6, 0
-    state.batch.forward()
-    assert task.ended(state)[0]
+    assert ended(sim) == [True]
 
 
 def test_a_drooping_head_ends_the_ostrichs_episode_alone():
     for name, ends in (("walker-ostrich", True), ("walker-halfhumanoid", False)):
-        [world] = simulator(name, sims=1).robots
-        world.state.qpos[0, 1:4] = -0.3, 0.9, 0
-        world.state.batch.forward()
-        assert world.task.ended(world.state)[0] == ends
+        env = simulator(name, sims=1)
+        state_of(env).qpos[0, 1:4] = -0.3, 0.9, 0
+        assert ended(env) == [ends]
 
 
 def test_the_reacher_by_hand():
     sim = simulator("reacher-3", sims=200)
-    state = sim.robots[0].state
+    state = state_of(sim)
     angles = state.qpos.cumsum(axis=1)
     tip = np.column_stack([f(angles) @ [0.1, 0.1, 0.11] for f in (np.cos, np.sin)])
     miss = np.linalg.norm(state.goal[:, :2] - tip, axis=1)
-    assert 0.29 < np.abs(state.goal[:, :2]).max() < 0.3 and sim.robots[0].task.length == 50
+    assert 0.29 < np.abs(state.goal[:, :2]).max() < 0.3 and sim.state.robot_tasks[0].length == 50
     assert np.allclose(sim.step(torch.full((3, 200), 0.5)).reward, -2 / 3 * miss - 0.75)
 
 
 @pytest.mark.parametrize(("poles", "actions"), [(1, 1), (2, 1), (4, 3)])
 def test_the_pendulum_by_hand(poles, actions):
-    [world] = simulator(f"pendulum-{poles}", sims=2).robots
-    state = world.state
+    env = simulator(f"pendulum-{poles}", sims=2)
+    state = state_of(env)
     state.qpos[:], state.qvel[:] = 0, 2
     state.qpos[0, 0], state.qpos[1, 1] = 1, 0.85  # whose cosine is just under 0.4 / 0.6
-    state.batch.forward()
+    assert ended(env) == [False, True] and state.action.shape[1] == actions
     expected = 10 - 0.01 - 0.8**2 - 0.004 - 0.04 * (poles - 1) / poles
-    assert world.task.reward(state)[0] == pytest.approx(expected)
-    assert world.task.ended(state).tolist() == [False, True] and state.action.shape[1] == actions
+    assert env.reward()[0].item() == pytest.approx(expected)
 
 
 @given(st.sampled_from(["planar", "legged"]), st.integers(0, 10**9 - 1))
@@ -209,19 +213,19 @@ def rollouts_of(collector, count):
 def test_a_body_does_in_a_shared_batch_just_what_it_does_in_its_own(
     names, config, shared, monkeypatch
 ):
-    monkeypatch.setattr(collectors, "_LONGEST_STAY", 1)
+    monkeypatch.setattr(robot_collector, "_LONGEST_FIRST_TURN", 1)
     config = config | {"task.length": 3, "learner.stay": 1}
     together, _ = collector_of(names, config)
     seen = rollouts_of(together, 6)
-    assert any(robot.state.batch.models for robot in together.env.robots) == shared
-    monkeypatch.setattr(SharedBatches, "take", lambda *_: None)
+    assert any(batch._is_pooled for batch in together.env.simulation.batches) == shared
+    monkeypatch.setattr(RobotBatch, "can_run", lambda *_: False)
     apart, _ = collector_of(names, config)
     assert all(map(torch.equal, seen, rollouts_of(apart, 6)))
     assert together.metrics() == apart.metrics()
 
 
 def test_a_run_resumes_exactly_while_its_turns_grow_longer(monkeypatch):
-    monkeypatch.setattr(collectors, "_LONGEST_ROUND", 2)
+    monkeypatch.setattr(robot_collector, "_LONGEST_FIRST_ROUND", 2)
     names = expand("snake-2@lengths-0..3")
     (straight, loaded), (resumed, _) = (collector_of(names, {}) for _ in range(2))
     rollouts_of(straight, 4)
@@ -231,14 +235,14 @@ def test_a_run_resumes_exactly_while_its_turns_grow_longer(monkeypatch):
 
 
 def test_thousands_of_bodies_are_all_met_soon_and_then_compiled_less_often():
-    ends = [collectors.turns_over(n, 2000, 16, 4) for n in (125, 375, 875, 1375)]
+    ends = [robot_collector.turns_over(n, 2000, 16, 4) for n in (125, 375, 875, 1375)]
     assert ends == [2000, 4000, 6000, 8000]
-    assert collectors.turns_over(1375, 2000, 16, 1) == 16 * 1375  # as in a run of the first release
+    assert robot_collector.turns_over(1375, 2000, 16, 1) == 16 * 1375  # as in a run of the first release
 
 
 @given(st.integers(0, 5000), st.integers(1, 5000), st.integers(1, 40), st.integers(1, 20))
 def test_no_body_misses_its_turn(rollouts, bodies, at_once, stay):
-    now, then = (collectors.turns_over(rollouts + i, bodies, at_once, stay) for i in (0, 1))
+    now, then = (robot_collector.turns_over(rollouts + i, bodies, at_once, stay) for i in (0, 1))
     assert 0 <= then - now <= at_once
 
 

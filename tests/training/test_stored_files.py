@@ -73,7 +73,7 @@ def test_a_kind_of_terrain_replaces_the_runs_file_and_a_file_its_kind():
 
 def test_a_checkpoint_of_another_kind_of_network_is_damage(small_run):
     shutil.copytree(small_run.path, "run")
-    limbs = train(DEMO, steps=1, config=QUICK | {"network.kind": "limbs"})
+    limbs = train(DEMO, steps=1, config=QUICK | {"network.kind": "pattern"})
     shutil.copy(limbs.path / "checkpoint.safetensors", "run")
     with pytest.raises(Error, match=r"is damaged.*another kind of network"):
         gnnpolicy.load_run("run")

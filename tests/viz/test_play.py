@@ -113,7 +113,7 @@ def walker():
 def test_a_steered_robot_goes_where_it_is_told_for_longer_than_an_episode(walker):
     policy, task = walker
     task = copy.copy(task)
-    task.length, task.goal_seconds = 20, 0.5
+    task.length, task.command_seconds = 20, 0.5
     player = Player(policy, task, SEED)
     player.asked[:] = asked = 0.25 * task.body.pace, 0, 0.4
     places = []
