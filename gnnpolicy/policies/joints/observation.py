@@ -45,7 +45,12 @@ class JointObservation(Observation):
         self._random = config.task.random
         bodies = [task.body for task in state.robot_tasks]
         self.graph = join(bodies)
-        self.graph.apply(lambda tensor: state.tensor(tensor.numpy()))
+        # The networks read float32. The constants in float64 take the precision of the readings.
+        self.graph.apply(
+            lambda tensor: tensor.to(
+                state.device, state.dtype if tensor.dtype == torch.float64 else None
+            )
+        )
         self.features = feature_names(config.network)
         self._user_columns = [name for name in self.features if name not in FEATURES]
         self._kept = _as_slices(
