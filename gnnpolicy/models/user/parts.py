@@ -35,7 +35,7 @@ def parts_of(networks: Iterable[nn.Module]) -> list[UserPart]:
 
 
 def noise(shape: Sequence[int], seed: int) -> Tensor:
-    """Return normal numbers from numpy's legacy generator, which no version changes."""
+    """Return normal numbers from numpy's `RandomState`, which no version changes."""
     return torch.tensor(np.random.RandomState(seed).standard_normal(shape), dtype=torch.float32)
 
 

@@ -145,7 +145,8 @@ def _torques(
     if legged and (strong or all(_is_round(rated[joint]) for joint in weak)):
         noted["new efforts"] = weak + strong
     else:
-        noted["weak"], noted["strong"] = weak, strong
+        noted["weak"] = weak
+        noted["strong"] = strong
     estimated = noted["unrated"] + noted["new efforts"]
     return {joint: needs[joint].torque if joint in estimated else rated[joint] for joint in needs}
 
