@@ -58,9 +58,10 @@ def test_robots_of_a_plan_share_a_batch(plan):
 
 @each_plan
 def test_a_robot_holds_its_keyframe(plan):
-    seconds = 1 if PLANS[plan].legs == 2 else 2  # a biped needs active balance in the end
     for model in models_of(plan):
         data = at_home(model)
+        # On soft ankles or none, a biped topples within a few times sqrt(height / g).
+        seconds = 2 * np.sqrt(data.qpos[2] / 9.81) if PLANS[plan].legs == 2 else 2
         height = data.qpos[2]
         mujoco.mj_step(model, data, round(seconds / model.opt.timestep))
         assert data.body("trunk").xmat[8] > np.cos(np.radians(6))
@@ -117,14 +118,18 @@ def test_a_stance_is_on_the_ground_and_its_targets_carry_the_weight(plan):
         feet = [model.geom(f"leg{leg}_foot").id for leg in range(PLANS[plan].legs)]
         heights = [lowest_point(model, data, foot) for foot in feet]
         assert min(heights) == pytest.approx(0, abs=1e-9)
-        assert max(heights) < (0.03 * 0.34 if PLANS[plan].rough else 1e-9)
+        assert max(heights) < (0.03 * 0.45 if PLANS[plan].rough else 1e-9)
         low, high = model.jnt_range[1:].T
         assert np.all((low < data.qpos[7:] - 0.1) & (data.qpos[7:] + 0.1 < high))
 
         # Upward forces under the feet must cancel all that gravity and the servos leave.
         jacobians = np.zeros((len(feet), 3, model.nv))
         for jacobian, foot in zip(jacobians, feet, strict=True):
-            mujoco.mj_jacGeom(model, data, jacobian, None, foot)
+            point = data.geom_xpos[foot].copy()
+            if PLANS[plan].legs == 2:  # a flat foot is pressed abreast of the centre of mass
+                point[0] = data.subtree_com[1, 0]
+                assert abs(point[0] - data.geom_xpos[foot, 0]) < 0.31 * model.geom_size[foot, 0]
+            mujoco.mj_jac(model, data, jacobian, None, point, model.geom_bodyid[foot])
         servos = model.actuator_gainprm[:, 0] * (data.ctrl - data.qpos[7:])
         left = data.qfrc_bias - np.concatenate([np.zeros(6), servos])
         forces = np.linalg.lstsq(jacobians[:, 2].T, left)[0]
@@ -132,6 +137,29 @@ def test_a_stance_is_on_the_ground_and_its_targets_carry_the_weight(plan):
         assert forces.min() > -1e-8
         alive = model.actuator_forcerange[:, 1] > 0.01 * model.actuator_forcerange.max()
         assert np.all(2 * np.abs(servos[alive]) < model.actuator_forcerange[alive, 1])
+
+
+@pytest.mark.parametrize("number", [11, 23, 35])
+def test_the_last_plan_is_a_biped_on_point_feet(number):
+    legs = gnnpolicy.load_body(f"robot-{number}").legs
+    assert [(len(leg.joints), leg.flat) for leg in legs] == [(3, False), (3, False)]
+
+
+def test_bipeds_range_from_soft_to_stiff_and_from_slender_to_stocky():
+    knees, ankles, heads, lengths = [], [], [], []
+    for seed in range(40):
+        model = robot(1 + len(PLANS) * seed).compile()
+        length = model.qpos0[2]
+        knee_kp, ankle_kp = model.actuator_gainprm[3:5, 0]
+        knees.append(knee_kp / (model.body_mass.sum() * 9.81 * length))
+        ankles.append(ankle_kp / knee_kp)
+        heads.append(model.geom_size[model.body("trunk").geomadr[0] + 2, 0] / length)
+        lengths.append(length)
+    assert min(knees) < 0.5 < 2 < max(knees)
+    assert min(ankles) < 0.4
+    assert max(ankles) == pytest.approx(1)
+    assert set(np.round(heads, 2)) == {0.13, 0.24}
+    assert 0.23 < min(lengths) < 0.3 < 0.6 < max(lengths) < 0.7
 
 
 def test_some_hexapods_have_one_dead_leg():

@@ -44,7 +44,7 @@ class Limb:
 
     links: list[Link]
     sole: np.ndarray | None = None
-    """The middle of where a leg touches the floor."""
+    """Where the floor's force acts on a leg."""
     dead: bool = False
     """Whether its motors have no power."""
 

@@ -27,6 +27,9 @@ RESERVE = 3.0
 """A motor's least torque over its standing load: half the legs must carry it all, and push."""
 _TOY_ARMATURE = 0.12  # above which a rotor is a toy's, and can outweigh the whole robot
 _USUAL_GAINS_CHANCE = 0.6
+_SOFT_GAINS_CHANCE = 0.3  # of the gains that people run on hardware, in place of any others
+_SOFT_ANKLES_CHANCE = 0.4
+_MIN_ANKLE_KP = 0.15
 _FRICTION_CHANCE = 0.3  # low, since each joint with dry friction costs the solver a constraint
 _SWING_FREQUENCY = 4  # the least natural frequency of a servo with its rotor
 
@@ -67,8 +70,10 @@ class Drives:
         self.top_speed = log_uniform(rng, *gearing.speeds)
         self.armature = log_uniform(rng, *gearing.armatures)
 
-        hip_torque = log_uniform(rng, 0.35, 1.2) if biped else log_uniform(rng, 0.3, 1.8) * 4 / legs
-        if not biped and self.armature > _TOY_ARMATURE:
+        hip_torque = log_uniform(rng, 0.22, 1.2) if biped else log_uniform(rng, 0.3, 1.8) * 4 / legs
+        if biped:  # it must swing a leg forward before it falls, however heavy its rotors are
+            hip_torque = max(hip_torque, 2 * self.armature)
+        elif self.armature > _TOY_ARMATURE:
             self.armature *= (self.armature / _TOY_ARMATURE) ** 2
             hip_torque = max(hip_torque, 0.8 * self.armature)
         self.torques: dict[Role, float] = {
@@ -88,6 +93,11 @@ class Drives:
             self.lag = usual_lag * log_uniform(rng, 0.6, 2.2)
         has_friction = rng.random() < _FRICTION_CHANCE
         self.friction_share = log_uniform(rng, 0.003, 0.04) if has_friction else 0.0
+        has_soft_ankles = rng.random() < _SOFT_ANKLES_CHANCE
+        self.ankle_factor = log_uniform(rng, 0.3, 1) if has_soft_ankles else 1.0
+        if rng.random() < _SOFT_GAINS_CHANCE:
+            self.kp_factor = log_uniform(rng, 0.33, 0.8)
+            self.lag = rng.uniform(0.07, 0.2)
 
     def size(self, role: Role, load: float) -> Drive:
         """Return the drive of a joint that needs the torque `load` to stand."""
@@ -102,4 +112,8 @@ class Drives:
         kd = max(total_damping - damping, 0.1 * self.lag * kp)
         # At its torque limit a servo is integrated explicitly, and a lighter rotor would chatter.
         armature = max(armature, 0.5 * kd * self.timestep)
+        if role == "ankle":
+            factor = max(self.ankle_factor, min(1, _MIN_ANKLE_KP / kp))
+            kp *= factor
+            kd *= factor
         return Drive(torque, kp, kd, armature, damping, friction=self.friction_share * torque)

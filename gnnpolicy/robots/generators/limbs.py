@@ -178,10 +178,28 @@ class SprawledLegs(_PointLegs):
         return self._with_foot(links, foot)
 
 
-class BipedLegs:
-    """Legs with flat feet: three joints at the hip, a knee, and an ankle that may also roll."""
+class StiltLegs(MammalLegs):
+    """A biped's legs without ankles: a mammal's, but straighter, and right under their hips."""
 
-    def __init__(self, rng: np.random.Generator, joints: int, mass: float) -> None:
+    def __init__(self, rng: np.random.Generator, mass: float) -> None:
+        super().__init__(rng, joints=3, mass=mass)
+        self.crouch = rng.uniform(0.85, 0.95)
+        self.outward = rng.uniform(0.03, 0.15)
+        self.front_knee_way = int(rng.choice([1, -1]))
+        self.lengthways = 0.0
+        self.foot_ahead = 0.0
+        self.foot_spread = 0.0
+
+
+class BipedLegs:
+    """Legs with flat feet: three joints at the hip, a knee, and an ankle that may also roll.
+
+    `foot_scale` multiplies the usual length and width of a foot.
+    """
+
+    def __init__(
+        self, rng: np.random.Generator, joints: int, mass: float, foot_scale: float
+    ) -> None:
         self.ankle_rolls = joints == 6
         masses = mass * rng.dirichlet([12, 12, 8, 4])
         self.hip_mass, self.thigh_mass, self.shin_mass, self.foot_mass = masses
@@ -194,14 +212,16 @@ class BipedLegs:
         self.knee_way = 1 if rng.random() < 0.08 else -1  # a few bend like a bird's
         self.bone_radius = rng.uniform(0.055, 0.08)
 
-        self.foot_half_length = rng.uniform(0.11, 0.3)
+        self.foot_half_length = foot_scale * rng.uniform(0.11, 0.3)
         # Without an ankle that rolls, a wide foot would stand on its edge.
-        self.foot_half_width = (
+        self.foot_half_width = foot_scale * (
             rng.uniform(0.05, 0.16) if self.ankle_rolls else rng.uniform(0.012, 0.06)
         )
         self.sole_ahead = rng.uniform(0, 0.3) * self.foot_half_length  # of the ankle
         # The sole lies a little toward the knee, as the centre of mass does.
         self.ankle_ahead = -self.knee_way * rng.uniform(0, 0.07) - self.sole_ahead  # of the hip
+        # A robot seldom stands over the very middle of its feet, and more often toward the heels.
+        self.middle_ahead = rng.uniform(-0.15, 0.3) * self.foot_half_length  # of the sole's point
 
         self.hip_order = _choose(rng, HIP_ORDERS)
         self.hip_gaps = rng.uniform(0, 0.16, size=2)  # between the hip's three joints
@@ -277,7 +297,8 @@ class BipedLegs:
             links.append(Link("ankle", ankle, X, 0, _around(0, self.ankle_roll_room), []))
         half_height = max(0.02, (self.ankle_height - radius) / 2)
         half_sizes = [self.foot_half_length, self.foot_half_width, half_height]
-        links[-1].shapes.append(box(sole + half_height * Z, half_sizes, 0.7 * self.foot_mass))
+        centre = sole + self.middle_ahead * X + half_height * Z
+        links[-1].shapes.append(box(centre, half_sizes, 0.7 * self.foot_mass))
         return links
 
 

@@ -4,6 +4,7 @@ A seed always gives the same robot, so the order of the random draws must never 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,7 +41,9 @@ class Plan:
 
 def draw_anatomy(rng: np.random.Generator, plan: Plan) -> Anatomy:
     """Return a random robot of a plan, with its centre of mass amid its feet."""
-    return _biped(rng, plan) if plan.legs == 2 else _many_legged(rng, plan)
+    if plan.legs > 2:
+        return _many_legged(rng, plan)
+    return _biped_on_point_feet(rng) if plan.joints == 3 else _biped(rng, plan)
 
 
 @dataclass(frozen=True)
@@ -140,9 +143,42 @@ def _with_trunk(
     return anatomy
 
 
+class _Physique(NamedTuple):
+    """The ranges in which a kind of biped differs from another."""
+
+    max_legs_mass: float
+    foot_scale: float
+    chest_half_depths: tuple[float, float]
+    shoulder_overhangs: tuple[float, float]
+    """How much further out than a hip the chest reaches."""
+    head_radius: float
+    head_masses: tuple[float, float]
+
+
+_SLENDER = _Physique(
+    max_legs_mass=0.6,
+    foot_scale=1.0,
+    chest_half_depths=(0.1, 0.2),
+    shoulder_overhangs=(0, 0.1),
+    head_radius=0.13,
+    head_masses=(0.005, 0.06),
+)
+_STOCKY = _Physique(
+    max_legs_mass=0.5,
+    foot_scale=1.3,
+    chest_half_depths=(0.18, 0.32),
+    shoulder_overhangs=(0.1, 0.3),
+    head_radius=0.24,
+    head_masses=(0.05, 0.15),
+)
+"""As small humanoids are, whose motors, batteries and cameras do not shrink with their legs."""
+_STOCKY_CHANCE = 0.3
+
+
 def _biped(rng: np.random.Generator, plan: Plan) -> Anatomy:
-    leg_mass = rng.uniform(0.28, 0.55 if plan.arms else 0.6) / 2
-    kind = limbs.BipedLegs(rng, plan.joints, leg_mass)
+    physique = _STOCKY if rng.random() < _STOCKY_CHANCE else _SLENDER
+    leg_mass = rng.uniform(0.28, physique.max_legs_mass - (0.05 if plan.arms else 0)) / 2
+    kind = limbs.BipedLegs(rng, plan.joints, leg_mass, physique.foot_scale)
     hip_offset = max(rng.uniform(0.1, 0.26), 1.1 * kind.foot_half_width)  # so that feet stay apart
     legs = [kind.build(side * hip_offset * Y, side) for side in (1, -1)]
     pelvis_height = legs[0].links[0].anchor[2] + 0.05
@@ -151,12 +187,13 @@ def _biped(rng: np.random.Generator, plan: Plan) -> Anatomy:
 
     # From a pair of legs with a box on top to a humanoid with a tall and heavy chest.
     half_height = rng.uniform(0.25, 0.42) if plan.arms else rng.uniform(0.12, 0.48)
-    half_depth = rng.uniform(0.1, 0.2)
-    half_width = hip_offset + rng.uniform(0, 0.1)
+    half_depth = rng.uniform(*physique.chest_half_depths)
+    half_width = hip_offset + rng.uniform(*physique.shoulder_overhangs)
     chest_centre = (pelvis_height + 0.05 + half_height) * Z
     chest = box(chest_centre, [half_depth, half_width, half_height], mass=0)
     neck = chest_centre + half_height * Z
-    head = ball(neck + 0.11 * Z, radius=0.13, mass=rng.uniform(0.005, 0.06))
+    head_centre = neck + 0.85 * physique.head_radius * Z
+    head = ball(head_centre, physique.head_radius, mass=rng.uniform(*physique.head_masses))
 
     anatomy = Anatomy(trunk=[pelvis], ballast=chest, legs=legs)
     if plan.arms:
@@ -169,6 +206,21 @@ def _biped(rng: np.random.Generator, plan: Plan) -> Anatomy:
             anatomy.arms.append(limbs.hanging_arm(shoulder, arm_length, elbow_angle, arm_mass))
     else:
         anatomy.trunk += [chest, head]
+    balance(anatomy, _mean_sole(legs))
+    return anatomy
+
+
+def _biped_on_point_feet(rng: np.random.Generator) -> Anatomy:
+    """Return a box on two legs without ankles, which must keep stepping to stay up."""
+    kind = limbs.StiltLegs(rng, mass=rng.uniform(0.3, 0.6) / 2)
+    hip_offset = rng.uniform(0.08, 0.15)
+    legs = [kind.build(side * hip_offset * Y, along=1, side=side) for side in (1, -1)]
+    pelvis = rod(-hip_offset * Y, hip_offset * Y, radius=0.08, mass=0.04)
+    half_height = rng.uniform(0.1, 0.25)
+    half_depth = rng.uniform(0.12, 0.25)
+    chest_centre = rng.uniform(0, half_height) * Z
+    chest = box(chest_centre, [half_depth, hip_offset + 0.05, half_height], mass=0)
+    anatomy = Anatomy(trunk=[pelvis, chest], ballast=chest, legs=legs)
     balance(anatomy, _mean_sole(legs))
     return anatomy
 

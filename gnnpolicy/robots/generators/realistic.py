@@ -1,8 +1,9 @@
 """Random legged robots like those that people build, with servos and a stance.
 
 Robot N has the plan `PLANS[N % len(PLANS)]`, and all else is drawn from the seed N. Robots of one
-plan differ only in their numbers, so they can share a batch through `Batch.set_models`. All are
-about one size, since a robot of any other size is one of these in slower or faster motion.
+plan differ only in their numbers, so they can share a batch through `Batch.set_models`. A robot
+of another size is one of these in slower or faster motion, so size matters only because the control
+step is fixed: a small robot gets fewer steps in each stride.
 """
 
 from math import cos, pi, radians, sin, sqrt
@@ -37,11 +38,13 @@ PLANS = (
     Plan("octopod", legs=8, joints=3, sprawled=0.85),
     Plan("hexapod that lost a leg", legs=5, joints=3, sprawled=0.8),
     Plan("quadruped with ankles and an arm", legs=4, joints=4, arms=1),
-    Plan("hexapod of two joints a leg", legs=6, joints=2, sprawled=0.8),
+    Plan("biped on point feet", legs=2, joints=3),
 )
 TIMESTEP = 0.02 / 3  # s
-LEG_LENGTHS = (0.24, 0.34)  # m
+LEG_LENGTHS = (0.23, 0.45)  # m
+BIPED_LEG_LENGTHS = (0.23, 0.7)  # m
 MASSES = (4, 25)  # kg
+FRICTIONS = (0.3, 1.3)
 MAX_SLOPE = radians(3)
 DARK = [0.16, 0.17, 0.2, 1]
 
@@ -56,7 +59,7 @@ def robot(number: int) -> mujoco.MjSpec:
     rng = np.random.default_rng(number)
     plan = PLANS[number % len(PLANS)]
     anatomy = draw_anatomy(rng, plan)
-    length = rng.uniform(*LEG_LENGTHS)
+    length = log_uniform(rng, *(BIPED_LEG_LENGTHS if plan.legs == 2 else LEG_LENGTHS))
     mass = log_uniform(rng, *MASSES)
     builder = _Builder(f"robot-{number}", length, mass)
     drives = Drives(rng, plan.legs, TIMESTEP / builder.time)
@@ -78,7 +81,7 @@ def _draw_contact(
     contact: dict[str, parts.Attribute] = {
         "contype": 1,
         "priority": 1,
-        "friction": [rng.uniform(0.45, 1.3), 0.005, 0.0001],
+        "friction": [rng.uniform(*FRICTIONS), 0.005, 0.0001],
         "solref": [rng.uniform(2 * TIMESTEP, 0.03), 1],
     }
     if plan.legs > 2 and rng.random() < 0.25:  # rubber, which gives way at first
