@@ -2,12 +2,12 @@
 
 import tempfile
 
+import numpy as np
 import race
 import torch
 
 import gnnpolicy
 from gnnpolicy.policies.kinds import env_for
-from gnnpolicy.tasks.state import VELOCITY_STAGE
 
 
 def acting(policy, name):
@@ -15,17 +15,18 @@ def acting(policy, name):
 
     Our simulator only supplies the kinematics of their states.
     """
-    simulator = env_for([policy.task_on(name)], policy.config, race.EPISODES, 0, 1)
-    state, network = simulator.robots[0].state, policy.actor
+    task = policy.task_on(name)
+    simulator = env_for([task], policy.config, race.EPISODES, 0, 1)
+    [batch] = simulator.simulation.batches
 
     @torch.no_grad()
     def act(envs, _):
-        state.qpos[:] = [env.unwrapped.data.qpos for env in envs]
-        state.qvel[:] = [env.unwrapped.data.qvel for env in envs]
-        state.batch.forward(stage=VELOCITY_STAGE)
-        action = network(simulator.observe(), simulator.graph)[0].mode.numpy().T
-        state.body.write_ctrl(state.ctrl, action)
-        return state.ctrl
+        batch.array("qpos")[:] = [env.unwrapped.data.qpos for env in envs]
+        batch.array("qvel")[:] = [env.unwrapped.data.qvel for env in envs]
+        simulator.simulation.forward(np.arange(race.EPISODES))
+        action = policy.actor(simulator.observe(), simulator.graph)[0].mode.numpy().T
+        task.body.write_ctrl(batch.array("ctrl"), action)
+        return batch.array("ctrl")
 
     return act
 

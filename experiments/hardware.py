@@ -46,7 +46,7 @@ def simulate(policy, task, tries, seconds, seed):
             up = up & ~now.step.terminated[0]
             yield up
 
-    return env.robots[0].state, stepping()
+    return env.state, stepping()
 
 
 def tracking(policy, robot, seed):
@@ -67,13 +67,13 @@ def shoved(policy, robot, tries, seed, seconds):
     policy, rng = with_settings(policy, {"task.payload": LOAD * mass}), np.random.default_rng(seed)
     task = policy.task_on(robot)
     state, steps = simulate(policy, task, tries, seconds, seed)
-    state.goal[:] = np.resize(trial.trial_commands(task.body), (tries, 3))
+    state.episodes.command.numpy()[:] = np.resize(trial.trial_commands(task.body), (tries, 3))
     every = round(SECONDS_PER_PUSH / task.dt)
     first, up = rng.integers(every, size=tries), None
     for step, up in enumerate(steps):  # noqa: B007
         due, angle = step % every == first, rng.uniform(0, 2 * np.pi, (tries, 1))
         kick = SHOVE * task.body.pace * np.hstack([np.cos(angle), np.sin(angle)])
-        state.qvel[due, :2] += kick[due]
+        state.push(np.flatnonzero(due), kick[due])
     return float(up.mean())
 
 
@@ -90,17 +90,19 @@ def crossing(policy, robot, kind, tries, seed, patience):
         task.terrain.centres[-1, 0],
     )
     state, steps = simulate(policy, task, tries, patience * (2 * HALF_TILE + 4) * h / speed, seed)
-    state.qpos[:, :2] = centre + h * rng.uniform([-0.3, -2.5], [0.3, -1.5], (tries, 2))
-    state.qpos[:, 1] -= HALF_TILE * h
+    qpos = state.simulation.batches[0].array("qpos")
+    command = state.episodes.command.numpy()
+    qpos[:, :2] = centre + h * rng.uniform([-0.3, -2.5], [0.3, -1.5], (tries, 2))
+    qpos[:, 1] -= HALF_TILE * h
     turn = Rotation.from_rotvec(np.outer(rng.uniform(-0.3, 0.3, tries) + np.pi / 2, [0, 0, 1]))
-    state.qpos[:, 3:7] = turn.as_quat(scalar_first=True)
-    state.batch.forward()
+    qpos[:, 3:7] = turn.as_quat(scalar_first=True)
+    state.simulation.forward(np.arange(tries))
     furthest = np.full(tries, -np.inf)
     for up in steps:
-        x, y = (state.root_position[:, :2] - centre).T / h
+        x, y = (state.root_position.numpy()[:, :2] - centre).T / h
         furthest = np.where(up, np.maximum(furthest, y), furthest)
-        state.goal[:, 0] = speed
-        state.goal[:, 2] = (2 * (np.pi / 2 + 0.4 * x.clip(-1, 1) - state.heading)).clip(-1, 1)
+        command[:, 0] = speed
+        command[:, 2] = (2 * (np.pi / 2 + 0.4 * x.clip(-1, 1) - state.heading.numpy())).clip(-1, 1)
         if not (up & (furthest < HALF_TILE + 1)).any():
             break
     return {"up": float(np.mean(furthest > 0)), "across": float(np.mean(furthest > HALF_TILE + 1))}

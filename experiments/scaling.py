@@ -1,4 +1,4 @@
-"""How training scales over workers and with a body's size. It needs the machine idle."""
+"""How training scales over workers, a body's size and robots. It needs the machine idle."""
 
 import time
 from collections import Counter
@@ -12,21 +12,30 @@ from mujoco.batch import Batch
 
 import gnnpolicy
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.envs.joint_graph.features import FEATURES, join
+from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl.optim import Optimizer
 from gnnpolicy.rl.policy_loss import PolicyLoss
 from gnnpolicy.rl.ppo import PPO, cpu_microbatch
 from gnnpolicy.rl.robot_collector import RobotCollector
+from gnnpolicy.robots.loading import expand
 
 BODIES = ["HalfCheetah-v5", "Ant-v5"]
 ROUNDS, SECONDS = 3, 4.0
+MANY_ROBOTS = "robot-0..11"
+ONE_ROBOT = "robot-0"
+TOTAL_SIMS = 132
+TIMED_STEPS = 200
+MEASURES = ("sizes", "workers", "robots")
 # A part's time leaves out that of the parts that it calls.
 PARTS = [
     ("physics", Batch, "step"),
-    ("rewards and resets", MultiRobotEnv, "step"),
-    ("observations", MultiRobotEnv, "observe"),
+    ("rewards and resets", RobotEnv, "step"),
+    ("observations", RobotEnv, "observe"),
     ("acting", RobotCollector, "collect"),
     ("values and advantages", PolicyLoss, "targets"),
     ("forward", PolicyLoss, "loss"),
@@ -107,6 +116,52 @@ def sizes(flags):
     }
 
 
+def step_timer(policy, robots, steps):
+    """Return a function that steps `TOTAL_SIMS` simulations, shared out among the robots.
+
+    It returns the CPU milliseconds of a control step, without the policy's forward pass and with.
+    """
+    tasks = [policy.task_on(name) for name in expand(robots)]
+    env = env_for(tasks, policy.config, TOTAL_SIMS // len(tasks), 0)
+
+    @torch.inference_mode()
+    def milliseconds():
+        observation = env.observe()
+        hidden_state = None
+        stepping = 0.0
+        began = time.process_time()
+        for _ in range(steps):
+            distribution, hidden_state = policy.actor(observation, env.graph, hidden_state)
+            action = distribution.mode
+            step_began = time.process_time()
+            observation = env.step(action).observation
+            stepping += time.process_time() - step_began
+        total = time.process_time() - began
+        return {"without the policy": 1e3 * stepping / steps, "with it": 1e3 * total / steps}
+
+    return milliseconds
+
+
+def control_steps(flags):
+    """Return the cost of a control step of many robots, of one robot, and their ratio."""
+    policy = gnnpolicy.load_run(flags.policy).policy
+    policy = policy.with_config(nominal(policy.config))
+    steps = 2 if flags.quick else TIMED_STEPS
+    time_many = step_timer(policy, MANY_ROBOTS, steps)
+    time_single = step_timer(policy, ONE_ROBOT, steps)
+    many = []
+    single = []
+    for _ in range(1 if flags.quick else ROUNDS):  # in turn, so that both meet the same machine
+        many.append(time_many())
+        single.append(time_single())
+    costs = {}
+    for part in many[0]:
+        many_ms = median(timing[part] for timing in many)
+        single_ms = median(timing[part] for timing in single)
+        costs[part] = {"ms": [many_ms, single_ms], "ratio": many_ms / single_ms}
+    return costs
+
+
 def exchange():
     config, networks = LearnerConfig(), make_networks(NetworkConfig(), ModelSpec(), 0)
     weights = sum(p.numel() for network in networks for p in network.parameters())
@@ -115,10 +170,19 @@ def exchange():
 
 
 def main(words=None):
-    flags = record.parser(__doc__).parse_args(words)
+    parser = record.parser(__doc__)
+    parser.add_argument("--measure", nargs="+", choices=MEASURES, default=MEASURES)
+    parser.add_argument("--policy", default="locomotion", help="the one that drives the robots")
+    flags = parser.parse_args(words)
     torch.set_num_threads(1)
-    entries = {"centipede-10 and -100": sizes(flags), "exchange": exchange()}
-    entries |= {body: workers(flags, body) for body in BODIES[: 1 if flags.quick else None]}
+    entries = {}
+    if "sizes" in flags.measure:
+        entries["centipede-10 and -100"] = sizes(flags)
+    if "workers" in flags.measure:
+        entries["exchange"] = exchange()
+        entries |= {body: workers(flags, body) for body in BODIES[: 1 if flags.quick else None]}
+    if "robots" in flags.measure:
+        entries[f"{MANY_ROBOTS} and {ONE_ROBOT}"] = control_steps(flags)
     record.save(flags, "scaling", entries)
     record.print_table(["", "measured"], entries.items())
 

@@ -73,6 +73,17 @@ def test_the_many_bodies_script_times_a_step_and_its_share_of_changing_bodies(ca
     assert 0 <= changing < step and 1 < step < 1e6
 
 
+def test_the_scaling_script_compares_a_step_of_many_robots_with_a_step_of_one(monkeypatch):
+    scaling = import_module("scaling")
+    monkeypatch.setattr(scaling, "MANY_ROBOTS", "robot-0..1")
+    monkeypatch.setattr(scaling, "TOTAL_SIMS", 4)
+    scaling.main(["--measure", "robots", "--quick", "--results", "results"])
+    costs = json.loads(Path("results/scaling.json").read_text())["robot-0..1 and robot-0"]
+    many, single = costs["with it"]["ms"]
+    assert costs["with it"]["ratio"] == pytest.approx(many / single, rel=1e-3)
+    assert 0 < costs["without the policy"]["ms"][0] < many
+
+
 def test_the_walking_trial_is_recorded_for_each_stage(monkeypatch, capsys):
     monkeypatch.setattr(walking_trial, "SECONDS", 0.2)
     monkeypatch.setattr(walking_trial, "SETTLING", 0.0)

@@ -9,7 +9,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import QUICK, case, from_xml, hold, noted, random_networks, simulator, state_of, task_for
+from support import (
+    QUICK,
+    case,
+    from_xml,
+    hold,
+    noted,
+    random_networks,
+    simulator,
+    state_of,
+    task_for,
+)
 
 from gnnpolicy import Body, Error, evaluate, load_body, train
 from gnnpolicy.config import settings
@@ -237,7 +247,8 @@ def test_a_run_resumes_exactly_while_its_turns_grow_longer(monkeypatch):
 def test_thousands_of_bodies_are_all_met_soon_and_then_compiled_less_often():
     ends = [robot_collector.turns_over(n, 2000, 16, 4) for n in (125, 375, 875, 1375)]
     assert ends == [2000, 4000, 6000, 8000]
-    assert robot_collector.turns_over(1375, 2000, 16, 1) == 16 * 1375  # as in a run of the first release
+    # As in a run of the first release:
+    assert robot_collector.turns_over(1375, 2000, 16, 1) == 16 * 1375
 
 
 @given(st.integers(0, 5000), st.integers(1, 5000), st.integers(1, 40), st.integers(1, 20))
