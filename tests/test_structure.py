@@ -11,8 +11,12 @@ ROOT = Path(__file__).parents[1]
 VAGUE_NAMES = {"one", "own"}
 POLICY_KINDS = {"limbs", "pattern"}
 KIND_MODULE = re.compile(r"gnnpolicy\.policies\.(limbs|pattern)(\.|$)")
+KIND_CLASS = re.compile(r"\b(Joint|Leg|Limb|Pattern)s?(Kind|Actor)\b")
 # The words may lie on two lines of a comment, or be part of a name.
-OLDER_RELEASE = re.compile(r"first[\s#_-]+release|legacy", re.IGNORECASE)
+OLDER_RELEASE = re.compile(
+    r"(first|older|earlier|previous|last)[\s#_-]+release|legacy", re.IGNORECASE
+)
+BATCH_MODULE = re.compile(r"mujoco\.batch(\.|$)")
 
 
 def nodes(source):
@@ -74,9 +78,21 @@ def knowledge_of_policy_kinds(source, package):
             is_breach = compares_a_kind([node])
         elif isinstance(node, ast.Match):
             is_breach = compares_a_kind([node.subject, *(case.pattern for case in node.cases)])
+        elif isinstance(node, ast.Call):
+            is_type_test = ast.unparse(node.func) in ("isinstance", "issubclass")
+            is_breach = is_type_test and bool(KIND_CLASS.search(ast.unparse(node.args[-1])))
         else:
             is_breach = any(map(KIND_MODULE.match, imported_names(node, package)))
         if is_breach:
+            yield node.lineno
+
+
+def uses_of_mujoco_batch(source, package):
+    """Yield each line that imports `mujoco.batch`, or reaches it through `mujoco`."""
+    for node in nodes(source):
+        is_attribute = isinstance(node, ast.Attribute) and node.attr == "batch"
+        names = [ast.unparse(node)] if is_attribute else imported_names(node, package)
+        if any(map(BATCH_MODULE.match, names)):
             yield node.lineno
 
 
@@ -92,6 +108,7 @@ def mentions_of_older_releases(source, package):
         (packed_assignments, ()),
         (vague_names, ()),
         (knowledge_of_policy_kinds, ("policies", "runs")),
+        (uses_of_mujoco_batch, ("sim",)),
         (mentions_of_older_releases, ("runs",)),
     ],
 )
@@ -127,7 +144,15 @@ def test_the_source_keeps_the_rule(rule, exempt_folders):
         (knowledge_of_policy_kinds, "import gnnpolicy.policies.pattern.network", True),
         (knowledge_of_policy_kinds, "from gnnpolicy.policies import networks", False),
         (knowledge_of_policy_kinds, "kind == 'hinge' or name == 'limbs'", False),
+        (knowledge_of_policy_kinds, "isinstance(kind, JointKind | LegKind)", True),
+        (knowledge_of_policy_kinds, "isinstance(kind, PolicyKind)", False),
+        (uses_of_mujoco_batch, "from mujoco.batch import Batch", True),
+        (uses_of_mujoco_batch, "from mujoco import batch", True),
+        (uses_of_mujoco_batch, "import mujoco.batch", True),
+        (uses_of_mujoco_batch, "mujoco.batch.Batch(model, 2)", True),
+        (uses_of_mujoco_batch, "from gnnpolicy.sim.batch import RobotBatch", False),
         (mentions_of_older_releases, "# as in the first\n# release", True),
+        (mentions_of_older_releases, "# as an earlier release did", True),
         (mentions_of_older_releases, "is_legacy = True", True),
         (mentions_of_older_releases, "# first, release the lock", False),
     ],
