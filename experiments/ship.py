@@ -1,4 +1,8 @@
-"""Train the policies that come with the package, and copy them into it without their ballast."""
+"""Train the policies that come with the package, and copy them into it without their ballast.
+
+`locomotion` takes 235M steps, so give it a GPU and many cores. With `--actor`, only its critic is
+fitted, to weights that already exist.
+"""
 
 import json
 import shutil
@@ -6,35 +10,48 @@ from pathlib import Path
 
 import record
 
+import gnnpolicy
 from gnnpolicy.runs import run as stored
 from gnnpolicy.runs.checkpoint import decode, encode
 
-GENERATED = {
-    "task.random.siblings": 0.05,
-    "task.random.noise": 0.01,
-    "task.random.push": 0.25,
-    "task.random.delay": 0.012,
-    "learner.sims": 448,
-    "learner.minibatch": 1200,
+GENERATED_ROBOTS = "robot-0..11"
+LIMBS = {"network.kind": "limbs", "task.random.siblings": 0.05, "learner.keep_start": False}
+LARGE_BATCHES = {"learner.sims": 6144, "learner.minibatch": 18432, "learner.epochs": 3}
+# Steps, KL target and entropy weight. The last stage's small updates take out the noise that large
+# ones leave in the weights.
+LOCOMOTION_STAGES = [(82e6, 0.035, 0.005), (109e6, 0.03, 0.004), (44e6, 0.008, 0.001)]
+CRITIC_ONLY = {
+    "learner.lr": 1e-12,
+    "learner.kl": "off",
+    "learner.epochs": 1,
+    "learner.critic_updates": 3,
+    "learner.sims": 384,
+    "task.random.first_level": 0.7,
 }
-RECIPES = {
-    "locomotion": (
-        ["robot-0..11", "robot-13", "robot-15"],
-        3e6,
-        {"network.kind": "limbs", **GENERATED},
-    ),
-    "centipede": (["centipede-6"], 1e6, {}),
-}
-# Later stages add two batches of quadrupeds. The last one's small updates take out the noise that
-# large ones leave in the weights.
-_QUADRUPEDS = ["robot-12", "robot-24"]
-LATER_STAGES = {
-    "locomotion": [
-        (_QUADRUPEDS, 2.6e6, GENERATED | {"learner.lr": 4e-4}),
-        (_QUADRUPEDS, 8e5, GENERATED | {"learner.kl_target": 0.008, "learner.lr": 2e-4}),
-    ]
-}
-KEPT_BODIES, KEPT_METRICS = 4, 100
+KEPT_BODIES = 4
+KEPT_METRICS = 100
+
+
+def train_centipede(flags):
+    return record.train(flags, "centipede", flags.bodies or "centipede-6", flags.seeds[0], 1e6)
+
+
+def train_locomotion(flags):
+    bodies = flags.bodies or GENERATED_ROBOTS
+    seed = flags.seeds[0]
+    if flags.actor:
+        start = gnnpolicy.load_run(flags.actor)
+        config = LIMBS | CRITIC_ONLY
+        return record.train(flags, "critic", bodies, seed, flags.critic_steps, config, init=start)
+    run = None
+    for stage, (steps, kl_target, entropy_weight) in enumerate(LOCOMOTION_STAGES, 1):
+        config = LIMBS | LARGE_BATCHES | {"device": flags.device, "learner.lr": 1e-3}
+        config |= {"learner.kl_target": kl_target, "learner.entropy_weight": entropy_weight}
+        run = record.train(flags, f"locomotion-stage{stage}", bodies, seed, steps, config, init=run)
+    return run
+
+
+RECIPES = {"locomotion": train_locomotion, "centipede": train_centipede}
 
 
 def slim(run, folder):
@@ -49,8 +66,8 @@ def slim(run, folder):
         shutil.copy(run.path / stored.BODIES / body["file"], folder / stored.BODIES)
     (folder / stored.MANIFEST).write_text(json.dumps(manifest, indent=1))
     rows = run.metrics[:: -max(1, len(run.metrics) // KEPT_METRICS)][::-1]
-    lines = [json.dumps({key: x for key, x in row.items() if "/" not in key}) for row in rows]
-    (folder / stored.METRICS).write_text("\n".join(lines) + "\n")
+    totals = [{key: value for key, value in row.items() if "/" not in key} for row in rows]
+    (folder / stored.METRICS).write_text("".join(json.dumps(row) + "\n" for row in totals))
     state = decode((run.path / stored.CHECKPOINT).read_bytes())
     kept = {key: state[key] for key in ("steps", "seconds", "critic", "inputs")}
     kept["best_checkpoint"] = None
@@ -62,19 +79,16 @@ def main(words=None):
     parser = record.parser(__doc__, seeds=[0])
     parser.add_argument("names", nargs="*", default=list(RECIPES))
     parser.add_argument("--into", type=Path, default=stored.SHIPPED)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--actor", help="a run whose actor `locomotion` keeps")
+    parser.add_argument("--critic-steps", type=float, default=1.5e6)
     flags = parser.parse_args(words)
+    flags.bodies = "robot-0" if flags.quick else None
     for name in flags.names:
-        bodies, steps, config = RECIPES[name]
-        bodies = "robot-0" if flags.quick else bodies
-        run = record.train(flags, name, bodies, flags.seeds[0], steps, config)
-        cost = record.cost(run)
-        for stage, (more, steps, config) in enumerate(LATER_STAGES.get(name, []), 2):
-            label, every = f"{name}-stage{stage}", bodies if flags.quick else bodies + more
-            run = record.train(flags, label, every, flags.seeds[0], steps, config, init=run)
-            cost |= {key: cost[key] + run.metrics[-1][key] for key in ("steps", "seconds")}
+        run = RECIPES[name](flags)
         slim(run, flags.into / name)
         size = sum(file.stat().st_size for file in (flags.into / name).rglob("*.*"))
-        record.save(flags, "ship", {name: cost | {"bytes": size}})
+        record.save(flags, "ship", {name: record.cost(run) | {"bytes": size}})
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ class NetworkConfig:
         0,
         "size of the state that the policy keeps between steps",
         high=4096,
-        auto="0, or 64 for the method nge",
+        auto="0, 128 for a limb policy, or 64 for the method nge",
     )
     drop_features: tuple[str, ...] = setting(
         (), "features of the joint graph to do without, or none"
@@ -181,6 +181,11 @@ class LearnerConfig:
         0.0,
         "in an environment, weight of a bonus for unusual states until rewards come; try 1",
     )
+    keep_start: bool = setting(
+        False,
+        "with --init, end with the first weights if the trained ones score less",
+        auto="true for a limb policy",
+    )
     max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
     bfloat16: bool = setting(True, "let gradients use bfloat16 products, which only some CPUs do")
     sides: Literal["players", "teams"] = setting(
@@ -239,7 +244,6 @@ _HARDWARE = {
     "learner.minibatch": 1024,
     "learner.kl_target": 0.015,  # shoves make the gradient noisy
     "task.turn_weight": 2.0,
-    "task.straddle": 0.14,
     "task.joint_limits_weight": 1.0,
     "task.random.mass": 0.1,
     "task.random.friction": 0.5,

@@ -41,6 +41,19 @@ class RandomConfig:
         0.0, "the largest bias of the IMU's roll and of its pitch, in rad", high=0.5
     )
     gyro: float = setting(0.0, "the largest bias of the gyro about each axis, in rad/s", high=10)
+    ground: float = setting(
+        0.0,
+        "the highest stair under a legged robot, in leg lengths; slopes and bumps scale with it",
+        high=1,
+    )
+    arms: float = setting(0.0, "how far joints outside the legs move by themselves, in rad", high=3)
+    style: float = setting(0.0, "agile: the share of commands with a random style", high=1)
+    sprint: float = setting(0.0, "agile: the share of commands that are faster than a walk", high=1)
+    sight: float = setting(0.0, "agile: the share of episodes that are sighted", high=1)
+    curriculum: bool = setting(
+        False, "each simulation has a level, which scales its shoves, ground, delay and speed"
+    )
+    first_level: float = setting(0.0, "that level at the start of training", high=1)
     redraw: bool = setting(True, "draw a simulation's differences again for each episode")
 
 
@@ -73,62 +86,85 @@ class CommandConfig:
 
 
 @dataclass(frozen=True)
+class StyleConfig:
+    """How a limb policy is asked to walk."""
+
+    gait: Literal["auto", "trot", "pace", "bound", "walk"] = setting(
+        "auto", "on four legs, the order in which they step"
+    )
+    frequency: float = setting(0.0, "strides a second", high=100, auto="fitted to the robot")
+    lift: float = setting(0.0, "how high the feet rise, in m", high=10, auto="fitted to the robot")
+    height: float = setting(0.0, "the trunk's height over its usual one, in m", -10, 10, auto="0")
+
+
+@dataclass(frozen=True)
 class TaskConfig:
     """What the robot is asked to do. The weights and endings are those of the general tasks."""
 
     name: str = setting("auto", "the task; auto takes the body's own, or a general one")
-    recipe: Literal["plain", "stride"] = setting(
+    recipe: Literal["plain", "stride", "agile"] = setting(
         "plain",
         "walk: its commands, reward and endings",
         auto="plain, or the policy's own if no task is named",
     )
     length: int = setting(0, "control steps after which an episode is cut off", auto="the task's")
     alive_weight: float = setting(
-        0.5, "reward for each step without a fall", auto="0.5, or 4 for a limb policy"
+        0.5, "reward for each step without a fall", auto="0.5, or the recipe's"
     )
     tilt_weight: float = setting(
-        0.5, "cost of leaning away from upright", auto="0.5, or 12 for a limb policy"
+        0.5, "cost of leaning away from upright", auto="0.5, or the recipe's"
     )
     heading_weight: float = setting(1.0, "cost of facing away from the direction asked for")
     drift_weight: float = setting(0.5, "cost of moving sideways")
     smooth_weight: float = setting(
-        0.05, "cost of changing the action", auto="0.05, or 0.2 for a limb policy"
+        0.05, "cost of changing the action", auto="0.05, or the recipe's"
     )
-    energy_weight: float = setting(
-        0.02, "cost of mechanical power", auto="0.02, or 0 for a limb policy"
-    )
+    energy_weight: float = setting(0.02, "cost of mechanical power", auto="0.02, or the recipe's")
     min_up: float = setting(
         0.5,
         "a fall: the cosine of the root's tilt is under this",
         -1,
         1,
-        auto="0.5, or 0.82 for a limb policy",
+        auto="0.5, or the recipe's",
     )
     min_height: float = setting(
         0.55,
         "a fall: the root is under this share of its height",
         high=1,
-        auto="0.55, or 0.65 for a limb policy",
+        auto="0.55, or the recipe's",
     )
     reset_noise: float = setting(
         0.05,
         "radians of noise on each joint at the start of an episode",
-        auto="0.05, or 0.02 for a limb policy",
+        auto="0.05, or the recipe's",
     )
     max_speed: float = setting(0.0, "walk: the fastest command, in m/s; 0 scales it to the robot")
     max_turn: float = setting(0.0, "walk: the fastest turn asked, in rad/s; 0 scales it likewise")
     turn_weight: float = setting(1.0, "walk: cost of missing the turning rate, beside the velocity")
+    velocity_weight: float = setting(
+        8.0, "agile and stride: cost of missing the velocity", auto="the recipe's"
+    )
+    height_weight: float = setting(
+        8.0, "agile and stride: cost of a trunk that is too low or too high", auto="the recipe's"
+    )
+    rocking_weight: float = setting(
+        0.7, "agile and stride: cost of a trunk that rolls and pitches", auto="the recipe's"
+    )
+    effort_weight: float = setting(0.02, "agile and stride: cost of large actions")
+    crowding_weight: float = setting(12.0, "agile and stride: cost of a biped's feet being close")
     air_time_weight: float = setting(0.0, "reward for steps that last")
     clearance_weight: float = setting(
         0.0,
         "cost of swinging a foot too low or too high",
-        auto="0, or 2 for a limb policy",
+        auto="0, or the recipe's",
     )
     slip_weight: float = setting(
-        0.0, "cost of sliding a foot along the ground", auto="0, or 9 for a limb policy"
+        0.0, "cost of sliding a foot along the ground", auto="0, or the recipe's"
     )
-    impact_weight: float = setting(0.0, "cost of a foot's speed as it lands")
-    torque_weight: float = setting(0.0, "cost of the motors' torques")
+    impact_weight: float = setting(
+        0.0, "cost of a foot's speed as it lands", auto="0, or the recipe's"
+    )
+    torque_weight: float = setting(0.0, "cost of the motors' torques", auto="0, or the recipe's")
     acceleration_weight: float = setting(0.0, "cost of the joints' accelerations")
     joint_limits_weight: float = setting(0.0, "cost of nearing the end of a joint's range")
     contacts_weight: float = setting(
@@ -136,7 +172,7 @@ class TaskConfig:
     )
     posture_weight: float = setting(0.0, "cost of leaving the home pose")
     stand_still_weight: float = setting(
-        0.0, "walk: cost of moving when asked to stop", auto="0, or 1 for a limb policy"
+        0.0, "walk: cost of moving when asked to stop", auto="0, or the recipe's"
     )
     own_weights: str | Table = setting(  # noqa: RUF009
         "",
@@ -152,6 +188,8 @@ class TaskConfig:
         0.0, "a load on the trunk that the policy is not told of, in kg", high=1e5
     )
     latency: float = setting(0.0, "seconds that each action takes to reach the motors", high=1)
+    sighted: bool = setting(False, "give a limb policy the ground's heights around its feet")
+    style: StyleConfig = field(default_factory=StyleConfig)
     commands: CommandConfig = field(default_factory=CommandConfig)
     terrain: TerrainConfig = field(default_factory=TerrainConfig)
     random: RandomConfig = field(default_factory=RandomConfig)

@@ -1,19 +1,24 @@
 """`Controller`: a policy's weights on one body, in the caller's own MuJoCo loop."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import mujoco
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.deploy.control_step import ControlStep
+from gnnpolicy.deploy.held import HeldJoints
 from gnnpolicy.deploy.pd import PdLoop
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, HiddenState
 from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.tasks.state import RobotState
-from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.task import TensorTask, checked_numbers
+from gnnpolicy.tasks.walking.scan import OFFSETS, scan_points
+from gnnpolicy.tasks.walking.style import parse_style
 
 _STATE_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
 
@@ -27,7 +32,10 @@ class Controller:
         self.dt: float = task.dt
         """Seconds between calls of `act`."""
         kind = kind_of(config.network)
+        self._kind = kind
         self._task = task
+        self._held_joints = HeldJoints(task.body)
+        self._usual_style = parse_style(task.body, config.task.style)
         self._state = RobotState.of(task, actions=kind.action_count(task.body))
         self._batch = self._state.simulation.batches[0]
         self._step = ControlStep(actor, self._state, config)
@@ -36,6 +44,7 @@ class Controller:
         data = mujoco.MjData(self.model)
         task.body.put_home(data)
         self._ctrl = data.ctrl.copy()
+        self._heights: np.ndarray | None = None
         self._calls = 0
         self._calls_per_action = 1
         self._pd_loop = None
@@ -44,6 +53,15 @@ class Controller:
             self._pd_loop = pd_loop
             self._calls_per_action = task.substeps
             self.dt = self.model.opt.timestep
+
+    @property
+    def scan_points(self) -> np.ndarray:
+        """Where `heights` are measured: m ahead and left of the root link's origin, `[n, 2]`.
+
+        The points turn with the robot's heading, and do not tilt with it.
+        """
+        self._kind.check_style()
+        return scan_points(self._task.body)
 
     def reset(self, data: mujoco.MjData | None = None) -> None:
         """Begin an episode: clear the memory, and put `data`, if given, in the home pose."""
@@ -55,19 +73,56 @@ class Controller:
             self._task.body.put_home(data)
             mujoco.mj_forward(self.model, data)
 
-    def act(self, data: mujoco.MjData, *, goal: Any = None) -> np.ndarray:
+    def act(
+        self,
+        data: mujoco.MjData,
+        *,
+        goal: Any = None,
+        style: Mapping[str, Any] | None = None,
+        heights: ArrayLike | None = None,
+        held: Mapping[str, float] | None = None,
+    ) -> np.ndarray:
         """Return the controls, `[nu]`, for the state in `data`, which is left untouched.
 
         Args:
             data: the simulation. Only its state is read, never its derived fields.
             goal: for `run`, a world heading in radians; for `walk`, (vx, vy, yaw_rate) in m/s and
                 rad/s, along the robot's own heading; for `reach`, a world point.
+            style: a limb policy's `gait`, `frequency`, `lift` and `height`. What it leaves out is
+                as in `task.style`.
+            heights: the ground's world z at each of `scan_points`, in m, or None for a blind step.
+            held: targets in rad, by joint name, for a limb policy's joints outside the legs.
         """
         self._check(data)
         if self._calls % self._calls_per_action == 0:
+            self._set_style(style)
+            self._set_heights(heights)
             self._choose(data, goal)
+            if held:
+                self._kind.check_held_joints()
+                self._held_joints.write(self._ctrl, held)
         self._calls += 1
         return self._pd_loop(self._ctrl, data) if self._pd_loop else self._ctrl.copy()
+
+    def _set_style(self, style: Mapping[str, Any] | None) -> None:
+        row = self._usual_style
+        if style is not None:
+            self._kind.check_style()
+            row = parse_style(self._task.body, self._task.config.style, style)
+        self._state.episodes.style.numpy()[0] = row
+
+    def _set_heights(self, heights: ArrayLike | None) -> None:
+        self._state.episodes.sighted.numpy()[0] = heights is not None
+        self._heights = None
+        if heights is not None:
+            self._kind.check_style()
+            count = len(OFFSETS) * len(self._task.body.legs)
+            self._heights = checked_numbers(heights, count)
+            if self._heights is None:
+                raise Error(
+                    f"heights must be {count} finite numbers, one for each of scan_points. "
+                    "Give None for a step without them."
+                )
 
     @torch.inference_mode()
     def _choose(self, data: mujoco.MjData, goal: Any) -> None:
@@ -80,6 +135,9 @@ class Controller:
         state.simulation.changed()
         state.episodes.command.numpy()[0] = self._task.parse_goal(goal)
         state.episodes.steps.numpy()[0] = self._calls
+        state.measured_ground = None
+        if self._heights is not None:
+            state.measured_ground = state.tensor(self._heights) - state.root_origin[:, 2:]
         controls, self._history, self._hidden_state = self._step(self._history, self._hidden_state)
         self._ctrl[self._task.body.scaling.ctrl] = controls.numpy()
 

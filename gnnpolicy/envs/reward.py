@@ -99,7 +99,9 @@ class _TermTable:
         columns += [self._user_term(name) for name in self.task.user_rewards]
         if columns:
             self.values = torch.stack(columns, dim=1) * state.stacked(_weights, self._built_in)
-        return self.values.sum(dim=1)
+        built_in, from_user = self.values.tensor_split([len(self._built_in)], dim=1)
+        total = self.task.combine(state, built_in.sum(dim=1))
+        return total + from_user.sum(dim=1) if self.task.user_rewards else total
 
     def _user_term(self, name: str) -> Tensor:
         _, function = self.task.user_rewards[name]

@@ -9,13 +9,17 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.config.schema import Config
+from gnnpolicy.config.task import TOP_LEVEL
 from gnnpolicy.envs import checkpointing
+from gnnpolicy.envs.events.arms import MovingArms
 from gnnpolicy.envs.events.curriculum import TerrainCurriculum
 from gnnpolicy.envs.events.delay import Delay
+from gnnpolicy.envs.events.difficulty import Difficulty
 from gnnpolicy.envs.events.event import Event
 from gnnpolicy.envs.events.pushes import Pushes
 from gnnpolicy.envs.events.randomization import RANDOMIZED, DomainRandomization
 from gnnpolicy.envs.events.siblings import Siblings
+from gnnpolicy.envs.events.underfoot import GroundUnderfoot
 from gnnpolicy.envs.interface import ByEnvironment, Observed, PolicyInterface
 from gnnpolicy.envs.reward import Reward
 from gnnpolicy.envs.vec_env import Episode, Step
@@ -184,6 +188,8 @@ class RobotEnv:
         self._tally[STEPS] += self.state.num_envs
         if self.curriculum:
             self._tally[LEVEL] += int(self.curriculum.level.sum())
+        elif self._config.task.random.curriculum:
+            self._tally[LEVEL] += round(TOP_LEVEL * float(self.state.episodes.level.sum()))
         self.simulation.catch_up(diverged)
         return reward, diverged
 
@@ -207,6 +213,7 @@ class RobotEnv:
 
     def _sample_commands(self, env_ids: np.ndarray, rng: np.random.Generator | None = None) -> None:
         for task, part, part_ids in self._by_task(env_ids):
+            task.sample_style(part, part_ids, rng or self.rng)
             command = task.sample_commands(part, part_ids, rng or self.rng)
             part.episodes.command[part.tensor(part_ids)] = command
 
@@ -234,11 +241,11 @@ class RobotEnv:
         index = state.tensor(env_ids)
         for event in self.events:
             event.before_reset(env_ids, rng)
+        episodes.steps[index] = 0
         for buffer in (episodes.memory, episodes.flight, episodes.landing, episodes.action):
             buffer[index] = 0
         self._sample_commands(env_ids, rng)
         self._start_upright(env_ids, rng)
-        episodes.steps[index] = 0
         episodes.returns[index] = 0
         episodes.limit[index] = state.constant("length")[index]
         position = state.for_each_task(lambda task, part: task.position(part))[index]
@@ -337,6 +344,8 @@ class RobotEnv:
         config = self._config.task
         random = config.random
         events: list[Event] = []
+        if random.curriculum:
+            events.append(Difficulty(state, random.first_level))
         if random.siblings:
             if not self._policy.sees_each_robot:
                 raise Error(
@@ -346,6 +355,10 @@ class RobotEnv:
             events.append(Siblings(state, random.siblings, self.assign))
         if any(getattr(random, name) for name in RANDOMIZED):
             events.append(DomainRandomization(state, random))
+        if any(task.has_ground_underfoot for task in state.robot_tasks):
+            events.append(GroundUnderfoot(state, random.ground))
+        if random.arms:
+            events.append(MovingArms(state, random.arms))
         if config.latency or random.delay:
             events.append(Delay(state, config))
         pushes = Pushes(state, random) if random.push or random.shove else None

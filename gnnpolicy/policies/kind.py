@@ -29,6 +29,8 @@ class PolicyKind:
     """Whether the simulations of one batch may each have a robot of their own."""
     gives_joint_targets = False
     """Whether a torque motor's channel gets a target position, which needs a PD loop."""
+    takes_style = False
+    """Whether it can be asked for a gait, frequency, lift and height, and shown the ground."""
 
     def connect(self, state: RobotState, config: Config) -> tuple[Observation, ActionMap]:
         """Return the observation and the action map for these robots."""
@@ -61,6 +63,18 @@ class PolicyKind:
     def check_simulable(self, body: Body) -> None:
         """Refuse a robot whose model this policy's controls cannot drive directly."""
         check_actuated(body)
+
+    def check_style(self) -> None:
+        """Refuse a style, or the ground's heights, unless the policy can use them."""
+        if not self.takes_style:
+            raise Error(
+                "This policy takes no style, and does not see the ground. Leave those out, or use "
+                "locomotion, or another policy with network.kind limbs."
+            )
+
+    def check_held_joints(self) -> None:
+        """Refuse targets for joints outside the legs, unless the policy leaves those alone."""
+        raise Error("This policy drives every joint itself. Leave `held` out, or use locomotion.")
 
     def check_joint_graph(self) -> None:
         """Refuse a call that needs the joint graph's nodes and features."""

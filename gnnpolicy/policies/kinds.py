@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from gnnpolicy.config.schema import Config, NetworkConfig
+from gnnpolicy.config.task import StyleConfig
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.policies.joints.kind import JointKind
 from gnnpolicy.policies.kind import PolicyKind
+from gnnpolicy.policies.limbs.kind import LimbKind
 from gnnpolicy.policies.pattern.kind import PatternKind
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.choice import make_task
 from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.walking.style import parse_style
 
 _JOINTS = JointKind()
-_KINDS: dict[str, PolicyKind] = {"pattern": PatternKind()}
+_KINDS: dict[str, PolicyKind] = {"limbs": LimbKind(), "pattern": PatternKind()}
 """By `network.kind`. Every other value is a network on the joint graph."""
 
 
@@ -32,6 +35,9 @@ def task_for(
     """Return what `make_task` does, among the tasks and at the period that suit the policy."""
     kind = kind_of(config.network)
     task = kind.choose_task(body, asked)
+    if config.task.sighted or config.task.style != StyleConfig():
+        kind.check_style()
+        parse_style(body, config.task.style)
     period = dt or config.body.dt or body.config.dt or kind.control_period(body)
     return make_task(body, config, task, period, trained, sized_for)
 

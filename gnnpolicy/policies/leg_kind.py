@@ -36,8 +36,6 @@ class LegKind(PolicyKind):
 
     def check_settings(self, config: Config, code: UserCode) -> None:
         network = config.network
-        if network.memory:
-            raise Error("A limb policy has its own memory. Leave network.memory out.")
         if network.baseline != NetworkConfig().baseline:
             raise Error("A limb policy has its own baseline. Leave network.baseline out.")
         if code.features or network.own_features or columns_of(network.drop_features):
@@ -53,6 +51,9 @@ class LegKind(PolicyKind):
                 f"A limb policy gives joint targets, and {body.name} has torque motors. Give its "
                 "file with --body.servo.motors, or drive it with `policy.bind`."
             )
+
+    def check_held_joints(self) -> None:
+        """It moves only the legs."""
 
     def check_joint_graph(self) -> None:
         raise Error(

@@ -137,7 +137,7 @@ class Trainer:
     def state_dict(self, ranks: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
         """Return what all ranks have alike, with the state of each one's collector."""
         actors = {"actor": self.actor}
-        if self._averaging > 1:
+        if self._averaging > 1 or self.collector.config.learner.keep_start:
             actors = {"actor": self.policy, "learning_actor": self.actor}
         return {
             "steps": self.steps,

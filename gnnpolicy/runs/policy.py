@@ -149,7 +149,7 @@ class Policy:
         self.check_fit(body)
         config = self.config
         if plain:
-            plain_task = replace(config.task, terrain=TerrainConfig(), payload=0.0)
+            plain_task = replace(nominal(config).task, terrain=TerrainConfig(), payload=0.0)
             config = replace(config, task=plain_task)
         body_task = task_for(body, config, task, dt, trained)
         if self.model_spec.features:

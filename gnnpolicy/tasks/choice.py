@@ -13,7 +13,9 @@ from gnnpolicy.tasks import general, reach
 from gnnpolicy.tasks.benchmarks import designs, gymnasium, modular_rl, nervenet, walkers
 from gnnpolicy.tasks.task import BodySpecificTask, TensorTask
 from gnnpolicy.tasks.terrain.tiles import is_on, lay_terrain
+from gnnpolicy.tasks.terrain.underfoot import can_have_ground_underfoot, with_ground_underfoot
 from gnnpolicy.tasks.user.task import Task, adapted
+from gnnpolicy.tasks.walking.agile import Agile
 from gnnpolicy.tasks.walking.stride import Stride
 from gnnpolicy.tasks.walking.walk import Walk
 
@@ -37,7 +39,7 @@ _BUILT_IN: tuple[type[TensorTask], ...] = (
     *designs.TASKS,
 )
 TASKS = {task.name: task for task in _BUILT_IN}
-WALK_RECIPES: dict[str, type[Walk]] = {"plain": Walk, "stride": Stride}
+WALK_RECIPES: dict[str, type[Walk]] = {"plain": Walk, "stride": Stride, "agile": Agile}
 """By `task.recipe`."""
 
 
@@ -171,6 +173,11 @@ def _in_surroundings(
     terrain = None
     if is_on(config.terrain):
         body, terrain = lay_terrain(plain, config.terrain, sized_for)
+    # Only feet meet ground underfoot, so a cost of other contacts needs the whole floor.
+    wants_underfoot = config.random.ground > 0 and not terrain and not config.contacts_weight
+    has_ground_underfoot = wants_underfoot and can_have_ground_underfoot(plain)
+    if has_ground_underfoot:
+        body = with_ground_underfoot(plain)
     if config.payload:
         if not body.robot.mobile:
             raise Error(
@@ -180,4 +187,5 @@ def _in_surroundings(
     task = task_class(body, config, dt)
     task.plain = plain
     task.terrain = terrain
+    task.has_ground_underfoot = has_ground_underfoot
     return task

@@ -51,18 +51,29 @@ class Episodes:
     """Its `flight` if it has just landed, and else zero."""
     imu_bias: Tensor
     """Of the roll, the pitch and the yaw, and then of the gyro, `[num_envs, 6]`."""
+    style: Tensor
+    """How the robot is asked to walk, `[num_envs, 5]`. `walking/style.py` has the columns."""
+    sighted: Tensor
+    """Whether the policy is given the ground's heights."""
+    level: Tensor
+    """From 0 to 1: the share of the pushes, obstacles and speeds that training has reached."""
+    on_stairs: Tensor
+    """Whether this episode's ground underfoot is stairs."""
 
     @staticmethod
     @torch.inference_mode(False)  # so that callers may write to them in any mode
     def blank(num_envs: int, sizes: Sizes, device: torch.device, dtype: torch.dtype) -> "Episodes":
-        """Return buffers of zeros."""
-        kinds = {"steps": torch.long, "limit": torch.long, "terminated": torch.bool}
-        return Episodes(
+        """Return buffers of zeros, at the top level."""
+        kinds = dict.fromkeys(("steps", "limit"), torch.long)
+        kinds |= dict.fromkeys(("terminated", "sighted", "on_stairs"), torch.bool)
+        episodes = Episodes(
             **{
                 name: torch.zeros(num_envs, *shape, dtype=kinds.get(name, dtype), device=device)
                 for name, shape in _shapes(sizes).items()
             }
         )
+        episodes.level.fill_(1.0)
+        return episodes
 
     @torch.inference_mode(False)
     def part(self, rows: slice, sizes: Sizes) -> "Episodes":
@@ -96,4 +107,8 @@ def _shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
         "flight": (sizes.legs, 2),
         "landing": (sizes.legs, 2),
         "imu_bias": (6,),
+        "style": (5,),
+        "sighted": (),
+        "level": (),
+        "on_stairs": (),
     }

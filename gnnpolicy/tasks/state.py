@@ -34,6 +34,8 @@ class RobotState:
     """
 
     dtype = torch.float64
+    measured_ground: Tensor | None = None
+    """Heights that a caller has measured at the scan's points, less that of the root's origin."""
 
     def __init__(
         self,
@@ -195,10 +197,14 @@ class RobotState:
         return self.pick("xmat", self.constant("body.robot.root_body")).view(-1, 3, 3)
 
     @per_step
+    def root_origin(self) -> Tensor:
+        """The origin of the root link's frame, `[num_envs, 3]`."""
+        return self.pick("xpos", self.constant("body.robot.root_body"))
+
+    @per_step
     def root_position(self) -> Tensor:
         """The root link's centre of mass, `[num_envs, 3]`."""
-        origin = self.pick("xpos", self.constant("body.robot.root_body"))
-        return origin + rotate(self.root_rotation, self.stacked(constants.root_offset))
+        return self.root_origin + rotate(self.root_rotation, self.stacked(constants.root_offset))
 
     @per_step
     def frame(self) -> Tensor:

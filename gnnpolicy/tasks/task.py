@@ -61,6 +61,8 @@ class TensorTask:
         self.dt = round(self.substeps * timestep, 12)
         """Seconds between actions: a whole number of physics steps."""
         self.terrain: Terrain | None = None
+        self.has_ground_underfoot = False
+        """Whether each foot has ground of its own, which an environment must move with it."""
         self.user_rewards: Mapping[str, tuple[float, UserFunction]] = {}
         """The user's terms, with their weights, which are added to the task's."""
         self.user_features: Mapping[str, UserFunction] = {}
@@ -72,8 +74,12 @@ class TensorTask:
         return True
 
     def reward_terms(self) -> Terms:
-        """Return the terms whose weighted sum is the reward. Weights may depend on the robot."""
+        """Return the reward's terms. Weights may depend on the robot."""
         return {}
+
+    def combine(self, state: RobotState, total: Tensor) -> Tensor:
+        """Return the reward, from the weighted sum of the terms. A user's are added afterwards."""
+        return total
 
     def update_memory(self, state: RobotState) -> None:
         """Take the step just made into `episodes.memory`, before it is rewarded."""
@@ -91,6 +97,11 @@ class TensorTask:
         scale = self.config.reset_noise * state.stacked(constants.reset_noise_scale)[index]
         noise = state.tensor(rng.uniform(-1, 1, home.shape))
         state.simulation.write("qpos", env_ids, home + scale * noise)
+
+    def sample_style(
+        self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Set `episodes.style` and `episodes.sighted`, just before new commands are drawn."""
 
     def sample_commands(
         self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
@@ -158,13 +169,19 @@ def random_pushes(largest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def goal_numbers(goal: Any, count: int, meaning: str) -> np.ndarray:
     """Return a caller's goal as `count` finite numbers."""
-    try:
-        numbers = np.asarray(goal, dtype=float).reshape(count)
-    except (TypeError, ValueError):
-        numbers = np.full(count, np.nan)
-    if not np.isfinite(numbers).all():
+    numbers = checked_numbers(goal, count)
+    if numbers is None:
         raise Error(f"The goal of this task is {meaning}, not {goal!r}.")
     return numbers
+
+
+def checked_numbers(given: Any, count: int) -> np.ndarray | None:
+    """Return what a caller gave as `count` finite numbers, or None if it is not that."""
+    try:
+        numbers = np.asarray(given, dtype=float).reshape(count)
+    except (TypeError, ValueError):
+        return None
+    return numbers if np.isfinite(numbers).all() else None
 
 
 def _default_command(task: TensorTask) -> np.ndarray:

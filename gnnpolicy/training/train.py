@@ -14,6 +14,7 @@ import torch
 
 from gnnpolicy.config import settings
 from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.envs.joint_graph.user_features import Features
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
@@ -34,6 +35,7 @@ from gnnpolicy.runs.writer import RunWriter
 from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, user_rewards
+from gnnpolicy.training import keep_start
 from gnnpolicy.training.defaults import EVAL_EVERY
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.evaluation import Subject, score, subjects_of
@@ -139,6 +141,9 @@ class TrainRunner(Runner):
             for learner in self.trainer.learners:
                 learner.start_warmup()
         self._best: dict[str, Any] | None = None
+        self._start_weights = None
+        if run.init and run.config.learner.keep_start and run.policy.bodies:
+            self._start_weights = self._weights()["actor"]
         # Loaded now, so that a missing file stops the run before it has trained.
         self._eval_subjects = self._load_eval_subjects() if pg.rank == 0 else []
 
@@ -174,6 +179,8 @@ class TrainRunner(Runner):
         start_metrics = self._score_start() if self.run.init and not steps_before else {}
         metrics = self.trainer.iterate()
         self.steps = self.trainer.steps
+        if self.steps >= config.steps:
+            metrics |= self._compare_with_start()
         interval = config.eval.every or EVAL_EVERY
         if self.steps >= config.steps or self.steps // interval > steps_before // interval:
             metrics |= self._evaluate()
@@ -196,6 +203,17 @@ class TrainRunner(Runner):
         env = env_for(tasks, self.run.config, sims, seed, threads)
         episodes = first_episodes(policy.actor, env, torch.Generator().manual_seed(seed))
         return {"start_return": fmean(episode.total for episode in episodes)}
+
+    def _compare_with_start(self) -> dict[str, float]:
+        if self._start_weights is None:
+            return {}
+        count = min(len(self.run.policy.bodies), _MOST_BODIES_SCORED)
+        tasks = [self._task_of(index) for index in range(count)]
+        config = self.run.config
+        threads = config.threads or core_count()
+        return keep_start.keep_better(
+            self.trainer.policy, self._start_weights, tasks, config, threads
+        )
 
     def _weights(self) -> dict[str, Any]:
         return best.snapshot(self.trainer.policy, self.trainer.critic, self.steps)
@@ -221,7 +239,8 @@ class TrainRunner(Runner):
             sources = [self.code.environment]
         task = chosen_task(config, self.code)
         terms = user_rewards(self.code.rewards, config.task)
-        return list(subjects_of(self.run.policy, sources, task, terms))
+        policy = self.run.policy.with_config(nominal(config))
+        return list(subjects_of(policy, sources, task, terms))
 
     def _evaluate(self) -> dict[str, float]:
         config = self.run.config
@@ -236,12 +255,16 @@ class TrainRunner(Runner):
         return scores
 
     def save(self, writer: RunWriter, ranks: Sequence[dict[str, Any]]) -> None:
-        writer.write_checkpoint(self.trainer.state_dict(ranks) | {best.KEY: self._best})
+        state = self.trainer.state_dict(ranks) | {best.KEY: self._best}
+        if self._start_weights:
+            state[keep_start.KEY] = self._start_weights
+        writer.write_checkpoint(state)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.trainer.load_state_dict(state)
         self.steps = self.trainer.steps
         self._best = state[best.KEY]
+        self._start_weights = state.get(keep_start.KEY)
 
     def own_state(self) -> dict[str, Any]:
         return self.trainer.collector.state_dict()

@@ -10,6 +10,8 @@ from gnnpolicy.config.task import TaskConfig
 from gnnpolicy.envs.events.event import Event
 from gnnpolicy.tasks.state import RobotState
 
+_AT_LOWEST_LEVEL = 0.4  # of the random delay
+
 
 class Delay(Event):
     """Holds controls back by `task.latency`, and by up to `task.random.delay` more."""
@@ -29,8 +31,9 @@ class Delay(Event):
     def before_reset(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
         state = self._state
         index = state.tensor(env_ids)
-        seconds = self._config.latency + rng.uniform(0, self._config.random.delay, len(env_ids))
-        steps = state.tensor(seconds) / state.constant("dt")[index]
+        drawn = state.tensor(rng.uniform(0, self._config.random.delay, len(env_ids)))
+        share = _AT_LOWEST_LEVEL + (1 - _AT_LOWEST_LEVEL) * state.episodes.level[index]
+        steps = (self._config.latency + share * drawn) / state.constant("dt")[index]
         keeps = (state.episodes.steps[index] > 0) & (not self._config.random.redraw)
         self.steps[index] = torch.where(keeps, self.steps[index], steps)
         # As if the home pose had been asked for all along.

@@ -11,6 +11,7 @@ from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask, random_pushes
 
 SECONDS_PER_PUSH = 2.0
+_ON_STAIRS = 0.3  # of a push on other ground
 
 
 def largest_push(body: Body, config: RandomConfig) -> float:
@@ -33,8 +34,10 @@ class Pushes(Event):
         self.seconds_since += self._dt
         env_ids = np.flatnonzero(rng.random(len(self._dt)) < self._dt / SECONDS_PER_PUSH)
         if len(env_ids):
-            largest = self._state.stacked(_largest_push, self._config).cpu().numpy()
-            self._state.push(env_ids, random_pushes(largest[env_ids], rng))
+            episodes = self._state.episodes
+            largest = self._state.stacked(_largest_push, self._config) * episodes.level
+            largest = torch.where(episodes.on_stairs, _ON_STAIRS * largest, largest)
+            self._state.push(env_ids, random_pushes(largest.cpu().numpy()[env_ids], rng))
             self.seconds_since[env_ids] = 0.0
         return controls
 

@@ -6,6 +6,7 @@ from gnnpolicy.config.schema import Config, NetworkConfig
 from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.interface import ActionMap, Observation
+from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies.leg_kind import LegKind
@@ -75,3 +76,8 @@ class PatternKind(LegKind):
 
     def control_period(self, body: Body) -> float:
         return _CONTROL_PERIOD * time_unit(body)
+
+    def check_settings(self, config: Config, code: UserCode) -> None:
+        super().check_settings(config, code)
+        if config.network.memory:
+            raise Error("A pattern policy has its own memory. Leave network.memory out.")

@@ -20,7 +20,8 @@ from gnnpolicy.policies.pattern.legs import PatternLegs, quarter_turn
 from gnnpolicy.robots.legs.leg_model import JOINTS, LEG_DESCRIPTORS
 from gnnpolicy.tasks.state import RobotState, rotate
 from gnnpolicy.tasks.walking.leg_units import base_height_error, command_unit
-from gnnpolicy.tasks.walking.stride import SLOWEST, foot_heights, motion_error
+from gnnpolicy.tasks.walking.legged import foot_heights, motion_error
+from gnnpolicy.tasks.walking.stride import SLOWEST
 
 # Runs store these names.
 _REMEMBERED = {

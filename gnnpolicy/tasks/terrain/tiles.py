@@ -25,7 +25,7 @@ _STEPS = 5
 _CELL = 0.5  # of a height field
 _AWAY = 30.0  # from home to the first tile
 _SUNK = 0.02  # a field's flat parts lie this far under the floor, or feet would touch both
-_CONTACT = ("condim", "friction", "solref", "solimp", "margin", "gap", "adhesion")
+FLOOR_PROPERTIES = ("condim", "friction", "solref", "solimp", "margin", "gap", "adhesion")
 # In turn, or from above one stair could not be told from the next.
 _COLOURS = (0.62, 0.58, 0.5, 1.0), (0.5, 0.46, 0.39, 1.0)
 
@@ -112,12 +112,12 @@ class _Site:
         geom.meshname = ""
         geom.material = ""
         geom.rgba = _COLOURS[self._count % 2]
-        for name in (*_CONTACT, "contype", "conaffinity", "priority", "surfacevel"):
+        for name in (*FLOOR_PROPERTIES, "contype", "conaffinity", "priority", "surfacevel"):
             setattr(geom, name, getattr(self._floor, name))
         for pair in self._pairs:
             other = pair.geomname2 if pair.geomname1 == self._floor.name else pair.geomname1
             added = self.spec.add_pair(geomname1=geom.name, geomname2=other)
-            for name in (*_CONTACT, "solreffriction"):
+            for name in (*FLOOR_PROPERTIES, "solreffriction"):
                 setattr(added, name, getattr(pair, name))
 
 

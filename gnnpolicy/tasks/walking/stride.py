@@ -14,17 +14,21 @@ from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.task import TaskConfig
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks import rewards
-from gnnpolicy.tasks.state import RobotState, along
+from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import Terms
 from gnnpolicy.tasks.walking.leg_units import (
     base_height_error,
     command_unit,
     leg_constant,
-    leg_model_of,
     step_length,
-    time_unit,
 )
-from gnnpolicy.tasks.walking.walk import Walk, mean_motion
+from gnnpolicy.tasks.walking.legged import (
+    TOUCHING,
+    LeggedWalk,
+    feet_too_close,
+    foot_heights,
+    motion_error,
+)
 
 PERIOD = 2.4
 """That of a stride."""
@@ -33,9 +37,6 @@ SWING = 0.42
 SLOWEST = 0.02
 """A smaller command is a stop."""
 _CLEARANCE = 0.18
-_TOUCHING = 0.015
-_AVERAGING_TIME = 1.2
-_COMMAND_TIME = 16.0
 _RUNNING_SHARE = 0.15  # of the commands of a robot that can run
 
 
@@ -44,12 +45,10 @@ def lift(phase: Tensor) -> Tensor:
     return (torch.pi * (phase / SWING).clip(0, 1)).sin()
 
 
-class Stride(Walk):
+class Stride(LeggedWalk):
     """Follow the command with real steps: feet that lift in time, and do not slip."""
 
-    needs = "a robot with two or more legs"
     default_length = 400
-    has_trial = True
     default_settings: ClassVar[Settings] = {
         "task.alive_weight": 4.0,
         "task.tilt_weight": 12.0,
@@ -65,14 +64,7 @@ class Stride(Walk):
 
     def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
         super().__init__(body, config, dt)
-        self.is_biped = len(body.legs) == 2
-        self.averaging_seconds = _AVERAGING_TIME * time_unit(body)
-        self.command_seconds = _COMMAND_TIME * time_unit(body)
         self.memory_size = 3 + 3 * len(body.legs)  # the mean motion, and `_foot_memory`
-
-    @classmethod
-    def fits(cls, body: Body) -> bool:
-        return body.robot.mobile and len(body.legs) >= 2
 
     @cached_property
     def largest_command(self) -> np.ndarray:
@@ -94,11 +86,6 @@ class Stride(Walk):
         stair = 1.3 * terrain.step if terrain.kind in ("stairs", "mixed") else 0.0
         bump = terrain.roughness if terrain.kind in ("rough", "mixed") else 0.0
         return max(_CLEARANCE, max(stair, bump) * self.body.height / self.body.leg_length)
-
-    @property
-    def least_foot_gap(self) -> float:
-        """The sideways distance that a biped's feet should keep."""
-        return float(np.clip(1.8 * leg_model_of(self.body).place[0, 1], 0.22, 0.3))
 
     def sample_commands(
         self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
@@ -123,26 +110,21 @@ class Stride(Walk):
         speed.copy_((place - last_place).norm(dim=-1) * per_time)
         last_place.copy_(place)
 
-    def terminated(self, state: RobotState) -> Tensor:
-        sunk = -base_height_error(state) * state.constant("body.leg_length")
-        is_low = sunk > (1 - self.config.min_height) * state.constant("body.height")
-        return is_low | (state.up[:, 2] < self.config.min_up)
-
     def is_moving(self, state: RobotState) -> Tensor:
         return (state.episodes.command / state.stacked(command_unit)).abs().sum(dim=1) > SLOWEST
 
     def reward_terms(self) -> Terms:
         config = self.config
         return self.regularization() | {
-            "velocity": (-8.0, _velocity_error),
+            "velocity": (-config.velocity_weight, _velocity_error),
             "turning": (-6.0 * config.turn_weight, _turning_error),
             "clearance": (-config.clearance_weight, self._clearance_error),
             "slip": (-config.slip_weight, _slip),
             "stand_still": (-config.stand_still_weight, self._foot_motion_at_a_stop),
-            "sag": (-8.0, lambda state: base_height_error(state).square()),
-            "rocking": (-0.7, _roll_and_pitch_rate),
-            "effort": (-0.02 / len(self.body.legs), rewards.effort),
-            "crowding": (-12.0 if self.is_biped else 0.0, _feet_too_close),
+            "sag": (-config.height_weight, lambda state: base_height_error(state).square()),
+            "rocking": (-config.rocking_weight, _roll_and_pitch_rate),
+            "effort": (-config.effort_weight / len(self.body.legs), rewards.effort),
+            "crowding": (-config.crowding_weight if self.is_biped else 0.0, feet_too_close),
             "fall": (-20.0, rewards.termination),
         }
 
@@ -158,16 +140,6 @@ class Stride(Walk):
     def _foot_motion_at_a_stop(self, state: RobotState) -> Tensor:
         _, speed = _foot_memory(state)
         return _over_legs(state, speed) * ~self.is_moving(state)
-
-
-def motion_error(state: RobotState) -> Tensor:
-    """Return the mean motion less the command, `[num_envs, 3]`."""
-    return (mean_motion(state) - state.episodes.command) / state.stacked(command_unit)
-
-
-def foot_heights(state: RobotState) -> Tensor:
-    """Return each foot's height above the ground, `[num_envs, legs]`."""
-    return state.feet.height / state.constant("body.leg_length")[:, None]
 
 
 def _foot_memory(state: RobotState) -> tuple[Tensor, Tensor]:
@@ -191,16 +163,9 @@ def _turning_error(state: RobotState) -> Tensor:
 
 def _slip(state: RobotState) -> Tensor:
     _, speed = _foot_memory(state)
-    return _over_legs(state, speed * (foot_heights(state) < _TOUCHING))
+    return _over_legs(state, speed * (foot_heights(state) < TOUCHING))
 
 
 def _roll_and_pitch_rate(state: RobotState) -> Tensor:
     rates = state.ang_vel[:, :2] / state.stacked(command_unit)[:, 2:]
     return rates.square().sum(dim=1).clamp(max=1)
-
-
-def _feet_too_close(state: RobotState) -> Tensor:
-    """How much too near a biped's feet are. In a model they may pass through each other."""
-    place, _ = _foot_memory(state)
-    _, gap = along(place[:, 0] - place[:, 1], state.heading)
-    return (state.constant("least_foot_gap") - gap).clamp(min=0)

@@ -14,6 +14,7 @@ from gnnpolicy.tasks import leg_rewards
 from gnnpolicy.tasks.general import Mobile
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import Terms, goal_numbers
+from gnnpolicy.tasks.walking.style import configured_style
 
 
 class Walk(Mobile):
@@ -44,6 +45,13 @@ class Walk(Mobile):
         _, directions = floor.travel(body.model, body.robot, body.home.data)
         can_sidestep = np.abs(directions @ body.home.frame[:, 1]).max() > 0.1
         return np.array([True, can_sidestep, can_sidestep])
+
+    def sample_style(
+        self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        index = state.tensor(env_ids)
+        state.episodes.style[index] = state.stacked(configured_style)[index]
+        state.episodes.sighted[index] = self.config.sighted
 
     def sample_commands(
         self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator

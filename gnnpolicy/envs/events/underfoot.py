@@ -1,0 +1,188 @@
+"""`GroundUnderfoot`: a new terrain for each episode, which exists only under the feet.
+
+The terrain is a formula: a slope, with square bumps, or stairs that go up and down from a landing.
+Before each step, the plane and the step of each foot are moved to where that formula puts the
+ground. Level points and directions are complex numbers, measured from the robot's home.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpolicy.envs.events.event import Event
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.terrain.underfoot import HIDDEN
+
+_UNEVEN_SHARE = 0.25  # of the episodes
+_STAIRS_SHARE = 0.32
+_BIPED_EASE = 0.57  # of the other robots' obstacles
+_ROUGHNESS = 0.23  # of the highest step
+_STEEPNESS = 0.87  # the slope, for each leg length of the highest step
+_TREADS = (0.65, 1.2)  # in leg lengths
+_LANDING = 0.45  # in leg lengths, beyond the furthest foot
+_CLEARANCE = 0.04  # in leg lengths, that a moving plane keeps from its foot
+
+
+class GroundUnderfoot(Event):
+    """Also the state's `Ground`, so that heights and scans are measured from it."""
+
+    is_flat = False
+
+    def __init__(self, state: RobotState, highest_step: float) -> None:
+        """`highest_step` is in leg lengths, at the top level."""
+        self._state = state
+        self._highest_step = highest_step
+        count = state.num_envs
+        self.rise = np.zeros(count)
+        """Of a stair, in m, or 0 if there are none."""
+        self.tread = np.ones(count)
+        """Also the width of a bump."""
+        self.roughness = np.zeros(count)
+        self.uphill = np.ones(count, complex)
+        """The direction in which the stairs go up."""
+        self.slope = np.zeros(count, complex)
+        legs = state.episodes.flight.shape[1]
+        self.anchor = np.zeros((count, legs), complex)
+        """A point of each foot's plane, whose height is `plane_height`."""
+        self.plane_height = np.zeros((count, legs))
+        state.ground = self
+
+    def under(self, points: Tensor, rows: slice) -> Tensor:
+        heights = self._height(self._level_points(points, rows), rows)
+        return self._state.tensor(heights + self._constant("body.level")[rows, None])
+
+    def before_reset(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
+        """Draw each new episode's terrain, up to its environment's level."""
+        state = self._state
+        count = len(env_ids)
+        length = self._constant("body.leg_length")[env_ids]
+        hardest = self._highest_step * state.episodes.level.cpu().numpy()[env_ids]
+        hardest *= state.stacked(_ease).cpu().numpy()[env_ids]
+        kind = rng.random(count)
+        has_stairs = (kind > 1 - _STAIRS_SHARE) & (hardest > 0)
+        uneven = hardest * (kind < _UNEVEN_SHARE)
+        self.rise[env_ids] = has_stairs * length * (0.01 + hardest * rng.uniform(0.25, 1, count))
+        self.tread[env_ids] = length * rng.uniform(*_TREADS, count)
+        self.roughness[env_ids] = length * _ROUGHNESS * uneven * rng.random(count)
+        steepness = _STEEPNESS * uneven * rng.random(count) * (rng.random(count) < 0.6)
+        self.slope[env_ids] = steepness * np.exp(1j * rng.uniform(-np.pi, np.pi, count))
+        # The stairs lie roughly ahead, and a third of them lead down.
+        turn = 0.5 * rng.standard_normal(count) + np.pi * (rng.random(count) < 0.35)
+        self.uphill[env_ids] = np.exp(1j * (turn + self._constant("body.home.heading")[env_ids]))
+        state.episodes.on_stairs[state.tensor(env_ids)] = state.tensor(has_stairs)
+
+    def place(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
+        """Each plane starts at the floor's height under its foot, and keeps its tilt throughout."""
+        state = self._state
+        self.anchor[env_ids] = state.stacked(_home_feet).cpu().numpy()[env_ids] @ [1, 1j]
+        self.plane_height[env_ids] = 0.0
+        slope = self.slope[env_ids]
+        zeros = np.zeros(len(env_ids))
+        # The shortest turn from the vertical to the plane's normal, as a quaternion.
+        tilt = np.column_stack([1 + np.hypot(1, abs(slope)), slope.imag, -slope.real, zeros])
+        tilt /= np.linalg.norm(tilt, axis=1, keepdims=True)
+        half_turn = np.angle(self.uphill[env_ids]) / 2
+        turn = np.column_stack([np.cos(half_turn), zeros, zeros, np.sin(half_turn)])
+        quaternions = np.tile(np.stack([tilt, turn], axis=1), (1, self.anchor.shape[1], 1))
+        self._write("mocap_quat", env_ids, quaternions)
+
+    def before_step(self, controls: Tensor, rng: np.random.Generator) -> Tensor:
+        everywhere = slice(None)
+        position = self._state.feet.position
+        feet = self._level_points(position, everywhere)
+        level = self._constant("body.level")[:, None]
+        # A lifted foot's plane goes to the terrain's height there, but never into the foot.
+        clearance = _CLEARANCE * self._constant("body.leg_length")[:, None]
+        highest = position[..., 2].cpu().numpy() - level - clearance
+        plane_under_foot = (
+            self.plane_height + ((feet - self.anchor) * self.slope.conj()[:, None]).real
+        )
+        is_lifted = highest > plane_under_foot
+        np.copyto(self.anchor, feet, where=is_lifted)
+        wanted = np.minimum(self._height(feet, everywhere), highest)
+        np.copyto(self.plane_height, wanted, where=is_lifted)
+
+        # On stairs a foot's step is the tread above the nearest edge, and its plane that below.
+        edge, top = self._nearest_edges(feet)
+        has_stairs = self.rise[:, None] > 0
+        np.copyto(self.plane_height, top - self.rise[:, None], where=has_stairs)
+        points = np.stack([self.anchor, edge], axis=-1) + self._origins()[:, None, None]
+        heights = np.stack([self.plane_height, np.where(has_stairs, top, HIDDEN)], axis=-1)
+        places = np.stack([points.real, points.imag, heights + level[..., None]], axis=-1)
+        self._write("mocap_pos", np.arange(len(places)), places.reshape(len(places), -1, 3))
+        return controls
+
+    def buffers(self) -> dict[str, Tensor]:
+        names = ("rise", "tread", "roughness", "uphill", "slope", "anchor", "plane_height")
+        arrays = {f"ground_{name}": torch.from_numpy(getattr(self, name)) for name in names}
+        return {
+            name: torch.view_as_real(array) if array.is_complex() else array
+            for name, array in arrays.items()
+        }
+
+    def _height(self, points: np.ndarray, rows: slice) -> np.ndarray:
+        """Return the terrain's height above the floor, at points `[environments, count]`."""
+        tread = self.tread[rows, None]
+        along = (points * self.uphill[rows, None].conj()).real
+        stairs_away = np.ceil((abs(along) - self._landings()[rows]) / tread).clip(0)
+        cell = points / tread
+        # A hash of the cell's coordinates gives each bump a height that needs no table.
+        bump = np.sin(np.floor(cell.real) * 12.9898 + np.floor(cell.imag) * 78.233) * 43758.5453 % 1
+        return (
+            self.rise[rows, None] * np.sign(along) * stairs_away
+            + self.roughness[rows, None] * (bump - 0.5)
+            + (points * self.slope[rows, None].conj()).real
+        )
+
+    def _nearest_edges(self, feet: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the point of the nearest stair's edge for each foot, and that edge's height."""
+        uphill = self.uphill[:, None]
+        tread = self.tread[:, None]
+        along = (feet * uphill.conj()).real
+        number = np.round((abs(along) - self._landings()) / tread).clip(0)
+        edge_along = np.copysign(self._landings() + number * tread, along)
+        top = self.rise[:, None] * np.where(along >= 0, number + 1, -number)
+        return feet + (edge_along - along) * uphill, top
+
+    def _write(self, name: str, env_ids: np.ndarray, values: np.ndarray) -> None:
+        """Write to the robots that have ground underfoot. The others keep their own scene."""
+        state = self._state
+        for robot, sims, rows in state.simulation.split(env_ids):
+            if state.robot_tasks[robot].has_ground_underfoot:
+                array = state.simulation.batches[robot].array(name)
+                array[sims] = values[rows, : array.shape[1]]
+
+    def _level_points(self, points: Tensor, rows: slice) -> np.ndarray:
+        coordinates = np.nan_to_num(points.cpu().numpy()).clip(-1e6, 1e6)
+        return coordinates[..., 0] + 1j * coordinates[..., 1] - self._origins()[rows, None]
+
+    def _origins(self) -> np.ndarray:
+        return self._state.stacked(_origin).cpu().numpy() @ [1, 1j]
+
+    def _landings(self) -> np.ndarray:
+        """Return how far the first stairs are from home, `[num_envs, 1]`."""
+        return self._state.stacked(_landing).cpu().numpy()[:, None]
+
+    def _constant(self, path: str) -> np.ndarray:
+        return self._state.constant(path).cpu().numpy()
+
+
+def _origin(task: TensorTask) -> np.ndarray:
+    return task.body.home.data.xpos[task.body.robot.root_body, :2]
+
+
+def _home_feet(task: TensorTask) -> np.ndarray:
+    feet = [leg.patch.mean(axis=0)[:2] for leg in task.body.legs]
+    return np.reshape(feet, (-1, 2)) - _origin(task)
+
+
+def _landing(task: TensorTask) -> float:
+    furthest = np.linalg.norm(_home_feet(task), axis=1).max(initial=0)
+    return float(furthest + _LANDING * task.body.leg_length)
+
+
+def _ease(task: TensorTask) -> float:
+    if not task.has_ground_underfoot:
+        return 0.0
+    return _BIPED_EASE if len(task.body.legs) == 2 else 1.0

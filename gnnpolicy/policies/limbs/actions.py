@@ -1,0 +1,44 @@
+"""From where the feet should go to the servos' targets."""
+
+from torch import Tensor
+
+from gnnpolicy.envs.interface import ActionMap, Observed
+from gnnpolicy.policies.limbs.legs import LimbLegs, times
+from gnnpolicy.policies.limbs.observation import PLAN_WIDTHS
+
+_RELAXATION = 0.6  # the share of a correction that is made: all of it overshoots at a straight knee
+_FURTHEST = 1.5  # rad, that a joint is asked to turn from home
+_FEEDFORWARD = 0.85  # the share of a servo's lag that is made up for in advance
+
+
+class LimbActions(ActionMap):
+    """An action moves a foot away from the open-loop plan.
+
+    x = J dq + dq' H dq / 2 is solved for the joints' turn dq by two relaxed fixed-point
+    iterations, which start from the linear solution.
+    """
+
+    def __init__(self, legs: LimbLegs) -> None:
+        self._legs = legs
+        self._from_displacement = legs.inverse[..., :3]
+
+    def __call__(self, action: Tensor, observed: Observed) -> Tensor:
+        legs = self._legs
+        assert observed.reference is not None
+        plan = observed.reference[..., : sum(PLAN_WIDTHS)]
+        _, planned_velocity, load_share = plan.split(PLAN_WIDTHS, dim=-1)
+        foot, _ = legs.foot_target(plan, action)
+        dq_linear = times(legs.inverse, foot)
+        first = self._correction(dq_linear)
+        dq = dq_linear - (1 - _RELAXATION) * first - self._correction(dq_linear - first)
+        dq = dq.clamp(-_FURTHEST, _FURTHEST)
+        # A target leads its joint by the servo's lag, and by how far the weight turns it back.
+        for_lag = _FEEDFORWARD * legs.lag * times(self._from_displacement, planned_velocity)
+        vertical_lever = legs.jacobian[..., 2, :] + legs.jacobian_change(dq)[..., 2, :]
+        for_load = -legs.give * vertical_lever * load_share
+        return legs.controls((legs.rest + dq + for_lag + for_load).clamp(legs.low, legs.high))
+
+    def _correction(self, dq: Tensor) -> Tensor:
+        """Return how far to turn the joints back, since a foot moves along a curve."""
+        curve = (self._legs.jacobian_change(dq) * dq[..., None, :]).sum(dim=-1) / 2
+        return _RELAXATION * times(self._from_displacement, curve)

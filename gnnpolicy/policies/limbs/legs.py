@@ -1,0 +1,113 @@
+"""`LimbLegs`: the constants by which the limb policy knows any robot's legs.
+
+Lengths are in the standing leg length L, and times in T = sqrt(L/g). With J and H a foot's Jacobian
+and Hessian at home, a turn dq of its joints moves it by x = J dq + dq' H dq / 2.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpolicy.policies.legs import SLOTS, Legs
+from gnnpolicy.robots.legs.leg_model import JOINTS, LEG_DESCRIPTORS
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.walking.agile import robot_gait_constants
+from gnnpolicy.tasks.walking.gait import GaitConstants
+from gnnpolicy.tasks.walking.leg_units import leg_constant, leg_model_of, step_length
+
+DESCRIPTORS = (
+    *LEG_DESCRIPTORS,
+    *("gyration_x", "gyration_y", "gyration_z", "sole_length", "sole_width"),
+    *("leg_mass", "last_give", "control_period", "leg_share", "two_joints"),
+)
+_FOOT_SCALES = {False: (0.2, 0.16, 0.14, 0, 0, 0), True: (0.15, 0.12, 0.08, 0.07, 0.07, 0.07)}
+"""How far an action of 1 moves a foot and turns its sole: on many legs, and on two."""
+_LARGEST_ACTION = 4.0
+
+
+class LimbLegs(Legs):
+    """Constants are `[legs, sims or 1, ...]`. `LegModel` describes those that it has too."""
+
+    def __init__(self, state: RobotState) -> None:
+        super().__init__(state)
+        self.gait_constants = GaitConstants(*self.robot_constant(robot_gait_constants).split(1, -1))
+        self.time = self.constant(leg_constant, "time")[..., None]
+        self.alive = self.constant(leg_constant, "alive")[..., None]
+        self.place = self.constant(leg_constant, "place")
+        self.home = self.constant(leg_constant, "home")
+        self.rest = self.constant(leg_constant, "rest")
+        self.give = self.constant(leg_constant, "give")
+        self.lag = self.constant(leg_constant, "lag")
+        self.low = self.constant(leg_constant, "low")
+        self.high = self.constant(leg_constant, "high")
+        self.jacobian = self.constant(leg_constant, "jacobian")
+        self.inverse = self.constant(leg_constant, "inverse")
+        self.hessian = self.constant(leg_constant, "hessian")
+        self.descriptors = self.constant(_descriptors)
+        scales = [_FOOT_SCALES[is_biped] for is_biped in self.is_biped.tolist()]
+        self._foot_scale = torch.tensor(scales, device=state.device)[:, None]
+        self._robots = len(state.robot_tasks)
+
+    def jacobian_change(self, dq: Tensor) -> Tensor:
+        """Return H dq, `[..., 3, JOINTS]`, for a turn from home `[..., JOINTS]`."""
+        return times(self.hessian, dq).unflatten(-1, (3, JOINTS))
+
+    def total(self, values: Tensor) -> Tensor:
+        """Give each leg the sum over its robot's legs."""
+        if self._robots == 1:
+            return values.sum(dim=0, keepdim=True)
+        sums = values.new_zeros(self._robots, *values.shape[1:]).index_add_(0, self.robot, values)
+        return sums.index_select(0, self.robot)
+
+    def foot_target(self, planned: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Return where an action puts each foot, and that action by slot: `[legs, sims, SLOTS]`."""
+        by_slot = self.by_slot(action).clamp(-_LARGEST_ACTION, _LARGEST_ACTION)
+        return planned[..., :SLOTS] + self._foot_scale * by_slot, by_slot
+
+
+def times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """Return `[legs, sims or 1, rows, columns]` times `[legs, sims, columns]`."""
+    if matrices.shape[1] == 1:
+        return vectors @ matrices[:, 0].mT
+    return (matrices * vectors[..., None, :]).sum(dim=-1)
+
+
+def _descriptors(task: TensorTask) -> np.ndarray:
+    """`DESCRIPTORS`, `[legs, descriptors]`, each scaled to about 1."""
+    body = task.body
+    model = body.model
+    legs = leg_model_of(body)
+    count = len(body.legs)
+    level_axes = body.home.frame[:, :2]
+    soles = [np.ptp(leg.patch @ level_axes, axis=0) * leg.flat for leg in body.legs]
+    masses = [model.body_subtreemass[model.jnt_bodyid[leg.joints[0]]] for leg in body.legs]
+    last_gives = [
+        give[min(len(leg.joints), JOINTS) - 1]
+        for give, leg in zip(legs.give, body.legs, strict=True)
+    ]
+    columns = [
+        legs.descriptors,
+        np.tile(2 * _radii_of_gyration(task) / body.leg_length, (count, 1)),
+        3 * np.array(soles) / body.leg_length,
+        2 * count * np.array(masses) / body.mass,
+        np.log(last_gives).clip(-2, 2.5),
+        np.full(count, 30 * (step_length(task) - 0.11)),
+        np.full(count, 2 / count),
+        [len(leg.joints) == 2 for leg in body.legs],
+    ]
+    return np.column_stack(columns)
+
+
+def _radii_of_gyration(task: TensorTask) -> np.ndarray:
+    """Of the whole robot at home, about its forward, left and up, in m."""
+    body = task.plain
+    model = body.model
+    data = body.home.data
+    links = body.robot.bodies
+    offsets = (data.xipos[links] - data.subtree_com[body.robot.root_body]) @ body.home.frame
+    principal_axes = body.home.frame.T @ data.ximat[links].reshape(-1, 3, 3)
+    about_own_centres = (principal_axes**2 @ model.body_inertia[links][..., None])[..., 0]
+    distances_squared = (offsets**2).sum(axis=1, keepdims=True) - offsets**2
+    inertia = about_own_centres + model.body_mass[links, None] * distances_squared
+    return np.sqrt(inertia.sum(axis=0) / body.mass)

@@ -1,0 +1,65 @@
+"""What a leg observes, as tables of named terms. A network stores the scales with its weights.
+
+Lengths are in the standing leg length L, and times in T = sqrt(L/g). Vectors are along forward,
+outward and up, so a right leg sees the mirror image of the world.
+"""
+
+from typing import NamedTuple
+
+from gnnpolicy.policies.limbs.legs import DESCRIPTORS
+from gnnpolicy.tasks.walking.scan import OFFSETS
+
+
+class Term(NamedTuple):
+    width: int
+    scale: float = 1.0
+    """What the network multiplies it by, to make it about 1 in size."""
+
+
+ACTOR_TERMS = {
+    "foot": Term(6, 5.0),  # its displacement from home, and its sole's turn
+    "foot_velocity": Term(6, 2.0),
+    "foot_error": Term(6, 8.0),  # the last target less the foot
+    "last_action": Term(6),
+    "planned_foot": Term(3, 5.0),  # where the open-loop gait puts it
+    "planned_velocity": Term(3, 2.0),
+    "phase": Term(2),  # its sine and its cosine
+    "sweep": Term(1),
+    "raised": Term(1),
+    "load_share": Term(1, 2.0),  # of the robot's weight
+    "gate": Term(1),  # 1 while stepping, 0 while standing
+    "up": Term(2, 6.0),  # the level part of the world's up, in the trunk's frame
+    "gyro": Term(3, 4.0),
+    "command": Term(3, 3.0),
+    "limited_command": Term(3, 3.0),
+    "hip_velocity": Term(2, 3.0),  # which that command asks of this leg
+    "period": Term(1),  # this and the next two are less the usual one
+    "swing": Term(1, 8.0),
+    "lift": Term(1, 10.0),
+    "height": Term(1, 10.0),
+    "descriptors": Term(len(DESCRIPTORS)),
+    "scan": Term(len(OFFSETS), 5.0),  # zero when blind
+    "sighted": Term(1),
+}
+CRITIC_TERMS = {
+    "true_velocity": Term(3, 4.0),
+    "motion_error": Term(3, 8.0),
+    "true_up": Term(2, 6.0),
+    "true_turning_rate": Term(1, 4.0),
+    "height_error": Term(1, 8.0),
+    "foot_height": Term(1, 8.0),
+    "is_touching": Term(1),
+    "true_scan": Term(len(OFFSETS), 5.0),
+    "level": Term(1),  # of the curriculum
+    "on_stairs": Term(1),
+    "gait": Term(1, 0.5),
+}
+"""What only the critic is told, after the actor's terms."""
+
+
+def column_names(terms: dict[str, Term]) -> list[str]:
+    return [f"{name}_{column}" for name, term in terms.items() for column in range(term.width)]
+
+
+def column_scales(terms: dict[str, Term]) -> list[float]:
+    return [term.scale for term in terms.values() for _ in range(term.width)]

@@ -1,0 +1,329 @@
+"""The recipe `agile` of `walk`: follow a command in a given style, fast and over obstacles.
+
+The reward is `alive_weight * exp(-costs / 4)`. It is never negative, so a fall is never worth it.
+Lengths are in the standing leg length L, and times in T = sqrt(L/g).
+"""
+
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpolicy.config.settings import Settings
+from gnnpolicy.config.task import TaskConfig
+from gnnpolicy.robots.body import Body
+from gnnpolicy.tasks import rewards
+from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask, Terms
+from gnnpolicy.tasks.walking import gait
+from gnnpolicy.tasks.walking.leg_units import (
+    base_height_error,
+    command_unit,
+    leg_constant,
+    leg_model_of,
+    step_length,
+)
+from gnnpolicy.tasks.walking.legged import (
+    AVERAGING_TIME,
+    TOUCHING,
+    LeggedWalk,
+    feet_too_close,
+    foot_heights,
+)
+from gnnpolicy.tasks.walking.scan import OFFSETS, height_scan
+from gnnpolicy.tasks.walking.style import GAITS, USUAL_LIFT, gait_style, leg_offsets, random_styles
+
+_COST_SCALE = 4.0
+_LARGEST_LEG_COST = 1.5
+_WALK = GAITS.index("walk")
+_CLIMBING_SPEEDS = (0.15, 0.4)
+_CLIMBING_SHARE = 0.8  # of the commands on stairs
+_UNEVEN = 0.03  # the relief in a leg's scan, above which its ground is not level
+
+
+class _Memory(NamedTuple):
+    """Views of `episodes.memory`, after the mean motion."""
+
+    gait_state: Tensor
+    gate: Tensor
+    limited_command: Tensor
+    height: Tensor
+    """Of the trunk, as the style asks for it."""
+    error: Tensor
+    """The leaky average of the motion less the rate-limited command."""
+    planned_lift: Tensor
+    """This and the rest are `[num_envs, legs]`."""
+    descent: Tensor
+    """Each foot's speed downward, while it is in the air."""
+    landing_speed: Tensor
+
+
+class Agile(LeggedWalk):
+    """Follow the command and the style, and keep the feet to the open-loop gait's lift."""
+
+    default_length = 500
+    default_settings: ClassVar[Settings] = {
+        "task.alive_weight": 4.0,
+        "task.velocity_weight": 12.0,
+        "task.height_weight": 12.0,
+        "task.rocking_weight": 0.8,
+        "task.tilt_weight": 8.0,
+        "task.smooth_weight": 0.3,
+        "task.energy_weight": 0.4,
+        "task.torque_weight": 6.0,
+        "task.clearance_weight": 2.0,
+        "task.slip_weight": 5.0,
+        "task.impact_weight": 3.0,
+        "task.stand_still_weight": 2.0,
+        "task.min_up": 0.77,
+        "task.min_height": 0.5,
+        "task.reset_noise": 0.02,
+        "task.random.curriculum": True,
+        "task.random.ground": 0.52,
+        "task.random.shove": 1.3,
+        "task.random.delay": 0.03,
+        "task.random.noise": 0.02,
+        "task.random.friction": 0.6,
+        "task.random.motor": 0.15,
+        "task.random.payload": 0.2,
+        "task.random.com": 0.04,
+        "task.random.encoder": 0.015,
+        "task.random.imu": 0.02,
+        "task.random.arms": 1.3,
+        "task.random.style": 0.6,
+        "task.random.sprint": 0.3,
+        "task.random.sight": 0.35,
+    }
+
+    def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
+        super().__init__(body, config, dt)
+        self.memory_size = 3 + gait.STATE_SIZE + 3 + 3 * len(body.legs)
+
+    @cached_property
+    def largest_command(self) -> np.ndarray:
+        """At a walk. A sluggish robot is asked for less."""
+        usual = [0.35, 0.16, 0.22] if self.is_biped else [0.5, 0.28, 0.32]
+        ahead, aside, turning_rate = command_unit(self) * usual / self.slowness
+        speed = self.config.max_speed or ahead
+        return np.array([speed, aside * speed / ahead, self.config.max_turn or turning_rate])
+
+    @property
+    def slowness(self) -> float:
+        return max(1.0, float(leg_model_of(self.body).stretch[0]))
+
+    @property
+    def sprint_speed(self) -> float:
+        """The fastest command in m/s, for robots of two or four legs. Others do not sprint."""
+        fastest = {2: 1.0, 4: 1.8}.get(len(self.body.legs))
+        if not fastest or self.config.max_speed:
+            return float(self.largest_command[0])
+        return fastest * float(command_unit(self)[0]) / self.slowness
+
+    @property
+    def has_gaits(self) -> bool:
+        """Whether training may choose among them."""
+        return len(self.body.legs) == 4 and self.config.style.gait == "auto"
+
+    # Commands
+
+    def sample_style(
+        self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """A gait and sight last for an episode. The rest of the style changes with the command."""
+        episodes = state.episodes
+        random = self.config.random
+        count = len(env_ids)
+        index = state.tensor(env_ids)
+        is_new = episodes.steps[index] == 0
+        last_gait = episodes.style[index, 0]
+        last_sighted = episodes.sighted[index]
+        super().sample_style(state, env_ids, rng)
+        style = episodes.style[index]
+        if random.style:
+            other_gaits = rng.integers(1, len(GAITS), count) * (
+                rng.random(count) < random.style / 2
+            )
+            drawn_gait = torch.where(is_new, state.tensor(other_gaits), last_gait)
+            style[:, 0] = torch.where(state.constant("has_gaits")[index], drawn_gait, style[:, 0])
+            drawn = random_styles(state, env_ids, style[:, 0], rng)
+            is_drawn = state.tensor(rng.random((count, 1)) < random.style) & (style[:, 1:] == 0)
+            style[:, 1:] = torch.where(is_drawn, drawn, style[:, 1:])
+            episodes.style[index] = style
+        sees = torch.where(is_new, state.tensor(rng.random(count) < random.sight), last_sighted)
+        episodes.sighted[index] |= sees
+
+    def sample_commands(
+        self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
+    ) -> Tensor:
+        episodes = state.episodes
+        count = len(env_ids)
+        index = state.tensor(env_ids)
+        shares = rng.uniform(-1, 1, (count, 3)) * (rng.random((count, 3)) < 0.6)
+        shares[:, 0] *= np.where(shares[:, 0] < 0, 0.75, 1)
+        largest = state.constant("largest_command")[index]
+        command = state.tensor(shares) * largest
+        chances = state.tensor(rng.random((4, count)))
+
+        on_stairs = episodes.on_stairs[index]
+        is_walk = episodes.style[index, 0] == _WALK
+        reach = 0.5 + 0.5 * episodes.level[index]
+        sprint_speed = state.constant("sprint_speed")[index]
+        sprints = (chances[0] < self.config.random.sprint * reach) & ~on_stairs & ~is_walk
+        sprints &= sprint_speed > largest[:, 0]
+        climbs = on_stairs & (chances[0] < _CLIMBING_SHARE)
+        slowest, fastest = _CLIMBING_SPEEDS
+        climbing_speed = (slowest + (fastest - slowest) * chances[1]) / state.constant("slowness")[
+            index
+        ]
+        climbing_speed = climbing_speed * state.stacked(command_unit)[index, 0]
+        ahead = torch.where(
+            sprints, largest[:, 0].lerp(sprint_speed, reach * chances[1]), command[:, 0]
+        )
+        command[:, 0] = torch.where(climbs, climbing_speed, ahead)
+        command[:, 1:] *= torch.where(sprints | climbs, 0.3, 1.0)[:, None]
+        # Small commands are drawn often enough to be learned as well as the large.
+        size = torch.where(is_walk, 0.6, 1.0) * torch.where(chances[2] < 0.1, 0.2, 1.0)
+        is_stop = chances[3] < 0.07
+        return self.in_ranges(state, command * (size * ~is_stop)[:, None], rng)
+
+    # Reward
+
+    def update_memory(self, state: RobotState) -> None:
+        super().update_memory(state)
+        memory = _memory(state)
+        unit = state.stacked(command_unit)
+        robot = gait_constants(state)
+        now = gait.advance_gait(
+            memory.gait_state, state.episodes.command / unit, gait_style(state), robot
+        )
+        raised = gait.foot_raise(now.clock + leg_offsets(state)[..., 0], now.style.swing)
+        memory.planned_lift.copy_(now.style.lift * now.gate * raised)
+        memory.gait_state.copy_(now.next_state)
+        memory.error.lerp_(state.motion / unit - now.command, robot.step / AVERAGING_TIME)
+        is_touching = foot_heights(state) < TOUCHING
+        memory.landing_speed.copy_(memory.descent * is_touching)
+        descent = (-state.feet.velocity[..., 2] / unit[:, :1]).clamp(min=0)
+        memory.descent.copy_(descent * ~is_touching)
+
+    def reward_terms(self) -> Terms:
+        config = self.config
+        terms = self.regularization()
+        del terms["alive"]  # `combine` has it
+        return terms | {
+            "velocity": (-config.velocity_weight, _velocity_error),
+            "turning": (-8.0 * config.turn_weight, _turning_error),
+            "clearance": (-config.clearance_weight, _clearance_error),
+            "slip": (-config.slip_weight, _slip),
+            "impact": (-config.impact_weight, _impact),
+            "stand_still": (-config.stand_still_weight, _foot_motion_at_a_stop),
+            "tilt": (-config.tilt_weight, _tilt),
+            "height": (-config.height_weight, _height_error),
+            "rocking": (-config.rocking_weight, _rocking),
+            "effort": (-config.effort_weight / len(self.body.legs), rewards.effort),
+            "crowding": (-config.crowding_weight if self.is_biped else 0.0, feet_too_close),
+        }
+
+    def combine(self, state: RobotState, total: Tensor) -> Tensor:
+        return self.config.alive_weight * (total / _COST_SCALE).exp() * rewards.healthy(state)
+
+
+def gait_constants(state: RobotState) -> gait.GaitConstants:
+    """Return them for each environment, each `[num_envs, 1]`."""
+    return gait.GaitConstants(*state.stacked(robot_gait_constants).split(1, dim=1))
+
+
+def robot_gait_constants(task: TensorTask) -> np.ndarray:
+    """The fields of `GaitConstants`."""
+    legs = task.body.legs
+    can_stand = len(legs) > 2 or all(leg.flat for leg in legs)
+    stretch = leg_model_of(task.body).stretch[0]
+    return np.array([step_length(task), stretch, len(legs) == 2, can_stand], dtype=float)
+
+
+def ground_slope(state: RobotState) -> Tensor:
+    """Return the ground's slope ahead and to the left, as the scan tells it, `[num_envs, 2]`."""
+    under, _, far_ahead, behind, outward = height_scan(state).unbind(dim=-1)
+    ahead = (far_ahead - behind) / (OFFSETS[2, 0] - OFFSETS[3, 0])
+    left = (outward - under) * state.stacked(leg_constant, "side") / OFFSETS[4, 1]
+    return torch.stack([state.feet.mean(ahead), state.feet.mean(left)], dim=1)
+
+
+def _memory(state: RobotState) -> _Memory:
+    gait_state = state.episodes.memory[:, 3 : 3 + gait.STATE_SIZE]
+    _, gate, limited_command, style_change = gait_state.split(gait.STATE_WIDTHS, dim=1)
+    rest = state.episodes.memory[:, 3 + gait.STATE_SIZE :]
+    by_leg = rest[:, 3:].unflatten(1, (-1, 3)).unbind(dim=-1)
+    return _Memory(gait_state, gate, limited_command, style_change[:, 3], rest[:, :3], *by_leg)
+
+
+def _over_legs(state: RobotState, costs: Tensor) -> Tensor:
+    """Return the mean of the legs' costs. A leg without strength has none."""
+    return state.feet.mean(
+        costs.clamp(max=_LARGEST_LEG_COST) * state.stacked(leg_constant, "alive")
+    )
+
+
+def _is_uneven(state: RobotState) -> Tensor:
+    """Return where the ground near the feet has steps or bumps, or is steep, `[num_envs]`."""
+    if state.is_flat:
+        return torch.zeros_like(state.episodes.terminated)
+    scan = height_scan(state)
+    return state.feet.mean(scan.amax(dim=-1) - scan.amin(dim=-1)) > _UNEVEN
+
+
+def _foot_speed(state: RobotState) -> Tensor:
+    """Return each foot's speed along the ground, `[num_envs, legs]`."""
+    return state.feet.velocity[..., :2].norm(dim=-1) / state.stacked(command_unit)[:, :1]
+
+
+def _velocity_error(state: RobotState) -> Tensor:
+    return _memory(state).error[:, :2].norm(dim=1).clamp(max=0.7)
+
+
+def _turning_error(state: RobotState) -> Tensor:
+    return _memory(state).error[:, 2].abs().clamp(max=0.4)
+
+
+def _clearance_error(state: RobotState) -> Tensor:
+    """How far each foot is from the gait's lift. On uneven ground, a higher step costs little."""
+    excess = foot_heights(state).clamp(min=0) - _memory(state).planned_lift
+    too_high = excess * torch.where(_is_uneven(state), 0.15, 1.0)[:, None]
+    return _over_legs(state, torch.maximum(-excess, too_high) / USUAL_LIFT)
+
+
+def _slip(state: RobotState) -> Tensor:
+    return _over_legs(state, _foot_speed(state) * (foot_heights(state) < TOUCHING))
+
+
+def _impact(state: RobotState) -> Tensor:
+    return _over_legs(state, _memory(state).landing_speed)
+
+
+def _foot_motion_at_a_stop(state: RobotState) -> Tensor:
+    return _over_legs(state, _foot_speed(state) * (1 - _memory(state).gate))
+
+
+def _tilt(state: RobotState) -> Tensor:
+    """The trunk's lean: from upright on two legs, and else from most of the ground's slope."""
+    lean = state.up_in_root[:, :2]
+    if not state.is_flat:
+        lean = lean - 0.7 * ground_slope(state) * ~state.constant("is_biped")[:, None]
+    size = lean.norm(dim=1)
+    return size * (0.1875 + size)
+
+
+def _height_error(state: RobotState) -> Tensor:
+    error = (base_height_error(state) - _memory(state).height).abs()
+    error = error * torch.where(_is_uneven(state), 0.5, 1.0)
+    return error * (0.125 + error)
+
+
+def _rocking(state: RobotState) -> Tensor:
+    """The squared rates of roll and pitch, of bouncing, and of turning other than as asked."""
+    unit = state.stacked(command_unit)
+    roll_and_pitch = (state.gyro[:, :2] / unit[:, 2:]).square().sum(dim=1)
+    bouncing = (state.root_cvel[:, 5] / unit[:, 0]).square()
+    twisting = (state.ang_vel[:, 2] / unit[:, 2] - _memory(state).limited_command[:, 2]).square()
+    return (roll_and_pitch + 0.625 * bouncing + twisting).clamp(max=1.875)

@@ -1,0 +1,109 @@
+"""The open-loop gait: a clock, and the path of a foot that does not react to anything.
+
+The limb policy's actions are added to that path, and the recipe `agile` rewards its foot lift.
+Lengths are in the standing leg length L, and times in T = sqrt(L/g). Tensors end in an axis of
+their own, and may be for environments or for legs.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gnnpolicy.tasks.walking.style import USUAL_LIFT, USUAL_PERIOD, USUAL_SWING, GaitStyle
+
+STATE_WIDTHS = (1, 1, 3, 4)
+"""Of the gait's state: its clock, its gate, the command, and the style less the usual one."""
+STATE_SIZE = sum(STATE_WIDTHS)
+SLOWEST_COMMAND = 0.002
+"""A smaller command is a stop."""
+_SLOWEST_STEPPING = 0.05  # it steps on until the rate-limited command has run down to this
+_COMMAND_TIME = 0.8
+_LARGEST_ACCELERATION = 0.3
+_GATE_TIME = 0.6
+_STYLE_TIME = 1.5
+_LONGEST_STANCE = 0.9
+_LONGEST_BIPED_STANCE = 0.65
+
+
+class GaitConstants(NamedTuple):
+    """What the gait needs to know of a robot."""
+
+    step: Tensor
+    """The control period."""
+    stretch: Tensor
+    """How much longer than usual its stride takes."""
+    is_biped: Tensor
+    """1 or 0, as is the next."""
+    can_stand: Tensor
+    """A biped on point feet cannot, so it steps even at a stop."""
+
+
+class Gait(NamedTuple):
+    """The gait during one control step."""
+
+    clock: Tensor
+    """In strides, from 0 to 1."""
+    gate: Tensor
+    """1 while stepping, 0 while standing."""
+    command: Tensor
+    """After the rate limit."""
+    style: GaitStyle
+    """After a filter, and with a fast command's shorter stance."""
+    next_state: Tensor
+
+
+def advance_gait(state: Tensor, command: Tensor, style: GaitStyle, robot: GaitConstants) -> Gait:
+    """Return the gait for a command and a style. `state` is zero when an episode begins."""
+    clock, gate, limited, style_change = state.split(STATE_WIDTHS, dim=-1)
+    acceleration = (command - limited) / _COMMAND_TIME
+    acceleration = acceleration.clamp(-_LARGEST_ACCELERATION, _LARGEST_ACCELERATION)
+    limited = limited + acceleration * robot.step
+    is_stepping = command.abs().sum(-1, keepdim=True) > SLOWEST_COMMAND
+    is_stepping = is_stepping | (limited.abs().sum(-1, keepdim=True) > _SLOWEST_STEPPING)
+    is_stepping = is_stepping | (robot.can_stand < 0.5)
+    gate = gate.lerp(is_stepping.to(gate.dtype), robot.step / _GATE_TIME)
+
+    asked_change = [
+        style.period - USUAL_PERIOD,
+        style.swing - USUAL_SWING,
+        style.lift - USUAL_LIFT,
+        style.height,
+    ]
+    style_change = style_change.lerp(torch.cat(asked_change, dim=-1), robot.step / _STYLE_TIME)
+    period_change, swing_change, lift_change, height = style_change.split(1, dim=-1)
+    # A foot can sweep only so far on the ground. A faster command shortens the stance, first by
+    # more time in the air, and then by a shorter period.
+    speed = limited[..., :2].norm(dim=-1, keepdim=True)
+    swing = USUAL_SWING + swing_change + 0.15 * ((speed - 0.4) / 0.6).clamp(0, 1)
+    longest_stance = _LONGEST_STANCE + (_LONGEST_BIPED_STANCE - _LONGEST_STANCE) * robot.is_biped
+    longest_period = longest_stance / ((1 - swing) * speed + 1e-3)
+    period = torch.minimum((USUAL_PERIOD + period_change) * robot.stretch, longest_period)
+
+    next_clock = _fraction(clock + robot.step / period)
+    next_state = torch.cat([next_clock, gate, limited, style_change], dim=-1)
+    style = GaitStyle(period, swing, USUAL_LIFT + lift_change, height)
+    return Gait(clock, gate, limited, style, next_state)
+
+
+def foot_sweep(phase: Tensor, swing: Tensor) -> Tensor:
+    """Return a foot's place along its stride: -1 when it lifts, at phase 0, and 1 when it lands.
+
+    In the air it follows a cubic, which leaves and meets the ground at the ground's own speed.
+    """
+    phase = _fraction(phase)
+    flown = (phase / swing).clamp(max=1)
+    eased = 2 * flown * flown * (3 - 2 * flown) - 1
+    matched = 2 * swing / (1 - swing) * flown * (1 - flown) * (1 - 2 * flown)
+    on_ground = 1 - 2 * (phase - swing) / (1 - swing)
+    return torch.where(phase < swing, eased - matched, on_ground)
+
+
+def foot_raise(phase: Tensor, swing: Tensor) -> Tensor:
+    """Return how high a foot is, as a share of its lift."""
+    flown = (_fraction(phase) / swing).clamp(max=1)
+    return (torch.pi * flown).sin().clamp(min=0) ** 1.5
+
+
+def _fraction(strides: Tensor) -> Tensor:
+    return strides - strides.floor()
