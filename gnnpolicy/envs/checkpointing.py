@@ -26,6 +26,7 @@ def load_robot_state(env: "RobotEnv", robot: int, stored: dict[str, Tensor]) -> 
     for event in env.events:
         event.restore(env_ids)
     env.simulation.forward(env_ids)
+    env.forget_observation()
 
 
 def _live_tensors(env: "RobotEnv", robot: int) -> dict[str, Tensor]:

@@ -221,6 +221,10 @@ class RobotEnv:
         """Return `[nodes, sims, features]`. The next action is taken to answer this."""
         return self._observe().features
 
+    def forget_observation(self) -> None:
+        """Have the next step observe first, since the state is no longer the one last observed."""
+        self._observed = None
+
     def _observe(self) -> Observed:
         if self._has_new_robots:
             self._connect()
@@ -235,7 +239,7 @@ class RobotEnv:
         if not len(env_ids):
             return
         rng = rng or self.rng
-        self._observed = None
+        self.forget_observation()
         state = self.state
         episodes = state.episodes
         index = state.tensor(env_ids)
@@ -244,6 +248,7 @@ class RobotEnv:
         episodes.steps[index] = 0
         for buffer in (episodes.memory, episodes.flight, episodes.landing, episodes.action):
             buffer[index] = 0
+        episodes.steps[index] = 0
         self._sample_commands(env_ids, rng)
         self._start_upright(env_ids, rng)
         episodes.returns[index] = 0
@@ -379,6 +384,8 @@ class RobotEnv:
 
     def take_rewards(self) -> Counter[str]:
         """Return the sum of each reward term, and the number of `STEPS`, since the last call."""
+        if not self._tally:
+            return Counter()
         with torch.inference_mode():
             sums = self.reward.take_sums()
         sums.update(self._tally)
@@ -403,7 +410,6 @@ class RobotEnv:
         for robot, stored in state["robots"].items():
             checkpointing.load_robot_state(self, int(robot), stored)
         self.rng.bit_generator.state = state["rng"]
-        self._observed = None
 
 
 def _batches(

@@ -77,6 +77,14 @@ def reset_noise_scale(task: "TensorTask") -> np.ndarray:
     return scale
 
 
+def ball_quaternions(task: "TensorTask") -> np.ndarray:
+    """For each ball joint, 1 at its four entries of `qpos`, `[balls, nq]`."""
+    model = task.body.model
+    addresses = model.jnt_qposadr[model.jnt_type == mjtJoint.mjJNT_BALL.value]
+    offsets = np.arange(model.nq) - addresses[:, None]
+    return ((offsets >= 0) & (offsets < 4)).astype(float)
+
+
 def motor_damping(task: "TensorTask") -> np.ndarray:
     """The linear and the cubic damping by which motors lose torque with speed, `[2, nv]`."""
     model = task.body.model

@@ -93,10 +93,15 @@ class TensorTask:
     ) -> None:
         """Vary the start of some environments, which have just been put in the home pose."""
         index = state.tensor(env_ids)
-        home = state.stacked(constants.home_qpos)[index]
+        qpos = state.data("qpos")[index]
         scale = self.config.reset_noise * state.stacked(constants.reset_noise_scale)[index]
-        noise = state.tensor(rng.uniform(-1, 1, home.shape))
-        state.simulation.write("qpos", env_ids, home + scale * noise)
+        qpos += scale * state.tensor(rng.uniform(-1, 1, qpos.shape))
+        # Scale each ball joint's quaternion back to unit length.
+        balls = state.stacked(constants.ball_quaternions)[index]
+        lengths = (balls @ qpos.square()[..., None]).sqrt()
+        is_ball = balls.any(dim=1)
+        qpos /= (balls * lengths).sum(dim=1).where(is_ball, 1.0)
+        state.simulation.write("qpos", env_ids, qpos)
 
     def sample_style(
         self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator

@@ -41,6 +41,7 @@ class Task:
     def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
         """Vary the start of the simulations `sims`, which have just been put in the home pose."""
         tensors = state._state
+        tensors.simulation.changed()  # a subclass may have written to `qpos` already
         TensorTask.randomize_start(tensors.robot_tasks[0], tensors, np.asarray(sims), rng)
 
 
