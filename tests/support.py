@@ -23,6 +23,8 @@ PROJECT = Path(__file__).parent.parent
 SEED = int(os.environ.get("TEST_SEED", 0))
 """The seed of each test that learns or samples. Such a test must pass with any."""
 DEMO = str(PROJECT / "assets" / "robots" / "demo.urdf")
+PATTERN_POLICY = "locomotion"
+"""A trained policy of the kind `pattern`."""
 SMALL_NETWORK = {"network.rounds": 1, "network.baseline_width": 16, "network.hidden": 32}
 QUICK = SMALL_NETWORK | {
     "learner.sims": 8,
@@ -117,6 +119,33 @@ def step_robot(env, action):
 def state_of(env, robot=0):
     """Return one robot's simulations as a user's task sees them, in numpy."""
     return State(env.state.part(robot, robot + 1))
+
+
+def forward(env):
+    """Bring the derived fields up to date, after writes to the state's arrays."""
+    env.simulation.forward(np.arange(env.state.num_envs))
+
+
+def put(env, **buffers):
+    """Overwrite some of the episodes' buffers, such as `command` or `velocity`."""
+    for name, values in buffers.items():
+        getattr(env.state.episodes, name)[:] = torch.tensor(np.array(values))
+
+
+def without_resets(env):
+    """Let the simulations run on past their endings. `RobotEnv.reset(env, ...)` still resets."""
+    env.reset = lambda env_ids: None
+    return env
+
+
+def terminated(env):
+    """Return which simulations their tasks would end in the present state."""
+    return env.state.for_each_task(lambda task, part: task.terminated(part)).numpy()
+
+
+def mujoco_batch(env, robot=0):
+    """Return MuJoCo's own batch, from which to read each simulation's model and data."""
+    return env.simulation.batches[robot]._batch
 
 
 def unclocked(metrics):

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import case, columns, features_of, random_state, simulator
+from support import case, columns, features_of, random_state, simulator, state_of
 
 import gnnpolicy
 
@@ -50,7 +50,8 @@ def test_a_ball_reports_its_turn_and_spin():
 @pytest.mark.parametrize("source", [case(1), case(4), "Ant-v5", "centipede-4"])
 def test_the_observation_is_not_stale(source):
     sim = simulator(source, sims=2)
-    body, state = sim.robots[0].task.body, sim.robots[0].state
+    state = state_of(sim)
+    body = state.body
     generator = torch.Generator().manual_seed(0)
     for _ in range(5):
         step = sim.step(torch.randn(len(body.actions), 2, generator=generator))
@@ -73,7 +74,7 @@ def test_far_from_the_origin_nothing_is_rounded_away():
 @pytest.mark.parametrize("source", ["Hopper-v5", case(5)])
 def test_actor_and_critic_see_the_last_action_as_clipped_and_zero_after_a_reset(source):
     env = simulator(source, config={"task.length": 2, "task.random.noise": 0.1})
-    body, action_node = env.robots[0].task.body, env.graph.action_node
+    body, action_node = state_of(env).body, env.graph.action_node
     action = torch.linspace(-1.5, 1.5, 3 * len(action_node)).view(-1, 3)
     _, neutral, span, low, high = (row[:, None] for row in body.scaling)
     applied = np.clip(action.numpy().clip(-1, 1), (low - neutral) / span, (high - neutral) / span)

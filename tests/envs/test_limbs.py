@@ -1,4 +1,4 @@
-"""The limb policy: its kinematics, its symmetries, and its way through training."""
+"""The pattern policy: its kinematics, its symmetries, and its way through training."""
 
 import copy
 from functools import cache
@@ -8,10 +8,21 @@ import numpy as np
 import pytest
 import torch
 from disguise import PLAIN, disguised
-from support import DEMO, case, simulator, task_for, unclocked
+from support import (
+    DEMO,
+    PATTERN_POLICY,
+    case,
+    forward,
+    mujoco_batch,
+    simulator,
+    state_of,
+    task_for,
+    unclocked,
+)
 
 import gnnpolicy
 from gnnpolicy import Error
+from gnnpolicy.envs.interface import Observed
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.policies.pattern.observation import COLUMNS, LIMB_FEATURES
@@ -19,17 +30,17 @@ from gnnpolicy.robots.legs.leg_model import JOINTS, leg_model
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import defaults
 
-LIMBS = defaults.complete({"network.kind": "limbs"}, {}, {})
+PATTERN = defaults.complete({"network.kind": "pattern"}, {}, {})
 BRIEF = {"learner.sims": 4, "learner.horizon": 4, "task.length": 6, "threads": 1}
 
 
 @cache
 def random_policy():
-    actor, _ = make_networks(LIMBS.network, ModelSpec(), 0)
+    actor, _ = make_networks(PATTERN.network, ModelSpec(), 0)
     generator = torch.Generator().manual_seed(0)
     for parameter in actor.parameters():
         parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
-    return Policy(actor, LIMBS, [], ModelSpec())
+    return Policy(actor, PATTERN, [], ModelSpec())
 
 
 def feet_of(body, qpos):
@@ -43,10 +54,11 @@ def feet_of(body, qpos):
 
 @pytest.mark.parametrize("number", [0, 1, 2, 6, 10])
 def test_a_leg_sees_its_foot_where_mujoco_puts_it(number):
-    env = simulator(f"robot-{number}", sims=1, config=LIMBS)
-    state, rng = env.robots[0].state, np.random.default_rng(number)
+    env = simulator(f"robot-{number}", sims=1, config=PATTERN)
+    state, rng = state_of(env), np.random.default_rng(number)
     body, home = state.body, state.body.home.data.qpos
     state.qpos[0] = home + np.r_[np.zeros(7), rng.uniform(-0.2, 0.2, len(home) - 7)]
+    forward(env)
     moved = (feet_of(body, state.qpos[0]) - feet_of(body, home)) / body.leg_length
     moved[:, 1] *= leg_model(body).side
     seen = env.observe()[:, 0, COLUMNS["foot"]][:, :3].numpy()
@@ -55,11 +67,11 @@ def test_a_leg_sees_its_foot_where_mujoco_puts_it(number):
 
 @pytest.mark.parametrize("number", [0, 2])
 def test_an_action_moves_the_foot_as_far_as_it_says(number):
-    env = simulator(f"robot-{number}", sims=1, config=LIMBS)
-    body = env.robots[0].task.body
-    model, blank = leg_model(body), torch.zeros_like(env.observe())
+    env = simulator(f"robot-{number}", sims=1, config=PATTERN)
+    body = state_of(env).body
+    model, blank = leg_model(body), Observed(torch.zeros_like(env.observe()))
     action = torch.tensor([[1.0], [-0.5], [0.7]]).repeat(len(body.legs), 1)
-    still, targets = (env.actions(x, blank)[:, 0].numpy() for x in (0 * action, action))
+    still, targets = (env.action_map(x, blank)[0].numpy() for x in (0 * action, action))
     qpos = body.home.data.qpos + np.r_[np.zeros(7), targets - still]
     moved = (feet_of(body, qpos) - feet_of(body, body.home.data.qpos)) / body.leg_length
     moved[:, 1] *= model.side
@@ -74,7 +86,7 @@ def test_neighbours_alternate(number, lifted_together):
 
 
 def test_swapping_the_sides_swaps_the_actions():
-    graph, actor = simulator("robot-2", sims=1, config=LIMBS).graph, random_policy().actor
+    graph, actor = simulator("robot-2", sims=1, config=PATTERN).graph, random_policy().actor
     seen = torch.randn(6, 2, len(LIMB_FEATURES), generator=torch.Generator().manual_seed(0))
     mean = actor(seen, graph)[0].mean
     assert torch.allclose(actor(seen.roll(3, 0), graph)[0].mean, mean.roll(9, 0), atol=1e-5)
@@ -113,32 +125,32 @@ def test_the_policy_needs_no_height_heading_or_linear_velocity():
 
 
 def test_the_controller_acts_as_training_does():
-    task = task_for("robot-5", config=LIMBS)
-    env, controller = simulator("robot-5", sims=1, config=LIMBS), random_policy().bind("robot-5")
-    state, data, seen = env.robots[0].state, mujoco.MjData(task.body.model), env.observe()
+    task = task_for("robot-5", config=PATTERN)
+    env, controller = simulator("robot-5", sims=1, config=PATTERN), random_policy().bind("robot-5")
+    state, data, seen = state_of(env), mujoco.MjData(task.body.model), env.observe()
     for _ in range(10):
         data.qpos[:], data.qvel[:] = state.qpos[0], state.qvel[0]
-        ctrl = controller.act(data, goal=state.goal[0])
+        ctrl = controller.act(data, goal=state_of(env).goal[0])
         seen = env.step(random_policy().actor(seen, env.graph)[0].mean.detach()).observation
         assert ctrl == pytest.approx(state.ctrl[0], abs=1e-5)
 
 
 def test_a_model_with_torque_motors_gets_torques_at_every_physics_step():
     model = disguised(12, 0, **PLAIN | {"motors": True}).spec.compile()
-    controller = gnnpolicy.load_run("locomotion").policy.bind(model)
+    controller = gnnpolicy.load_run(PATTERN_POLICY).policy.bind(model)
     assert controller.model is model and controller.dt == model.opt.timestep
     assert not model.actuator_biasprm.any()
     assert path_of(controller, (0.4, 0, 0), 3).qpos[0] == pytest.approx(1.0, abs=0.25)
 
 
 def test_siblings_differ_and_a_run_of_them_resumes_exactly():
-    config = BRIEF | {"network.kind": "limbs", "task.random.siblings": 0.5}
+    config = BRIEF | {"network.kind": "pattern", "task.random.siblings": 0.5}
     job = {"bodies": ["robot-0", "robot-3"], "config": config | {"task.random.delay": 0.02}}
     whole = gnnpolicy.train(steps=80, **job)
     gnnpolicy.train(steps=48, out="halves", **job)
     resumed = gnnpolicy.train(steps=80, out="halves", resume=True, **job)
     assert unclocked(resumed.metrics) == unclocked(whole.metrics)
-    batch = simulator("robot-0", config=config).robots[0].state.batch
+    batch = mujoco_batch(simulator("robot-0", config=config))
     assert len({batch.get_model(sim).body_mass.sum() for sim in range(3)}) == 3
 
 
@@ -157,9 +169,9 @@ def test_a_body_that_it_cannot_drive_gets_the_reason_and_another_command(body, w
 
 def test_fine_tuning_needs_no_other_setting_and_training_without_it_gets_a_tip(caplog):
     caplog.set_level("INFO", "gnnpolicy")
-    tuned = gnnpolicy.train(DEMO, init="locomotion", steps=1, config=BRIEF)
-    assert tuned.config.network.kind == "limbs" and tuned.policy.bodies[0].task == "walk"
-    shipped = gnnpolicy.load_run("locomotion").policy.actor.normaliser
+    tuned = gnnpolicy.train(DEMO, init=PATTERN_POLICY, steps=1, config=BRIEF)
+    assert tuned.config.network.kind == "pattern" and tuned.policy.bodies[0].task == "walk"
+    shipped = gnnpolicy.load_run(PATTERN_POLICY).policy.actor.normaliser
     assert torch.equal(tuned.policy.actor.normaliser.mean, shipped.mean)
     assert "Tip" not in caplog.text
     gnnpolicy.train(DEMO, steps=1, config=BRIEF)

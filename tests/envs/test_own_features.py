@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import QUICK, random_state
+from support import QUICK, random_state, state_of
 from urdf import quadruped, write
 
 import gnnpolicy
@@ -43,9 +43,9 @@ def test_each_node_of_each_body_gets_its_own_values(run):
     tasks = [run.policy.task_on(body) for body in run.policy.bodies]
     env = env_for(tasks, run.config, 2, 0, 1)
     seen = env.step(torch.ones(len(env.graph.action_node), 2)).observation
-    x, z = np.concatenate(
-        [r.state.xpos[:, [node.body for node in r.task.body.nodes]] for r in env.robots], axis=1
-    ).T[::2]
+    states = [state_of(env, robot) for robot in range(2)]
+    places = [state.xpos[:, [node.body for node in state.body.nodes]] for state in states]
+    x, z = np.concatenate(places, axis=1).T[::2]
     for network in run.networks():
         expected = np.stack([np.full_like(x, np.sin(1 / 3)), x, z], axis=-1)
         assert network.inputs == 33 and np.allclose(network.view(seen)[..., -3:], expected)
@@ -65,7 +65,7 @@ def test_a_controller_gives_a_feature_all_that_training_does():
     env, controller = policy.make_env(), policy.bind()
     data = mujoco.MjData(controller.model)
     env.reset(seed=0)
-    state = env._one._simulator.robots[0].state
+    state = state_of(env._simulations._env)
     for _ in range(8):
         data.qpos[:], data.qvel[:], data.ctrl[:] = state.qpos[0], state.qvel[0], state.ctrl[0]
         controller.act(data, goal=state.goal[0, 0])
@@ -161,10 +161,11 @@ def test_a_wrong_feature_is_explained(feature, message):
         make_env("snake-3", features=feature)
 
 
-def test_an_environment_keeps_its_released_features_unless_asked():
+def test_an_environment_has_every_feature_that_is_not_dropped():
     usual = make_env("snake-3", config={"network.drop_features": "spin"})
-    assert usual.observation_space.shape == (3, 32) and "last_action" not in usual.features
-    env = make_env("snake-3", features=clock, drop_features=[], num_envs=2)
+    assert usual.observation_space.shape == (3, 33) and usual.features[-1] == "last_action"
+    assert make_env("snake-3", drop_features=["last_action"]).features == usual.features[:-1]
+    env = make_env("snake-3", features=clock, num_envs=2)
     env.reset(seed=0)
     seen = env.step(np.array([[0.5, 2], [0, -0.25]]))[0]
     assert np.allclose(seen[..., env.features.index("last_action")], [[0, 0.5, 1], [0, 0, -0.25]])
@@ -176,4 +177,4 @@ def test_a_network_of_the_users_observes_what_an_environment_shows():
         def forward(self, observation, flat, state):
             return super().forward(flat), state
 
-    assert train("snake-3", network=Fixed(3 * 32, 32), steps=1, config=QUICK).metrics
+    assert train("snake-3", network=Fixed(3 * 33, 32), steps=1, config=QUICK).metrics

@@ -6,19 +6,32 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import QUICK, SEED, case, simulator, step_robot, task_for
+from support import (
+    QUICK,
+    SEED,
+    case,
+    forward,
+    put,
+    simulator,
+    state_of,
+    step_robot,
+    task_for,
+    terminated,
+    without_resets,
+)
 
 import gnnpolicy
-from gnnpolicy.envs.robot_env import RobotEnv
+from gnnpolicy.envs import checkpointing
 
 
 def actions(sim, count, seed=SEED):
-    shape = (count, len(sim.graph.action_node), sim.robots[0].state.sims)
+    shape = (count, len(sim.graph.action_node), sim.sims)
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
 def test_a_body_steps_the_same_alone_and_beside_others():
     alone, together = simulator("snake-3"), simulator("snake-3", case(2), "Hopper-v5")
+    checkpointing.load_robot_state(alone, 0, checkpointing.robot_state(together, 0))
     for action in actions(together, 10):
         one, all_three = alone.step(action[:2]), together.step(action)
         assert torch.equal(one.observation, all_three.observation[:3])
@@ -45,7 +58,7 @@ def test_one_poisoned_simulation_recovers_and_leaves_the_others_untouched(source
     if poison == "action":
         first[0, 1] = np.nan
     else:
-        getattr(poisoned.robots[0].state, poison)[1] = np.nan
+        getattr(state_of(poisoned), poison)[1] = np.nan
     step = poisoned.step(first)
     if poison != "qacc_warmstart":  # the solver may discard a bad warm start by itself
         assert step.terminated[0].tolist() == [False, True, False] and step.reward[0, 1] == 0
@@ -67,15 +80,15 @@ def test_a_used_simulator_and_a_new_one_agree(source):
     used, new = simulator(source), simulator(source)
     for action in actions(used, 20):
         used.step(action)
-    used.robots[0].state.mocap_pos[:] += 1
+    state_of(used).mocap_pos[:] += 1
     for sim in (used, new):
-        sim.robots[0].rng = np.random.default_rng(5)
-        sim.robots[0].reset(np.arange(3))
+        sim.rng = np.random.default_rng(5)
+        sim.reset(np.arange(3))
     for action in actions(used, 10, seed=1):
         first, second = used.step(action), new.step(action)
         assert torch.equal(first.observation, second.observation)
         assert np.array_equal(first.reward, second.reward)
-    assert np.array_equal(used.robots[0].state.batch.state, new.robots[0].state.batch.state)
+    assert np.array_equal(*(sim.simulation.batches[0].state for sim in (used, new)))
 
 
 def test_a_time_limit_gives_the_final_observation_and_then_a_fresh_one():
@@ -90,26 +103,26 @@ def test_a_time_limit_gives_the_final_observation_and_then_a_fresh_one():
 
 @pytest.mark.parametrize("source", [case(7), "centipede-4"])
 def test_a_robot_at_rest_feels_the_floor_carry_its_weight(source):
-    world = RobotEnv(task_for(source), 2, 1, np.random.default_rng(0))
+    world = without_resets(simulator(source, sims=2))
     for _ in range(60):
-        step_robot(world, np.zeros_like(world.state.action))
-    body = world.task.body
-    lift = world.state.contact_forces()[:, body.robot.bodies, 5].sum(axis=1)
+        step_robot(world, np.zeros_like(state_of(world).action))
+    body = state_of(world).body
+    lift = state_of(world).contact_forces()[:, body.robot.bodies, 5].sum(axis=1)
     assert np.allclose(lift, body.mass * 9.81, rtol=0.05)
 
 
 def test_reset_noise_keeps_a_balls_quaternion_at_unit_length():
-    quaternions = simulator(case(2)).robots[0].state.qpos[:, :4]
+    quaternions = state_of(simulator(case(2))).qpos[:, :4]
     assert np.allclose(np.linalg.norm(quaternions, axis=1), 1) and quaternions[:, 1:].all()
 
 
 @pytest.mark.parametrize(("name", "frames"), [("centipede-6", 5), ("snake-4", 4)])
 def test_nervenets_rewards_against_a_plain_mujoco_loop(name, frames):
     rng = np.random.default_rng(0)
-    world = RobotEnv(task_for(name), 1, 1, rng)
-    model = world.task.body.model
+    world = simulator(name, sims=1)
+    model = state_of(world).body.model
     data = mujoco.MjData(model)
-    data.qpos[:], data.qvel[:] = world.state.qpos[0], world.state.qvel[0]
+    data.qpos[:], data.qvel[:] = state_of(world).qpos[0], state_of(world).qvel[0]
     mujoco.mj_kinematics(model, data)
     mujoco.mj_comPos(model, data)
     front = data.body("segment_2").subtree_com if frames == 5 else data.body("link_0").xpos
@@ -125,23 +138,23 @@ def test_nervenets_rewards_against_a_plain_mujoco_loop(name, frames):
         expected = speed - 0.0003 / 4 * effort
         if frames == 5:
             expected = speed + 1 - 2 / 6 * effort - 0.002 / 6 * contact
-        assert step_robot(world, action[None])[0][0] == pytest.approx(expected, abs=1e-8)
+        assert step_robot(world, action[None]).reward[0, 0] == pytest.approx(expected, abs=1e-8)
     assert touched == (frames == 5)
 
 
 def test_a_centipede_ends_when_too_low_too_high_or_too_bent():
-    task = task_for("centipede-6")
-    state = RobotEnv(task, 4, 1, np.random.default_rng(0)).state
-    state.qpos[:] = task.body.model.qpos0
+    world = simulator("centipede-6", sims=4)
+    state = state_of(world)
+    state.qpos[:] = state.body.model.qpos0
     state.qpos[1:3, 2] = 0.34, 1.16
     state.qpos[3, 3:7] = np.cos(0.6), 0, 0, np.sin(0.6)  # 0.5 sin(1.2) = 0.47 between spheres
-    state.batch.forward()
-    assert task.ended(state).tolist() == [False, True, True, True]
+    forward(world)
+    assert terminated(world).tolist() == [False, True, True, True]
 
 
 def test_no_episode_starts_at_an_ending():
-    world = RobotEnv(task_for("centipede-40"), 20, 1, np.random.default_rng(0))
-    assert not world.task.ended(world.state).any()
+    world = simulator("centipede-40", sims=20)
+    assert not terminated(world).any()
 
 
 @pytest.mark.parametrize(
@@ -165,22 +178,23 @@ def test_a_task_that_does_not_fit_names_those_that_do():
 
 
 def test_run_pays_for_speed_ahead_and_charges_for_drift():
-    task = task_for(case(1))
-    state = RobotEnv(task, 4, 1, np.random.default_rng(0)).state
+    world = simulator(case(1), sims=4)
+    [task] = world.state.robot_tasks
+    state = state_of(world)
     state.qpos[:] = task.body.home.data.qpos
-    state.batch.forward()
+    forward(world)
     assert task.body.pace == pytest.approx(np.sqrt(9.81 * 0.43))
-    state.velocity = task.body.pace * np.array([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0]])
+    directions = np.array([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0]])
+    put(world, velocity=task.body.pace * directions)
     config = task.config
-    assert np.allclose(task.reward(state) - config.alive_weight, [0, 1, -1, -config.drift_weight])
+    assert np.allclose(world.reward() - config.alive_weight, [0, 1, -1, -config.drift_weight])
 
 
 @pytest.mark.parametrize(("seconds", "cut"), [(0.2, [False, True, False]), (0, [False] * 3)])
 def test_a_robot_on_its_back_meets_a_time_limit_if_training_asks(seconds, cut):
     sim = simulator("Ant-v5")
-    [robot] = sim.robots
-    robot.cut_off_overturned(seconds)
-    robot.state.qpos[1, 3:7] = [0, 1, 0, 0]
+    sim.flip_check_seconds = seconds
+    state_of(sim).qpos[1, 3:7] = [0, 1, 0, 0]
     steps = [sim.step(torch.zeros(8, 3)) for _ in range(4)]  # of 50 ms
     assert [step.truncated[0].tolist() for step in steps] == [[False] * 3] * 3 + [cut]
     assert not any(step.terminated.any() for step in steps)

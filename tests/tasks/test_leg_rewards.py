@@ -7,13 +7,29 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-from support import DEMO, QUICK, SEED, case, simulator, step_robot, task_for, unclocked
+from support import (
+    DEMO,
+    PATTERN_POLICY,
+    QUICK,
+    SEED,
+    case,
+    forward,
+    mujoco_batch,
+    put,
+    simulator,
+    state_of,
+    step_robot,
+    task_for,
+    unclocked,
+)
 
 import gnnpolicy
 from gnnpolicy import Error, evaluate, train
 from gnnpolicy.cli.main import main
-from gnnpolicy.envs.robot_env import RobotEnv
+from gnnpolicy.config.schema import Config
+from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.tasks import leg_rewards
+from gnnpolicy.tasks.state import RobotState
 
 TERMS = ["air_time", "clearance", "slip", "impact", "torque", "acceleration", "joint_limits"]
 TERMS += ["contacts", "posture", "stand_still"]
@@ -28,90 +44,98 @@ def walking():
 
 @pytest.fixture
 def robot():
-    return RobotEnv(walking(), 2, 1, np.random.default_rng(SEED))
+    return env_for([walking()], Config(), 2, SEED)
+
+
+def term(robot, name):
+    return robot.reward.terms[0][name].numpy()
 
 
 def rest(robot, steps=1):
     for _ in range(steps):
-        step_robot(robot, np.zeros(robot.state.action.shape))
+        step_robot(robot, np.zeros(state_of(robot).action.shape))
 
 
 def test_standing_feet_touch_and_carry_the_weight_and_lifted_ones_do_not(robot):
-    state, body = robot.state, robot.task.body
+    state, body = state_of(robot), walking().body
     rest(robot, 40)
     state.qpos[1, 2] += 0.5
-    state.batch.forward()
+    forward(robot)
     assert state.feet.contact.tolist() == [[True] * 4, [False] * 4]
     assert state.feet.height == pytest.approx(np.repeat([[0], [0.5]], 4, axis=1), abs=0.01)
     assert state.feet.force[..., 2].sum(1) == pytest.approx([9.81 * body.mass, 0], rel=0.03)
-    assert not leg_rewards.contacts(state).any()
+    assert not leg_rewards.contacts(robot.state).numpy().any()
 
 
 def test_a_foots_velocity_is_that_of_mujocos_jacobian(robot):
-    state, model = robot.state, robot.task.body.model
+    state, model = state_of(robot), walking().body.model
     state.qvel[:] = np.random.default_rng(SEED).normal(size=state.qvel.shape)
-    state.batch.forward()
-    data, jacobian = state.batch.get_data(0), np.zeros((3, model.nv))
-    for leg, link in enumerate(state.feet.links):
+    forward(robot)
+    data, jacobian = mujoco_batch(robot).get_data(0), np.zeros((3, model.nv))
+    for leg, link in enumerate(leg.foot for leg in state.body.legs):
         mujoco.mj_jac(model, data, jacobian, None, state.feet.position[0, leg], link)
         assert state.feet.velocity[0, leg] == pytest.approx(jacobian @ data.qvel)
 
 
 def test_a_drop_gives_the_air_time_and_the_impact_of_free_fall(robot):
-    state, body, dt, flight = robot.state, robot.task.body, robot.task.dt, 0.17
+    state, body, dt, flight = state_of(robot), walking().body, walking().dt, 0.17
     state.qpos[0, 2] += 9.81 * flight**2 / 2
-    state.goal[:] = 1
+    put(robot, command=1)
     while not state.feet.landed_after[0].any():
         rest(robot)
     after, speed = state.feet.landed_after[0], state.feet.landing_speed[0]
     assert after == pytest.approx(flight, abs=dt) and speed == pytest.approx(9.81 * after, rel=0.05)
     time = np.sqrt(body.height / 9.81)
-    assert state.terms["air_time"][0] == pytest.approx(2 * (after[0] / time - 0.5) * time / dt)
+    assert term(robot, "air_time")[0] == pytest.approx(2 * (after[0] / time - 0.5) * time / dt)
     energy = np.mean(speed**2) / (9.81 * body.height)
-    assert state.terms["impact"] == pytest.approx([-2 * energy * time / dt, 0])
+    assert term(robot, "impact") == pytest.approx([-2 * energy * time / dt, 0])
     robot.reset(np.array([0]))
     assert not state.feet.landed_after.any()
 
 
 def test_sliding_is_slip_on_the_ground_and_a_fault_of_clearance_at_the_wrong_height(robot):
-    state, body = robot.state, robot.task.body
+    state, body = state_of(robot), walking().body
     state.qpos[:, 2] += [-1e-3, 0.15 * body.height] - state.feet.height[:, 0]
     state.qvel[:, :2] = 0.3, 0.4
-    state.batch.forward()
-    assert leg_rewards.slip(state) == pytest.approx([0.5 / body.pace, 0])
-    assert leg_rewards.clearance(state) == pytest.approx(
+    forward(robot)
+    assert leg_rewards.slip(robot.state).numpy() == pytest.approx([0.5 / body.pace, 0])
+    assert leg_rewards.clearance(robot.state).numpy() == pytest.approx(
         [0.5 / body.pace * (0.15 + 1e-3 / body.height), 0], abs=1e-6
     )
 
 
 def test_a_trunk_on_the_floor_is_an_unwanted_contact(robot):
-    state = robot.state
+    state = state_of(robot)
     state.qpos[0, 2:7] = 0.01, 0, 1, 0, 0  # on its back
-    state.batch.forward()
+    forward(robot)
     assert state.feet.other_contacts[0, state.body.robot.root_body]
-    assert leg_rewards.contacts(state)[0] >= 1 and not state.feet.contact[0].any()
+    assert leg_rewards.contacts(robot.state).numpy()[0] >= 1 and not state.feet.contact[0].any()
 
 
 def test_the_joints_terms_agree_with_hand_arithmetic(robot):
-    state, body = robot.state, robot.task.body
+    state, body = state_of(robot), walking().body
     (low, high), home, time = body.model.jnt_range[1], state.qpos[0, 7], body.height / body.pace
-    state.qpos[0, 7], state.qvel[0, 6], state.qvel_change[0, 6] = high, -3, 0.6
-    assert leg_rewards.joint_limits(state) == pytest.approx([0.05 * (high - low), 0])
-    assert leg_rewards.posture(state) == pytest.approx([(high - home) ** 2 / 12, 0])
-    assert leg_rewards.acceleration(state, 0.02) == pytest.approx([(30 * time**2) ** 2 / 12, 0])
-    assert leg_rewards.joint_motion(state) == pytest.approx([3 * time / 12, 0])
-    state.batch.forward()
-    shares = state.batch.get_data(1).qfrc_actuator[6:] / (body.mass * 9.81 * body.height)
-    assert leg_rewards.torque(state)[1] == pytest.approx(np.mean(shares**2))
+    state.qpos[0, 7] = high
+    state.qvel[0, 6] = -3
+    robot.state.episodes.qvel_change[0, 6] = 0.6
+    assert leg_rewards.joint_limits(robot.state).numpy() == pytest.approx([0.05 * (high - low), 0])
+    assert leg_rewards.posture(robot.state).numpy() == pytest.approx([(high - home) ** 2 / 12, 0])
+    assert leg_rewards.acceleration(robot.state).numpy() == pytest.approx(
+        [(30 * time**2) ** 2 / 12, 0]
+    )
+    assert leg_rewards.joint_motion(robot.state).numpy() == pytest.approx([3 * time / 12, 0])
+    forward(robot)
+    shares = mujoco_batch(robot).get_data(1).qfrc_actuator[6:] / (body.mass * 9.81 * body.height)
+    assert leg_rewards.torque(robot.state).numpy()[1] == pytest.approx(np.mean(shares**2))
 
 
 def test_moving_costs_only_when_asked_to_stop(robot):
-    robot.state.goal[:] = [[0, 0, 0], [0.3, 0, 0]]
+    put(robot, command=[[0, 0, 0], [0.3, 0, 0]])
     step_robot(robot, np.ones((2, 12)))
-    assert robot.state.terms["stand_still"][0] < 0 == robot.state.terms["stand_still"][1]
+    assert term(robot, "stand_still")[0] < 0 == term(robot, "stand_still")[1]
 
 
-@pytest.mark.parametrize("start", [None, "locomotion"])
+@pytest.mark.parametrize("start", [None, PATTERN_POLICY])
 def test_every_term_is_logged_and_a_run_with_them_resumes_exactly(start):
     names = TERMS
     config = {f"task.{name}_weight": 0.1 for name in names} | {"task.length": 6, "threads": 1}
@@ -128,11 +152,13 @@ def test_a_foot_term_needs_legs():
         simulator("snake-3", task="run", config={"task.slip_weight": 1})
 
 
-@pytest.mark.parametrize("kind", ["graph", "limbs"])
-def test_commands_fill_their_ranges(kind):
+@pytest.mark.parametrize("recipe", ["plain", "stride"])
+def test_commands_fill_their_ranges(recipe):
     ranges = {"vx": [0.5, 2.0], "yaw_rate": [-0.1, 0.3]}
-    task = task_for(DEMO, "walk", {"task.commands": ranges, "network.kind": kind})
-    vx, vy, yaw = task.draw_goals(2000, np.random.default_rng(SEED)).T
+    task = task_for(DEMO, "walk", {"task.commands": ranges, "task.recipe": recipe})
+    env_ids = np.zeros(2000, dtype=int)
+    commands = task.sample_commands(RobotState.of(task), env_ids, np.random.default_rng(SEED))
+    vx, vy, yaw = commands.numpy().T
     assert [vx.min(), vx.max(), yaw.min(), yaw.max()] == pytest.approx(
         [0.5, 2, -0.1, 0.3], abs=0.02
     )

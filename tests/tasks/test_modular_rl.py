@@ -5,10 +5,20 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-from support import QUICK, SEED, case, step_robot, task_for
+from support import (
+    QUICK,
+    SEED,
+    case,
+    forward,
+    put,
+    simulator,
+    state_of,
+    step_robot,
+    task_for,
+    terminated,
+)
 
 import gnnpolicy
-from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.robots.loading import expand
 
 HELD_OUT = {
@@ -39,7 +49,7 @@ def chain(links, path="robot.xml", timestep=0.002, ref=1.25):
 
 
 def env_of(name, sims=1):
-    return RobotEnv(task_for(name), sims, 1, np.random.default_rng(SEED))
+    return simulator(name, sims=sims)
 
 
 def stems(name):
@@ -60,11 +70,13 @@ def test_an_episode_is_that_of_a_plain_mujoco_loop(family, timestep, alive, cost
     env, rng = env_of(f"{path}@{family}"), np.random.default_rng(SEED)
     model = mujoco.MjModel.from_xml_path(path)
     data = mujoco.MjData(model)
-    data.qpos[:], data.qvel[:] = env.state.qpos[0], env.state.qvel[0]
-    assert env.task.length == 1000
+    data.qpos[:], data.qvel[:] = state_of(env).qpos[0], state_of(env).qvel[0]
+    assert env.state.robot_tasks[0].length == 1000
     for _ in range(400 if alive else 50):
         action, before = rng.uniform(-1.5, 1.5, (1, 3)), data.qpos[0]
-        reward, ended, _, _ = step_robot(env, action)
+        step = step_robot(env, action)
+        reward = step.reward[0]
+        ended = step.terminated[0]
         data.ctrl[:] = action[0].clip(-1, 1)
         mujoco.mj_step(model, data, 4)
         speed = (data.qpos[0] - before) / (4 * timestep)
@@ -78,8 +90,8 @@ def test_an_episode_is_that_of_a_plain_mujoco_loop(family, timestep, alive, cost
 @pytest.mark.parametrize(("family", "expected"), [("cheetah", 1.875), ("walker", 2.99875)])
 def test_the_reward_by_hand(family, expected):
     env = env_of(f"{chain(3)}@{family}")
-    env.state.velocity[:], env.state.action[:] = [2, 5, 7], [0.5, -1]
-    assert env.task.reward(env.state) == pytest.approx([expected])
+    put(env, velocity=[2, 5, 7], action=[0.5, -1])
+    assert env.reward().numpy() == pytest.approx([expected])
 
 
 @pytest.mark.parametrize(
@@ -97,19 +109,20 @@ def test_the_reward_by_hand(family, expected):
 )
 def test_the_endings_go_by_the_links_and_not_by_the_files_name(family, links, low, high):
     env = env_of(f"{chain(links, 'walker_7_main.xml')}@{family}", 8)
-    state, top = env.state, high or 50
+    state, top = state_of(env), high or 50
     state.qpos[:4, 1] = low - 1e-3, low + 1e-3, top - 1e-3, top + 1e-3
     state.qpos[4:7, 2] = 0.999, 1.001, -1.001
     state.qvel[7, -1] = -101
     expected = [True, False, False, bool(high), False, True, True, family == "hopper"]
-    assert env.task.ended(state).tolist() == expected
+    forward(env)
+    assert terminated(env).tolist() == expected
 
 
 @pytest.mark.parametrize(
     ("family", "pose", "speed"), [("cheetah", 0.1, 0.1), ("hopper", 0.005, 0.005 / 3**0.5)]
 )
 def test_the_noise_of_a_reset(family, pose, speed):
-    state = env_of(f"{chain(3)}@{family}", 300).state
+    state = state_of(env_of(f"{chain(3)}@{family}", 300))
     offsets = state.qpos - state.body.model.qpos0
     assert 0.98 * pose < np.abs(offsets).max() <= pose and abs(offsets.mean()) < 0.1 * pose
     assert state.qvel.std() == pytest.approx(speed, rel=0.1)

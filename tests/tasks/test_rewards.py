@@ -1,4 +1,4 @@
-"""Rewards as named terms, and task state of any shape."""
+"""Rewards as named terms, and a task's memory."""
 
 import numpy as np
 import pytest
@@ -26,29 +26,27 @@ def test_the_terms_add_up_to_the_reward(body, task, names):
     assert sum(sums.values()) == pytest.approx(total) and not env.take_rewards()
 
 
-class Grid(gnnpolicy.Task):
-    memory_shape = (2, 5)
+class Tally(gnnpolicy.Task):
+    def reset(self, state, sims, rng):
+        state.goal[sims, 1] = rng.normal(size=len(sims))
 
-    def draw_goals(self, count, rng):
-        return rng.normal(size=(count, 4, 2))
-
-    def advance_memory(self, state):
-        state.memory[:, 1, 4] += state.goal[:, 3, 1]
-
-    def reward_terms(self):
-        return {
-            "flat": (0.25, lambda state: np.full(state.sims, 2.0)),
-            "kept": (1.0, lambda state: state.memory[:, 1, 4]),
-        }
+    def reward(self, state):
+        state.memory[:, 2] += state.goal[:, 1]
+        return state.memory[:, 2]
 
 
-def test_terms_are_logged_and_goals_and_memory_of_any_shape_are_checkpointed():
-    job = {"bodies": "snake-3", "task": Grid, "config": QUICK}
+def flat(state):
+    return np.full(state.sims, 2.0)
+
+
+def test_terms_are_logged_and_goals_and_memory_are_checkpointed():
+    config = QUICK | {"task.own_weights": {"flat": 0.25}}
+    job = {"bodies": "snake-3", "task": Tally, "rewards": flat, "config": config}
     whole = train(steps=256, **job)
     train(steps=128, out="halves", **job)
     resumed = train(steps=256, out="halves", resume=True, **job)
     assert unclocked(resumed.metrics) == unclocked(whole.metrics)
-    assert whole.metrics[-1]["reward/flat"] == 0.5 and whole.metrics[-1]["reward/kept"] != 0
+    assert whole.metrics[-1]["reward/flat"] == 0.5 and whole.metrics[-1]["reward/task"] != 0
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

@@ -6,14 +6,25 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import LEARNS, QUICK, SEED, case, columns, simulator, step_robot, task_for
+from support import (
+    LEARNS,
+    QUICK,
+    SEED,
+    case,
+    columns,
+    forward,
+    put,
+    simulator,
+    state_of,
+    step_robot,
+    terminated,
+)
 from urdf import arm, quadruped, write
 
 import gnnpolicy
 from gnnpolicy import Error, evaluate, load_run, train
 from gnnpolicy.cli.main import main
 from gnnpolicy.config.schema import SearchConfig
-from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.evolution.spaces.land import Crawler
 
 HIGH = """
@@ -29,22 +40,24 @@ class High(gnnpolicy.Task):
 
 
 def at_home(source, task, sims=4, **config):
-    world = RobotEnv(task_for(source, task, {"task": config}), sims, 1, np.random.default_rng(SEED))
-    world.state.qpos[:], world.state.qvel[:] = world.task.body.home.data.qpos, 0
-    world.state.batch.forward()
-    return world.task, world.state
+    world = simulator(source, sims=sims, task=task, config={"task": config})
+    state = state_of(world)
+    state.qpos[:] = state.body.home.data.qpos
+    state.qvel[:] = 0
+    forward(world)
+    return world, state
 
 
 def test_walk_pays_most_for_the_command_in_the_robots_own_frame():
-    task, state = at_home(write(quadruped()), "walk")
+    world, state = at_home(write(quadruped()), "walk")
+    [task] = world.state.robot_tasks
     state.qpos[:, 3:7] = np.array([1, 0, 0, 1]) / 2**0.5  # facing +y
     state.qvel[:, 5] = 0.3, 0.3, 0.3, -0.3
-    state.batch.forward()
-    state.goal[:] = 0.5, 0, 0.3
-    state.velocity = np.array([[0, 0.5, 0], [0.5, 0, 0], [0, 1, 0], [0, 0.5, 0]])
+    forward(world)
+    put(world, command=[0.5, 0, 0.3], velocity=[[0, 0.5, 0], [0.5, 0, 0], [0, 1, 0], [0, 0.5, 0]])
     for _ in range(200):  # the motion is averaged over a stride
-        task.advance_memory(state)
-    reward = task.reward(state)
+        task.update_memory(world.state)
+    reward = world.reward().numpy()
     assert reward[0] == pytest.approx(1 + task.config.alive_weight)
     assert np.all(reward[1:] < reward[0] - 0.1)
 
@@ -52,7 +65,7 @@ def test_walk_pays_most_for_the_command_in_the_robots_own_frame():
 def test_walks_commands_change_include_stops_and_respect_a_planar_root():
     config = {"task": {"max_speed": 2, "min_height": 0, "min_up": -1}, "body.dt": 1}
     sim = simulator(case(3), sims=100, task="walk", config=config)
-    goal = sim.robots[0].state.goal
+    goal = sim.state.episodes.command.numpy()
     before = goal.copy()
     *earlier, step = [sim.step(torch.zeros(1, 100)) for _ in range(3)]
     assert not earlier[-1].truncated.any() and np.count_nonzero(goal != before) > 80
@@ -66,41 +79,43 @@ def test_walks_commands_change_include_stops_and_respect_a_planar_root():
 @pytest.mark.parametrize("task", ["run", "walk", "balance"])
 def test_a_fall_is_a_low_or_a_tilted_root_and_both_are_settings(task):
     def ended(**config):
-        chosen, state = at_home(write(quadruped()), task, 3, **config)
+        world, state = at_home(write(quadruped()), task, 3, **config)
         state.qpos[1, 2] = 0.1
         state.qpos[2, 3:7] = np.cos(0.6), np.sin(0.6), 0, 0
-        state.batch.forward()
-        return chosen.ended(state).tolist()
+        forward(world)
+        return terminated(world).tolist()
 
     assert ended() == [False, True, True]
     assert ended(min_height=0, min_up=-1) == [False, False, False]
 
 
 def test_balance_shoves_a_mobile_robot_and_watches_a_fixed_ones_tip():
-    state = simulator(write(quadruped()), sims=20, task="balance").robots[0].state
+    state = state_of(simulator(write(quadruped()), sims=20, task="balance"))
     assert state.qvel[:, :2].all() and not state.qvel[:, 2:].any()
-    task, state = at_home(write(arm()), "balance", 2)
+    world, state = at_home(write(arm()), "balance", 2)
     state.qpos[1, 1] = 1.5
-    state.batch.forward()
-    assert task.ended(state).tolist() == [False, True]
+    forward(world)
+    assert terminated(world).tolist() == [False, True]
 
 
 def test_reachs_targets_are_reachable_and_its_tip_is_the_arms_end():
-    task, state = at_home(write(arm()), "reach", 200)
+    world, state = at_home(write(arm()), "reach", 200)
     assert np.allclose(state.tip, [0, 0, 0.8])
     from_shoulder = np.linalg.norm(state.goal - [0, 0, 0.4], axis=1)
     assert np.all((from_shoulder <= 0.4) & (from_shoulder >= 0.4 * np.cos(0.5)))
     assert np.ptp(state.goal, axis=0).min() > 0.2
-    assert np.argmax(task.reward(state)) == np.argmin(task.measures(state)["misses"])
+    [task] = world.state.robot_tasks
+    assert world.reward().argmax() == task.measures(world.state)["misses"].argmin()
 
 
 def test_pull_is_how_fast_a_joint_closes_on_the_target():
     sim = simulator(write(arm()), sims=1)
-    state, size = sim.robots[0].state, sim.robots[0].task.body.size
+    state = state_of(sim)
+    size = state.body.size
     pull = columns(sim.observe()[1:, 0], "pull")
 
     def cost():
-        state.batch.forward()
+        forward(sim)
         return 0.5 * np.square((state.goal - state.tip) / size).sum()
 
     for joint in range(3):
@@ -190,8 +205,9 @@ def test_a_reward_that_is_not_a_number_counts_as_a_divergence():
 )
 def test_a_crawler_in_flight_earns_its_speed_less_its_turn_and_its_tilt(quaternion, cost):
     space, rng = Crawler(SearchConfig()), np.random.default_rng(0)
-    world = RobotEnv(task_for(space.build(space.sample(rng))), 1, 1, rng)
-    state, still = world.state, np.zeros((1, len(world.task.body.actions)))
+    world = simulator(space.build(space.sample(rng)), sims=1)
+    state = state_of(world)
+    still = np.zeros(state.action.shape)
     state.qpos[0, 2:7], state.qvel[0, 0] = [9, *quaternion], 2
     step_robot(world, still)  # whose speed includes the jump
-    assert step_robot(world, still)[0] == pytest.approx(2 - cost, abs=0.01)
+    assert step_robot(world, still).reward[0] == pytest.approx(2 - cost, abs=0.01)

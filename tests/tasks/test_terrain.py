@@ -7,11 +7,22 @@ import imageio.v3 as iio
 import mujoco
 import numpy as np
 import pytest
-from support import DEMO, QUICK, SEED, case, from_xml, simulator, step_robot, task_for
+import torch
+from support import (
+    DEMO,
+    QUICK,
+    SEED,
+    case,
+    from_xml,
+    mujoco_batch,
+    simulator,
+    state_of,
+    step_robot,
+    task_for,
+)
 
 from gnnpolicy import Error, evaluate, train
-from gnnpolicy.envs.events.curriculum import Curriculum, next_level
-from gnnpolicy.envs.robot_env import RobotEnv
+from gnnpolicy.envs.events.curriculum import next_level
 from gnnpolicy.robots.scene.surface import SKY, Surface
 
 TABLE = """<mujoco><worldbody>{}<body pos="0 0 .3"><freejoint/><geom type="box" size=".2 .2 .02"/>
@@ -59,11 +70,11 @@ def test_any_solid_is_ground_unless_it_is_overhead():
 
 def test_going_down_a_slope_is_no_fall():
     body = from_xml(TABLE.format('<geom type="plane" size="9 9 .1" euler="0 5 0"/>'))
-    robot = simulator(body, sims=2, task="walk", config={"task.reset_noise": 0}).robots[0]
-    robot.state.qpos[1, :3] += [4, 0, -4 * np.tan(np.radians(5))]
+    robot = simulator(body, sims=2, task="walk", config={"task.reset_noise": 0})
+    state_of(robot).qpos[1, :3] += [4, 0, -4 * np.tan(np.radians(5))]
     for _ in range(10):
-        assert not step_robot(robot, np.zeros((2, 1)))[1].any()
-    assert robot.state.height[1] == pytest.approx(robot.state.height[0], abs=1e-4)
+        assert not step_robot(robot, np.zeros((2, 1))).terminated.any()
+    assert state_of(robot).height[1] == pytest.approx(state_of(robot).height[0], abs=1e-4)
 
 
 def test_steps_slopes_and_bumps_have_the_sizes_asked():
@@ -80,12 +91,15 @@ def test_steps_slopes_and_bumps_have_the_sizes_asked():
 
 def test_episodes_start_all_over_their_level_and_stand_on_it():
     task = mixed()
-    robot = RobotEnv(task, 30, 1, np.random.default_rng(SEED))
-    state, h = robot.state, task.body.height
+    config = {"task.terrain": {"kind": "mixed", "curriculum": False}}
+    robot = simulator(DEMO, sims=30, task="walk", config=config)
+    state, h = state_of(robot), task.body.height
     tile = np.abs(state.qpos[:, None, :2] - task.terrain.centres[-1]).max(axis=2) < 7 * h
     assert tile.any(axis=1).all() and tile.any(axis=0).all() and np.ptp(state.heading) > 4
-    state.batch.forward()
-    assert min(state.batch.get_data(i).contact.dist.min(initial=0) for i in range(30)) > -0.05 * h
+    assert (
+        min(mujoco_batch(robot).get_data(i).contact.dist.min(initial=0) for i in range(30))
+        > -0.05 * h
+    )
     assert np.median(state.feet.height.min(axis=1)) < 0.1 * h
 
 
@@ -93,25 +107,29 @@ def test_a_level_rises_with_success_and_sinks_with_failure():
     fell, made = np.array([False, False, False, True]), np.array([8, 5, 3, 10])
     assert next_level(np.full(4, 2), fell, made, np.full(4, 10)).tolist() == [3, 2, 1, 1]
     config = {"task.terrain.kind": "stairs", "task.length": 2, "task.commands.vx": [1, 1]}
-    task = task_for(DEMO, "walk", config)
-    robot, everyone = RobotEnv(task, 3, 1, np.random.default_rng(SEED), graded=True), np.arange(3)
+    robot = simulator(DEMO, task="walk", config=config)
+    [task] = robot.state.robot_tasks
 
     def levels_after(speed):
-        task.progress = lambda _: (speed, 1.0)
+        task.progress = lambda _: torch.tensor([[speed, 1.0]] * 3)
         for _ in range(2):
             step_robot(robot, np.zeros((3, len(task.body.actions))))
-        robot.reset(everyone)
-        return np.abs(robot.state.qpos[:, :1] - task.terrain.centres[:, 0, 0]).argmin(1).tolist()
+        return (
+            np.abs(state_of(robot).qpos[:, :1] - task.terrain.centres[:, 0, 0]).argmin(1).tolist()
+        )
 
     assert [levels_after(x) for x in (1, 0.5, 0, 0)] == [[1, 2, 3], [1, 2, 3], [0, 1, 2], [0, 0, 1]]
 
 
 def test_a_fall_after_a_shove_is_not_held_against_the_ground():
-    task = task_for(DEMO, "walk", {"task.terrain.kind": "stairs"})
-    course = Curriculum(task, task.terrain, task.new_state(2), graded=True)
-    course.level[:], course.progress[:] = 2, [0.5, 1]
-    course.shoved(np.array([0]))
-    course.judge(np.arange(2), np.ones(2, bool), np.random.default_rng(SEED))
+    config = {"task.terrain.kind": "stairs", "task.random.push": 1}
+    robot = simulator(DEMO, sims=2, task="walk", config=config)
+    pushes, course = robot.events
+    course.level[:] = 2
+    course.progress[:] = 0.5, 1
+    pushes.seconds_since[0] = 0
+    robot.state.episodes.steps[:] = 10  # short of the limit, so both have fallen
+    robot.restart()
     assert course.level.tolist() == [2, 1]
 
 
@@ -176,7 +194,7 @@ def test_terrain_needs_a_free_robot_on_a_floor(body):
 
 def test_a_scenes_own_ground_spreads_the_starts():
     body = from_xml(TABLE.format('<geom type="plane" size="9 9 .1" euler="0 5 0"/>'))
-    state = simulator(body, sims=20, config={"task.terrain.kind": "scene"}).robots[0].state
+    state = state_of(simulator(body, sims=20, config={"task.terrain.kind": "scene"}))
     assert np.ptp(state.qpos[:, 2]) > 0.1 and np.ptp(state.height) < 0.01
     with pytest.raises(Error, match="kind scene"):
         task_for(body, config={"task.terrain.kind": "stairs"})
