@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from promised import pins
 from support import CASES, DEMO, SEED, case
 
 import gnnpolicy
@@ -88,7 +89,8 @@ def test_the_walking_trial_is_recorded_for_each_stage(monkeypatch, capsys):
     monkeypatch.setattr(walking_trial, "SECONDS", 0.2)
     monkeypatch.setattr(walking_trial, "SETTLING", 0.0)
     stages = ["pattern", "untouched", "fine-tuned", "joint graph"]
-    results = results_of("locomotion", "robot-1", "--stages", *stages)
+    pins.unpack()  # only a pattern policy has the first stage
+    results = results_of("locomotion", "robot-1", "--policy", "limbs-four", "--stages", *stages)
     assert len(results) == 4 and all(len(entry["commands"]) == 6 for entry in results.values())
     assert "| pattern, robot-1, seed 0 |" in capsys.readouterr().out
 

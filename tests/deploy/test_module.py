@@ -49,7 +49,7 @@ def test_many_observations_of_one_body_go_in_one_graph():
 
 
 def test_a_graph_that_would_be_misread_is_refused():
-    module, env = random_policy().module(), make_env("snake-3")
+    module, env = random_policy().module(), make_env("snake-3", drop_features=["last_action"])
     with pytest.raises(Error, match="last_action"):
         module(env.to_data(env.reset()[0]))
     with pytest.raises(Error, match="to_data"):

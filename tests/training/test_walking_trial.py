@@ -6,6 +6,7 @@ import math
 import mujoco
 import numpy as np
 import pytest
+from promised import pins
 from support import DEMO
 
 import gnnpolicy
@@ -39,7 +40,16 @@ def tracking_error(result):
     return sum(np.inf if row["fell"] else math.dist(row["asked"], row["measured"]) for row in rows)
 
 
-def test_two_eight_and_five_legs_walk_and_better_than_without_the_network(policy):
+def test_two_eight_and_five_legs_walk(policy):
+    for body in ("robot-17", "robot-20", "robot-33"):
+        assert trial.walking_trial(policy, policy.task_on(body))["walks"], body
+
+
+def test_a_pattern_policy_walks_better_than_without_its_network(monkeypatch):
+    monkeypatch.setattr(trial, "SECONDS", 4.0)
+    pins.unpack()
+    stored = gnnpolicy.load_run("limbs-four").policy
+    policy = stored.with_config(nominal(stored.config))
     tasks = [policy.task_on(body) for body in ("robot-17", "robot-20", "robot-33")]
     learned = [trial.walking_trial(policy, task) for task in tasks]
     for parameter in policy.actor.parameters():
