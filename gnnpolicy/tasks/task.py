@@ -1,7 +1,8 @@
 """`TensorTask`: the base of the built-in tasks, which are computed for all robots at once."""
 
+import copy
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -72,6 +73,12 @@ class TensorTask:
     def fits(cls, body: Body) -> bool:
         """Whether the task makes sense for a body."""
         return True
+
+    def with_body(self, body: Body) -> Self:
+        """Return a copy for the same robot in an edited model, such as one of another timestep."""
+        task = copy.copy(self)
+        task.body = body
+        return task
 
     def reward_terms(self) -> Terms:
         """Return the reward's terms. Weights may depend on the robot."""

@@ -28,8 +28,7 @@ def at_half_timestep(task: TensorTask) -> TensorTask:
     """Return the same body and task, with twice the physics steps of half the length."""
     model = copy.copy(task.body.model)
     model.opt.timestep /= 2
-    finer_task = copy.copy(task)
-    finer_task.body = replace(task.body, model=model)
+    finer_task = task.with_body(replace(task.body, model=model))
     finer_task.substeps = 2 * task.substeps
     return finer_task
 

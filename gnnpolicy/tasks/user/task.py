@@ -1,8 +1,9 @@
 """`Task`, which users subclass, and the adapter that runs one among the built-in tasks."""
 
+import copy
 from collections.abc import Callable
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from torch import Tensor
@@ -54,6 +55,12 @@ class NumpyTask(TensorTask):
     def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
         super().__init__(body, config, dt)
         self.user_task = self.user_class(body, config, self.dt)
+
+    def with_body(self, body: Body) -> Self:
+        task = super().with_body(body)
+        task.user_task = copy.copy(self.user_task)
+        task.user_task.body = body
+        return task
 
     def update_memory(self, state: RobotState) -> None:
         # The user's `reward` is where memory is written, so it runs before `ended` reads that.
