@@ -67,7 +67,7 @@ def brief(monkeypatch):
     monkeypatch.setattr(gnnpolicy, "compare", compare_briefly)
     learn = PPO.learn
     monkeypatch.setattr(PPO, "learn", lambda model, _: learn(model, 1))
-    for task in (gnnpolicy.Task, TensorTask, *WALK_RECIPES.values()):
+    for task in (TensorTask, *WALK_RECIPES.values()):
         monkeypatch.setattr(task, "default_length", 5)
     monkeypatch.setattr("gnnpolicy.training.walking_trial.SECONDS", 0.1)
     monkeypatch.setattr("gnnpolicy.training.walking_trial.SETTLING", 0.0)
