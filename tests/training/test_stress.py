@@ -15,6 +15,7 @@ from gnnpolicy import Error, load_run, train
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
+from gnnpolicy.policies.joints.kind import JointKind
 from gnnpolicy.training import defaults, launch
 from gnnpolicy.training.parallel.workers import worker_count
 
@@ -40,8 +41,8 @@ def test_init_can_restore_the_action_noise(preset):
 
 
 def test_each_table_of_defaults_beats_those_before_it(monkeypatch):
-    monkeypatch.setitem(defaults.BY_NETWORK, "mlp", {"seed": 1, "steps": 1, "threads": 1})
-    monkeypatch.setitem(defaults.FINE_TUNING, "mlp", {"steps": 2, "threads": 2})
+    monkeypatch.setattr(JointKind, "defaults", {"seed": 1, "steps": 1, "threads": 1})
+    monkeypatch.setattr(JointKind, "fine_tuning", {"steps": 2, "threads": 2})
     fresh = defaults.complete({"network.kind": "mlp"}, {"seed": 9}, {})
     tuned = defaults.complete({"threads": 3}, {}, {"network.kind": "mlp", "steps": 9})
     assert (fresh.seed, fresh.steps, fresh.threads) == (1, 1, 1)

@@ -50,7 +50,9 @@ def test_a_pattern_policy_walks_better_than_without_its_network(monkeypatch):
     pins.unpack()
     stored = gnnpolicy.load_run("limbs-four").policy
     policy = stored.with_config(nominal(stored.config))
-    tasks = [policy.task_on(body) for body in ("robot-17", "robot-20", "robot-33")]
+    # The generator's bipeds may have softer gains than this policy was trained for.
+    biped = gnnpolicy.load_run("limbs-two").policy.bodies[0].load()
+    tasks = [policy.task_on(body) for body in (biped, "robot-20", "robot-33")]
     learned = [trial.walking_trial(policy, task) for task in tasks]
     for parameter in policy.actor.parameters():
         parameter.detach().zero_()
