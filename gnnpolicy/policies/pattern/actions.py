@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.envs.interface import ActionMap, Observed
-from gnnpolicy.policies.pattern.gait_generator import gains_of
+from gnnpolicy.policies.pattern.gains import gains_of
 from gnnpolicy.policies.pattern.legs import PatternLegs
 from gnnpolicy.policies.pattern.observation import COLUMNS, foot_scale
 

@@ -1,7 +1,6 @@
 """`PatternLegs`: the legs' constants, and their kinematics to second order about the stance."""
 
 from dataclasses import fields
-from types import SimpleNamespace
 
 import torch
 from torch import Tensor
@@ -26,11 +25,11 @@ class PatternLegs(Legs):
     def __init__(self, state: RobotState) -> None:
         super().__init__(state)
         names = [item.name for item in fields(LegModel)]
-        self.model = SimpleNamespace(**{name: self.constant(leg_constant, name) for name in names})
-        """The fields of `LegModel`, as tensors."""
+        self.model = LegModel(**{name: self.constant(leg_constant, name) for name in names})
         self.step = self.robot_constant(step_length)[..., None]
         """The control period."""
         self.period = PERIOD * self.model.stretch[..., None]
+        """That of a stride."""
         self._level_mirror = self.mirror[..., :2].contiguous()
         has_several = len(state.robot_tasks) > 1
         self._same_robot = (self.robot[:, None] == self.robot).float() if has_several else None

@@ -81,8 +81,41 @@ class _Readings(NamedTuple):
     command: Tensor
 
 
-_HISTORY_WIDTHS = [4, 2, 14, 6, 3, 1]
+class _Odometry(NamedTuple):
+    """What the planted feet tell of the trunk's motion."""
+
+    load_share: Tensor
+    """The share of the weight that each foot is expected to carry, `[legs, sims, 1]`."""
+    lean_rate: Tensor
+    velocity: Tensor
+    """Level. It is the mean of this step's measurement and the last estimate."""
+    error: Tensor
+    """That velocity and the turning rate, less the smoothed command, `[legs, sims, 3]`."""
+
+
+_HISTORY_SIZES = {
+    "gate_and_command": WIDTHS["gate"] + WIDTHS["smooth_command"],
+    "odometry": WIDTHS["odometry"],
+    "filtered": WIDTHS["drift"] + WIDTHS["tracking"],
+    "last_action": WIDTHS["last_action"],
+    "foot_target": 3,
+    "clock": 1,
+}
+_HISTORY_WIDTHS = [_HISTORY_SIZES[name] for name in _History._fields]
+# The columns of `_History.filtered`.
+_FILTERED_ERROR = slice(0, 3)
+_FILTERED_VELOCITY_ERROR = slice(0, 2)
 _FILTERED_LEAN = slice(3, 5)
+_DRIFT = slice(0, WIDTHS["drift"])
+_TRACKING = slice(WIDTHS["drift"], None)
+# The columns of a foot's state.
+_DISPLACEMENT = slice(0, 3)
+_LEVEL_DISPLACEMENT = slice(0, 2)
+_POSE = slice(0, 6)
+_LEVEL_VELOCITY = slice(6, 8)
+_POSE_RATE = slice(6, 12)
+
+_LEAST_LOAD = 1e-3  # so that the shares are defined when no foot carries
 _REMEMBERED_WIDTH = sum(_REMEMBERED.values())
 _GATE_AND_COMMAND_TIMES = (0.6, 0.8, 0.8, 0.8)
 _FILTER_TIME = 3.0
@@ -111,15 +144,14 @@ class PatternObservation(Observation):
         self._scale = foot_scale(legs)
         model = legs.model
         self._home = pad(model.home, (0, JOINTS))
-        self._alive = model.alive[..., None] + 1e-3
+        self._alive = model.alive[..., None] + _LEAST_LOAD
         self._command_rates = legs.step / legs.step.new_tensor(_GATE_AND_COMMAND_TIMES)
         self._highest_gate = legs.step.new_tensor([1.0, 1e3, 1e3, 1e3])
         self._second_order = legs.step.new_tensor([0.5, 1.0])  # of a displacement, and of its rate
         self._time = model.time[..., None]
         speed_unit = (model.length / model.time)[..., None]
-        self._per_command = legs.planar * torch.cat(
-            [1 / speed_unit, 1 / speed_unit, self._time], -1
-        )
+        per_unit = torch.cat([1 / speed_unit, 1 / speed_unit, self._time], dim=-1)
+        self._per_command = legs.planar * per_unit
 
     def __call__(self, history: Tensor) -> Observed:
         readings = self._read(self._state.up_in_root, self._state.gyro)
@@ -131,9 +163,8 @@ class PatternObservation(Observation):
         readings = _Readings(*map(bounded, self._read(*sensed_imu(state))))
         if self._noise:
             readings = self._with_noise(readings, rng)
-        velocity = (
-            rotate(state.frame.mT, state.root_cvel[:, 3:]) / state.stacked(command_unit)[:, :1]
-        )
+        speed_unit = state.stacked(command_unit)[:, :1]
+        velocity = rotate(state.frame.mT, state.root_cvel[:, 3:]) / speed_unit
         privileged = [
             legs.spread(velocity) * legs.mirror,
             legs.spread(motion_error(state)) * legs.planar,
@@ -169,9 +200,8 @@ class PatternObservation(Observation):
         legs = self._legs
         joint_noise = rng.standard_normal(readings.joints.shape) * _JOINT_NOISE
         imu_noise = rng.standard_normal((state.num_envs, len(_IMU_NOISE))) * _IMU_NOISE
-        lean_noise, gyro_noise = legs.spread(state.tensor(self._noise * imu_noise)).split(
-            [2, 3], -1
-        )
+        noise_by_leg = legs.spread(state.tensor(self._noise * imu_noise))
+        lean_noise, gyro_noise = noise_by_leg.split([2, 3], dim=-1)
         return readings._replace(
             joints=readings.joints + state.tensor(self._noise * joint_noise).float(),
             lean=readings.lean + lean_noise * legs.mirror[..., :2],
@@ -179,85 +209,119 @@ class PatternObservation(Observation):
         )
 
     def _features(self, readings: _Readings, history: Tensor) -> Tensor:
+        """Return `LIMB_FEATURES`, `[legs, sims, features]`."""
         legs = self._legs
         model = legs.model
         gait = self._gait
         before = _History(*history.split(_HISTORY_WIDTHS, dim=-1))
         jacobian_change, foot_state = self._foot_state(readings.joints)
-        foot = foot_state[..., :3]
+        foot = foot_state[..., _DISPLACEMENT]
         place = model.place + foot
-        level_place, height = place.split([2, 1], dim=-1)
+        level_place = place[..., :2]
 
         # On a slope all goes on as on the flat: the lean is from the ground, not from the horizon.
         slope, push, gain_schedule = self._estimate_disturbances(before)
         lean = readings.lean - slope
-        filtered = before.filtered - pad(slope, (3, 9))
+        filtered = before.filtered - pad(slope, (_FILTERED_LEAN.start, WIDTHS["tracking"]))
 
-        # The gait starts for a command or a push, and follows the command through a filter.
-        is_commanded = readings.command.abs().sum(-1, keepdim=True) > SLOWEST
-        is_pushed = push.abs().sum(-1, keepdim=True) > 0
-        gate_target = torch.where(is_commanded, 1.0, _PUSHED_GATE * is_pushed)
-        targets = torch.cat([gate_target, readings.command], dim=-1)
-        gate_and_command = before.gate_and_command.lerp(targets, self._command_rates)
-        gate_and_command = gate_and_command.clamp(max=self._highest_gate)
-        gate, smooth_command = gate_and_command.split([1, 3], dim=-1)
+        # The rhythm, and the leaky averages of what went wrong.
+        gate, smooth_command = self._gate_and_command(before, readings.command, push)
         phase = gait.phase(before.clock, gate)
         planted = 1 - phase.airborne
-        carrying = (planted + 1e-3) * self._alive
-        load_share = carrying / legs.total(carrying)
-
-        # The planted feet stand still, so their speed under the trunk tells the trunk's own.
-        lean_rate = -quarter_turn(readings.gyro)
-        turning_rate = readings.gyro[..., 2:]
-        foot_velocity = (
-            foot_state[..., 6:8] + height * lean_rate + turning_rate * quarter_turn(place)
-        )
-        odometry = 0.5 * (before.odometry - legs.total_level(load_share * foot_velocity))
-        error = torch.cat([odometry, turning_rate], dim=-1) - smooth_command
-        velocity_error = error[..., :2]
+        odometry = self._odometry(before, readings.gyro, place, foot_state, planted, smooth_command)
         miss = before.foot_target - foot
-        errors = torch.cat([error, lean, miss, miss * phase.sin, miss * phase.cos], dim=-1)
+        errors = torch.cat([odometry.error, lean, miss, miss * phase.sin, miss * phase.cos], dim=-1)
         filtered = filtered.lerp(errors, legs.step / _FILTER_TIME)
 
         # The open loop, and the linear feedback that is added to it.
-        hip_velocity, turn = gait.target_velocity(smooth_command, filtered[..., :3], gain_schedule)
-        level, lift, level_rate, lift_rate = gait.open_loop(phase, gate, hip_velocity)
-        offset = foot_state[..., :2] - level
-        support = legs.total_level(load_share * offset)
-        balance = Balance(lean, lean_rate, velocity_error, filtered[..., :2], push, offset, support)
-        shift, raised, sole = gait.feedback(phase.airborne, planted, gate, balance, level_place)
-        centre = legs.total_level(load_share * level_place)
-        force = torch.cat([load_share * gait.slant(centre, slope), load_share], dim=-1)
-        load = (
-            pad(force, (0, 3)) + (force[..., None, :] @ jacobian_change @ model.inverse)[..., 0, :]
+        lasting_error = filtered[..., _FILTERED_ERROR]
+        hip_velocity, turn = gait.target_velocity(smooth_command, lasting_error, gain_schedule)
+        path = gait.open_loop(phase, gate, hip_velocity)
+        offset = foot_state[..., _LEVEL_DISPLACEMENT] - path.level
+        balance = Balance(
+            lean=lean,
+            lean_rate=odometry.lean_rate,
+            excess=odometry.error[..., :2],
+            drift=filtered[..., _FILTERED_VELOCITY_ERROR],
+            push=push,
+            offset=offset,
+            support=legs.total_level(odometry.load_share * offset),
         )
+        feedback = gait.feedback(phase.airborne, planted, gate, balance, level_place)
 
         terms = {
             "gate": [gate],
             "smooth_command": [smooth_command],
-            "odometry": [odometry],
-            "drift": [filtered[..., :5]],
-            "tracking": [filtered[..., 5:]],
+            "odometry": [odometry.velocity],
+            "drift": [filtered[..., _DRIFT]],
+            "tracking": [filtered[..., _TRACKING]],
             "pattern": [
-                level + shift + gait.stance(slope),
-                lift + raised,
-                sole,
+                path.level + feedback.level + gait.stance(slope),
+                path.lift + feedback.lift,
+                feedback.sole,
                 gait.twist(phase, turn),
             ],
-            "pattern_velocity": [level_rate, lift_rate],
-            "load": [load],
-            "foot": [foot_state[..., :6]],
-            "foot_velocity": [foot_state[..., 6:]],
+            "pattern_velocity": [path.level_rate, path.lift_rate],
+            "load": [self._load(odometry.load_share, level_place, slope, jacobian_change)],
+            "foot": [foot_state[..., _POSE]],
+            "foot_velocity": [foot_state[..., _POSE_RATE]],
             "last_action": [before.last_action],
             "rhythm": [phase.sin, phase.cos, phase.lift, phase.sweep, planted],
             "lean": [lean],
             "ang_vel": [readings.gyro],
             "command": [readings.command],
             "wanted": [hip_velocity, hip_velocity * phase.sweep],
-            "excess": [velocity_error],
+            "excess": [balance.excess],
             "descriptors": [model.descriptors.expand(-1, history.shape[1], -1)],
         }
         return torch.cat([part for name in WIDTHS for part in terms[name]], dim=-1)
+
+    def _gate_and_command(
+        self, before: _History, command: Tensor, push: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the gate, which a command or a push raises to 1, and the filtered command."""
+        is_commanded = command.abs().sum(-1, keepdim=True) > SLOWEST
+        is_pushed = push.abs().sum(-1, keepdim=True) > 0
+        gate_target = torch.where(is_commanded, 1.0, _PUSHED_GATE * is_pushed)
+        targets = torch.cat([gate_target, command], dim=-1)
+        smoothed = before.gate_and_command.lerp(targets, self._command_rates)
+        gate, smooth_command = smoothed.clamp(max=self._highest_gate).split([1, 3], dim=-1)
+        return gate, smooth_command
+
+    def _odometry(
+        self,
+        before: _History,
+        gyro: Tensor,
+        place: Tensor,
+        foot_state: Tensor,
+        planted: Tensor,
+        smooth_command: Tensor,
+    ) -> _Odometry:
+        """The planted feet stand still, so their speed under the trunk tells the trunk's own."""
+        legs = self._legs
+        carrying = (planted + _LEAST_LOAD) * self._alive
+        load_share = carrying / legs.total(carrying)
+        lean_rate = -quarter_turn(gyro)
+        turning_rate = gyro[..., 2:]
+        height = place[..., 2:]
+        from_joints = foot_state[..., _LEVEL_VELOCITY]
+        foot_velocity = from_joints + height * lean_rate + turning_rate * quarter_turn(place)
+        velocity = 0.5 * (before.odometry - legs.total_level(load_share * foot_velocity))
+        error = torch.cat([velocity, turning_rate], dim=-1) - smooth_command
+        return _Odometry(load_share, lean_rate, velocity, error)
+
+    def _load(
+        self, load_share: Tensor, level_place: Tensor, slope: Tensor, jacobian_change: Tensor
+    ) -> Tensor:
+        """Return the wrench at home that loads the joints as the ground's force f does now.
+
+        The joints' torques are (J + H dq)' f, so that wrench is f + (f' H dq J^-1)'.
+        """
+        legs = self._legs
+        centre = legs.total_level(load_share * level_place)
+        force = torch.cat([load_share * self._gait.slant(centre, slope), load_share], dim=-1)
+        correction = force[..., None, :] @ jacobian_change @ legs.model.inverse
+        return pad(force, (0, 3)) + correction[..., 0, :]
 
     def _estimate_disturbances(self, history: _History) -> tuple[Tensor, Tensor, Tensor]:
         """Return the ground's slope, any push and the gain schedule, from the last step."""
