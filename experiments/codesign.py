@@ -152,7 +152,11 @@ def scratch(flags, seed):
         for step, key in ((TIMESTEP, name), (TIMESTEP / 2, f"{name}, half the timestep")):
             eval_config = {"body.timestep": step, "threads": 1}
             [row] = gnnpolicy.evaluate(
-                run, file, episodes=1 if flags.quick else EPISODES, config=eval_config
+                run,
+                file,
+                episodes=1 if flags.quick else EPISODES,
+                agility=False,
+                config=eval_config,
             )
             entry[key] = {"speed": row["speed"], "fell": row["fell"]}
     return entry | {"steps": run.metrics[-1]["steps"]}

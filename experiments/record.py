@@ -49,7 +49,9 @@ def score(flags, policy, body, episodes, **keywords):
     """Return the mean return of some episodes, on the script's threads."""
     config = {"threads": flags.threads} | ({"task.length": 5} if flags.quick else {})
     episodes = 1 if flags.quick else episodes
-    rows = gnnpolicy.evaluate(policy, body, episodes=episodes, config=config, **keywords)
+    rows = gnnpolicy.evaluate(
+        policy, body, episodes=episodes, agility=False, config=config, **keywords
+    )
     return rows[0]["return_mean"]
 
 

@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import mujoco
@@ -17,6 +18,7 @@ from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.tasks.choice import from_caller
 from gnnpolicy.tasks.user.state import State
+from gnnpolicy.training.agility.plan import plan_episodes
 
 CASES = Path(__file__).parent / "cases"
 PROJECT = Path(__file__).parent.parent
@@ -173,3 +175,11 @@ def hold(body, action=0.0, seconds=1.0):
     mujoco.mj_step(body.model, data, round(seconds / body.model.opt.timestep))
     assert not data.warning.number.any()
     return data
+
+
+def shorten_agility_trial(monkeypatch, seconds):
+    """Cut each of its episodes off after this long."""
+    monkeypatch.setattr(
+        "gnnpolicy.training.agility.trial.plan_episodes",
+        lambda body: [replace(episode, seconds=seconds) for episode in plan_episodes(body)],
+    )

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import tomli_w
 from stable_baselines3 import PPO
-from support import DEMO, PROJECT, QUICK, SEARCH, SMALL_NETWORK
+from support import DEMO, PROJECT, QUICK, SEARCH, SMALL_NETWORK, shorten_agility_trial
 from tasks.test_modular_rl import chain
 
 import gnnpolicy
@@ -71,6 +71,7 @@ def brief(monkeypatch):
         monkeypatch.setattr(task, "default_length", 5)
     monkeypatch.setattr("gnnpolicy.training.walking_trial.SECONDS", 0.1)
     monkeypatch.setattr("gnnpolicy.training.walking_trial.SETTLING", 0.0)
+    shorten_agility_trial(monkeypatch, 0.1)
 
 
 def write_inputs(name):

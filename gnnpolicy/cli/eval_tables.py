@@ -1,4 +1,4 @@
-"""What `eval` prints: a table of returns, or a table of the walking trial for each body."""
+"""What `eval` prints: a table of returns, or each body's trials and the loads on its joints."""
 
 from collections.abc import Mapping, Sequence
 from statistics import median
@@ -18,6 +18,14 @@ _TRIAL_LEGEND = (
     "the standing height, and slip its speed on the floor over the trunk's. N m is the peak "
     "torque and its limit, and CoT the cost of transport."
 )
+_AGILITY_PARTS = {
+    "shoves": ("shoves", 16),
+    "changes": ("changes of command", 4),
+    "faults": ("faults", 5),
+    "stairs": ("stairs", 3),
+}
+"""The label and the number of episodes of each part that is counted."""
+_JOINT_HEADERS = ("joint, walking", "peak N m", "RMS N m", "limit", "peak rad/s", "limit")
 
 
 def show_eval(console: Console, result: Mapping[str, Any]) -> None:
@@ -68,7 +76,7 @@ def _show_remarks(console: Console, rows: Sequence[Row]) -> None:
 
 
 def _show_trial(console: Console, row: Row) -> None:
-    """Print a body's verdict, a line for each command of the walking trial, and its return."""
+    """Print a body's verdict, its walking trial and return, its agility, and its joints."""
     trial = row["trial"]
     ground = "" if trial["ground"] == "flat" else f" (ground: {trial['ground']})"
     console.print(f"{row['body']} {_verdict(row)}{ground}.", soft_wrap=True)
@@ -79,15 +87,84 @@ def _show_trial(console: Console, row: Row) -> None:
         f"Under random commands it scores {row['return_mean']:.0f} ± {row['return_std']:.0f}, and "
         f"falls in {row['fell']} of {len(row['returns'])} episodes.\n"
     )
+    if "top_speed" in trial:
+        _show_agility(console, trial)
+    lines = [_joint_cells(joint) for joint in row["joints"]]
+    console.print(make_table(_JOINT_HEADERS, lines, text_columns=1))
+    console.print()
+
+
+def _show_agility(console: Console, trial: Mapping[str, Any]) -> None:
+    """Print the scorecard of the agility trial, and what it was played under."""
+    failed = trial["failed"]
+    top_speed = trial["top_speed"]
+    speed_text = f"{top_speed * trial['speed_unit']:.2f} m/s ({top_speed:.2f} v)"
+    lines = [["top speed", speed_text, _mildest(failed["speed"])]]
+    for part, (label, episodes) in _AGILITY_PARTS.items():
+        passes = trial[f"{part}_of_{episodes}"]
+        if passes is None:
+            lines.append([label, "not played", "(they need the robot's file, on a level plane)"])
+        else:
+            failures = _mildest(failed[part]) if part == "shoves" else ", ".join(failed[part])
+            lines.append([label, f"{passes} of {episodes}", failures])
+    console.print(make_table(("agility", "score", "fails at"), lines, text_columns=3))
+    conditions = {
+        "without the terrain": trial["ground"] != "flat",
+        f"with the payload of {trial['payload']:g} kg": trial["payload"],
+        f"with the latency of {1e3 * trial['latency']:g} ms": trial["latency"],
+        "with sight on the stairs": trial["sighted"],
+    }
+    if applying := [text for text, applies in conditions.items() if applies]:
+        console.print(f"The agility trial was played {', '.join(applying)}.")
+    console.print()
+
+
+def _mildest(failures: Sequence[str]) -> str:
+    """Return the first of some failures, and how many others there are."""
+    if len(failures) > 1:
+        return f"{failures[0]}, and {len(failures) - 1} more"
+    return "".join(failures)
+
+
+def _joint_cells(joint: Mapping[str, Any]) -> list[str]:
+    """Return one joint's cells, in the order of `_JOINT_HEADERS`."""
+    return [
+        joint["name"],
+        _load_text(joint["peak_torque"], joint["torque_limit"]),
+        _load_text(joint["rms_torque"], joint["torque_limit"]),
+        _size_text(joint["torque_limit"]) or "none",
+        _load_text(joint["peak_speed"], joint["speed_limit"]),
+        _size_text(joint["speed_limit"]) or "none",
+    ]
+
+
+def _load_text(load: float | None, limit: float | None) -> str:
+    """Return a load, and its share of any limit."""
+    if load is None or not limit:
+        return _size_text(load)
+    return f"{_size_text(load)} {load / limit:4.0%}"
+
+
+def _size_text(size: float | None) -> str:
+    """Return three digits, without the exponent that a large number would get."""
+    return _number_text(size, ".0f" if size and size >= 100 else ".3g")
 
 
 def _verdict(row: Row) -> str:
-    if row["trial"]["follows"]:
-        return "follows"
-    if not row["trial"]["walks"]:
+    """Return the heading, which tells of every fall under a command alone."""
+    trial = row["trial"]
+    if not trial["walks"]:
         return "does not walk"
+    falls = []
     if row["fell"]:
-        return f"walks, but falls in {row['fell']} of {len(row['returns'])} episodes"
+        falls.append(f"in {row['fell']} of {len(row['returns'])} episodes")
+    if failed_changes := trial.get("failed", {}).get("changes"):
+        falls.append(f"at {len(failed_changes)} of 4 changes of command")
+    if falls:
+        success = "follows steady commands" if trial["follows"] else "walks"
+        return f"{success}, but falls {' and '.join(falls)}"
+    if trial["follows"]:
+        return "follows"
     return "walks, but does not follow every command"
 
 

@@ -150,6 +150,8 @@ def _eval(parser: _Parser) -> None:
     add("--episodes", metavar="N", help="episodes per body (default: 10)")
     add("--stochastic", action="store_true", help="sample actions instead of taking the mean")
     add("--seed", metavar="S", help="seed of the starts and the samples (default: 0)")
+    text = "whether a limb policy takes the agility trial (default: on up to 20 bodies)"
+    add("--agility", action=argparse.BooleanOptionalAction, help=text)
     _add_loading(parser)
     _add_overrides(parser)
 

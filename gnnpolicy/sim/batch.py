@@ -127,7 +127,23 @@ class RobotBatch:
             else:
                 batch.step(nstep=substeps, stage=_NO_STAGE if leave_stale else _VELOCITY_STAGE)
         self.is_stale = leave_stale
-        failed = batch.status != 0
+        return self._failed()
+
+    def play(self, sims: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        """Advance some simulations, with controls for each physics step, and say which failed.
+
+        `controls` is `[len(sims), physics steps, channels]`. Derived fields are left stale.
+        """
+        substeps = controls.shape[1]
+        ctrl = np.repeat(self.array("ctrl")[sims, None], substeps, axis=1)
+        ctrl[..., self._channels] = controls
+        with suppress(SimulationError):
+            self._batch.rollout(substeps, ctrl, record=(), ids=sims)
+        self.is_stale = True
+        return self._failed()[sims]
+
+    def _failed(self) -> np.ndarray:
+        failed = self._batch.status != 0
         warnings = self._batch.warning
         if warnings.any():
             failed |= warnings[:, _BLOWN_UP, 1].any(axis=1)

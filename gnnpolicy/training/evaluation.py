@@ -33,13 +33,15 @@ from gnnpolicy.tasks.plausibility import implausible_settings
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.rewards import Rewards, UserRewards, as_tuple, term_names, user_rewards
 from gnnpolicy.tasks.walking.walk import Walk
+from gnnpolicy.training.agility.trial import agility_trial
 from gnnpolicy.training.environments import find_environment, stored_environment
-from gnnpolicy.training.walking_trial import walking_trial
+from gnnpolicy.training.walking_trial import trial_and_joints
 
 Subject = TensorTask | Environment | Game
 
 _MOST_SIMS = 50
 _LOADED_AHEAD = 20
+_MOST_AGILITY_TRIALS = 20  # unless the caller asks for them
 log = logging.getLogger("gnnpolicy")
 
 
@@ -52,6 +54,7 @@ def evaluate(
     episodes: int = 10,
     stochastic: bool = False,
     seed: int = 0,
+    agility: bool | None = None,
     config: settings.ConfigSource = None,
 ) -> list[dict[str, Any]]:
     """Run whole episodes, and return a row for each body.
@@ -64,6 +67,7 @@ def evaluate(
         episodes: per body.
         stochastic: sample actions as in training, instead of taking their mean.
         seed: of the starting states and the samples.
+        agility: whether a limb policy takes the agility trial. By default, on up to 20 bodies.
         config: a TOML path or a nested dict of `body`, `task` and `threads` settings, in place
             of the run's. Randomisation is off unless it is given here.
 
@@ -71,7 +75,7 @@ def evaluate(
         Dicts with `body`, `task`, `returns`, `return_mean`, `return_std`, and the means of
         `length` (control steps), `distance` and `sideways` (m) and `speed` (m/s), and the number of
         episodes that `fell` or `diverged`. For `reach`, `misses` lists each episode's last distance
-        from the target (m). A limb policy adds the walking `trial`.
+        from the target (m). A limb policy adds its `trial`, and the loads on its `joints`.
         An environment's row ends at `distance`, which is 0. A game has a row
         for each player against random ones, and if it is small their `nash_conv`.
     """
@@ -87,6 +91,7 @@ def evaluate(
     # A few are loaded first, so that a mistake shows at once. Many would fill the memory.
     subjects = chain(list(islice(subjects, _LOADED_AHEAD)), subjects)
     threads = policy.config.threads or core_count()
+    has_few_bodies = len(sources or policy.bodies) <= _MOST_AGILITY_TRIALS
     rows = []
     for subject in subjects:
         if isinstance(subject, TensorTask) and given:
@@ -94,7 +99,15 @@ def evaluate(
                 log.warning("%s", warning)
         rows += score(policy, subject, episodes, seed, threads, stochastic, randomised=True)
         if isinstance(subject, Walk) and subject.has_trial:
-            rows[-1]["trial"] = walking_trial(policy, subject, seed, other_falls=rows[-1]["fell"])
+            trial, joints = trial_and_joints(policy, subject, seed, other_falls=rows[-1]["fell"])
+            if has_few_bodies if agility is None else agility:
+                trial |= agility_trial(policy, subject, threads)
+            rows[-1] |= {"trial": trial, "joints": joints}
+    if agility is None and not has_few_bodies and any("trial" in row for row in rows):
+        log.info(
+            "With over %d bodies the agility trial is left out. Add --agility to play it.",
+            _MOST_AGILITY_TRIALS,
+        )
     return rows
 
 

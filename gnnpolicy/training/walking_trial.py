@@ -4,7 +4,7 @@ import copy
 import math
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import act
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import GRAVITY, Body
+from gnnpolicy.robots.robot import label
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask
@@ -33,6 +34,15 @@ SETTLING = 2.0
 _MOST_TILT = np.radians(35)
 _MOST_SINKING = 0.35
 _PLANTED = 0.01  # h: a lower foot is on the floor
+
+
+class _Recording(NamedTuple):
+    """One simulation under one command."""
+
+    command: np.ndarray
+    fell: bool
+    series: dict[str, np.ndarray]
+    """What `_sample` gives, from the end of settling until any fall. Each is `[time, ...]`."""
 
 
 def trial_commands(body: Body) -> np.ndarray:
@@ -57,8 +67,17 @@ def walking_trial(
 
     `task` is the robot's `walk`, and `other_falls` counts its falls outside the trial.
     """
+    trial, _ = trial_and_joints(policy, task, seed, other_falls)
+    return trial
+
+
+def trial_and_joints(
+    policy: Policy, task: TensorTask, seed: int = 0, other_falls: int = 0
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Return what `walking_trial` does, and the loads that it put on each driven joint."""
     asked = trial_commands(task.body)
-    rows = follow(policy, task, asked, seed)
+    recordings = _record(policy, task, asked, seed)
+    rows = _command_rows(task.body, recordings, len(asked))
     terrain = task.config.terrain
     stays_up = not any(row["fell"] for row in rows)
     shares = [
@@ -66,15 +85,15 @@ def walking_trial(
         for row, wanted in zip(rows, asked, strict=True)
         if np.count_nonzero(wanted) == 1
     ]
-    return {
+    trial = {
         "walks": bool(shares[0] >= 0.5),
         "follows": not other_falls and all(abs(share - 1) <= 0.3 for share in shares),
         "ground": "height field" if terrain.file else terrain.kind,
         "commands": [{"command": name, **row} for name, row in zip(COMMANDS, rows, strict=True)],
     }
+    return trial, _joint_rows(task.body, recordings)
 
 
-@torch_threads(1)
 def follow(
     policy: Policy, task: TensorTask, asked: np.ndarray, seed: int = 0
 ) -> list[dict[str, Any]]:
@@ -82,6 +101,12 @@ def follow(
 
     On terrain, each command is given on each kind of ground, and its worst result counts.
     """
+    return _command_rows(task.body, _record(policy, task, asked, seed), len(asked))
+
+
+@torch_threads(1)
+def _record(policy: Policy, task: TensorTask, asked: np.ndarray, seed: int) -> list[_Recording]:
+    """Return a recording for each kind of ground, and then each command."""
     commands = len(asked)
     steps = round(SECONDS / task.dt)
     task = steered(task, steps)
@@ -101,12 +126,44 @@ def follow(
     fell = ~counted[-1]
     counted[: round(SETTLING / task.dt)] = False
     series = {name: np.array([sample[name] for sample in samples]) for name in samples[0]}
-    rows = []
+    recordings = []
     for sim, command in enumerate(asked):
         measured = {name: values[counted[:, sim], sim] for name, values in series.items()}
-        rows.append({"asked": command.tolist(), "fell": bool(fell[sim])})
-        rows[-1] |= _summary(task.body, measured, bool(command[:2].any()))
+        recordings.append(_Recording(command, bool(fell[sim]), measured))
+    return recordings
+
+
+def _command_rows(body: Body, recordings: list[_Recording], commands: int) -> list[dict[str, Any]]:
+    """Return each command's row, from the kind of ground on which it went worst."""
+    rows = [
+        {"asked": command.tolist(), "fell": fell} | _summary(body, series, bool(command[:2].any()))
+        for command, fell, series in recordings
+    ]
     return [max(rows[command::commands], key=_shortfall) for command in range(commands)]
+
+
+def _joint_rows(body: Body, recordings: list[_Recording]) -> list[dict[str, Any]]:
+    """Return each driven joint's loads and limits. Each load is that of its hardest command."""
+    measured = [recording.series for recording in recordings if len(recording.series["motion"])]
+    loads = {
+        "peak_torque": [series["torque"].max(axis=0) for series in measured],
+        "rms_torque": [np.sqrt(series["square_torque"].mean(axis=0)) for series in measured],
+        "peak_speed": [series["joint_speed"].max(axis=0) for series in measured],
+    }
+    servos = joint_servos(body)
+    rows = []
+    for joint in np.flatnonzero(servos.action >= 0).tolist():
+        row: dict[str, Any] = {"name": label(body.model, "joint", joint)}
+        for key, by_command in loads.items():
+            row[key] = max((float(values[joint]) for values in by_command), default=None)
+        row["torque_limit"] = _limit(servos.torque[joint])
+        row["speed_limit"] = _limit(servos.speed[joint])
+        rows.append(row)
+    return rows
+
+
+def _limit(limit: float) -> float | None:
+    return float(limit) if np.isfinite(limit) else None
 
 
 def _starts(terrain: Terrain, asked: np.ndarray, home_heading: float) -> np.ndarray:
@@ -133,6 +190,8 @@ def _sample(state: RobotState) -> dict[str, np.ndarray]:
         "height": state.feet.height.numpy() / body.height,
         "foot_speed": state.feet.velocity[..., :2].norm(dim=-1).numpy(),
         "torque": loads.peak_torque.numpy()[:, body.model.jnt_dofadr],
+        "square_torque": loads.mean_square_torque.numpy()[:, body.model.jnt_dofadr],
+        "joint_speed": loads.peak_speed.numpy()[:, body.model.jnt_dofadr],
         "power": loads.power.numpy(),
     }
 
@@ -152,7 +211,7 @@ def _summary(body: Body, series: dict[str, np.ndarray], travels: bool) -> dict[s
         "measured": motion.tolist(),
         "clearance": min(map(_usual_peak, series["height"].T)),
         "torque": float(peaks[hardest]),
-        "torque_limit": float(limits[hardest]) if np.isfinite(limits[hardest]) else None,
+        "torque_limit": _limit(limits[hardest]),
     }
     if travels and planted.any() and (speed := float(np.hypot(*motion[:2]))):
         summary["slip"] = float(series["foot_speed"][planted].mean()) / speed

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 from promised import pins
-from support import DEMO
+from support import DEMO, shorten_agility_trial
 
 import gnnpolicy
 from gnnpolicy.cli import display
@@ -19,6 +19,7 @@ from gnnpolicy.training import walking_trial as trial
 @pytest.fixture
 def policy(monkeypatch):
     monkeypatch.setattr(trial, "SECONDS", 4.0)
+    shorten_agility_trial(monkeypatch, 0.1)
     shipped = gnnpolicy.load_run("locomotion").policy
     return Policy(shipped.actor, nominal(shipped.config), shipped.bodies, shipped.model_spec)
 

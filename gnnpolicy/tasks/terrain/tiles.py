@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from mujoco import mjtGeom
+from mujoco import MjsGeom, mjtGeom
 
 from gnnpolicy.config.task import TOP_LEVEL, TerrainConfig
 from gnnpolicy.errors import Error
@@ -68,12 +68,12 @@ def lay_terrain(
             "Use --task.terrain.kind scene, or give the robot's file without its scene."
         )
     floor = int(surface.geoms[body.home.data.geom_xpos[surface.geoms, 2].argmax()])
-    site = _Site(body, floor, sized_for or body)
+    site = Site(body, floor, sized_for or body)
     terrain = _from_file(site, config) if config.file else _generated(site, config)
     return replace(build(site.spec, body.origin, body.config), notes=body.notes), terrain
 
 
-class _Site:
+class Site:
     """A copy of a body's spec, to which ground is added that feels like its floor."""
 
     def __init__(self, body: Body, floor: int, sized_for: Body) -> None:
@@ -91,6 +91,13 @@ class _Site:
         size = [half_width, half_width, top]
         self._add(centre, 0.0, type=mjtGeom.mjGEOM_BOX, size=size)
 
+    def add_box(
+        self, centre: np.ndarray, height: float, half_sizes: list[float], heading: float
+    ) -> None:
+        """Add a box whose middle is `height` above the floor, turned about the vertical."""
+        box = self._add(centre, height, type=mjtGeom.mjGEOM_BOX, size=half_sizes)
+        box.quat = [np.cos(heading / 2), 0, 0, np.sin(heading / 2)]
+
     def add_field(self, centre: np.ndarray, width: float, heights: np.ndarray) -> None:
         """Add heights `[rows, columns]` above the floor, on square cells."""
         rows, columns = heights.shape
@@ -101,7 +108,7 @@ class _Site:
         )
         self._add(centre, heights.min(), type=mjtGeom.mjGEOM_HFIELD, hfieldname=name)
 
-    def _add(self, centre: np.ndarray, base: float, **shape: Any) -> None:
+    def _add(self, centre: np.ndarray, base: float, **shape: Any) -> MjsGeom:
         self._count += 1
         geom = self.spec.worldbody.add_geom(name=f"gnnpolicy/terrain-{self._count}", **shape)
         # The file's own defaults may describe something else, such as a mesh that is only seen.
@@ -119,9 +126,10 @@ class _Site:
             added = self.spec.add_pair(geomname1=geom.name, geomname2=other)
             for name in (*FLOOR_PROPERTIES, "solreffriction"):
                 setattr(added, name, getattr(pair, name))
+        return geom
 
 
-def _generated(site: _Site, config: TerrainConfig) -> Terrain:
+def _generated(site: Site, config: TerrainConfig) -> Terrain:
     kinds = ("rough", "stairs", "slopes") if config.kind == "mixed" else (config.kind,)
     h = site.h
     rng = np.random.default_rng(0)
@@ -146,7 +154,7 @@ def _generated(site: _Site, config: TerrainConfig) -> Terrain:
     return Terrain(centres, np.full(2, 0.4 * _TILE * h))
 
 
-def _from_file(site: _Site, config: TerrainConfig) -> Terrain:
+def _from_file(site: Site, config: TerrainConfig) -> Terrain:
     """The last level is the field as it is, and the others are flatter copies."""
     heights = read_heights(config) + _SUNK * site.h
     size = config.width * (np.array(heights.shape[::-1]) - 1) / (heights.shape[1] - 1)

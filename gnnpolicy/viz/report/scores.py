@@ -82,7 +82,12 @@ def _cell(group: Group, subject: Subject | None, source: str | None, scoring: Sc
             if isinstance(subject, StoredBody):
                 body = _for_run(run, subject, source)
             results = evaluate(
-                run, body, task=scoring.task, episodes=scoring.episodes, config=scoring.config
+                run,
+                body,
+                task=scoring.task,
+                episodes=scoring.episodes,
+                agility=False,
+                config=scoring.config,
             )
             rows.append(results[0])
         except Error as error:

@@ -1,0 +1,1 @@
+"""The agility trial: top speed, shoves, changes of command, faults and stairs."""
