@@ -25,7 +25,8 @@ SENSORS = (
     "actuator_pos",
     "actuator_vel",
 )
-NAMES = (*SENSORS, "root_quat_xyzw", "goal", "last_ctrl", "state")
+OPTIONAL = ("style", "heights", "held")
+NAMES = (*SENSORS, *OPTIONAL, "root_quat_xyzw", "goal", "last_ctrl", "state")
 
 
 class Driver:
@@ -39,17 +40,22 @@ class Driver:
             tensor.name: np.zeros(tensor.shape, np.float32) for tensor in self.session.get_inputs()
         }
         self._unmeasured = set()
-        self.update(self.about["home"])
+        self.update(self.about["home"] | {"heights": None})
         self._unmeasured = self.inputs.keys() & SENSORS
 
     def update(self, values):
         """Set inputs by name. A sensor that this policy does not read is passed over.
 
         `root_quat` has w first. Give a quaternion with w last, as ROS has it, as `root_quat_xyzw`.
+        `style` and `held` may be dicts by name. `heights` of None make the next step blind.
         """
         for name, value in values.items():
             if name not in NAMES:
                 raise ValueError(f"There is no input {name!r}. The names are {', '.join(NAMES)}.")
+            if name in OPTIONAL and name not in self.inputs and value is not None:
+                raise ValueError(f"This file takes no {name}. Export it with --inputs {name}.")
+            if name in OPTIONAL and name in self.inputs:
+                value = self._as_numbers(name, value)
             numbers = np.array(value, float).ravel()
             if name == "root_quat_xyzw":
                 name = "root_quat"
@@ -65,13 +71,35 @@ class Driver:
             target.flat = numbers
             self._unmeasured.discard(name)
 
+    def _as_numbers(self, name, value):
+        """Turn None or a dict into an optional input. What a dict leaves out is as at home."""
+        if name == "heights":
+            return np.full(self.inputs[name].shape, np.nan) if value is None else value
+        if value is not None and not isinstance(value, dict):
+            return value
+        keys = self.about["style"]["names"] if name == "style" else self.about["held"]["joint"]
+        entries = dict(zip(keys, self.about["home"][name], strict=True))
+        for key, entry in (value or {}).items():
+            if key not in keys:
+                raise ValueError(f"{name} has no {key!r}. It has {', '.join(keys)}.")
+            entries[key] = self._style_number(key, entry) if name == "style" else entry
+        return list(entries.values())
+
+    def _style_number(self, key, entry):
+        gaits = self.about["style"]["gaits"]
+        if entry in (None, "auto"):
+            return 0
+        if key == "gait" and entry not in gaits:
+            raise ValueError(f"There is no gait {entry!r}. This robot has {['auto', *gaits]}.")
+        return gaits.index(entry) if key == "gait" else entry
+
     def act(self, measured):
         """Return the controls. Call it every `about["dt"]` seconds, with every sensor's reading."""
         self.update(measured)
         if self._unmeasured:
             raise ValueError(f"Each step needs a reading of {', '.join(sorted(self._unmeasured))}.")
         ctrl, *state = self.session.run(None, self.inputs)
-        self.update({"last_ctrl": ctrl, "state": state})
+        self.update({"last_ctrl": ctrl, "state": state, "heights": None})  # a scan goes stale
         self._unmeasured = self.inputs.keys() & SENSORS
         return ctrl
 

@@ -45,6 +45,7 @@ class Controller:
         task.body.put_home(data)
         self._ctrl = data.ctrl.copy()
         self._heights: np.ndarray | None = None
+        self._blind_scan = torch.zeros(1, len(OFFSETS) * len(task.body.legs), dtype=torch.float64)
         self._calls = 0
         self._calls_per_action = 1
         self._pd_loop = None
@@ -95,12 +96,16 @@ class Controller:
         """
         self._check(data)
         if self._calls % self._calls_per_action == 0:
+            # All is checked before the policy's memory moves on.
             self._set_style(style)
             self._set_heights(heights)
-            self._choose(data, goal)
-            if held:
+            held_controls = {}
+            if held is not None:
                 self._kind.check_held_joints()
-                self._held_joints.write(self._ctrl, held)
+                held_controls = self._held_joints.controls(held)
+            self._choose(data, goal)
+            for channel, control in held_controls.items():
+                self._ctrl[channel] = control
         self._calls += 1
         return self._pd_loop(self._ctrl, data) if self._pd_loop else self._ctrl.copy()
 
@@ -116,7 +121,7 @@ class Controller:
         self._heights = None
         if heights is not None:
             self._kind.check_style()
-            count = len(OFFSETS) * len(self._task.body.legs)
+            count = self._blind_scan.numel()
             self._heights = checked_numbers(heights, count)
             if self._heights is None:
                 raise Error(
@@ -135,7 +140,7 @@ class Controller:
         state.simulation.changed()
         state.episodes.command.numpy()[0] = self._task.parse_goal(goal)
         state.episodes.steps.numpy()[0] = self._calls
-        state.measured_ground = None
+        state.measured_ground = self._blind_scan
         if self._heights is not None:
             state.measured_ground = state.tensor(self._heights) - state.root_origin[:, 2:]
         controls, self._history, self._hidden_state = self._step(self._history, self._hidden_state)

@@ -1,5 +1,7 @@
 """`Deployed`: a policy on one body, as one function from what a robot measures to its controls."""
 
+from collections.abc import Iterable
+
 import mujoco
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.deploy.control_step import ControlStep
 from gnnpolicy.deploy.kinematics import constant
 from gnnpolicy.deploy.measured import MeasuredState
+from gnnpolicy.deploy.optional_inputs import OptionalInputs
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.models.base import Actor, HiddenState
 from gnnpolicy.policies.kinds import kind_of
@@ -21,7 +24,9 @@ class Deployed(nn.Module):
     Its one `state` is the observation's history, and then the network's hidden state.
     """
 
-    def __init__(self, actor: Actor, task: TensorTask, config: Config) -> None:
+    def __init__(
+        self, actor: Actor, task: TensorTask, config: Config, optional: str | Iterable[str] = ()
+    ) -> None:
         super().__init__()
         if not task.measurable:
             raise Error(
@@ -35,13 +40,15 @@ class Deployed(nn.Module):
             )
         body = task.body
         self._task = task
-        self._measured = MeasuredState(task, kind_of(config.network).action_count(body))
+        kind = kind_of(config.network)
+        self.optional = OptionalInputs(kind, task, optional)
+        self._measured = MeasuredState(task, kind.action_count(body))
         self.kinematics = self._measured.kinematics
         self.step = ControlStep(actor, self._measured, config)
         self.home = mujoco.MjData(body.model)
         body.put_home(self.home)
         mujoco.mj_forward(body.model, self.home)
-        self.inputs = self._needed_inputs(config.sensors == "onboard")
+        self.inputs = self._needed_inputs(config.sensors == "onboard") | self.optional.home
         """Each input that the policy uses, with its value at home."""
         # A first call shows the state's shape, and makes every constant before any tracing.
         with torch.no_grad():
@@ -84,6 +91,7 @@ class Deployed(nn.Module):
         ctrl = controls.float()
         if len(ctrl) < body.model.nu:  # the others are not the robot's
             ctrl = constant(self.home.ctrl).scatter(0, constant(body.scaling.ctrl).long(), ctrl)
+        ctrl = self.optional.hold(ctrl, inputs)
         parts = [part for part in (history, hidden_state) if part is not None and part.numel()]
         return (ctrl, torch.cat(parts, dim=-1)) if parts else (ctrl,)
 

@@ -9,37 +9,49 @@ from gnnpolicy.config import settings
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.legs.leg_model import moved_joints
+from gnnpolicy.robots.legs.leg_model import moved_joints, wiring
 from gnnpolicy.robots.robot import label
 
 
 class HeldJoints:
-    """The joints outside the legs that a servo or a torque motor drives."""
+    """The joints outside the legs that a servo or a torque motor drives. Arrays are `[joints]`.
+
+    A joint's control is `offset + slope * target`, with the target kept from `low` to `high`.
+    """
 
     def __init__(self, body: Body) -> None:
         self._body = body
-        self._servos = joint_servos(body)
+        servos = joint_servos(body)
         in_legs = [joint for leg in body.legs for joint in moved_joints(leg)]
-        joints = np.setdiff1d(np.flatnonzero(self._servos.action >= 0), in_legs)
-        self.joints = {label(body.model, "joint", joint): joint for joint in joints.tolist()}
-        """Their ids, by name."""
+        joints = np.setdiff1d(np.flatnonzero(servos.action >= 0), in_legs).astype(int)
+        self.names = [label(body.model, "joint", joint) for joint in joints.tolist()]
+        self._actions = servos.action[joints]
+        self.channels = body.scaling.ctrl[self._actions]
+        """Their places in `ctrl`."""
+        self.low = servos.low[joints]
+        self.high = servos.high[joints]
+        # A torque motor's channel gets the target itself, which a PD loop follows.
+        self.slope = np.where(servos.motor[joints], 1.0, servos.slope[joints])
+        self.offset = np.where(servos.motor[joints], 0.0, servos.offset[joints])
 
-    def write(self, ctrl: np.ndarray, targets: Mapping[str, float]) -> None:
-        """Put targets in rad into `ctrl`, each within its joint's range."""
-        servos = self._servos
+    def home_targets(self) -> np.ndarray:
+        """Return the targets that the joints get when the caller gives none."""
+        controls = wiring(self._body).offset[self._actions, 0]
+        return (controls - self.offset) / self.slope
+
+    def controls(self, targets: Mapping[str, float]) -> dict[int, float]:
+        """Return the controls, by their place in `ctrl`, for targets in rad or m."""
         if not isinstance(targets, Mapping):
             raise Error("held must be a dict from joints' names to their targets in rad.")
+        controls = {}
         for name, asked in targets.items():
-            if name not in self.joints:
-                advice = suggest(str(name), self.joints) if self.joints else "Leave `held` out."
+            if name not in self.names:
+                advice = suggest(str(name), self.names) if self.names else "Leave `held` out."
                 raise Error(
                     f"{self._body.name} has no driven joint '{name}' outside its legs. {advice}"
                 )
-            joint = self.joints[name]
+            place = self.names.index(name)
             target = settings.number(f"The target of {name}", asked, float, -math.inf)
-            target = np.clip(target, servos.low[joint], servos.high[joint])
-            channel = self._body.scaling.ctrl[servos.action[joint]]
-            control = servos.offset[joint] + servos.slope[joint] * target
-            ctrl[channel] = (
-                target if servos.motor[joint] else control
-            )  # a PD loop follows a motor's
+            target = min(max(target, self.low[place]), self.high[place])
+            controls[self.channels[place]] = self.offset[place] + self.slope[place] * target
+        return controls

@@ -14,6 +14,8 @@ from gnnpolicy.sim.simulation import Simulation
 from gnnpolicy.tasks import constants
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.walking.scan import OFFSETS
+from gnnpolicy.tasks.walking.style import configured_style, gaits_of
 
 _GIVEN_FIELDS = {
     "ctrl": "last_ctrl",
@@ -39,6 +41,9 @@ class MeasuredState(RobotState):
         self._body = task.body
         self._blank_episodes = self.episodes
         self.episodes.command[0] = self.tensor(task.parse_goal(None))
+        self.episodes.style[0] = self.tensor(configured_style(task))
+        # As a constant, it leaves neither the scan nor the root's heading in a blind export.
+        self.measured_ground = torch.zeros(1, len(OFFSETS) * len(task.body.legs))
         self.kinematics = Kinematics(task.body)
         self.tendons = _fixed_tendons(task, self.kinematics)
         """From the joints to the actuators' lengths and speeds, or None if those are measured."""
@@ -54,6 +59,19 @@ class MeasuredState(RobotState):
         if "goal" in inputs:
             command = torch.nn.functional.pad(inputs["goal"], (0, 3 - len(inputs["goal"])))
             self.episodes = replace(self.episodes, command=command[None])
+        if "style" in inputs:
+            self.episodes = replace(self.episodes, style=self._style_row(inputs["style"])[None])
+        if "heights" in inputs:
+            is_sighted = inputs["heights"].isfinite().all()[None]
+            self.measured_ground = inputs["heights"].where(is_sighted, 0.0)[None]
+            self.episodes = replace(self.episodes, sighted=is_sighted)
+
+    def _style_row(self, style: Tensor) -> Tensor:
+        """Return a row of `episodes.style` with a gait that the robot has. A NaN is `auto`."""
+        style = style.where(style.isfinite(), 0.0)
+        last_gait = max(0, len(gaits_of(self._body)) - 1)
+        swing_change = torch.zeros(1)
+        return torch.cat([style[:1].clamp(0, last_gait), style[1:], swing_change])
 
     def data(self, name: str) -> Tensor:
         if name not in self._fields:

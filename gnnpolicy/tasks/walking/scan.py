@@ -41,7 +41,7 @@ def height_scan(state: RobotState) -> Tensor:
     from_root = state.measured_ground
     if from_root is None:
         from_root = _ground_from_root(state)
-    heights = from_root + state.stacked(_origin_height)[:, None]
+    heights = from_root + state.stacked(origin_height)[:, None]
     return (heights / state.constant("body.leg_length")[:, None]).unflatten(1, (-1, len(OFFSETS)))
 
 
@@ -57,7 +57,7 @@ def _scan_points(task: TensorTask) -> np.ndarray:
     return scan_points(task.body)
 
 
-def _origin_height(task: TensorTask) -> float:
+def origin_height(task: TensorTask) -> float:
     """Of the root link's origin above the floor, when the robot stands."""
     body = task.body
     return float(body.home.data.xpos[body.robot.root_body, 2] - body.level - body.home.gap)

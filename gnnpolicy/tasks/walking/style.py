@@ -6,6 +6,7 @@ gait takes it in the robot's own units: lengths in the leg length L, and times i
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ from gnnpolicy.tasks.walking.leg_units import leg_model_of, time_unit
 
 GAITS = ("trot", "pace", "bound", "walk")
 """A style's first number is a place in this. Only a quadruped has more than the first."""
+STYLE_NAMES = ("gait", "frequency", "lift", "height")
+"""The first columns of `episodes.style`."""
 USUAL_PERIOD = 2.4
 USUAL_SWING = 0.42
 """The share of a stride that a foot spends in the air."""
@@ -44,6 +47,11 @@ class GaitStyle(NamedTuple):
     swing: Tensor
     lift: Tensor
     height: Tensor
+
+
+def gaits_of(body: Body) -> tuple[str, ...]:
+    """Return the gaits that a robot can be asked for."""
+    return GAITS if len(body.legs) == 4 else ()
 
 
 def style_ranges(body: Body, gait: int = 0) -> dict[str, tuple[float, float]]:
@@ -83,13 +91,13 @@ def parse_style(
         if name not in asked:
             raise Error(f"A style has no '{name}'. {suggest(str(name), asked)}")
         asked[name] = value
-    given = {name: value for name, value in asked.items() if value not in (None, "auto", 0)}
+    given = {name: value for name, value in asked.items() if not _is_auto(value)}
     if not given:
         return np.zeros(5)
     if len(body.legs) < 2:
         raise Error(f"A style needs legs, and {body.name} has none. Leave task.style out.")
     gait = _gait_number(body, given.pop("gait", None))
-    numbers = dict.fromkeys(("frequency", "lift", "height"), 0.0)
+    numbers = dict.fromkeys(STYLE_NAMES[1:], 0.0)
     for name, (low, high) in style_ranges(body, gait).items():
         if name in given:
             numbers[name] = settings.number(f"The style's {name}", given[name], float, -np.inf)
@@ -148,13 +156,17 @@ def random_styles(
     return torch.stack(columns, dim=1)
 
 
+def _is_auto(value: object) -> bool:
+    return value is None or (isinstance(value, str | Real) and value in ("auto", 0))
+
+
 def _gait_number(body: Body, name: object) -> int:
     if name is None:
         return 0
     gait = str(name).strip().lower()
     if gait not in GAITS:
         raise Error(f"There is no gait '{name}'. {suggest(gait, GAITS)}")
-    if len(body.legs) != 4:
+    if not gaits_of(body):
         raise Error(
             f"The gait {gait} is for four legs, and {body.name} has {len(body.legs)}. Leave it out."
         )

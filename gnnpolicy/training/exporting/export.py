@@ -7,7 +7,7 @@ import logging
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import torch
 
 from gnnpolicy.config import settings
 from gnnpolicy.deploy.deployed import Deployed
+from gnnpolicy.deploy.optional_inputs import finite_or_none
 from gnnpolicy.errors import Error, listed, require
 from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.policies.kinds import kind_of
@@ -42,6 +43,8 @@ _EXPORTED_SETTINGS = (
     "task.max_speed",
     "task.max_turn",
     "task.commands.",
+    "task.style.",
+    "task.sighted",
     "threads",
 )
 log = logging.getLogger("gnnpolicy")
@@ -53,6 +56,7 @@ def export(
     *,
     out: PathLike,
     task: TaskChoice = None,
+    inputs: str | Iterable[str] = (),
     config: settings.ConfigSource = None,
 ) -> Path:
     """Write a policy on one body as an ONNX file, and the prepared body beside it. Return the file.
@@ -62,6 +66,8 @@ def export(
         body: the robot to drive. It may be left out if the policy was trained on just one.
         out: a .onnx file. The body of `walk.onnx` is `walk.body.mjz`, or `walk.body.xml`.
         task: as for `evaluate`.
+        inputs: any of `style`, `heights` and `held`, for a limb policy to take at each step.
+            Without them it keeps to `task.style`, walks blind, and holds other joints at home.
         config: a TOML path or a nested dict of `body` and `task` settings, in place of the run's.
     """
     path = output_path(out, (".onnx",))
@@ -76,7 +82,12 @@ def export(
     check_storable(body_task.body)
     kind_of(policy.config.network).check_simulable(body_task.body)
     actor = copy.deepcopy(policy.actor).requires_grad_(False)
-    deployed = Deployed(actor, body_task, policy.config).eval()
+    deployed = Deployed(actor, body_task, policy.config, inputs).eval()
+    if policy.config.task.sighted and "heights" not in deployed.inputs:
+        blindness = "An export sees the ground only through an input. Add --inputs heights"
+        if given.get("task.sighted"):
+            raise Error(f"{blindness}, or leave task.sighted out.")
+        log.warning("%s, or this file walks blind.", blindness)
     with replacing(path) as partial, tempfile.TemporaryDirectory() as scratch:
         staged = write_body(body_task.body, Path(scratch) / "body")
         body_file = path.with_name(f"{path.stem}.{staged.name}")
@@ -177,10 +188,7 @@ def _servos(body: Body) -> dict[str, Any]:
     }
     # A loop must supply the servo's damping, wherever the model keeps it, but not the mechanism's.
     columns |= {"kd": servos.kd - servos.damping, "joint_damping": servos.damping}
-    numbers = {
-        name: [value if np.isfinite(value) else None for value in column[joints].tolist()]
-        for name, column in columns.items()
-    }
+    numbers = {name: finite_or_none(column[joints]) for name, column in columns.items()}
     return {"servos": {"joint": [label(body.model, "joint", joint) for joint in joints]} | numbers}
 
 
@@ -209,7 +217,9 @@ def _describe(deployed: Deployed, task: TensorTask) -> dict[str, Any]:
         for actuator, controls in enumerate(body.model.actuator_ctrlnum)
         for _ in range(controls)
     ]
-    return _servos(body) | {
+    return {
+        **_servos(body),
+        **deployed.optional.describe(),
         "dt": task.dt,
         "control_rate": 1 / task.dt,
         "task": task.name,
