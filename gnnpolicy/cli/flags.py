@@ -1,14 +1,22 @@
 """The commands and their flags. Settings' flags are made from the config dataclasses."""
 
 import argparse
+import os
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple, NoReturn, get_args, get_origin
 
+from gnnpolicy.config.field import Table
 from gnnpolicy.config.schema import PRESETS, SPACES
 from gnnpolicy.config.settings import AUTO, SETTINGS, TRUTHS, has_auto
 from gnnpolicy.errors import Error, suggest
 
-_METAVARS: dict[object, str] = {int: "N", float: "X", bool: "[true|false]"}
+_METAVARS: dict[object, str] = {
+    int: "N",
+    float: "X",
+    bool: "[true|false]",
+    float | Table: "X|PATTERN=X...",
+}
 _BODY = "a robot file, a folder of them, or a name from `gnnpolicy list`"
 _RUN = "a run's folder, or a shipped policy"
 _NEW_TASK = "a name from `gnnpolicy list`, or file.py:Class (default: one that suits the body)"
@@ -74,8 +82,18 @@ def _joined(words: Sequence[str]) -> list[str]:
             word += "=" + (remaining.pop(0) if following in (*TRUTHS, AUTO) else "true")
         elif setting and following in get_args(setting.type):  # -y would pass for a flag
             word += "=" + remaining.pop(0)
+        elif setting and Table in get_args(setting.type):  # a body may follow the entries
+            entries = list(takewhile(_is_table_entry, remaining))
+            if entries:
+                word += "=" + ",".join(entry.strip(",") for entry in entries)
+                del remaining[: len(entries)]
         joined.append(word)
     return joined
+
+
+def _is_table_entry(word: str) -> bool:
+    """Whether a word is like `knee=1.5`, and is neither a flag nor a file."""
+    return "=" in word and not word.startswith("-") and not os.path.exists(word)  # noqa: PTH110
 
 
 def _overview() -> _Parser:

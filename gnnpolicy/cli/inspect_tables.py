@@ -1,4 +1,4 @@
-"""What `inspect` prints: a summary, and tables of a body's legs, nodes and actions."""
+"""What `inspect` prints: a summary, and tables of a body's legs, nodes, actions and servos."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,6 +26,8 @@ def show_inspect(console: Console, result: Mapping[str, Any]) -> None:
         console.print(_leg_table(result), "")
     console.print(_node_table(result), "")
     console.print(_action_table(result))
+    if result["servos"]:
+        console.print("", _servo_table(result))
     for note in result["notes"]:
         print_note(note)
 
@@ -52,6 +54,15 @@ def _node_table(result: Mapping[str, Any]) -> Table:
         rows.append((node["id"], node["type"], node["name"], parent, coupled_to, home))
     headers = ("node", "type", "name", "parent", "coupled to", "home")
     return make_table(headers, rows, text_columns=3)
+
+
+def _servo_table(result: Mapping[str, Any]) -> Table:
+    columns = ("kp", "kd", "torque", "speed")
+    rows = []
+    for joint, servo in result["servos"].items():
+        cells = ["no limit" if servo[name] is None else f"{servo[name]:.4g}" for name in columns]
+        rows.append((joint, *cells))
+    return make_table(("servo on", *columns), rows, text_columns=1)
 
 
 def _action_table(result: Mapping[str, Any]) -> Table:

@@ -20,15 +20,32 @@ class ServoConfig:
         1e-3,
         auto="0.4, or 1 in the space fish",
     )
-    torque: float = setting(0.0, "a servo's highest torque, in N m; 0 takes the file's")
-    speed: float = setting(0.0, "a servo's highest speed, in rad/s; 0 takes the file's")
-    kp: float = setting(0.0, "a servo's stiffness, in N m/rad; 0 takes the file's, or sizes it")
-    kd: float = setting(0.0, "a servo's damping, in N m s/rad; 0 takes the file's, or sizes it")
+    torque: float | Table = setting(  # noqa: RUF009
+        0.0, "a servo's highest torque in N m, or a table of them by joint; 0 takes the file's"
+    )
+    speed: float | Table = setting(  # noqa: RUF009
+        0.0, "a servo's highest speed in rad/s, or a table of them by joint; 0 takes the file's"
+    )
+    kp: float | Table = setting(  # noqa: RUF009
+        0.0,
+        "a servo's stiffness in N m/rad, or a table of them by joint, such as '*hip*=100' "
+        "'*knee*=150'; 0 takes the file's, or sizes it",
+    )
+    kd: float | Table = setting(  # noqa: RUF009
+        0.0,
+        "a servo's damping in N m s/rad, or a table of them by joint; 0 takes the file's, or "
+        "sizes it",
+    )
     motors: bool = setting(
         False,
         "put a position servo over each torque motor, with gains for walking",
         auto="false, or true for a limb policy",
     )
+
+    @property
+    def retunes(self) -> bool:
+        """Whether any gain or limit is given."""
+        return bool(self.kp or self.kd or self.torque or self.speed)
 
 
 @dataclass(frozen=True)

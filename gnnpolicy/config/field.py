@@ -8,7 +8,7 @@ LARGEST = 1e18  # which an int64 and a float32 both hold
 
 
 class Table(dict[str, float]):
-    """Names and numbers, for a setting of type `str | Table`. Never change one: it is hashed."""
+    """Names and numbers, for a setting that takes a table. Never change one: it is hashed."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self.items()))

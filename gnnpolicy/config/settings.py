@@ -232,9 +232,13 @@ def _convert(key: str, value: object) -> object:
     if has_auto(key) and isinstance(value, str) and value.strip().lower() == AUTO:
         return AUTO
     kind = SETTINGS[key].type
+    metadata = SETTINGS[key].metadata
     if kind in (int, float):
-        metadata = SETTINGS[key].metadata
         return number(key, value, kind, metadata["low"], metadata["high"])
+    if kind == float | Table:
+        if isinstance(value, Mapping) or "=" in str(value):
+            return _table(key, value, "*hip*=100,*knee*=150", metadata["low"], metadata["high"])
+        return number(key, value, float, metadata["low"], metadata["high"])
     if kind is bool:
         if (word := str(value).strip().lower()) not in TRUTHS:
             raise Error(f"{key} must be true or false, not {value!r}.")
@@ -244,7 +248,7 @@ def _convert(key: str, value: object) -> object:
     if kind == Groups:
         return _groups(key, value)
     if _takes_table(key) and (isinstance(value, Mapping) or "=" in _text(key, value)):
-        return _table(key, value)
+        return _table(key, value, "hip=0.7,knee=-1.4", -math.inf, math.inf)
     if get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         if get_args(kind)[0] is float:
@@ -266,11 +270,11 @@ def _range(key: str, ends: Sequence[object]) -> tuple[float, ...]:
     return numbers
 
 
-def _table(key: str, value: object) -> Table:
-    """Read a table, or text such as `hip=0.7,knee=-1.4`."""
+def _table(key: str, value: object, example: str, low: float, high: float) -> Table:
+    """Read a table of numbers within [low, high], or text such as `hip=0.7,knee=-1.4`."""
     table = Table()
-    for name, amount in _entries(key, value, "hip=0.7,knee=-1.4").items():
-        table[name] = number(f"{name} in {key}", amount, float, -math.inf)
+    for name, amount in _entries(key, value, example).items():
+        table[name] = number(f"{name} in {key}", amount, float, low, high)
     return table
 
 

@@ -132,8 +132,16 @@ def _built_in(source: mujoco.MjSpec | bytes, origin: Origin, config: BodyConfig)
     home = AS_IN_FILE if config.home == AS_IN_FILE else "auto"
     body = build(source, origin, replace(applicable, up="auto", home=home))
     needs_servos = config.servo.motors and any(action.kind == "force" for action in body.actions)
+    needs_retuning = config.servo.retunes and any(
+        action.kind == "position" for action in body.actions
+    )
     timestep = body.model.opt.timestep
-    if needs_servos or config.timestep or fitted_timestep(timestep, config) != timestep:
+    if (
+        needs_servos
+        or needs_retuning
+        or config.timestep
+        or fitted_timestep(timestep, config) != timestep
+    ):
         return build(editable(body), origin, body.config, repair=True)
     return body
 

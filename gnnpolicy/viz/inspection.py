@@ -3,8 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
+from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.robots.robot import label
 from gnnpolicy.tasks.choice import from_caller, make_task
@@ -13,8 +17,8 @@ from gnnpolicy.tasks.choice import from_caller, make_task
 def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[str, Any]:
     """Return a body's root, mass (kg), control period (s), task, graph, actions and notes.
 
-    Also its legs, the file's axes that are forward and up, its root's standing height (m), and the
-    position of each hinge and slide in the home pose.
+    Also its legs, the file's axes that are forward and up, its root's standing height (m), the
+    position of each hinge and slide in the home pose, and each position servo's gains and limits.
 
     Args:
         body: a path, a name, a `Body` or an `MjSpec`.
@@ -51,5 +55,24 @@ def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[s
             for node in loaded.nodes
             if node.type in ("hinge", "slide")
         },
+        "servos": _servos(loaded),
         "notes": list(loaded.notes),
+    }
+
+
+def _servos(body: Body) -> dict[str, dict[str, float | None]]:
+    """Return the gains and limits of each joint that has a position servo. No limit is None."""
+    servos = joint_servos(body)
+    columns = {
+        "kp": servos.kp,
+        "kd": servos.kd - servos.damping,
+        "torque": servos.torque,
+        "speed": servos.speed,
+    }
+    return {
+        label(body.model, "joint", joint): {
+            name: float(column[joint]) if np.isfinite(column[joint]) else None
+            for name, column in columns.items()
+        }
+        for joint in np.flatnonzero((servos.action >= 0) & ~servos.motor).tolist()
     }

@@ -15,7 +15,7 @@ from gnnpolicy import Error
 from gnnpolicy.training.exporting.export import _servos
 
 HARD = {"task.terrain.kind": "stairs", "task.payload": 0.25, "task.latency": 0.01}
-GAINS = {"body.servo.kp": 9.0, "body.servo.kd": 0.17}
+GAINS = {"body.servo.kp": {"*": 9.0, "*knee*": 10.0}, "body.servo.kd": 0.17}
 BRIEF = {"learner.sims": 2, "learner.horizon": 2, "learner.lr": 1e-6, "threads": 1}
 ARM = """<mujoco><compiler angle="radian"/><default><geom size=".05" pos=".1 0 0"/></default>
 <worldbody><body><joint name="a" axis="0 1 0" range="-.3 .5" damping="2"/><geom/>
@@ -68,7 +68,7 @@ def test_a_plain_pd_loop_walks_the_makers_file(exported):
     driver, model = drive.Driver(exported[1]), makers_robot()
     about, data = driver.about, mujoco.MjData(model)
     servos = about["servos"]
-    assert servos["kp"] == [9.0] * 12 and servos["kd"] == pytest.approx([0.17] * 12)
+    assert servos["kp"] == [9.0, 9.0, 10.0] * 4 and servos["kd"] == pytest.approx([0.17] * 12)
     assert (servos["torque"], servos["speed"]) == ([4, 4, 5] * 4, [20, 20, 16] * 4)
     assert servos["joint_damping"] == pytest.approx([0.02] * 12)
     limits = [model.joint(name).range for name in servos["joint"]]

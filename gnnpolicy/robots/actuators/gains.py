@@ -1,4 +1,4 @@
-"""Servo gains that suit a robot's size and weight."""
+"""Servo gains that suit a robot's size and weight, and each joint's motor and load."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 from mujoco import mjtJoint
 
+from gnnpolicy.robots.actuators.overrides import overrides
 from gnnpolicy.robots.actuators.rotors import joint_armature, joint_damping
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.graph import Node
@@ -22,7 +23,10 @@ _BIPED_STIFFNESS = 1.2
 _BIPED_LAG = 0.1
 _SWING_FREQUENCY = 4  # rad/T, the least natural frequency of a leg's servo
 _MAX_DAMPING_LAG = 0.3  # T, the most by which a joint's own damping may delay its servo
-_ROTOR_DAMPING_RATIO = 0.7
+_DAMPING_RATIO = 0.7
+# The errors, in radians, at which a servo asks for all of its motor's torque.
+_MIN_FULL_TORQUE_ERROR = 0.1  # with less, noise and backlash would throw it from limit to limit
+_MAX_FULL_TORQUE_ERROR = 0.5  # for a joint that does not carry the robot
 MIN_SERVO_SHARE = 0.1
 """The share of the wanted damping that stays in a servo, however damped its joint is."""
 
@@ -39,24 +43,28 @@ class Need:
     """Of what it moves, in kg m²."""
 
 
-def servo_gains(body: Body, explicit: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def servo_gains(
+    body: Body, torques: np.ndarray, explicit: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Return kp and kd for a servo on each joint, as two `[njnt]`. The model is not changed.
 
     kd leaves out the damping that the joint already has. `body.servo.kp` and `.kd` override.
 
     Args:
         body: the robot.
+        torques: each joint's highest torque, `[njnt]`, or 0 if it has no motor.
         explicit: whether the caller computes the torques, once a physics step. The gains of light
             joints are then lowered until that is stable.
     """
     model = body.model
     inertia = joint_inertias(body)
     damping = joint_damping(model)
-    kp, kd = _leg_gains(body, inertia, damping) if body.legs else _critical_gains(body, inertia)
-    if body.config.servo.kd:
-        kd = np.full(model.njnt, body.config.servo.kd)
+    given = overrides(body)
+    if body.legs:
+        kp, kd = _walking_gains(body, inertia, torques, given.kp)
     else:
-        kd = np.maximum(kd - damping, MIN_SERVO_SHARE * kd)
+        kp, kd = _critical_gains(body, inertia, given.kp)
+    kd = np.where(given.kd, given.kd, np.maximum(kd - damping, MIN_SERVO_SHARE * kd))
     if explicit:
         # This kd stops a joint in one step, and a higher one would reverse it. The joint's own
         # damping adds to it, since MuJoCo integrates that implicitly.
@@ -74,13 +82,45 @@ def leg_stiffness_and_lag(legs: int) -> tuple[float, float]:
     return _QUADRUPED_STIFFNESS * 4 / legs, _QUADRUPED_LAG
 
 
-def _leg_gains(
-    body: Body, inertia: np.ndarray, damping: np.ndarray
+def suited_stiffness(body: Body, usual_kp: np.ndarray, torques: np.ndarray) -> np.ndarray:
+    """Lower the kp that would carry a legged robot to what suits each hinge. All are `[njnt]`.
+
+    No servo is much stiffer than its motor is strong. One that does not carry the robot is only
+    as stiff as its own load needs, or as makes use of its motor.
+    """
+    kp = usual_kp.copy()
+    carrying = _carrying_joints(body)
+    for node, load in zip(body.nodes, _loads(body), strict=True):
+        if node.type != "hinge" or not torques[node.joint]:
+            continue
+        torque = torques[node.joint]
+        kp[node.joint] = min(kp[node.joint], torque / _MIN_FULL_TORQUE_ERROR)
+        if node.joint not in carrying:
+            needed_kp = max(_need_to_reach(node, *load).stiffness, torque / _MAX_FULL_TORQUE_ERROR)
+            kp[node.joint] = min(kp[node.joint], needed_kp)
+    return kp
+
+
+def _carrying_joints(body: Body) -> set[int]:
+    """Return the joints from the root to the legs' ends, and those that are coupled to them."""
+    hips = {leg.joints[0] for leg in body.legs}
+    carrying = set()
+    for index in range(len(body.nodes)):
+        chain = {body.nodes[link].joint for link in body.chain_to(index)}
+        if chain & hips:
+            carrying |= chain
+    couplings = [edge for edge in body.edges if edge.type == "coupling"]
+    pairs = [(body.nodes[edge.source].joint, body.nodes[edge.target].joint) for edge in couplings]
+    return carrying | {joint for joint, other in pairs if other in carrying}
+
+
+def _walking_gains(
+    body: Body, inertia: np.ndarray, torques: np.ndarray, given_kp: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return kp and the whole damping for a legged robot. All arrays are `[njnt]`.
 
-    With L the standing leg length and T = sqrt(L/g), kp is a multiple of mgL, or enough to swing
-    the joint at 4/T and to overcome its damping.
+    With L the standing leg length and T = sqrt(L/g), kp is a multiple of mgL, or less if that
+    suits the joint. It is always enough to swing the joint at 4/T, and to overcome its damping.
     """
     model = body.model
     length = body.leg_length
@@ -89,20 +129,29 @@ def _leg_gains(
     lever = np.where(model.jnt_type == mjtJoint.mjJNT_SLIDE.value, 1 / length, length)
     carrying_kp = stiffness * body.mass * GRAVITY * lever
     swinging_kp = inertia * (_SWING_FREQUENCY / time_unit) ** 2
-    kp = np.maximum(carrying_kp, swinging_kp)
-    kp = np.maximum(kp, damping / (_MAX_DAMPING_LAG * time_unit))
-    if body.config.servo.kp:
-        kp = np.full(model.njnt, body.config.servo.kp)
-    rotor_kd = 2 * _ROTOR_DAMPING_RATIO * np.sqrt(kp * joint_armature(model))
-    return kp, np.maximum(lag * time_unit * kp, rotor_kd)
+    usual_kp = np.maximum(carrying_kp, swinging_kp)
+    kp = np.maximum(suited_stiffness(body, carrying_kp, torques), swinging_kp)
+    kp = np.maximum(kp, joint_damping(model) / (_MAX_DAMPING_LAG * time_unit))
+    kp = np.where(given_kp, given_kp, kp)
+
+    rotor_kd = 2 * _DAMPING_RATIO * np.sqrt(kp * joint_armature(model))
+    kd = np.maximum(lag * time_unit * kp, rotor_kd)
+    # An arm on a softened servo would swing, so it keeps as much of the usual kd as stops that.
+    is_softened_arm = (kp < usual_kp) & (given_kp == 0)
+    is_softened_arm[list(_carrying_joints(body))] = False
+    limb_kd = 2 * _DAMPING_RATIO * np.sqrt(kp * model.dof_M0[model.jnt_dofadr])
+    limb_kd = np.minimum(limb_kd, lag * time_unit * usual_kp)
+    return kp, np.where(is_softened_arm, np.maximum(kd, limb_kd), kd)
 
 
-def _critical_gains(body: Body, inertia: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _critical_gains(
+    body: Body, inertia: np.ndarray, given_kp: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the kp that each joint needs, and its critical damping. All arrays are `[njnt]`."""
     kp = np.zeros(body.model.njnt)
     kd = np.zeros(body.model.njnt)
     for joint, need in joint_needs(body).items():
-        kp[joint] = body.config.servo.kp or need.stiffness
+        kp[joint] = given_kp[joint] or need.stiffness
         kd[joint] = 2 * np.sqrt(kp[joint] * max(need.inertia, inertia[joint]))
     return kp, kd
 
@@ -123,7 +172,7 @@ def joint_needs(body: Body) -> dict[int, Need]:
     """Return what each of the robot's own joints must be able to do."""
     loads = _loads(body)
     return {
-        node.joint: _need(body, node, *load)
+        node.joint: _need_to_stand(body, node) if body.stands else _need_to_reach(node, *load)
         for node, load in zip(body.nodes, loads, strict=True)
         if node.type in ("hinge", "slide", "ball")
     }
@@ -151,10 +200,8 @@ def _loads(body: Body) -> np.ndarray:
     return loads
 
 
-def _need(body: Body, node: Node, mass: float, moment: float, inertia: float) -> Need:
-    """Return a joint's need, given its row of `_loads`."""
-    if body.stands:
-        return _need_to_stand(body, node)
+def _need_to_reach(node: Node, mass: float, moment: float, inertia: float) -> Need:
+    """Return the need of a joint that carries only its own limb, given its row of `_loads`."""
     if node.type == "slide":
         return Need(torque=4 * mass * GRAVITY, stiffness=mass * GRAVITY / _SLIDE_SAG, inertia=mass)
     return Need(

@@ -58,7 +58,7 @@ def joint_servos(body: Body) -> JointServos:
             gear = statics.gear_of(model, actuator)
             servos.slope[joint] = 1 / (model.actuator_gainprm[actuator, 0] * gear)
     if servos.motor.any():
-        kp, kd = servo_gains(body, explicit=True)
+        kp, kd = servo_gains(body, servos.torque, explicit=True)
         servos.kp[servos.motor] = kp[servos.motor]
         servos.kd[servos.motor] = kd[servos.motor]
     servos.kd[:] += joint_damping(model)

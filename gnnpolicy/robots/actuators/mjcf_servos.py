@@ -9,6 +9,7 @@ from mujoco import mjtDyn, mjtIntegrator, mjtJoint
 from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.errors import listed
 from gnnpolicy.robots.actuators.gains import joint_inertias, joint_needs, servo_gains
+from gnnpolicy.robots.actuators.overrides import overrides
 from gnnpolicy.robots.actuators.rotors import move_to_joints, spell_out_spring
 from gnnpolicy.robots.actuators.speed_limit import (
     TOP_SPEED,
@@ -27,8 +28,9 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
     """Change the actuators of `spec`, of which `body` is the analysis. Return whether any did."""
     model = body.model
     config = body.config.servo
-    retune = bool(stated_speeds(model) or config.kp or config.kd or config.torque or config.speed)
-    if not config.motors and not retune:
+    given = overrides(body)
+    has_stated_speeds = bool(stated_speeds(model))
+    if not (config.motors or config.retunes or has_stated_speeds):
         return False
     if body.config.home == AS_IN_FILE and not config.motors:
         notes.append(
@@ -41,7 +43,8 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
     servos = [
         action.actuator
         for action in body.actions
-        if retune and action.kind == "position" and action.actuator in joint_of
+        if action.kind == "position" and action.actuator in joint_of
+        if has_stated_speeds or given.touches(joint_of[action.actuator])
     ]
     if not motors and not servos:
         return False
@@ -87,24 +90,30 @@ class _ServoFitter:
         """Prepare to turn the actuators `motors` into servos, and to retune `servos`."""
         self.spec = spec
         self.model = body.model
-        self.config = body.config.servo
+        self.given = overrides(body)
         self.motors = motors
         self.servos = servos
         self.spec_actuators = spec.actuators
         self.spec_joints = spec.joints
         self.joint_of = joint_actuators(body.model, body.robot)
         self.actuator_counts = Counter(self.joint_of[actuator] for actuator in motors + servos)
-        self.kp, self.kd = servo_gains(body)
         self.needs = joint_needs(body)
         self.inertias = joint_inertias(body)
         self.speeds = stated_speeds(body.model)
         self.redamped_joints = {
             joint
             for joint in self.actuator_counts
-            if self.config.speed or self.config.kd or joint in self.speeds
+            if self.given.speed[joint] or self.given.kd[joint] or joint in self.speeds
         }
         self.unrated_joints: list[str] = []
         """The names of the joints whose torque limit had to be estimated."""
+        self.torque_ranges = {
+            actuator: self._torque_range(actuator) for actuator in motors + servos
+        }
+        torques = np.zeros(body.model.njnt)
+        for actuator, torque_ends in self.torque_ranges.items():
+            torques[self.joint_of[actuator]] += np.abs(torque_ends).max()
+        self.kp, self.kd = servo_gains(body, torques)
 
     def fit(self) -> None:
         """Change the spec."""
@@ -122,14 +131,17 @@ class _ServoFitter:
         joint = self.joint_of[actuator]
         servo = self.spec_actuators[actuator]
         share = 1 / self.actuator_counts[joint]
-        torques = self._limit_torque(actuator, share)
+        torques = self.torque_ranges[actuator]
+        if torque := self.given.torque[joint]:
+            self.spec_joints[joint].actfrcrange = [-torque, torque]
+            self.spec_joints[joint].actfrclimited = True
         if actuator in self.motors:
             gear = 1.0
             _make_servo(servo, model, joint, share * self.kp[joint], share * self.kd[joint])
         else:
             gear = gear_of(model, actuator)
-            kp = share * self.config.kp / gear**2
-            kd = share * self.config.kd / gear**2
+            kp = share * self.given.kp[joint] / gear**2
+            kd = share * self.given.kd[joint] / gear**2
             _retune(servo, model, actuator, kp, kd)
         min_torque, max_torque = torques
         if np.isfinite(torques).all() and min_torque < max_torque:
@@ -149,12 +161,11 @@ class _ServoFitter:
         stable_inertia = max(damping * timestep, stiffness * (2 * timestep) ** 2)
         self.spec_joints[joint].armature += max(0, stable_inertia - self.inertias[joint])
 
-    def _limit_torque(self, actuator: int, share: float) -> np.ndarray:
-        """Apply `body.servo.torque` to the joint. Return the actuator's torque range, `[2]`."""
+    def _torque_range(self, actuator: int) -> np.ndarray:
+        """Return the least and the most torque that an actuator is to have, `[2]`."""
         joint = self.joint_of[actuator]
-        if torque := self.config.torque:
-            self.spec_joints[joint].actfrcrange = [-torque, torque]
-            self.spec_joints[joint].actfrclimited = True
+        share = 1 / self.actuator_counts[joint]
+        if torque := self.given.torque[joint]:
             return share * torque * np.array([-1, 1])
         torques = np.array(torque_range(self.model, actuator))
         if actuator in self.motors and not np.isfinite(torques).all():
@@ -168,12 +179,13 @@ class _ServoFitter:
         spec_joint = self.spec_joints[joint]
         spell_out_spring(spec_joint, self.model, joint)
         record = recorded(self.model, joint)
+        kd = self.given.kd[joint]
         if not record and actuator in self.servos:
             damping = servo_part(self.model, actuator, joint)
-            _move_damping(self.spec_actuators[actuator], spec_joint, damping, gear, self.config.kd)
+            _move_damping(self.spec_actuators[actuator], spec_joint, damping, gear, kd)
         _, recorded_speed = record or (0, 0)
-        speed = self.config.speed or self.speeds.get(joint) or recorded_speed
-        return limit_speed(self.spec, spec_joint, stall_torque, speed, self.config.kd)
+        speed = self.given.speed[joint] or self.speeds.get(joint) or recorded_speed
+        return limit_speed(self.spec, spec_joint, stall_torque, speed, kd)
 
 
 def _make_servo(

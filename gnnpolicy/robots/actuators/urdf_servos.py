@@ -10,7 +10,14 @@ from mujoco import mjtJoint
 
 from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.errors import listed
-from gnnpolicy.robots.actuators.gains import MIN_SERVO_SHARE, Need, joint_needs, servo_gains
+from gnnpolicy.robots.actuators.gains import (
+    MIN_SERVO_SHARE,
+    Need,
+    joint_needs,
+    servo_gains,
+    suited_stiffness,
+)
+from gnnpolicy.robots.actuators.overrides import overrides
 from gnnpolicy.robots.actuators.speed_limit import limit_speed
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.legs.wheels import find_rotary_legs, find_wheels
@@ -58,7 +65,7 @@ def add_servos(spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], notes:
     `speeds` has the file's velocity limits, by joint name.
     """
     model = body.model
-    config = body.config.servo
+    given = overrides(body)
     legged = body.config.home != AS_IN_FILE and bool(body.legs)
     roles = _find_roles(body, legged)
     radii = roles.wheels | roles.rotary_legs
@@ -73,14 +80,22 @@ def add_servos(spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], notes:
         casters=sorted(roles.casters),
         mimics=sorted(roles.mimics & set(needs)),
     )
-    torques = _torques(body, driven, legged, noted)
-    top_speeds = _speeds(body, driven, speeds, radii, legged, noted)
-    for_walking = config.motors and legged
-    walking_kp, walking_kd = servo_gains(body) if for_walking else np.zeros((2, model.njnt))
+    torques = _torques(body, driven, given.torque, legged, noted)
+    without_speed = {joint: need for joint, need in driven.items() if not given.speed[joint]}
+    top_speeds = dict(enumerate(given.speed.tolist()))
+    top_speeds |= _speeds(body, without_speed, speeds, radii, legged, noted)
+    for_walking = body.config.servo.motors and legged
+    if for_walking:
+        stiffnesses, walking_kd = servo_gains(body, torques)
+    else:
+        stiffnesses = np.zeros(model.njnt)
+        stiffnesses[list(needs)] = [need.stiffness for need in needs.values()]
+        if legged:
+            stiffnesses = suited_stiffness(body, stiffnesses, torques)
 
     for index, need in needs.items():
         joint = spec.joint(model.joint(index).name)
-        kp = walking_kp[index] if for_walking else config.kp or need.stiffness
+        kp = given.kp[index] or stiffnesses[index]
         # Without this much rotor inertia, so stiff a servo would be unstable.
         joint.armature = max(joint.armature, kp * (2 * model.opt.timestep) ** 2)
         if index in roles.casters:
@@ -93,21 +108,21 @@ def add_servos(spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], notes:
         joint.actfrclimited = True
         if index in radii:
             useful_speed = _MAX_WHEEL_PACES * body.pace / radii[index]
-            top_speed = config.speed or min(top_speeds[index] or np.inf, useful_speed)
+            top_speed = given.speed[index] or min(top_speeds[index] or np.inf, useful_speed)
             _add_velocity_servo(
                 spec, joint, top_speed, min(torque, need.torque), model.opt.timestep
             )
             continue
         # The speed limit is damping in the joint, so the servo needs that much less.
-        back_emf = limit_speed(spec, joint, min(torque, kp), top_speeds[index], config.kd)
+        back_emf = limit_speed(spec, joint, min(torque, kp), top_speeds[index], given.kd[index])
         if for_walking:
             kd = max(walking_kd[index] - back_emf, MIN_SERVO_SHARE * walking_kd[index])
             joint.armature = max(joint.armature, 0.5 * kd * model.opt.timestep)
         else:
             critical_kd = 2 * np.sqrt(kp * (need.inertia + joint.armature))
             kd = max(critical_kd - joint.damping[0], 0.0)
-        if config.kd:
-            kd = config.kd - back_emf
+        if given.kd[index]:
+            kd = given.kd[index] - back_emf
         _add_position_servo(spec, joint, kp, kd, torque)
 
     for kind, text in _NOTES.items():
@@ -129,11 +144,12 @@ def _find_roles(body: Body, legged: bool) -> _Roles:
 
 
 def _torques(
-    body: Body, needs: dict[int, Need], legged: bool, noted: dict[str, list[int]]
-) -> dict[int, float]:
-    """Return each joint's highest torque, and add those that deserve a note to `noted`."""
-    if body.config.servo.torque:
-        return dict.fromkeys(needs, body.config.servo.torque)
+    body: Body, needs: dict[int, Need], given: np.ndarray, legged: bool, noted: dict[str, list[int]]
+) -> np.ndarray:
+    """Return each joint's highest torque, and add those that deserve a note to `noted`.
+
+    `given` has those of the settings, or 0. Both arrays are `[njnt]`.
+    """
     rated = {joint: float(body.model.jnt_actfrcrange[joint, 1]) for joint in needs}
     noted["unrated"] = [joint for joint in needs if not rated[joint]]
     weak = [joint for joint, need in needs.items() if 0 < rated[joint] < _MIN_EFFORT * need.torque]
@@ -148,7 +164,12 @@ def _torques(
         noted["weak"] = weak
         noted["strong"] = strong
     estimated = noted["unrated"] + noted["new efforts"]
-    return {joint: needs[joint].torque if joint in estimated else rated[joint] for joint in needs}
+    torques = np.zeros(body.model.njnt)
+    for joint, need in needs.items():
+        torques[joint] = given[joint] or (need.torque if joint in estimated else rated[joint])
+    for kind in ("unrated", "new efforts", "weak", "strong"):
+        noted[kind] = [joint for joint in noted[kind] if not given[joint]]
+    return torques
 
 
 def _speeds(
@@ -160,8 +181,6 @@ def _speeds(
     noted: dict[str, list[int]],
 ) -> dict[int, float]:
     """Return each joint's top speed or 0, and add those that deserve a note to `noted`."""
-    if body.config.servo.speed:
-        return dict.fromkeys(needs, body.config.servo.speed)
     speeds = {joint: max(given.get(body.model.joint(joint).name, 0.0), 0.0) for joint in needs}
     for joint, speed in speeds.items():
         if body.model.jnt_type[joint] == mjtJoint.mjJNT_SLIDE:
