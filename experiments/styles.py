@@ -73,7 +73,9 @@ def lift(track):
 
 def phase_error(track, body, gait):
     """Return the worst foot's distance from its phase in the gait, in strides."""
-    ahead, left = np.transpose([leg.patch.mean(axis=0) @ body.home.frame[:, :2] for leg in body.legs])
+    ahead, left = np.transpose(
+        [leg.patch.mean(axis=0) @ body.home.frame[:, :2] for leg in body.legs]
+    )
     order = np.argsort(2 * (ahead < ahead.mean()) + (left < left.mean()))
     phases = rhythm(track)[1][order]
     errors = phases - phases[0] - PHASES[gait]
@@ -111,7 +113,9 @@ def main(words=None):
     parser.add_argument("--policy", default="locomotion")
     flags = parser.parse_args(words)
     policy = gnnpolicy.load_run(flags.policy).policy
-    results = {Path(file).stem: measure(policy, file, 1 if flags.quick else 4) for file in flags.files}
+    results = {
+        Path(file).stem: measure(policy, file, 1 if flags.quick else 4) for file in flags.files
+    }
     record.save(flags, "styles", results)
     rows = [
         [name, *(np.round(result[name], 3) for result in results.values())]
