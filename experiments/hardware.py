@@ -10,7 +10,6 @@ from scipy.spatial.transform import Rotation
 
 import gnnpolicy
 from gnnpolicy.config import settings
-from gnnpolicy.config.schema import PRESETS
 from gnnpolicy.config.task import TerrainConfig
 from gnnpolicy.envs.events.pushes import SECONDS_PER_PUSH
 from gnnpolicy.envs.events.randomization import nominal
@@ -19,7 +18,7 @@ from gnnpolicy.rl.acting import act
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
 
-UNTRAINED = {"untouched": {}, "straddling": {"task.straddle": PRESETS["hardware"]["task.straddle"]}}
+UNTRAINED = {"untouched": {}}
 STAGES = UNTRAINED | {"hardware": {}, "terrain": {"task.terrain.kind": "mixed"}}
 SHOVE, LOAD, SECONDS = 0.5, 0.25, 20.0
 COURSES = {"stairs": {"task.terrain.step": 0.2}, "slopes": {"task.terrain.slope": 15}}
