@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,8 +26,6 @@ PROJECT = Path(__file__).parent.parent
 SEED = int(os.environ.get("TEST_SEED", 0))
 """The seed of each test that learns or samples. Such a test must pass with any."""
 DEMO = str(PROJECT / "assets" / "robots" / "demo.urdf")
-PATTERN_POLICY = "locomotion"
-"""A trained policy of the kind `pattern`."""
 SMALL_NETWORK = {"network.rounds": 1, "network.baseline_width": 16, "network.hidden": 32}
 QUICK = SMALL_NETWORK | {
     "learner.sims": 8,
@@ -55,6 +54,12 @@ CLOCKED = ("seconds", "steps_per_second")
 
 def case(number):
     return next(CASES.glob(f"{number:02}_*"))
+
+
+def pattern_run(folder="stored"):
+    """Unpack a stored run of the kind `pattern` that walks well, and return its path."""
+    shutil.unpack_archive(PROJECT / "tests" / "promised" / "format-1-limbs.zip", folder)
+    return Path(folder, "limbs-four")
 
 
 def from_xml(text, **config):

@@ -10,10 +10,10 @@ import torch
 from disguise import PLAIN, disguised
 from support import (
     DEMO,
-    PATTERN_POLICY,
     case,
     forward,
     mujoco_batch,
+    pattern_run,
     simulator,
     state_of,
     task_for,
@@ -137,7 +137,7 @@ def test_the_controller_acts_as_training_does():
 
 def test_a_model_with_torque_motors_gets_torques_at_every_physics_step():
     model = disguised(12, 0, **PLAIN | {"motors": True}).spec.compile()
-    controller = gnnpolicy.load_run(PATTERN_POLICY).policy.bind(model)
+    controller = gnnpolicy.load_run(pattern_run()).policy.bind(model)
     assert controller.model is model and controller.dt == model.opt.timestep
     assert not model.actuator_biasprm.any()
     assert path_of(controller, (0.4, 0, 0), 3).qpos[0] == pytest.approx(1.0, abs=0.25)
@@ -169,9 +169,9 @@ def test_a_body_that_it_cannot_drive_gets_the_reason_and_another_command(body, w
 
 def test_fine_tuning_needs_no_other_setting_and_training_without_it_gets_a_tip(caplog):
     caplog.set_level("INFO", "gnnpolicy")
-    tuned = gnnpolicy.train(DEMO, init=PATTERN_POLICY, steps=1, config=BRIEF)
+    tuned = gnnpolicy.train(DEMO, init=pattern_run(), steps=1, config=BRIEF)
     assert tuned.config.network.kind == "pattern" and tuned.policy.bodies[0].task == "walk"
-    shipped = gnnpolicy.load_run(PATTERN_POLICY).policy.actor.normaliser
+    shipped = gnnpolicy.load_run(pattern_run()).policy.actor.normaliser
     assert torch.equal(tuned.policy.actor.normaliser.mean, shipped.mean)
     assert "Tip" not in caplog.text
     gnnpolicy.train(DEMO, steps=1, config=BRIEF)

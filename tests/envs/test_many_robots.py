@@ -15,6 +15,8 @@ JOINT_TERMS = ["torque", "acceleration", "joint_limits", "contacts", "posture"]
 JOINT_WEIGHTS = {f"task.{name}_weight": 1.0 for name in JOINT_TERMS}
 ALL_WEIGHTS = JOINT_WEIGHTS | {f"task.{name}_weight": 1.0 for name in LEG_TERMS}
 PATTERN = {"network.kind": "pattern"}
+# Noise and shoves are drawn for all robots together, so a lone robot would get others.
+LIMBS = {"network.kind": "limbs", "task.random.noise": 0.0, "task.random.shove": 0.0}
 LEGGED = ["robot-1", "robot-2", "robot-0"]  # with two, six and four legs
 SIMS = 2
 
@@ -67,6 +69,7 @@ def assert_each_steps_as_if_alone(tasks, config):
         (LEGGED, "walk", ALL_WEIGHTS),
         (LEGGED, None, ALL_WEIGHTS | PATTERN),
         (LEGGED, None, PATTERN | {"task.terrain.kind": "mixed", "task.latency": 0.01}),
+        (LEGGED, None, ALL_WEIGHTS | LIMBS),
         (LEGGED, "run", {"task.terrain.kind": "rough", "task.random.mass": 0.2}),
         ([case(3), "snake-3", DEMO, case(7)], "run", JOINT_WEIGHTS),
         ([case(2), "snake-3", case(1), "pendulum-2"], "balance", JOINT_WEIGHTS),

@@ -4,14 +4,15 @@ import hardware
 import numpy as np
 import pytest
 import torch
-from support import DEMO, PATTERN_POLICY, SEED
+from support import DEMO, SEED, pattern_run
 
 import gnnpolicy
 
 
 @pytest.fixture(scope="module")
-def policy():
-    return hardware.with_settings(gnnpolicy.load_run(PATTERN_POLICY).policy, {})
+def policy(tmp_path_factory):
+    run = gnnpolicy.load_run(pattern_run(tmp_path_factory.mktemp("stored")))
+    return hardware.with_settings(run.policy, {})
 
 
 def test_it_crosses_a_slope_of_15_degrees(policy):

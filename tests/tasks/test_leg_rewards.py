@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from support import (
     DEMO,
-    PATTERN_POLICY,
     QUICK,
     SEED,
     case,
     forward,
     mujoco_batch,
+    pattern_run,
     put,
     simulator,
     state_of,
@@ -135,12 +135,12 @@ def test_moving_costs_only_when_asked_to_stop(robot):
     assert term(robot, "stand_still")[0] < 0 == term(robot, "stand_still")[1]
 
 
-@pytest.mark.parametrize("start", [None, PATTERN_POLICY])
+@pytest.mark.parametrize("start", [None, "pattern", "locomotion"])
 def test_every_term_is_logged_and_a_run_with_them_resumes_exactly(start):
     names = TERMS
     config = {f"task.{name}_weight": 0.1 for name in names} | {"task.length": 6, "threads": 1}
     config |= {"learner.sims": 2, "learner.horizon": 4, "learner.epochs": 1}
-    how = {"task": "walk", "init": start, "config": config}
+    how = {"task": "walk", "init": pattern_run() if start == "pattern" else start, "config": config}
     whole = train(DEMO, steps=24, **how)
     assert {f"reward/{name}" for name in names} <= whole.metrics[0].keys()
     train(DEMO, steps=8, out="parts", **how)
@@ -152,7 +152,7 @@ def test_a_foot_term_needs_legs():
         simulator("snake-3", task="run", config={"task.slip_weight": 1})
 
 
-@pytest.mark.parametrize("recipe", ["plain", "stride"])
+@pytest.mark.parametrize("recipe", ["plain", "stride", "agile"])
 def test_commands_fill_their_ranges(recipe):
     ranges = {"vx": [0.5, 2.0], "yaw_rate": [-0.1, 0.3]}
     task = task_for(DEMO, "walk", {"task.commands": ranges, "task.recipe": recipe})
