@@ -157,10 +157,16 @@ def mujoco_batch(env, robot=0):
 
 def unclocked(metrics):
     """Return rows that compare equal if the training was the same. NaN becomes None."""
-    return [
+    rows = [
         {key: None if value != value else value for key, value in row.items() if key not in CLOCKED}
         for row in metrics
     ]
+    # A run that ended and was resumed has the scores of that ending in an earlier row.
+    earlier = [
+        {key: value for key, value in row.items() if not key.startswith("final/")}
+        for row in rows[:-1]
+    ]
+    return earlier + rows[-1:]
 
 
 def same_weights(first, second):

@@ -248,7 +248,6 @@ class RobotEnv:
         episodes.steps[index] = 0
         for buffer in (episodes.memory, episodes.flight, episodes.landing, episodes.action):
             buffer[index] = 0
-        episodes.steps[index] = 0
         self._sample_commands(env_ids, rng)
         self._start_upright(env_ids, rng)
         episodes.returns[index] = 0
