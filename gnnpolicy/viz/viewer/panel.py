@@ -1,7 +1,6 @@
 """`Panel`: the viewer's sliders, keys, buttons and readings."""
 
 import html
-import math
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gnnpolicy.viz.viewer.player import Axis, Player
+from gnnpolicy.viz.viewer.sliders import DECIMALS, round_step, snapped, within_range
+from gnnpolicy.viz.viewer.style_controls import StyleControls
 
 if TYPE_CHECKING:
     from viser import GuiApi, GuiSliderHandle, GuiUplotHandle
@@ -22,7 +23,6 @@ _SHOVES = {"Ahead": 0.0, "Left": np.pi / 2, "Right": -np.pi / 2, "Back": np.pi}
 _COLOURS = "#1e6edc", "#2b9348", "#c2255c"
 _PRESSES = 10  # about so many presses of a key cross a slider
 _SECONDS_PLOTTED = 10.0
-_DECIMALS = 9  # sliders' values are rounded, or 0.3 would show as 0.30000000000000004
 # A shove's speed, in units of the body's own scale of speed.
 _USUAL_SHOVE = 0.3
 _STRONGEST_SHOVE = 2
@@ -54,6 +54,11 @@ class Panel:
             self._add_button("Reset the command", "space", self._reset_command)
         self._table = gui.add_html("")
         self._plot = self._add_plot()
+        self._style = None
+        if player.takes_style:
+            with gui.add_folder("Style"):
+                self._style = StyleControls(gui, player)
+                self._add_button("Set the style to auto", "N", self._style.reset)
         self._shove_speed = self._add_shove_controls()
         self._add_button("Restart", "R", player.restart)
         self._add_button("Pause or go on", "H", self._toggle_pause)
@@ -62,9 +67,9 @@ class Panel:
         """Add the slider of a shove's speed, which is returned, and the buttons that shove."""
         body = self._player.body
         speed_scale = body.pace if body.robot.mobile else 4 * body.size  # m/s
-        step = _round_step(speed_scale / 20)
-        strongest = _snapped(_STRONGEST_SHOVE * speed_scale, step)
-        usual = _snapped(_USUAL_SHOVE * speed_scale, step)
+        step = round_step(speed_scale / 20)
+        strongest = snapped(_STRONGEST_SHOVE * speed_scale, step)
+        usual = snapped(_USUAL_SHOVE * speed_scale, step)
         slider = self._gui.add_slider("Shove, m/s", 0.0, strongest, step, usual)
         buttons = self._gui.add_button_group("Shove it (P)", list(_SHOVES))
         buttons.on_click(lambda event: self._orders.put(partial(self._shove, event.target.value)))
@@ -73,18 +78,18 @@ class Panel:
 
     def _add_slider(self, index: int, axis: Axis) -> _Slider:
         """Add the slider of one axis of the command, and the two keys that move it."""
-        per_press = _round_step((axis.high - axis.low) / _PRESSES)
+        per_press = round_step((axis.high - axis.low) / _PRESSES)
         step = per_press / 10
         more_key, less_key = _KEYS[index]
-        low = _snapped(axis.low, step)
-        high = _snapped(axis.high, step)
-        rest = _snapped(self._player.rest[index], step)
+        low = snapped(axis.low, step)
+        high = snapped(max(axis.high, axis.sprint), step)
+        rest = snapped(self._player.rest[index], step)
         slider = self._gui.add_slider(
             f"{axis.name} ({more_key}, {less_key})", low, high, step, rest
         )
 
         def nudge(change: float) -> None:
-            moved = round(min(max(slider.value + change, low), high), _DECIMALS)
+            moved = round(min(max(slider.value + change, low), high), DECIMALS)
             slider.value = moved  # type: ignore[misc]
 
         self._add_key(f"{axis.name}: more", more_key, partial(nudge, per_press))
@@ -116,7 +121,7 @@ class Panel:
 
     def _shove(self, direction: str) -> None:
         if direction in _SHOVES:  # a client may send any text
-            self._player.shove(_within_range(self._shove_speed, 0.0), _SHOVES[direction])
+            self._player.shove(within_range(self._shove_speed, 0.0), _SHOVES[direction])
 
     def _toggle_pause(self) -> None:
         self.paused = not self.paused
@@ -127,7 +132,9 @@ class Panel:
             order = self._orders.get()
             order()
         for index, (slider, rest) in self._sliders.items():
-            self._player.asked[index] = _within_range(slider, rest)
+            self._player.asked[index] = within_range(slider, rest)
+        if self._style:
+            self._style.obey()
 
     def show(self, status_lines: list[str]) -> None:
         """Update the readings, under some lines of plain text."""
@@ -161,23 +168,6 @@ class Panel:
         self._plot.data = tuple(np.array(history).T.copy())
 
 
-def _within_range(slider: "GuiSliderHandle[float]", rest: float) -> float:
-    """Return a slider's value. viser passes on any number that a client sends, even NaN."""
-    return rest if math.isnan(slider.value) else min(max(slider.value, slider.min), slider.max)
-
-
 def _padded(markup: str) -> str:
     style = "padding: 0.3em 0.8em; font-size: 0.85em; overflow-wrap: anywhere"
     return f'<div style="{style}">{markup}</div>'
-
-
-def _round_step(rough: float) -> float:
-    """Return the nearest of 1, 2 or 5 times a power of ten."""
-    power = 10.0 ** math.floor(math.log10(rough))
-    candidates = [power * factor for factor in (1, 2, 5, 10)]
-    return min(candidates, key=lambda step: abs(math.log(step / rough)))
-
-
-def _snapped(value: float, step: float) -> float:
-    """Return the nearest multiple of `step`."""
-    return round(round(value / step) * step, _DECIMALS)

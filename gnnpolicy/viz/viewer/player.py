@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from gnnpolicy.errors import Error
-from gnnpolicy.policies.kinds import env_for
+from gnnpolicy.policies.kinds import env_for, kind_of
 from gnnpolicy.rl.acting import act
 from gnnpolicy.robots.scene import floor
 from gnnpolicy.runs.policy import Policy
@@ -17,6 +17,9 @@ from gnnpolicy.tasks.reach import Reach
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.state import State
+from gnnpolicy.tasks.walking.agile import Agile
+from gnnpolicy.tasks.walking.scan import world_scan_points
+from gnnpolicy.tasks.walking.style import STYLE_NAMES, configured_style
 from gnnpolicy.tasks.walking.walk import Walk
 
 _SECONDS_AVERAGED = 1.5  # every stride sways and surges
@@ -31,6 +34,8 @@ class Axis(NamedTuple):
     unit: str
     low: float = 0.0
     high: float = 0.0
+    sprint: float = 0.0
+    """If it is more than `high`, the most that can be asked for."""
 
     @property
     def steerable(self) -> bool:
@@ -52,6 +57,8 @@ def axes_of(task: TensorTask) -> list[Axis]:
     ).numpy()
     if isinstance(task, Walk):
         goals[0] = 0  # a stop can always be asked for
+    if isinstance(task, Agile) and not task.config.commands.vx:
+        axes[0] = axes[0]._replace(sprint=task.sprint_speed)
     ends = zip(axes, goals.min(axis=0).tolist(), goals.max(axis=0).tolist(), strict=True)
     return [axis._replace(low=low, high=high) for axis, low, high in ends]
 
@@ -84,6 +91,10 @@ class Player:
         elif self._by_heading:
             self.rest[2] = self.body.home.heading
         self.asked = self.rest.copy()
+        self.takes_style = kind_of(policy.config.network).takes_style
+        self.style = configured_style(task)[: len(STYLE_NAMES)]
+        """What is asked of a policy that takes a style, in the order of `STYLE_NAMES`."""
+        self.sighted = task.config.sighted
         self.seconds = 0.0
         self.falls = 0
         self._motion: deque[np.ndarray] = deque(maxlen=max(1, round(_SECONDS_AVERAGED / task.dt)))
@@ -106,9 +117,13 @@ class Player:
 
     def step(self) -> bool:
         """Take one control step, and return whether the episode ended early, as by a fall."""
+        episodes = self._env.state.episodes
         if self.steered:
             goal = self.asked[2] if self._by_heading else self.asked
-            self._env.state.episodes.command.numpy()[0] = self.task.parse_goal(goal)
+            episodes.command.numpy()[0] = self.task.parse_goal(goal)
+        if self.takes_style:
+            episodes.style.numpy()[0, : len(self.style)] = self.style
+            episodes.sighted.numpy()[0] = self.sighted
         step = next(self._steps).step
         self.seconds += self.task.dt
         fell = bool(step.terminated.any())
@@ -128,6 +143,13 @@ class Player:
         weights = np.hanning(len(self._motion) + 2)[1:-1]
         motion = np.average(self._motion, 0, weights) if self._motion else np.zeros(3)
         return np.append(motion[:2], self.state.heading) if self._by_heading else motion
+
+    @property
+    def scan(self) -> np.ndarray:
+        """The points of the ground that a sighted policy is shown, `[points, 3]` in the world."""
+        state = self._env.state
+        points = world_scan_points(state)
+        return np.column_stack([points[0, :, :2], state.ground_under(points)[0]])
 
     def shove(self, speed: float, angle: float) -> None:
         """Add a level velocity to the robot, or on a fixed base to its tip, as far as it can move.

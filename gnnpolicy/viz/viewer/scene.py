@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 ASKED = (230, 120, 20)
 MEASURED = (30, 110, 220)
+SCANNED = (20, 170, 60)
 _TILES = (205, 208, 212), (170, 178, 188)
 _PLANE = mjtGeom.mjGEOM_PLANE.value
 _HFIELD = mjtGeom.mjGEOM_HFIELD.value
@@ -28,6 +29,7 @@ _SECONDS_BEHIND = 0.25  # the view lags, so that a gait's bounce and a shove can
 _FURTHEST_BEHIND = 2  # body sizes; beyond it, as after a reset, the view jumps to the robot
 _ARROW_SPEED = 0.4  # the speed whose arrow is one body size long, over the body's scale of speed
 _SHORTEST_ARROW = 0.05  # body sizes
+_SCAN_POINT_SIZE = 0.07  # leg lengths
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)  # what MuJoCo gives a geom that names no colour
 
 
@@ -56,6 +58,16 @@ class Scene:
             self._marks = [scene.add_icosphere("/world/target", 0.04 * body.size, color=ASKED)]
         elif isinstance(player.task, Walk):
             self._marks = [self._arrow("asked", ASKED), self._arrow("measured", MEASURED)]
+        self._scan = None
+        if player.takes_style:
+            self._scan = scene.add_point_cloud(
+                "/world/scan",
+                np.zeros((1, 3)),
+                SCANNED,
+                point_size=_SCAN_POINT_SIZE * body.leg_length,
+                point_shape="circle",
+                visible=False,
+            )
         self._aim_camera()
         self.draw()
 
@@ -151,6 +163,18 @@ class Scene:
                 command_arrow, measured_arrow = self._marks
                 self._point(command_arrow, player.asked, above=0.6 * self._body.size)
                 self._point(measured_arrow, player.measured, above=0.5 * self._body.size)
+            self._draw_scan()
+
+    def _draw_scan(self) -> None:
+        """Show the scan's points on the ground, while the policy is sighted."""
+        if self._scan is None:
+            return
+        self._scan.visible = self._player.sighted
+        if self._player.sighted:
+            # viser sends points as float16, so they are given from a frame that is near them.
+            resting_on_ground = np.array([0, 0, self._scan.point_size / 2])
+            self._scan.position = self._centre + resting_on_ground
+            self._scan.points = self._player.scan - self._centre
 
     def _point(self, arrow: Any, velocity: np.ndarray, above: float) -> None:
         """Make an arrow show a velocity (ahead, left, turn), `above` metres over the root."""
