@@ -25,11 +25,15 @@ SIGHTED = "sighted_stairs_of_3"
 
 
 def measure(flags, robot):
-    """Return a robot's verdict and scores. Nothing is randomised."""
     policy = with_settings(gnnpolicy.load_run(flags.policy).policy, {}, has_bodies=True)
     if flags.open_loop:
         for parameter in policy.actor.output.parameters():
             parameter.data.zero_()
+    return trials(flags, policy, robot)
+
+
+def trials(flags, policy, robot):
+    """Return the verdict of the walking trial, and the scores of the agility trial."""
     task = policy.task_on(robot)
     walking = walking_trial.walking_trial(policy, task, flags.seeds[0])
     episodes = agility.plan_episodes(task.plain)

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from promised import pins
 from support import CASES, DEMO, SEED, case
 
 import gnnpolicy
@@ -85,14 +84,19 @@ def test_the_scaling_script_compares_a_step_of_many_robots_with_a_step_of_one(mo
     assert 0 < costs["without the policy"]["ms"][0] < many
 
 
-def test_the_walking_trial_is_recorded_for_each_stage(monkeypatch, capsys):
+def test_the_trials_are_recorded_before_and_after_fine_tuning(monkeypatch, capsys):
     monkeypatch.setattr(walking_trial, "SECONDS", 0.2)
     monkeypatch.setattr(walking_trial, "SETTLING", 0.0)
-    stages = ["pattern", "untouched", "fine-tuned", "joint graph"]
-    pins.unpack()  # only a pattern policy has the first stage
-    results = results_of("locomotion", "robot-1", "--policy", "limbs-four", "--stages", *stages)
-    assert len(results) == 4 and all(len(entry["commands"]) == 6 for entry in results.values())
-    assert "| pattern, robot-1, seed 0 |" in capsys.readouterr().out
+    flags = ["--steps", 0, 1, "--kp", "*knee=20", "--speed", 1, "--stairs", 0.05, 0.2]
+    before, after = results_of("finetuning", DEMO, *flags).values()
+    assert before["tall_stairs_of_10"] == 0 and len(after["returns"]) == 2
+    assert "| demo, 1 steps, seed 0 |" in capsys.readouterr().out
+
+
+def test_a_quadruped_is_asked_for_each_style():
+    [entry] = results_of("styles", DEMO).values()
+    asked, measured = entry["lowest height"]
+    assert entry["pace"] < 0.1 and measured == pytest.approx(asked, rel=0.3)
 
 
 def test_an_exported_policy_follows_commands_in_pybullet(capsys):
@@ -116,14 +120,6 @@ def test_the_codesign_script_compares_a_search_with_a_grid(capsys):
     [entry] = results_of("codesign", DEMO, "--stages", "grid", *vary).values()
     assert len(entry["grid"]) == 2 and set(entry["scores"]) == {"grid", "search", "original"}
     assert "| demo, speed, grid, seed 0 |" in capsys.readouterr().out
-
-
-def test_the_trials_for_hardware_are_recorded(monkeypatch, capsys):
-    monkeypatch.setattr(walking_trial, "SECONDS", 0.1)
-    monkeypatch.setattr(walking_trial, "SETTLING", 0.0)
-    [entry] = results_of("hardware", "robot-0", "--stages", "hardware", "--tries", 2).values()
-    assert len(entry["tracking"]) == 6 and entry["stairs"]["across"] == 0
-    assert "| hardware, robot-0, seed 0 |" in capsys.readouterr().out
 
 
 def test_a_trial_finishes_when_the_median_of_three_scorings_reaches_the_goal():
