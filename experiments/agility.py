@@ -35,10 +35,12 @@ def measure(flags, robot):
 def trials(flags, policy, robot):
     """Return the verdict of the walking trial, and the scores of the agility trial."""
     task = policy.task_on(robot)
-    walking = walking_trial.walking_trial(policy, task, flags.seeds[0])
     episodes = agility.plan_episodes(task.plain)
-    if flags.quick:
+    if flags.quick:  # this is a worker, so the change ends with it
+        walking_trial.SECONDS = 0.1
+        walking_trial.SETTLING = 0.0
         episodes = [replace(episode, seconds=0.1) for episode in episodes]
+    walking = walking_trial.walking_trial(policy, task, flags.seeds[0])
     entry = {"verdict": verdict(walking), "legs": len(task.body.legs)}
     entry |= agility.scores(task.plain, agility.play(policy, task, episodes))
     if flags.sighted:

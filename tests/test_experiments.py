@@ -162,3 +162,13 @@ def test_a_comparison_file_holds_bodies_out_and_its_layers_fit(name):
     assert study.held_out and not set(study.held_out) & set(study.bodies)
     for layer in filter(None, (variant.code.get("layer") for variant in study.variants)):
         assert UserLayer(8, make_layer=find(layer)).probe(batch_seed=0).isfinite().all()
+
+
+def test_the_agility_script_totals_its_robots(capsys):
+    words = ["locomotion", f"first={DEMO}", DEMO, "--sighted", "--open-loop", "--processes", 1]
+    results = resumed_results_of("agility", *words, capsys=capsys)
+    assert list(results) == ["locomotion, open loop: demo", "locomotion, open loop: first"]
+    results_of("agility", *words)
+    # A quick episode ends before its shove, its change of command and its stairs.
+    total = capsys.readouterr().out.splitlines()[-1]
+    assert total.startswith("| Total of 2 |") and total.endswith("| 32 | 8 | 0 | 0 (0) |")

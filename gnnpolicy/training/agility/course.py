@@ -130,7 +130,7 @@ class Course:
         times = self._batch.array("time")
         turning_unit = self._body.pace / self._body.height
         commands = np.zeros((len(self.running), 3))
-        for command, sim in zip(commands, self.running, strict=True):
+        for command, sim in zip(commands, self.running.tolist(), strict=True):
             episode = self._episodes[sim]
             has_changed = episode.next_command is not None and times[sim] > CHANGE_TIME
             command[:] = episode.next_command if has_changed else episode.command
