@@ -32,7 +32,9 @@ def load_robot_state(env: "RobotEnv", robot: int, stored: dict[str, Tensor]) -> 
 def _live_tensors(env: "RobotEnv", robot: int) -> dict[str, Tensor]:
     by_env = env.state.episodes.by_name()
     for event in env.events:
-        by_env |= event.buffers()
+        buffers = event.buffers()
+        assert not buffers.keys() & by_env.keys(), "a checkpoint would lose one of two buffers"
+        by_env |= buffers
     rows = slice(robot * env.sims, (robot + 1) * env.sims)
     tensors = {name: tensor[rows] for name, tensor in by_env.items()}
     tensors["physics"] = torch.from_numpy(env.simulation.batches[robot].state)

@@ -88,7 +88,10 @@ class TerrainCurriculum(Event):
         return spots, rng.uniform(-largest_turn, largest_turn, count)
 
     def buffers(self) -> dict[str, Tensor]:
-        return {"level": torch.from_numpy(self.level), "progress": torch.from_numpy(self.progress)}
+        return {
+            "terrain_level": torch.from_numpy(self.level),
+            "progress": torch.from_numpy(self.progress),
+        }
 
 
 def _stood_on(
