@@ -16,6 +16,8 @@ from gnnpolicy.tasks.task import TensorTask
 
 KEY = "start_actor"
 """In a checkpoint."""
+TRAINED_KEY = "trained_actor"
+"""In the checkpoint of a run that has ended: the trained weights, from which it resumes."""
 _EPISODES = 64
 log = logging.getLogger("gnnpolicy")
 

@@ -142,6 +142,7 @@ class TrainRunner(Runner):
                 learner.start_warmup()
         self._best: dict[str, Any] | None = None
         self._start_weights = None
+        self._trained_weights = None
         if run.init and run.config.learner.keep_start and run.policy.bodies:
             self._start_weights = self._weights()["actor"]
         # Loaded now, so that a missing file stops the run before it has trained.
@@ -169,6 +170,10 @@ class TrainRunner(Runner):
 
     def iterate(self) -> dict[str, Any]:
         """Make one update. Rank 0 also scores the policy when that is due, and keeps the best."""
+        if self._trained_weights:
+            # The run had ended, perhaps with its first weights. Its average goes on from these.
+            self.trainer.policy.load_state_dict(self._trained_weights)
+            self._trained_weights = None
         if self.pg.rank != 0:
             metrics = self.trainer.iterate()
             self.steps = self.trainer.steps
@@ -211,6 +216,7 @@ class TrainRunner(Runner):
         tasks = [self._task_of(index) for index in range(count)]
         config = self.run.config
         threads = config.threads or core_count()
+        self._trained_weights = self._weights()["actor"]
         return keep_start.keep_better(
             self.trainer.policy, self._start_weights, tasks, config, threads
         )
@@ -258,6 +264,8 @@ class TrainRunner(Runner):
         state = self.trainer.state_dict(ranks) | {best.KEY: self._best}
         if self._start_weights:
             state[keep_start.KEY] = self._start_weights
+        if self._trained_weights:
+            state[keep_start.TRAINED_KEY] = self._trained_weights
         writer.write_checkpoint(state)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -265,6 +273,7 @@ class TrainRunner(Runner):
         self.steps = self.trainer.steps
         self._best = state[best.KEY]
         self._start_weights = state.get(keep_start.KEY)
+        self._trained_weights = state.get(keep_start.TRAINED_KEY)
 
     def own_state(self) -> dict[str, Any]:
         return self.trainer.collector.state_dict()
