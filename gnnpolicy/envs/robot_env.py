@@ -101,6 +101,7 @@ class RobotEnv:
         """
         controls = self._act(action)
         diverged = self._simulate(controls)
+        self._update_task_memory()
         terminated = self._terminate()
         reward, diverged = self._reward(diverged)
         terminated |= diverged
@@ -170,10 +171,12 @@ class RobotEnv:
             event.after_step()
         return diverged
 
-    def _terminate(self) -> np.ndarray:
-        """Update the tasks' memory, and return which episodes have failed or finished."""
+    def _update_task_memory(self) -> None:
         for task, part in self.state.by_task:
             task.update_memory(part)
+
+    def _terminate(self) -> np.ndarray:
+        """Return which episodes have failed or finished."""
         terminated = self.state.for_each_task(lambda task, part: task.terminated(part))
         self.state.episodes.terminated.copy_(terminated)
         return terminated.cpu().numpy().copy()
@@ -375,6 +378,7 @@ class RobotEnv:
     def _try_the_reward(self) -> None:
         """Fail on a broken task before a run is made, and find out which fields it reads."""
         memory = self.state.episodes.memory.clone()
+        self._update_task_memory()
         self._terminate()
         self.reward()
         self.state.episodes.memory.copy_(memory)

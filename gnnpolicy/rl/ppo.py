@@ -93,7 +93,7 @@ class PPO:
         }
         self._adapt_to_kl(metrics["kl"])
         # Only now, so that the update saw the features just as the rollout did.
-        self.observe(rollout, graph, shard)
+        self.update_normalisers(rollout, graph, shard)
         return metrics
 
     def _run_epochs(
@@ -160,7 +160,7 @@ class PPO:
         """
         self.warmup_left = WARMUP_STEPS
 
-    def observe(self, rollout: Rollout, graph: GraphBatch, shard: Shard) -> None:
+    def update_normalisers(self, rollout: Rollout, graph: GraphBatch, shard: Shard) -> None:
         """Add a rollout to the normalisers' statistics."""
         observation = rollout.observation
         if rollout.valid_mask is not None:

@@ -121,7 +121,7 @@ class Trainer:
             return
         for learner, rollout in zip(self.learners, self.collect(), strict=True):
             if rollout:
-                learner.observe(rollout, self.graph, self.collector.shard)
+                learner.update_normalisers(rollout, self.graph, self.collector.shard)
 
     def _average_policy(self) -> None:
         """Move `policy` toward `actor`: policy += rate * (actor - policy)."""

@@ -25,7 +25,7 @@ class Delay(Event):
         channels = max(len(task.body.actions) for task in state.robot_tasks)
         self.history = state.tensor(np.zeros((state.num_envs, longest + 1, channels)))
         """The latest controls, newest first."""
-        self.steps = state.tensor(np.zeros(state.num_envs))
+        self.delay_steps = state.tensor(np.zeros(state.num_envs))
         """Each environment's delay, in control steps."""
 
     def before_reset(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
@@ -34,16 +34,17 @@ class Delay(Event):
         drawn = state.tensor(rng.uniform(0, self._config.random.delay, len(env_ids)))
         share = _AT_LOWEST_LEVEL + (1 - _AT_LOWEST_LEVEL) * state.episodes.level[index]
         steps = (self._config.latency + share * drawn) / state.constant("dt")[index]
-        keeps = (state.episodes.steps[index] > 0) & (not self._config.random.redraw)
-        self.steps[index] = torch.where(keeps, self.steps[index], steps)
+        has_played = state.episodes.steps[index] > 0
+        keeps = has_played & (not self._config.random.redraw)
+        self.delay_steps[index] = torch.where(keeps, self.delay_steps[index], steps)
         # As if the home pose had been asked for all along.
         self.history[index] = state.constant("body.scaling.neutral")[index, None]
 
     def before_step(self, controls: Tensor, rng: np.random.Generator) -> Tensor:
         self.history.copy_(torch.cat([controls[:, None], self.history[:, :-1]], dim=1))
         # A delay between two whole steps mixes their controls.
-        weights = (1 - (self.steps[:, None] - self._ages).abs()).clamp(min=0)
+        weights = (1 - (self.delay_steps[:, None] - self._ages).abs()).clamp(min=0)
         return (weights[..., None] * self.history).sum(dim=1)
 
     def buffers(self) -> dict[str, Tensor]:
-        return {"delayed_controls": self.history, "delay": self.steps}
+        return {"delayed_controls": self.history, "delay": self.delay_steps}

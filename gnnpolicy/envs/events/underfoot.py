@@ -2,7 +2,7 @@
 
 The terrain is a formula: a slope, with square bumps, or stairs that go up and down from a landing.
 Before each step, the plane and the step of each foot are moved to where that formula puts the
-ground. Level points and directions are complex numbers, measured from the robot's home.
+ground. Horizontal points and directions are complex numbers, measured from the robot's home.
 """
 
 import numpy as np
@@ -49,7 +49,7 @@ class GroundUnderfoot(Event):
         state.ground = self
 
     def under(self, points: Tensor, rows: slice) -> Tensor:
-        heights = self._height(self._level_points(points, rows), rows)
+        heights = self._height(self._horizontal(points, rows), rows)
         return self._state.tensor(heights + self._constant("body.level")[rows, None])
 
     def before_reset(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
@@ -90,11 +90,11 @@ class GroundUnderfoot(Event):
     def before_step(self, controls: Tensor, rng: np.random.Generator) -> Tensor:
         everywhere = slice(None)
         position = self._state.feet.position
-        feet = self._level_points(position, everywhere)
-        level = self._constant("body.level")[:, None]
+        feet = self._horizontal(position, everywhere)
+        floor_height = self._constant("body.level")[:, None]
         # A lifted foot's plane goes to the terrain's height there, but never into the foot.
         clearance = _CLEARANCE * self._constant("body.leg_length")[:, None]
-        highest = position[..., 2].cpu().numpy() - level - clearance
+        highest = position[..., 2].cpu().numpy() - floor_height - clearance
         plane_under_foot = (
             self.plane_height + ((feet - self.anchor) * self.slope.conj()[:, None]).real
         )
@@ -109,7 +109,7 @@ class GroundUnderfoot(Event):
         np.copyto(self.plane_height, top - self.rise[:, None], where=has_stairs)
         points = np.stack([self.anchor, edge], axis=-1) + self._origins()[:, None, None]
         heights = np.stack([self.plane_height, np.where(has_stairs, top, HIDDEN)], axis=-1)
-        places = np.stack([points.real, points.imag, heights + level[..., None]], axis=-1)
+        places = np.stack([points.real, points.imag, heights + floor_height[..., None]], axis=-1)
         self._write("mocap_pos", np.arange(len(places)), places.reshape(len(places), -1, 3))
         return controls
 
@@ -153,7 +153,7 @@ class GroundUnderfoot(Event):
                 array = state.simulation.batches[robot].array(name)
                 array[sims] = values[rows, : array.shape[1]]
 
-    def _level_points(self, points: Tensor, rows: slice) -> np.ndarray:
+    def _horizontal(self, points: Tensor, rows: slice) -> np.ndarray:
         coordinates = np.nan_to_num(points.cpu().numpy()).clip(-1e6, 1e6)
         return coordinates[..., 0] + 1j * coordinates[..., 1] - self._origins()[rows, None]
 

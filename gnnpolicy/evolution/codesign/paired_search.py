@@ -189,7 +189,7 @@ class PairedSearch(Procedure[Result]):
             networks = copy.deepcopy((shared.actor, shared.trainer.critic))
             evaluator = PolicyEvaluator(networks, shared.commands, self._context)
             evaluator.load_state_dict(copy.deepcopy(self._initial_state or shared.state_dict()))
-            evaluator.commands = shared.commands
+            evaluator.commands = shared.commands  # the loaded state may have had older ones
             self.finalists.append(Finalist(genome, evaluator))
 
     def _run_validation_round(self) -> Metrics:

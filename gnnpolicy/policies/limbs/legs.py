@@ -14,7 +14,7 @@ from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.walking.agile import robot_gait_constants
 from gnnpolicy.tasks.walking.gait import GaitConstants
-from gnnpolicy.tasks.walking.leg_units import leg_constant, leg_model_of, step_length
+from gnnpolicy.tasks.walking.leg_units import control_period, leg_constant, leg_model_of
 
 DESCRIPTORS = (
     *LEG_DESCRIPTORS,
@@ -92,7 +92,7 @@ def _descriptors(task: TensorTask) -> np.ndarray:
         3 * np.array(soles) / body.leg_length,
         2 * count * np.array(masses) / body.mass,
         np.log(last_gives).clip(-2, 2.5),
-        np.full(count, 30 * (step_length(task) - 0.11)),
+        np.full(count, 30 * (control_period(task) - 0.11)),
         np.full(count, 2 / count),
         [len(leg.joints) == 2 for leg in body.legs],
     ]

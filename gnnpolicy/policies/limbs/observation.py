@@ -31,7 +31,10 @@ from gnnpolicy.tasks.walking.style import (
 )
 
 PLAN_WIDTHS = (SLOTS, 3, 1)
-"""The reference begins with the planned foot, its velocity, and its share of the weight."""
+"""The reference has the planned foot, its velocity, and its share of the weight.
+
+The rest of it is the start of the next `_History`, which `remember` completes with the action.
+"""
 _HISTORY_WIDTHS = (gait.STATE_SIZE, 1, 1, SLOTS, SLOTS)
 _GAIT_CHANGE_TIME = 2.0
 _LEAST_SUPPORT = 0.7  # in planted feet, so that a foot about to lift is not given all the weight
@@ -134,11 +137,11 @@ class LimbObservation(Observation):
         x, y, _ = legs.place.split(1, dim=-1)
         hip_velocity = now.command[..., :2] + now.command[..., 2:] * torch.cat([-y, x], dim=-1)
         # The plan now, and one control step later.
-        phases = torch.stack([phase, phase + robot.step / now.style.period])
+        phases = torch.stack([phase, phase + robot.dt / now.style.period])
         sweeps = gait.foot_sweep(phases, now.style.swing) * now.gate
         raises = gait.foot_raise(phases, now.style.swing) * now.gate
         planned, next_planned = self._planned_feet(now, hip_velocity, sweeps, raises)
-        planned_velocity = (next_planned - planned)[..., :3] / robot.step
+        planned_velocity = (next_planned - planned)[..., :3] / robot.dt
         planted = (1 - (3 * raises[0]).clamp(max=1)) * legs.alive
         load_share = planted / legs.total(planted).clamp(min=_LEAST_SUPPORT)
 
@@ -175,14 +178,15 @@ class LimbObservation(Observation):
             "sighted": sighted,
         }
         plan = [planned, planned_velocity, load_share]
-        return terms, torch.cat([*plan, now.next_state, offset, torch.ones_like(offset)], dim=-1)
+        has_begun = torch.ones_like(offset)
+        return terms, torch.cat([*plan, now.next_state, offset, has_begun], dim=-1)
 
     def _offset(self, before: _History) -> Tensor:
         """Return each leg's offset, which takes the shorter way round to its gait's."""
         wanted = self._legs.by_leg(leg_offsets(self._state))
         lag = before.offset - wanted
         lag = (lag - lag.round()) * before.has_begun
-        return wanted + lag * (1 - self._legs.gait_constants.step / _GAIT_CHANGE_TIME)
+        return wanted + lag * (1 - self._legs.gait_constants.dt / _GAIT_CHANGE_TIME)
 
     def _planned_feet(
         self, now: gait.Gait, hip_velocity: Tensor, sweep: Tensor, raised: Tensor

@@ -8,7 +8,7 @@ from torch import Tensor
 from gnnpolicy.policies.legs import Legs
 from gnnpolicy.robots.legs.leg_model import JOINTS, LegModel
 from gnnpolicy.tasks.state import RobotState
-from gnnpolicy.tasks.walking.leg_units import leg_constant, step_length
+from gnnpolicy.tasks.walking.leg_units import control_period, leg_constant
 from gnnpolicy.tasks.walking.stride import PERIOD
 
 _LARGEST_ACTION = 3.0
@@ -26,7 +26,7 @@ class PatternLegs(Legs):
         super().__init__(state)
         names = [item.name for item in fields(LegModel)]
         self.model = LegModel(**{name: self.constant(leg_constant, name) for name in names})
-        self.step = self.robot_constant(step_length)[..., None]
+        self.step = self.robot_constant(control_period)[..., None]
         """The control period."""
         self.period = PERIOD * self.model.stretch[..., None]
         """That of a stride."""

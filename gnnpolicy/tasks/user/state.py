@@ -25,6 +25,7 @@ class State:
     """Arrays whose first axis is the simulation, in SI units and the world's frame.
 
     docs/api.md lists them. Any field of `MjData`, such as `qpos` or `site_xpos`, is one too.
+    Those are live, so that `reset` can write a start into them. The others are copies.
     """
 
     def __init__(self, state: RobotState) -> None:

@@ -18,12 +18,13 @@ from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask, Terms
 from gnnpolicy.tasks.walking import gait
+from gnnpolicy.tasks.walking.agile_commands import random_commands, randomize_style
 from gnnpolicy.tasks.walking.leg_units import (
     base_height_error,
     command_unit,
+    control_period,
     leg_constant,
     leg_model_of,
-    step_length,
 )
 from gnnpolicy.tasks.walking.legged import (
     AVERAGING_TIME,
@@ -33,13 +34,17 @@ from gnnpolicy.tasks.walking.legged import (
     foot_heights,
 )
 from gnnpolicy.tasks.walking.scan import OFFSETS, height_scan
-from gnnpolicy.tasks.walking.style import GAITS, USUAL_LIFT, gait_style, leg_offsets, random_styles
+from gnnpolicy.tasks.walking.style import USUAL_LIFT, gait_style, leg_offsets
 
 _COST_SCALE = 4.0
 _LARGEST_LEG_COST = 1.5
-_WALK = GAITS.index("walk")
-_CLIMBING_SPEEDS = (0.15, 0.4)
-_CLIMBING_SHARE = 0.8  # of the commands on stairs
+_MEMORY_WIDTHS = (3, gait.STATE_SIZE, 3)  # the mean motion, the gait, and the motion's error
+_MEMORY_PER_LEG = 3
+# A squared error is flat near zero, so these two costs also have a linear part.
+_LINEAR_TILT = 0.1875
+_LINEAR_HEIGHT = 0.125
+_BOUNCING_WEIGHT = 0.625
+_LARGEST_ROCKING = 1.875
 _UNEVEN = 0.03  # the relief in a leg's scan, above which its ground is not level
 
 
@@ -99,7 +104,7 @@ class Agile(LeggedWalk):
 
     def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
         super().__init__(body, config, dt)
-        self.memory_size = 3 + gait.STATE_SIZE + 3 + 3 * len(body.legs)
+        self.memory_size = sum(_MEMORY_WIDTHS) + _MEMORY_PER_LEG * len(body.legs)
 
     @cached_property
     def largest_command(self) -> np.ndarray:
@@ -134,63 +139,25 @@ class Agile(LeggedWalk):
         """A gait and sight last for an episode. The rest of the style changes with the command."""
         episodes = state.episodes
         random = self.config.random
-        count = len(env_ids)
         index = state.tensor(env_ids)
-        is_new = episodes.steps[index] == 0
         last_gait = episodes.style[index, 0]
         last_sighted = episodes.sighted[index]
         super().sample_style(state, env_ids, rng)
-        style = episodes.style[index]
         if random.style:
-            other_gaits = rng.integers(1, len(GAITS), count) * (
-                rng.random(count) < random.style / 2
-            )
-            drawn_gait = torch.where(is_new, state.tensor(other_gaits), last_gait)
-            style[:, 0] = torch.where(state.constant("has_gaits")[index], drawn_gait, style[:, 0])
-            drawn = random_styles(state, env_ids, style[:, 0], rng)
-            is_drawn = state.tensor(rng.random((count, 1)) < random.style) & (style[:, 1:] == 0)
-            style[:, 1:] = torch.where(is_drawn, drawn, style[:, 1:])
-            episodes.style[index] = style
-        sees = torch.where(is_new, state.tensor(rng.random(count) < random.sight), last_sighted)
-        episodes.sighted[index] |= sees
+            randomize_style(state, env_ids, last_gait, random.style, rng)
+        sees = state.tensor(rng.random(len(env_ids)) < random.sight)
+        episodes.sighted[index] |= torch.where(episodes.steps[index] == 0, sees, last_sighted)
 
     def sample_commands(
         self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
     ) -> Tensor:
-        episodes = state.episodes
-        count = len(env_ids)
-        index = state.tensor(env_ids)
-        shares = rng.uniform(-1, 1, (count, 3)) * (rng.random((count, 3)) < 0.6)
-        shares[:, 0] *= np.where(shares[:, 0] < 0, 0.75, 1)
-        largest = state.constant("largest_command")[index]
-        command = state.tensor(shares) * largest
-        chances = state.tensor(rng.random((4, count)))
-
-        on_stairs = episodes.on_stairs[index]
-        is_walk = episodes.style[index, 0] == _WALK
-        reach = 0.5 + 0.5 * episodes.level[index]
-        sprint_speed = state.constant("sprint_speed")[index]
-        sprints = (chances[0] < self.config.random.sprint * reach) & ~on_stairs & ~is_walk
-        sprints &= sprint_speed > largest[:, 0]
-        climbs = on_stairs & (chances[0] < _CLIMBING_SHARE)
-        slowest, fastest = _CLIMBING_SPEEDS
-        climbing_speed = (slowest + (fastest - slowest) * chances[1]) / state.constant("slowness")[
-            index
-        ]
-        climbing_speed = climbing_speed * state.stacked(command_unit)[index, 0]
-        ahead = torch.where(
-            sprints, largest[:, 0].lerp(sprint_speed, reach * chances[1]), command[:, 0]
-        )
-        command[:, 0] = torch.where(climbs, climbing_speed, ahead)
-        command[:, 1:] *= torch.where(sprints | climbs, 0.3, 1.0)[:, None]
-        # Small commands are drawn often enough to be learned as well as the large.
-        size = torch.where(is_walk, 0.6, 1.0) * torch.where(chances[2] < 0.1, 0.2, 1.0)
-        is_stop = chances[3] < 0.07
-        return self.in_ranges(state, command * (size * ~is_stop)[:, None], rng)
+        commands = random_commands(state, env_ids, self.config.random.sprint, rng)
+        return self.in_ranges(state, commands, rng)
 
     # Reward
 
     def update_memory(self, state: RobotState) -> None:
+        """The task runs its own copy of the gait, so that any policy can be rewarded for it."""
         super().update_memory(state)
         memory = _memory(state)
         unit = state.stacked(command_unit)
@@ -201,13 +168,17 @@ class Agile(LeggedWalk):
         raised = gait.foot_raise(now.clock + leg_offsets(state)[..., 0], now.style.swing)
         memory.planned_lift.copy_(now.style.lift * now.gate * raised)
         memory.gait_state.copy_(now.next_state)
-        memory.error.lerp_(state.motion / unit - now.command, robot.step / AVERAGING_TIME)
+        memory.error.lerp_(state.motion / unit - now.command, robot.dt / AVERAGING_TIME)
         is_touching = foot_heights(state) < TOUCHING
         memory.landing_speed.copy_(memory.descent * is_touching)
         descent = (-state.feet.velocity[..., 2] / unit[:, :1]).clamp(min=0)
         memory.descent.copy_(descent * ~is_touching)
 
     def reward_terms(self) -> Terms:
+        """To these, `Mobile` adds `action_rate`, `power`, `torque` and the optional terms.
+
+        Its `clearance`, `slip`, `impact` and `tilt` are replaced by the ones in this file.
+        """
         config = self.config
         terms = self.regularization()
         del terms["alive"]  # `combine` has it
@@ -239,7 +210,7 @@ def robot_gait_constants(task: TensorTask) -> np.ndarray:
     legs = task.body.legs
     can_stand = len(legs) > 2 or all(leg.flat for leg in legs)
     stretch = leg_model_of(task.body).stretch[0]
-    return np.array([step_length(task), stretch, len(legs) == 2, can_stand], dtype=float)
+    return np.array([control_period(task), stretch, len(legs) == 2, can_stand], dtype=float)
 
 
 def ground_slope(state: RobotState) -> Tensor:
@@ -251,11 +222,12 @@ def ground_slope(state: RobotState) -> Tensor:
 
 
 def _memory(state: RobotState) -> _Memory:
-    gait_state = state.episodes.memory[:, 3 : 3 + gait.STATE_SIZE]
+    ends = np.cumsum(_MEMORY_WIDTHS).tolist()
+    _, gait_state, error, by_leg = state.episodes.memory.tensor_split(ends, dim=1)
     _, gate, limited_command, style_change = gait_state.split(gait.STATE_WIDTHS, dim=1)
-    rest = state.episodes.memory[:, 3 + gait.STATE_SIZE :]
-    by_leg = rest[:, 3:].unflatten(1, (-1, 3)).unbind(dim=-1)
-    return _Memory(gait_state, gate, limited_command, style_change[:, 3], rest[:, :3], *by_leg)
+    *_, height = style_change.unbind(dim=1)
+    leg_values = by_leg.unflatten(1, (-1, _MEMORY_PER_LEG)).unbind(dim=-1)
+    return _Memory(gait_state, gate, limited_command, height, error, *leg_values)
 
 
 def _over_legs(state: RobotState, costs: Tensor) -> Tensor:
@@ -311,13 +283,13 @@ def _tilt(state: RobotState) -> Tensor:
     if not state.is_flat:
         lean = lean - 0.7 * ground_slope(state) * ~state.constant("is_biped")[:, None]
     size = lean.norm(dim=1)
-    return size * (0.1875 + size)
+    return size * (_LINEAR_TILT + size)
 
 
 def _height_error(state: RobotState) -> Tensor:
     error = (base_height_error(state) - _memory(state).height).abs()
     error = error * torch.where(_is_uneven(state), 0.5, 1.0)
-    return error * (0.125 + error)
+    return error * (_LINEAR_HEIGHT + error)
 
 
 def _rocking(state: RobotState) -> Tensor:
@@ -326,4 +298,4 @@ def _rocking(state: RobotState) -> Tensor:
     roll_and_pitch = (state.gyro[:, :2] / unit[:, 2:]).square().sum(dim=1)
     bouncing = (state.root_cvel[:, 5] / unit[:, 0]).square()
     twisting = (state.ang_vel[:, 2] / unit[:, 2] - _memory(state).limited_command[:, 2]).square()
-    return (roll_and_pitch + 0.625 * bouncing + twisting).clamp(max=1.875)
+    return (roll_and_pitch + _BOUNCING_WEIGHT * bouncing + twisting).clamp(max=_LARGEST_ROCKING)

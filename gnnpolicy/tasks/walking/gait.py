@@ -29,7 +29,7 @@ _LONGEST_BIPED_STANCE = 0.65
 class GaitConstants(NamedTuple):
     """What the gait needs to know of a robot."""
 
-    step: Tensor
+    dt: Tensor
     """The control period."""
     stretch: Tensor
     """How much longer than usual its stride takes."""
@@ -58,11 +58,11 @@ def advance_gait(state: Tensor, command: Tensor, style: GaitStyle, robot: GaitCo
     clock, gate, limited, style_change = state.split(STATE_WIDTHS, dim=-1)
     acceleration = (command - limited) / _COMMAND_TIME
     acceleration = acceleration.clamp(-_LARGEST_ACCELERATION, _LARGEST_ACCELERATION)
-    limited = limited + acceleration * robot.step
+    limited = limited + acceleration * robot.dt
     is_stepping = command.abs().sum(-1, keepdim=True) > SLOWEST_COMMAND
     is_stepping = is_stepping | (limited.abs().sum(-1, keepdim=True) > _SLOWEST_STEPPING)
     is_stepping = is_stepping | (robot.can_stand < 0.5)
-    gate = gate.lerp(is_stepping.to(gate.dtype), robot.step / _GATE_TIME)
+    gate = gate.lerp(is_stepping.to(gate.dtype), robot.dt / _GATE_TIME)
 
     asked_change = [
         style.period - USUAL_PERIOD,
@@ -70,7 +70,7 @@ def advance_gait(state: Tensor, command: Tensor, style: GaitStyle, robot: GaitCo
         style.lift - USUAL_LIFT,
         style.height,
     ]
-    style_change = style_change.lerp(torch.cat(asked_change, dim=-1), robot.step / _STYLE_TIME)
+    style_change = style_change.lerp(torch.cat(asked_change, dim=-1), robot.dt / _STYLE_TIME)
     period_change, swing_change, lift_change, height = style_change.split(1, dim=-1)
     # A foot can sweep only so far on the ground. A faster command shortens the stance, first by
     # more time in the air, and then by a shorter period.
@@ -80,7 +80,7 @@ def advance_gait(state: Tensor, command: Tensor, style: GaitStyle, robot: GaitCo
     longest_period = longest_stance / ((1 - swing) * speed + 1e-3)
     period = torch.minimum((USUAL_PERIOD + period_change) * robot.stretch, longest_period)
 
-    next_clock = _fraction(clock + robot.step / period)
+    next_clock = _fraction(clock + robot.dt / period)
     next_state = torch.cat([next_clock, gate, limited, style_change], dim=-1)
     style = GaitStyle(period, swing, USUAL_LIFT + lift_change, height)
     return Gait(clock, gate, limited, style, next_state)

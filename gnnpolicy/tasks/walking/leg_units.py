@@ -40,7 +40,7 @@ def command_unit(task: TensorTask) -> np.ndarray:
     return np.array([speed, speed, 1 / time_unit(task.body)])
 
 
-def step_length(task: TensorTask) -> float:
+def control_period(task: TensorTask) -> float:
     """The control period, in T."""
     return task.dt / time_unit(task.body)
 

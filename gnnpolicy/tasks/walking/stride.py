@@ -19,8 +19,8 @@ from gnnpolicy.tasks.task import Terms
 from gnnpolicy.tasks.walking.leg_units import (
     base_height_error,
     command_unit,
+    control_period,
     leg_constant,
-    step_length,
 )
 from gnnpolicy.tasks.walking.legged import (
     TOUCHING,
@@ -37,6 +37,8 @@ SWING = 0.42
 SLOWEST = 0.02
 """A smaller command is a stop."""
 _CLEARANCE = 0.18
+_AXIS_SHARE = 0.6  # of the commands, that have each of the three axes
+_STOP_SHARE = 0.04
 _RUNNING_SHARE = 0.15  # of the commands of a robot that can run
 
 
@@ -91,13 +93,13 @@ class Stride(LeggedWalk):
         self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
     ) -> Tensor:
         count = len(env_ids)
-        shares = rng.uniform(-1, 1, (count, 3)) * (rng.random((count, 3)) < 0.6)
+        shares = rng.uniform(-1, 1, (count, 3)) * (rng.random((count, 3)) < _AXIS_SHARE)
         shares[:, 0] *= np.where(shares[:, 0] < 0, 0.7, 1)
         can_run = state.constant("can_run").cpu().numpy()[env_ids]
         running = can_run & (rng.random(count) < _RUNNING_SHARE)
         shares[running] *= 0.3
         shares[running, 0] = rng.uniform(0.9, 1.8, running.sum())
-        shares *= rng.random((count, 1)) < 0.96
+        shares *= rng.random((count, 1)) < 1 - _STOP_SHARE
         command = state.tensor(shares) * state.constant("largest_command")[state.tensor(env_ids)]
         return self.in_ranges(state, command, rng)
 
@@ -106,7 +108,7 @@ class Stride(LeggedWalk):
         last_place, speed = _foot_memory(state)
         place = state.feet.position[..., :2] / state.constant("body.leg_length")[:, None, None]
         has_moved = state.episodes.steps > 1
-        per_time = (has_moved / state.stacked(step_length))[:, None]
+        per_time = (has_moved / state.stacked(control_period))[:, None]
         speed.copy_((place - last_place).norm(dim=-1) * per_time)
         last_place.copy_(place)
 
@@ -130,7 +132,7 @@ class Stride(LeggedWalk):
 
     def _clearance_error(self, state: RobotState) -> Tensor:
         """How far each foot is from the height that its phase calls for."""
-        time = (state.episodes.steps * state.stacked(step_length))[:, None]
+        time = (state.episodes.steps * state.stacked(control_period))[:, None]
         period = PERIOD * state.stacked(leg_constant, "stretch")[:, :1]
         phase = (time / period + state.stacked(leg_constant, "phase")) % 1
         wanted = lift(phase) * self.is_moving(state)[:, None]
