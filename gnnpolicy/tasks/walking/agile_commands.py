@@ -23,7 +23,7 @@ _STEERING = 0.3  # the sideways speed and the turning rate of a sprint or a clim
 def random_commands(
     state: RobotState, env_ids: np.ndarray, sprint_share: float, rng: np.random.Generator
 ) -> Tensor:
-    """Return `[len(env_ids), 3]`: mostly any way at a walk, and else a sprint, a climb or a stop."""
+    """Return `[len(env_ids), 3]`: mostly a walk in any way, or else a sprint, climb or stop."""
     episodes = state.episodes
     count = len(env_ids)
     index = state.tensor(env_ids)
