@@ -26,7 +26,7 @@ from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting, act
 from gnnpolicy.robots.body import GRAVITY
 from gnnpolicy.robots.scene.payload import trunk_of
-from gnnpolicy.sim.batch import data_layout
+from gnnpolicy.sim.batch import RobotBatch, data_layout
 from gnnpolicy.tasks.state import along
 from gnnpolicy.tasks.task import TensorTask, random_pushes
 from gnnpolicy.tasks.walking.leg_units import leg_model_of
@@ -86,12 +86,15 @@ class PairedEvalEnv(RobotEnv):
         tasks = [_commanded_alike(row, original) for row in rows]
         sims = len(rows[0])
         first_tasks = [row_tasks[0] for row_tasks in tasks]
+        mixed_rows = [row for row, row_tasks in enumerate(tasks) if len(set(row_tasks)) > 1]
+        # Any row may take any spare batch that fits it, so either all are pools or none is.
+        pools = [_pooled_batch(task, sims, threads) for task in first_tasks] if mixed_rows else []
+        kind = kind_of(config.network)
         super().__init__(
-            kind_of(config.network), first_tasks, config, sims, rows[0][0].seed, threads
+            kind, first_tasks, config, sims, rows[0][0].seed, threads, spare_batches=pools
         )
-        for row, row_tasks in enumerate(tasks):
-            if len(set(row_tasks)) > 1:
-                self.assign(row * sims + np.arange(sims), row_tasks)
+        for row in mixed_rows:
+            self.assign(row * sims + np.arange(sims), tasks[row])
         for env_id, spec in enumerate(self._specs):
             self.reset(np.array([env_id]), np.random.default_rng(spec.seed))
 
@@ -158,6 +161,13 @@ class PairedEvalEnv(RobotEnv):
         heading = state.heading if is_free else state.constant("body.home.heading")
         forward, _ = along(state.episodes.velocity, heading)
         return forward.numpy()
+
+
+def _pooled_batch(task: TensorTask, sims: int, threads: int) -> RobotBatch:
+    """Return a batch that can still be given other robots after its models were randomised."""
+    batch = RobotBatch(task.body, sims, threads, task.reads_contact_forces)
+    batch.hand_over(task.body)
+    return batch
 
 
 def _commanded_alike(row: Sequence[EpisodeSpec], original: TensorTask) -> list[TensorTask]:
