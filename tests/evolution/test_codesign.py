@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from promised import pins
 from scipy import stats
 from support import DEMO, SEED, same_weights, unclocked
 
@@ -62,9 +63,16 @@ def flags_of(config):
     return [str(word) for key, x in config.items() for word in (f"--{key}", *np.ravel(x))]
 
 
-def variations(config=None):
-    """Return the demo's space and its bodies at `locomotion`'s task, and the settings."""
-    chosen = settings.apply(load_run("locomotion").config, {"task.random.siblings": 0.0})
+@pytest.fixture
+def pattern():
+    """A stored pattern policy, whose torques are abrupt, and which falls if asked for too much."""
+    pins.unpack()
+    return load_run("limbs-four")
+
+
+def variations(config=None, run=None):
+    """Return the demo's space and its bodies at the task of a run, and the settings."""
+    chosen = settings.apply((run or load_run("locomotion")).config, {"task.random.siblings": 0.0})
     chosen = settings.apply(chosen, settings.read(config))
     space = DesignSpace(Design(DEMO, chosen.body, chosen.search), "demo")
     return space, BodyCache(space, chosen, None, 0.02, space.build(space.original)), chosen
@@ -224,9 +232,9 @@ def test_a_robot_that_runs_is_searched_for_its_speed_and_not_for_being_small():
     assert run.config.search.objectives == ("speed",)
 
 
-def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco():
+def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco(pattern):
     calm = {f"task.random.{name}": 0 for name in ("noise", "push", "shove", "delay")}
-    space, cache, config = variations(calm | {"task.latency": 0})
+    space, cache, config = variations(calm | {"task.latency": 0}, pattern)
     task = cache.task_of(space.original)
     env = PairedEvalEnv(
         [[EpisodeSpec(task, Condition("cruise", 0.6), (SEED,))]], task, 40, 1, config
@@ -242,7 +250,7 @@ def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco()
         return result
 
     env.step = recording
-    [[played]] = env.play(load_run("locomotion").policy.actor)
+    [[played]] = env.play(pattern.policy.actor)
 
     # Beyond the file's own, a joint's damping is the torque that its motor loses with speed.
     own_damping = np.r_[np.zeros(6), mujoco.MjModel.from_xml_path(DEMO).dof_damping[-12:]]
@@ -329,8 +337,8 @@ def test_bodies_in_one_batch_do_as_they_would_alone():
     assert together[0].power != pytest.approx(together[2].power, rel=0.02)
 
 
-def test_the_top_speed_and_the_payload_are_the_robots_limits_and_not_the_commands():
-    space, cache, config = variations()
+def test_the_top_speed_and_the_payload_are_the_robots_limits_and_not_the_commands(pattern):
+    space, cache, config = variations(run=pattern)
     task = cache.task_of(space.original)
     heavy = 30 * task.body.mass
     asked = (
@@ -339,7 +347,7 @@ def test_the_top_speed_and_the_payload_are_the_robots_limits_and_not_the_command
         Condition("cruise", 0.4),
     )
     env = PairedEvalEnv([[EpisodeSpec(task, one, (SEED,)) for one in asked]], task, 120, 1, config)
-    [[fast, loaded, cruise]] = env.play(load_run("locomotion").policy.actor)
+    [[fast, loaded, cruise]] = env.play(pattern.policy.actor)
     assert cruise.mean_speed == pytest.approx(0.4, rel=0.25) and not cruise.fell
     assert 0.4 < fast.top_speed < fast.top_command < 2.5 and 0 < loaded.load < heavy / 2
 

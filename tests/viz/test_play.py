@@ -20,6 +20,7 @@ import psutil
 import pytest
 import torch
 from imageio.v3 import imread
+from promised import pins
 from support import DEMO, QUICK, SEED, case, from_xml, random_policy, task_for
 
 from gnnpolicy import Error, load_run, play, train
@@ -272,10 +273,11 @@ def test_the_page_steers_and_shoves_in_a_browser(caplog, monkeypatch):
 
     name = "<b>é & co.urdf" if sys.platform != "win32" else pytest.skip("no such file name")
     monkeypatch.setattr("gnnpolicy.viz.viewer.play._FRAME", 0.15)  # each is drawn in software
+    pins.unpack()  # what a key adds follows from the range of this policy's commands
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with ThreadPoolExecutor() as pool, caplog.at_level(logging.WARNING):
         visitor = pool.submit(visit)
-        result = play("locomotion", shutil.copy(DEMO, name), port=0)
+        result = play("limbs-four", shutil.copy(DEMO, name), port=0)
     signal.signal(signal.SIGINT, handler)
     visitor.result()
     assert result["falls"] >= 1 and result["seconds"] > 1
