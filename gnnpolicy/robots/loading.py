@@ -15,6 +15,7 @@ from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.config.schema import Config
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.robots import modular_rl
+from gnnpolicy.robots.actuators.overshoot import unclamp_soft_servos
 from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.generators import variations
 from gnnpolicy.robots.generators.named import FAMILIES, find_named, is_named
@@ -196,6 +197,7 @@ def _build_spec(
 ) -> Body:
     notes = list(origin.notes)
     parsed = read_file(source, notes) if isinstance(source, Path) else from_spec(source)
+    own_servos = {actuator.target for actuator in parsed.spec.actuators if actuator.biasprm[1]}
     model = repaired(parsed, config, notes) if repair else compile_spec(parsed.spec)
     task = next((text.data for text in parsed.spec.texts if text.name == TASK_TEXT), origin.task)
     body = analyse(model, parsed.spec, replace(origin, task=task, notes=tuple(notes)), config)
@@ -205,6 +207,8 @@ def _build_spec(
             "for ever. Load the scene that holds its floor, or set contype and conaffinity "
             "to 1 on its feet."
         )
+    if repair and config.servo.motors and unclamp_soft_servos(parsed.spec, body, own_servos):
+        return analyse(compile_spec(parsed.spec), parsed.spec, body.origin, config)
     return body
 
 

@@ -15,7 +15,8 @@ from gnnpolicy import Error
 from gnnpolicy.training.exporting.export import _servos
 
 HARD = {"task.terrain.kind": "stairs", "task.payload": 0.25, "task.latency": 0.01}
-GAINS = {"body.servo.kp": {"*": 9.0, "*knee*": 10.0}, "body.servo.kd": 0.17}
+GAINS = {"body.servo.kp": 9.0, "body.servo.kd": 0.17}
+STIFFER_KNEES = {"body.servo.kp": {"*": 9.0, "*knee*": 10.0}}
 BRIEF = {"learner.sims": 2, "learner.horizon": 2, "learner.lr": 1e-6, "threads": 1}
 ARM = """<mujoco><compiler angle="radian"/><default><geom size=".05" pos=".1 0 0"/></default>
 <worldbody><body><joint name="a" axis="0 1 0" range="-.3 .5" damping="2"/><geom/>
@@ -27,7 +28,7 @@ ARM = """<mujoco><compiler angle="radian"/><default><geom size=".05" pos=".1 0 0
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     """A run that was trained in all that a robot does not take along, and its file."""
-    folder, config = tmp_path_factory.mktemp("servos"), HARD | GAINS | BRIEF
+    folder, config = tmp_path_factory.mktemp("servos"), HARD | GAINS | STIFFER_KNEES | BRIEF
     run = gnnpolicy.train(
         DEMO, init="locomotion", preset="hardware", steps=1, config=config, out=folder / "run"
     )
@@ -116,6 +117,7 @@ def test_servos_are_listed_in_the_order_of_the_actuators():
         "speed": [None, None],
         "low": [-1, -0.3],
         "high": [2, 0.5],
+        "overshoot": [0, 0],
     }
 
 

@@ -3,12 +3,15 @@
 from torch import Tensor
 
 from gnnpolicy.envs.interface import ActionMap, Observed
+from gnnpolicy.policies.legs import bounded
 from gnnpolicy.policies.limbs.legs import LimbLegs, times
 from gnnpolicy.policies.limbs.observation import PLAN_WIDTHS
+from gnnpolicy.robots.actuators.overshoot import FADE
 
 _RELAXATION = 0.6  # the share of a correction that is made: all of it overshoots at a straight knee
 _FURTHEST = 1.5  # rad, that a joint is asked to turn from home
 _FEEDFORWARD = 0.85  # the share of a servo's lag that is made up for in advance
+_LOOKAHEAD = 0.2  # T: a joint that rushes at a limit counts as being where it will be by then
 
 
 class LimbActions(ActionMap):
@@ -36,7 +39,16 @@ class LimbActions(ActionMap):
         for_lag = _FEEDFORWARD * legs.lag * times(self._from_displacement, planned_velocity)
         vertical_lever = legs.jacobian[..., 2, :] + legs.jacobian_change(dq)[..., 2, :]
         for_load = -legs.give * vertical_lever * load_share
-        return legs.controls((legs.rest + dq + for_lag + for_load).clamp(legs.low, legs.high))
+        return legs.controls(self._within_reach(legs.rest + dq + for_lag + for_load))
+
+    def _within_reach(self, targets: Tensor) -> Tensor:
+        """Clamp targets. One may pass a limit by its overshoot, less as the joint nears that."""
+        legs = self._legs
+        positions, speeds = legs.joint_state()
+        positions = bounded(positions + _LOOKAHEAD * legs.time * speeds)
+        below = legs.overshoot * ((positions - legs.low) / FADE).clamp(0, 1)
+        above = legs.overshoot * ((legs.high - positions) / FADE).clamp(0, 1)
+        return targets.clamp(legs.low - below, legs.high + above)
 
     def _correction(self, dq: Tensor) -> Tensor:
         """Return how far to turn the joints back, since a foot moves along a curve."""

@@ -41,6 +41,7 @@ class LimbLegs(Legs):
         self.lag = self.constant(leg_constant, "lag")
         self.low = self.constant(leg_constant, "low")
         self.high = self.constant(leg_constant, "high")
+        self.overshoot = self.constant(leg_constant, "overshoot")
         self.jacobian = self.constant(leg_constant, "jacobian")
         self.inverse = self.constant(leg_constant, "inverse")
         self.hessian = self.constant(leg_constant, "hessian")

@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from gnnpolicy.robots.actuators.joint_servos import JointServos, joint_servos
+from gnnpolicy.robots.actuators.overshoot import overshoots
 from gnnpolicy.robots.actuators.rotors import joint_damping, observed_rotors
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.descriptors import vector
@@ -85,6 +86,8 @@ class LegModel(Generic[Array]):
     """`[legs, JOINTS]`: the lowest targets, in radians. Without a limit, pi below home."""
     high: Array
     """`[legs, JOINTS]`: the highest, likewise."""
+    overshoot: Array
+    """`[legs, JOINTS]`: how far a soft servo's target may pass those two, in radians."""
     descriptors: Array
     """`[legs, len(LEG_DESCRIPTORS)]`: what a network is told of the leg."""
 
@@ -215,6 +218,7 @@ def leg_model(body: Body) -> LegModel[np.ndarray]:
         lag=motors.lag,
         low=np.where(np.isfinite(low), low, angles - np.pi),
         high=np.where(np.isfinite(high), high, angles + np.pi),
+        overshoot=overshoots(body, servos)[joints],
         descriptors=np.column_stack(list(descriptors.values())),
     )
 

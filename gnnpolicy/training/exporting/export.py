@@ -23,6 +23,7 @@ from gnnpolicy.errors import Error, listed, require
 from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
+from gnnpolicy.robots.actuators.overshoot import overshoots
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.robots.robot import label
@@ -188,6 +189,7 @@ def _servos(body: Body) -> dict[str, Any]:
     }
     # A loop must supply the servo's damping, wherever the model keeps it, but not the mechanism's.
     columns |= {"kd": servos.kd - servos.damping, "joint_damping": servos.damping}
+    columns["overshoot"] = overshoots(body, servos)
     numbers = {name: finite_or_none(column[joints]) for name, column in columns.items()}
     return {"servos": {"joint": [label(body.model, "joint", joint) for joint in joints]} | numbers}
 
