@@ -51,11 +51,11 @@ def following_camera(body: Body) -> Iterator[Callable[..., np.ndarray]]:
         def shoot(qpos: np.ndarray, mark: np.ndarray | None = None) -> np.ndarray:
             data.qpos[:] = qpos
             mujoco.mj_forward(model, data)
-            # Shadows are drawn only near the light, so it moves with the camera's target.
-            data.light_xpos[:] = camera.lookat - _LIGHT_DISTANCE * body.size * data.light_xdir
             if body.robot.mobile:
                 centre_of_mass = data.subtree_com[body.robot.root_body]
                 camera.lookat += (centre_of_mass - camera.lookat) * _FOLLOW_GAIN
+            # Shadows are drawn only near the light, so it moves with the camera's target.
+            data.light_xpos[:] = camera.lookat - _LIGHT_DISTANCE * body.size * data.light_xdir
             everything = mujoco.mjtCatBit.mjCAT_ALL.value
             mujoco.mjv_updateScene(model, data, options, None, camera, everything, scene)
             if mark is not None:
