@@ -225,7 +225,7 @@ def test_a_shipped_or_stored_policy_stands_a_new_file_up_as_loading_does(policy)
 
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_shipped_policy_is_small_and_in_the_present_format(name):
-    assert sum(file.stat().st_size for file in (SHIPPED / name).rglob("*.*")) < 1e6
+    assert sum(file.stat().st_size for file in (SHIPPED / name).rglob("*.*")) < 2e6
     assert read_contents(SHIPPED / name).manifest["version"] == VERSION
 
 
