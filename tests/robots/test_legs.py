@@ -9,7 +9,7 @@ from support import CASES, from_xml, noted, random_policy
 
 import gnnpolicy
 from gnnpolicy import Error, load_body
-from gnnpolicy.robots.actuators.gains import servo_gains
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.pose.stance_ik import StanceSolver
 from gnnpolicy.runs import bodies as stored
 
@@ -215,7 +215,7 @@ def test_motors_become_servos_within_their_own_limits():
     assert np.allclose(model.actuator_forcerange, [-10, 20])
     assert np.allclose(model.actuator_gear[:, 0], 1)
     assert np.allclose(model.actuator_gainprm[:, 0], 1.3 * weight)
-    assert np.allclose(servo_gains(plain)[0][1:], 1.3 * weight)
+    assert np.allclose(joint_servos(plain).kp[1:], 1.3 * weight)
     data = mujoco.MjData(model)
     body.put_home(data)
     mujoco.mj_step(model, data, 1000)
@@ -236,7 +236,9 @@ def test_a_callers_model_gets_the_same_stance_and_gains_that_it_can_apply_itself
     body = load_body(model, config=SERVOS)
     assert np.allclose(body.home.data.qpos, load(mjcf(four())).home.data.qpos)
     assert not model.actuator_biasprm.any()
-    kp, kd = (gains[1:] for gains in servo_gains(body, explicit=True))
+    servos = joint_servos(body)
+    kp = servos.kp[1:]
+    kd = (servos.kd - servos.damping)[1:]
     data, home = mujoco.MjData(model), body.home.data.qpos
     data.qpos[:] = home
     for _ in range(500):
