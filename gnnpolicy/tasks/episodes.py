@@ -56,7 +56,9 @@ class Episodes:
     sighted: Tensor
     """Whether the policy is given the ground's heights."""
     level: Tensor
-    """From 0 to 1: the share of the pushes, obstacles and speeds that training has reached."""
+    """From 0 to 1: the share of the pushes, slopes and speeds that training has reached."""
+    stair_level: Tensor
+    """The same for the height of stairs."""
     on_stairs: Tensor
     """Whether this episode's ground underfoot is stairs."""
 
@@ -73,6 +75,7 @@ class Episodes:
             }
         )
         episodes.level.fill_(1.0)
+        episodes.stair_level.fill_(1.0)
         return episodes
 
     @torch.inference_mode(False)
@@ -110,5 +113,6 @@ def _shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
         "style": (5,),
         "sighted": (),
         "level": (),
+        "stair_level": (),
         "on_stairs": (),
     }

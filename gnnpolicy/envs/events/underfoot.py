@@ -57,12 +57,14 @@ class GroundUnderfoot(Event):
         state = self._state
         count = len(env_ids)
         length = self._constant("body.leg_length")[env_ids]
-        hardest = self._highest_step * state.episodes.level.cpu().numpy()[env_ids]
-        hardest *= state.stacked(_ease).cpu().numpy()[env_ids]
+        highest = self._highest_step * state.stacked(_ease).cpu().numpy()[env_ids]
         kind = rng.random(count)
-        has_stairs = (kind > 1 - _STAIRS_SHARE) & (hardest > 0)
-        uneven = hardest * (kind < _UNEVEN_SHARE)
-        self.rise[env_ids] = has_stairs * length * (0.01 + hardest * rng.uniform(0.25, 1, count))
+        has_stairs = (kind > 1 - _STAIRS_SHARE) & (highest > 0)
+        uneven = highest * state.episodes.level.cpu().numpy()[env_ids] * (kind < _UNEVEN_SHARE)
+        rise = highest * state.episodes.stair_level.cpu().numpy()[env_ids]
+        # Most stairs are near the highest that the robot has reached.
+        rise *= rng.triangular(0.25, 1, 1, count)
+        self.rise[env_ids] = has_stairs * length * (0.01 + rise)
         self.tread[env_ids] = length * rng.uniform(*_TREADS, count)
         self.roughness[env_ids] = length * _ROUGHNESS * uneven * rng.random(count)
         steepness = _STEEPNESS * uneven * rng.random(count) * (rng.random(count) < 0.6)

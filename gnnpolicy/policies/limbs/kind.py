@@ -64,8 +64,8 @@ class LimbKind(LegKind):
     fine_tuning: ClassVar[Settings] = {
         "task.random.siblings": 0.0,
         "task.random.first_level": 0.7,
-        "learner.lr": 2e-4,
-        "learner.kl_target": 0.015,
+        "learner.lr": 3e-4,
+        "learner.kl_target": 0.04,
         "learner.entropy_weight": 0.001,
         "learner.averaging": 10,
         "learner.keep_start": True,
