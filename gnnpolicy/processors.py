@@ -1,12 +1,16 @@
 """The cores and GPUs that the networks use. Importing the library changes no thread count."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from gnnpolicy.errors import Error
+
+_precision_lock = threading.Lock()
+_saved_precisions: list[str] = []
 
 
 def core_count() -> int:
@@ -40,9 +44,15 @@ def torch_threads(count: int) -> Iterator[None]:
 @contextmanager
 def bfloat16_products(enabled: bool) -> Iterator[None]:
     """Run a block in which a CPU may round the factors of matrix products to bfloat16."""
-    previous = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("medium" if enabled else previous)
+    if not enabled:
+        yield
+        return
+    # The precision belongs to the process, so of several threads the last to leave restores it.
+    with _precision_lock:
+        _saved_precisions.append(torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("medium")
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(previous)
+        with _precision_lock:
+            torch.set_float32_matmul_precision(_saved_precisions.pop())

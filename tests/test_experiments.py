@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -164,7 +165,9 @@ def test_a_comparison_file_holds_bodies_out_and_its_layers_fit(name):
         assert UserLayer(8, make_layer=find(layer)).probe(batch_seed=0).isfinite().all()
 
 
-def test_the_agility_script_totals_its_robots(capsys):
+def test_the_agility_script_totals_its_robots(capsys, monkeypatch):
+    # A spawned pool leaves a helper process behind, which other tests would take for a leak.
+    monkeypatch.setattr("agility.ProcessPoolExecutor", lambda count, _: ThreadPoolExecutor(count))
     words = ["locomotion", f"first={DEMO}", DEMO, "--sighted", "--open-loop", "--processes", 1]
     results = resumed_results_of("agility", *words, capsys=capsys)
     assert list(results) == ["locomotion, open loop: demo", "locomotion, open loop: first"]

@@ -53,7 +53,9 @@ class NetworkConfig:
         "a graph policy's baseline: a graph network, a flat one, or a head on the policy",
         auto="graph, or mlp for nge",
     )
-    baseline_width: int = setting(64, "size of a node's state in the baseline", 1, 4096)
+    baseline_width: int = setting(
+        64, "size of a node's state in the baseline", 1, 4096, auto="64, or 96 for a limb policy"
+    )
     baseline_rounds: int = setting(
         0,
         "message rounds in the baseline, before it pools",
@@ -65,7 +67,7 @@ class NetworkConfig:
         "width of the baseline's head and of the MLPs",
         1,
         8192,
-        auto="128 for the joint graph, else 64",
+        auto="128 for the joint graph, else 64 or 96",
     )
     max_nodes: int = setting(
         0, "nodes that an MLP is padded to; 0 is the largest body trained on", high=10_000
@@ -159,7 +161,7 @@ class LearnerConfig:
         3e-3, "the policy's first learning rate, and its highest", 1e-12, auto="usually 0.003"
     )
     value_lr: float = setting(
-        3e-3, "the baseline's learning rate", 1e-12, auto="0.003, or 0.002 for a limb policy"
+        3e-3, "the baseline's learning rate", 1e-12, auto="0.003, or less for a limb policy"
     )
     momentum: float = setting(
         0.9, "the optimiser's memory of earlier gradients", high=0.999, auto="0.9, or 0 in a game"
@@ -186,7 +188,9 @@ class LearnerConfig:
         "with --init, end with the first weights if the trained ones score less",
         auto="true for a limb policy",
     )
-    max_grad_norm: float = setting(0.5, "limit on each network's gradient norm", 1e-9)
+    max_grad_norm: float = setting(
+        0.5, "limit on each network's gradient norm", 1e-9, auto="0.5, or 1 for a limb policy"
+    )
     bfloat16: bool = setting(True, "let gradients use bfloat16 products, which only some CPUs do")
     sides: Literal["players", "teams"] = setting(
         "players",

@@ -16,11 +16,30 @@ class RandomConfig:
     """Differences between the model and a real robot. Each is off at 0."""
 
     mass: float = setting(0.0, "each link's mass varies by up to this share", high=0.9)
-    friction: float = setting(0.0, "sliding friction varies by up to this share", high=0.99)
-    motor: float = setting(0.0, "each motor's strength varies by up to this share", high=0.99)
-    push: float = setting(0.0, "the largest shove, in m/s; one comes about every 2 s", high=100)
-    noise: float = setting(0.0, "sensor noise, as a share of each feature's usual size", high=1)
-    delay: float = setting(0.0, "the longest delay of the actions, in seconds", high=1)
+    friction: float = setting(
+        0.0, "sliding friction varies by up to this share", high=0.99, auto="0, or the recipe's"
+    )
+    motor: float = setting(
+        0.0,
+        "each motor's strength varies by up to this share",
+        high=0.99,
+        auto="0, or the recipe's",
+    )
+    push: float = setting(
+        0.0,
+        "the largest shove, in m/s; one comes about every 2 s",
+        high=100,
+        auto="0, or 0.25 in a search with a limb policy",
+    )
+    noise: float = setting(
+        0.0,
+        "sensor noise, as a share of each feature's usual size",
+        high=1,
+        auto="0, or the recipe's",
+    )
+    delay: float = setting(
+        0.0, "the longest delay of the actions, in seconds", high=1, auto="0, or the recipe's"
+    )
     siblings: float = setting(
         0.0,
         "each simulation of robot-N gets another robot of its plan, and with this chance a new "
@@ -28,32 +47,65 @@ class RandomConfig:
         high=1,
     )
     shove: float = setting(
-        0.0, "like push, as a share of sqrt(g x height); on two legs, a third of that", high=10
+        0.0,
+        "like push, as a share of sqrt(g x height); on two legs, a third of that",
+        high=10,
+        auto="0, or the recipe's",
     )
     payload: float = setting(
-        0.0, "the heaviest load on the trunk, as a share of the robot's mass", high=10
+        0.0,
+        "the heaviest load on the trunk, as a share of the robot's mass",
+        high=10,
+        auto="0, or the recipe's",
     )
     com: float = setting(
-        0.0, "the trunk's centre of mass moves by up to this share of its height", high=1
+        0.0,
+        "the trunk's centre of mass moves by up to this share of its height",
+        high=1,
+        auto="0, or the recipe's",
     )
-    encoder: float = setting(0.0, "the largest offset of a joint's zero, in rad", high=0.5)
+    encoder: float = setting(
+        0.0, "the largest offset of a joint's zero, in rad", high=0.5, auto="0, or the recipe's"
+    )
     imu: float = setting(
-        0.0, "the largest bias of the IMU's roll and of its pitch, in rad", high=0.5
+        0.0,
+        "the largest bias of the IMU's roll and of its pitch, in rad",
+        high=0.5,
+        auto="0, or the recipe's",
     )
     gyro: float = setting(0.0, "the largest bias of the gyro about each axis, in rad/s", high=10)
     ground: float = setting(
         0.0,
         "the highest stair under a legged robot, in leg lengths; slopes and bumps scale with it",
         high=1,
+        auto="0, or the recipe's",
     )
-    arms: float = setting(0.0, "how far joints outside the legs move by themselves, in rad", high=3)
-    style: float = setting(0.0, "agile: the share of commands with a random style", high=1)
-    sprint: float = setting(0.0, "agile: the share of commands that are faster than a walk", high=1)
-    sight: float = setting(0.0, "agile: the share of episodes that are sighted", high=1)
+    arms: float = setting(
+        0.0,
+        "how far joints outside the legs move by themselves, in rad",
+        high=3,
+        auto="0, or the recipe's",
+    )
+    style: float = setting(
+        0.0, "agile: the share of commands with a random style", high=1, auto="0, or the recipe's"
+    )
+    sprint: float = setting(
+        0.0,
+        "agile: the share of commands that are faster than a walk",
+        high=1,
+        auto="0, or the recipe's",
+    )
+    sight: float = setting(
+        0.0, "agile: the share of episodes that are sighted", high=1, auto="0, or the recipe's"
+    )
     curriculum: bool = setting(
-        False, "each simulation has a level, which scales its shoves, ground, delay and speed"
+        False,
+        "each simulation has a level, which scales its shoves, ground, delay and speed",
+        auto="false, or the recipe's",
     )
-    first_level: float = setting(0.0, "that level at the start of training", high=1)
+    first_level: float = setting(
+        0.0, "that level at the start of training", high=1, auto="0, or 0.7 with --init locomotion"
+    )
     redraw: bool = setting(True, "draw a simulation's differences again for each episode")
 
 

@@ -15,6 +15,7 @@ from support import random_networks, simulator
 from gnnpolicy.config.schema import LearnerConfig
 from gnnpolicy.envs.joint_graph.features import join
 from gnnpolicy.models.distributions import Gaussian
+from gnnpolicy.processors import bfloat16_products
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
 from gnnpolicy.rl.policy_loss import PolicyLoss
@@ -126,3 +127,13 @@ def test_every_body_gets_its_simulations_and_every_rank_has_work(costs, sims, si
     assert each == {shares[0].total_sims / len(costs)} and shares[0].total_sims >= sims
     assert all(shard.bodies and shard.sims > 0 for shard in shares)
     assert sum(shard.weight for shard in shares) == pytest.approx(1)
+
+
+def test_blocks_of_bfloat16_that_overlap_restore_the_callers_precision():
+    first = bfloat16_products(True)
+    second = bfloat16_products(True)
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    second.__exit__(None, None, None)
+    assert torch.get_float32_matmul_precision() == "highest"

@@ -31,7 +31,7 @@ class LimbActions(ActionMap):
         plan = observed.reference[..., : sum(PLAN_WIDTHS)]
         _, planned_velocity, load_share = plan.split(PLAN_WIDTHS, dim=-1)
         foot, _ = legs.foot_target(plan, action)
-        dq_linear = times(legs.inverse, foot)
+        dq_linear = times(legs.inverse, foot + legs.stance_shift)
         first = self._correction(dq_linear)
         dq = dq_linear - (1 - _RELAXATION) * first - self._correction(dq_linear - first)
         dq = dq.clamp(-_FURTHEST, _FURTHEST)

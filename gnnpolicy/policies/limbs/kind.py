@@ -80,7 +80,7 @@ class LimbKind(LegKind):
     }
 
     def connect(self, state: RobotState, config: Config) -> tuple[Observation, ActionMap]:
-        legs = LimbLegs(state)
+        legs = LimbLegs(state, config.task.straddle)
         return LimbObservation(state, legs, config), LimbActions(legs)
 
     def networks(

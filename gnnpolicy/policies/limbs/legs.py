@@ -29,7 +29,7 @@ _LARGEST_ACTION = 4.0
 class LimbLegs(Legs):
     """Constants are `[legs, sims or 1, ...]`. `LegModel` describes those that it has too."""
 
-    def __init__(self, state: RobotState) -> None:
+    def __init__(self, state: RobotState, straddle: float) -> None:
         super().__init__(state)
         self.gait_constants = GaitConstants(*self.robot_constant(robot_gait_constants).split(1, -1))
         self.time = self.constant(leg_constant, "time")[..., None]
@@ -46,6 +46,9 @@ class LimbLegs(Legs):
         self.inverse = self.constant(leg_constant, "inverse")
         self.hessian = self.constant(leg_constant, "hessian")
         self.descriptors = self.constant(_descriptors)
+        outward = straddle * (1 - self.gait_constants.is_biped)
+        self.stance_shift = torch.nn.functional.pad(outward, (1, SLOTS - 2))
+        """Of each foot from home. The network is not shown it, or it would step back in."""
         scales = [_FOOT_SCALES[is_biped] for is_biped in self.is_biped.tolist()]
         self._foot_scale = torch.tensor(scales, device=state.device)[:, None]
         self._robots = len(state.robot_tasks)

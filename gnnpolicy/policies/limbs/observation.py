@@ -70,7 +70,6 @@ class LimbObservation(Observation):
         self._state = state
         self._legs = legs
         self._noise = config.task.random.noise
-        self._straddle = config.task.straddle
         self.graph = legs.graph
 
     def __call__(self, history: Tensor) -> Observed:
@@ -149,7 +148,7 @@ class LimbObservation(Observation):
         jacobian_change = legs.jacobian_change(dq)
         curve = (jacobian_change * dq[..., None, :]).sum(dim=-1) / 2
         curve_rate = (jacobian_change * sensors.speeds[..., None, :]).sum(dim=-1)
-        foot = times(legs.jacobian, dq) + pad(curve, (0, 3))
+        foot = times(legs.jacobian, dq) + pad(curve, (0, 3)) - legs.stance_shift
         sighted = legs.spread(state.episodes.sighted[:, None])
         angle = 2 * torch.pi * phase
         terms = {
@@ -197,7 +196,6 @@ class LimbObservation(Observation):
         half_stride = hip_velocity * half_stance
         ahead, outward = (half_stride * sweep).split(1, dim=-1)
         outward = outward + is_biped * half_stride[..., 1:].abs()  # room for a side step
-        outward = outward + (1 - is_biped) * self._straddle
         up = now.style.lift * raised - now.style.height
         twist = SOLE * is_biped * now.command[..., 2:] * half_stance * sweep
         level_sole = torch.zeros_like(ahead)
