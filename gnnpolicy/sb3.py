@@ -17,6 +17,7 @@ from gnnpolicy.errors import Error
 from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.models.user.checks import validate
+from gnnpolicy.policies.checks import check_graph_policy
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.training.checks import check_settings
 
@@ -30,7 +31,6 @@ except ImportError as error:
     ) from error
 
 __all__ = ["GraphPolicy"]
-_KINDS = ("graph", "transformer")
 _MLP_OPTIONS = ("net_arch", "activation_fn", "log_std_init", "features_extractor_class", "use_sde")
 
 
@@ -164,10 +164,5 @@ def _network_config(given: dict[str, Any], code: UserCode) -> NetworkConfig:
     feature_settings = ("network.drop_features", "network.own_features")
     settings.refuse_idle(given, feature_settings, "GraphPolicy, which reads what make_env shows")
     check_settings(config, code, None)
-    network = config.network
-    if network.kind not in _KINDS or network.baseline != "graph" or network.memory:
-        raise Error(
-            "GraphPolicy is the graph network or the transformer, with the graph baseline and no "
-            "memory. Leave network.kind, network.baseline and network.memory out."
-        )
-    return network
+    check_graph_policy(config.network)
+    return config.network

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 VAGUE_NAMES = {"one", "own"}
-POLICY_KINDS = {"limbs", "pattern"}
+POLICY_KINDS = {"limbs", "pattern", "graph", "mlp", "nervenet", "transformer"}
 KIND_MODULE = re.compile(r"gnnpolicy\.policies\.(limbs|pattern)(\.|$)")
 KIND_CLASS = re.compile(r"\b(Joint|Leg|Limb|Pattern)s?(Kind|Actor)\b")
 # The words may lie on two lines of a comment, or be part of a name.
@@ -72,7 +72,7 @@ def imported_names(node, package):
 
 
 def knowledge_of_policy_kinds(source, package):
-    """Yield each line that tests for the limb or the pattern policy, or imports from either."""
+    """Yield each line that tests for a kind of network, or imports from a limb policy."""
     for node in nodes(source):
         if isinstance(node, ast.Compare):
             is_breach = compares_a_kind([node])

@@ -22,9 +22,9 @@ from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Sides
-from gnnpolicy.models.baselines.padding import size_of
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.output import PathLike
+from gnnpolicy.policies.joints.sizing import check_mlp_fits
 from gnnpolicy.policies.kind import check_actuated
 from gnnpolicy.policies.kinds import kind_of, task_for
 from gnnpolicy.robots.body import Body
@@ -168,25 +168,8 @@ class Policy:
     def check_fit(self, body: Body) -> None:
         """Refuse a body that the weights cannot drive."""
         self._check_for_robots()
-        if self.config.network.kind != "mlp" or self.model_spec.fits(body):
-            return
-        if not self.model_spec.padding:
-            raise Error(
-                f"An MLP policy fits only the joints and motors of {self.bodies[0].origin.name}, "
-                f"and those of {body.name} differ. To use other bodies, train with "
-                "--network.max-nodes, or train a graph network."
-            )
-        nodes, controls = size_of(body)
-        max_nodes, max_controls = self.model_spec.padding
-        if nodes > max_nodes:
-            raise Error(
-                f"This MLP policy is padded to {max_nodes} nodes, and {body.name} has {nodes}. "
-                f"Train a new one with --network.max-nodes {nodes}, or train a graph network."
-            )
-        raise Error(
-            f"{body.name} has {controls} controls on one joint, and this MLP policy has outputs "
-            f"for {max_controls}. Train a new one on such a body too, or train a graph network."
-        )
+        trained_on = self.bodies[0].origin.name if self.bodies else "its robot"
+        check_mlp_fits(self.config.network, self.model_spec, body, trained_on)
 
     def _check_joint_graph(self) -> None:
         self._check_for_robots()

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from gnnpolicy.config.schema import ALL_ACTION, SHARING, Config, NetworkConfig
+from gnnpolicy.config.schema import ALL_ACTION, Config, NetworkConfig
 from gnnpolicy.config.task import TerrainConfig
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.joint_graph.feature_choice import columns_of
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor
-from gnnpolicy.models.spec import PUBLISHED
+from gnnpolicy.policies.checks import check_network
 from gnnpolicy.policies.kind import check_actuated
-from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.processors import find_device
 from gnnpolicy.rl.distributed import ALONE, partition
 from gnnpolicy.robots.body import Body
@@ -54,11 +53,9 @@ def check_settings(config: Config, code: UserCode, actions: Space[Any] | None) -
     """Refuse settings that do not go together. `actions` is None for a robot's."""
     find_device(config.device)
     _check_algorithm(config.learner.algorithm, actions)
-    _check_network_kind(config.network, code, actions)
-    kind_of(config.network).check_settings(config, code)
+    check_network(config, code, actions)
     _check_features(config.network, code, actions)
     _check_terrain(config.task.terrain)
-    _check_network_options(config.network, actions)
 
 
 def _check_algorithm(algorithm: str, actions: Space[Any] | None) -> None:
@@ -67,23 +64,6 @@ def _check_algorithm(algorithm: str, actions: Space[Any] | None) -> None:
             f"{algorithm} needs one Discrete action, and these are {actions or 'continuous'}. "
             "Use --learner.algorithm ppo or a2c."
         )
-
-
-def _check_network_kind(network: NetworkConfig, code: UserCode, actions: Space[Any] | None) -> None:
-    if actions is not None and network.kind != "mlp":
-        raise Error(
-            f"An environment has no graph, which a network of the kind {network.kind} needs. "
-            "Train it with the default network, an MLP."
-        )
-    if code.layer is not None and network.kind != "graph":
-        raise Error("A layer of your own goes into the default graph network, on robots only.")
-    if code.network is not None and network.kind != "mlp":
-        raise Error(
-            f"Your own network replaces ours, so it cannot also be of the kind {network.kind}. "
-            "Ask for only one of the two."
-        )
-    if code.network is not None and network.memory:
-        raise Error("Your own network keeps its own state. Leave network.memory out.")
 
 
 def _check_features(network: NetworkConfig, code: UserCode, actions: Space[Any] | None) -> None:
@@ -98,32 +78,6 @@ def _check_features(network: NetworkConfig, code: UserCode, actions: Space[Any] 
 def _check_terrain(terrain: TerrainConfig) -> None:
     if not terrain.file and (terrain.width or terrain.height):
         raise Error("task.terrain.width and .height describe task.terrain.file. Give that too.")
-
-
-def _check_network_options(network: NetworkConfig, actions: Space[Any] | None) -> None:
-    """Refuse an option that this kind of network does not have."""
-    usual = NetworkConfig()
-    published_only = network.embedding != usual.embedding or network.links != usual.links
-    if published_only and network.kind not in PUBLISHED:
-        raise Error("network.embedding and network.links need --preset nervenet or snowflake.")
-    if network.max_nodes and (actions is not None or "mlp" not in (network.kind, network.baseline)):
-        raise Error("network.max_nodes pads an MLP on robots, as in --preset mlp. Leave it out.")
-    if network.global_path == "off" and network.kind != "graph":
-        raise Error("network.global_path is part of the default graph network. Leave it out.")
-
-
-def check_fits_all(config: Config, code: UserCode, bodies: int, searching: bool) -> None:
-    """Refuse a flat network where one must drive several bodies."""
-    network = config.network
-    method = config.search.method
-    if searching and method in SHARING and "mlp" in (network.kind, network.baseline):
-        setting = "network.kind" if network.kind == "mlp" else "network.baseline"
-        raise Error(
-            f"The method {method} needs networks that fit every body, and {setting} is mlp. "
-            "Use the default network, or --method ess."
-        )
-    if code.network is not None and (bodies > 1 or network.max_nodes):
-        raise Error("A network of your own fits one body, unpadded. For more, give a --layer.")
 
 
 def check_chunks(config: Config, actor: Actor) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from gymnasium import Space
 
 from gnnpolicy.config import settings, usercode
-from gnnpolicy.config.schema import ALL_ACTION, ROBOT, Config, NetworkConfig
+from gnnpolicy.config.schema import ALL_ACTION, ROBOT, Config
 from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.gymnasium import spaces
@@ -21,9 +21,11 @@ from gnnpolicy.errors import Error, listed
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import side_count
 from gnnpolicy.models.baselines.padding import size_of
-from gnnpolicy.models.spec import PUBLISHED, ModelSpec, spec_of
+from gnnpolicy.models.spec import ModelSpec, spec_of
 from gnnpolicy.models.user.checks import validate
 from gnnpolicy.output import PathLike
+from gnnpolicy.policies.checks import check_fits_all
+from gnnpolicy.policies.joints.sizing import mlp_padding, with_rows_for
 from gnnpolicy.policies.kind import check_actuated
 from gnnpolicy.policies.kinds import task_for
 from gnnpolicy.policies.leg_kind import obstacle
@@ -98,7 +100,7 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     given = _implied_settings(request, earlier) | request.given
     loading_config = defaults.before_bodies(given, inherited, space)
     checks.check_settings(loading_config, code, None)
-    checks.check_fits_all(loading_config, code, len(request.sources), bool(space))
+    check_fits_all(loading_config, code, len(request.sources), bool(space))
 
     loaded = _load_bodies(request, loading_config, earlier, scratch, space)
     if earlier and all(body.task == earlier.config.task.name for body in loaded.stored):
@@ -106,7 +108,13 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     config = defaults.complete(given, _suited_to(loaded), inherited, space)
     config, model_spec = _record_features(request, config, loaded.model_spec, loaded.stored[0])
     checks.check_size(config, loaded.sizes)
-    padding = _padding(config.network, loaded.sizes, earlier, searching=bool(space))
+    padding = mlp_padding(
+        config.network,
+        [size.mlp_room for size in loaded.sizes],
+        earlier.path if earlier else None,
+        earlier.policy.model_spec.padding if earlier else [],
+        searching=bool(space),
+    )
     model_spec = replace(model_spec, padding=padding)
     run = _new_run(request, scratch, config, loaded.stored, model_spec, earlier)
 
@@ -150,8 +158,7 @@ def _load_bodies(
             earlier.policy.check_fit(body)
         if index == 0:
             loaded.model_spec = spec_of(body)
-        if config.network.kind in PUBLISHED:
-            loaded.model_spec = loaded.model_spec.with_joints([body])
+        loaded.model_spec = with_rows_for(config.network, loaded.model_spec, body)
         with writing():
             loaded.stored.append(store(body, scratch / str(index), task.name, task.dt, source))
         loaded.sizes.append(
@@ -227,32 +234,6 @@ def _record_features(
     return config, replace(model_spec, features=list(features), samples=samples)
 
 
-def _padding(
-    network: NetworkConfig, sizes: list[BodySize], earlier: Run | None, searching: bool
-) -> list[int]:
-    """Return the nodes and controls that the run's MLPs are padded to; nothing for one body."""
-    earlier_padding = earlier.policy.model_spec.padding if earlier else []
-    if "mlp" not in (network.kind, network.baseline):
-        return []
-    if len(sizes) == 1 and not network.max_nodes and not earlier_padding:
-        return []
-    if searching and (network.kind == "mlp" or network.max_nodes):
-        raise Error("A search gives each body an unpadded MLP. Drop --init or --network.max-nodes.")
-    if earlier and network.kind == "mlp" and not earlier_padding:
-        raise Error(f"The MLP of {earlier.path} fits one body. Name only one, or drop --init.")
-    nodes, controls = earlier_padding or (0, 0)
-    for size in sizes:
-        body_nodes, body_controls = size.mlp_room
-        nodes = max(nodes, body_nodes)
-        controls = max(controls, body_controls)
-    if 0 < network.max_nodes < nodes:
-        raise Error(
-            f"network.max_nodes is {network.max_nodes}, and the largest body has {nodes} nodes. "
-            "Raise it in a new run, or leave it out."
-        )
-    return [network.max_nodes or nodes, controls]
-
-
 def plan_environment(request: Request, scratch: Path) -> Run:
     """Return a new run on an environment or a game."""
     given = request.given
@@ -316,7 +297,7 @@ def _new_run(
         action_values=config.learner.algorithm in ALL_ACTION,
         rewards=list(user_rewards(code.rewards, config.task)),
     )
-    actor, critic = make_networks(config.network, replace(model_spec, probe=[]), config.seed, code)
+    actor, critic = make_networks(config.network, model_spec, config.seed, code)
     if model_spec.layer or model_spec.network:
         model_spec = replace(model_spec, probe=validate([actor, critic], code))
     checks.check_chunks(config, actor)

@@ -15,8 +15,9 @@ from gnnpolicy.evolution.selection.truncation import Generation
 from gnnpolicy.evolution.spaces.space import Genome
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.node_networks import DescriptorActor
-from gnnpolicy.models.spec import PUBLISHED, ModelSpec
+from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.models.transfer import inherit
+from gnnpolicy.policies.joints.sizing import with_rows_for
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
 from gnnpolicy.rl.episode_stats import mean_of
@@ -193,9 +194,7 @@ class PerRobotPolicies:
 
     def _fresh_policy(self, body: Body, seed: int) -> ActorCritic:
         config = self._config
-        model_spec = self._initial.model_spec.for_body(body)
-        if config.network.kind in PUBLISHED:
-            model_spec = model_spec.with_joints([body])
+        model_spec = with_rows_for(config.network, self._initial.model_spec.for_body(body), body)
         actor, critic = make_networks(config.network, model_spec, seed, self._code)
         return ActorCritic(actor, critic, model_spec, config.learner.lr)
 

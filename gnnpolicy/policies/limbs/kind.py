@@ -67,7 +67,7 @@ class LimbKind(LegKind):
         "learner.lr": 3e-4,
         "learner.kl_target": 0.04,
         "learner.entropy_weight": 0.001,
-        "learner.averaging": 10,
+        "learner.averaging": 50,
         "learner.keep_start": True,
     }
     # A search has only a few updates for each body, so they go to ordinary walking.

@@ -1,0 +1,74 @@
+"""Refuse settings that the kind of network asked for does not have."""
+
+from typing import Any
+
+from gymnasium import Space
+
+from gnnpolicy.config.schema import SHARING, Config, NetworkConfig
+from gnnpolicy.config.usercode import UserCode
+from gnnpolicy.errors import Error
+from gnnpolicy.models.spec import PUBLISHED
+from gnnpolicy.policies.kinds import kind_of
+
+
+def check_network(config: Config, code: UserCode, actions: Space[Any] | None) -> None:
+    """Refuse a network that does not go with the rest. `actions` is None for a robot's."""
+    _check_network_kind(config.network, code, actions)
+    kind_of(config.network).check_settings(config, code)
+    _check_network_options(config.network, actions)
+
+
+def check_graph_policy(network: NetworkConfig) -> None:
+    """Refuse a network that stable-baselines3's `GraphPolicy` cannot be."""
+    if (
+        network.kind not in ("graph", "transformer")
+        or network.baseline != "graph"
+        or network.memory
+    ):
+        raise Error(
+            "GraphPolicy is the graph network or the transformer, with the graph baseline and no "
+            "memory. Leave network.kind, network.baseline and network.memory out."
+        )
+
+
+def _check_network_kind(network: NetworkConfig, code: UserCode, actions: Space[Any] | None) -> None:
+    if actions is not None and network.kind != "mlp":
+        raise Error(
+            f"An environment has no graph, which a network of the kind {network.kind} needs. "
+            "Train it with the default network, an MLP."
+        )
+    if code.layer is not None and network.kind != "graph":
+        raise Error("A layer of your own goes into the default graph network, on robots only.")
+    if code.network is not None and network.kind != "mlp":
+        raise Error(
+            f"Your own network replaces ours, so it cannot also be of the kind {network.kind}. "
+            "Ask for only one of the two."
+        )
+    if code.network is not None and network.memory:
+        raise Error("Your own network keeps its own state. Leave network.memory out.")
+
+
+def _check_network_options(network: NetworkConfig, actions: Space[Any] | None) -> None:
+    """Refuse an option that this kind of network does not have."""
+    usual = NetworkConfig()
+    published_only = network.embedding != usual.embedding or network.links != usual.links
+    if published_only and network.kind not in PUBLISHED:
+        raise Error("network.embedding and network.links need --preset nervenet or snowflake.")
+    if network.max_nodes and (actions is not None or "mlp" not in (network.kind, network.baseline)):
+        raise Error("network.max_nodes pads an MLP on robots, as in --preset mlp. Leave it out.")
+    if network.global_path == "off" and network.kind != "graph":
+        raise Error("network.global_path is part of the default graph network. Leave it out.")
+
+
+def check_fits_all(config: Config, code: UserCode, bodies: int, searching: bool) -> None:
+    """Refuse a flat network where one must drive several bodies."""
+    network = config.network
+    method = config.search.method
+    if searching and method in SHARING and "mlp" in (network.kind, network.baseline):
+        setting = "network.kind" if network.kind == "mlp" else "network.baseline"
+        raise Error(
+            f"The method {method} needs networks that fit every body, and {setting} is mlp. "
+            "Use the default network, or --method ess."
+        )
+    if code.network is not None and (bodies > 1 or network.max_nodes):
+        raise Error("A network of your own fits one body, unpadded. For more, give a --layer.")
