@@ -16,6 +16,7 @@ from gnnpolicy.runs.checkpoint import decode, encode
 
 GENERATED_ROBOTS = "robot-0..11"
 LIMBS = {"network.kind": "limbs", "task.random.siblings": 0.05, "learner.keep_start": False}
+LIMBS |= {"learner.kl_halving": 0, "learner.averaging": 20}
 LARGE_BATCHES = {"learner.sims": 6144, "learner.minibatch": 18432, "learner.epochs": 3}
 # Steps, KL target and entropy weight. The last stage's small updates take out the noise that large
 # ones leave in the weights.

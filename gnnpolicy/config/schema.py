@@ -157,6 +157,11 @@ class LearnerConfig:
     kl_target: float = setting(
         0.03, "KL per update, summed over a body's actions", 1e-9, auto="fitted to the bodies"
     )
+    kl_halving: int = setting(
+        0,
+        "updates after which the KL target is half, and it goes on falling; 0 keeps it",
+        auto="0, or 40 with --init locomotion",
+    )
     lr: float = setting(
         3e-3, "the policy's first learning rate, and its highest", 1e-12, auto="usually 0.003"
     )

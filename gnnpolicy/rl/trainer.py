@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState
 from gnnpolicy.processors import find_device, torch_threads
+from gnnpolicy.rl import kl
 from gnnpolicy.rl.acting import Acting
 from gnnpolicy.rl.collectors import Collector
 from gnnpolicy.rl.episode_stats import mean_of
@@ -76,6 +78,11 @@ class Trainer:
 
     def update(self, rollouts: Rollouts) -> dict[str, float]:
         """Let each learner learn from its rollout, and return their mean diagnostics."""
+        config = self.collector.config.learner
+        if config.kl_halving:
+            kl_target = kl.falling_target(config.kl_target, self.updates, config.kl_halving)
+            for learner in self.learners:
+                learner.config = replace(config, kl_target=kl_target)
         diagnostics = [
             learner.update(rollout, self.graph, self.collector.shard)
             for learner, rollout in zip(self.learners, rollouts, strict=True)

@@ -18,7 +18,9 @@ KEY = "start_actor"
 """In a checkpoint."""
 TRAINED_KEY = "trained_actor"
 """In the checkpoint of a run that has ended: the trained weights, from which it resumes."""
-_EPISODES = 64
+_FEWEST_EPISODES = 64
+_MOST_EPISODES = 512
+_STEPS_PER_EPISODE = 10_000  # of training: a longer run can afford a closer comparison
 log = logging.getLogger("gnnpolicy")
 
 
@@ -49,6 +51,7 @@ def keep_better(
 
 
 def _mean_return(actor: Actor, tasks: Sequence[TensorTask], config: Config, threads: int) -> float:
-    sims = math.ceil(_EPISODES / len(tasks))
+    episodes = min(max(config.steps / _STEPS_PER_EPISODE, _FEWEST_EPISODES), _MOST_EPISODES)
+    sims = math.ceil(episodes / len(tasks))
     env = env_for(tasks, config, sims, (config.seed, 1), threads)
     return fmean(episode.total for episode in first_episodes(actor, env, None))

@@ -129,3 +129,12 @@ def test_a_limb_policy_learns_from_nothing_to_crouch_for_a_term_of_the_users():
         mujoco.mj_step(controller.model, data, round(controller.dt / controller.model.opt.timestep))
     # Untrained, it sinks by 0.02.
     assert 0.07 < (start_height - data.qpos[2]) / standing < 0.3
+
+
+def test_a_falling_kl_target_lowers_the_learning_rate():
+    config = SMALL | BRIEF | {"learner.kl_target": 100.0}
+    steady = gnnpolicy.train(DEMO, steps=300, config=config)
+    assert steady.metrics[-1]["lr"] == steady.config.learner.lr
+    config |= {"learner.kl_target": steady.metrics[0]["kl"], "learner.kl_halving": 1}
+    falling = gnnpolicy.train(DEMO, steps=600, config=config)
+    assert falling.metrics[-1]["lr"] < 0.5 * steady.config.learner.lr

@@ -66,6 +66,7 @@ class LimbKind(LegKind):
         "task.random.first_level": 0.7,
         "learner.lr": 3e-4,
         "learner.kl_target": 0.04,
+        "learner.kl_halving": 40,
         "learner.entropy_weight": 0.001,
         "learner.averaging": 50,
         "learner.keep_start": True,
@@ -76,6 +77,7 @@ class LimbKind(LegKind):
         "task.random.noise": 0.01,
         "task.random.delay": 0.012,
         "learner.averaging": 1,
+        "learner.kl_halving": 0,
         "learner.keep_start": False,
     }
 

@@ -75,6 +75,7 @@ OLD_VALUES: Mapping[str, object] = MappingProxyType(
         "learner.bound_weight": 0.0,
         "learner.averaging": 1,
         "learner.curiosity": 0.0,
+        "learner.kl_halving": 0,
         "learner.keep_start": False,
         "learner.bfloat16": False,
         "search.objectives": (),
