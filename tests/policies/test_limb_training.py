@@ -135,6 +135,6 @@ def test_a_falling_kl_target_lowers_the_learning_rate():
     config = SMALL | BRIEF | {"learner.kl_target": 100.0}
     steady = gnnpolicy.train(DEMO, steps=300, config=config)
     assert steady.metrics[-1]["lr"] == steady.config.learner.lr
-    config |= {"learner.kl_target": steady.metrics[0]["kl"], "learner.kl_halving": 1}
+    config |= {"learner.kl_target": steady.metrics[-1]["kl"] / 2, "learner.kl_halving": 1}
     falling = gnnpolicy.train(DEMO, steps=600, config=config)
     assert falling.metrics[-1]["lr"] < 0.5 * steady.config.learner.lr
