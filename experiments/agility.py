@@ -36,7 +36,7 @@ def trials(flags, policy, robot):
     """Return the verdict of the walking trial, and the scores of the agility trial."""
     task = policy.task_on(robot)
     episodes = agility.plan_episodes(task.plain)
-    if flags.quick:  # this is a worker, so the change ends with it
+    if flags.quick:
         walking_trial.SECONDS = 0.1
         walking_trial.SETTLING = 0.0
         episodes = [replace(episode, seconds=0.1) for episode in episodes]

@@ -166,6 +166,8 @@ def test_a_comparison_file_holds_bodies_out_and_its_layers_fit(name):
 
 
 def test_the_agility_script_totals_its_robots(capsys, monkeypatch):
+    monkeypatch.setattr(walking_trial, "SECONDS", 0.2)
+    monkeypatch.setattr(walking_trial, "SETTLING", 0.0)
     # A spawned pool leaves a helper process behind, which other tests would take for a leak.
     monkeypatch.setattr("agility.ProcessPoolExecutor", lambda count, _: ThreadPoolExecutor(count))
     words = ["locomotion", f"first={DEMO}", DEMO, "--sighted", "--open-loop", "--processes", 1]
