@@ -1,6 +1,5 @@
 """Uses each dependency briefly, through gnnpolicy. `.ci/lowest` runs it in a scratch folder."""
 
-import runpy
 import shutil
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from torch_geometric.nn import GATv2Conv, SAGEConv, Sequential
 import gnnpolicy
 from gnnpolicy.cli.main import main
 from gnnpolicy.sb3 import GraphPolicy
+from gnnpolicy_runtime import simulation
 
 PROJECT = Path(__file__).parents[1]
 SMALL = {"learner.sims": 4, "learner.horizon": 8, "task.length": 10, "threads": 1}
@@ -41,7 +41,7 @@ def walk_and_export():
     command("export walk --out walk.onnx")
     command("export centipede --out centipede.onnx")
     for file in ("walk.onnx", "centipede.onnx"):
-        runpy.run_path(str(PROJECT / "docs" / "drive.py"))["main"](file)
+        simulation.main([file])
 
 
 def search():

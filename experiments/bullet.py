@@ -1,10 +1,9 @@
 """The walking trial in PyBullet: the maker's unedited URDF, driven from the ONNX file alone.
 
 It needs `pip install pybullet`. Nothing that moves the robot comes from gnnpolicy or MuJoCo: the
-policy runs in docs/drive.py, and its targets go to a PD loop that gives torques.
+policy runs in gnnpolicy_runtime, and its targets go to a PD loop that gives torques.
 """
 
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +15,7 @@ import gnnpolicy
 from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.training import walking_trial as trial
-
-drive = runpy.run_path(str(record.HERE.parent / "docs" / "drive.py"))
+from gnnpolicy_runtime import Driver
 
 
 def follow(robot, driver, command, seconds, rng):
@@ -29,7 +27,7 @@ def follow(robot, driver, command, seconds, rng):
     robot.send(about["mujoco"]["home"]["ctrl"], at_once=True)
     for step in range(round(seconds / STEP)):
         if step % every == 0:
-            robot.send(driver.act(robot.measure() | {"goal": command}))
+            robot.send(driver.act(robot.measure() | {"goal": command}, time=robot.time))
         robot.advance(STEP)
         if step % 5 == 0:
             height, attitude, velocity, spin = robot.root()
@@ -63,7 +61,7 @@ def verdict(rows, asked):
 def bullet_trial(file, urdf, asked, latency, seed, seconds=trial.SECONDS, friction=None):
     rng, rows = np.random.default_rng(seed), []
     for command in asked:
-        driver = drive["Driver"](file)
+        driver = Driver(file)
         robot = Robot(urdf, driver.about, Hardware(latency, ground_friction=friction))
         rows.append(follow(robot, driver, command, seconds, rng))
     return verdict(rows, asked)

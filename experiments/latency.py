@@ -3,7 +3,6 @@
 Times are of the thread's CPU, so waiting for a busy core does not count.
 """
 
-import runpy
 import tempfile
 import time
 from functools import partial
@@ -15,6 +14,7 @@ import record
 import torch
 
 import gnnpolicy
+from gnnpolicy_runtime import Driver, simulation
 
 DEMO = record.HERE.parent / "assets" / "robots" / "demo.urdf"
 PAIRS = [
@@ -45,14 +45,14 @@ def timed(act, sense, controller, steps, controls=None):
     }
 
 
-def measure(policy, body, steps, drive):
+def measure(policy, body, steps):
     with tempfile.TemporaryDirectory() as folder:
         file = gnnpolicy.export(policy, body, out=Path(folder) / "policy.onnx")
-        driver, size = drive["Driver"](file), file.stat().st_size
+        driver, size = Driver(file), file.stat().st_size
     controller = policy.bind(body)
     goal = (0.3, 0.0, 0.2) if driver.about["task"] == "walk" else None
     driver.update({"goal": goal} if goal else {})
-    sense = partial(drive["measure"], controller.model, about=driver.about)
+    sense = partial(simulation.measure, controller.model, about=driver.about)
     controls, exported = timed(driver.act, sense, controller, steps)
     act = partial(controller.act, goal=goal)
     expected, ours = timed(act, lambda data: data, controller, steps, controls)
@@ -69,10 +69,10 @@ def main(words=None):
     parser.add_argument("pairs", nargs="*", default=PAIRS, metavar="RUN=BODY")
     flags = parser.parse_args(words)
     torch.set_num_threads(1)
-    drive, entries = runpy.run_path(str(record.HERE.parent / "docs" / "drive.py")), {}
+    entries = {}
     for run, body in (pair.split("=", 1) for pair in flags.pairs):
         policy, steps = gnnpolicy.load_run(run).policy, 2 if flags.quick else 500
-        entries[f"{Path(run).name}, {Path(body).name}"] = measure(policy, body, steps, drive)
+        entries[f"{Path(run).name}, {Path(body).name}"] = measure(policy, body, steps)
     record.save(flags, "latency", entries, also="onnxruntime")
     record.print_table(["policy and body", "measured"], entries.items())
 

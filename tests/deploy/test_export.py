@@ -6,14 +6,13 @@ import sys
 import zipfile
 from pathlib import Path
 
-import drive
 import mujoco
 import numpy as np
 import onnx
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
-from support import DEMO, QUICK, case, random_policy, random_state
+from support import DEMO, PROJECT, QUICK, case, random_policy, random_state
 from torch_geometric.nn import RGCNConv
 from urdf import arm, quadruped, write
 
@@ -23,6 +22,8 @@ from gnnpolicy.cli.main import main
 from gnnpolicy.deploy.deployed import Deployed
 from gnnpolicy.training.exporting.body_file import check_replaceable, digest
 from gnnpolicy.training.exporting.export import _describe
+from gnnpolicy_runtime import Driver
+from gnnpolicy_runtime.simulation import measure
 
 JOINTS = {"joint_pos", "joint_vel"}
 IMU = JOINTS | {"root_quat", "root_gyro"}
@@ -71,7 +72,7 @@ def test_the_function_that_is_exported_equals_the_controller(body, task, sensors
         data = random_state(chosen.body, seed)
         data.act[:] += 0.3
         data.ctrl[[action.ctrl for action in chosen.body.actions]] += 0.1
-        measured = about["home"] | drive.measure(controller.model, data, about)
+        measured = about["home"] | measure(controller.model, data, about)
         measured |= {"last_ctrl": data.ctrl} | ({} if goal is None else {"goal": goal})
         given = [torch.tensor(np.ravel(measured[name])).float() for name in deployed.inputs]
         expected = controller.act(data, goal=goal)
@@ -84,7 +85,7 @@ def test_the_file_matches_the_controller_on_each_step_and_runs_without_torch():
     file = gnnpolicy.export(policy, original, out="my robot é.onnx", task="walk")
     onnx.checker.check_model(file)
     assert str(Path(gnnpolicy.__file__).parent).encode() not in file.read_bytes()
-    driver, controller = drive.Driver(file), policy.bind(original, task="walk")
+    driver, controller = Driver(file), policy.bind(original, task="walk")
     model, about, goal = controller.model, driver.about, (0.4, 0.0, -0.5)
     assert driver.inputs.keys() == IMU | {"goal", "last_ctrl", "state"}
     assert (about["dt"], about["control_rate"]) == (controller.dt, 1 / controller.dt)
@@ -93,14 +94,15 @@ def test_the_file_matches_the_controller_on_each_step_and_runs_without_torch():
     data = mujoco.MjData(model)
     controller.reset(data)
     for _ in range(100):
-        ctrl = driver.act(drive.measure(model, data, about) | {"goal": goal})
+        ctrl = driver.act(measure(model, data, about) | {"goal": goal})
         assert ctrl == pytest.approx(controller.act(data, goal=goal), abs=1e-4)
         data.ctrl[:] = ctrl
         mujoco.mj_step(model, data, round(controller.dt / model.opt.timestep))
 
     Path(original).unlink()
-    command = [sys.executable, "-X", "importtime", drive.__file__, file, *map(str, goal)]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    words = ["-m", "gnnpolicy_runtime", file.resolve(), *map(str, goal), "--seconds", "0.5"]
+    command = [sys.executable, "-X", "importtime", *words]
+    done = subprocess.run(command, cwd=PROJECT / "runtime", capture_output=True, text=True)
     assert "the root is at" in done.stdout
     assert not {"torch", "gnnpolicy"} & set(done.stderr.split())
 
@@ -112,9 +114,9 @@ def test_the_command_exports_a_published_network_and_leaves_the_robots_file(caps
     said = " ".join(capsys.readouterr().err.split())
     assert "robot.body.mjz" in said and "drives robot.xml" in said
     assert Path(robot).read_text() == case(3).read_text()
-    driver, controller = drive.Driver("robot.onnx"), run.policy.bind()
+    driver, controller = Driver("robot.onnx"), run.policy.bind()
     data = random_state(controller._task.body)
-    ctrl = driver.act(drive.measure(controller.model, data, driver.about))
+    ctrl = driver.act(measure(controller.model, data, driver.about))
     assert ctrl == pytest.approx(controller.act(data), abs=1e-4)
 
 
@@ -158,7 +160,7 @@ def test_a_setting_that_the_export_would_ignore_is_refused(small_run, body, conf
 def test_body_settings_reach_the_export_and_only_its_own_body_file_is_replaced():
     def export_with(kp):
         config = {"body": {"servo": {"kp": kp}, "dt": 0.01}}
-        return drive.Driver(gnnpolicy.export("locomotion", DEMO, out="a.onnx", config=config))
+        return Driver(gnnpolicy.export("locomotion", DEMO, out="a.onnx", config=config))
 
     def assert_refused_and_kept():
         before = {file: file.read_bytes() for file in Path().iterdir()}
@@ -216,7 +218,7 @@ def cart(tmp_path_factory):
 def test_the_driver_refuses_an_unknown_name_a_wrong_size_and_a_missing_sensor(
     cart, change, message
 ):
-    driver = drive.Driver(cart)
+    driver = Driver(cart)
     readings = driver.about["home"]
     driver.act(readings)
     with pytest.raises(ValueError, match=message):
@@ -224,7 +226,7 @@ def test_the_driver_refuses_an_unknown_name_a_wrong_size_and_a_missing_sensor(
 
 
 def test_the_driver_takes_a_quaternion_with_w_last_and_shows_a_wrong_order(cart):
-    driver = drive.Driver(cart)
+    driver = Driver(cart)
     nose_up = Rotation.from_euler("y", -0.3).as_quat()
     driver.update({"root_quat_xyzw": nose_up})
     assert driver.up() == pytest.approx([np.sin(0.3), 0, np.cos(0.3)], abs=1e-6)
@@ -235,7 +237,7 @@ def test_the_driver_takes_a_quaternion_with_w_last_and_shows_a_wrong_order(cart)
 def test_a_million_turns_of_a_wheel_change_no_control(cart):
     controls = []
     for turns in (0, 1e6):
-        driver = drive.Driver(cart)
+        driver = Driver(cart)
         angles = [0.3 + 2 * np.pi * turns, 0, 0]
         controls.append(driver.act(driver.about["home"] | {"joint_pos": angles}))
     assert driver.about["wheels"] == [0]

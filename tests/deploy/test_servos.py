@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import drive
 import mujoco
 import numpy as np
 import pytest
@@ -13,6 +12,8 @@ from support import DEMO, random_state
 import gnnpolicy
 from gnnpolicy import Error
 from gnnpolicy.training.exporting.export import _servos
+from gnnpolicy_runtime import Driver
+from gnnpolicy_runtime.simulation import measure
 
 HARD = {"task.terrain.kind": "stairs", "task.payload": 0.25, "task.latency": 0.01}
 GAINS = {"body.servo.kp": 9.0, "body.servo.kd": 0.17}
@@ -50,7 +51,7 @@ def makers_robot():
 
 def test_the_file_matches_the_controller_on_a_body_without_terrain_or_payload(exported):
     run, file = exported
-    driver, controller, goal = drive.Driver(file), run.policy.bind(), (0.3, 0.0, -0.5)
+    driver, controller, goal = Driver(file), run.policy.bind(), (0.3, 0.0, -0.5)
     about, imu = driver.about, {"root_quat", "root_gyro"}
     assert driver.inputs.keys() == imu | {"joint_pos", "joint_vel", "goal", "state"}
     model = mujoco.MjSpec.from_file(str(file.with_name(about["body_file"]))).compile()
@@ -60,13 +61,13 @@ def test_the_file_matches_the_controller_on_a_body_without_terrain_or_payload(ex
     data = mujoco.MjData(model)
     controller.reset(data)
     for _ in range(60):
-        data.ctrl[:] = driver.act(drive.measure(model, data, about) | {"goal": goal})
+        data.ctrl[:] = driver.act(measure(model, data, about) | {"goal": goal})
         assert data.ctrl == pytest.approx(controller.act(data, goal=goal), abs=1e-4)
         mujoco.mj_step(model, data, round(controller.dt / model.opt.timestep))
 
 
 def test_a_plain_pd_loop_walks_the_makers_file(exported):
-    driver, model = drive.Driver(exported[1]), makers_robot()
+    driver, model = Driver(exported[1]), makers_robot()
     about, data = driver.about, mujoco.MjData(model)
     servos = about["servos"]
     assert servos["kp"] == [9.0, 9.0, 10.0] * 4 and servos["kd"] == pytest.approx([0.17] * 12)
@@ -92,7 +93,7 @@ def test_a_plain_pd_loop_walks_the_makers_file(exported):
 
 
 def test_no_reading_takes_a_target_beyond_its_joints_limits(exported):
-    driver, rng = drive.Driver(exported[1]), np.random.default_rng(0)
+    driver, rng = Driver(exported[1]), np.random.default_rng(0)
     wild = [{k: rng.normal(0, 5, x.shape) for k, x in driver.inputs.items()} for _ in range(100)]
     targets, servos = np.array([*map(driver.act, wild)]), driver.about["servos"]
     below, above = targets - servos["low"], servos["high"] - targets

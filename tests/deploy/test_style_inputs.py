@@ -1,6 +1,5 @@
 """A limb policy's style, heights and held joints, in `Controller` and in an exported file."""
 
-import drive
 import mujoco
 import numpy as np
 import onnx
@@ -11,6 +10,9 @@ import gnnpolicy
 from gnnpolicy import Error
 from gnnpolicy.cli.main import main
 from gnnpolicy.tasks.walking.style import style_ranges
+from gnnpolicy_runtime import Driver
+from gnnpolicy_runtime.names import OPTIONAL, SENSORS
+from gnnpolicy_runtime.simulation import measure
 
 GOAL = (0.4, 0.0, 0.2)
 AHEAD = (0.4, 0.0, 0.0)
@@ -143,7 +145,7 @@ def assert_agree(driver, controller, steps):
     data = mujoco.MjData(model)
     controller.reset(data)
     for arguments, inputs in steps(data):
-        ctrl = driver.act(drive.measure(model, data, driver.about) | {"goal": GOAL} | inputs)
+        ctrl = driver.act(measure(model, data, driver.about) | {"goal": GOAL} | inputs)
         assert ctrl == pytest.approx(controller.act(data, goal=GOAL, **arguments), abs=1e-4)
         data.ctrl[:] = ctrl
         mujoco.mj_step(model, data, round(controller.dt / model.opt.timestep))
@@ -152,8 +154,8 @@ def assert_agree(driver, controller, steps):
 def test_a_plain_export_is_blind_and_keeps_the_style_of_its_settings(policy):
     words = ["export", "locomotion", DEMO, "--out", "a.onnx", "--task.style.gait", "bound"]
     assert main([*words, "--task.style.height", "-0.02"]) == 0
-    driver = drive.Driver("a.onnx")
-    assert list(driver.inputs) == [*drive.SENSORS[:4], "goal", "state"]
+    driver = Driver("a.onnx")
+    assert list(driver.inputs) == [*SENSORS[:4], "goal", "state"]
     assert "Atan" not in {node.op_type for node in onnx.load("a.onnx").graph.node}  # the heading
     style = {"gait": "bound", "height": -0.02}
     assert_agree(driver, policy.bind(DEMO), lambda _: [({"style": style}, {})] * 50)
@@ -164,11 +166,11 @@ def test_a_plain_export_is_blind_and_keeps_the_style_of_its_settings(policy):
 @pytest.fixture(scope="module")
 def full_export(policy, tmp_path_factory):
     out = tmp_path_factory.mktemp("inputs") / "a.onnx"
-    return gnnpolicy.export(policy, with_an_arm("servo"), out=out, inputs=drive.OPTIONAL)
+    return gnnpolicy.export(policy, with_an_arm("servo"), out=out, inputs=OPTIONAL)
 
 
 def test_an_export_with_all_inputs_equals_the_controller(policy, full_export):
-    driver = drive.Driver(full_export)
+    driver = Driver(full_export)
     controller = policy.bind(with_an_arm("servo"))
     assert np.allclose(driver.about["scan_points"], controller.scan_points)
     assert driver.about["held"]["joint"] == [ARM]
@@ -192,7 +194,7 @@ def test_an_export_with_all_inputs_equals_the_controller(policy, full_export):
 
 def test_wild_optional_inputs_give_the_nearest_sound_ones(full_export):
     def first_controls(inputs):
-        driver = drive.Driver(full_export)
+        driver = Driver(full_export)
         return driver.act(driver.about["home"] | {"goal": GOAL, "heights": None} | inputs)
 
     gaps = {"style": [np.nan] * 4, "heights": [np.nan] + [0] * 19, "held": [np.nan]}

@@ -1,6 +1,5 @@
 """The transformer and the padded MLP."""
 
-import drive
 import pytest
 import torch
 from support import QUICK, SEED, case, random_policy, random_state, same_weights, simulator
@@ -11,6 +10,8 @@ from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.models.baselines.transformer import TransformerLayer
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies.networks import make_networks
+from gnnpolicy_runtime import Driver
+from gnnpolicy_runtime.simulation import measure
 
 MIXED = ("snake-3", case(2), "snake-5")
 
@@ -65,10 +66,10 @@ def test_a_baseline_trains_resumes_and_transfers(preset, network):
 
 def test_the_exported_transformer_acts_as_its_controller_does():
     policy = random_policy(kind="transformer", rounds=1)
-    driver = drive.Driver(export(policy, "snake-3", out="snake.onnx"))
+    driver = Driver(export(policy, "snake-3", out="snake.onnx"))
     controller = policy.bind("snake-3")
     data = random_state(controller._task.body)
-    ctrl = driver.act(drive.measure(controller.model, data, driver.about))
+    ctrl = driver.act(measure(controller.model, data, driver.about))
     assert ctrl == pytest.approx(controller.act(data), abs=1e-4)
 
 

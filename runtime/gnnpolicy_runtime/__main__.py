@@ -1,0 +1,3 @@
+from gnnpolicy_runtime.simulation import main
+
+main()
