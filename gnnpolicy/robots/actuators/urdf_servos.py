@@ -155,7 +155,9 @@ def _torques(
     weak = [joint for joint, need in needs.items() if 0 < rated[joint] < _MIN_EFFORT * need.torque]
     strong = [joint for joint, need in needs.items() if rated[joint] > _MAX_EFFORT * need.torque]
     # A neck or a wrist may well be far weaker or stronger than it needs to be, but not all.
-    weak = weak if 2 * len(weak) > len(needs) else []
+    # On legs only they can tell, however many joints the arms and the hands have.
+    judged = {joint for leg in body.legs for joint in leg.joints} if legged else set(needs)
+    weak = weak if 2 * len(judged.intersection(weak)) > len(judged) else []
     strong = strong if len(strong) == len(needs) else []
     # Low efforts may be true, unless they are an exporter's round number.
     if legged and (strong or all(_is_round(rated[joint]) for joint in weak)):

@@ -7,13 +7,17 @@ import mujoco
 import numpy as np
 from mujoco import mjtGeom, mjtJoint
 
-from gnnpolicy.robots.couplings import joints_between, transmission
-from gnnpolicy.robots.legs.geometry import Hull, hull_of
+from gnnpolicy.robots.couplings import coupled_pairs, joints_between, transmission
+from gnnpolicy.robots.legs.geometry import Hull, hull_of, path_length
+from gnnpolicy.robots.legs.loose_parts import loose_joints
 from gnnpolicy.robots.legs.wheels import round_shapes
 from gnnpolicy.robots.pose.keyframes import mimics
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.scene import floor
+from gnnpolicy.robots.stated import stated_numbers
 
+PLAIN_LEGS = "gnnpolicy/plain_legs"
+"""The `<numeric>` that turns off the search for loose parts, canted hips and other legs."""
 _DIGIT = 0.3  # a toe or a finger is at most this share of the limb that carries it
 _TIP = 0.98  # a tip is what lies beyond this share of the end's greatest distance from its joint
 # A link is a piece of trunk if it has these shares of the trunk's mass, and of its own subtree's.
@@ -52,6 +56,9 @@ def find_limbs(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list
     }
     if len(wheels) > 1:
         return []
+    if loose := find_loose_joints(model, robot, data):
+        joints = [joint for joint in joints if joint not in loose]
+        solid = geoms_outside(model, solid, loose)
     chains = _chains(model, joints)
     if digits := _digits(model, data, chains, joints):
         chains = _chains(model, [joint for joint in joints if joint not in digits])
@@ -64,6 +71,25 @@ def find_limbs(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list
         if len(chain) > 1 and len(geoms) and chain[-1] not in wheels:
             limbs.append(_measured(model, data, chain, hull_of(model, geoms)))
     return limbs
+
+
+def find_loose_joints(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list[int]:
+    """Return the driven joints of the cranks, rods and gears that dangle from a robot's limbs."""
+    if has_plain_legs(model):
+        return []
+    above = _joints_above(model, driven_joints(model, robot))
+    loose = loose_joints(model, data, above, floor.solid_geoms(model, robot))
+    # A crank whose linkage is closed, or a gear that meshes, does drive the limb.
+    for pair in coupled_pairs(model) if loose else ():
+        for part in pair:
+            loose -= joints_between(model, 0, part.body)
+    return sorted(loose)
+
+
+def has_plain_legs(model: mujoco.MjModel) -> bool:
+    """Whether a model states `PLAIN_LEGS`."""
+    numbers = stated_numbers(model, PLAIN_LEGS, 1)
+    return numbers is not None and bool(numbers[0])
 
 
 def driven_joints(model: mujoco.MjModel, robot: Robot) -> list[int]:
@@ -140,8 +166,8 @@ def _digits(
             continue
         carrier = _chain_to(above, child_counts, fork)
         end_centre = data.subtree_com[model.jnt_bodyid[chain[-1]]]
-        length = _path_length(np.vstack([data.xanchor[chain], end_centre]))
-        carrier_length = _path_length(data.xanchor[[chain[0], *reversed(carrier)]])
+        length = path_length(np.vstack([data.xanchor[chain], end_centre]))
+        carrier_length = path_length(data.xanchor[[chain[0], *reversed(carrier)]])
         mass = model.body_subtreemass[model.jnt_bodyid[chain[0]]]
         carrier_mass = model.body_subtreemass[model.jnt_bodyid[carrier[0]]]
         if length < _DIGIT * carrier_length and mass < _DIGIT * carrier_mass:
@@ -168,11 +194,6 @@ def _measured(model: mujoco.MjModel, data: mujoco.MjData, chain: list[int], end:
         joints=tuple(chain),
         end=end,
         tip=distances > _TIP * distances.max(),
-        length=_path_length(data.xanchor[chain]) + distances.max(),
+        length=path_length(data.xanchor[chain]) + distances.max(),
         mass=float(model.body_subtreemass[model.jnt_bodyid[chain[0]]]),
     )
-
-
-def _path_length(points: np.ndarray) -> float:
-    """Return the length of the line through `[n, 3]` points."""
-    return float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum())

@@ -101,3 +101,8 @@ def margin(points: np.ndarray, centre: np.ndarray) -> float:
     """
     extents = ((points - centre) @ _RING.T).max(axis=0)
     return float(extents.min())
+
+
+def path_length(points: np.ndarray) -> float:
+    """Return the length of the line through `[n, 3]` points."""
+    return float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum())

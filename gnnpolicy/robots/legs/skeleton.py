@@ -7,13 +7,20 @@ import mujoco
 import numpy as np
 from mujoco import mjtJoint
 
-from gnnpolicy.robots.legs.chains import Limb, geoms_beneath
+from gnnpolicy.robots.legs.chains import (
+    Limb,
+    find_loose_joints,
+    geoms_beneath,
+    geoms_outside,
+    has_plain_legs,
+)
 from gnnpolicy.robots.legs.geometry import Hull, hull_of, unit
 from gnnpolicy.robots.legs.orientation import X, Y, left_of, positive_way
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.scene import floor
 
 _PARALLEL = 0.8  # the cosine between two axes that bend a leg in one plane
+_CANTED = 0.5  # the same, for a canted hip. One of three square axes always has 0.577.
 _VERTICAL = 0.7  # the cosine between z and the first axis of a sprawled leg
 _ON_AXIS = 0.98  # the cosine from which forward is taken to be exactly along x or y
 _FOOT_BONE_WEIGHT = 0.6
@@ -43,7 +50,7 @@ class Skeleton:
 
     limb: Limb
     hip: int
-    """The first joint that turns in the knee's plane. Without a thigh, that is the knee."""
+    """The first joint that turns in or near the knee's plane. Without a thigh, the knee."""
     knee: int
     bending: list[int]
     """The ids of all the joints that turn in the knee's plane."""
@@ -85,7 +92,10 @@ def find_skeletons(
     model: mujoco.MjModel, robot: Robot, legs: list[Limb], poses: list[mujoco.MjData]
 ) -> list[Skeleton]:
     """Return the build of each leg of an upright robot, seen in one pose or more."""
-    solid = floor.solid_geoms(model, robot)
+    if not legs:
+        return []
+    loose = find_loose_joints(model, robot, poses[0])
+    solid = geoms_outside(model, floor.solid_geoms(model, robot), loose)
     return [_skeleton(model, limb, poses, solid, len(legs)) for limb in legs]
 
 
@@ -99,6 +109,11 @@ def _skeleton(
     knee = _knee(model, data, limb, biped)
     cosines = np.max([abs(pose.xaxis[joints] @ pose.xaxis[joints[knee]]) for pose in poses], axis=0)
     in_knee_plane = np.flatnonzero(cosines > _PARALLEL).tolist()
+    if in_knee_plane[0] == knee and knee > 1 and not has_plain_legs(model):
+        # In a canted hip no axis is the knee's, and the nearest does most to swing the thigh.
+        nearest = int(cosines[:knee].round(3).argmax())
+        if cosines[nearest] > _CANTED:
+            in_knee_plane.insert(0, nearest)
     hip = in_knee_plane[0]
 
     foot = limb.end

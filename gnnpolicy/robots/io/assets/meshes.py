@@ -10,7 +10,7 @@ from mujoco import mjtMeshInertia
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.io import limits
 from gnnpolicy.robots.io.assets.mesh_formats import MeshFile, read_mesh
-from gnnpolicy.robots.io.assets.paths import MISSING, locate
+from gnnpolicy.robots.io.assets.paths import MISSING, locate, locate_by_name
 
 _FITTING_SHARE = 0.25  # of the mass of the link that carries it
 
@@ -105,9 +105,10 @@ def find_images(spec: mujoco.MjSpec, notes: list[str]) -> None:
     images += [(texture, spec.texturedir) for texture in spec.textures]
     for index, (image, subfolder) in enumerate(images):
         written = image.file
-        if not written or written in spec.assets or (folder / subfolder / written).exists():
+        opened = PurePosixPath(written).name if spec.strippath else written
+        if not written or written in spec.assets or (folder / subfolder / opened).exists():
             continue
-        if path := locate(written, folder, subfolder):
+        if path := locate(written, folder, subfolder) or locate_by_name(written, folder):
             limits.check(path.stat().st_size, limits.MAX_MESH_BYTES, f"bytes in {path.name}")
             image.name = image.name or PurePosixPath(written).stem
             image.file = f"image_{index}{path.suffix.lower()}"

@@ -14,6 +14,7 @@ MISSING = (
 )
 _PREFIX = re.compile(r"^((?:package|model|file):/+)*(\$\(find ([^)]+)\))?")
 _PARENTS_SEARCHED = 4
+_DEPTH_SEARCHED = 2
 
 
 def locate(written: str, folder: Path, subfolder: str = "") -> Path | None:
@@ -23,6 +24,16 @@ def locate(written: str, folder: Path, subfolder: str = "") -> Path | None:
     for base, parts in _guesses(written, folder, subfolder):
         if found := _in_any_case(base, parts):
             return found
+    return None
+
+
+def locate_by_name(written: str, folder: Path) -> Path | None:
+    """Return the only file of this name beside a robot file, or else one or two folders down."""
+    name = PurePosixPath(without_scheme(written)).name
+    for depth in range(_DEPTH_SEARCHED + 1):
+        bases = folder.glob("[!.]*/" * depth) if depth else [folder]
+        if found := [path for base in bases if (path := _in_any_case(base, (name,)))]:
+            return found[0] if len(found) == 1 else None
     return None
 
 

@@ -1,4 +1,4 @@
-"""Read what MuJoCo has dropped: `<compiler coordinate="global">` and `<option collision>`.
+"""Read what MuJoCo has dropped: global coordinates, `<option collision>`, and old flags.
 
 The attributes are taken out of the text, and what they meant is then done to the parsed spec.
 """
@@ -16,6 +16,18 @@ _COLLISIONS = {
     "all": "it is what MuJoCo always does now",
     "dynamic": "each <pair> is ignored",
     "predefined": "geoms collide only through <pair>",
+}
+_OBSOLETE = {
+    "flag": ("sensornoise", "solverstat"),
+    "option": ("apirate",),
+    "compiler": ("convexhull",),
+    "quality": ("numarrows",),
+}
+"""By tag, the attributes that did nothing to a robot's motion."""
+_RENAMED = {
+    ("flag", "passive"): ("spring", "damper"),
+    ("option", "mpr_iterations"): ("ccd_iterations",),
+    ("option", "mpr_tolerance"): ("ccd_tolerance",),
 }
 _ONLY_LOCAL = ("frame", "replicate", "attach", "composite", "flexcomp")
 _FRACTION = re.compile(r"([^/]*[\d.])/\d.*", re.DOTALL)
@@ -38,9 +50,12 @@ class OldMjcf:
         self._collision = _last_value(elements, "option", "collision")
         self._bodies = [element for element in elements if element.tag == "body"]
         self._fractions: list[str] = []
-        self.edits: dict[Element, Edit] = {}
-        """Those that let today's MuJoCo parse the text."""
+        self._exact_meshes = _last_value(elements, "compiler", "exactmeshinertia") == "true"
+        self._dropped: dict[str, None] = {}  # in order, without repeats
+        self._renamed: dict[str, None] = {}
+        self._attributes: dict[Element, dict[str, str]] = {}
         for element in elements:
+            self._modernise(element)
             if element.tag == "compiler" and element["coordinate"] == "global":
                 self._drop(element, "coordinate")
             elif element.tag == "option" and "collision" in element.attributes:
@@ -58,16 +73,41 @@ class OldMjcf:
             elif self._is_global and element.tag == "body":
                 self._cut_fraction(element)
 
-    def _drop(self, element: Element, attribute: str) -> None:
-        kept = {key: value for key, value in element.attributes.items() if key != attribute}
-        self.edits[element] = retagged(element, kept)
+    @property
+    def edits(self) -> dict[Element, Edit]:
+        """Those that let today's MuJoCo parse the text."""
+        return {element: retagged(element, new) for element, new in self._attributes.items()}
+
+    def _modernise(self, element: Element) -> None:
+        """Drop an element's obsolete attributes, and give the renamed ones their new names."""
+        for attribute, value in element.attributes.items():
+            written = f"<{element.tag} {attribute}>"
+            if attribute in _OBSOLETE.get(element.tag, ()):
+                self._dropped[written] = None
+                self._drop(element, attribute)
+            elif new_names := _RENAMED.get((element.tag, attribute)):
+                self._renamed[f"{written} as {' and '.join(new_names)}"] = None
+                self._drop(element, attribute, dict.fromkeys(new_names, value))
+            elif written == "<camera orthographic>":
+                self._renamed[f"{written} as projection"] = None
+                projection = attribute if value == "true" else "perspective"
+                self._drop(element, attribute, {"projection": projection})
+            elif written == "<compiler exactmeshinertia>":
+                self._renamed[f"{written} as each mesh's inertia"] = None
+                self._drop(element, attribute)
+
+    def _drop(self, element: Element, attribute: str, added: dict[str, str] | None = None) -> None:
+        """Take an attribute out of an element, and put any others in its place."""
+        attributes = self._attributes.get(element, element.attributes)
+        kept = {key: value for key, value in attributes.items() if key != attribute}
+        self._attributes[element] = (added or {}) | kept
 
     def _cut_fraction(self, body: Element) -> None:
         """Read `pos="0.13/2 0 0.1"`, from Gym's hopper, as old MuJoCo did: up to the slash."""
         if match := _FRACTION.fullmatch(body["pos"]):
             numbers = match[1].split()
             pos = " ".join(numbers + ["0"] * (3 - len(numbers)))
-            self.edits[body] = retagged(body, body.attributes | {"pos": pos})
+            self._drop(body, "pos", {"pos": pos})
             self._fractions.append(f'"{body["pos"]}" as "{pos}"')
 
     def restore(
@@ -77,6 +117,14 @@ class OldMjcf:
         notes: list[str],
     ) -> None:
         """Give the spec of the edited text the meaning that the edits took away."""
+        if self._dropped:
+            dropped = listed(list(self._dropped))
+            notes.append(f"These are from an old MuJoCo, move nothing, and are dropped: {dropped}.")
+        if self._renamed:
+            notes.append(f"These are from an old MuJoCo. Read: {listed(list(self._renamed))}.")
+        if self._exact_meshes:
+            for mesh in spec.meshes:
+                mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_EXACT
         if self._is_global:
             has_positions = [bool(body["pos"].strip()) for body in self._bodies]
             make_local(spec, has_positions, compile_spec)
