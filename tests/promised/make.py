@@ -20,6 +20,9 @@ SEARCH = QUICK | {"task.length": 10, "search.population": 2, "search.updates": 1
 RANDOM = {"mass": 0.2, "friction": 0.3, "motor": 0.1, "push": 0.3, "noise": 0.05, "delay": 0.02}
 HARDWARE = QUICK | {"task.random": RANDOM, "task.max_speed": 0.5, "network.memory": 2}
 LIMBS = QUICK | {"network.kind": "pattern", "network.width": 8, "learner.lr": 0.02}
+LEARNED = LIMBS | {"network.kind": "limbs", "network.memory": 2, "learner.keep_start": True}
+CORNERS = ["front_left", "front_right", "rear_left", "rear_right"]
+BENT = {"body.home": {f"{corner}_shin_joint": -0.4 for corner in CORNERS}}
 CODESIGN = {"threads": 1, "search.population": 4, "search.design.vary": ["*.length"]}
 KINDS = {
     "graph": (gnnpolicy.train, ["snake-2", "reacher-1"], {"config": QUICK}),
@@ -50,6 +53,8 @@ KINDS = {
         "demo.urdf",
         {"config": LIMBS | {"task.terrain.kind": "mixed"}, "preset": "hardware"},
     ),
+    "learned": (gnnpolicy.train, "robot-1", {"config": LEARNED, "steps": 200}),
+    "wheels": (gnnpolicy.train, "wheeled_quadruped.urdf", {"config": QUICK | BENT}),
     "codesign": (
         gnnpolicy.evolve,
         "demo.urdf",
@@ -63,6 +68,7 @@ if __name__ == "__main__":
         os.chdir(folder)
         write(quadruped())
         shutil.copy(HERE.parent.parent / "assets" / "robots" / "demo.urdf", folder)
+        shutil.copy(HERE.parent / "cases" / "reported" / "wheeled_quadruped.urdf", folder)
         for name in kinds or KINDS:
             verb, subject, keywords = KINDS[name]
             run = verb(subject, out=Path("made", name), **{"steps": 100} | keywords)
