@@ -81,6 +81,8 @@ def test_the_interface_is_the_promised_one():
 
 KINDS = ["graph", "nervenet", "mlp", "environment", "game", "search", "urdf", "species"]
 KINDS += ["variations", "limbs-four", "limbs-two", "hardware", "codesign"]
+SECOND_FORMAT = ["learned", "wheels"]
+KINDS += SECOND_FORMAT
 PINNED = sorted(file.stem for file in (PROMISED / "pins").glob("*.npz"))
 
 
@@ -134,7 +136,7 @@ def test_a_stored_run_resumes_and_opens_the_same_after_each_file_is_replaced(kin
     monkeypatch.setattr(writer, "write_atomically", write_and_copy)
     assert_resumes(kind)
     versions = [read_contents(folder).manifest["version"] for folder in folders]
-    assert (versions[0], versions[-1]) == (1, VERSION)
+    assert (versions[0], versions[-1]) == (2 if kind in SECOND_FORMAT else 1, VERSION)
     original, _ = open_run(folders[0])
     for folder in folders[1 : versions.index(VERSION) + 1]:
         run, checkpoint = open_run(folder)

@@ -23,6 +23,7 @@ class HeldJoints:
         self._body = body
         servos = joint_servos(body)
         in_legs = [joint for leg in body.legs for joint in moved_joints(leg)]
+        in_legs += body.wheel_radii
         joints = np.setdiff1d(np.flatnonzero(servos.action >= 0), in_legs).astype(int)
         self.names = [label(body.model, "joint", joint) for joint in joints.tolist()]
         self._actions = servos.action[joints]

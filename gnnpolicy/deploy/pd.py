@@ -19,13 +19,15 @@ class PdLoop:
         self._qvel = model.jnt_dofadr[joints]
         self._kp = servos.kp[joints]
         self._kd = servos.kd[joints] - servos.damping[joints]
+        self._takes_speed = servos.takes_speed[joints]
         self._limit = servos.torque[joints]
         self._per_torque = servos.slope[joints]
 
     def __call__(self, targets: np.ndarray, data: mujoco.MjData) -> np.ndarray:
         """Return all controls, `[nu]`. Those of other channels pass through."""
         error = targets[self.channels] - data.qpos[self._qpos]
-        torque = self._kp * error - self._kd * data.qvel[self._qvel]
+        speed_error = self._takes_speed * targets[self.channels] - data.qvel[self._qvel]
+        torque = self._kp * error + self._kd * speed_error
         ctrl = targets.copy()
         ctrl[self.channels] = self._per_torque * torque.clip(-self._limit, self._limit)
         return ctrl

@@ -77,4 +77,7 @@ def obstacle(body: Body) -> str | None:
     driven = joint_servos(body).action
     if idle := [joint for leg in body.legs for joint in moved_joints(leg) if driven[joint] < 0]:
         return f"no position servo or torque motor drives '{label(model, 'joint', idle[0])}'"
+    if idle := [joint for joint in body.wheel_radii if driven[joint] < 0]:
+        name = label(model, "joint", idle[0])
+        return f"no velocity servo or torque motor drives the wheel '{name}'"
     return None

@@ -17,14 +17,15 @@ from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.walking.leg_units import leg_constant
 
 SLOTS = 6
-"""The actions that a leg may have: three move its foot, and three turn its sole."""
+"""The actions that may move a foot: three for its place, and three that turn its sole."""
 _LARGEST_READING = 100.0
 
 
 class Legs:
     """Moves values between environments, `[num_envs, ...]`, and legs."""
 
-    def __init__(self, state: RobotState) -> None:
+    def __init__(self, state: RobotState, is_used: np.ndarray | None = None) -> None:
+        """`is_used` says which slots have actions, `[legs, slots]`. By default the first do."""
         self._state = state
         device = state.device
         leg_counts = torch.tensor([len(task.body.legs) for task in state.robot_tasks])
@@ -53,7 +54,9 @@ class Legs:
         """The same for a command."""
         is_right = self.side[:, 0, 0].cpu() < 0
         slot_counts = torch.tensor(state.action_counts) // leg_counts
-        self.graph = _graph(robot, is_right, slot_counts).to(device)
+        if is_used is None:
+            is_used = np.arange(SLOTS) < slot_counts[robot, None].numpy()
+        self.graph = _graph(robot, is_right, torch.from_numpy(is_used)).to(device)
         self._wiring = [state.stacked(_wiring, name) for name in ("source", "slope", "offset")]
 
     def constant(self, constant: Constant, *arguments: Hashable) -> Tensor:
@@ -86,7 +89,7 @@ class Legs:
         )
 
     def by_slot(self, action: Tensor) -> Tensor:
-        """Turn `[actions, sims]` into `[legs, sims, SLOTS]`, with zeros in the unused slots."""
+        """Turn `[actions, sims]` into `[legs, sims, slots]`, with zeros in the unused slots."""
         padded = torch.nn.functional.pad(action, (0, 0, 0, 1))
         rows = self.graph.slot_action
         return padded.index_select(0, rows.flatten()).view(*rows.shape, -1).transpose(1, 2)
@@ -96,12 +99,15 @@ class Legs:
 
         Joints outside the legs are held at home. A torque motor's channel gets its joint's target.
         """
-        robots = len(self._state.robot_tasks)
-        if len(self._leg_rows) > len(targets):
-            targets = targets.index_select(0, self._leg_rows)
-        by_env = targets.unflatten(0, (robots, -1)).transpose(1, 2).flatten(0, 1).flatten(1)
         source, slope, offset = self._wiring
-        return offset + slope * by_env.gather(1, source)
+        return offset + slope * self.by_env(targets).gather(1, source)
+
+    def by_env(self, values: Tensor) -> Tensor:
+        """Turn `[legs, sims, width]` into `[num_envs, most legs * width]`."""
+        robots = len(self._state.robot_tasks)
+        if len(self._leg_rows) > len(values):
+            values = values.index_select(0, self._leg_rows)
+        return values.unflatten(0, (robots, -1)).transpose(1, 2).flatten(0, 1).flatten(1)
 
 
 def sensed_imu(state: RobotState) -> tuple[Tensor, Tensor]:
@@ -126,11 +132,10 @@ def _wiring(task: TensorTask, name: str) -> np.ndarray:
     return getattr(wiring(task.body), name).ravel()
 
 
-def _graph(robot: Tensor, is_right: Tensor, slot_counts: Tensor) -> GraphBatch:
+def _graph(robot: Tensor, is_right: Tensor, is_used: Tensor) -> GraphBatch:
     """Return the graph in which each leg is joined to its half of a trunk."""
     leg_counts = torch.bincount(robot)
     is_biped = (leg_counts == 2)[robot]
-    is_used = torch.arange(SLOTS) < slot_counts[robot, None]
     node, slot = is_used.nonzero().T
     action_of_slot = is_used.flatten().cumsum(0).view_as(is_used) - 1
     return GraphBatch(
@@ -141,7 +146,7 @@ def _graph(robot: Tensor, is_right: Tensor, slot_counts: Tensor) -> GraphBatch:
         half_share=(2 / leg_counts).repeat_interleave(2).view(-1, 1, 1),
         action_node=node,
         action_slot=slot,
-        action_kind=slot + SLOTS * is_biped[node],
+        action_kind=slot + is_used.shape[1] * is_biped[node],
         action_group=robot[node],
         slot_action=torch.where(is_used, action_of_slot, len(node)),
     )

@@ -109,6 +109,11 @@ class Body:
         return find_legs(self.model, self.robot, self.home.data, self.home.frame[:, 0])
 
     @cached_property
+    def wheel_radii(self) -> dict[int, float]:
+        """The radius in metres of each wheel at the end of a leg, by its joint."""
+        return {leg.wheel.joint: leg.wheel.radius for leg in self.legs if leg.wheel}
+
+    @cached_property
     def hinges(self) -> np.ndarray:
         """The ids of the robot's hinges, without those of a planar root."""
         joints = np.setdiff1d(self.robot.joints, self.robot.root_joints).astype(int)

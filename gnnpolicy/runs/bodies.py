@@ -20,11 +20,11 @@ from gnnpolicy.robots.generators.named import is_named
 from gnnpolicy.robots.io.files import explained
 from gnnpolicy.robots.loading import BodySource, build, quieten_mujoco, resolve
 from gnnpolicy.runs.conversion.edits import shows_an_edit
-from gnnpolicy.runs.conversion.old_bodies import convert_body
+from gnnpolicy.runs.conversion.old_bodies import THIRD_BODY_FORMAT, convert_body
 from gnnpolicy.runs.conversion.steps import Tree, with_old_values
 from gnnpolicy.runs.sources import source_digest
 
-BODY_FORMAT = 3
+BODY_FORMAT = 4
 """Each body has a number of its own, since its file is never written again."""
 _PHYSICAL = re.compile(
     r"(body|jnt|dof|geom|site|tendon|wrap|actuator|eq|pair|exclude|key|hfield)_"
@@ -218,7 +218,8 @@ def load_for_run(source: BodySource, bodies: Sequence[StoredBody], config: BodyC
     body = resolve(source, config)
     for stored in bodies:
         is_namesake = Path(stored.origin.name).name == Path(body.name).name
-        is_old_file = is_namesake and stored.format < BODY_FORMAT and Path(body.name).is_file()
+        is_old = stored.format < THIRD_BODY_FORMAT
+        is_old_file = is_namesake and is_old and Path(body.name).is_file()
         if is_old_file and fingerprint(body) != stored.fingerprint:
             log.info("%s now reads differently. For the run's own copy, name no body.", body.name)
     return body
@@ -234,7 +235,7 @@ def may_resume_with(source: BodySource, stored: StoredBody) -> bool:
         raise Error(f"{error} To go on with the run's own copy, name no body.") from error
     if fingerprint(body) == stored.fingerprint:
         return True
-    if stored.format == BODY_FORMAT or shows_an_edit(body.model, stored.load().model):
+    if stored.format >= THIRD_BODY_FORMAT or shows_an_edit(body.model, stored.load().model):
         return False
     log.warning(
         "%s has the joints, masses and sizes that the run stored, but reads differently in "

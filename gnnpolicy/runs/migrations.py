@@ -51,6 +51,17 @@ def add_inputs(checkpoint: dict[str, Any], old: Inputs, new: Inputs) -> None:
             )
     if old != new:
         _widen_state(checkpoint, "", old, new)
+        reset_optimisers(checkpoint)
+
+
+def reset_optimisers(state: dict[str, Any]) -> None:
+    """Start a checkpoint's optimisers afresh. SOAP's moments mix weights, so cannot be padded."""
+    for key, value in state.items():
+        if key == "optimiser":
+            blank = dict.fromkeys(("mean", "square", "spread"), torch.zeros(()))
+            state[key] = dict.fromkeys(value, blank | {"steps": 0, "axes": torch.eye(TILE)})
+        elif isinstance(value, dict):
+            reset_optimisers(value)
 
 
 def refit(weights: dict[str, Tensor], old: Inputs, new: Inputs) -> dict[str, Tensor]:
@@ -61,11 +72,7 @@ def refit(weights: dict[str, Tensor], old: Inputs, new: Inputs) -> dict[str, Ten
 def _widen_state(state: dict[str, Any], path: str, old: Inputs, new: Inputs) -> None:
     """Widen every tensor in a part of a checkpoint, in place. `path` is that part's name."""
     for key, value in state.items():
-        if key == "optimiser":
-            # SOAP's moments lie along axes that mix the inputs, so they cannot be padded.
-            blank = dict.fromkeys(("mean", "square", "spread"), torch.zeros(()))
-            state[key] = dict.fromkeys(value, blank | {"steps": 0, "axes": torch.eye(TILE)})
-        elif isinstance(value, dict):
+        if isinstance(value, dict):
             _widen_state(value, f"{path}/{key}", old, new)
         elif isinstance(value, Tensor):
             state[key] = _widened(f"{path}/{key}", value, old, new)

@@ -17,7 +17,7 @@ from gnnpolicy.runs.bodies import StoredBody
 from gnnpolicy.runs.policy import Policy
 
 FORMAT = "gnnpolicy run"
-VERSION = 2
+VERSION = 3
 
 MANIFEST = "run.json"
 CONFIG = "config.toml"

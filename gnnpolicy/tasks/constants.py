@@ -103,8 +103,9 @@ def hinge_dofs(task: "TensorTask") -> np.ndarray:
 
 
 def hinge_positions(task: "TensorTask") -> np.ndarray:
-    """The same for something like `qpos`, `[nq]`."""
+    """The same for something like `qpos`, `[nq]`. The wheels of legs have no angle to keep."""
     body = task.body
+    hinges = np.setdiff1d(body.hinges, list(body.wheel_radii)).astype(int)
     weights = np.zeros(body.model.nq)
-    weights[body.model.jnt_qposadr[body.hinges]] = 1 / max(1, len(body.hinges))
+    weights[body.model.jnt_qposadr[hinges]] = 1 / max(1, len(hinges))
     return weights

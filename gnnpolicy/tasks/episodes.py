@@ -53,6 +53,8 @@ class Episodes:
     """Of the roll, the pitch and the yaw, and then of the gyro, `[num_envs, 6]`."""
     style: Tensor
     """How the robot is asked to walk, `[num_envs, 5]`. `walking/style.py` has the columns."""
+    steering: Tensor
+    """How the policy steers its gait in the coming step, `[num_envs, 2]`. See `walking/gait.py`."""
     sighted: Tensor
     """Whether the policy is given the ground's heights."""
     level: Tensor
@@ -111,6 +113,7 @@ def _shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
         "landing": (sizes.legs, 2),
         "imu_bias": (6,),
         "style": (5,),
+        "steering": (2,),
         "sighted": (),
         "level": (),
         "stair_level": (),

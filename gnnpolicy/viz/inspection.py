@@ -44,6 +44,7 @@ def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[s
             {
                 "joints": [label(model, "joint", joint) for joint in leg.joints],
                 "foot": label(model, "body", leg.foot),
+                **({"wheel": label(model, "joint", leg.wheel.joint)} if leg.wheel else {}),
             }
             for leg in loaded.legs
         ],
@@ -61,7 +62,7 @@ def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[s
 
 
 def _servos(body: Body) -> dict[str, dict[str, float | None]]:
-    """Return the gains and limits of each joint that has a position servo. No limit is None."""
+    """Return the gains and limits of each joint that has a servo. No limit is None."""
     servos = joint_servos(body)
     columns = {
         "kp": servos.kp,

@@ -151,7 +151,9 @@ NOT_LEGS = {
     "a snake": limb("front", ".22 0 0", (Z, Y, Z, Y), [0.2] * 4, (1, 0, 0))
     + limb("back", "-.22 0 0", (Z, Y, Z, Y), [0.2] * 4, (-1, 0, 0)),
     "wheels on struts": four(
-        end='<joint name="{name}_axle" axis="0 1 0" limited="false"/><geom size=".06"/>'
+        axes=(X, Y),
+        bones=(0.02, 0.3),
+        end='<joint name="{name}_axle" axis="0 1 0" limited="false"/><geom size=".06"/>',
     ),
 }
 

@@ -51,7 +51,7 @@ def _control_per_radian(task: TensorTask) -> np.ndarray:
     model = body.model
     servos = joint_servos(body)
     slopes = np.zeros(len(body.actions))
-    in_legs = [joint for leg in body.legs for joint in leg.joints]
+    in_legs = [joint for leg in body.legs for joint in leg.joints] + list(body.wheel_radii)
     for joint in np.setdiff1d(body.hinges, in_legs) if body.legs else ():
         if servos.action[joint] >= 0 and not servos.motor[joint]:
             carried = model.body_subtreemass[model.jnt_bodyid[joint]] / body.mass

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from gnnpolicy.envs.events.event import Event
 from gnnpolicy.errors import Error
-from gnnpolicy.robots.generators.named import plan_of
-from gnnpolicy.robots.generators.realistic import PLANS
+from gnnpolicy.robots.generators.named import kin_of
 from gnnpolicy.robots.loading import resolve
 from gnnpolicy.tasks.choice import on_another_body
 from gnnpolicy.tasks.state import RobotState
@@ -28,23 +27,25 @@ class Siblings(Event):
         self._state = state
         self._chance = chance
         self._assign = assign
-        plans = []
+        self._kins = []
         for task in state.robot_tasks:
-            if (plan := plan_of(task.body.name)) is None:
+            if (kin := kin_of(task.body.name)) is None:
                 raise Error(
                     f"task.random.siblings needs a generated robot such as robot-0, and "
                     f"{task.body.name} is not one. Set it to 0."
                 )
-            plans.append(plan)
-        self._plans = np.repeat(plans, state.sims)
+            self._kins.append(kin)
+        self._plans = np.repeat([kin.plan for kin in self._kins], state.sims)
+        self._plan_counts = np.repeat([kin.plans for kin in self._kins], state.sims)
         self.numbers = np.zeros(state.num_envs, dtype=np.int64)
-        """The N of each environment's `robot-N`, or 0 before the first draw."""
+        """The N of each environment's robot, or 0 before the first draw."""
 
     def before_reset(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
         is_due = (self.numbers[env_ids] == 0) | (rng.random(len(env_ids)) < self._chance)
         renewed = env_ids[is_due]
-        families = rng.integers(FIRST // len(PLANS) + 1, LAST // len(PLANS), len(renewed))
-        self.numbers[renewed] = families * len(PLANS) + self._plans[renewed]
+        counts = self._plan_counts[renewed]
+        rounds = rng.integers(FIRST // counts + 1, LAST // counts)
+        self.numbers[renewed] = rounds * counts + self._plans[renewed]
         self.restore(renewed)
 
     def buffers(self) -> dict[str, Tensor]:
@@ -53,8 +54,9 @@ class Siblings(Event):
     def restore(self, env_ids: np.ndarray) -> None:
         tasks = []
         for env_id in env_ids:
-            task = self._state.robot_tasks[env_id // self._state.sims]
-            body = resolve(f"robot-{self.numbers[env_id]}", task.body.config)
+            robot = env_id // self._state.sims
+            task = self._state.robot_tasks[robot]
+            body = resolve(f"{self._kins[robot].family}-{self.numbers[env_id]}", task.body.config)
             tasks.append(on_another_body(task, body))
         if tasks:
             self._assign(env_ids, tasks)

@@ -22,6 +22,7 @@ _STEEPNESS = 0.87  # the slope, for each leg length of the highest step
 _TREADS = (0.65, 1.2)  # in leg lengths
 _LANDING = 0.45  # in leg lengths, beyond the furthest foot
 _CLEARANCE = 0.04  # in leg lengths, that a moving plane keeps from its foot
+_RISE_UNDER_WHEELS = 0.015  # in leg lengths, in one step
 
 
 class GroundUnderfoot(Event):
@@ -101,9 +102,14 @@ class GroundUnderfoot(Event):
             self.plane_height + ((feet - self.anchor) * self.slope.conj()[:, None]).real
         )
         is_lifted = highest > plane_under_foot
-        np.copyto(self.anchor, feet, where=is_lifted)
-        wanted = np.minimum(self._height(feet, everywhere), highest)
-        np.copyto(self.plane_height, wanted, where=is_lifted)
+        terrain = self._height(feet, everywhere)
+        # A wheel may never be lifted, so its plane goes there under it, a little in each step.
+        largest_rise = self._state.stacked(_largest_rise).cpu().numpy()
+        rise = (terrain - plane_under_foot).clip(-largest_rise, largest_rise)
+        wanted = np.where(is_lifted, np.minimum(terrain, highest), plane_under_foot + rise)
+        moves = is_lifted | (largest_rise > 0)
+        np.copyto(self.anchor, feet, where=moves)
+        np.copyto(self.plane_height, wanted, where=moves)
 
         # On stairs a foot's step is the tread above the nearest edge, and its plane that below.
         edge, top = self._nearest_edges(feet)
@@ -177,6 +183,12 @@ def _origin(task: TensorTask) -> np.ndarray:
 def _home_feet(task: TensorTask) -> np.ndarray:
     feet = [leg.patch.mean(axis=0)[:2] for leg in task.body.legs]
     return np.reshape(feet, (-1, 2)) - _origin(task)
+
+
+def _largest_rise(task: TensorTask) -> np.ndarray:
+    """How far each plane may move in a step while its foot is on it, `[legs]`, in m."""
+    has_wheel = np.array([bool(leg.wheel) for leg in task.body.legs])
+    return has_wheel * _RISE_UNDER_WHEELS * task.body.leg_length
 
 
 def _landing(task: TensorTask) -> float:

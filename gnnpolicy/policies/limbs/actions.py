@@ -6,6 +6,7 @@ from gnnpolicy.envs.interface import ActionMap, Observed
 from gnnpolicy.policies.legs import bounded
 from gnnpolicy.policies.limbs.legs import LimbLegs, times
 from gnnpolicy.policies.limbs.observation import PLAN_WIDTHS
+from gnnpolicy.policies.limbs.slots import SLOT_WIDTHS
 from gnnpolicy.robots.actuators.overshoot import FADE
 
 _RELAXATION = 0.6  # the share of a correction that is made: all of it overshoots at a straight knee
@@ -15,7 +16,7 @@ _LOOKAHEAD = 0.2  # T: a joint that rushes at a limit counts as being where it w
 
 
 class LimbActions(ActionMap):
-    """An action moves a foot away from the open-loop plan.
+    """An action moves a foot away from the open-loop plan, and adds to its wheel's speed.
 
     x = J dq + dq' H dq / 2 is solved for the joints' turn dq by two relaxed fixed-point
     iterations, which start from the linear solution.
@@ -29,8 +30,8 @@ class LimbActions(ActionMap):
         legs = self._legs
         assert observed.reference is not None
         plan = observed.reference[..., : sum(PLAN_WIDTHS)]
-        _, planned_velocity, load_share = plan.split(PLAN_WIDTHS, dim=-1)
-        foot, _ = legs.foot_target(plan, action)
+        _, planned_velocity, load_share, rolling = plan.split(PLAN_WIDTHS, dim=-1)
+        foot, by_slot = legs.foot_target(plan, action)
         dq_linear = times(legs.inverse, foot + legs.stance_shift)
         first = self._correction(dq_linear)
         dq = dq_linear - (1 - _RELAXATION) * first - self._correction(dq_linear - first)
@@ -39,7 +40,11 @@ class LimbActions(ActionMap):
         for_lag = _FEEDFORWARD * legs.lag * times(self._from_displacement, planned_velocity)
         vertical_lever = legs.jacobian[..., 2, :] + legs.jacobian_change(dq)[..., 2, :]
         for_load = -legs.give * vertical_lever * load_share
-        return legs.controls(self._within_reach(legs.rest + dq + for_lag + for_load))
+        controls = legs.controls(self._within_reach(legs.rest + dq + for_lag + for_load))
+        if legs.wheels:
+            _, wheel_action, _ = by_slot.split(SLOT_WIDTHS, dim=-1)
+            return controls + legs.wheels.controls(rolling, wheel_action)
+        return controls
 
     def _within_reach(self, targets: Tensor) -> Tensor:
         """Clamp targets. One may pass a limit by its overshoot, less as the joint nears that."""

@@ -14,11 +14,11 @@ from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies.leg_kind import LegKind
-from gnnpolicy.policies.legs import SLOTS
 from gnnpolicy.policies.limbs.actions import LimbActions
 from gnnpolicy.policies.limbs.legs import LimbLegs
 from gnnpolicy.policies.limbs.network import LimbActor, LimbCritic
 from gnnpolicy.policies.limbs.observation import LimbObservation
+from gnnpolicy.policies.limbs.slots import used_slots
 from gnnpolicy.policies.limbs.terms import ACTOR_TERMS, CRITIC_TERMS, column_names
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import RobotState
@@ -94,9 +94,7 @@ class LimbKind(LegKind):
         return {"terms": column_names(ACTOR_TERMS), "critic_terms": column_names(CRITIC_TERMS)}
 
     def action_count(self, body: Body) -> int:
-        """Three for each foot, and three more for each flat sole of a biped."""
-        has_soles = len(body.legs) == 2 and all(leg.flat for leg in body.legs)
-        return len(body.legs) * (SLOTS if has_soles else 3)
+        return int(used_slots(body).sum())
 
     def control_period(self, body: Body) -> float:
         shortest, longest = np.multiply(_PERIODS, time_unit(body))

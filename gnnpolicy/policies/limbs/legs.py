@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.policies.legs import SLOTS, Legs
+from gnnpolicy.policies.limbs.slots import used_slots
+from gnnpolicy.policies.limbs.wheels import LimbWheels
 from gnnpolicy.robots.legs.leg_model import JOINTS, LEG_DESCRIPTORS
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask
-from gnnpolicy.tasks.walking.agile import robot_gait_constants
-from gnnpolicy.tasks.walking.gait import GaitConstants
+from gnnpolicy.tasks.walking.agile import robot_gait_constants, split_gait_constants
 from gnnpolicy.tasks.walking.leg_units import control_period, leg_constant, leg_model_of
 
 DESCRIPTORS = (
@@ -30,8 +31,11 @@ class LimbLegs(Legs):
     """Constants are `[legs, sims or 1, ...]`. `LegModel` describes those that it has too."""
 
     def __init__(self, state: RobotState, straddle: float) -> None:
-        super().__init__(state)
-        self.gait_constants = GaitConstants(*self.robot_constant(robot_gait_constants).split(1, -1))
+        bodies = [task.body for task in state.robot_tasks]
+        super().__init__(state, np.concatenate([used_slots(body) for body in bodies]))
+        self.gait_constants = split_gait_constants(state, self.robot_constant(robot_gait_constants))
+        self.wheels = LimbWheels(state, self) if any(body.wheel_radii for body in bodies) else None
+        """None if no robot has any, so that those pay nothing for them."""
         self.time = self.constant(leg_constant, "time")[..., None]
         self.alive = self.constant(leg_constant, "alive")[..., None]
         self.place = self.constant(leg_constant, "place")
@@ -52,6 +56,8 @@ class LimbLegs(Legs):
         scales = [_FOOT_SCALES[is_biped] for is_biped in self.is_biped.tolist()]
         self._foot_scale = torch.tensor(scales, device=state.device)[:, None]
         self._robots = len(state.robot_tasks)
+        shares = [1 / len(body.legs) for body in bodies for _ in body.legs]
+        self._share = torch.tensor(shares, device=state.device)[:, None, None]
 
     def jacobian_change(self, dq: Tensor) -> Tensor:
         """Return H dq, `[..., 3, JOINTS]`, for a turn from home `[..., JOINTS]`."""
@@ -64,10 +70,14 @@ class LimbLegs(Legs):
         sums = values.new_zeros(self._robots, *values.shape[1:]).index_add_(0, self.robot, values)
         return sums.index_select(0, self.robot)
 
+    def mean(self, values: Tensor) -> Tensor:
+        """Give each leg the mean over its robot's legs."""
+        return self.total(values) * self._share
+
     def foot_target(self, planned: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """Return where an action puts each foot, and that action by slot: `[legs, sims, SLOTS]`."""
+        """Return where an action puts each foot, and that action by slot: `[legs, sims, ...]`."""
         by_slot = self.by_slot(action).clamp(-_LARGEST_ACTION, _LARGEST_ACTION)
-        return planned[..., :SLOTS] + self._foot_scale * by_slot, by_slot
+        return planned[..., :SLOTS] + self._foot_scale * by_slot[..., :SLOTS], by_slot
 
 
 def times(matrices: Tensor, vectors: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
 from gnnpolicy.models.distributions import Distribution, Gaussian
 from gnnpolicy.models.normaliser import Reduce, ValueHead
-from gnnpolicy.policies.legs import SLOTS
+from gnnpolicy.policies.limbs.slots import LIMB_SLOTS
 from gnnpolicy.policies.limbs.terms import ACTOR_TERMS, CRITIC_TERMS, Term, column_scales
 from gnnpolicy.policies.trunk import TrunkLayer, mean_over_legs
 
@@ -99,11 +99,11 @@ class LimbActor(_LimbNetwork, Actor):
             LeakyMemory(config.width, self._memory_size) for _ in range(config.rounds)
         )
         self.hidden = nn.Linear(config.width, config.width)
-        self.output = nn.Linear(config.width, SLOTS + 3)
+        self.output = nn.Linear(config.width, LIMB_SLOTS + 3)
         # The policy begins as the open-loop gait alone.
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
-        self.log_std = nn.Parameter(torch.full((2 * SLOTS,), config.log_std))
+        self.log_std = nn.Parameter(torch.full((2 * LIMB_SLOTS,), config.log_std))
         """Of each slot: on many legs, and then on two."""
 
     def forward(
@@ -144,9 +144,10 @@ class LimbActor(_LimbNetwork, Actor):
         ):
             states, memory = remember(messages(states, graph), memory, goes_on)
             memories.append(memory)
-        slots, estimate = self.output(states + silu(self.hidden(states))).split([SLOTS, 3], dim=-1)
+        outputs = self.output(states + silu(self.hidden(states)))
+        slots, estimate = outputs.split([LIMB_SLOTS, 3], dim=-1)
         by_slot = slots.transpose(1, 2).flatten(0, 1)
-        mean = by_slot.index_select(0, graph.action_node * SLOTS + graph.action_slot)
+        mean = by_slot.index_select(0, graph.action_node * LIMB_SLOTS + graph.action_slot)
         log_std = self.log_std[graph.action_kind, None].clamp(*_LOG_STD_RANGE)
         distribution = self.gaussian(mean, log_std, graph.action_group, len(graph.ptr) - 1)
         return distribution, estimate, torch.cat(memories, dim=-1)

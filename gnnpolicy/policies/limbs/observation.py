@@ -14,6 +14,7 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.interface import Observation, Observed
 from gnnpolicy.policies.legs import SLOTS, bounded, sensed_imu
 from gnnpolicy.policies.limbs.legs import LimbLegs, times
+from gnnpolicy.policies.limbs.slots import SLOT_WIDTHS
 from gnnpolicy.policies.limbs.terms import ACTOR_TERMS, CRITIC_TERMS
 from gnnpolicy.robots.legs.leg_model import SOLE
 from gnnpolicy.tasks.state import RobotState, rotate
@@ -30,12 +31,12 @@ from gnnpolicy.tasks.walking.style import (
     leg_offsets,
 )
 
-PLAN_WIDTHS = (SLOTS, 3, 1)
-"""The reference has the planned foot, its velocity, and its share of the weight.
+PLAN_WIDTHS = (SLOTS, 3, 1, 1)
+"""The reference has the planned foot, its velocity, its share of the weight, and its rolling speed.
 
 The rest of it is the start of the next `_History`, which `remember` completes with the action.
 """
-_HISTORY_WIDTHS = (gait.STATE_SIZE, 1, 1, SLOTS, SLOTS)
+_HISTORY_WIDTHS = (gait.STATE_SIZE, 1, 1, *SLOT_WIDTHS, SLOTS)
 _GAIT_CHANGE_TIME = 2.0
 _LEAST_SUPPORT = 0.7  # in planted feet, so that a foot about to lift is not given all the weight
 _NOISE_SIZES = {"positions": 0.3, "speeds": 5.0, "up": 0.9, "gyro": 1.0, "scan": 0.75}
@@ -48,6 +49,8 @@ class _History(NamedTuple):
     """When in a stride this leg lifts. After a change of gait, it moves there gradually."""
     has_begun: Tensor
     last_action: Tensor
+    last_wheel_action: Tensor
+    last_steering: Tensor
     last_target: Tensor
 
 
@@ -59,6 +62,7 @@ class _Sensors(NamedTuple):
     up: Tensor
     gyro: Tensor
     scan: Tensor
+    wheel_speed: Tensor | None
 
 
 class LimbObservation(Observation):
@@ -71,11 +75,14 @@ class LimbObservation(Observation):
         self._legs = legs
         self._noise = config.task.random.noise
         self.graph = legs.graph
+        self._no_wheels = {
+            name: legs.side.new_zeros(len(legs.side), state.sims, ACTOR_TERMS[name].width)
+            for name in ("wheel_speed", "wheel_error", "rolling_change", "wheel_descriptors")
+        }
 
     def __call__(self, history: Tensor) -> Observed:
-        terms, reference = self._actor_terms(
-            self._read(self._state.up_in_root, self._state.gyro), history
-        )
+        sensors = self._read(self._state.up_in_root, self._state.gyro)
+        terms, reference = self._actor_terms(sensors, history)
         return Observed(torch.cat([terms[name] for name in ACTOR_TERMS], dim=-1), reference)
 
     def for_training(self, history: Tensor, rng: np.random.Generator) -> Observed:
@@ -83,6 +90,9 @@ class LimbObservation(Observation):
         if self._noise:
             sensors = self._with_noise(sensors, rng)
         terms, reference = self._actor_terms(sensors, history)
+        # The task runs its own copy of the gait, which must be steered alike.
+        steering = self._legs.by_env(terms["last_steering"])[:, : gait.STEERING_SIZE]
+        self._state.episodes.steering.copy_(bounded(steering))
         terms |= self._critic_terms()
         features = torch.cat([terms[name] for name in ACTOR_TERMS | CRITIC_TERMS], dim=-1)
         return Observed(bounded(features), reference)
@@ -102,6 +112,7 @@ class LimbObservation(Observation):
             up=(legs.spread(up) * legs.mirror)[..., :2],
             gyro=legs.spread(gyro) * legs.axial * legs.time,
             scan=legs.by_leg(height_scan(state)),
+            wheel_speed=legs.wheels.speed() if legs.wheels else None,
         )
 
     def _with_noise(self, sensors: _Sensors, rng: np.random.Generator) -> _Sensors:
@@ -113,12 +124,16 @@ class LimbObservation(Observation):
             return drawn.to(self._state.device) * (self._noise * _NOISE_SIZES[name])
 
         num_envs = self._state.num_envs
+        wheel_speed = sensors.wheel_speed
+        if legs.wheels and wheel_speed is not None:
+            wheel_speed = wheel_speed + legs.wheels.radius * noise("speeds", *wheel_speed.shape)
         return _Sensors(
             positions=sensors.positions + noise("positions", *sensors.positions.shape),
             speeds=sensors.speeds + noise("speeds", *sensors.speeds.shape),
             up=sensors.up + legs.spread(noise("up", num_envs, 2)) * legs.mirror[..., :2],
             gyro=sensors.gyro + legs.spread(noise("gyro", num_envs, 3)) * legs.axial,
             scan=sensors.scan + noise("scan", *sensors.scan.shape),
+            wheel_speed=wheel_speed,
         )
 
     def _actor_terms(self, sensors: _Sensors, history: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -129,14 +144,19 @@ class LimbObservation(Observation):
         before = _History(*history.split(_HISTORY_WIDTHS, dim=-1))
         command = legs.spread(state.episodes.command / state.stacked(command_unit)) * legs.planar
         style = GaitStyle(*legs.spread(torch.cat(gait_style(state), dim=1)).split(1, dim=-1))
-        now = gait.advance_gait(before.gait_state, command, style, robot)
+        sighted = legs.spread(state.episodes.sighted[:, None])
+        scan = sensors.scan * sighted
+        steering = self._steering(before, scan)
+        now = gait.advance_gait(before.gait_state, command, style, robot, steering)
         offset = self._offset(before)
         phase = now.clock + offset
 
         x, y, _ = legs.place.split(1, dim=-1)
         hip_velocity = now.command[..., :2] + now.command[..., 2:] * torch.cat([-y, x], dim=-1)
+        rolling, wheel_terms = self._rolling(sensors, command, now, hip_velocity)
+        hip_velocity = gait.less_rolling(hip_velocity, robot)
         # The plan now, and one control step later.
-        phases = torch.stack([phase, phase + robot.dt / now.style.period])
+        phases = torch.stack([phase, phase + now.strides])
         sweeps = gait.foot_sweep(phases, now.style.swing) * now.gate
         raises = gait.foot_raise(phases, now.style.swing) * now.gate
         planned, next_planned = self._planned_feet(now, hip_velocity, sweeps, raises)
@@ -149,7 +169,6 @@ class LimbObservation(Observation):
         curve = (jacobian_change * dq[..., None, :]).sum(dim=-1) / 2
         curve_rate = (jacobian_change * sensors.speeds[..., None, :]).sum(dim=-1)
         foot = times(legs.jacobian, dq) + pad(curve, (0, 3)) - legs.stance_shift
-        sighted = legs.spread(state.episodes.sighted[:, None])
         angle = 2 * torch.pi * phase
         terms = {
             "foot": foot,
@@ -165,20 +184,48 @@ class LimbObservation(Observation):
             "gate": now.gate,
             "up": sensors.up,
             "gyro": sensors.gyro,
-            "command": command,
-            "limited_command": now.command,
+            "command": gait.less_rolling(command, robot),
+            "limited_command": gait.less_rolling(now.command, robot),
             "hip_velocity": hip_velocity,
             "period": now.style.period - USUAL_PERIOD,
             "swing": now.style.swing - USUAL_SWING,
             "lift": now.style.lift - USUAL_LIFT,
             "height": now.style.height,
             "descriptors": legs.descriptors.expand(-1, history.shape[1], -1),
-            "scan": sensors.scan * sighted,
+            "scan": scan,
             "sighted": sighted,
+            "last_steering": steering,
+            "last_wheel_action": before.last_wheel_action,
+            **wheel_terms,
         }
-        plan = [planned, planned_velocity, load_share]
+        plan = [planned, planned_velocity, load_share, rolling]
         has_begun = torch.ones_like(offset)
         return terms, torch.cat([*plan, now.next_state, offset, has_begun], dim=-1)
+
+    def _steering(self, before: _History, scan: Tensor) -> Tensor:
+        """Return the mean of the legs' votes. An edge near a wheel adds to the urge to step."""
+        legs = self._legs
+        steering = legs.mean(before.last_steering)
+        if not legs.wheels:
+            return steering
+        edges = legs.total(legs.wheels.edge_in_sight(scan)).clamp(max=1)
+        return steering + pad(edges, (gait.STEERING_SIZE - 1, 0))
+
+    def _rolling(
+        self, sensors: _Sensors, command: Tensor, now: gait.Gait, hip_velocity: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the speed at which the command has each wheel roll, and the wheels' terms."""
+        wheels = self._legs.wheels
+        rolls = self._legs.gait_constants.rolls
+        if not wheels or rolls is None or sensors.wheel_speed is None:
+            return self._no_wheels["wheel_speed"], self._no_wheels
+        rolling = rolls * hip_velocity[..., :1]
+        return rolling, {
+            "wheel_speed": sensors.wheel_speed,
+            "wheel_error": rolling - sensors.wheel_speed,
+            "rolling_change": rolls * (command - now.command)[..., :1],
+            "wheel_descriptors": wheels.descriptors.expand(-1, rolling.shape[1], -1),
+        }
 
     def _offset(self, before: _History) -> Tensor:
         """Return each leg's offset, which takes the shorter way round to its gait's."""

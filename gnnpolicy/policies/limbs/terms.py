@@ -7,6 +7,7 @@ outward and up, so a right leg sees the mirror image of the world.
 from typing import NamedTuple
 
 from gnnpolicy.policies.limbs.legs import DESCRIPTORS
+from gnnpolicy.policies.limbs.wheels import WHEEL_DESCRIPTORS
 from gnnpolicy.tasks.walking.scan import OFFSETS
 
 
@@ -30,7 +31,7 @@ ACTOR_TERMS = {
     "gate": Term(1),  # 1 while stepping, 0 while standing
     "up": Term(2, 6.0),  # the level part of the world's up, in the trunk's frame
     "gyro": Term(3, 4.0),
-    "command": Term(3, 3.0),
+    "command": Term(3, 3.0),  # this and the next two are less the speed ahead that wheels give
     "limited_command": Term(3, 3.0),
     "hip_velocity": Term(2, 3.0),  # which that command asks of this leg
     "period": Term(1),  # this and the next two are less the usual one
@@ -40,6 +41,12 @@ ACTOR_TERMS = {
     "descriptors": Term(len(DESCRIPTORS)),
     "scan": Term(len(OFFSETS), 5.0),  # zero when blind
     "sighted": Term(1),
+    "last_steering": Term(2),  # of the gait, by all the legs together
+    "last_wheel_action": Term(1),  # this and the rest are zero without a wheel
+    "wheel_speed": Term(1),  # at the rim
+    "wheel_error": Term(1, 4.0),  # the rolling speed that the command implies, less that
+    "rolling_change": Term(1, 2.0),  # the speed ahead that is asked, less the rate-limited one
+    "wheel_descriptors": Term(len(WHEEL_DESCRIPTORS)),
 }
 CRITIC_TERMS = {
     "true_velocity": Term(3, 4.0),

@@ -21,6 +21,7 @@ from gnnpolicy.policies.pattern.observation import (
 )
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import RobotState
+from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.walking.leg_units import time_unit
 
 _CONTROL_PERIOD = 0.12  # in sqrt(L/g)
@@ -70,6 +71,14 @@ class PatternKind(LegKind):
 
     def input_names(self, config: NetworkConfig) -> dict[str, list[str]]:
         return {"features": list(LIMB_FEATURES), "critic_features": list(CRITIC_FEATURES)}
+
+    def choose_task(self, body: Body, asked: type[TensorTask] | None) -> type[TensorTask]:
+        if body.wheel_radii:
+            raise Error(
+                f"A pattern policy cannot drive the wheels of {body.name}. Use locomotion, or "
+                "another policy with network.kind limbs."
+            )
+        return super().choose_task(body, asked)
 
     def action_count(self, body: Body) -> int:
         return 2 * SLOTS if len(body.legs) == 2 else 3 * len(body.legs)

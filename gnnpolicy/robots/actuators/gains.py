@@ -24,6 +24,8 @@ _BIPED_LAG = 0.1
 _SWING_FREQUENCY = 4  # rad/T, the least natural frequency of a leg's servo
 _MAX_DAMPING_LAG = 0.3  # T, the most by which a joint's own damping may delay its servo
 _DAMPING_RATIO = 0.7
+_MAX_WHEEL_PACES = 4  # a wheel's top speed over the ground, in `Body.pace`
+_ROLLING_LAG = 0.4  # T, in which the wheels of its legs bring a robot up to their speed
 # The errors, in radians, at which a servo asks for all of its motor's torque.
 _MIN_FULL_TORQUE_ERROR = 0.1  # with less, noise and backlash would throw it from limit to limit
 _MAX_FULL_TORQUE_ERROR = 0.5  # for a joint that does not carry the robot
@@ -48,7 +50,8 @@ def servo_gains(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return kp and kd for a servo on each joint, as two `[njnt]`. The model is not changed.
 
-    kd leaves out the damping that the joint already has. `body.servo.kp` and `.kd` override.
+    kd leaves out the damping that the joint already has. `body.servo.kp` and `.kd` override. A
+    leg's wheel is given a speed, so its kp is 0.
 
     Args:
         body: the robot.
@@ -65,6 +68,9 @@ def servo_gains(
     else:
         kp, kd = _critical_gains(body, inertia, given.kp)
     kd = np.where(given.kd, given.kd, np.maximum(kd - damping, MIN_SERVO_SHARE * kd))
+    for joint, radius in body.wheel_radii.items():
+        kp[joint] = 0.0
+        kd[joint] = given.kd[joint] or _wheel_gain(body, radius)
     if explicit:
         # This kd stops a joint in one step, and a higher one would reverse it. The joint's own
         # damping adds to it, since MuJoCo integrates that implicitly.
@@ -73,6 +79,17 @@ def servo_gains(
         kp = np.minimum(kp, 0.5 * deadbeat_kd / timestep)
         kd = np.minimum(kd, 0.7 * deadbeat_kd)
     return kp, kd
+
+
+def useful_wheel_speed(body: Body, radius: float) -> float:
+    """Return the highest speed that a wheel is ever asked for, in rad/s."""
+    return _MAX_WHEEL_PACES * body.pace / radius
+
+
+def _wheel_gain(body: Body, radius: float) -> float:
+    """Return a wheel's torque for each rad/s that it lacks, from the inertia of its load."""
+    inertia = body.mass / len(body.legs) * radius**2
+    return float(inertia / (_ROLLING_LAG * np.sqrt(body.leg_length / GRAVITY)))
 
 
 def leg_stiffness_and_lag(legs: int) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""What drives each joint, seen as a servo that is given a target position."""
+"""What drives each joint, seen as a servo that is given a target position, or a wheel's speed."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,8 @@ class JointServos:
     """Which of the body's actions drives it, or -1 if no plain servo or motor does."""
     motor: np.ndarray
     """Whether that takes a torque. Its gains are then those that a PD loop should use."""
+    takes_speed: np.ndarray
+    """Whether it is a leg's wheel. Its kp is 0, and its servo gives kd * (target - speed)."""
     kp: np.ndarray
     kd: np.ndarray
     """With all of the joint's damping, be it written on the joint or on an actuator."""
@@ -44,9 +46,11 @@ def joint_servos(body: Body) -> JointServos:
     joint_of = statics.joint_actuators(model, body.robot)
     for index, action in enumerate(body.actions):
         actuator = action.actuator
-        if actuator not in joint_of or action.kind not in ("position", "force"):
+        if actuator not in joint_of:
             continue
         joint = joint_of[actuator]
+        if action.kind not in ("force", "velocity" if servos.takes_speed[joint] else "position"):
+            continue
         if servos.action[joint] >= 0 and not servos.motor[joint]:
             continue  # a servo beats a second actuator on the same joint
         servos.action[joint] = index
@@ -54,6 +58,8 @@ def joint_servos(body: Body) -> JointServos:
         servos.torque[joint] = np.abs(statics.torque_range(model, actuator)).min()
         if action.kind == "position":
             _read_position_servo(servos, body, action, joint)
+        elif action.kind == "velocity":
+            _read_velocity_servo(servos, body, action, joint)
         else:
             gear = statics.gear_of(model, actuator)
             servos.slope[joint] = 1 / (model.actuator_gainprm[actuator, 0] * gear)
@@ -71,6 +77,7 @@ def _undriven(body: Body) -> JointServos:
     return JointServos(
         action=np.full(model.njnt, -1),
         motor=np.zeros(model.njnt, bool),
+        takes_speed=np.isin(np.arange(model.njnt), list(body.wheel_radii)),
         kp=np.ones(model.njnt),  # not 0, since callers divide by it
         kd=np.zeros(model.njnt),
         torque=np.zeros(model.njnt),
@@ -81,6 +88,22 @@ def _undriven(body: Body) -> JointServos:
         low=np.where(model.jnt_limited, model.jnt_range[:, 0], -np.inf),
         high=np.where(model.jnt_limited, model.jnt_range[:, 1], np.inf),
     )
+
+
+def _read_velocity_servo(servos: JointServos, body: Body, action: Action, joint: int) -> None:
+    """Fill in the entries of a wheel with a velocity servo. Its range gives the top speed."""
+    model = body.model
+    actuator = action.actuator
+    gear = statics.gear_of(model, actuator)
+    gain = model.actuator_gainprm[actuator, 0]
+    bias, _, velocity_bias = model.actuator_biasprm[actuator, :3]
+    servos.kp[joint] = 0.0
+    servos.kd[joint] = -velocity_bias * gear**2
+    servos.offset[joint] = -bias / gain
+    servos.slope[joint] = -velocity_bias * gear / gain
+    if model.actuator_ctrllimited[action.ctrl]:
+        ctrl_range = model.actuator_ctrlrange[action.ctrl]
+        servos.speed[joint] = abs((ctrl_range - servos.offset[joint]) / servos.slope[joint]).min()
 
 
 def _read_position_servo(servos: JointServos, body: Body, action: Action, joint: int) -> None:

@@ -8,7 +8,13 @@ from mujoco import mjtDyn, mjtIntegrator, mjtJoint
 
 from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.errors import listed
-from gnnpolicy.robots.actuators.gains import joint_inertias, joint_needs, servo_gains
+from gnnpolicy.robots.actuators.gains import (
+    joint_inertias,
+    joint_needs,
+    servo_gains,
+    useful_wheel_speed,
+)
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.actuators.overrides import overrides
 from gnnpolicy.robots.actuators.rotors import move_to_joints, spell_out_spring
 from gnnpolicy.robots.actuators.speed_limit import (
@@ -40,10 +46,12 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
         return False
     joint_of = joint_actuators(model, body.robot)
     motors = _motors_to_convert(body, joint_of, notes)
+    radii = body.wheel_radii
     servos = [
         action.actuator
         for action in body.actions
-        if action.kind == "position" and action.actuator in joint_of
+        if action.actuator in joint_of
+        if action.kind == ("velocity" if joint_of[action.actuator] in radii else "position")
         if has_stated_speeds or given.touches(joint_of[action.actuator])
     ]
     if not motors and not servos:
@@ -51,19 +59,21 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
 
     fitter = _ServoFitter(spec, body, motors, servos)
     fitter.fit()
-    _retarget_keyframes(spec, model, {actuator: joint_of[actuator] for actuator in motors})
+    _retarget_keyframes(spec, body, {actuator: joint_of[actuator] for actuator in motors})
     if spec.option.integrator in (mjtIntegrator.mjINT_EULER, mjtIntegrator.mjINT_RK4):
         spec.option.integrator = mjtIntegrator.mjINT_IMPLICITFAST
-    if motors:
-        names = [label(model, "joint", joint_of[actuator]) for actuator in motors]
-        notes.append(f"Position servos are put over the torque motors of: {listed(names)}.")
+    joints = [joint_of[actuator] for actuator in motors]
+    for kind, for_wheels in (("Position", False), ("Velocity", True)):
+        names = [label(model, "joint", joint) for joint in joints if (joint in radii) == for_wheels]
+        if names:
+            notes.append(f"{kind} servos are put over the torque motors of: {listed(names)}.")
     if unrated := fitter.unrated_joints:
         notes.append(f"No torque limit is given, so one is estimated for: {listed(unrated)}.")
     return True
 
 
 def _motors_to_convert(body: Body, joint_of: dict[int, int], notes: list[str]) -> list[int]:
-    """Return the torque motors that become servos. Those of wheels never do."""
+    """Return the torque motors that become servos. Those of a robot's wheels do only on legs."""
     wheels: dict[int, float] = {}
     if body.stands and not body.legs:
         wheels, _ = find_wheels(body.model, body.home.data)
@@ -89,6 +99,7 @@ class _ServoFitter:
     ) -> None:
         """Prepare to turn the actuators `motors` into servos, and to retune `servos`."""
         self.spec = spec
+        self.body = body
         self.model = body.model
         self.given = overrides(body)
         self.motors = motors
@@ -135,7 +146,10 @@ class _ServoFitter:
         if torque := self.given.torque[joint]:
             self.spec_joints[joint].actfrcrange = [-torque, torque]
             self.spec_joints[joint].actfrclimited = True
-        if actuator in self.motors:
+        if joint in self.body.wheel_radii:
+            gear = 1.0
+            self._make_wheel_servo(actuator, share)
+        elif actuator in self.motors:
             gear = 1.0
             _make_servo(servo, model, joint, share * self.kp[joint], share * self.kd[joint])
         else:
@@ -150,7 +164,7 @@ class _ServoFitter:
 
         # biasprm[1] is -kp and biasprm[2] is -kd, before the gear.
         stiffness = -servo.biasprm[1] * gear**2 / share
-        if joint in self.redamped_joints:
+        if joint in self.redamped_joints and joint not in self.body.wheel_radii:
             stall_torque = min(max_torque / share, stiffness)
             added_damping = self._limit_speed(actuator, gear, stall_torque)
             # The servo gives up what the joint has gained, so that their sum stays the same.
@@ -160,6 +174,22 @@ class _ServoFitter:
         timestep = model.opt.timestep
         stable_inertia = max(damping * timestep, stiffness * (2 * timestep) ** 2)
         self.spec_joints[joint].armature += max(0, stable_inertia - self.inertias[joint])
+
+    def _make_wheel_servo(self, actuator: int, share: float) -> None:
+        """Give a leg's wheel a servo whose control is its speed. A servo keeps what is not set."""
+        joint = self.joint_of[actuator]
+        kv = share * self.kd[joint]
+        top_speed = useful_wheel_speed(self.body, self.body.wheel_radii[joint])
+        if actuator in self.servos:
+            servos = joint_servos(self.body)
+            kv = kv if self.given.kd[joint] else servos.kd[joint] - servos.damping[joint]
+            top_speed = min(top_speed, servos.speed[joint])
+        top_speed = self.given.speed[joint] or self.speeds.get(joint) or top_speed
+        servo = self.spec_actuators[actuator]
+        _make_direct(servo)
+        servo.set_to_velocity(kv=kv)
+        servo.ctrlrange = [-top_speed, top_speed]
+        servo.ctrllimited = True
 
     def _torque_range(self, actuator: int) -> np.ndarray:
         """Return the least and the most torque that an actuator is to have, `[2]`."""
@@ -188,15 +218,20 @@ class _ServoFitter:
         return limit_speed(self.spec, spec_joint, stall_torque, speed, kd)
 
 
-def _make_servo(
-    actuator: mujoco.MjsActuator, model: mujoco.MjModel, joint: int, kp: float, kd: float
-) -> None:
-    """Turn a motor into a servo whose control is its joint's target."""
+def _make_direct(actuator: mujoco.MjsActuator) -> None:
+    """Take away an actuator's dynamics and its gear."""
     actuator.dyntype = mjtDyn.mjDYN_NONE
     actuator.actdim = 0
     actuator.actlimited = False
     actuator.actrange = [0, 0]
     actuator.gear = [1, 0, 0, 0, 0, 0]
+
+
+def _make_servo(
+    actuator: mujoco.MjsActuator, model: mujoco.MjModel, joint: int, kp: float, kd: float
+) -> None:
+    """Turn a motor into a servo whose control is its joint's target."""
+    _make_direct(actuator)
     actuator.set_to_position(kp=kp, kv=kd)
     if model.jnt_limited[joint]:
         actuator.ctrlrange = model.jnt_range[joint]
@@ -226,14 +261,17 @@ def _move_damping(
         servo.biasprm[2] -= damping / gear**2
 
 
-def _retarget_keyframes(spec: mujoco.MjSpec, model: mujoco.MjModel, joints: dict[int, int]) -> None:
-    """Replace the torques that keyframes give to former motors by their joints' positions."""
+def _retarget_keyframes(spec: mujoco.MjSpec, body: Body, joints: dict[int, int]) -> None:
+    """Replace the torques that keyframes give to former motors by targets that hold them still."""
+    model = body.model
+    takes_position = [joint not in body.wheel_radii for joint in joints.values()]
     controls = model.actuator_ctrladr[list(joints)]
     addresses = model.jnt_qposadr[list(joints.values())]
     for key in spec.keys:
         if any(key.ctrl):
             ctrl = np.array(key.ctrl)
-            ctrl[controls] = np.array(key.qpos if len(key.qpos) else model.qpos0)[addresses]
+            positions = np.array(key.qpos if len(key.qpos) else model.qpos0)[addresses]
+            ctrl[controls] = positions * takes_position
             key.ctrl = ctrl
         if model.actuator_actnum[list(joints)].any():
             key.act = []

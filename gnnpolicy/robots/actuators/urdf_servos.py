@@ -16,6 +16,7 @@ from gnnpolicy.robots.actuators.gains import (
     joint_needs,
     servo_gains,
     suited_stiffness,
+    useful_wheel_speed,
 )
 from gnnpolicy.robots.actuators.overrides import overrides
 from gnnpolicy.robots.actuators.speed_limit import limit_speed
@@ -23,7 +24,6 @@ from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.legs.wheels import find_rotary_legs, find_wheels
 
 _LEG_SPEED = 4.0  # rad in the time sqrt(L/g), which real legs' motors reach
-_MAX_WHEEL_PACES = 4  # a wheel's top speed over the ground, in `Body.pace`
 _BALL_RANGE = 1.5  # rad each way, of the servos on a ball joint
 # Limits outside these look like placeholders. Efforts are in multiples of what the joint needs.
 _MIN_EFFORT = 0.15
@@ -107,11 +107,13 @@ def add_servos(spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], notes:
         joint.actfrcrange = [-torque, torque]
         joint.actfrclimited = True
         if index in radii:
-            useful_speed = _MAX_WHEEL_PACES * body.pace / radii[index]
+            useful_speed = useful_wheel_speed(body, radii[index])
             top_speed = given.speed[index] or min(top_speeds[index] or np.inf, useful_speed)
-            _add_velocity_servo(
-                spec, joint, top_speed, min(torque, need.torque), model.opt.timestep
-            )
+            # It gives what it needs when it is off its target by a quarter of the top speed.
+            kv = 4 * min(torque, need.torque) / top_speed
+            if for_walking and index in body.wheel_radii:
+                kv = walking_kd[index]
+            _add_velocity_servo(spec, joint, top_speed, kv, model.opt.timestep)
             continue
         # The speed limit is damping in the joint, so the servo needs that much less.
         back_emf = limit_speed(spec, joint, min(torque, kp), top_speeds[index], given.kd[index])
@@ -137,6 +139,7 @@ def _find_roles(body: Body, legged: bool) -> _Roles:
     if legged:  # a foot that is centred on an ankle without limits looks like a wheel
         ankles = {leg.joints[-1] for leg in body.legs}
         wheels = {joint: radius for joint, radius in wheels.items() if joint not in ankles}
+        wheels |= body.wheel_radii
     rotary_legs: dict[int, float] = {}
     if body.stands and body.config.home != AS_IN_FILE:
         rotary_legs = find_rotary_legs(model, body.home.data)
@@ -219,10 +222,9 @@ def _add_actuator(
 
 
 def _add_velocity_servo(
-    spec: mujoco.MjSpec, joint: mujoco.MjsJoint, top_speed: float, torque: float, timestep: float
+    spec: mujoco.MjSpec, joint: mujoco.MjsJoint, top_speed: float, kv: float, timestep: float
 ) -> None:
-    """Add a servo that gives `torque` when it is off its target by a quarter of the top speed."""
-    kv = 4 * torque / top_speed
+    """Add a servo whose control is its joint's speed."""
     joint.armature = max(joint.armature, kv * timestep)  # or one step would overshoot the target
     _add_actuator(spec, joint.name, 0, [-top_speed, top_speed]).set_to_velocity(kv=kv)
 

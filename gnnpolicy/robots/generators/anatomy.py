@@ -11,7 +11,7 @@ import numpy as np
 from mujoco import mjtGeom
 
 X, Y, Z = np.eye(3)
-Role = Literal["hip", "knee", "ankle", "arm"]
+Role = Literal["hip", "knee", "ankle", "arm", "wheel"]
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Link:
     angle: float
     """As the robot stands, in radians."""
     limits: tuple[float, float]
+    """Both are 0 for a wheel."""
     shapes: list[Shape]
 
 

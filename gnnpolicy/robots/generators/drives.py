@@ -44,6 +44,8 @@ class Drive:
     armature: float
     damping: float
     friction: float
+    top_speed: float = 0.0
+    """That a wheel's servo can be asked for."""
 
     def dead(self) -> "Drive":
         """Return it without power, so that its joint hangs limp."""
@@ -61,6 +63,9 @@ class Drives:
     The usual gains are those that `actuators.gains` advises. They are repeated here, since a seed
     must give the same robot even when that advice changes.
     """
+
+    wheel: Drive
+    """Once `fit_wheels` has drawn it."""
 
     def __init__(self, rng: np.random.Generator, legs: int, timestep: float) -> None:
         self.timestep = timestep
@@ -99,8 +104,37 @@ class Drives:
             self.kp_factor = log_uniform(rng, 0.33, 0.8)
             self.lag = rng.uniform(0.07, 0.2)
 
+    def make_hobby(self, rng: np.random.Generator) -> None:
+        """Make the servos those of a kit: slow, stiff, and late to follow their targets."""
+        self.top_speed = log_uniform(rng, 0.6, 1.6)
+        self.armature = log_uniform(rng, 0.01, 0.3)
+        torque = max(log_uniform(rng, 0.45, 1.8), 2 * self.armature)
+        self.torques |= {"hip": torque, "knee": torque, "ankle": torque}  # one servo for all
+        self.kp_factor = log_uniform(rng, 1, 5)
+        self.lag = rng.uniform(0.15, 0.5)
+        self.ankle_factor = 1.0
+
+    def weaken(self, rng: np.random.Generator) -> None:
+        """Give a biped ankles that can hardly stop it from pitching over, and modest hips."""
+        self.armature = log_uniform(rng, 0.005, 0.06)
+        torque = log_uniform(rng, 0.22, 0.6)
+        self.torques |= {"hip": torque, "knee": torque, "ankle": log_uniform(rng, 0.08, 0.27)}
+        self.lag = rng.uniform(0.1, 0.28)
+
+    def fit_wheels(self, rng: np.random.Generator, radius: float, load: float) -> None:
+        """Draw the velocity servo of a wheel that carries the share `load` of the robot."""
+        kd = load * radius**2 / log_uniform(rng, 0.2, 1.0)  # the time that it takes to speed up
+        torque = load * radius * log_uniform(rng, 0.8, 6)
+        damping = kd * log_uniform(rng, 0.003, 0.25)
+        top_speed = rng.uniform(1.3, 4) / radius
+        armature = 0.5 * kd * self.timestep
+        friction = self.friction_share * torque / 2
+        self.wheel = Drive(torque, 0.0, kd, armature, damping, friction, top_speed)
+
     def size(self, role: Role, load: float) -> Drive:
         """Return the drive of a joint that needs the torque `load` to stand."""
+        if role == "wheel":
+            return self.wheel
         torque = max(self.torques[role], RESERVE * abs(load))
         armature = self.armature * min(1, torque / self.torques["hip"])
         usual_kp = 0.4 * self.usual_kp if role == "arm" else self.usual_kp

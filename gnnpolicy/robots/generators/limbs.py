@@ -240,6 +240,19 @@ class BipedLegs:
         self.ankle_pitch_room = rng.uniform(0.5, 1.0)
         self.ankle_roll_room = rng.uniform(0.25, 0.7)
 
+    def cant(self, rng: np.random.Generator) -> None:
+        """Slant the hip by 30 to 50 degrees: its first axis sideways, or its first two backward."""
+        angle = rng.uniform(0.52, 0.87)
+        self.lean_back = 0.0
+        self.yaw_lean = 0.0
+        self.pitch_lean = 0.0
+        if self.hip_order[0] == "pitch":
+            self.pitch_lean = sin(angle)
+        elif self.hip_order[0] == "yaw" and rng.random() < 0.4:
+            self.yaw_lean = angle
+        else:
+            self.lean_back = angle
+
     def build(self, hip: np.ndarray, side: int) -> Limb:
         """Return the leg whose thigh swings about a point."""
         drop = 1 - self.ankle_height
@@ -300,6 +313,17 @@ class BipedLegs:
         centre = sole + self.middle_ahead * X + half_height * Z
         links[-1].shapes.append(box(centre, half_sizes, 0.7 * self.foot_mass))
         return links
+
+
+def put_on_wheels(rng: np.random.Generator, legs: list[Limb]) -> None:
+    """Replace each ball foot by a driven wheel, which adds its mass to the leg's."""
+    radius = rng.uniform(0.14, 0.33)
+    mass = rng.uniform(0.05, 0.2) / len(legs)
+    for leg in legs:
+        hub = leg.links[-1].shapes.pop().centre
+        # Real files give a cylinder. A ball touches the floor at one point, which is far cheaper.
+        leg.links.append(Link("wheel", hub, Y, 0, (0, 0), [ball(hub, radius, mass)]))
+        leg.sole = hub - radius * Z
 
 
 def lengthen(leg: Limb, extra: float) -> None:

@@ -33,6 +33,16 @@ class _Numbered(NamedTuple):
     lowest: int
     highest: int
     task: str | None = None
+    plans: int = 0
+    """If not 0, bodies whose numbers differ by a multiple of it can share a batch."""
+
+
+class Kin(NamedTuple):
+    """The generated robots of one plan: `family-N`, for each N that is `plan` modulo `plans`."""
+
+    family: str
+    plan: int
+    plans: int
 
 
 _NUMBERED = {
@@ -45,7 +55,10 @@ _NUMBERED = {
     "pendulum-N": _Numbered(nervenet.pendulum, 1, MAX_PARTS, "pendulum"),
     "planar-N": _Numbered(legged.planar, 0, MAX_SEED),
     "legged-N": _Numbered(legged.spatial, 0, MAX_SEED),
-    "robot-N": _Numbered(realistic.robot, 0, MAX_SEED),
+    **{
+        f"{name}-N": _Numbered(partial(realistic.robot, family=name), 0, MAX_SEED, plans=len(plans))
+        for name, plans in realistic.FAMILY_PLANS.items()
+    },
 }
 FAMILIES = {
     "centipede-6": f"NerveNet's centipede, with any number of legs from 1 to {MAX_PARTS}",
@@ -57,6 +70,8 @@ FAMILIES = {
     "planar-0": "a random legged body in a plane, from any seed; planar-0..99 is a hundred",
     "legged-0": "a random legged body in space, likewise",
     "robot-0": "a realistic robot of 2 to 8 legs, with servos and a stance, likewise",
+    "wheeled-0": "such a robot with wheels on its legs: four of them, or two for an odd number",
+    "awkward-0": "such a robot with canted hips, weak ankles under a heavy chest, or hobby servos",
     "centipede-6@varied-0": "a variation of any body: varied, lengths, masses, limb or motor",
 } | dict.fromkeys(GYMNASIUM_FILES, "Gymnasium's environment: its physics, reward, ending and reset")
 
@@ -75,9 +90,12 @@ def is_named(name: str) -> bool:
     return _pattern(name) in _NUMBERED or name.strip().lower() in map(str.lower, FAMILIES)
 
 
-def plan_of(name: str) -> int | None:
-    """Return which of the generator's plans a body has, if it is a `robot-N`."""
-    return _number(name) % len(realistic.PLANS) if _pattern(name) == "robot-N" else None
+def kin_of(name: str) -> Kin | None:
+    """Return the robots that have a body's plan, if it is one such as `robot-0`."""
+    family = _NUMBERED.get(_pattern(name))
+    if not family or not family.plans:
+        return None
+    return Kin(_pattern(name).removesuffix("-N"), _number(name) % family.plans, family.plans)
 
 
 def find_named(name: str) -> tuple[mujoco.MjSpec | bytes, Origin] | None:

@@ -37,13 +37,21 @@ class Plan:
     payload: bool = False
     rough: bool = False
     """Whether a slope and unequal legs imitate rough ground, which is slow to simulate."""
+    wheels: bool = False
+    """Whether each leg ends in one, after its `joints`."""
+    canted: bool = False
+    """Whether a biped's hips have strongly slanted axes."""
+    top_heavy: bool = False
+    """Whether a biped has light legs, a tall and heavy chest, and weak ankles."""
+    hobby: bool = False
+    """Whether its servos are always slow and stiff, as those of small kits are."""
 
 
 def draw_anatomy(rng: np.random.Generator, plan: Plan) -> Anatomy:
     """Return a random robot of a plan, with its centre of mass amid its feet."""
     if plan.legs > 2:
         return _many_legged(rng, plan)
-    return _biped_on_point_feet(rng) if plan.joints == 3 else _biped(rng, plan)
+    return _biped_on_point_feet(rng, plan) if plan.joints == 3 else _biped(rng, plan)
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ class _Outline:
 def _many_legged(rng: np.random.Generator, plan: Plan) -> Anatomy:
     pairs = (plan.legs + 1) // 2
     cargo_mass = _draw_cargo_mass(rng, plan)
-    leg_mass = rng.uniform(0.15, 0.6) * (1 - cargo_mass) / (2 * pairs)
+    leg_mass = rng.uniform(0.15, 0.5 if plan.wheels else 0.6) * (1 - cargo_mass) / (2 * pairs)
     kind: limbs.SprawledLegs | limbs.MammalLegs
     if rng.random() < plan.sprawled:
         kind = limbs.SprawledLegs(rng, plan.joints, leg_mass)
@@ -79,6 +87,8 @@ def _many_legged(rng: np.random.Generator, plan: Plan) -> Anatomy:
             half_width = outline.half_width + outline.bulge * (1 - along**2)
             mount = along * outline.half_length * X + side * half_width * Y
             legs.append(kind.build(mount, along, side))
+    if plan.wheels:
+        limbs.put_on_wheels(rng, legs)
     if plan.rough:
         for leg in legs:
             limbs.lengthen(leg, rng.uniform(0, 0.03))
@@ -173,12 +183,18 @@ _STOCKY = _Physique(
 )
 """As small humanoids are, whose motors, batteries and cameras do not shrink with their legs."""
 _STOCKY_CHANCE = 0.3
+_TOP_HEAVY_LEGS = (0.2, 0.45)  # their share of the mass
+_TOP_HEAVY_CHESTS = (0.3, 0.55)  # half of their height
 
 
 def _biped(rng: np.random.Generator, plan: Plan) -> Anatomy:
-    physique = _STOCKY if rng.random() < _STOCKY_CHANCE else _SLENDER
-    leg_mass = rng.uniform(0.28, physique.max_legs_mass - (0.05 if plan.arms else 0)) / 2
+    stocky_chance = 2 * _STOCKY_CHANCE if plan.top_heavy or plan.hobby else _STOCKY_CHANCE
+    physique = _STOCKY if rng.random() < stocky_chance else _SLENDER
+    legs_masses = (0.28, physique.max_legs_mass - (0.05 if plan.arms else 0))
+    leg_mass = rng.uniform(*(_TOP_HEAVY_LEGS if plan.top_heavy else legs_masses)) / 2
     kind = limbs.BipedLegs(rng, plan.joints, leg_mass, physique.foot_scale)
+    if plan.canted:
+        kind.cant(rng)
     hip_offset = max(rng.uniform(0.1, 0.26), 1.1 * kind.foot_half_width)  # so that feet stay apart
     legs = [kind.build(side * hip_offset * Y, side) for side in (1, -1)]
     pelvis_height = legs[0].links[0].anchor[2] + 0.05
@@ -186,7 +202,8 @@ def _biped(rng: np.random.Generator, plan: Plan) -> Anatomy:
     pelvis = rod(waist - hip_offset * Y, waist + hip_offset * Y, radius=0.09, mass=0.06)
 
     # From a pair of legs with a box on top to a humanoid with a tall and heavy chest.
-    half_height = rng.uniform(0.25, 0.42) if plan.arms else rng.uniform(0.12, 0.48)
+    half_heights = (0.25, 0.42) if plan.arms else (0.12, 0.48)
+    half_height = rng.uniform(*(_TOP_HEAVY_CHESTS if plan.top_heavy else half_heights))
     half_depth = rng.uniform(*physique.chest_half_depths)
     half_width = hip_offset + rng.uniform(*physique.shoulder_overhangs)
     chest_centre = (pelvis_height + 0.05 + half_height) * Z
@@ -210,11 +227,13 @@ def _biped(rng: np.random.Generator, plan: Plan) -> Anatomy:
     return anatomy
 
 
-def _biped_on_point_feet(rng: np.random.Generator) -> Anatomy:
-    """Return a box on two legs without ankles, which must keep stepping to stay up."""
-    kind = limbs.StiltLegs(rng, mass=rng.uniform(0.3, 0.6) / 2)
-    hip_offset = rng.uniform(0.08, 0.15)
+def _biped_on_point_feet(rng: np.random.Generator, plan: Plan) -> Anatomy:
+    """Return a box on two legs without ankles, which must keep stepping or rolling to stay up."""
+    kind = limbs.StiltLegs(rng, mass=rng.uniform(0.3, 0.5 if plan.wheels else 0.6) / 2)
+    hip_offset = rng.uniform(0.08, 0.3 if plan.wheels else 0.15)
     legs = [kind.build(side * hip_offset * Y, along=1, side=side) for side in (1, -1)]
+    if plan.wheels:
+        limbs.put_on_wheels(rng, legs)
     pelvis = rod(-hip_offset * Y, hip_offset * Y, radius=0.08, mass=0.04)
     half_height = rng.uniform(0.1, 0.25)
     half_depth = rng.uniform(0.12, 0.25)

@@ -1,9 +1,10 @@
 """Random legged robots like those that people build, with servos and a stance.
 
-Robot N has the plan `PLANS[N % len(PLANS)]`, and all else is drawn from the seed N. Robots of one
-plan differ only in their numbers, so they can share a batch through `Batch.set_models`. A robot
-of another size is one of these in slower or faster motion, so size matters only because the control
-step is fixed: a small robot gets fewer steps in each stride.
+In each family, robot N has the plan `plans[N % len(plans)]`, and all else is drawn from the seed N.
+So a family's plans never change. Robots of one plan differ only in their numbers, so they can share
+a batch through `Batch.set_models`. A robot of another size is one of these in slower or faster
+motion, so size matters only because the control step is fixed: a small robot gets fewer steps in
+each stride.
 """
 
 from math import cos, pi, radians, sin, sqrt
@@ -40,6 +41,20 @@ PLANS = (
     Plan("quadruped with ankles and an arm", legs=4, joints=4, arms=1),
     Plan("biped on point feet", legs=2, joints=3),
 )
+FAMILY_PLANS = {
+    "robot": PLANS,
+    "wheeled": (
+        Plan("quadruped on wheels", legs=4, joints=3, wheels=True),
+        Plan("biped on wheels", legs=2, joints=3, wheels=True),
+    ),
+    "awkward": (
+        Plan("biped with canted hips", legs=2, joints=6, canted=True),
+        Plan("top-heavy humanoid with weak ankles", legs=2, joints=6, arms=2, top_heavy=True),
+        Plan("biped on hobby servos", legs=2, joints=6, hobby=True),
+        Plan("quadruped on hobby servos", legs=4, joints=3, sprawled=0.4, hobby=True),
+        Plan("hexapod on hobby servos", legs=6, joints=3, sprawled=1.0, hobby=True),
+    ),
+}
 TIMESTEP = 0.02 / 3  # s
 LEG_LENGTHS = (0.23, 0.45)  # m
 BIPED_LEG_LENGTHS = (0.23, 0.7)  # m
@@ -49,7 +64,7 @@ MAX_SLOPE = radians(3)
 DARK = [0.16, 0.17, 0.2, 1]
 
 
-def robot(number: int) -> mujoco.MjSpec:
+def robot(number: int, family: str = "robot") -> mujoco.MjSpec:
     """Return a robot on a floor, facing +x.
 
     Its keyframe `home` stands, with targets that are offset to carry its weight. Joint K of leg N,
@@ -57,12 +72,19 @@ def robot(number: int) -> mujoco.MjSpec:
     The left legs come first, from the front.
     """
     rng = np.random.default_rng(number)
-    plan = PLANS[number % len(PLANS)]
+    plans = FAMILY_PLANS[family]
+    plan = plans[number % len(plans)]
     anatomy = draw_anatomy(rng, plan)
     length = log_uniform(rng, *(BIPED_LEG_LENGTHS if plan.legs == 2 else LEG_LENGTHS))
     mass = log_uniform(rng, *MASSES)
-    builder = _Builder(f"robot-{number}", length, mass)
+    builder = _Builder(f"{family}-{number}", length, mass)
     drives = Drives(rng, plan.legs, TIMESTEP / builder.time)
+    if plan.hobby:
+        drives.make_hobby(rng)
+    if plan.top_heavy:
+        drives.weaken(rng)
+    if plan.wheels:
+        drives.fit_wheels(rng, anatomy.legs[0].links[-1].shapes[0].size[0], 1 / plan.legs)
     builder.add_robot(anatomy, drives, _draw_contact(rng, length, plan))
     builder.spec.worldbody.add_geom(name="floor", type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])
     if plan.rough:
@@ -213,10 +235,16 @@ class _Builder:
             self._add_shape(body, link.anchor, shape, DARK if housing else parts.LIMB_COLOUR)
 
         servo = self.spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-        servo.set_to_position(kp=drive.kp * self.torque, kv=drive.kd * self.torque * self.time)
+        kv = drive.kd * self.torque * self.time
+        if link.role == "wheel":
+            servo.set_to_velocity(kv=kv)
+            servo.ctrlrange = [-drive.top_speed / self.time, drive.top_speed / self.time]
+            self._targets.append(0.0)
+        else:
+            servo.set_to_position(kp=drive.kp * self.torque, kv=kv)
+            self._targets.append(link.angle + load / drive.kp)
         servo.forcerange = [-drive.torque * self.torque, drive.torque * self.torque]
         self._angles.append(link.angle)
-        self._targets.append(link.angle + load / drive.kp)
         return body
 
     def _add_shape(

@@ -1,7 +1,7 @@
 """Limbs: the chains of driven joints that branch off a trunk, whatever they are for."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mujoco
 import numpy as np
@@ -10,14 +10,14 @@ from mujoco import mjtGeom, mjtJoint
 from gnnpolicy.robots.couplings import coupled_pairs, joints_between, transmission
 from gnnpolicy.robots.legs.geometry import Hull, hull_of, path_length
 from gnnpolicy.robots.legs.loose_parts import loose_joints
-from gnnpolicy.robots.legs.wheels import round_shapes
+from gnnpolicy.robots.legs.wheels import Wheel, round_shapes, wheel_of_leg
 from gnnpolicy.robots.pose.keyframes import mimics
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.scene import floor
 from gnnpolicy.robots.stated import stated_numbers
 
 PLAIN_LEGS = "gnnpolicy/plain_legs"
-"""The `<numeric>` that turns off the search for loose parts, canted hips and other legs."""
+"""The `<numeric>` that turns off the search for loose parts, canted hips, wheels and other legs."""
 _DIGIT = 0.3  # a toe or a finger is at most this share of the limb that carries it
 _TIP = 0.98  # a tip is what lies beyond this share of the end's greatest distance from its joint
 # A link is a piece of trunk if it has these shares of the trunk's mass, and of its own subtree's.
@@ -39,6 +39,8 @@ class Limb:
     """From its first joint to its tip when stretched out, in metres."""
     mass: float
     """Of all that its first joint moves, in kg."""
+    wheel: Wheel | None = None
+    """Its joint is not among `joints`, and its hub is the limb's `end`."""
 
     def tip_point(self, data: mujoco.MjData) -> np.ndarray:
         """Return the middle of its far end, in the world."""
@@ -46,20 +48,26 @@ class Limb:
 
 
 def find_limbs(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list[Limb]:
-    """Return a robot's limbs. One that rolls on wheels has none."""
+    """Return a robot's limbs. One whose wheels are not all on legs has none."""
     joints = driven_joints(model, robot)
     solid = floor.solid_geoms(model, robot)
     wheels = {
-        joint
+        joint: geom
         for joint, geom in round_shapes(model, data).items()
         if joint in joints and model.geom_type[geom] != mjtGeom.mjGEOM_BOX.value  # not a sole
     }
-    if len(wheels) > 1:
-        return []
     if loose := find_loose_joints(model, robot, data):
         joints = [joint for joint in joints if joint not in loose]
         solid = geoms_outside(model, solid, loose)
     chains = _chains(model, joints)
+    on_legs = {
+        chain[-1]: wheel
+        for chain in chains
+        if chain[-1] in wheels and not has_plain_legs(model)
+        if (wheel := wheel_of_leg(model, data, chain, wheels[chain[-1]]))
+    }
+    if len(wheels) > max(1, len(on_legs)):
+        return []
     if digits := _digits(model, data, chains, joints):
         chains = _chains(model, [joint for joint in joints if joint not in digits])
     shortest = max(2, min(map(len, chains), default=0))
@@ -68,7 +76,9 @@ def find_limbs(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list
         while len(chain) > shortest and _is_vertebra(model, robot, chain[0]):
             chain = chain[1:]
         geoms = geoms_beneath(model, solid, chain[-1])
-        if len(chain) > 1 and len(geoms) and chain[-1] not in wheels:
+        if wheel := on_legs.get(chain[-1]):
+            limbs.append(replace(_measured(model, data, chain[:-1], wheel.hub), wheel=wheel))
+        elif len(chain) > 1 and len(geoms) and chain[-1] not in wheels:
             limbs.append(_measured(model, data, chain, hull_of(model, geoms)))
     return limbs
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gnnpolicy.robots.legs.orientation import Z
 from gnnpolicy.robots.legs.skeleton import Skeleton
+from gnnpolicy.robots.legs.wheels import Wheel
 
 UPRIGHT_CROUCH = 0.72
 """How far below its hip a foot stands, as a share of the leg's reach."""
@@ -24,11 +25,11 @@ class Leg:
     """A leg in the home pose. All ids are MuJoCo's, and lengths are in metres."""
 
     joints: tuple[int, ...]
-    """Its own driven joints, from hip to foot."""
+    """Its own driven joints, from hip to foot. A wheel's is not among them."""
     foot: int
     """The body that touches the floor."""
     point: np.ndarray
-    """In that body's frame: the centre of a ball foot, or the middle of a flat sole."""
+    """In that body's frame: the centre of a ball foot or a wheel, or the middle of a flat sole."""
     radius: float
     """From that point down to the floor."""
     flat: bool
@@ -37,6 +38,10 @@ class Leg:
     """From the joint that swings its thigh to its foot, when it is straight."""
     patch: np.ndarray
     """The corners of where it touches the floor, as world points at home. Shape `[4, 3]`."""
+    shin: int
+    """The body that its knee moves."""
+    wheel: Wheel | None
+    """If it has one, that is its foot."""
 
 
 def measure_legs(
@@ -84,4 +89,6 @@ def _measure(
     world_point = centres[lowest] if radius else patch.mean(axis=0)
     body = foot.main_body(model, data, touching)
     point = (world_point - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
-    return Leg(skeleton.limb.joints, body, point, radius, flat, reach, patch)
+    limb = skeleton.limb
+    shin = int(model.jnt_bodyid[skeleton.knee_joint])
+    return Leg(limb.joints, body, point, radius, flat, reach, patch, shin, limb.wheel)

@@ -113,10 +113,12 @@ def wiring(body: Body) -> Wiring:
     slope = np.zeros(len(body.actions))
     offset = body.scaling.neutral.astype(float)
     # A motor outside the legs gets the constant target at which its PD loop holds the home pose.
-    for joint in np.flatnonzero(servos.motor).tolist():
+    for joint in np.flatnonzero(servos.motor & ~servos.takes_speed).tolist():
         deflection = body.holding_torques[model.jnt_dofadr[joint]] / servos.kp[joint]
         target = body.home.data.qpos[model.jnt_qposadr[joint]] + deflection
         offset[servos.action[joint]] = np.clip(target, servos.low[joint], servos.high[joint])
+    for joint in body.wheel_radii:  # the control that holds it still
+        offset[servos.action[joint]] = servos.offset[joint]
     for leg_index, leg in enumerate(body.legs):
         for slot, joint in enumerate(moved_joints(leg)):
             channel = servos.action[joint]
@@ -338,7 +340,7 @@ def _gravity_offsets(body: Body, servos: JointServos) -> np.ndarray:
     mujoco.mj_rne(model, data, 0, gravity_torques)
     spring_torques = model.jnt_stiffness * (data.qpos - model.qpos_spring)[model.jnt_qposadr]
     torques = gravity_torques[model.jnt_dofadr] + spring_torques
-    return np.clip(torques, -servos.torque, servos.torque) / servos.kp
+    return np.clip(torques, -servos.torque, servos.torque) / np.where(servos.kp, servos.kp, np.inf)
 
 
 def _phases(forward: np.ndarray, side: np.ndarray) -> np.ndarray:

@@ -118,7 +118,8 @@ def _skeleton(
 
     foot = limb.end
     contact = _Sole(limb.tip, limb.tip_point(data), normal=np.zeros(3))
-    if ankles := [joints[place] for place in in_knee_plane if place > knee]:
+    ankles = [joints[place] for place in in_knee_plane if place > knee]
+    if ankles and not limb.wheel:
         below_ankle = hull_of(model, geoms_beneath(model, solid, ankles[0]))
         if sole := _sole(data, below_ankle, ankles[0], joints[knee], limb.length, biped):
             foot = below_ankle

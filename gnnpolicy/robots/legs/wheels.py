@@ -1,9 +1,12 @@
 """Tell wheels, casters and rotary legs from other joints, by their shape."""
 
+from dataclasses import dataclass
+
 import mujoco
 import numpy as np
 from mujoco import mjtGeom, mjtJoint
 
+from gnnpolicy.robots.legs.geometry import Hull, hull_of
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.scene import floor
 
@@ -15,7 +18,54 @@ _MIN_TRAIL = 2e-3  # m, by which a caster's wheel lies behind its swivel
 # As shares of a wheel's radius:
 _MAX_OFF_AXIS = 0.1  # of its centre
 _MAX_WHEEL_HEIGHT = 0.25  # above the robot's lowest point, for it to count as resting
+_MIN_BONE = 0.7  # the thigh's and the shin's length, in a leg that ends in the wheel
 _MIN_ROTARY_LEGS = 4
+_PARALLEL = 0.9  # the cosine between a wheel's axis and a joint that bends its leg
+
+
+@dataclass(frozen=True, eq=False)
+class Wheel:
+    """The driven wheel at the end of a leg."""
+
+    joint: int
+    radius: float
+    """In metres."""
+    hub: Hull
+    """One ball of that radius, on the axis. It stays in place however the wheel turns."""
+
+
+def wheel_of_leg(
+    model: mujoco.MjModel, data: mujoco.MjData, chain: list[int], geom: int
+) -> Wheel | None:
+    """Return the wheel at the end of a chain of driven joints, or None if the chain is no leg.
+
+    A leg has a hip and a knee that bend it in the wheel's plane. A car's steering, a strut or a
+    rocker has not. `geom` is the round shape of the chain's last joint.
+    """
+    *above, joint = chain
+    axis = data.xaxis[joint]
+    bending = [
+        hinge
+        for hinge in above
+        if model.jnt_type[hinge] == mjtJoint.mjJNT_HINGE
+        and abs(data.xaxis[hinge] @ axis) > _PARALLEL
+    ]
+    wheel = _measured(model, data, joint, geom)
+    bones = np.cross(np.diff(data.xanchor[[*bending, joint]], axis=0), axis)
+    has_thigh_and_shin = (np.linalg.norm(bones, axis=1) > _MIN_BONE * wheel.radius).sum() >= 2
+    return wheel if has_thigh_and_shin else None
+
+
+def _measured(model: mujoco.MjModel, data: mujoco.MjData, joint: int, geom: int) -> Wheel:
+    """Return a wheel whose radius is its shape's furthest reach from the axis."""
+    shape = hull_of(model, [geom])
+    axis = data.xaxis[joint]
+    offsets = shape.centres(data) - data.xanchor[joint]
+    radius = float((np.linalg.norm(np.cross(offsets, axis), axis=1) + shape.radii).max())
+    along_axis = offsets @ axis
+    centre = data.xanchor[joint] + axis * (along_axis.min() + along_axis.max()) / 2
+    in_geom = (centre - data.geom_xpos[geom]) @ data.geom_xmat[geom].reshape(3, 3)
+    return Wheel(joint, radius, Hull(np.array([geom]), in_geom[None], np.array([radius])))
 
 
 def find_wheels(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[dict[int, float], set[int]]:

@@ -13,6 +13,7 @@ from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.robots.actuators import controls, speed_limit
 from gnnpolicy.robots.actuators.rotors import OBSERVE_ROTORS, joint_damping
 from gnnpolicy.robots.io.files import compile_spec
+from gnnpolicy.robots.legs.chains import PLAIN_LEGS, find_limbs
 from gnnpolicy.robots.pose.keyframes import given_pose
 from gnnpolicy.robots.pose.record import read_record
 from gnnpolicy.robots.pose.statics import joint_actuators
@@ -21,6 +22,7 @@ from gnnpolicy.robots.scene import floor
 
 FIRST_BODY_FORMAT = 1
 SECOND_BODY_FORMAT = 2
+THIRD_BODY_FORMAT = 3
 _FIRST_FORMAT_MARK = "gnnpolicy/legacy"
 """The second release put this into a body of the first when it stored that again."""
 
@@ -33,10 +35,12 @@ def convert_body(spec: mujoco.MjSpec, body_format: int, name: str, config: BodyC
     is_first_format = body_format == FIRST_BODY_FORMAT or mark is not None
     if mark is not None:
         spec.delete(mark)
-    numerics = list(_unobserved_rotors(spec))
+    model = compile_spec(spec)
+    robot = find_robot(model, config.robot, [])
+    numerics = list(_no_wheeled_legs(model, robot))
+    if body_format < THIRD_BODY_FORMAT:
+        numerics += _unobserved_rotors(spec)
     if is_first_format:
-        model = compile_spec(spec)
-        robot = find_robot(model, config.robot, [])
         numerics += _one_floor_height(model, robot, config)
         numerics += _whole_control_ranges(model, robot)
         numerics += _unit_dc_motor_gains(model, robot)
@@ -46,6 +50,12 @@ def convert_body(spec: mujoco.MjSpec, body_format: int, name: str, config: BodyC
         if spec.numeric(numeric_name) is None:
             spec.add_numeric(name=numeric_name, data=numbers, size=len(numbers))
     return bool(numerics)
+
+
+def _no_wheeled_legs(model: mujoco.MjModel, robot: Robot) -> Iterator[Numeric]:
+    """A limb that ended in a wheel was no leg, so it had no stance or load worked out for it."""
+    if any(limb.wheel for limb in find_limbs(model, robot, floor.posed(model, model.qpos0))):
+        yield PLAIN_LEGS, [1.0]
 
 
 def _unobserved_rotors(spec: mujoco.MjSpec) -> Iterator[Numeric]:

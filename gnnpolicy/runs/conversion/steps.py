@@ -1,4 +1,4 @@
-"""The steps that turn a run of format 1 into one of format 2.
+"""The steps that turn a run of an older format into one of the present format.
 
 Each step must leave alone what it has already converted. A resumed run's files are replaced one
 at a time, with `run.json` last, so the steps may be given a mixture of old and new files.
@@ -10,6 +10,7 @@ from typing import Any
 
 from gnnpolicy.config import settings
 from gnnpolicy.robots.generators.named import is_named
+from gnnpolicy.runs.conversion.limb_slots import add_limb_slots
 from gnnpolicy.runs.conversion.old_bodies import FIRST_BODY_FORMAT, SECOND_BODY_FORMAT
 from gnnpolicy.runs.conversion.old_values import OLD_VALUES
 
@@ -117,6 +118,11 @@ def _drop_no_features_off_the_joint_graph(run: Contents) -> None:
         run.settings["network.drop_features"] = ()
 
 
+def _give_limbs_wheels_and_steering(run: Contents) -> None:
+    if run.settings["network.kind"] == "limbs":
+        add_limb_slots(run.checkpoint)
+
+
 def _start_fresh_episodes(run: Contents) -> None:
     """Drop each rank's simulations, generators and score sums, whose layout has changed."""
     if "ranks" in run.checkpoint:
@@ -132,5 +138,6 @@ STEPS: tuple[Callable[[Contents], None], ...] = (
     _complete_search,
     _rename_the_pattern_policy,
     _drop_no_features_off_the_joint_graph,
+    _give_limbs_wheels_and_steering,
     _start_fresh_episodes,
 )

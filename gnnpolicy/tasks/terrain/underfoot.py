@@ -1,7 +1,7 @@
 """Ground of each foot's own: a plane and a step, which an environment moves along with it.
 
 A foot then collides with two shapes whatever the terrain, so stairs, slopes and bumps cost little
-more than a floor. Only the lower legs collide at all.
+more than a floor. Only the feet collide with both, and the shins with the steps.
 """
 
 from dataclasses import replace
@@ -58,6 +58,11 @@ def with_ground_underfoot(body: Body) -> Body:
             _make_like_the_floor(ground, floor_geom)
             ground.contype = 0
             ground.conaffinity = 1 << leg
+        if 2 * len(lower_legs) <= _MOST_LEGS:  # which leaves a bit for each shin
+            shin_bit = 1 << (len(lower_legs) + leg)
+            step.conaffinity |= shin_bit
+            for index in _shin_geoms(body, leg):
+                geoms[index].contype = shin_bit
         for geom in (geoms[index] for index in leg_geoms):
             geom.contype = 1 << leg
             if geom.name in pairs:  # a contact pair's friction counted in place of its geoms'
@@ -86,3 +91,11 @@ def _lower_leg_geoms(body: Body, leg: int) -> np.ndarray:
     solid = np.asarray(floor.solid_geoms(model, body.robot))
     welds = model.body_weldid[model.geom_bodyid[solid]]
     return solid[welds == model.body_weldid[body.legs[leg].foot]]
+
+
+def _shin_geoms(body: Body, leg: int) -> np.ndarray:
+    """Return the solid geoms of a shin, and its capsules, which a generated robot only draws."""
+    model = body.model
+    on_shin = model.body_weldid[model.geom_bodyid] == model.body_weldid[body.legs[leg].shin]
+    is_solid = np.isin(np.arange(model.ngeom), floor.solid_geoms(model, body.robot))
+    return np.flatnonzero(on_shin & (is_solid | (model.geom_type == mjtGeom.mjGEOM_CAPSULE.value)))

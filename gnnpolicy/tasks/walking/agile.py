@@ -33,12 +33,14 @@ from gnnpolicy.tasks.walking.legged import (
     feet_too_close,
     foot_heights,
 )
+from gnnpolicy.tasks.walking.rolling import can_roll, wheels_of
 from gnnpolicy.tasks.walking.scan import OFFSETS, height_scan
 from gnnpolicy.tasks.walking.style import USUAL_LIFT, gait_style, leg_offsets
 
 _COST_SCALE = 4.0
 _LARGEST_LEG_COST = 1.5
-_MEMORY_WIDTHS = (3, gait.STATE_SIZE, 3)  # the mean motion, the gait, and the motion's error
+# The mean motion, the gait, the motion's error, and the two of the gait's steering.
+_MEMORY_WIDTHS = (3, gait.STATE_SIZE, 3, 1, 1)
 _MEMORY_PER_LEG = 3
 # A squared error is flat near zero, so these two costs also have a linear part.
 _LINEAR_TILT = 0.1875
@@ -46,6 +48,9 @@ _LINEAR_HEIGHT = 0.125
 _BOUNCING_WEIGHT = 0.625
 _LARGEST_ROCKING = 1.875
 _UNEVEN = 0.03  # the relief in a leg's scan, above which its ground is not level
+_HASTE_TIME = 2.4  # over which haste is averaged, so that one early step costs little
+_ROLLING_SPEED = 2.0  # the fastest command on wheels
+_WHEEL_RESERVE = 0.9  # the share of the wheels' top speed that a command may ask for
 
 
 class _Memory(NamedTuple):
@@ -58,6 +63,10 @@ class _Memory(NamedTuple):
     """Of the trunk, as the style asks for it."""
     error: Tensor
     """The leaky average of the motion less the rate-limited command."""
+    haste: Tensor
+    """The leaky average of the policy's."""
+    unasked: Tensor
+    """How much it steps where the command needs no steps."""
     planned_lift: Tensor
     """This and the rest are `[num_envs, legs]`."""
     descent: Tensor
@@ -120,11 +129,18 @@ class Agile(LeggedWalk):
 
     @property
     def sprint_speed(self) -> float:
-        """The fastest command in m/s, for robots of two or four legs. Others do not sprint."""
+        """The fastest command in m/s. Only robots on wheels, or on two or four legs, sprint."""
+        if self.rolls and not self.config.max_speed:
+            top_speed = _WHEEL_RESERVE * wheels_of(self.body).top_speed.min()
+            return float(min(_ROLLING_SPEED, top_speed) * command_unit(self)[0])
         fastest = {2: 1.0, 4: 1.8}.get(len(self.body.legs))
         if not fastest or self.config.max_speed:
             return float(self.largest_command[0])
         return fastest * float(command_unit(self)[0]) / self.slowness
+
+    @property
+    def rolls(self) -> bool:
+        return can_roll(self.body)
 
     @property
     def has_gaits(self) -> bool:
@@ -162,9 +178,11 @@ class Agile(LeggedWalk):
         memory = _memory(state)
         unit = state.stacked(command_unit)
         robot = gait_constants(state)
-        now = gait.advance_gait(
-            memory.gait_state, state.episodes.command / unit, gait_style(state), robot
-        )
+        command = state.episodes.command / unit
+        steering = state.episodes.steering
+        now = gait.advance_gait(memory.gait_state, command, gait_style(state), robot, steering)
+        memory.haste.lerp_(steering[:, :1] * now.gate, robot.dt / _HASTE_TIME)
+        memory.unasked.copy_(now.unasked)
         raised = gait.foot_raise(now.clock + leg_offsets(state)[..., 0], now.style.swing)
         memory.planned_lift.copy_(now.style.lift * now.gate * raised)
         memory.gait_state.copy_(now.next_state)
@@ -186,6 +204,7 @@ class Agile(LeggedWalk):
             "velocity": (-config.velocity_weight, _velocity_error),
             "turning": (-8.0 * config.turn_weight, _turning_error),
             "clearance": (-config.clearance_weight, _clearance_error),
+            "steering": (-config.clearance_weight / 2, _steering),
             "slip": (-config.slip_weight, _slip),
             "impact": (-config.impact_weight, _impact),
             "stand_still": (-config.stand_still_weight, _foot_motion_at_a_stop),
@@ -202,15 +221,27 @@ class Agile(LeggedWalk):
 
 def gait_constants(state: RobotState) -> gait.GaitConstants:
     """Return them for each environment, each `[num_envs, 1]`."""
-    return gait.GaitConstants(*state.stacked(robot_gait_constants).split(1, dim=1))
+    return split_gait_constants(state, state.stacked(robot_gait_constants))
+
+
+def split_gait_constants(state: RobotState, constants: Tensor) -> gait.GaitConstants:
+    """Name the last axis of `robot_gait_constants`. Without any wheels, theirs are left out."""
+    robot = gait.GaitConstants(*constants.split(1, dim=-1))
+    if any(task.body.wheel_radii for task in state.robot_tasks):
+        return robot
+    return robot._replace(rolls=None, half_wheelbase=None)
 
 
 def robot_gait_constants(task: TensorTask) -> np.ndarray:
     """The fields of `GaitConstants`."""
     legs = task.body.legs
-    can_stand = len(legs) > 2 or all(leg.flat for leg in legs)
-    stretch = leg_model_of(task.body).stretch[0]
-    return np.array([control_period(task), stretch, len(legs) == 2, can_stand], dtype=float)
+    model = leg_model_of(task.body)
+    is_biped = len(legs) == 2
+    rolls = can_roll(task.body)
+    can_stand = not is_biped or rolls or all(leg.flat for leg in legs)
+    half_wheelbase = 0.0 if is_biped else np.ptp(model.place[:, 0]) / 2
+    constants = [control_period(task), model.stretch[0], is_biped, can_stand, rolls, half_wheelbase]
+    return np.array(constants, dtype=float)
 
 
 def ground_slope(state: RobotState) -> Tensor:
@@ -223,11 +254,11 @@ def ground_slope(state: RobotState) -> Tensor:
 
 def _memory(state: RobotState) -> _Memory:
     ends = np.cumsum(_MEMORY_WIDTHS).tolist()
-    _, gait_state, error, by_leg = state.episodes.memory.tensor_split(ends, dim=1)
+    _, gait_state, error, haste, unasked, by_leg = state.episodes.memory.tensor_split(ends, dim=1)
     _, gate, limited_command, style_change = gait_state.split(gait.STATE_WIDTHS, dim=1)
     *_, height = style_change.unbind(dim=1)
     leg_values = by_leg.unflatten(1, (-1, _MEMORY_PER_LEG)).unbind(dim=-1)
-    return _Memory(gait_state, gate, limited_command, height, error, *leg_values)
+    return _Memory(gait_state, gate, limited_command, height, error, haste, unasked, *leg_values)
 
 
 def _over_legs(state: RobotState, costs: Tensor) -> Tensor:
@@ -246,7 +277,7 @@ def _is_uneven(state: RobotState) -> Tensor:
 
 
 def _foot_speed(state: RobotState) -> Tensor:
-    """Return each foot's speed along the ground, `[num_envs, legs]`."""
+    """Return each foot's speed along the ground, `[num_envs, legs]`. A rolling wheel has none."""
     return state.feet.velocity[..., :2].norm(dim=-1) / state.stacked(command_unit)[:, :1]
 
 
@@ -263,6 +294,13 @@ def _clearance_error(state: RobotState) -> Tensor:
     excess = foot_heights(state).clamp(min=0) - _memory(state).planned_lift
     too_high = excess * torch.where(_is_uneven(state), 0.15, 1.0)[:, None]
     return _over_legs(state, torch.maximum(-excess, too_high) / USUAL_LIFT)
+
+
+def _steering(state: RobotState) -> Tensor:
+    """A lasting change of the clock's rate, and needless steps. Uneven ground excuses most."""
+    memory = _memory(state)
+    cost = (memory.haste.abs() + memory.unasked)[:, 0]
+    return cost * torch.where(_is_uneven(state), 0.15, 1.0)
 
 
 def _slip(state: RobotState) -> Tensor:

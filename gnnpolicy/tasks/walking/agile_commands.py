@@ -12,6 +12,7 @@ _AXIS_SHARE = 0.6  # of the commands, that have each of the three axes
 _SMALL_SHARE = 0.1  # so that small commands are learned as well as large ones
 _STOP_SHARE = 0.07
 _CLIMBING_SHARE = 0.8  # of the commands on stairs
+_ROLLING_SHARE = 0.5  # of a wheeled robot's slower commands, that lose their side step
 _CLIMBING_SPEEDS = (0.15, 0.4)  # in L/T
 # What a command is multiplied by:
 _BACKWARD = 0.75
@@ -50,6 +51,9 @@ def random_commands(
     command[:, 0] = torch.where(climbs, climbing_speed, command[:, 0])
 
     command[sprints | climbs, 1:] *= _STEERING
+    # Any speed to the side makes a robot on wheels step, and it must practise rolling too.
+    only_rolls = state.constant("rolls")[index] & (sprints | (speed_draw < _ROLLING_SHARE))
+    command[:, 1] *= ~only_rolls
     command[is_walk] *= _AT_A_WALK
     command[size_draw < _SMALL_SHARE] *= _SMALL
     command[stop_draw < _STOP_SHARE] = 0.0

@@ -191,7 +191,9 @@ def _servos(body: Body) -> dict[str, Any]:
     columns |= {"kd": servos.kd - servos.damping, "joint_damping": servos.damping}
     columns["overshoot"] = overshoots(body, servos)
     numbers = {name: finite_or_none(column[joints]) for name, column in columns.items()}
-    return {"servos": {"joint": [label(body.model, "joint", joint) for joint in joints]} | numbers}
+    names = [label(body.model, "joint", joint) for joint in joints]
+    takes_speed = servos.takes_speed[joints].tolist()
+    return {"servos": {"joint": names, "takes_speed": takes_speed} | numbers}
 
 
 def _wheels(deployed: Deployed, body: Body) -> list[int]:
