@@ -196,6 +196,9 @@ class LearnerConfig:
     max_grad_norm: float = setting(
         0.5, "limit on each network's gradient norm", 1e-9, auto="0.5, or 1 for a limb policy"
     )
+    cheap_physics: bool = setting(
+        True, "train in a cheaper copy of each model, where that moves like the original"
+    )
     bfloat16: bool = setting(True, "let gradients use bfloat16 products, which only some CPUs do")
     sides: Literal["players", "teams"] = setting(
         "players",

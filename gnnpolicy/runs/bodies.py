@@ -23,6 +23,7 @@ from gnnpolicy.runs.conversion.edits import shows_an_edit
 from gnnpolicy.runs.conversion.old_bodies import THIRD_BODY_FORMAT, convert_body
 from gnnpolicy.runs.conversion.steps import Tree, with_old_values
 from gnnpolicy.runs.sources import source_digest
+from gnnpolicy.sim.cheap.shortcuts import NO_SHORTCUTS, Shortcuts
 
 BODY_FORMAT = 4
 """Each body has a number of its own, since its file is never written again."""
@@ -53,6 +54,8 @@ class StoredBody:
     keeps_pose: bool = False
     """Whether its task expects the pose of its model, so that no stance may be solved for that."""
     format: int = BODY_FORMAT
+    shortcuts: Shortcuts = NO_SHORTCUTS
+    """How the model that training steps differs from the stored one."""
 
     def load(self) -> Body:
         """Compile the stored copy, which needs no further repair."""
@@ -143,6 +146,7 @@ def body_entry(body: StoredBody) -> Tree:
         "source_sha256": body.source_digest,
         "keeps_pose": body.keeps_pose,
         "format": body.format,
+        "shortcuts": asdict(body.shortcuts),
     }
 
 
@@ -162,6 +166,7 @@ def body_of_entry(entry: Tree, folder: Path) -> StoredBody:
         source_digest=entry["source_sha256"],
         keeps_pose=bool(entry["keeps_pose"]),
         format=int(entry["format"]),
+        shortcuts=Shortcuts(**entry.get("shortcuts", {})),
     )
 
 

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import mujoco
 import numpy as np
-from mujoco import mjtConDataField, mjtObj, mjtSensor
+from mujoco import mjtConDataField, mjtDisableBit, mjtObj, mjtSensor
 from mujoco.batch import MODEL_FIELDS
 
 from gnnpolicy.robots.body import Body
@@ -74,6 +74,7 @@ def _with_sensors(body: Body, contacts: bool) -> mujoco.MjModel:
             )
     model = spec.compile()
     _copy_physics(body.model, model)
+    model.opt.disableflags &= ~mjtDisableBit.mjDSBL_SENSOR.value
     return model
 
 

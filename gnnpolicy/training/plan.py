@@ -41,6 +41,7 @@ from gnnpolicy.tasks.plausibility import implausible_settings
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.rewards import user_rewards
 from gnnpolicy.training import checks, defaults, finetuning
+from gnnpolicy.training.cheap_physics import CheapPhysics
 from gnnpolicy.training.checks import BodySize
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.evaluation import subjects_of
@@ -149,6 +150,7 @@ def _load_bodies(
     count = len(request.sources)
     trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
     loaded = _LoadedBodies()
+    cheap_physics = CheapPhysics(config, request.code, bool(space))
     said: set[str] = set()
     for index, source in enumerate(request.sources):
         body = resolve(source, config.body)
@@ -160,7 +162,8 @@ def _load_bodies(
             loaded.model_spec = spec_of(body)
         loaded.model_spec = with_rows_for(config.network, loaded.model_spec, body)
         with writing():
-            loaded.stored.append(store(body, scratch / str(index), task.name, task.dt, source))
+            stored = store(body, scratch / str(index), task.name, task.dt, source)
+        loaded.stored.append(replace(stored, shortcuts=cheap_physics.shortcuts_for(task)))
         loaded.sizes.append(
             BodySize(len(body.nodes), len(body.actions), task.length, size_of(body))
         )
@@ -179,6 +182,7 @@ def _load_bodies(
             if count <= _BODIES_DESCRIBED or note not in said:
                 loaded.notes.append(f"{body.name}: {note}")
             said.add(note)
+    loaded.notes += cheap_physics.notes(loaded.stored)
     return loaded
 
 

@@ -36,6 +36,7 @@ from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, user_rewards
 from gnnpolicy.training import keep_start
+from gnnpolicy.training.cheap_physics import with_shortcuts
 from gnnpolicy.training.defaults import EVAL_EVERY
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.evaluation import Subject, score, subjects_of
@@ -158,7 +159,10 @@ class TrainRunner(Runner):
             return GymCollector(environment, config, self.pg)
         names = [body.origin.name for body in policy.bodies]
         costs = [body.nodes for body in policy.bodies]
-        return RobotCollector(self._task_of, names, costs, config, self.pg)
+        return RobotCollector(self._cheap_task_of, names, costs, config, self.pg)
+
+    def _cheap_task_of(self, index: int) -> TensorTask:
+        return with_shortcuts(self._task_of(index), self.run.policy.bodies[index].shortcuts)
 
     def _task_of(self, index: int) -> TensorTask:
         # Storing a body rounds its numbers, so even a new run trains on the stored copies.

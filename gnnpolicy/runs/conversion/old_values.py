@@ -78,6 +78,7 @@ OLD_VALUES: Mapping[str, object] = MappingProxyType(
         "learner.kl_halving": 0,
         "learner.keep_start": False,
         "learner.bfloat16": False,
+        "learner.cheap_physics": False,
         "search.objectives": (),
         "search.cruise": 0.0,
         "search.design.vary": (),

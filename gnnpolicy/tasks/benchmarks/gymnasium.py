@@ -99,6 +99,7 @@ class Ant(Locomotion):
     reset_noise = 0.1
     gaussian_speeds = True
     stale_kinematics = True
+    reads_contact_forces = True
 
     def position(self, state: RobotState) -> Tensor:
         return state.data("xpos")[:, 1]
@@ -119,6 +120,7 @@ class Humanoid(Locomotion):
     ctrl_weight = 0.1
     reset_noise = 0.01
     stale_kinematics = True
+    reads_contact_forces = True
 
     def position(self, state: RobotState) -> Tensor:
         return state.data("subtree_com")[:, 1]
