@@ -2,9 +2,6 @@
 
 import shlex
 
-import numpy as np
-from mujoco import mjtEq
-
 from gnnpolicy.config.schema import Config, NetworkConfig
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.joint_graph.feature_choice import columns_of
@@ -13,6 +10,7 @@ from gnnpolicy.policies.kind import PolicyKind
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.legs.leg_model import moved_joints
+from gnnpolicy.robots.legs.linked import foreign_loop
 from gnnpolicy.robots.robot import label
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.walking.walk import Walk
@@ -65,13 +63,15 @@ class LegKind(PolicyKind):
 def obstacle(body: Body) -> str | None:
     """Return why a limb policy cannot drive a body, if it cannot."""
     model = body.model
-    is_loop = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
     if body.robot.root == "planar":
         return "it moves only in a plane"
     if not body.robot.mobile:
         return "its base is fixed (if it should not be, add --body.root free)"
-    if (is_loop & model.eq_active0).any():
-        return "its links form a closed loop"
+    if (loop := foreign_loop(model, body.robot, body.legs)) is not None:
+        return (
+            f"the closed loop of '{label(model, 'equality', loop)}' is not within one leg, or "
+            "ties its motors to each other"
+        )
     if len(body.legs) < 2:
         return "fewer than two legs were found on it"
     driven = joint_servos(body).action

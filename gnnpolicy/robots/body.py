@@ -14,6 +14,9 @@ from gnnpolicy.robots.actuators.load_offsets import carrying
 from gnnpolicy.robots.generators.parts import TASK_TEXT
 from gnnpolicy.robots.graph import Edge, Node, build_graph
 from gnnpolicy.robots.legs.leg import Leg, standing_length
+from gnnpolicy.robots.legs.linked import motor_ratios
+from gnnpolicy.robots.linkages.finding import find_linkages
+from gnnpolicy.robots.linkages.mechanism import Linkage
 from gnnpolicy.robots.pose import statics
 from gnnpolicy.robots.pose.home import Home, find_home
 from gnnpolicy.robots.pose.keyframes import home_keyframe
@@ -112,6 +115,16 @@ class Body:
     def wheel_radii(self) -> dict[int, float]:
         """The radius in metres of each wheel at the end of a leg, by its joint."""
         return {leg.wheel.joint: leg.wheel.radius for leg in self.legs if leg.wheel}
+
+    @cached_property
+    def linkages(self) -> tuple[Linkage, ...]:
+        """Its rods, four-bars, gears and differentials, in the legs or outside them."""
+        return find_linkages(self.model, self.robot)
+
+    @cached_property
+    def motor_ratios(self) -> np.ndarray:
+        """How far a leg's bones turn for a unit of each motor's travel at home, `[njnt]`."""
+        return motor_ratios(self.model, self.legs, self.home.data.qpos)
 
     @cached_property
     def hinges(self) -> np.ndarray:

@@ -91,6 +91,12 @@ def coupled_pairs(model: mujoco.MjModel) -> list[tuple[Part, Part]]:
     return pairs
 
 
+def mimics(model: mujoco.MjModel) -> np.ndarray:
+    """Return the equalities by which one joint follows another."""
+    of_joints = model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value
+    return np.flatnonzero(of_joints & model.eq_active0 & (model.eq_obj2id >= 0))
+
+
 def welded_trees(model: mujoco.MjModel) -> set[int]:
     """Return the trees that a weld holds to the world or to a mocap body."""
     trees = set()

@@ -10,7 +10,15 @@ import numpy as np
 from mujoco import mjtJoint
 
 from gnnpolicy.errors import Error, suggest
-from gnnpolicy.robots.couplings import Part, coupled_pairs, joints_of, transmission, welded_trees
+from gnnpolicy.robots.couplings import (
+    Part,
+    coupled_pairs,
+    joints_between,
+    joints_of,
+    mimics,
+    transmission,
+    welded_trees,
+)
 
 _MAX_ROOT_JOINTS = 6
 
@@ -38,6 +46,20 @@ class Robot:
 def label(model: mujoco.MjModel, kind: str, index: int) -> str:
     """Return an element's name, or for one without a name its kind and id."""
     return str(getattr(model, kind)(index).name or f"{kind} {index}")
+
+
+def driven_joints(model: mujoco.MjModel, robot: Robot) -> list[int]:
+    """Return the joints that actuators move. Without any, as in a URDF, those that will be."""
+    if not robot.actuators:
+        followers = model.eq_obj1id[mimics(model)]
+        return [joint for joint in robot.joints if joint not in followers]
+    driven: set[int] = set()
+    for actuator in robot.actuators:
+        path = transmission(model, actuator).path
+        driven.update(part.joint for part in path)
+        if path[0].joint < 0:  # a cord moves the joints that it spans
+            driven |= joints_between(model, path[0].body, path[-1].body)
+    return [joint for joint in robot.joints if joint in driven]
 
 
 def find_robot(model: mujoco.MjModel, wanted: str, notes: list[str], urdf: bool = False) -> Robot:

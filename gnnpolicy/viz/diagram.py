@@ -144,7 +144,7 @@ def _draw_legs(axes: "Axes", body: Body, view: np.ndarray, with_floor: bool) -> 
     for leg in body.legs:
         first = leg is body.legs[0]
         foot = leg.patch.mean(axis=0)
-        bones = np.vstack([home.xanchor[list(leg.joints)], foot]) @ view
+        bones = np.vstack([home.xanchor[list(leg.chain)], foot]) @ view
         axes.plot(*bones.T, color=_LEG, lw=6, alpha=0.45, label="leg" if first else None)
         axes.fill(*(leg.patch @ view).T, color=_FOOT, lw=2)
         axes.plot(*foot @ view, "^", color=_FOOT, markersize=8, label="foot" if first else None)

@@ -10,7 +10,7 @@ from gnnpolicy.policies.limbs.slots import SLOT_WIDTHS
 from gnnpolicy.robots.actuators.overshoot import FADE
 
 _RELAXATION = 0.6  # the share of a correction that is made: all of it overshoots at a straight knee
-_FURTHEST = 1.5  # rad, that a joint is asked to turn from home
+_FURTHEST = 1.5  # rad, that a bone is asked to turn from home
 _FEEDFORWARD = 0.85  # the share of a servo's lag that is made up for in advance
 _LOOKAHEAD = 0.2  # T: a joint that rushes at a limit counts as being where it will be by then
 
@@ -25,6 +25,7 @@ class LimbActions(ActionMap):
     def __init__(self, legs: LimbLegs) -> None:
         self._legs = legs
         self._from_displacement = legs.inverse[..., :3]
+        self._furthest = _FURTHEST / legs.ratio
 
     def __call__(self, action: Tensor, observed: Observed) -> Tensor:
         legs = self._legs
@@ -35,7 +36,7 @@ class LimbActions(ActionMap):
         dq_linear = times(legs.inverse, foot + legs.stance_shift)
         first = self._correction(dq_linear)
         dq = dq_linear - (1 - _RELAXATION) * first - self._correction(dq_linear - first)
-        dq = dq.clamp(-_FURTHEST, _FURTHEST)
+        dq = dq.clamp(-self._furthest, self._furthest)
         # A target leads its joint by the servo's lag, and by how far the weight turns it back.
         for_lag = _FEEDFORWARD * legs.lag * times(self._from_displacement, planned_velocity)
         vertical_lever = legs.jacobian[..., 2, :] + legs.jacobian_change(dq)[..., 2, :]

@@ -46,6 +46,7 @@ class LimbLegs(Legs):
         self.low = self.constant(leg_constant, "low")
         self.high = self.constant(leg_constant, "high")
         self.overshoot = self.constant(leg_constant, "overshoot")
+        self.ratio = self.constant(leg_constant, "ratio")
         self.jacobian = self.constant(leg_constant, "jacobian")
         self.inverse = self.constant(leg_constant, "inverse")
         self.hessian = self.constant(leg_constant, "hessian")
@@ -95,10 +96,10 @@ def _descriptors(task: TensorTask) -> np.ndarray:
     count = len(body.legs)
     level_axes = body.home.frame[:, :2]
     soles = [np.ptp(leg.patch @ level_axes, axis=0) * leg.flat for leg in body.legs]
-    masses = [model.body_subtreemass[model.jnt_bodyid[leg.joints[0]]] for leg in body.legs]
+    masses = [model.body_subtreemass[model.jnt_bodyid[leg.chain[0]]] for leg in body.legs]
     last_gives = [
         give[min(len(leg.joints), JOINTS) - 1]
-        for give, leg in zip(legs.give, body.legs, strict=True)
+        for give, leg in zip(legs.give * legs.ratio**2, body.legs, strict=True)
     ]
     columns = [
         legs.descriptors,

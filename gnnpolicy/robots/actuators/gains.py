@@ -111,7 +111,8 @@ def suited_stiffness(body: Body, usual_kp: np.ndarray, torques: np.ndarray) -> n
         if node.type != "hinge" or not torques[node.joint]:
             continue
         torque = torques[node.joint]
-        kp[node.joint] = min(kp[node.joint], torque / _MIN_FULL_TORQUE_ERROR)
+        ratio = body.motor_ratios[node.joint]
+        kp[node.joint] = min(kp[node.joint], torque * ratio / _MIN_FULL_TORQUE_ERROR)
         if node.joint not in carrying:
             needed_kp = max(_need_to_reach(node, *load).stiffness, torque / _MAX_FULL_TORQUE_ERROR)
             kp[node.joint] = min(kp[node.joint], needed_kp)
@@ -120,12 +121,15 @@ def suited_stiffness(body: Body, usual_kp: np.ndarray, torques: np.ndarray) -> n
 
 def _carrying_joints(body: Body) -> set[int]:
     """Return the joints from the root to the legs' ends, and those that are coupled to them."""
-    hips = {leg.joints[0] for leg in body.legs}
+    hips = {leg.chain[0] for leg in body.legs}
     carrying = set()
     for index in range(len(body.nodes)):
         chain = {body.nodes[link].joint for link in body.chain_to(index)}
         if chain & hips:
             carrying |= chain
+    for linkage in body.linkages:
+        if carrying.intersection(linkage.passive):
+            carrying.update(linkage.motors)
     couplings = [edge for edge in body.edges if edge.type == "coupling"]
     pairs = [(body.nodes[edge.source].joint, body.nodes[edge.target].joint) for edge in couplings]
     return carrying | {joint for joint, other in pairs if other in carrying}
@@ -144,6 +148,9 @@ def _walking_gains(
     time_unit = np.sqrt(length / GRAVITY)
     stiffness, lag = leg_stiffness_and_lag(len(body.legs))
     lever = np.where(model.jnt_type == mjtJoint.mjJNT_SLIDE.value, 1 / length, length)
+    for linked in (linked for leg in body.legs for linked in leg.linkages):
+        for bone, motor in linked.motor_of.items():  # the bone is to be as stiff as a driven one
+            lever[motor] = lever[bone] * body.motor_ratios[motor] ** 2
     carrying_kp = stiffness * body.mass * GRAVITY * lever
     swinging_kp = inertia * (_SWING_FREQUENCY / time_unit) ** 2
     usual_kp = np.maximum(carrying_kp, swinging_kp)

@@ -66,7 +66,7 @@ def _needed_overshoots(body: Body, servos: JointServos) -> np.ndarray:
     hinges = np.intersect1d(leg_joints, body.hinges).astype(int)
     joints = hinges[model.jnt_limited[hinges] & (servos.action[hinges] >= 0)]
     stiffness, _ = leg_stiffness_and_lag(len(body.legs))
-    usual_kp = stiffness * body.mass * GRAVITY * body.leg_length
+    usual_kp = stiffness * body.mass * GRAVITY * body.leg_length * body.motor_ratios[joints] ** 2
     torques = np.minimum(servos.torque[joints], usual_kp * FADE)
     needed[joints] = np.minimum(torques / servos.kp[joints] - FADE, _MAX_OVERSHOOT)
     return np.where(needed < _MIN_OVERSHOOT, 0.0, needed)

@@ -7,12 +7,12 @@ import mujoco
 import numpy as np
 from mujoco import mjtGeom, mjtJoint
 
-from gnnpolicy.robots.couplings import coupled_pairs, joints_between, transmission
+from gnnpolicy.robots.couplings import coupled_pairs, joints_between
 from gnnpolicy.robots.legs.geometry import Hull, hull_of, path_length
 from gnnpolicy.robots.legs.loose_parts import loose_joints
 from gnnpolicy.robots.legs.wheels import Wheel, round_shapes, wheel_of_leg
-from gnnpolicy.robots.pose.keyframes import mimics
-from gnnpolicy.robots.robot import Robot
+from gnnpolicy.robots.linkages.bones import LimbLinkage, bone_joints, limb_linkages, linkages_of
+from gnnpolicy.robots.robot import Robot, driven_joints
 from gnnpolicy.robots.scene import floor
 from gnnpolicy.robots.stated import stated_numbers
 
@@ -41,6 +41,8 @@ class Limb:
     """Of all that its first joint moves, in kg."""
     wheel: Wheel | None = None
     """Its joint is not among `joints`, and its hub is the limb's `end`."""
+    linkages: tuple[LimbLinkage, ...] = ()
+    """Those that drive some of `joints`."""
 
     def tip_point(self, data: mujoco.MjData) -> np.ndarray:
         """Return the middle of its far end, in the world."""
@@ -49,7 +51,8 @@ class Limb:
 
 def find_limbs(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list[Limb]:
     """Return a robot's limbs. One whose wheels are not all on legs has none."""
-    joints = driven_joints(model, robot)
+    linkages = limb_linkages(model, robot, data)
+    joints = bone_joints(driven_joints(model, robot), linkages)
     solid = floor.solid_geoms(model, robot)
     wheels = {
         joint: geom
@@ -80,7 +83,7 @@ def find_limbs(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list
             limbs.append(replace(_measured(model, data, chain[:-1], wheel.hub), wheel=wheel))
         elif len(chain) > 1 and len(geoms) and chain[-1] not in wheels:
             limbs.append(_measured(model, data, chain, hull_of(model, geoms)))
-    return limbs
+    return [replace(limb, linkages=linkages_of(limb.joints, linkages)) for limb in limbs]
 
 
 def find_loose_joints(model: mujoco.MjModel, robot: Robot, data: mujoco.MjData) -> list[int]:
@@ -100,20 +103,6 @@ def has_plain_legs(model: mujoco.MjModel) -> bool:
     """Whether a model states `PLAIN_LEGS`."""
     numbers = stated_numbers(model, PLAIN_LEGS, 1)
     return numbers is not None and bool(numbers[0])
-
-
-def driven_joints(model: mujoco.MjModel, robot: Robot) -> list[int]:
-    """Return the joints that actuators move. Without any, as in a URDF, those that will be."""
-    if not robot.actuators:
-        followers = model.eq_obj1id[mimics(model)]
-        return [joint for joint in robot.joints if joint not in followers]
-    driven: set[int] = set()
-    for actuator in robot.actuators:
-        path = transmission(model, actuator).path
-        driven.update(part.joint for part in path)
-        if path[0].joint < 0:  # a cord moves the joints that it spans
-            driven |= joints_between(model, path[0].body, path[-1].body)
-    return [joint for joint in robot.joints if joint in driven]
 
 
 def geoms_outside(model: mujoco.MjModel, geoms: np.ndarray, joints: list[int]) -> np.ndarray:

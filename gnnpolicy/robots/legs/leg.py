@@ -8,6 +8,7 @@ import numpy as np
 from gnnpolicy.robots.legs.orientation import Z
 from gnnpolicy.robots.legs.skeleton import Skeleton
 from gnnpolicy.robots.legs.wheels import Wheel
+from gnnpolicy.robots.linkages.bones import LimbLinkage, chain_motors
 
 UPRIGHT_CROUCH = 0.72
 """How far below its hip a foot stands, as a share of the leg's reach."""
@@ -42,6 +43,10 @@ class Leg:
     """The body that its knee moves."""
     wheel: Wheel | None
     """If it has one, that is its foot."""
+    chain: tuple[int, ...]
+    """The joints of its bones, from hip to foot. Without linkages, these are `joints`."""
+    linkages: tuple[LimbLinkage, ...]
+    """Those through which some of `joints` drive some of `chain`."""
 
 
 def measure_legs(
@@ -52,7 +57,7 @@ def measure_legs(
     if not legs:
         return ()
     # Each leg's place is halfway from its hip to its foot: forward, left and up, in leg lengths.
-    places = np.array([data.xanchor[leg.joints[0]] + leg.patch.mean(axis=0) for leg in legs]) / 2
+    places = np.array([data.xanchor[leg.chain[0]] + leg.patch.mean(axis=0) for leg in legs]) / 2
     forward, left, _ = (places @ frame / np.mean([leg.reach for leg in legs])).T
     midline = (left.min() + left.max()) / 2
     on_the_right = left < midline - MIDLINE_TOLERANCE
@@ -90,5 +95,16 @@ def _measure(
     body = foot.main_body(model, data, touching)
     point = (world_point - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
     limb = skeleton.limb
-    shin = int(model.jnt_bodyid[skeleton.knee_joint])
-    return Leg(limb.joints, body, point, radius, flat, reach, patch, shin, limb.wheel)
+    return Leg(
+        joints=chain_motors(limb.joints, limb.linkages),
+        foot=body,
+        point=point,
+        radius=radius,
+        flat=flat,
+        reach=reach,
+        patch=patch,
+        shin=int(model.jnt_bodyid[skeleton.knee_joint]),
+        wheel=limb.wheel,
+        chain=limb.joints,
+        linkages=limb.linkages,
+    )

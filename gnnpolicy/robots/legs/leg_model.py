@@ -2,6 +2,7 @@
 
 With L the standing leg length, lengths are in L, times in T = sqrt(L/g), forces in mg and torques
 in mgL. Vectors are along forward, outward and up, so a right leg is the mirror image of a left one.
+A leg's joints here are its motors, whether they turn its bones directly or through a linkage.
 """
 
 from collections.abc import Sequence
@@ -17,6 +18,9 @@ from gnnpolicy.robots.actuators.rotors import joint_damping, observed_rotors
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.descriptors import vector
 from gnnpolicy.robots.legs.leg import MIDLINE_TOLERANCE, Leg
+from gnnpolicy.robots.legs.linked import foot_derivatives
+from gnnpolicy.robots.linkages.mechanism import borne_by_motors
+from gnnpolicy.robots.linkages.travel import travels
 
 JOINTS = 6
 """The joints of a leg that are moved. Fewer are padded, and further ones are held."""
@@ -88,6 +92,8 @@ class LegModel(Generic[Array]):
     """`[legs, JOINTS]`: the highest, likewise."""
     overshoot: Array
     """`[legs, JOINTS]`: how far a soft servo's target may pass those two, in radians."""
+    ratio: Array
+    """`[legs, JOINTS]`: how far the bones turn for a radian of each joint. 1 without a linkage."""
     descriptors: Array
     """`[legs, len(LEG_DESCRIPTORS)]`: what a network is told of the leg."""
 
@@ -168,11 +174,13 @@ def leg_model(body: Body) -> LegModel[np.ndarray]:
     forward, left, _ = place.T
     side = np.where(left < left.mean() - MIDLINE_TOLERANCE, -1.0, 1.0)
     mirror = np.column_stack([np.ones(len(legs)), side, np.ones(len(legs))])  # left to outward
-    hips = home.data.xanchor[[leg.joints[0] for leg in legs]]
+    hips = home.data.xanchor[[leg.chain[0] for leg in legs]]
     hip_from_foot = (hips - feet) @ home.frame / length
 
     jacobian, hessian = _derivatives(body, joints, is_real, feet, mirror)
-    inverse = _damped_inverse(jacobian, can_roll=is_real[:, -1])
+    # The inverse is damped, and the leg described, as if its motors were on its bones.
+    ratio = body.motor_ratios[joints]
+    inverse = _damped_inverse(jacobian / ratio[:, None], can_roll=is_real[:, -1])
     motors = _motors(body, servos, joints, is_real)
     stretch = _period_scale(motors.slowness, len(legs))
 
@@ -197,8 +205,7 @@ def leg_model(body: Body) -> LegModel[np.ndarray]:
     root = body.nodes[0]
     root_offset = (root.com - home.data.xpos[root.body]) @ home.data.xmat[root.body].reshape(3, 3)
     angles = home.data.qpos[body.model.jnt_qposadr[joints]]
-    low = servos.low[joints]
-    high = servos.high[joints]
+    low, high = _target_ranges(body, servos)[:, joints]
     return LegModel(
         length=per_leg(length),
         time=per_leg(np.sqrt(length / GRAVITY)),
@@ -214,13 +221,14 @@ def leg_model(body: Body) -> LegModel[np.ndarray]:
         home=angles,
         jacobian=jacobian,
         hessian=hessian,
-        inverse=inverse,
+        inverse=inverse / ratio[..., None],
         rest=angles + _gravity_offsets(body, servos)[joints],
-        give=np.where(is_real, motors.compliance, 0.0),
+        give=np.where(is_real, motors.compliance / ratio**2, 0.0),
         lag=motors.lag,
         low=np.where(np.isfinite(low), low, angles - np.pi),
         high=np.where(np.isfinite(high), high, angles + np.pi),
         overshoot=overshoots(body, servos)[joints],
+        ratio=ratio,
         descriptors=np.column_stack(list(descriptors.values())),
     )
 
@@ -235,6 +243,15 @@ def _padded_joints(legs: tuple[Leg, ...]) -> tuple[np.ndarray, np.ndarray]:
     return joints, is_real
 
 
+def _target_ranges(body: Body, servos: JointServos) -> np.ndarray:
+    """Return each joint's lowest and highest target, `[2, njnt]`, within its linkage's travel."""
+    ranges = np.array([servos.low, servos.high])
+    linkages = [linked for leg in body.legs for linked in leg.linkages]
+    for joint, travel in travels(body.model, linkages, body.home.data.qpos).items():
+        ranges[:, joint] = ranges[:, joint].clip(*travel)
+    return ranges
+
+
 def _foot_positions(body: Body) -> np.ndarray:
     """Return each foot's point in the world at home, `[legs, 3]`, in metres."""
     feet = [leg.foot for leg in body.legs]
@@ -244,7 +261,7 @@ def _foot_positions(body: Body) -> np.ndarray:
 
 
 class _Motors(NamedTuple):
-    """The legs' servos, in the robot's units. The first three are `[legs, JOINTS]`."""
+    """The servos as the bones feel them, in the robot's units. Three are `[legs, JOINTS]`."""
 
     compliance: np.ndarray
     lag: np.ndarray
@@ -260,17 +277,18 @@ def _motors(body: Body, servos: JointServos, joints: np.ndarray, is_real: np.nda
     torque_unit = body.mass * GRAVITY * body.leg_length
     damping, armature = observed_rotors(body)
     kd = servos.kd - (joint_damping(body.model) - damping)  # less any that is not observed
-    strength = (servos.torque[joints] / torque_unit).clip(_DEAD_STRENGTH / 2, _MAX_STRENGTH)
+    ratio = body.motor_ratios[joints]
+    strength = (servos.torque[joints] / ratio / torque_unit).clip(_DEAD_STRENGTH / 2, _MAX_STRENGTH)
     alive = strength.max(axis=1) > _DEAD_STRENGTH
 
     # At full torque, a radian takes about sqrt(inertia / torque) + damping / (2 torque).
-    inertia = armature[joints] / time_unit**2 / torque_unit
-    drag = damping[joints] / time_unit / torque_unit
+    inertia = armature[joints] / ratio**2 / time_unit**2 / torque_unit
+    drag = damping[joints] / ratio**2 / time_unit / torque_unit
     turn_times = np.sqrt(inertia / strength) + 0.5 * drag / strength
     swinging = is_real & alive[:, None] & (np.arange(JOINTS) < _SWINGING_JOINTS)
     slowness = min(float(turn_times[swinging].mean()), _MAX_SLOWNESS) if swinging.any() else 0.0
     return _Motors(
-        compliance=torque_unit / servos.kp[joints],
+        compliance=torque_unit * ratio**2 / servos.kp[joints],
         lag=kd[joints] / servos.kp[joints] / time_unit,
         strength=strength,
         alive=alive,
@@ -309,7 +327,16 @@ def _derivatives(
     angular = np.where(is_slide, 0.0, axes)
 
     products = np.cross(angular[:, :, None], linear[:, None]).transpose(0, 3, 1, 2)  # [legs,3,i,j]
-    hessian = (np.triu(products) + np.triu(products, 1).swapaxes(2, 3)) * mirror[..., None, None]
+    hessian = np.triu(products) + np.triu(products, 1).swapaxes(2, 3)
+    for index, leg in enumerate(body.legs):
+        if leg.linkages:
+            motors = moved_joints(leg)
+            used = slice(len(motors))
+            foot = foot_derivatives(body.model, leg, motors, home.data.qpos)
+            linear[index, used] = foot.linear @ home.frame / body.leg_length
+            angular[index, used] = foot.angular @ home.frame
+            hessian[index, :, used, used] = (foot.curvature @ home.frame / body.leg_length).T
+    hessian *= mirror[..., None, None]
 
     has_soles = len(body.legs) == 2 and all(leg.flat for leg in body.legs)
     sole_weight = SOLE if has_soles else 0.0
@@ -339,7 +366,8 @@ def _gravity_offsets(body: Body, servos: JointServos) -> np.ndarray:
     gravity_torques = np.zeros(model.nv)
     mujoco.mj_rne(model, data, 0, gravity_torques)
     spring_torques = model.jnt_stiffness * (data.qpos - model.qpos_spring)[model.jnt_qposadr]
-    torques = gravity_torques[model.jnt_dofadr] + spring_torques
+    gravity_torques[model.jnt_dofadr] += spring_torques
+    torques = borne_by_motors(model, body.linkages, data.qpos, gravity_torques)[model.jnt_dofadr]
     return np.clip(torques, -servos.torque, servos.torque) / np.where(servos.kp, servos.kp, np.inf)
 
 

@@ -10,7 +10,8 @@ from mujoco import mjtJoint
 from gnnpolicy.config.body import AS_IN_FILE
 from gnnpolicy.config.field import Table
 from gnnpolicy.errors import Error, listed, suggest
-from gnnpolicy.robots.couplings import joints_of, qpos_joints
+from gnnpolicy.robots.couplings import joints_of, mimics, qpos_joints
+from gnnpolicy.robots.linkages.closing import close_linkages
 from gnnpolicy.robots.robot import Robot, label
 from gnnpolicy.robots.scene import floor
 
@@ -43,11 +44,14 @@ def given_pose(model: mujoco.MjModel, robot: Robot, wanted: str | Table, notes: 
         notes.append(f"The home pose is the keyframe '{label(model, 'keyframe', keyframe)}'.")
     else:
         qpos = default_pose(model, robot, notes)
+    close_linkages(model, robot, model.qpos0, qpos)
     if isinstance(wanted, str):
         return Given(qpos, keyframe, frozenset(robot.joints if named else ()))
     held = {_joint(model, robot, name, position): position for name, position in wanted.items()}
+    before = qpos.copy()
     for joint, position in held.items():
         qpos[model.jnt_qposadr[joint]] = position
+    close_linkages(model, robot, before, qpos)
     follow_leaders(model, qpos)
     notes.append("Joints that body.home names are where it puts them.")
     return Given(qpos, -1, frozenset(held))
@@ -142,12 +146,6 @@ def mid_range_pose(model: mujoco.MjModel, qpos: np.ndarray, joints: list[int]) -
             qpos[model.jnt_qposadr[joint]] = model.jnt_range[joint].mean()
     follow_leaders(model, qpos)
     return qpos
-
-
-def mimics(model: mujoco.MjModel) -> np.ndarray:
-    """Return the equalities by which one joint follows another."""
-    of_joints = model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value
-    return np.flatnonzero(of_joints & model.eq_active0 & (model.eq_obj2id >= 0))
 
 
 def follow_leaders(model: mujoco.MjModel, qpos: np.ndarray) -> None:

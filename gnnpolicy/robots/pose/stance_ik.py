@@ -11,6 +11,9 @@ from gnnpolicy.robots.legs.geometry import unit
 from gnnpolicy.robots.legs.leg import BIPED_CROUCH, UPRIGHT_CROUCH
 from gnnpolicy.robots.legs.orientation import Z, left_of
 from gnnpolicy.robots.legs.skeleton import Skeleton
+from gnnpolicy.robots.linkages.bones import LimbLinkage
+from gnnpolicy.robots.linkages.closing import Followers
+from gnnpolicy.robots.linkages.travel import travels
 from gnnpolicy.robots.pose.keyframes import follow_leaders
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.scene import floor
@@ -126,10 +129,26 @@ class StanceSolver:
         self.addresses = model.jnt_qposadr[self.joints]
         self.given = given_pose.qpos[self.addresses]
         self.mid_range = mid_range_pose.qpos[self.addresses]
+        linkages = [linked for leg in skeletons for linked in leg.limb.linkages]
+        self.followers = Followers(model, linkages, given_pose.qpos)
+        self._obey_linkages(linkages, held)
 
         has_thigh = self.hips != self.knees
         self.starts_bent = bool((np.abs(self._knee_bends()) > _BENT)[has_thigh].all())
         """Whether every knee is bent in the file's pose."""
+
+    def _obey_linkages(self, linkages: list[LimbLinkage], held: set[int]) -> None:
+        """Free only one bone for each motor, and keep it within the travel of its linkage."""
+        for linked in linkages:
+            free_bones = [bone for bone, motor in linked.motor_of.items() if motor not in held]
+            self.free &= ~np.isin(self.joints, np.setdiff1d(linked.bones, free_bones))
+        for joint, (low, high) in travels(self.model, linkages, self.data.qpos).items():
+            slot = (self.joints == joint) & self.free
+            margin = min(_LIMIT_MARGIN, (high - low) / 2)
+            self.limited[slot] = True
+            self.low[slot] = low + margin
+            self.high[slot] = high - margin
+            self.mid_range[slot] = (low + high) / 2
 
     def _knee_planes(self, pose: mujoco.MjData) -> tuple[np.ndarray, np.ndarray]:
         """Return which legs stand out, and the level direction in which each one's knee bends."""
@@ -158,13 +177,13 @@ class StanceSolver:
         drop = self.drop + taller * (1 - self.drop)
         angles = self._search(drop, follow) if search else self.given.clip(self.low, self.high)
         for _ in range(3):  # the goal depends on the centre of mass, which moves with the legs
-            self._set_pose(angles)
+            self._close_linkages(angles)
             goal = self._goal(drop, balanced=True)
             angles = self._descend(angles, goal, steps=6)
         angles = self._level_feet(angles, goal)
         # A joint without limits may have gone round.
         revolutions = np.where(self.limited, 0, np.round((angles - self.given) / (2 * np.pi)))
-        self._set_pose(angles - 2 * np.pi * revolutions)
+        self._close_linkages(angles - 2 * np.pi * revolutions)
         return self.data.qpos.copy()
 
     def _level_feet(self, angles: np.ndarray, goal: _Goal) -> np.ndarray:
@@ -314,9 +333,16 @@ class StanceSolver:
     def _set_pose(self, angles: np.ndarray) -> np.ndarray:
         """Pose the robot, and return its feet, `[legs, 3]`."""
         self.data.qpos[self.addresses[self.free]] = angles[self.free]
+        self.followers.follow(self.data.qpos)
         follow_leaders(self.model, self.data.qpos)
         mujoco.mj_kinematics(self.model, self.data)
         return self._feet()
+
+    def _close_linkages(self, angles: np.ndarray) -> None:
+        """Pose the robot with its linkages exactly closed, which `_set_pose` only nearly does."""
+        self._set_pose(angles)
+        self.followers.close(self.data.qpos)
+        mujoco.mj_kinematics(self.model, self.data)
 
     def _feet(self) -> np.ndarray:
         """Return each foot's point in the world, `[legs, 3]`."""

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import mujoco
 import numpy as np
-from mujoco import mjtEq, mjtJoint
+from mujoco import mjtJoint
 
 from gnnpolicy.errors import listed
 from gnnpolicy.robots.legs.chains import Limb, find_limbs
 from gnnpolicy.robots.legs.geometry import margin, unit
 from gnnpolicy.robots.legs.leg import Leg, measure_legs
+from gnnpolicy.robots.legs.linked import foreign_loop
 from gnnpolicy.robots.legs.orientation import Z, find_up, pick_legs, upright_turn
 from gnnpolicy.robots.legs.skeleton import Skeleton, find_forward, find_skeletons
 from gnnpolicy.robots.legs.wheels import rolls
@@ -142,12 +143,11 @@ class Legged:
 
     @property
     def solvable(self) -> bool:
-        """Whether the legs are few enough, and plain chains of hinges that bend to a height."""
+        """Whether the legs are few enough, and chains of hinges that bend to a height."""
         model = self.model
         if len(self.skeletons) > MOST_LEGS:
             return False
-        loops = np.isin(model.eq_type, [mjtEq.mjEQ_CONNECT.value, mjtEq.mjEQ_WELD.value])
-        if (loops & model.eq_active0).any():
+        if foreign_loop(model, self.robot, self.given_stance.legs) is not None:
             return False
         return all(self._can_bend(leg) for leg in self.skeletons)
 

@@ -7,11 +7,13 @@ import numpy as np
 from mujoco import mjtBias, mjtDyn, mjtGain, mjtJoint, mjtTrn
 
 from gnnpolicy.errors import listed
+from gnnpolicy.robots.couplings import mimics
 from gnnpolicy.robots.legs.chains import geoms_outside
 from gnnpolicy.robots.legs.geometry import margin
 from gnnpolicy.robots.legs.leg import Leg
 from gnnpolicy.robots.legs.skeleton import Skeleton
-from gnnpolicy.robots.pose.keyframes import mimics
+from gnnpolicy.robots.linkages.finding import find_linkages
+from gnnpolicy.robots.linkages.mechanism import borne_by_motors
 from gnnpolicy.robots.robot import Robot, label
 from gnnpolicy.robots.scene import floor
 
@@ -92,7 +94,10 @@ def holding_torques(
         middle = leg.patch.mean(axis=0)
         mujoco.mju_cross(moment, share @ (leg.patch - middle), weight)
         mujoco.mj_applyFT(model, data, share.sum() * weight, moment, middle, leg.foot, torques)
-    for mimic in mimics(model):  # a leader carries the joint that follows it
+    linkages = find_linkages(model, robot)
+    torques = borne_by_motors(model, linkages, data.qpos, torques)
+    solved = [equality for linkage in linkages for equality in linkage.equalities]
+    for mimic in np.setdiff1d(mimics(model), solved):  # a leader carries its follower
         follower, leader = model.jnt_dofadr[[model.eq_obj1id[mimic], model.eq_obj2id[mimic]]]
         torques[leader] += model.eq_data[mimic, 1] * torques[follower]
     return torques

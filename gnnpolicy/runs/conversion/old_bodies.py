@@ -14,6 +14,7 @@ from gnnpolicy.robots.actuators import controls, speed_limit
 from gnnpolicy.robots.actuators.rotors import OBSERVE_ROTORS, joint_damping
 from gnnpolicy.robots.io.files import compile_spec
 from gnnpolicy.robots.legs.chains import PLAIN_LEGS, find_limbs
+from gnnpolicy.robots.linkages.finding import SOLVE_LINKAGES
 from gnnpolicy.robots.pose.keyframes import given_pose
 from gnnpolicy.robots.pose.record import read_record
 from gnnpolicy.robots.pose.statics import joint_actuators
@@ -37,7 +38,7 @@ def convert_body(spec: mujoco.MjSpec, body_format: int, name: str, config: BodyC
         spec.delete(mark)
     model = compile_spec(spec)
     robot = find_robot(model, config.robot, [])
-    numerics = list(_no_wheeled_legs(model, robot))
+    numerics = [*_no_wheeled_legs(model, robot), *_unsolved_linkages(spec)]
     if body_format < THIRD_BODY_FORMAT:
         numerics += _unobserved_rotors(spec)
     if is_first_format:
@@ -56,6 +57,12 @@ def _no_wheeled_legs(model: mujoco.MjModel, robot: Robot) -> Iterator[Numeric]:
     """A limb that ended in a wheel was no leg, so it had no stance or load worked out for it."""
     if any(limb.wheel for limb in find_limbs(model, robot, floor.posed(model, model.qpos0))):
         yield PLAIN_LEGS, [1.0]
+
+
+def _unsolved_linkages(spec: mujoco.MjSpec) -> Iterator[Numeric]:
+    """A leg had only its driven joints, and no load or motion was followed through a linkage."""
+    if spec.equalities or any(tendon.range.any() for tendon in spec.tendons):
+        yield SOLVE_LINKAGES, [0.0]
 
 
 def _unobserved_rotors(spec: mujoco.MjSpec) -> Iterator[Numeric]:

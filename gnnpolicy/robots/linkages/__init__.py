@@ -1,0 +1,1 @@
+"""Rods, four-bars, gears and differentials: joints that constraints tie to motors."""
