@@ -177,3 +177,9 @@ def test_the_agility_script_totals_its_robots(capsys, monkeypatch):
     # A quick episode ends before its shove, its change of command and its stairs.
     total = capsys.readouterr().out.splitlines()[-1]
     assert total.startswith("| Total of 2 |") and total.endswith("| 32 | 8 | 0 | 0 (0) |")
+
+
+def test_the_cheap_physics_script_plays_in_both_models():
+    entry = results_of("cheap_physics", "Hopper-v5")["Hopper-v5-copy, seed 0"]
+    assert entry["copy"]["return"] != entry["original"]["return"]
+    assert entry["copy"]["return"] == pytest.approx(entry["original"]["return"], rel=0.05)

@@ -32,6 +32,7 @@ from gnnpolicy.robots.loading import BodySource, expand
 from gnnpolicy.runs import best
 from gnnpolicy.runs.run import PolicySource, Run
 from gnnpolicy.runs.writer import RunWriter
+from gnnpolicy.sim.profiler import without_profiler
 from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, user_rewards
@@ -172,6 +173,7 @@ class TrainRunner(Runner):
         task.user_rewards = user_rewards(self.code.rewards, config.task)
         return task
 
+    @without_profiler()
     def iterate(self) -> dict[str, Any]:
         """Make one update. Rank 0 also scores the policy when that is due, and keeps the best."""
         if self._trained_weights:

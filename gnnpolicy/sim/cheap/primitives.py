@@ -12,6 +12,7 @@ from gnnpolicy.robots.body import Body
 
 _TOLERANCE = 0.01  # of the robot's size
 _FOOT_TOLERANCE = 0.002  # likewise
+_NEARLY_A_SPHERE = 0.05  # a capsule's straight half, over its radius
 _DIRECTIONS = np.random.default_rng(0).standard_normal((128, 3))
 _DIRECTIONS /= np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
 
@@ -79,6 +80,6 @@ def _shapes_within(half_sizes: np.ndarray) -> Iterator[Primitive]:
         along = abs(_DIRECTIONS[:, axis])
         reach = half_length * along + radius * np.sqrt(1 - along**2)
         yield Primitive(mjtGeom.mjGEOM_CYLINDER, np.array([radius, half_length, 0]), axis, reach)
-        if (straight := half_length - radius) > 0:
+        if (straight := half_length - radius) > _NEARLY_A_SPHERE * radius:
             reach = straight * along + radius
             yield Primitive(mjtGeom.mjGEOM_CAPSULE, np.array([radius, straight, 0]), axis, reach)
