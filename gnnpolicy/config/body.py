@@ -75,4 +75,8 @@ class BodyConfig:
         "auto", "whether the base floats; auto follows the file, or a URDF's shape"
     )
     robot: str = setting("", "in a scene with several robots, a body of the one to control")
+    imu: str = setting(
+        "auto",
+        "the site or link whose readings an export takes, or root; auto is the file's only IMU",
+    )
     servo: ServoConfig = field(default_factory=ServoConfig)

@@ -7,20 +7,26 @@ import mujoco
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from gnnpolicy.config.schema import Config
+from gnnpolicy.deploy.channels import read_channels
 from gnnpolicy.deploy.control_step import ControlStep
+from gnnpolicy.deploy.data_sensors import STATE_FIELDS, DataSensors
 from gnnpolicy.deploy.held import HeldJoints
 from gnnpolicy.deploy.pd import PdLoop
-from gnnpolicy.errors import Error
-from gnnpolicy.models.base import Actor, HiddenState
+from gnnpolicy.deploy.sample_check import LARGEST, SampleCheck
+from gnnpolicy.deploy.status import ASKABLE, Mode, Status, numbers_by_name
+from gnnpolicy.errors import Error, suggest
+from gnnpolicy.models.base import Actor
 from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask, checked_numbers
 from gnnpolicy.tasks.walking.scan import OFFSETS, scan_points
 from gnnpolicy.tasks.walking.style import parse_style
 
-_STATE_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
+_LONGEST_GAP = 2.5
+"""In control periods of `data.time`. After a longer gap, or none, the state may be any."""
 
 
 class Controller:
@@ -38,15 +44,15 @@ class Controller:
         self._usual_style = parse_style(task.body, config.task.style)
         self._state = RobotState.of(task, actions=kind.action_count(task.body))
         self._batch = self._state.simulation.batches[0]
-        self._step = ControlStep(actor, self._state, config)
-        self._history = self._step.blank_history
-        self._hidden_state: HiddenState = None
-        data = mujoco.MjData(self.model)
-        task.body.put_home(data)
-        self._ctrl = data.ctrl.copy()
+        self._sensors = DataSensors(task.body)
+        channels = read_channels(task.body, kind.gives_joint_targets)
+        sample = self._sensors.sample(task.body.home.data)
+        check = SampleCheck(task.body, task.dt, channels, self._sensors.joints, sample)
+        observation, action_map = kind.connect(self._state, config)
+        self._step = ControlStep(actor, observation, action_map, self._state, channels, check)
+        self._ctrl = channels.home
         self._heights: np.ndarray | None = None
         self._blind_scan = torch.zeros(1, len(OFFSETS) * len(task.body.legs), dtype=torch.float64)
-        self._calls = 0
         self._calls_per_action = 1
         self._pd_loop = None
         if kind.gives_joint_targets and len((pd_loop := PdLoop(task.body)).channels):
@@ -54,6 +60,23 @@ class Controller:
             self._pd_loop = pd_loop
             self._calls_per_action = task.substeps
             self.dt = self.model.opt.timestep
+        self.reset()
+
+    @property
+    def status(self) -> list[str]:
+        """The names of what was wrong at the latest step: none, if it was healthy."""
+        bits = 0 if self._step_state is None else int(self._step_state[0])
+        return [name for name, bit in numbers_by_name(Status).items() if bits & bit]
+
+    @property
+    def mode(self) -> str:
+        """The name of the mode that the robot is in, which can differ from the one asked for."""
+        return Mode(0 if self._step_state is None else int(self._step_state[1])).name.lower()
+
+    @property
+    def command_range(self) -> np.ndarray:
+        """The lowest and the highest goal, `[2, 3]`. Only that of `walk` is finite."""
+        return self._task.goal_range
 
     @property
     def scan_points(self) -> np.ndarray:
@@ -66,8 +89,12 @@ class Controller:
 
     def reset(self, data: mujoco.MjData | None = None) -> None:
         """Begin an episode: clear the memory, and put `data`, if given, in the home pose."""
-        self._history = self._step.blank_history
-        self._hidden_state = None
+        self._step_state: Tensor | None = None
+        self._asked_mode: Tensor | None = None
+        self._sample_time = 0.0
+        self.kp: np.ndarray = self._step.channels.kp.copy()
+        """With `kd`, the servos' gains at the latest step, `[nu]`. A limp servo has no `kp`."""
+        self.kd: np.ndarray = self._step.channels.kd.copy()
         self._calls = 0
         if data is not None:
             self._check(data)
@@ -82,6 +109,7 @@ class Controller:
         style: Mapping[str, Any] | None = None,
         heights: ArrayLike | None = None,
         held: Mapping[str, float] | None = None,
+        mode: str | None = None,
     ) -> np.ndarray:
         """Return the controls, `[nu]`, for the state in `data`, which is left untouched.
 
@@ -93,8 +121,12 @@ class Controller:
                 as in `task.style`.
             heights: the ground's world z at each of `scan_points`, in m, or None for a blind step.
             held: targets in rad, by joint name, for a limb policy's joints outside the legs.
+            mode: `limp`, `stand`, `walk` or `lie`. It lasts until another is asked for. If none
+                has been since `reset`, the policy drives the robot whatever happens.
         """
         self._check(data)
+        if mode is not None:
+            self._asked_mode = self._mode_number(mode)
         if self._calls % self._calls_per_action == 0:
             # All is checked before the policy's memory moves on.
             self._set_style(style)
@@ -103,11 +135,18 @@ class Controller:
             if held is not None:
                 self._kind.check_held_joints()
                 held_controls = self._held_joints.controls(held)
-            self._choose(data, goal)
-            for channel, control in held_controls.items():
-                self._ctrl[channel] = control
+            self._choose(data, self._task.parse_goal(goal), held_controls)
         self._calls += 1
-        return self._pd_loop(self._ctrl, data) if self._pd_loop else self._ctrl.copy()
+        if self._pd_loop:
+            return self._pd_loop(self._ctrl, self.kp, self.kd, data)
+        return self._ctrl.copy()
+
+    def _mode_number(self, mode: str) -> Tensor:
+        names = [askable.name.lower() for askable in ASKABLE]
+        if not isinstance(mode, str) or mode not in names:
+            raise Error(f"There is no mode {mode!r} to ask for. {suggest(str(mode), names)}")
+        assert self._step.modes  # which refuses a robot that can have none
+        return self._state.tensor([float(Mode[mode.upper()])])
 
     def _set_style(self, style: Mapping[str, Any] | None) -> None:
         row = self._usual_style
@@ -130,25 +169,43 @@ class Controller:
                 )
 
     @torch.inference_mode()
-    def _choose(self, data: mujoco.MjData, goal: Any) -> None:
+    def _choose(self, data: mujoco.MjData, goal: np.ndarray, held: Mapping[int, float]) -> None:
+        """Take a control step. `held` has controls by their places in `ctrl`."""
         state = self._state
-        for name in _STATE_FIELDS:
-            self._batch.array(name)[0] = getattr(data, name)
-        if not np.isfinite(self._batch.state).all():
-            raise Error("The state in `data` is not finite: the simulation has diverged. Reset it.")
-        self._batch.forward()
-        state.simulation.changed()
-        state.episodes.command.numpy()[0] = self._task.parse_goal(goal)
+        self._mirror(data)
         state.episodes.steps.numpy()[0] = self._calls
         state.measured_ground = self._blind_scan
         if self._heights is not None:
             state.measured_ground = state.tensor(self._heights) - state.root_origin[:, 2:]
-        controls, self._history, self._hidden_state = self._step(self._history, self._hidden_state)
-        self._ctrl[self._task.body.scaling.ctrl] = controls.numpy()
+        step_state = self._step_state
+        is_successor = 0 < data.time - self._sample_time < _LONGEST_GAP * self._task.dt
+        if step_state is not None and not is_successor:
+            step_state = self._step.without_last_sample(step_state)
+        self._sample_time = data.time
+
+        def hold(ctrl: Tensor) -> Tensor:
+            if not held:
+                return ctrl
+            return ctrl.scatter(0, state.tensor([*held]), state.tensor([*held.values()]))
+
+        sample = self._sensors.sample(data)
+        step = self._step(sample, step_state, state.tensor(goal), self._asked_mode, hold)
+        self._ctrl = step.ctrl.numpy()
+        self._step_state = step.state
+        if step.gains:
+            self.kp, self.kd = (gains.numpy() for gains in step.gains)
+
+    def _mirror(self, data: mujoco.MjData) -> None:
+        """Copy the state into the policy's own simulation. MuJoCo is given no absurd number."""
+        for name in STATE_FIELDS:
+            values = getattr(data, name)
+            self._batch.array(name)[0] = np.where(np.abs(values) < LARGEST, values, 0.0)
+        self._batch.forward()
+        self._state.simulation.changed()
 
     def _check(self, data: mujoco.MjData) -> None:
         if not isinstance(data, mujoco.MjData) or any(
-            getattr(data, name).shape != self._batch.array(name).shape[1:] for name in _STATE_FIELDS
+            getattr(data, name).shape != self._batch.array(name).shape[1:] for name in STATE_FIELDS
         ):
             raise Error(
                 "`data` does not belong to this controller's model. Make it with "

@@ -1,6 +1,7 @@
 """`Deployed`: a policy on one body, as one function from what a robot measures to its controls."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import mujoco
 import numpy as np
@@ -8,21 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from gnnpolicy.config.schema import Config
+from gnnpolicy.deploy.channels import read_channels
 from gnnpolicy.deploy.control_step import ControlStep
+from gnnpolicy.deploy.imu_mount import ImuMount
 from gnnpolicy.deploy.kinematics import constant
 from gnnpolicy.deploy.measured import MeasuredState
 from gnnpolicy.deploy.optional_inputs import OptionalInputs
+from gnnpolicy.deploy.sample_check import SampleCheck
+from gnnpolicy.envs.interface import Observation
 from gnnpolicy.errors import Error, listed
-from gnnpolicy.models.base import Actor, HiddenState
+from gnnpolicy.models.base import Actor
 from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.tasks.task import TensorTask
 
 
 class Deployed(nn.Module):
-    """Does what `Controller.act` does, in float32 and without MuJoCo.
-
-    Its one `state` is the observation's history, and then the network's hidden state.
-    """
+    """Does what `Controller.act` does, in float32 and without MuJoCo."""
 
     def __init__(
         self, actor: Actor, task: TensorTask, config: Config, optional: str | Iterable[str] = ()
@@ -44,19 +46,27 @@ class Deployed(nn.Module):
         self.optional = OptionalInputs(kind, task, optional)
         self._measured = MeasuredState(task, kind.action_count(body))
         self.kinematics = self._measured.kinematics
-        self.step = ControlStep(actor, self._measured, config)
         self.home = mujoco.MjData(body.model)
         body.put_home(self.home)
         mujoco.mj_forward(body.model, self.home)
-        self.inputs = self._needed_inputs(config.sensors == "onboard") | self.optional.home
+        joints = [node.joint for node in self.kinematics.joints]
+        self.imu = ImuMount(body, config.body.imu, self.kinematics)
+        observation, action_map = kind.connect(self._measured, config)
+        needed = self._needed_inputs(observation, config.sensors == "onboard")
+        self._sensors = [name for name in needed if name != "goal"]
+        sample = {name: constant(needed[name]) for name in self._sensors}
+        channels = read_channels(body, kind.gives_joint_targets)
+        check = SampleCheck(body, task.dt, channels, joints, sample)
+        self.step = ControlStep(actor, observation, action_map, self._measured, channels, check)
+        self.inputs = self.imu.as_measured(needed) | self.optional.home
         """Each input that the policy uses, with its value at home."""
-        # A first call shows the state's shape, and makes every constant before any tracing.
+        self.outputs = ["ctrl", "next_state", *(("kp", "kd") if "mode" in self.inputs else ())]
+        # A first call shows the state's size, and makes every constant before any tracing.
         with torch.no_grad():
-            _, *state = self(*map(constant, self.inputs.values()))
-        if state:
-            self.inputs["state"] = np.zeros_like(state[0].numpy())
+            _, state, *_ = self(*map(constant, self.inputs.values()))
+        self.inputs["state"] = np.zeros_like(state.numpy())
 
-    def _needed_inputs(self, is_onboard: bool) -> dict[str, np.ndarray]:
+    def _needed_inputs(self, observation: Observation, is_onboard: bool) -> dict[str, np.ndarray]:
         task = self._task
         body = task.body
         home = self.home
@@ -75,28 +85,25 @@ class Deployed(nn.Module):
             "root_linvel": (is_tracked, np.zeros(3)),
             "root_height": (is_tracked, home.xpos[root, 2:] - (body.home.floor or 0.0)),
             "goal": (is_steered or takes_heading, goal if is_steered else goal[:1]),
-            "last_ctrl": (self.step.observation.reads("ctrl"), home.ctrl),
-            "actuator_act": (self.step.observation.reads("act"), home.act),
+            "last_ctrl": (observation.reads("ctrl"), home.ctrl),
+            "actuator_act": (observation.reads("act"), home.act),
             "actuator_pos": (measures_actuators, home.actuator_length),
             "actuator_vel": (measures_actuators, home.actuator_velocity),
         }
         return {name: value for name, (is_used, value) in offered.items() if is_used and value.size}
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        """Return `ctrl`, and the next state if there is one, from `inputs` in their order."""
-        inputs = dict(zip(self.inputs, values, strict=True))
+        """Return the `outputs`, from `inputs` in their order."""
+        inputs = self.imu.at_root(dict(zip(self.inputs, values, strict=True)))
         self._measured.measure(inputs)
-        controls, history, hidden_state = self.step(*self._split(inputs.get("state")))
-        body = self._task.body
-        ctrl = controls.float()
-        if len(ctrl) < body.model.nu:  # the others are not the robot's
-            ctrl = constant(self.home.ctrl).scatter(0, constant(body.scaling.ctrl).long(), ctrl)
-        ctrl = self.optional.hold(ctrl, inputs)
-        parts = [part for part in (history, hidden_state) if part is not None and part.numel()]
-        return (ctrl, torch.cat(parts, dim=-1)) if parts else (ctrl,)
-
-    def _split(self, state: Tensor | None) -> tuple[Tensor, HiddenState]:
-        size = self.step.observation.history_size
-        if state is None or not size:
-            return self.step.blank_history, state
-        return state[..., :size], state[..., size:] if state.shape[-1] > size else None
+        goal = inputs.get("goal")
+        if goal is not None and len(goal) < 3:
+            goal = torch.nn.functional.pad(goal, (0, 3 - len(goal)))
+        step = self.step(
+            {name: inputs[name] for name in self._sensors},
+            inputs.get("state"),
+            goal,
+            inputs.get("mode"),
+            partial(self.optional.hold, inputs=inputs),
+        )
+        return step.ctrl, step.state, *step.gains

@@ -51,14 +51,11 @@ class MeasuredState(RobotState):
         self._fields: dict[str, Tensor] = {}
 
     def measure(self, inputs: Mapping[str, Tensor]) -> None:
-        """Take the inputs of the ONNX file, by name."""
+        """Take the inputs of the ONNX file, by name. The goal is for `ControlStep` to set."""
         self._inputs = inputs
         self._fields = {}
         self.simulation.changed()
         self.episodes = self._blank_episodes
-        if "goal" in inputs:
-            command = torch.nn.functional.pad(inputs["goal"], (0, 3 - len(inputs["goal"])))
-            self.episodes = replace(self.episodes, command=command[None])
         if "style" in inputs:
             self.episodes = replace(self.episodes, style=self._style_row(inputs["style"])[None])
         if "heights" in inputs:

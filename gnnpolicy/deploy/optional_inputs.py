@@ -1,4 +1,4 @@
-"""`OptionalInputs`: the style, the ground's heights and the held joints of an exported policy."""
+"""`OptionalInputs`: the style, the ground's heights, the held joints and the mode of an export."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gnnpolicy.deploy.held import HeldJoints
 from gnnpolicy.deploy.kinematics import constant
+from gnnpolicy.deploy.status import Mode
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.policies.kind import PolicyKind
 from gnnpolicy.tasks.task import TensorTask
@@ -22,7 +23,7 @@ from gnnpolicy.tasks.walking.style import (
     usual_style,
 )
 
-NAMES = ("style", "heights", "held")
+NAMES = ("style", "heights", "held", "mode")
 log = logging.getLogger("gnnpolicy")
 
 
@@ -48,6 +49,8 @@ class OptionalInputs:
                 self.home["held"] = self._held.home_targets()
             else:
                 log.warning("%s has no joint to hold outside its legs: no input `held`.", body.name)
+        if "mode" in names:
+            self.home["mode"] = np.array([float(Mode.LIMP)])
 
     def hold(self, ctrl: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
         """Return `ctrl` with the held joints' targets. For a NaN, a joint stays at home."""

@@ -17,17 +17,19 @@ class PdLoop:
         self.channels = body.scaling.ctrl[servos.action[joints]]
         self._qpos = model.jnt_qposadr[joints]
         self._qvel = model.jnt_dofadr[joints]
-        self._kp = servos.kp[joints]
-        self._kd = servos.kd[joints] - servos.damping[joints]
         self._takes_speed = servos.takes_speed[joints]
         self._limit = servos.torque[joints]
         self._per_torque = servos.slope[joints]
 
-    def __call__(self, targets: np.ndarray, data: mujoco.MjData) -> np.ndarray:
-        """Return all controls, `[nu]`. Those of other channels pass through."""
+    @np.errstate(all="ignore")
+    def __call__(
+        self, targets: np.ndarray, kp: np.ndarray, kd: np.ndarray, data: mujoco.MjData
+    ) -> np.ndarray:
+        """Return all controls. Arrays are `[nu]`, and the other channels' targets pass through."""
         error = targets[self.channels] - data.qpos[self._qpos]
         speed_error = self._takes_speed * targets[self.channels] - data.qvel[self._qvel]
-        torque = self._kp * error + self._kd * speed_error
+        torque = kp[self.channels] * error + kd[self.channels] * speed_error
+        torque[~np.isfinite(torque)] = 0.0
         ctrl = targets.copy()
         ctrl[self.channels] = self._per_torque * torque.clip(-self._limit, self._limit)
         return ctrl

@@ -13,6 +13,7 @@ from gnnpolicy.robots.actuators.channels import Action, build_actions, hold_dela
 from gnnpolicy.robots.actuators.load_offsets import carrying
 from gnnpolicy.robots.generators.parts import TASK_TEXT
 from gnnpolicy.robots.graph import Edge, Node, build_graph
+from gnnpolicy.robots.imu import imu_notes
 from gnnpolicy.robots.legs.leg import Leg, standing_length
 from gnnpolicy.robots.legs.linked import motor_ratios
 from gnnpolicy.robots.linkages.finding import find_linkages
@@ -254,6 +255,7 @@ def analyse(
     solve = wants_stance and not names_task
     home = find_home(model, robot, config, solve)
     notes += home.notes
+    notes += imu_notes(model, robot, config.imu)
     nodes, edges, node_of = build_graph(model, robot, home.data)
     actions = build_actions(model, robot, home, nodes, node_of, config.servo.span, notes)
     body = Body(origin, tuple(notes), model, source, config, robot, home, nodes, edges, actions)

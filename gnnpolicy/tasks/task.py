@@ -126,6 +126,11 @@ class TensorTask:
         heading = self.body.home.heading if goal is None else goal
         return np.array([*goal_numbers(heading, 1, "a heading in radians"), 0.0, 0.0])
 
+    @property
+    def goal_range(self) -> np.ndarray:
+        """The lowest and the highest command that training draws, `[2, 3]`, or infinities."""
+        return np.array([[-np.inf] * 3, [np.inf] * 3])
+
     def observed_command(self, state: RobotState) -> Tensor:
         """Return `[num_envs, 7]`: the task frame's heading, a goal in that frame, and the tip."""
         return torch.nn.functional.pad(state.episodes.command[:, :1], (0, 6))

@@ -162,7 +162,7 @@ def with_settings(policy: Policy, given: dict[str, Any], has_bodies: bool) -> Po
             raise Error(
                 f"{key} has no effect on a trained policy. Give body and task settings only."
             )
-        if key.startswith("body.") and key != "body.dt" and not has_bodies:
+        if key.startswith("body.") and key not in ("body.dt", "body.imu") and not has_bodies:
             raise Error(f"{key} says how a robot file is read, so name the file as well.")
     config = settings.apply(replace(nominal(policy.config), threads=0), given)
     return policy.with_config(config)

@@ -81,9 +81,6 @@ def test_wrong_data_and_goals_are_refused(small_run):
         controller.act(mujoco.MjData(load_body(case(3)).model))
     with pytest.raises(Error, match="a heading in radians"):
         controller.act(data, goal=(1, 2, 3))
-    data.qvel[0] = np.nan
-    with pytest.raises(Error, match="not finite"):
-        controller.act(data)
 
 
 def test_evaluation_repeats_and_a_row_does_not_depend_on_its_neighbours(small_run):

@@ -67,15 +67,17 @@ def test_the_function_that_is_exported_equals_the_controller(body, task, sensors
     chosen = controller._task
     deployed = Deployed(policy.actor, chosen, policy.config)
     about = _describe(deployed, chosen)
-    assert inputs is None or deployed.inputs.keys() == inputs
+    assert inputs is None or deployed.inputs.keys() == inputs | {"state"}
     for seed in range(3):
         data = random_state(chosen.body, seed)
         data.act[:] += 0.3
         data.ctrl[[action.ctrl for action in chosen.body.actions]] += 0.1
-        measured = about["home"] | measure(controller.model, data, about)
+        measured = deployed.inputs | measure(controller.model, data, about)
         measured |= {"last_ctrl": data.ctrl} | ({} if goal is None else {"goal": goal})
         given = [torch.tensor(np.ravel(measured[name])).float() for name in deployed.inputs]
+        controller.reset()
         expected = controller.act(data, goal=goal)
+        assert controller.status in ([], ["command"])
         assert deployed(*given)[0].detach().numpy() == pytest.approx(expected, abs=1e-4)
 
 

@@ -10,6 +10,7 @@ OLD_VALUES: Mapping[str, object] = MappingProxyType(
     {
         "body.timestep": 0.0,
         "body.up": "auto",
+        "body.imu": "auto",
         "body.home": "file",
         "body.servo.kd": 0.0,
         "body.servo.motors": False,

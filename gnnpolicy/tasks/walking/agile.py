@@ -18,7 +18,7 @@ from gnnpolicy.tasks import rewards
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask, Terms
 from gnnpolicy.tasks.walking import gait
-from gnnpolicy.tasks.walking.agile_commands import random_commands, randomize_style
+from gnnpolicy.tasks.walking.agile_commands import drawn_range, random_commands, randomize_style
 from gnnpolicy.tasks.walking.leg_units import (
     base_height_error,
     command_unit,
@@ -169,6 +169,9 @@ class Agile(LeggedWalk):
     ) -> Tensor:
         commands = random_commands(state, env_ids, self.config.random.sprint, rng)
         return self.in_ranges(state, commands, rng)
+
+    def usual_goal_range(self) -> np.ndarray:
+        return drawn_range(self.largest_command, self.sprint_speed)
 
     # Reward
 

@@ -60,6 +60,11 @@ def random_commands(
     return command
 
 
+def drawn_range(largest: np.ndarray, sprint_speed: float) -> np.ndarray:
+    """Return the lowest and the highest of `random_commands`, `[2, 3]`."""
+    return np.array([largest * [-_BACKWARD, -1, -1], [max(largest[0], sprint_speed), *largest[1:]]])
+
+
 def randomize_style(
     state: RobotState,
     env_ids: np.ndarray,

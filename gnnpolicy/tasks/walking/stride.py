@@ -39,6 +39,8 @@ SLOWEST = 0.02
 _CLEARANCE = 0.18
 _AXIS_SHARE = 0.6  # of the commands, that have each of the three axes
 _STOP_SHARE = 0.04
+_BACKWARD = 0.7  # of the largest command ahead, as is the next
+_FASTEST_RUN = 1.8
 _RUNNING_SHARE = 0.15  # of the commands of a robot that can run
 
 
@@ -94,14 +96,18 @@ class Stride(LeggedWalk):
     ) -> Tensor:
         count = len(env_ids)
         shares = rng.uniform(-1, 1, (count, 3)) * (rng.random((count, 3)) < _AXIS_SHARE)
-        shares[:, 0] *= np.where(shares[:, 0] < 0, 0.7, 1)
+        shares[:, 0] *= np.where(shares[:, 0] < 0, _BACKWARD, 1)
         can_run = state.constant("can_run").cpu().numpy()[env_ids]
         running = can_run & (rng.random(count) < _RUNNING_SHARE)
         shares[running] *= 0.3
-        shares[running, 0] = rng.uniform(0.9, 1.8, running.sum())
+        shares[running, 0] = rng.uniform(0.9, _FASTEST_RUN, running.sum())
         shares *= rng.random((count, 1)) < 1 - _STOP_SHARE
         command = state.tensor(shares) * state.constant("largest_command")[state.tensor(env_ids)]
         return self.in_ranges(state, command, rng)
+
+    def usual_goal_range(self) -> np.ndarray:
+        ahead = _FASTEST_RUN if self.can_run else 1.0
+        return np.array([[-_BACKWARD, -1, -1], [ahead, 1, 1]]) * self.largest_command
 
     def update_memory(self, state: RobotState) -> None:
         super().update_memory(state)

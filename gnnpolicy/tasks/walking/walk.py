@@ -16,6 +16,10 @@ from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import Terms, goal_numbers
 from gnnpolicy.tasks.walking.style import configured_style
 
+# As shares of the largest speed:
+_BACKWARD = 0.5
+_SIDEWAYS = 0.3
+
 
 class Walk(Mobile):
     """Follow a commanded velocity and turning rate, upright and smoothly."""
@@ -59,8 +63,8 @@ class Walk(Mobile):
         # Mostly forward. Were all ways equally likely, no gait would pay until it could be steered,
         # and the robot would learn to stand still.
         count = len(env_ids)
-        shares = rng.uniform([0, -0.3, -1], [1, 0.3, 1], (count, 3))
-        shares[:, 0] *= rng.choice([1, 0, -0.5], count, p=[0.65, 0.15, 0.2])
+        shares = rng.uniform([0, -_SIDEWAYS, -1], [1, _SIDEWAYS, 1], (count, 3))
+        shares[:, 0] *= rng.choice([1, 0, -_BACKWARD], count, p=[0.65, 0.15, 0.2])
         shares[:, 1:] *= rng.random((count, 2)) < [0.3, 0.85]
         shares *= rng.random((count, 1)) < 0.94
         index = state.tensor(env_ids)
@@ -75,6 +79,20 @@ class Walk(Mobile):
                 stays_zero = (command[:, axis] == 0) & (low <= 0 <= high)
                 command[:, axis] = state.tensor(rng.uniform(low, high, len(command))) * ~stays_zero
         return command
+
+    @property
+    def goal_range(self) -> np.ndarray:
+        """A stop can always be asked for."""
+        ends = self.usual_goal_range()
+        for axis, given in enumerate(astuple(self.config.commands)):
+            if given:
+                ends[:, axis] = min(given[0], 0), max(given[1], 0)
+        return ends
+
+    def usual_goal_range(self) -> np.ndarray:
+        """Return the ends of what `sample_commands` draws if no range is set, `[2, 3]`."""
+        shares = np.array([[-_BACKWARD, -_SIDEWAYS, -1], [1, _SIDEWAYS, 1]])
+        return shares * self.largest_command * self.free_axes
 
     def parse_goal(self, goal: Any) -> np.ndarray:
         return goal_numbers((0, 0, 0) if goal is None else goal, 3, "(vx, vy, yaw_rate)")

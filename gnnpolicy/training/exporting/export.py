@@ -19,6 +19,7 @@ import torch
 from gnnpolicy.config import settings
 from gnnpolicy.deploy.deployed import Deployed
 from gnnpolicy.deploy.optional_inputs import finite_or_none
+from gnnpolicy.deploy.status import Mode, Status, numbers_by_name
 from gnnpolicy.errors import Error, listed, require
 from gnnpolicy.output import PathLike, output_path, replacing
 from gnnpolicy.policies.kinds import kind_of
@@ -69,6 +70,7 @@ def export(
         task: as for `evaluate`.
         inputs: any of `style`, `heights` and `held`, for a limb policy to take at each step.
             Without them it keeps to `task.style`, walks blind, and holds other joints at home.
+            With `mode`, any walking policy can also go limp, rise and lie down.
         config: a TOML path or a nested dict of `body` and `task` settings, in place of the run's.
     """
     path = output_path(out, (".onnx",))
@@ -138,7 +140,6 @@ def _check_settings(policy: Policy, given: dict[str, Any]) -> None:
 
 
 def _trace(deployed: Deployed) -> "torch.onnx.ONNXProgram":
-    outputs = ["ctrl", "next_state"] if "state" in deployed.inputs else ["ctrl"]
     examples = tuple(torch.tensor(value, dtype=torch.float32) for value in deployed.inputs.values())
     try:
         with _quiet():
@@ -146,7 +147,7 @@ def _trace(deployed: Deployed) -> "torch.onnx.ONNXProgram":
                 deployed,
                 examples,
                 input_names=list(deployed.inputs),
-                output_names=outputs,
+                output_names=deployed.outputs,
                 verbose=False,
             )
     except torch.onnx.errors.OnnxExporterError as error:
@@ -196,6 +197,19 @@ def _servos(body: Body) -> dict[str, Any]:
     return {"servos": {"joint": names, "takes_speed": takes_speed} | numbers}
 
 
+def _guards(deployed: Deployed, task: TensorTask) -> dict[str, Any]:
+    """Return the meaning of the status and of the modes, and the goals that are not clamped."""
+    metadata: dict[str, Any] = {"status": numbers_by_name(Status)}
+    if np.isfinite(task.goal_range).all():
+        low, high = task.goal_range.tolist()
+        metadata["command_range"] = {"low": low, "high": high}
+    if "mode" in deployed.inputs:
+        metadata["modes"] = numbers_by_name(Mode)
+        metadata["lying_pose"] = deployed.step.modes.lying_pose.tolist()
+        metadata["fall_tilt"] = deployed.step.modes.fall_tilt
+    return metadata
+
+
 def _wheels(deployed: Deployed, body: Body) -> list[int]:
     """Return the places in `joint_pos` of the angles whose whole turns the policy cannot tell.
 
@@ -224,6 +238,8 @@ def _describe(deployed: Deployed, task: TensorTask) -> dict[str, Any]:
     return {
         **_servos(body),
         **deployed.optional.describe(),
+        **deployed.imu.describe(),
+        **_guards(deployed, task),
         "dt": task.dt,
         "control_rate": 1 / task.dt,
         "task": task.name,
