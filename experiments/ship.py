@@ -16,7 +16,7 @@ from gnnpolicy.runs.checkpoint import decode, encode
 
 # One of each plan, whose simulations each draw a sibling. A biped on wheels has the most to learn,
 # so its plan is there twice.
-GENERATED_ROBOTS = ["robot-0..11", "wheeled-0..1", "wheeled-3", "awkward-0..4"]
+GENERATED_ROBOTS = ["robot-0..11", "wheeled-0..1", "wheeled-3", "awkward-0..4", "linked-0..3"]
 LIMBS = {"network.kind": "limbs", "task.random.siblings": 0.05, "learner.keep_start": False}
 LIMBS |= {"learner.kl_halving": 0, "learner.averaging": 20}
 LARGE_BATCHES = {"learner.sims": 6144, "learner.minibatch": 18432, "learner.epochs": 3}

@@ -183,3 +183,10 @@ def test_the_cheap_physics_script_plays_in_both_models():
     entry = results_of("cheap_physics", "Hopper-v5")["Hopper-v5-copy, seed 0"]
     assert entry["copy"]["return"] != entry["original"]["return"]
     assert entry["copy"]["return"] == pytest.approx(entry["original"]["return"], rel=0.05)
+
+
+def test_the_linkages_script_tries_each_robot_and_its_plain_twin(monkeypatch):
+    for name in ("SECONDS", "SETTLING"):  # so that the script's quick values are undone
+        monkeypatch.setattr(walking_trial, name, 0.0)
+    results = results_of("linkages", "locomotion", "--robots", 1)
+    assert results["linked-0"].items() >= {"linked": "too slow", "plain": "too slow"}.items()

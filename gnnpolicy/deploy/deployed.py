@@ -44,7 +44,8 @@ class Deployed(nn.Module):
         self._task = task
         kind = kind_of(config.network)
         self.optional = OptionalInputs(kind, task, optional)
-        self._measured = MeasuredState(task, kind.action_count(body))
+        unmeasured = body.followers if kind.gives_joint_targets else []
+        self._measured = MeasuredState(task, kind.action_count(body), unmeasured)
         self.kinematics = self._measured.kinematics
         self.home = mujoco.MjData(body.model)
         body.put_home(self.home)

@@ -5,7 +5,7 @@ reference pose, qpos0. A link's motion is the product of those above it, and its
 All vectors are in the world's frame, in metres, radians and seconds.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import torch
@@ -30,9 +30,13 @@ class Kinematics:
     is not. So the exported graph has the same few operations for any robot.
     """
 
-    def __init__(self, body: Body) -> None:
-        self.joints = [node for node in body.nodes if node.joint >= 0]
-        for node in self.joints:
+    def __init__(self, body: Body, unmeasured: Collection[int] = ()) -> None:
+        """The `unmeasured` joints have no coordinates, and stay as they are in `qpos0`."""
+        self._nodes = [node for node in body.nodes if node.joint >= 0]
+        self.joints = [node for node in self._nodes if node.joint not in unmeasured]
+        """The nodes that have coordinates."""
+        self._types = [None if node.joint in unmeasured else node.type for node in self._nodes]
+        for node in self._nodes:
             if node.type == "free" or node.parent < 0:
                 raise Error(
                     f"'{node.name}' of {body.name} does not hang from its root, so encoders cannot "
@@ -50,14 +54,15 @@ class Kinematics:
         speeds = [_ZERO]
         quaternions: list[Sequence[int]] = [_NO_QUATERNION]
         angular_velocities: list[Sequence[int]] = [_NO_ANGULAR_VELOCITY]
-        for node in self.joints:
-            is_ball = node.type == "ball"
-            position_count = 4 if is_ball else 1
-            speed_count = 3 if is_ball else 1
+        for node, kind in zip(self._nodes, self._types, strict=True):
+            is_ball = kind == "ball"
+            is_scalar = kind in ("hinge", "slide")
+            position_count = 4 if is_ball else int(is_scalar)
+            speed_count = 3 if is_ball else int(is_scalar)
             position_indices = range(len(self.qpos), len(self.qpos) + position_count)
             speed_indices = range(len(self.qvel), len(self.qvel) + speed_count)
-            positions.append(_ZERO if is_ball else position_indices[0])
-            speeds.append(_ZERO if is_ball else speed_indices[0])
+            positions.append(position_indices[0] if is_scalar else _ZERO)
+            speeds.append(speed_indices[0] if is_scalar else _ZERO)
             quaternions.append(tuple(position_indices) if is_ball else _NO_QUATERNION)
             angular_velocities.append(tuple(speed_indices) if is_ball else _NO_ANGULAR_VELOCITY)
             qpos_address = int(body.model.jnt_qposadr[node.joint])
@@ -72,9 +77,9 @@ class Kinematics:
     def _read_reference_pose(self, body: Body) -> None:
         model = body.model
         reference = floor.posed(model, model.qpos0)
-        joint_ids = [node.joint for node in self.joints]
+        joint_ids = [node.joint for node in self._nodes]
         root_link = body.robot.root_body
-        links = [root_link, *(node.body for node in self.joints)]
+        links = [root_link, *(node.body for node in self._nodes)]
         # For each of MuJoCo's bodies:
         self._body_position = constant(reference.xpos)
         self._body_rotation = constant(reference.xmat).view(-1, 3, 3)
@@ -83,9 +88,9 @@ class Kinematics:
         self._anchor = constant([reference.xpos[root_link], *reference.xanchor[joint_ids]])
         self._axis = constant([np.zeros(3), *reference.xaxis[joint_ids]])
         self._reference_position = constant([0, *model.qpos0[model.jnt_qposadr[joint_ids]]])
-        self._is_hinge = constant([False, *(node.type == "hinge" for node in self.joints)])
-        self._is_slide = constant([False, *(node.type == "slide" for node in self.joints)])
-        self._parents = [-1, *(node.parent for node in self.joints)]
+        self._is_hinge = constant([False, *(kind == "hinge" for kind in self._types)])
+        self._is_slide = constant([False, *(kind == "slide" for kind in self._types)])
+        self._parents = [-1, *(node.parent for node in self._nodes)]
         # A link with several joints moves with the last. What has no row moves with the root.
         row_of_link = {link: row for row, link in enumerate(links)}
         row_of_joint = {joint: row for row, joint in enumerate(joint_ids, start=1)}

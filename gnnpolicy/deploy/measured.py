@@ -1,6 +1,6 @@
 """`MeasuredState`: a robot's state as its sensors give it, without MuJoCo."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import mujoco
@@ -36,7 +36,7 @@ class MeasuredState(RobotState):
     dtype = torch.float32
     is_flat = True
 
-    def __init__(self, task: TensorTask, actions: int) -> None:
+    def __init__(self, task: TensorTask, actions: int, unmeasured: Collection[int] = ()) -> None:
         super().__init__([task], Simulation([RobotBatch(task.body, 1)]), [actions])
         self._body = task.body
         self._blank_episodes = self.episodes
@@ -44,7 +44,7 @@ class MeasuredState(RobotState):
         self.episodes.style[0] = self.tensor(configured_style(task))
         # As a constant, it leaves neither the scan nor the root's heading in a blind export.
         self.measured_ground = torch.zeros(1, len(OFFSETS) * len(task.body.legs))
-        self.kinematics = Kinematics(task.body)
+        self.kinematics = Kinematics(task.body, unmeasured)
         self.tendons = _fixed_tendons(task, self.kinematics)
         """From the joints to the actuators' lengths and speeds, or None if those are measured."""
         self._inputs: Mapping[str, Tensor] = {}
@@ -135,7 +135,7 @@ def _fixed_tendons(
         for wrap in model.tendon_adr[tendon] + np.arange(model.tendon_num[tendon]):
             joint = model.wrap_objid[wrap]
             is_on_joint = model.wrap_type[wrap] == mujoco.mjtWrap.mjWRAP_JOINT.value
-            if not is_on_joint or joint not in body.robot.joints:
+            if not is_on_joint or model.jnt_qposadr[joint] not in kinematics.qpos:
                 return None
             factor = model.wrap_prm[wrap] * model.actuator_gear[output, 0]
             length[output, kinematics.qpos.index(model.jnt_qposadr[joint])] += factor

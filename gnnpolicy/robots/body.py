@@ -123,6 +123,11 @@ class Body:
         return find_linkages(self.model, self.robot)
 
     @cached_property
+    def followers(self) -> list[int]:
+        """The joints that motors move only through linkages. They have no encoders."""
+        return [joint for linkage in self.linkages if linkage.motors for joint in linkage.passive]
+
+    @cached_property
     def motor_ratios(self) -> np.ndarray:
         """How far a leg's bones turn for a unit of each motor's travel at home, `[njnt]`."""
         return motor_ratios(self.model, self.legs, self.home.data.qpos)

@@ -12,6 +12,7 @@ from mujoco import mjtJoint
 
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.actuators.rotors import joint_damping
+from gnnpolicy.robots.linkages.mechanism import motor_tangents, position_rates
 from gnnpolicy.robots.scene import floor
 
 if TYPE_CHECKING:
@@ -65,16 +66,32 @@ def push_map(task: "TensorTask") -> np.ndarray:
 
 
 def reset_noise_scale(task: "TensorTask") -> np.ndarray:
-    """The change of each entry of `qpos` that turns a joint by about a radian, `[nq]`."""
+    """The change of each entry of `qpos` that turns a joint by about a radian, `[nq]`.
+
+    It is 0 in a linkage, whose joints must move together, by `linkage_noise`.
+    """
     model = task.body.model
     scale = np.zeros(model.nq)
-    for joint in task.body.robot.joints:
+    linked = {joint for linkage in task.body.linkages for joint in linkage.joints}
+    for joint in set(task.body.robot.joints) - linked:
         address = model.jnt_qposadr[joint]
         if model.jnt_type[joint] == mjtJoint.mjJNT_HINGE.value:
             scale[address] = 1.0
         elif model.jnt_type[joint] == mjtJoint.mjJNT_BALL.value:
             scale[address : address + 4] = 0.5  # a quaternion holds half of its angle
     return scale
+
+
+def linkage_noise(task: "TensorTask") -> np.ndarray:
+    """For each motor of a linkage, a change of `qpos` that keeps it closed, `[motors, nq]`.
+
+    The joint that moves most turns by a radian.
+    """
+    body = task.body
+    qpos = body.home.data.qpos
+    tangents = motor_tangents(body.model, body.linkages, qpos).values()
+    rates = [position_rates(body.model, qpos, speeds / np.abs(speeds).max()) for speeds in tangents]
+    return np.reshape(rates, (len(rates), body.model.nq))
 
 
 def ball_quaternions(task: "TensorTask") -> np.ndarray:

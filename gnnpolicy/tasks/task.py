@@ -103,6 +103,8 @@ class TensorTask:
         qpos = state.data("qpos")[index]
         scale = self.config.reset_noise * state.stacked(constants.reset_noise_scale)[index]
         qpos += scale * state.tensor(rng.uniform(-1, 1, qpos.shape))
+        linked = self.config.reset_noise * state.stacked(constants.linkage_noise)[index]
+        qpos += (linked * state.tensor(rng.uniform(-1, 1, (*linked.shape[:2], 1)))).sum(dim=1)
         # Scale each ball joint's quaternion back to unit length.
         balls = state.stacked(constants.ball_quaternions)[index]
         lengths = (balls @ qpos.square()[..., None]).sqrt()

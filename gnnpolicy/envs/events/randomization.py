@@ -97,8 +97,9 @@ class DomainRandomization(Event):
             fields["body_ipos"][:, trunk] += changes["com"] * [[robot.height] for robot in bodies]
         if "encoder" in changes:
             # A joint's zero is where its encoder says, for the servo as for the policy.
-            fields["qpos0"][:, body.model.jnt_qposadr[body.hinges]] += changes["encoder"]
-            fields["jnt_range"][:, body.hinges] += changes["encoder"][..., None]
+            offsets = changes["encoder"] * ~np.isin(body.hinges, body.followers)
+            fields["qpos0"][:, body.model.jnt_qposadr[body.hinges]] += offsets
+            fields["jnt_range"][:, body.hinges] += offsets[..., None]
         return fields
 
 

@@ -100,6 +100,7 @@ class _ServoFitter:
         """Prepare to turn the actuators `motors` into servos, and to retune `servos`."""
         self.spec = spec
         self.body = body
+        self.body = body
         self.model = body.model
         self.given = overrides(body)
         self.motors = motors
@@ -151,7 +152,7 @@ class _ServoFitter:
             self._make_wheel_servo(actuator, share)
         elif actuator in self.motors:
             gear = 1.0
-            _make_servo(servo, model, joint, share * self.kp[joint], share * self.kd[joint])
+            _make_servo(servo, self.body, joint, share * self.kp[joint], share * self.kd[joint])
         else:
             gear = gear_of(model, actuator)
             kp = share * self.given.kp[joint] / gear**2
@@ -227,16 +228,16 @@ def _make_direct(actuator: mujoco.MjsActuator) -> None:
     actuator.gear = [1, 0, 0, 0, 0, 0]
 
 
-def _make_servo(
-    actuator: mujoco.MjsActuator, model: mujoco.MjModel, joint: int, kp: float, kd: float
-) -> None:
+def _make_servo(actuator: mujoco.MjsActuator, body: Body, joint: int, kp: float, kd: float) -> None:
     """Turn a motor into a servo whose control is its joint's target."""
+    model = body.model
     _make_direct(actuator)
     actuator.set_to_position(kp=kp, kv=kd)
     if model.jnt_limited[joint]:
         actuator.ctrlrange = model.jnt_range[joint]
     else:
         travel = 2 * np.pi if model.jnt_type[joint] == mjtJoint.mjJNT_HINGE else 2.0  # rad or m
+        travel /= min(1, body.motor_ratios[joint])  # behind a reduction, it turns further
         actuator.ctrlrange = model.qpos0[model.jnt_qposadr[joint]] + np.array([-travel, travel])
     actuator.ctrllimited = True
 

@@ -253,7 +253,7 @@ def _leg_spans(body: Body, leg: Leg) -> list[Span]:
     spans: list[Span] = []
     head = int(model.body_weldid[leg.foot])
     end = data.xpos[leg.foot] + data.xmat[leg.foot].reshape(3, 3) @ leg.point
-    while head >= model.jnt_bodyid[leg.joints[0]]:  # ids fall toward the root
+    while head >= model.jnt_bodyid[leg.chain[0]]:  # ids fall toward the root
         first_joint = model.body_jntadr[head]
         last_joint = first_joint + model.body_jntnum[head] - 1
         start = data.xpos[head] + data.xmat[head].reshape(3, 3) @ model.jnt_pos[last_joint]

@@ -13,6 +13,8 @@ import numpy as np
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.links import Part
 from gnnpolicy.robots.legs.leg import Leg
+from gnnpolicy.robots.legs.linked import leg_tangents
+from gnnpolicy.robots.linkages.closing import close_linkages
 from gnnpolicy.robots.pose.keyframes import follow_leaders
 from gnnpolicy.robots.scene import floor
 
@@ -93,7 +95,7 @@ class StanceAdapter:
         mujoco.mj_jac(model, self._data, full_jacobian[:3], full_jacobian[3:], foot, leg.foot)
         rotation_weights = np.ones(3) if leg.flat else np.zeros(3)
         weights = np.append(_POSITION_WEIGHTS / leg.reach, rotation_weights)
-        jacobian = weights[:, None] * full_jacobian[:, model.jnt_dofadr[joints]]
+        jacobian = weights[:, None] * full_jacobian @ leg_tangents(model, leg, joints, qpos).T
         error = weights * np.append(target - foot, self._rotation_error(leg.foot))
 
         hessian = jacobian.T @ jacobian + _DAMPING * np.eye(len(joints))
@@ -103,7 +105,10 @@ class StanceAdapter:
         is_limited = model.jnt_limited[joints, None]
         low, high = np.where(is_limited, model.jnt_range[joints], [-np.inf, np.inf]).T
         addresses = model.jnt_qposadr[joints]
+        before = qpos.copy()
         qpos[addresses] = (qpos[addresses] + dq).clip(low, high)
+        if leg.linkages:
+            close_linkages(model, self._body.robot, before, qpos)
         follow_leaders(model, qpos)
 
     def _rotation_error(self, body: int) -> np.ndarray:
@@ -127,7 +132,7 @@ class StanceAdapter:
     def _hips_and_lengths(self, feet: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each leg's first joint `[legs, 3]`, and its length along its links `[legs]`."""
         chains = [
-            np.vstack([self._data.xanchor[list(leg.joints)], foot])
+            np.vstack([self._data.xanchor[list(leg.chain)], foot])
             for leg, foot in zip(self._body.legs, feet, strict=True)
         ]
         lengths = [np.linalg.norm(np.diff(chain, axis=0), axis=1).sum() for chain in chains]

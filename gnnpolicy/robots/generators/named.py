@@ -11,7 +11,7 @@ import mujoco
 
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Origin
-from gnnpolicy.robots.generators import legged, nervenet, realistic
+from gnnpolicy.robots.generators import legged, linked, nervenet, realistic
 from gnnpolicy.robots.generators.walkers import WALKERS, walker
 
 GYMNASIUM_FILES = {
@@ -59,6 +59,7 @@ _NUMBERED = {
         f"{name}-N": _Numbered(partial(realistic.robot, family=name), 0, MAX_SEED, plans=len(plans))
         for name, plans in realistic.FAMILY_PLANS.items()
     },
+    "linked-N": _Numbered(linked.robot, 0, MAX_SEED, plans=len(linked.PLANS)),
 }
 FAMILIES = {
     "centipede-6": f"NerveNet's centipede, with any number of legs from 1 to {MAX_PARTS}",
@@ -72,6 +73,7 @@ FAMILIES = {
     "robot-0": "a realistic robot of 2 to 8 legs, with servos and a stance, likewise",
     "wheeled-0": "such a robot with wheels on its legs: four of them, or two for an odd number",
     "awkward-0": "such a robot with canted hips, weak ankles under a heavy chest, or hobby servos",
+    "linked-0": "such a robot whose knees or ankles are driven through cranks and rods",
     "centipede-6@varied-0": "a variation of any body: varied, lengths, masses, limb or motor",
 } | dict.fromkeys(GYMNASIUM_FILES, "Gymnasium's environment: its physics, reward, ending and reset")
 

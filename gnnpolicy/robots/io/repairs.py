@@ -6,6 +6,7 @@ import numpy as np
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.actuators.mjcf_servos import fit_servos
+from gnnpolicy.robots.actuators.tendon_motors import add_shafts
 from gnnpolicy.robots.actuators.urdf_servos import add_servos
 from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.io.assets.meshes import blank_missing_textures, gather_meshes
@@ -13,6 +14,7 @@ from gnnpolicy.robots.io.base import float_legged_base, override_base, turn_base
 from gnnpolicy.robots.io.files import Parsed, compile_spec, explained
 from gnnpolicy.robots.io.numbers import check_radians
 from gnnpolicy.robots.io.urdf.simulable import repair_urdf
+from gnnpolicy.robots.linkages.stiffness import stiffen
 from gnnpolicy.robots.pose import keyframes
 from gnnpolicy.robots.pose.home import record_home
 from gnnpolicy.robots.pose.record import erase_record
@@ -41,6 +43,9 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
     model = _ensure_floor(spec, model, robot, notes)
 
     body = analyse(model, spec, Origin(""), config, is_urdf, repairing=True)
+    if config.servo.motors and _ready_linkages(spec, body, notes):
+        model = compile_spec(spec)
+        body = analyse(model, spec, Origin(""), config, is_urdf, repairing=True)
     if body.home.chosen:
         record_home(spec, model, body.robot, body.home)
         notes += body.home.notes
@@ -50,6 +55,13 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
         return compile_spec(spec)
     refitted = fit_servos(spec, body, notes)
     return compile_spec(spec) if refitted or body.home.chosen else model
+
+
+def _ready_linkages(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
+    """Let servos drive the legs through their linkages and tendons. Return whether any changed."""
+    linkages = [linked.linkage for leg in body.legs for linked in leg.linkages]
+    is_stiffened = stiffen(spec, body.model, linkages, notes)
+    return add_shafts(spec, body, notes) or is_stiffened
 
 
 def _settle_base(

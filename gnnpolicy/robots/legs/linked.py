@@ -30,7 +30,7 @@ def foot_derivatives(
     model: mujoco.MjModel, leg: Leg, motors: Sequence[int], qpos: np.ndarray
 ) -> FootDerivatives:
     """Return how some of a leg's motors move its foot from a closed pose."""
-    tangents = _tangents(model, leg, motors, qpos)
+    tangents = leg_tangents(model, leg, motors, qpos)
     linear, angular = _foot_speeds(model, leg, motors, qpos)
     curvature = []
     for tangent in tangents:
@@ -62,16 +62,19 @@ def motor_ratios(model: mujoco.MjModel, legs: Sequence[Leg], qpos: np.ndarray) -
 def foreign_loop(model: mujoco.MjModel, robot: Robot, legs: Sequence[Leg]) -> int | None:
     """Return an equality whose loop holds a leg or the root, and is no linkage of that one leg."""
     followed = [linked.linkage for leg in legs for linked in leg.linkages]
-    followed += [linkage for linkage in find_linkages(model, robot) if not linkage.motors]
+    linkages = find_linkages(model, robot)
+    followed += [linkage for linkage in linkages if not (linkage.motors and legs)]
     solved = {equality for linkage in followed for equality in linkage.equalities}
-    moving = set(robot.root_joints).union(*(leg.chain for leg in legs))
+    # Where no legs were found, a loop that is no linkage may be what hides them.
+    chains = [leg.chain for leg in legs] or [robot.joints]
+    moving = set(robot.root_joints).union(*chains)
     for equality in loops(model):
         if equality not in solved and moving & tied_joints(model, equality):
             return equality
     return None
 
 
-def _tangents(
+def leg_tangents(
     model: mujoco.MjModel, leg: Leg, motors: Sequence[int], qpos: np.ndarray
 ) -> np.ndarray:
     """Return every joint's speed for a unit speed of each motor, `[motors, nv]`."""
@@ -88,4 +91,4 @@ def _foot_speeds(
     point = data.xpos[leg.foot] + data.xmat[leg.foot].reshape(3, 3) @ leg.point
     jacobians = np.zeros((2, 3, model.nv))
     mujoco.mj_jac(model, data, jacobians[0], jacobians[1], point, leg.foot)
-    return _tangents(model, leg, motors, qpos) @ jacobians.swapaxes(1, 2)
+    return leg_tangents(model, leg, motors, qpos) @ jacobians.swapaxes(1, 2)

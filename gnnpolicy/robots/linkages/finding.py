@@ -10,6 +10,7 @@ from mujoco import mjtEq, mjtJoint
 from gnnpolicy.robots.couplings import joints_between, tendon_path
 from gnnpolicy.robots.linkages.mechanism import Linkage, mechanisms
 from gnnpolicy.robots.robot import Robot, driven_joints
+from gnnpolicy.robots.stated import stated_numbers
 
 SOLVE_LINKAGES = "gnnpolicy/linkages"
 """The name of a `<numeric>`. If it is 0, the robot is read as if it had no linkages."""
@@ -24,8 +25,8 @@ def find_linkages(model: mujoco.MjModel, robot: Robot) -> tuple[Linkage, ...]:
 
     A loop through the root, as by a tether, is none. Nor is one that ties motors to each other.
     """
-    switch = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, SOLVE_LINKAGES)
-    if switch >= 0 and not model.numeric(switch).data.any():
+    switch = stated_numbers(model, SOLVE_LINKAGES, 1)
+    if switch is not None and not switch[0]:
         return ()
     graph: nx.Graph[tuple[str, int]] = nx.Graph()
     for equality in np.flatnonzero(model.eq_active0).tolist():

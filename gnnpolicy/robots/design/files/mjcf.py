@@ -11,6 +11,7 @@ import numpy as np
 from mujoco import mjtJoint
 
 from gnnpolicy.config.body import ServoConfig
+from gnnpolicy.errors import Error
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.files.markup import Revision, floats
@@ -34,6 +35,11 @@ class MjcfEditor:
         self._body = body
         # The robot with the actuators that its text has, whatever the settings make of them.
         self._file_body = source.load(body.origin, replace(body.config, servo=ServoConfig()))
+        if self._file_body.model.njnt != body.model.njnt:
+            raise Error(
+                f"The legs of {body.name} have motors on tendons, which cannot be designed. Put "
+                "each motor on a joint of its own, and tie that to the leg with an <equality>."
+            )
         self._file_servos = joint_servos(self._file_body)
         self._stance = StanceAdapter(body)
         elements = MjcfElements(source)
