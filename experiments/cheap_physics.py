@@ -7,12 +7,14 @@ would begin. Times are of the process's CPU, so waiting for a busy core does not
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean, stdev
 
 import numpy as np
 import record
 import torch
 
 import gnnpolicy
+from gnnpolicy.config import settings
 from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.sim.cheap.choice import Chooser
@@ -37,8 +39,8 @@ def play(flags, policy, task):
 
     env.simulation.step = timed_step
     returns = [episode.total for episode in first_episodes(policy.actor, env, None)]
-    error = np.std(returns, ddof=1) / np.sqrt(len(returns))
-    return {"return": np.mean(returns), "error": error, "us": 1e6 * np.mean(seconds) / env.sims}
+    error = stdev(returns) / len(returns) ** 0.5
+    return {"return": fmean(returns), "error": error, "us": 1e6 * fmean(seconds) / env.sims}
 
 
 def compare(flags, policy, body):
@@ -53,6 +55,12 @@ def compare(flags, policy, body):
     return entry
 
 
+def finetuning_start():
+    """Return `locomotion`, with the randomisation that fine-tuning has."""
+    policy = gnnpolicy.load_run("locomotion").policy
+    return policy.with_config(settings.apply(policy.config, {"task.random.siblings": 0.0}))
+
+
 def finetuning_speed(flags, body, is_cheap):
     """Return the steps for each second of CPU, after the first update."""
     clock = []
@@ -64,7 +72,7 @@ def finetuning_speed(flags, body, is_cheap):
     config = {"learner.cheap_physics": is_cheap} | (record.QUICK if flags.quick else {})
     with tempfile.TemporaryDirectory() as out:
         gnnpolicy.train(body, init="locomotion", out=out, threads=1, config=config, callback=note)
-    seconds, steps = np.subtract(clock[-1], clock[0])
+    seconds, steps = np.subtract(clock[-1], clock[0]).tolist()
     return steps / seconds
 
 
@@ -86,7 +94,7 @@ def main(words=None):
                 "copy": finetuning_speed(flags, body, True),
             }
         elif Path(body).is_file():
-            entries[name] = compare(flags, gnnpolicy.load_run("locomotion").policy, body)
+            entries[name] = compare(flags, finetuning_start(), body)
         else:
             name += "-original" if flags.off else "-copy"
             config = {"learner.cheap_physics": not flags.off}

@@ -37,7 +37,7 @@ from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.rewards import Rewards, as_tuple, user_rewards
 from gnnpolicy.training import keep_start
-from gnnpolicy.training.cheap_physics import with_shortcuts
+from gnnpolicy.training.cheap_physics import compare_models, with_shortcuts
 from gnnpolicy.training.defaults import EVAL_EVERY
 from gnnpolicy.training.environments import find_environment, stored_environment
 from gnnpolicy.training.evaluation import Subject, score, subjects_of
@@ -192,6 +192,7 @@ class TrainRunner(Runner):
         self.steps = self.trainer.steps
         if self.steps >= config.steps:
             metrics |= self._compare_with_start()
+            metrics |= compare_models(self.run, self._task_of)
         interval = config.eval.every or EVAL_EVERY
         if self.steps >= config.steps or self.steps // interval > steps_before // interval:
             metrics |= self._evaluate()

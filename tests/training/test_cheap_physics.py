@@ -223,6 +223,19 @@ def test_a_resumed_run_takes_the_recorded_shortcuts_without_a_check(monkeypatch)
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("bonus", [0.0, 10.0])
+def test_a_policy_that_scores_only_in_the_copy_is_warned_of(bonus, monkeypatch, caplog):
+    def in_the_copy(state):
+        return np.full(state.sims, bonus * (state.body.model.opt.integrator != RK4))
+
+    monkeypatch.setattr("gnnpolicy.training.cheap_physics._COMPARED_FROM", 0)
+    config = QUICK | {"task.length": 5}
+    run = gnnpolicy.train("Hopper-v5", rewards=in_the_copy, steps=1, out="run", config=config)
+    gap = run.metrics[-1]["final/copy"] - run.metrics[-1]["final/original"]
+    assert gap == pytest.approx(5 * bonus, abs=0.1)
+    assert ("--learner.cheap_physics false." in caplog.text.partition("Train on")[2]) == bool(bonus)
+
+
 def test_the_profiler_comes_back_and_a_users_callback_stays():
     model = mujoco.MjModel.from_xml_string(arm_xml())
     data = mujoco.MjData(model)

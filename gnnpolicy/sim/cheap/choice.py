@@ -17,7 +17,7 @@ TOLERATED = Difference(error=0.06, energy=0.05, speeds=0.25)
 TOLERATED_OF_INTEGRATOR = Difference(error=0.15, energy=0.12, speeds=0.25)
 """For implicitfast at the model's own timestep, which may be long.
 
-Its positions run half a timestep ahead of RK4's, an error that does not grow with time.
+Much of its error is that positions run half a timestep ahead of RK4's.
 """
 LONGEST_TIMESTEP = 0.006
 """No timestep is lengthened beyond this, in s. A trained policy lands harder than the check."""
