@@ -63,6 +63,11 @@ class LegKind(PolicyKind):
 def obstacle(body: Body) -> str | None:
     """Return why a limb policy cannot drive a body, if it cannot."""
     model = body.model
+    if not body.actions and not body.robot.mobile:
+        return (
+            "it has no actuators, and its base is fixed. Give its URDF, or put it in one <body> "
+            "with a <freejoint/> and add an <actuator> section"
+        )
     if body.robot.root == "planar":
         return "it moves only in a plane"
     if not body.robot.mobile:

@@ -19,7 +19,7 @@ from gnnpolicy.robots.legs.linked import motor_ratios
 from gnnpolicy.robots.linkages.finding import find_linkages
 from gnnpolicy.robots.linkages.mechanism import Linkage
 from gnnpolicy.robots.pose import statics
-from gnnpolicy.robots.pose.home import Home, find_home
+from gnnpolicy.robots.pose.home import Home, clear_of_obstacles, find_home
 from gnnpolicy.robots.pose.keyframes import home_keyframe
 from gnnpolicy.robots.pose.standing import find_legs
 from gnnpolicy.robots.robot import Robot, find_robot
@@ -259,7 +259,11 @@ def analyse(
     wants_stance = repairing or source is None or home_keyframe(model, robot) >= 0
     solve = wants_stance and not names_task
     home = find_home(model, robot, config, solve)
+    if repairing:
+        home = clear_of_obstacles(model, robot, home)
     notes += home.notes
+    if source is None:  # a file's are noted once, as it is repaired
+        notes += home.doubts
     notes += imu_notes(model, robot, config.imu)
     nodes, edges, node_of = build_graph(model, robot, home.data)
     actions = build_actions(model, robot, home, nodes, node_of, config.servo.span, notes)

@@ -18,6 +18,7 @@ from gnnpolicy.robots.robot import label
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.terrain.open_ground import on_open_ground
 from gnnpolicy.tasks.terrain.tiles import Terrain
 
 COMMANDS = {
@@ -60,6 +61,12 @@ def steered(task: TensorTask, steps: int) -> TensorTask:
     return task
 
 
+def _in_the_open(task: TensorTask) -> TensorTask:
+    """Return a task without the obstacles of its robot's scene. One on terrain is kept."""
+    body = task.plain if task.terrain else on_open_ground(task.plain)
+    return task if body is task.plain else type(task)(body, task.config, task.dt)
+
+
 def walking_trial(
     policy: Policy, task: TensorTask, seed: int = 0, other_falls: int = 0
 ) -> dict[str, Any]:
@@ -75,6 +82,10 @@ def trial_and_joints(
     policy: Policy, task: TensorTask, seed: int = 0, other_falls: int = 0
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Return what `walking_trial` does, and the loads that it put on each driven joint."""
+    open_task = _in_the_open(task)
+    if open_task is not task:
+        other_falls = 0  # they may be over obstacles
+    task = open_task
     asked = trial_commands(task.body)
     recordings = _record(policy, task, asked, seed)
     rows = _command_rows(task.body, recordings, len(asked))
@@ -101,6 +112,7 @@ def follow(
 
     On terrain, each command is given on each kind of ground, and its worst result counts.
     """
+    task = _in_the_open(task)
     return _command_rows(task.body, _record(policy, task, asked, seed), len(asked))
 
 

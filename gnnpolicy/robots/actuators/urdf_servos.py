@@ -34,7 +34,7 @@ _MAX_WHEEL_SPEED = 1000
 _PLACEHOLDER = "look like placeholders"
 _REPLACED = f"{_PLACEHOLDER}, so ones that suit its size are taken; set --body.servo"
 _NOTES = {
-    "driven": "URDF has no actuators, so servos are added to",
+    "driven": "The file has no actuators, so servos are added to",
     "wheels": "These are wheels, whose speed is controlled",
     "rotary": "These legs turn without end, so their speed is controlled",
     "casters": "These are casters, which roll freely",
@@ -125,7 +125,7 @@ def add_servos(spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], notes:
             kd = max(critical_kd - joint.damping[0], 0.0)
         if given.kd[index]:
             kd = given.kd[index] - back_emf
-        _add_position_servo(spec, joint, kp, kd, torque)
+        _add_position_servo(spec, joint, model.jnt_range[index], kp, kd, torque)
 
     for kind, text in _NOTES.items():
         if noted[kind]:
@@ -230,11 +230,19 @@ def _add_velocity_servo(
 
 
 def _add_position_servo(
-    spec: mujoco.MjSpec, joint: mujoco.MjsJoint, kp: float, kd: float, torque: float
+    spec: mujoco.MjSpec,
+    joint: mujoco.MjsJoint,
+    limits: np.ndarray,
+    kp: float,
+    kd: float,
+    torque: float,
 ) -> None:
-    """Add a servo to a hinge or a slide, or one about each axis of a ball joint."""
+    """Add a servo to a hinge or a slide, or one about each axis of a ball joint.
+
+    `limits` are the compiled joint's, in radians whatever the file's unit.
+    """
     if joint.type != mjtJoint.mjJNT_BALL:
-        low, high = joint.range
+        low, high = limits
         ctrl_range = [low, high] if low < high else [-np.pi, np.pi]
         _add_actuator(spec, joint.name, 0, ctrl_range).set_to_position(kp=kp, kv=kd)
         return

@@ -12,6 +12,8 @@ from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.io.assets.meshes import blank_missing_textures, gather_meshes
 from gnnpolicy.robots.io.base import float_legged_base, override_base, turn_base
 from gnnpolicy.robots.io.files import Parsed, compile_spec, explained
+from gnnpolicy.robots.io.leg_notes import leg_notes
+from gnnpolicy.robots.io.mjcf import bare
 from gnnpolicy.robots.io.numbers import check_radians
 from gnnpolicy.robots.io.urdf.simulable import repair_urdf
 from gnnpolicy.robots.linkages.stiffness import stiffen
@@ -38,20 +40,24 @@ def prepare(parsed: Parsed, config: BodyConfig, notes: list[str]) -> mujoco.MjMo
     if not is_urdf and not spec.compiler.degree:
         check_radians(spec, _hinge_ranges(model))
 
-    model, robot = _settle_base(parsed, model, config, notes)
+    needs_servos = is_urdf or bare.is_bare(spec, model, config)
+    if needs_servos and not is_urdf:
+        model = bare.complete(spec, model, config, notes)
+    model, robot = _settle_base(parsed, model, config, needs_servos, notes)
     model = _settle_keyframes(parsed, model, robot, config, notes)
     model = _ensure_floor(spec, model, robot, notes)
 
-    body = analyse(model, spec, Origin(""), config, is_urdf, repairing=True)
+    body = analyse(model, spec, Origin(""), config, needs_servos, repairing=True)
     if config.servo.motors and _ready_linkages(spec, body, notes):
         model = compile_spec(spec)
-        body = analyse(model, spec, Origin(""), config, is_urdf, repairing=True)
+        body = analyse(model, spec, Origin(""), config, needs_servos, repairing=True)
     if body.home.chosen:
         record_home(spec, model, body.robot, body.home)
         notes += body.home.notes
+    notes += leg_notes(body)
     _free_overlaps(spec, body, is_urdf, notes)
-    if parsed.urdf:
-        add_servos(spec, body, parsed.urdf.speeds, notes)
+    if needs_servos:
+        add_servos(spec, body, parsed.urdf.speeds if parsed.urdf else {}, notes)
         return compile_spec(spec)
     refitted = fit_servos(spec, body, notes)
     return compile_spec(spec) if refitted or body.home.chosen else model
@@ -65,15 +71,14 @@ def _ready_linkages(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
 
 
 def _settle_base(
-    parsed: Parsed, model: mujoco.MjModel, config: BodyConfig, notes: list[str]
+    parsed: Parsed, model: mujoco.MjModel, config: BodyConfig, needs_servos: bool, notes: list[str]
 ) -> tuple[mujoco.MjModel, Robot]:
     """Free, fix or turn the base. Return the model as it then is, and the robot in it."""
-    is_urdf = parsed.urdf is not None
-    robot = find_robot(model, config.robot, [], is_urdf)
+    robot = find_robot(model, config.robot, [], needs_servos)
     for change_base in (float_legged_base, override_base, turn_base):
         if change_base(parsed.spec, model, robot, config, notes):
             model = compile_spec(parsed.spec)
-            robot = find_robot(model, config.robot, [], is_urdf)
+            robot = find_robot(model, config.robot, [], needs_servos)
     if parsed.urdf:
         _note_guessed_bases(model, parsed.urdf.massless_bases, notes)
     return model, robot

@@ -15,21 +15,18 @@ from gnnpolicy.robots.legs.chains import (
     has_plain_legs,
 )
 from gnnpolicy.robots.legs.geometry import Hull, hull_of, unit
-from gnnpolicy.robots.legs.orientation import X, Y, left_of, positive_way
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.scene import floor
 
 _PARALLEL = 0.8  # the cosine between two axes that bend a leg in one plane
 _CANTED = 0.5  # the same, for a canted hip. One of three square axes always has 0.577.
 _VERTICAL = 0.7  # the cosine between z and the first axis of a sprawled leg
-_ON_AXIS = 0.98  # the cosine from which forward is taken to be exactly along x or y
 _FOOT_BONE_WEIGHT = 0.6
 # As shares of a limb's length:
 _MIN_REACH = 0.3
 _MIN_BONE = 0.05  # joints that are closer are one joint with several axes
 _MIN_SOLE_LENGTH = 0.08
 _SOLE_THICKNESS = 0.01  # within which a ball lies on the sole
-_MIN_TOE_LEAD = 0.01  # of a sole's middle, ahead of its ankle
 _MIN_HEEL = 0.08  # as a share of the sole's length
 # Directions all around a plane, `[72, 2]`. The offset keeps them off the normals of a box.
 _AROUND = np.linspace(0, 2 * np.pi, 72, endpoint=False) + 0.01
@@ -77,6 +74,12 @@ class Skeleton:
     def foot_point(self, data: mujoco.MjData) -> np.ndarray:
         """Return `point` in the world."""
         return data.xpos[self.body] + data.xmat[self.body].reshape(3, 3) @ self.point
+
+    def bones(self, data: mujoco.MjData) -> tuple[np.ndarray, np.ndarray]:
+        """Return the directions of the thigh and of the shin, in the world."""
+        hip, knee, ankle = data.xanchor[[self.bending[0], self.knee_joint, self.bending[-1]]]
+        shin_end = ankle if self.has_sole else self.foot_point(data)
+        return unit(knee - hip), unit(shin_end - knee)
 
     def reach(self, data: mujoco.MjData) -> float:
         """Return how far the foot is from the hip when the leg is straight, in metres."""
@@ -203,71 +206,3 @@ def _sole(
     patch = offsets[touching] @ sole_axes.T
     middle = (patch.min(axis=0) + patch.max(axis=0)) / 2 @ sole_axes + depths[best] * normal
     return _Sole(touching, data.xanchor[ankle] + middle, normal)
-
-
-def find_forward(skeletons: list[Skeleton], data: mujoco.MjData, up: str) -> np.ndarray:
-    """Return the level direction in which an upright robot walks. `data` is at mid-range."""
-    forward = -left_of(_lateral_axis(skeletons, data))
-    along_x = bool(abs(forward[0]) > abs(forward[1]) - 1e-6)
-    axis = X if along_x else Y
-    if abs(forward @ axis) > _ON_AXIS:
-        forward = axis
-    forward = positive_way(forward, up)
-    return -forward if _faces_back(skeletons, data, forward, along_x) else forward
-
-
-def _lateral_axis(skeletons: list[Skeleton], data: mujoco.MjData) -> np.ndarray:
-    """Return the level direction from side to side, either way round."""
-    level = X + Y  # multiplying by it drops z
-    hips = data.xanchor[[leg.limb.joints[0] for leg in skeletons]]
-    extent_x, extent_y, _ = np.ptp(hips, axis=0)
-    if len(skeletons) == 2 and max(extent_x, extent_y) > 1e-3 * skeletons[0].limb.length:
-        return unit((hips[0] - hips[1]) * level)
-
-    knee_axes = data.xaxis[[leg.knee_joint for leg in skeletons]] * level
-    _, spreads, principal_axes = np.linalg.svd(knee_axes)
-    knees_fan_out = spreads[1] >= 0.5 * spreads[0]
-    if knees_fan_out or any(leg.sprawled for leg in skeletons):
-        # Sprawled legs stand out to the sides, so their knees' axes run lengthways.
-        # Both of these run from -1 to 1, and x is forward unless they plainly say otherwise.
-        longer_in_y = (extent_y - extent_x) / (extent_y + extent_x + 1e-9)
-        knees_along_y = (abs(knee_axes[:, 1]) - abs(knee_axes[:, 0])).mean()
-        return X if longer_in_y + knees_along_y > 0.15 else Y
-
-    knee_axis = principal_axes[0]
-    walks_like_a_crab = np.ptp(hips @ knee_axis) > 1.5 * np.ptp(hips @ left_of(knee_axis))
-    return left_of(knee_axis) if walks_like_a_crab else knee_axis
-
-
-def _faces_back(
-    skeletons: list[Skeleton], data: mujoco.MjData, forward: np.ndarray, along_x: bool
-) -> bool:
-    """Whether toes and knees say that the front is the other end.
-
-    Files nearly always face +x, so for a robot that walks `along_x` both must say so.
-    """
-    if along_x and not any(leg.has_sole for leg in skeletons):
-        return False
-    left = left_of(forward)
-    toe_lead = 0.0  # the mean of how far soles lie ahead of their ankles, in limb lengths
-    knee_bend = 0.0  # the mean sine of the knees' bends, positive if they point ahead
-    for leg in skeletons:
-        hip, knee, ankle = data.xanchor[[leg.bending[0], leg.knee_joint, leg.bending[-1]]]
-        foot = leg.foot_point(data)
-        if leg.has_sole:
-            # Which way the toes point once the sole is turned down, about the lateral axis.
-            normal = data.xmat[leg.body].reshape(3, 3) @ leg.normal
-            toe_lead += (foot - ankle) @ np.cross(normal, left) / leg.limb.length
-        shin_end = ankle if leg.has_sole else foot
-        knee_bend += np.cross(unit(knee - hip), unit(shin_end - knee)) @ left
-    toe_lead /= len(skeletons)
-    knee_bend /= len(skeletons)
-
-    toes_reversed = toe_lead < -_MIN_TOE_LEAD
-    # A biped's knees point ahead, and most other robots' point back.
-    usual_bend = knee_bend if len(skeletons) == 2 else -knee_bend
-    knees_reversed = usual_bend < -0.3
-    if along_x:
-        return bool(toes_reversed and knees_reversed)
-    sprawled = any(leg.sprawled for leg in skeletons)
-    return bool(toes_reversed or (knees_reversed and not sprawled and toe_lead < _MIN_TOE_LEAD))

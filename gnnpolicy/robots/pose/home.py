@@ -6,9 +6,9 @@ import mujoco
 import numpy as np
 
 from gnnpolicy.config.body import AS_IN_FILE, BodyConfig
-from gnnpolicy.errors import Error
+from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.legs.chains import find_limbs
-from gnnpolicy.robots.legs.leg import Leg
+from gnnpolicy.robots.legs.leg import Leg, standing_length
 from gnnpolicy.robots.legs.orientation import (
     AXES,
     Axes,
@@ -19,18 +19,21 @@ from gnnpolicy.robots.legs.orientation import (
     upright_matrix,
 )
 from gnnpolicy.robots.legs.wheels import find_wheels
+from gnnpolicy.robots.pose.choices import Reading, choose, stand
 from gnnpolicy.robots.pose.keyframes import Given, given_pose
 from gnnpolicy.robots.pose.record import Record, read_record, signature, write_record
 from gnnpolicy.robots.pose.standing import (
     Legged,
+    as_it_stands,
     frame_of,
     guess_up,
     has_free_joint,
     root_quaternion,
     turned_upright,
 )
-from gnnpolicy.robots.robot import Robot
+from gnnpolicy.robots.robot import Robot, label
 from gnnpolicy.robots.scene import floor
+from gnnpolicy.robots.scene.obstacles import Clearing
 
 HEADINGS = {"+x": 0.0, "+y": np.pi / 2, "-x": np.pi, "-y": -np.pi / 2}
 # Gaps under a robot, as shares of the height of its centre of mass above its lowest point:
@@ -63,6 +66,8 @@ class Home:
     """Whether the legs were bent by the solver, just now."""
     notes: tuple[str, ...] = ()
     """How it was arrived at."""
+    doubts: tuple[str, ...] = ()
+    """Notes on what the robot's build left open, and on what was chosen."""
 
     @property
     def frame(self) -> np.ndarray:
@@ -82,6 +87,28 @@ def find_home(model: mujoco.MjModel, robot: Robot, config: BodyConfig, solve: bo
     return replace(home, notes=tuple(notes))
 
 
+def clear_of_obstacles(model: mujoco.MjModel, robot: Robot, home: Home) -> Home:
+    """Return a legged robot's home, moved along the floor if it lies inside something fixed."""
+    if not home.legs or home.floor is None or not has_free_joint(model, robot):
+        return home
+    clearing = Clearing(model, robot, home.data, home.floor, standing_length(home.legs))
+    names = listed([label(model, "geom", geom) for geom in clearing.inside(np.zeros(3))])
+    if not names:
+        return home
+    shift = clearing.nearest()
+    if shift is None:
+        note = f"It starts inside {names}, with no clear place near. Move it in the file."
+        return replace(home, notes=(*home.notes, note))
+    note = f"It would start inside {names}, so it is moved by ({shift[0]:.2f}, {shift[1]:.2f}) m."
+    return replace(
+        home,
+        data=floor.posed(model, clearing.moved(shift)),
+        legs=tuple(replace(leg, patch=leg.patch + shift) for leg in home.legs),
+        chosen=True,
+        notes=(*home.notes, note),
+    )
+
+
 def record_home(spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot, home: Home) -> None:
     """Write a pose into a spec, so that a stored copy has it whatever later solvers would find."""
     record = Record(home.keyframe, home.axes, home.heading, signature(robot, home.data))
@@ -98,8 +125,10 @@ def _recorded(
         data, record.keyframe, record.heading, floor=None, gap=0.0, axes=record.axes, chosen=True
     )
     if has_free_joint(model, robot) and not record.fits(robot, data):
-        legged = Legged(model, robot, data, find_limbs(model, robot, data))
-        return _on_its_legs(legged, home, start, config, notes)
+        legged = as_it_stands(model, robot, data, home.frame[:, 0])
+        if not legged.skeletons:
+            return replace(home, legs=())
+        return _on_its_legs(stand(legged, home.frame[:, 0], start, config), home, notes)
     return home
 
 
@@ -131,15 +160,18 @@ def _stood_up(
     up = legged.up
     if up != "+z" and config.up == "auto":
         notes.append(f"Up is {up}, by how its legs or wheels are laid out. --body.up overrides.")
-    if legged.skeletons and config.forward == "auto":
-        home = _facing(data, start, up, legged.forward)
-        if home.heading:
-            way = f"{home.axes.forward}, by how its legs are laid out"
-            notes.append(f"Forward is {way}. --body.forward overrides.")
-            home = replace(home, chosen=True)
-    else:
-        home = _facing(data, start, up, _plain_forward(model, robot, data, config, up, notes))
-    return _on_its_legs(legged, home, start, config, notes)
+    if not legged.skeletons:
+        forward = _plain_forward(model, robot, data, config, up, notes)
+        return replace(_facing(data, start, up, forward), legs=())
+    is_set = config.forward != "auto"
+    set_forward = _plain_forward(model, robot, data, config, up, notes) if is_set else None
+    reading = choose(legged, set_forward, start, config)
+    home = _facing(data, start, up, reading.forward)
+    if home.heading and not is_set:
+        way = f"{home.axes.forward}, by how its legs are laid out"
+        notes.append(f"Forward is {way}. --body.forward overrides.")
+        home = replace(home, chosen=True)
+    return _on_its_legs(reading, home, notes)
 
 
 def _upright(
@@ -178,42 +210,18 @@ def _untilted(model: mujoco.MjModel, robot: Robot, start: Given) -> np.ndarray:
     return qpos
 
 
-def _on_its_legs(
-    legged: Legged, home: Home, start: Given, config: BodyConfig, notes: list[str]
-) -> Home:
-    """Return the pose that was given if it will do, and else a solved one."""
-    if not legged.skeletons:
-        return replace(home, legs=())
-    forward = home.frame[:, 0]
-    if np.allclose(forward, legged.forward):
-        stance = legged.given_stance
-    else:
-        stance = legged.judge(home.data, forward)
-    free_joints = {joint for leg in stance.legs for joint in leg.joints} - start.held
-    is_keyframe = start.keyframe >= 0
-    # Legs of only a thigh and a shin are drawn as they stand. For walking, they too are bent.
-    drawn_standing = all(len(leg.joints) == 2 for leg in stance.legs) and not config.servo.motors
-    will_do = not stance.flaw and (is_keyframe or drawn_standing)
-    if not will_do and free_joints and legged.solvable:
-        solved = legged.solve(forward, set(start.held), follow=is_keyframe or bool(start.held))
-        if stance.flaw or not solved.flaw:
-            reason = _reason_to_solve(start, stance.flaw)
-            notes[:] = [note for note in notes if not note.startswith("The home pose")]
-            notes.append(f"A stance on {len(stance.legs)} legs is solved, since {reason}.")
-            stance = solved
-            home = replace(home, data=solved.data, keyframe=-1, chosen=True, solved=True)
+def _on_its_legs(reading: Reading, home: Home, notes: list[str]) -> Home:
+    """Return a home with the stance of a reading."""
+    stance = reading.stance
+    if reading.solved_since:
+        notes[:] = [note for note in notes if not note.startswith("The home pose")]
+        legs = len(stance.legs)
+        notes.append(f"A stance on {legs} legs is solved, since {reading.solved_since}.")
+        home = replace(home, data=stance.data, keyframe=-1, chosen=True, solved=True)
     if stance.flaw:
-        limits = legged.limits_in_the_way(stance)
+        limits = reading.legged.limits_in_the_way(stance)
         notes.append(f"It cannot stand: {stance.flaw}.{limits} --body.home sets a pose.")
-    return replace(home, legs=stance.legs)
-
-
-def _reason_to_solve(start: Given, flaw: str) -> str:
-    if start.held:
-        return "body.home leaves some joints out"
-    if start.keyframe >= 0:
-        return f"its keyframe does not stand: {flaw}"
-    return "the file gives none"
+    return replace(home, legs=stance.legs, doubts=reading.doubts)
 
 
 def _plain_forward(

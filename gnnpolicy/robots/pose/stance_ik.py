@@ -50,6 +50,7 @@ _KNEE_COST = 0.3
 _BIPED_KNEE_COST = 2.0
 _SPRAWLED_KNEE_SURCHARGE = 1.0
 _GIVEN_KNEE_COST = 4.0
+_STOPPED_KNEE_COST = 5.0  # of a biped's knee against its limit, which is worse than either
 _GOOD_ENOUGH = 0.6  # a cost below which further starts are not tried
 
 # The descent.
@@ -92,8 +93,13 @@ class StanceSolver:
         mid_range_pose: mujoco.MjData,
         forward: np.ndarray,
         held: set[int],
+        reverse_knees: bool = False,
     ) -> None:
-        """Prepare to solve from the file's pose and from that at mid-range. `held` joints stay."""
+        """Prepare to solve from the file's pose and from that at mid-range. `held` joints stay.
+
+        With `reverse_knees`, knees bend the unusual way wherever they can.
+        """
+        self.reverse_knees = reverse_knees
         self.model = model
         self.root = robot.root_body
         self.skeletons = skeletons
@@ -229,6 +235,8 @@ class StanceSolver:
         signs = np.where(self.sprawled | self.biped, 1.0, -1.0)
         costs = np.full(len(signs), _BIPED_KNEE_COST if self.biped else _KNEE_COST)
         costs[self.sprawled] += _SPRAWLED_KNEE_SURCHARGE
+        if self.reverse_knees:
+            return -signs, np.full(len(signs), _GIVEN_KNEE_COST)
         if follow:
             self._set_pose(self.given)
             bends = self._knee_bends()
@@ -245,7 +253,9 @@ class StanceSolver:
         joint_costs = np.where(self.limited, _OFF_CENTRE_COST * off_centre, _TURN_COST * turned)
         costs = _RESIDUAL_COST * residual + np.where(self.free, joint_costs, 0.0).sum(axis=1)
         if self.biped:
-            return costs
+            is_knee = self.joints == self.knees[:, None]
+            is_stopped = ((angles <= self.low) | (angles >= self.high))[is_knee]
+            return costs + _STOPPED_KNEE_COST * is_stopped
         # A hip that is rolled right over puts its foot on the inner side.
         mounts = self.data.xanchor[self.joints[:, 0]]
         sides = np.sign((mounts - mounts.mean(axis=0)) @ self.left)

@@ -8,12 +8,13 @@ import numpy as np
 from mujoco import mjtJoint
 
 from gnnpolicy.errors import listed
-from gnnpolicy.robots.legs.chains import Limb, find_limbs
+from gnnpolicy.robots.legs.chains import Limb, find_limbs, has_plain_legs
+from gnnpolicy.robots.legs.forward import Forward, find_forward, plain_forward
 from gnnpolicy.robots.legs.geometry import margin, unit
 from gnnpolicy.robots.legs.leg import Leg, measure_legs
 from gnnpolicy.robots.legs.linked import foreign_loop
 from gnnpolicy.robots.legs.orientation import Z, find_up, pick_legs, upright_turn
-from gnnpolicy.robots.legs.skeleton import Skeleton, find_forward, find_skeletons
+from gnnpolicy.robots.legs.skeleton import Skeleton, find_skeletons
 from gnnpolicy.robots.legs.wheels import rolls
 from gnnpolicy.robots.pose import statics
 from gnnpolicy.robots.pose.keyframes import default_pose, mid_range_pose
@@ -27,6 +28,8 @@ MOST_LEGS = 64
 """A robot with more keeps its file's pose."""
 _COMFORTABLE = 0.7  # of a joint's strength
 _HANGING = 0.3  # the least cosine between straight down and a biped's leg
+_LOPSIDED = 0.5  # rad, from the file's angle to the middle of a range that is wide to one side
+_TILTED = 0.1  # the sine by which a knee's axis is plainly less level
 _AT_LIMIT = 0.04  # rad, a little more than the solver keeps between a joint and its limits
 # How far inside the hips a trunk's centre of mass must be, as a share of a leg's length:
 _TRUNK_MARGIN = 0.02
@@ -108,10 +111,11 @@ class Legged:
         self.model = model
         self.robot = robot
         self.up = up
+        self.limbs = limbs
         legs = pick_legs(model, robot, limbs, data)
         self.given_pose = data
-        self.mid_range_pose = _at_mid_range(model, legs, data)
-        self.skeletons = find_skeletons(model, robot, legs, [data, self.mid_range_pose])
+        self._mid_range_pose = _at_mid_range(model, legs, data)
+        self.skeletons = find_skeletons(model, robot, legs, [data, self._mid_range_pose])
         if len(legs) == 2 and not self._is_biped():
             self.skeletons = []
 
@@ -120,16 +124,77 @@ class Legged:
         if all(leg.has_sole for leg in self.skeletons):
             return True
         hips = [leg.limb.joints[0] for leg in self.skeletons]
-        for data in (self.given_pose, self.mid_range_pose):
+        for data in (self.given_pose, self._mid_range_pose):
             feet = np.array([leg.foot_point(data) for leg in self.skeletons])
             if (unit(data.xanchor[hips] - feet) @ Z).min() > _HANGING:
                 return True
         return False
 
     @cached_property
+    def working_pose(self) -> mujoco.MjData:
+        """A pose near the one that the legs work in: that at mid-range, as a rule.
+
+        A hip that can roll or turn far to one side is not used in the middle of its range. It stays
+        as it is drawn if that is well inside the range, or makes the knee's axis more level.
+        """
+        model = self.model
+        pose = self._mid_range_pose
+        for leg in self.skeletons:
+            for joint in sorted(set(leg.limb.joints) - set(leg.bending)):
+                address = model.jnt_qposadr[joint]
+                angle = np.clip(model.qpos0[address], *model.jnt_range[joint])
+                if not model.jnt_limited[joint] or abs(angle - pose.qpos[address]) < _LOPSIDED:
+                    continue
+                qpos = pose.qpos.copy()
+                qpos[address] = angle
+                as_drawn = floor.posed(model, qpos)
+                levelling = abs(pose.xaxis[leg.knee_joint, 2]) - abs(
+                    as_drawn.xaxis[leg.knee_joint, 2]
+                )
+                is_inside = np.abs(model.jnt_range[joint] - angle).min() > 2 * _AT_LIMIT
+                if levelling > _TILTED or (is_inside and levelling > -_TILTED):
+                    pose = as_drawn
+        return pose
+
+    @cached_property
+    def facing(self) -> Forward:
+        """The way that the legs would carry it, and any doubt about that."""
+        if has_plain_legs(self.model):
+            return plain_forward(self.skeletons, self._mid_range_pose, self.up)
+        qpos = self.given_pose.qpos.copy()
+        joints = [joint for leg in self.skeletons for joint in leg.limb.joints]
+        addresses = self.model.jnt_qposadr[joints]
+        qpos[addresses] = self.model.qpos0[addresses]
+        drawn = floor.posed(self.model, qpos)
+        return find_forward(self.skeletons, self.working_pose, drawn, self.up)
+
+    @property
     def forward(self) -> np.ndarray:
-        """The level direction in which the legs would carry it."""
-        return find_forward(self.skeletons, self.mid_range_pose, self.up)
+        """That way, as a level direction in the world."""
+        return self.facing.direction
+
+    def on_other_limbs(self) -> "Legged | None":
+        """Return the robot with the next likeliest of its limbs as legs, if any could be."""
+        legs = [leg.limb for leg in self.skeletons]
+        others = [limb for limb in self.limbs if limb not in legs]
+        if not legs or len(others) < 2 or has_plain_legs(self.model):
+            return None
+        legged = Legged(self.model, self.robot, self.given_pose, others, self.up)
+        return legged if legged.skeletons else None
+
+    def knees_bend_both_ways(self, stance: Stance) -> bool:
+        """Whether the limits would let each knee of a stance bend as far the other way."""
+        model = self.model
+        for leg in self.skeletons:
+            knee = leg.knee_joint
+            thigh, shin = leg.bones(stance.data)
+            bend = np.arctan2(np.cross(thigh, shin) @ stance.data.xaxis[knee], thigh @ shin)
+            mirrored = stance.data.qpos[model.jnt_qposadr[knee]] - 2 * bend
+            low, high = model.jnt_range[knee]
+            is_barred = model.jnt_limited[knee] and not low < mirrored < high
+            if is_barred or leg.sprawled or leg.hip == leg.knee:
+                return False
+        return True
 
     @cached_property
     def given_stance(self) -> Stance:
@@ -157,22 +222,26 @@ class Legged:
         has_thigh = leg.hip < leg.knee
         return bool(is_hinge.all() and (has_thigh or len(self.skeletons) > 2))
 
-    def solve(self, forward: np.ndarray, held: set[int], follow: bool) -> Stance:
+    def solve(
+        self, forward: np.ndarray, held: set[int], follow: bool, reverse_knees: bool = False
+    ) -> Stance:
         """Return the first stance that stands with ease, or else the best.
 
         Args:
             forward: the level direction that the robot faces.
             held: joints that stay as they are.
             follow: whether knees should bend the way they do now.
+            reverse_knees: whether they should bend the unusual way instead.
         """
         solver = StanceSolver(
             self.model,
             self.robot,
             self.skeletons,
             self.given_pose,
-            self.mid_range_pose,
+            self.working_pose,
             forward,
             held,
+            reverse_knees,
         )
         attempts = [(taller, True) for taller in _TALLER]  # each height, and whether to search
         if follow and solver.starts_bent:
@@ -238,5 +307,16 @@ def find_legs(
     model: mujoco.MjModel, robot: Robot, data: mujoco.MjData, forward: np.ndarray
 ) -> tuple[Leg, ...]:
     """Return the legs of an upright robot, in the pose that it is in."""
+    skeletons = as_it_stands(model, robot, data, forward).skeletons
+    return measure_legs(model, skeletons, data, frame_of(forward))
+
+
+def as_it_stands(
+    model: mujoco.MjModel, robot: Robot, data: mujoco.MjData, forward: np.ndarray
+) -> Legged:
+    """Return an upright robot on its likeliest legs, unless its pose stands only on others."""
     legged = Legged(model, robot, data, find_limbs(model, robot, data))
-    return measure_legs(model, legged.skeletons, data, frame_of(forward))
+    other = legged.on_other_limbs()
+    if other and legged.judge(data, forward).flaw and not other.judge(data, forward).flaw:
+        return other
+    return legged

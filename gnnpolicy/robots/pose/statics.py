@@ -148,13 +148,19 @@ def _within(values: list[float], limits: np.ndarray) -> list[float]:
     return [min(max(value, low), high) for value in values]
 
 
-def strains(model: mujoco.MjModel, robot: Robot, torques: np.ndarray) -> np.ndarray:
-    """Return the share of its strength that each joint needs to give `torques`, `[njnt]`."""
+def torque_ranges(model: mujoco.MjModel, robot: Robot) -> np.ndarray:
+    """Return the least and the most torque of each joint's motors, `[njnt, 2]`."""
+    if not robot.actuators:  # a URDF's efforts
+        return model.jnt_actfrcrange
     ranges = np.zeros((model.njnt, 2))
     for actuator, joint in joint_actuators(model, robot).items():
         ranges[joint] += torque_range(model, actuator)
-    if not robot.actuators:  # a URDF's efforts
-        ranges = model.jnt_actfrcrange
+    return ranges
+
+
+def strains(model: mujoco.MjModel, robot: Robot, torques: np.ndarray) -> np.ndarray:
+    """Return the share of its strength that each joint needs to give `torques`, `[njnt]`."""
+    ranges = torque_ranges(model, robot)
     needs = torques[model.jnt_dofadr]
     strengths = np.where(needs > 0, ranges[:, 1], -ranges[:, 0])
     needs = (np.abs(needs) - model.dof_frictionloss[model.jnt_dofadr]).clip(0)  # friction helps

@@ -12,8 +12,9 @@ import numpy as np
 from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.robots.actuators import controls, speed_limit
 from gnnpolicy.robots.actuators.rotors import OBSERVE_ROTORS, joint_damping
+from gnnpolicy.robots.body import Origin, analyse
 from gnnpolicy.robots.io.files import compile_spec
-from gnnpolicy.robots.legs.chains import PLAIN_LEGS, find_limbs
+from gnnpolicy.robots.legs.chains import PLAIN_LEGS
 from gnnpolicy.robots.linkages.finding import SOLVE_LINKAGES
 from gnnpolicy.robots.pose.keyframes import given_pose
 from gnnpolicy.robots.pose.record import read_record
@@ -36,12 +37,12 @@ def convert_body(spec: mujoco.MjSpec, body_format: int, name: str, config: BodyC
     is_first_format = body_format == FIRST_BODY_FORMAT or mark is not None
     if mark is not None:
         spec.delete(mark)
-    model = compile_spec(spec)
-    robot = find_robot(model, config.robot, [])
-    numerics = [*_no_wheeled_legs(model, robot), *_unsolved_linkages(spec)]
+    numerics = list(_unsolved_linkages(spec))
     if body_format < THIRD_BODY_FORMAT:
         numerics += _unobserved_rotors(spec)
     if is_first_format:
+        model = compile_spec(spec)
+        robot = find_robot(model, config.robot, [])
         numerics += _one_floor_height(model, robot, config)
         numerics += _whole_control_ranges(model, robot)
         numerics += _unit_dc_motor_gains(model, robot)
@@ -50,13 +51,27 @@ def convert_body(spec: mujoco.MjSpec, body_format: int, name: str, config: BodyC
     for numeric_name, numbers in numerics:
         if spec.numeric(numeric_name) is None:
             spec.add_numeric(name=numeric_name, data=numbers, size=len(numbers))
-    return bool(numerics)
+    return _keep_plain_legs(spec, config) or bool(numerics)
 
 
-def _no_wheeled_legs(model: mujoco.MjModel, robot: Robot) -> Iterator[Numeric]:
-    """A limb that ended in a wheel was no leg, so it had no stance or load worked out for it."""
-    if any(limb.wheel for limb in find_limbs(model, robot, floor.posed(model, model.qpos0))):
-        yield PLAIN_LEGS, [1.0]
+def _keep_plain_legs(spec: mujoco.MjSpec, config: BodyConfig) -> bool:
+    """State `PLAIN_LEGS` if the legs or the heading would differ without it. Return whether.
+
+    No leg had a wheel, a loose part or a canted hip, and knees alone never turned a robot round.
+    """
+    if spec.numeric(PLAIN_LEGS) is not None:
+        return False
+    numeric = spec.add_numeric(name=PLAIN_LEGS, data=[1.0], size=1)
+    model = compile_spec(spec)
+    readings = []
+    for is_plain in (1.0, 0.0):
+        model.numeric(PLAIN_LEGS).data[:] = is_plain
+        body = analyse(model, spec, Origin(""), config)
+        legs = [(leg.joints, leg.reach, *leg.point) for leg in body.legs]
+        readings.append((body.home.heading, legs))
+    if readings[0] == readings[1]:
+        spec.delete(numeric)
+    return readings[0] != readings[1]
 
 
 def _unsolved_linkages(spec: mujoco.MjSpec) -> Iterator[Numeric]:

@@ -87,6 +87,10 @@ class Site:
         name = self._floor.name
         self._pairs = [pair for pair in self.spec.pairs if name in (pair.geomname1, pair.geomname2)]
 
+    def add_plane(self) -> None:
+        """Add an endless plane at the floor's height."""
+        self._add(np.zeros(2), 0.0, type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])
+
     def add_block(self, centre: np.ndarray, half_width: float, top: float) -> None:
         size = [half_width, half_width, top]
         self._add(centre, 0.0, type=mjtGeom.mjGEOM_BOX, size=size)

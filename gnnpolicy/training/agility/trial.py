@@ -12,6 +12,7 @@ from gnnpolicy.processors import torch_threads
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.scene.payload import with_payload
 from gnnpolicy.runs.policy import Policy
+from gnnpolicy.tasks.terrain.open_ground import on_open_ground
 from gnnpolicy.tasks.walking.walk import Walk
 from gnnpolicy.training.agility.course import Course, Outcome
 from gnnpolicy.training.agility.driver import Driver
@@ -53,7 +54,7 @@ def play(
     Those on stairs come last in the result. They are left out if the scene cannot be given any.
     """
     policy = policy.with_config(nominal(policy.config))
-    task = type(task)(task.plain, policy.config.task, task.dt)
+    task = type(task)(on_open_ground(task.plain), policy.config.task, task.dt)
     on_floor = [episode for episode in episodes if not episode.flight]
     on_stairs = [episode for episode in episodes if episode.flight]
     flights = [episode.flight for episode in episodes if episode.flight]
