@@ -12,6 +12,7 @@ import torch
 import gnnpolicy
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config, NetworkConfig
+from gnnpolicy.envs.events.underfoot import GroundUnderfoot
 from gnnpolicy.envs.joint_graph.features import FEATURES, FIELDS, join, node_features
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies import kinds
@@ -131,6 +132,17 @@ def state_of(env, robot=0):
 def forward(env):
     """Bring the derived fields up to date, after writes to the state's arrays."""
     env.simulation.forward(np.arange(env.state.num_envs))
+
+
+def lay_ground(env, rise, slope):
+    """Give the one simulation stairs that rise along x, or a slope, and return that ground."""
+    [ground] = [event for event in env.events if isinstance(event, GroundUnderfoot)]
+    ground.rise[:] = rise
+    ground.slope[:] = slope
+    ground.roughness[:] = 0
+    ground.uphill[:] = 1
+    ground.place(np.arange(1), env.rng)
+    return ground
 
 
 def put(env, **buffers):

@@ -190,3 +190,11 @@ def test_the_linkages_script_tries_each_robot_and_its_plain_twin(monkeypatch):
         monkeypatch.setattr(walking_trial, name, 0.0)
     results = results_of("linkages", "locomotion", "--robots", 1)
     assert results["linked-0"].items() >= {"linked": "too slow", "plain": "too slow"}.items()
+
+
+def test_the_wheels_script_compares_rolling_with_walking_on_locked_wheels(monkeypatch):
+    for name in ("SECONDS", "SETTLING"):  # which the script shortens
+        monkeypatch.setattr(walking_trial, name, getattr(walking_trial, name))
+    robot = CASES / "reported" / "wheeled_quadruped.urdf"
+    entry = results_of("wheels", "locomotion", robot)["locomotion: wheeled_quadruped"]
+    assert entry["rolling"]["speed"] > 0 and 0 < entry["rolling"]["cost"] < entry["walking"]["cost"]

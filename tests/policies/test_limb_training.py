@@ -6,10 +6,9 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from support import DEMO, SEED, same_weights, simulator, state_of, unclocked
+from support import DEMO, SEED, lay_ground, same_weights, simulator, state_of, unclocked
 
 import gnnpolicy
-from gnnpolicy.envs.events.underfoot import GroundUnderfoot
 from gnnpolicy.rl.acting import act
 from gnnpolicy.training import defaults
 
@@ -31,13 +30,7 @@ def on_one_ground(rise=0.0, slope=0j):
     config = PLAIN | {"task.random.ground": 0.5, "task.commands.vx": (0.4, 0.4)}
     config |= {"task.commands.vy": (0, 0), "task.commands.yaw_rate": (0, 0), "task.min_up": 0.5}
     env = simulator(DEMO, sims=1, config=config)
-    [ground] = [event for event in env.events if isinstance(event, GroundUnderfoot)]
-    ground.rise[:] = rise
-    ground.slope[:] = slope
-    ground.roughness[:] = 0
-    ground.uphill[:] = 1
-    ground.place(np.arange(1), env.rng)
-    return env, ground
+    return env, lay_ground(env, rise, slope)
 
 
 @pytest.mark.parametrize("terrain", [{"rise": 0.015}, {"rise": 0, "slope": 0.06 - 0.04j}])

@@ -33,7 +33,7 @@ def test_a_run_is_tensors_json_and_toml_with_every_setting(small_run):
         "checkpoint.safetensors",
         "bodies/0.mjz",
     }
-    assert json.loads((path / "run.json").read_text())["version"] == 2
+    assert json.loads((path / "run.json").read_text())["version"] == 3
     stored = settings.flatten(tomllib.loads((path / "config.toml").read_text()))
     assert stored.keys() == settings.SETTINGS.keys()
     with safetensors.safe_open(path / "checkpoint.safetensors", "np") as file:

@@ -1,6 +1,6 @@
 """The limb policy's observation, and the open-loop plan that its actions are added to.
 
-Nothing here reacts to the robot's state: all feedback is the network's. `terms.py` has the units.
+Nothing here reacts to the robot's motion: all feedback is the network's. `terms.py` has the units.
 """
 
 from typing import NamedTuple

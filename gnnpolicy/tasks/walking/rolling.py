@@ -4,6 +4,7 @@ Lengths are in the standing leg length L, and times in T = sqrt(L/g).
 """
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import mujoco
 import numpy as np
@@ -39,9 +40,19 @@ class Wheels(NamedTuple):
     """Its joint's place in `qvel`."""
 
 
+_wheels: WeakKeyDictionary[Body, Wheels] = WeakKeyDictionary()
+
+
 def wheels_of(body: Body) -> Wheels:
-    """Describe the wheels of a robot's legs."""
-    wheels = Wheels(*np.zeros((7, len(body.legs))), dof=np.zeros(len(body.legs), np.int64))
+    """Return the wheels of a robot's legs, which are described once."""
+    if body not in _wheels:
+        _wheels[body] = _described(body)
+    return _wheels[body]
+
+
+def _described(body: Body) -> Wheels:
+    blank = Wheels(*np.zeros((len(Wheels._fields), len(body.legs))))
+    wheels = blank._replace(dof=blank.dof.astype(np.int64))
     if not body.wheel_radii:
         return wheels
     servos = joint_servos(body)
