@@ -38,7 +38,7 @@ PROMISED = Path(__file__).parent / "promised"
 MEMBERS = {
     "Agent": "reset act",
     "Body": "name model notes graph",
-    "Controller": "reset act",
+    "Controller": "reset act status mode command_range",
     "Policy": "bind agent module make_env save",
     "Run": "path config policy metrics best genomes comparison",
     "Space": "sample mutate build",

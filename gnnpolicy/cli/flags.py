@@ -209,7 +209,7 @@ def _render(parser: _Parser) -> None:
 
 def _export(parser: _Parser) -> None:
     _add_binding(parser, "an .onnx file; the prepared body is written beside it")
-    text = "for a limb policy to take at each step: any of style, heights and held"
+    text = "to take at each step: mode, and for a limb policy any of style, heights and held"
     parser.add_argument("--inputs", nargs="+", action="extend", metavar="NAME", help=text)
     _add_overrides(parser)
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from gnnpolicy.deploy.channels import Channels
+from gnnpolicy.deploy.goal_limits import GoalLimits
 from gnnpolicy.deploy.modes import Modes
 from gnnpolicy.deploy.sample_check import FAULTS, LARGEST, SampleCheck
 from gnnpolicy.deploy.status import Mode, Status
@@ -25,7 +26,6 @@ LOST_AFTER = 0.1
 """Seconds without a usable sample."""
 _LEAST_LOST_STEPS = 3
 _LARGEST_SUM = 1e15  # of the sizes of all numbers in a sound state
-_GOAL_TOLERANCE = 1e-5  # so that a goal at an end of its range is within it in float32 too
 _FLAGS = (*FAULTS, Status.MEMORY, Status.COMMAND, Status.LOST, Status.FALLEN)
 
 Hold = Callable[[Tensor], Tensor]
@@ -104,7 +104,7 @@ class ControlStep(nn.Module):
         self._has_efforts = bool(self.channels.is_effort.any())
         self._driven = state.tensor(task.body.scaling.ctrl.astype(np.int64))
         self._default_goal = state.tensor(task.parse_goal(None))
-        self._goal_low, self._goal_high = state.tensor(task.goal_range.clip(-LARGEST, LARGEST))
+        self.goal_limits = GoalLimits(state)
         self._bits = state.tensor(np.array([_FLAGS], dtype=float))
         self._zero = state.tensor([0.0])
         self._one = state.tensor([1.0])
@@ -197,18 +197,17 @@ class ControlStep(nn.Module):
         Return the mode that is asked for, and whether both were valid as they came.
         """
         asked = self._walking
-        is_valid = self._one > 0
-        if goal is not None:
-            is_finite = _is_sound(goal)
-            command = goal.clamp(self._goal_low, self._goal_high)
-            is_valid = (goal - command).abs().sum(dim=0, keepdim=True) <= _GOAL_TOLERANCE
-            if mode is not None:
-                is_askable = self.modes.is_askable(mode)
-                asked = torch.where(is_askable, mode, last_asked)
-                is_valid = is_valid & is_askable
-                is_finite = is_finite & (asked == self._walking)
-            command = torch.where(is_finite, command, self._default_goal)
-            self._robot.episodes = replace(self._robot.episodes, command=command[None])
+        if goal is None:
+            return asked, self._one > 0
+        command, is_valid = self.goal_limits(goal)
+        is_followed = _is_sound(goal)
+        if mode is not None:
+            is_askable = self.modes.is_askable(mode)
+            asked = torch.where(is_askable, mode, last_asked)
+            is_valid = is_valid & is_askable
+            is_followed = is_followed & (asked == self._walking)
+        command = torch.where(is_followed, command, self._default_goal)
+        self._robot.episodes = replace(self._robot.episodes, command=command[None])
         return asked, is_valid
 
     def _run_policy(self, memory: Tensor | None, hold: Hold) -> tuple[Tensor, Tensor]:

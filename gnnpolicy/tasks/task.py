@@ -133,6 +133,13 @@ class TensorTask:
         """The lowest and the highest command that training draws, `[2, 3]`, or infinities."""
         return np.array([[-np.inf] * 3, [np.inf] * 3])
 
+    @property
+    def sprint_limits(self) -> tuple[float, np.ndarray] | None:
+        """If training steers less in a sprint: the speed at which one begins, in m/s, and the
+        share of each axis of `goal_range` that is left at the top speed, `[3]`.
+        """
+        return None
+
     def observed_command(self, state: RobotState) -> Tensor:
         """Return `[num_envs, 7]`: the task frame's heading, a goal in that frame, and the tip."""
         return torch.nn.functional.pad(state.episodes.command[:, :1], (0, 6))

@@ -7,6 +7,7 @@ from torch import Tensor
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.walking.leg_units import command_unit
 from gnnpolicy.tasks.walking.style import GAITS, random_styles
+from gnnpolicy.tasks.walking.walk import STEERING
 
 _AXIS_SHARE = 0.6  # of the commands, that have each of the three axes
 _SMALL_SHARE = 0.1  # so that small commands are learned as well as large ones
@@ -18,7 +19,6 @@ _CLIMBING_SPEEDS = (0.15, 0.4)  # in L/T
 _BACKWARD = 0.75
 _SMALL = 0.2
 _AT_A_WALK = 0.6
-_STEERING = 0.3  # the sideways speed and the turning rate of a sprint or a climb
 
 
 def random_commands(
@@ -50,7 +50,7 @@ def random_commands(
     climbing_speed = speed_unit * (slowest + (fastest - slowest) * speed_draw)
     command[:, 0] = torch.where(climbs, climbing_speed, command[:, 0])
 
-    command[sprints | climbs, 1:] *= _STEERING
+    command[sprints | climbs, 1:] *= STEERING
     # Any speed to the side makes a robot on wheels step, and it must practise rolling too.
     only_rolls = state.constant("rolls")[index] & (sprints | (speed_draw < _ROLLING_SHARE))
     command[:, 1] *= ~only_rolls

@@ -29,6 +29,7 @@ from gnnpolicy.tasks.walking.legged import (
     foot_heights,
     motion_error,
 )
+from gnnpolicy.tasks.walking.walk import STEERING
 
 PERIOD = 2.4
 """That of a stride."""
@@ -99,7 +100,7 @@ class Stride(LeggedWalk):
         shares[:, 0] *= np.where(shares[:, 0] < 0, _BACKWARD, 1)
         can_run = state.constant("can_run").cpu().numpy()[env_ids]
         running = can_run & (rng.random(count) < _RUNNING_SHARE)
-        shares[running] *= 0.3
+        shares[running] *= STEERING
         shares[running, 0] = rng.uniform(0.9, _FASTEST_RUN, running.sum())
         shares *= rng.random((count, 1)) < 1 - _STOP_SHARE
         command = state.tensor(shares) * state.constant("largest_command")[state.tensor(env_ids)]

@@ -16,6 +16,8 @@ from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import Terms, goal_numbers
 from gnnpolicy.tasks.walking.style import configured_style
 
+STEERING = 0.3
+"""The share of the usual sideways speed and turning rate that a sprint or a climb is given."""
 # As shares of the largest speed:
 _BACKWARD = 0.5
 _SIDEWAYS = 0.3
@@ -88,6 +90,14 @@ class Walk(Mobile):
             if given:
                 ends[:, axis] = min(given[0], 0), max(given[1], 0)
         return ends
+
+    @property
+    def sprint_limits(self) -> tuple[float, np.ndarray] | None:
+        vx, *steering = astuple(self.config.commands)
+        walking_speed = float(self.largest_command[0])
+        if vx or self.goal_range[1, 0] <= walking_speed:
+            return None
+        return walking_speed, np.array([1, *(1 if ends else STEERING for ends in steering)])
 
     def usual_goal_range(self) -> np.ndarray:
         """Return the ends of what `sample_commands` draws if no range is set, `[2, 3]`."""

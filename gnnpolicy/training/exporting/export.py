@@ -197,12 +197,9 @@ def _servos(body: Body) -> dict[str, Any]:
     return {"servos": {"joint": names, "takes_speed": takes_speed} | numbers}
 
 
-def _guards(deployed: Deployed, task: TensorTask) -> dict[str, Any]:
+def _guards(deployed: Deployed) -> dict[str, Any]:
     """Return the meaning of the status and of the modes, and the goals that are not clamped."""
-    metadata: dict[str, Any] = {"status": numbers_by_name(Status)}
-    if np.isfinite(task.goal_range).all():
-        low, high = task.goal_range.tolist()
-        metadata["command_range"] = {"low": low, "high": high}
+    metadata = {"status": numbers_by_name(Status)} | deployed.step.goal_limits.describe()
     if "mode" in deployed.inputs:
         metadata["modes"] = numbers_by_name(Mode)
         metadata["lying_pose"] = deployed.step.modes.lying_pose.tolist()
@@ -239,7 +236,7 @@ def _describe(deployed: Deployed, task: TensorTask) -> dict[str, Any]:
         **_servos(body),
         **deployed.optional.describe(),
         **deployed.imu.describe(),
-        **_guards(deployed, task),
+        **_guards(deployed),
         "dt": task.dt,
         "control_rate": 1 / task.dt,
         "task": task.name,
