@@ -1,6 +1,6 @@
 """Do legged robots stand? Hold a zero action on each, and watch its trunk and its contacts.
 
-python experiments/standing.py ROBOTS_FOLDER [--generated 200]
+python experiments/standing.py ROBOTS_FOLDER [--generated 200] [--seed 0] [--backward]
 """
 
 import argparse
@@ -17,6 +17,15 @@ from gnnpolicy.robots.body import Body
 
 SERVOS = {"body": {"servo": {"motors": True}}}
 MOST_TILT = 10.0  # degrees
+KINDS = (
+    *(("robot", 5, offset) for offset in range(5)),
+    ("awkward", 5, 0),  # these have canted hips
+    ("awkward", 6, 1),
+    ("wheeled", 1, 0),
+    ("linked", 2, 0),
+    ("linked", 2, 1),
+)
+"""The generated robots, taken in turn: a family, and the spacing and the first of its numbers."""
 
 
 def hold(body: Body, seconds: float = 5.0) -> tuple[float, float]:
@@ -65,34 +74,42 @@ def survey(folder: Path) -> None:
     print("Without legs:", ", ".join(without))
 
 
-def generated(count: int) -> None:
+def generated(count: int, seed: int, backward: bool) -> None:
     """Print how many disguised robots are read rightly and stand, and how long loading takes."""
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from disguise import disguised
 
     passes, times = Counter(), []
-    for number in range(count):
-        robot = disguised(number, seed=0)
+    for index in range(count):
+        turn, place = divmod(index, len(KINDS))
+        family, spacing, offset = KINDS[place]
+        number = (turn + seed * count) * spacing + offset
+        robot = disguised(number, seed, family, backward, centred=turn % 2 == 1)
         began = time.process_time()
         body = gnnpolicy.load_body(robot.spec, config=SERVOS)
         times.append(time.process_time() - began)
         model, axes = body.model, body.home.axes
         legs = [
-            ([model.joint(joint).name for joint in leg.joints], model.body(leg.foot).name)
+            ([model.joint(joint).name for joint in leg.chain], model.body(leg.foot).name)
             for leg in body.legs
         ]
         seconds = 1.0 if len(robot.legs) == 2 else 5.0
+        balances = len(legs) == 2 and not body.legs[0].flat
+        has_doubt = any("cannot be told" in note for note in body.notes)
         checks = {
             "legs": sorted(legs) == sorted(robot.legs),
             "up": axes.up == robot.up,
             "forward or backward": axes.forward[1] == robot.forward[1],
             "forward": axes.forward == robot.forward,
-            "stands": hold(body, seconds)[0] == seconds,
+            "forward, or a note": axes.forward == robot.forward or has_doubt,
+            "stands, or has only two points to stand on": balances
+            or hold(body, seconds)[0] == seconds,
         }
         passes.update(name for name, passed in checks.items() if passed)
+        passes["a note of doubt"] += has_doubt
         if failed := [name for name, passed in checks.items() if not passed]:
-            print(f"robot-{number} fails: {', '.join(failed)}")
-    print(f"Of {count}:", ", ".join(f"{name} {passed}" for name, passed in passes.items()))
+            print(f"{family}-{number} fails: {'; '.join(failed)}")
+    print(f"Of {count}:", "; ".join(f"{name} {passed}" for name, passed in passes.items()))
     print(f"Loaded in {np.median(times):.2f} s (median), and at most {max(times):.2f} s")
 
 
@@ -100,6 +117,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("robots", type=Path, help="a folder of robot files")
     parser.add_argument("--generated", type=int, default=200, help="how many disguised robots")
+    parser.add_argument("--seed", type=int, default=0, help="of the robots and their disguises")
+    parser.add_argument("--backward", action="store_true", help="make each face a negative axis")
     arguments = parser.parse_args()
     survey(arguments.robots)
-    generated(arguments.generated)
+    generated(arguments.generated, arguments.seed, arguments.backward)

@@ -6,7 +6,8 @@ import mujoco
 import numpy as np
 from mujoco import mjtGeom
 
-from gnnpolicy.robots.generators.realistic import PLANS, robot
+from gnnpolicy.robots.generators import linked
+from gnnpolicy.robots.generators.realistic import FAMILY_PLANS, PLANS, robot
 
 CHOICES = {
     "scale": (0.25, 0.5, 1.0, 2.0, 3.0),
@@ -32,7 +33,7 @@ class Disguise:
     spec: mujoco.MjSpec
     choices: dict
     legs: list[tuple[list[str], str]]
-    """Each leg's joints from the trunk down, and its foot's body."""
+    """The joints of each leg's bones from the trunk down, and its foot's body."""
     up: str
     forward: str
     """Both as the file's axes, with its root as written."""
@@ -48,20 +49,33 @@ class Disguise:
         return {name: self.signs[name] * angle + self.zeros[name] for name, angle in angles.items()}
 
 
-def disguised(number, seed, **chosen):
-    """Return robot `number` in disguise. Those of `CHOICES` that are not given are drawn.
+def disguised(number, seed, family="robot", backward=False, centred=False, **chosen):
+    """Return robot `number` of a family in disguise. The `CHOICES` that are not given are drawn.
 
     Its floor has no slope. The legs of a `rough` plan still differ in length by up to 3%.
+    A `backward` one faces a negative axis. With `centred`, its soles are moved under its ankles.
+    A `linked` one is drawn as it stands, since its rods are closed only there.
     """
     assert chosen.keys() <= CHOICES.keys(), f"Choose among {list(CHOICES)}."
     rng = np.random.default_rng([number, seed])
     choices = {name: values[rng.integers(len(values))] for name, values in CHOICES.items()} | chosen
     up = choices["up"]
     forward = {"+z": "+y", "+y": "+z"}[up] if choices["sideways"] else "+x"
+    ahead = -AXES[forward] if backward else AXES[forward]
+    forward = forward.replace("+", "-") if backward else forward
     # From the generator's axes to the file's.
-    turn = np.column_stack([AXES[forward], np.cross(AXES[up], AXES[forward]), AXES[up]])
+    turn = np.column_stack([ahead, np.cross(AXES[up], ahead), AXES[up]])
 
-    model, plan = robot(number).compile(), PLANS[number % len(PLANS)]
+    if family == "linked":
+        source, plan = linked.robot(number), PLANS[linked.plain_number(number) % len(PLANS)]
+        choices["zero"] = "standing"
+    else:
+        plans = FAMILY_PLANS[family]
+        source, plan = robot(number, family), plans[number % len(plans)]
+    for geom in source.geoms if centred else ():
+        if geom.name.endswith("_foot") and geom.type == mjtGeom.mjGEOM_BOX:
+            geom.pos[0] = 0
+    model = source.compile()
     names = [model.joint(joint).name for joint in range(1, model.njnt)]
     signs = {name: -1 if choices["reverse"] and rng.random() < 0.5 else 1 for name in names}
     zeros = dict(zip(names, _zero_pose(model, plan, choices["zero"]).tolist(), strict=True))
@@ -70,15 +84,20 @@ def disguised(number, seed, **chosen):
     writer = _Writer(model, rng, choices, turn, signs, zeros)
     spec, height = writer.spec, float(model.qpos0[2] * choices["scale"])
     writer.add_body(spec.worldbody, model.body("trunk").id, np.zeros(3), np.eye(3))
-    for name in writer.ordered(names):
-        writer.add_actuator(name)
+    driven = {
+        model.joint(joint).name: index for index, joint in enumerate(model.actuator_trnid[:, 0])
+    }
+    for name in writer.ordered([name for name in names if name in driven]):
+        writer.add_actuator(name, model.actuator(driven[name]))
+    writer.add_rods()
     if choices["floor"]:
         spec.worldbody.add_geom(name="floor", type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])
     if choices["keyframe"]:
         angles = [home[name] for name in writer.joint_order]
         spec.add_key(name="home", qpos=[0, 0, height, *_quat(turn.T), *angles])
     chains = [[f"leg{leg}_{joint}" for joint in range(plan.joints)] for leg in range(plan.legs)]
-    legs = [(chain, chain[-1]) for chain in chains]
+    feet = [model.body(model.geom(f"leg{leg}_foot").bodyid[0]).name for leg in range(plan.legs)]
+    legs = list(zip(chains, feet, strict=True))
     return Disguise(spec, choices, legs, up, forward, height, signs, zeros, home)
 
 
@@ -91,7 +110,8 @@ def _zero_pose(model, plan, kind):
         return np.clip((2.2 if plan.legs == 2 else 1.5) * home, *model.jnt_range[1:].T)
     angles = np.zeros_like(home)
     if kind == "flat" and plan.legs > 2:
-        for first in range(0, plan.legs * plan.joints, plan.joints):
+        joints = plan.joints + plan.wheels
+        for first in range(0, plan.legs * joints, joints):
             thigh = first + np.flatnonzero(home[first:])[0]
             angles[thigh] = np.copysign(np.pi / 2, home[thigh])
     return angles
@@ -143,13 +163,17 @@ class _Writer:
             self._add_joint(body, model.joint(model.body_jntadr[index]), frame)
         for geom in np.flatnonzero(model.geom_bodyid == index):
             self._add_geom(body, model.geom(geom), place, frame)
+        for site in np.flatnonzero(model.site_bodyid == index):
+            offset = frame.T @ (data.site_xpos[site] - place) * self.length
+            body.add_site(name=model.site(site).name, pos=offset)
         for child in self.ordered(np.flatnonzero(model.body_parentid == index)):
             self.add_body(body, child, place, frame)
 
     def _add_joint(self, body, old, frame):
         sign, joint = self.signs[old.name], body.add_joint(name=old.name)
         joint.axis = sign * frame.T @ self.data.xaxis[old.id]
-        joint.range = np.sort(sign * (old.range - self.zeros[old.name]))
+        if old.limited[0]:
+            joint.range = np.sort(sign * (old.range - self.zeros[old.name]))
         joint.armature = old.armature[0] * self.mass * self.length**2
         joint.damping[0] = old.damping[0] * self.torque * self.time
         joint.frictionloss = old.frictionloss[0] * self.torque
@@ -165,12 +189,24 @@ class _Writer:
         geom.solref, geom.solimp = old.solref * [self.time, 1], old.solimp
         geom.solimp[2] *= self.length
 
-    def add_actuator(self, name):
-        old = self.model.actuator(name)
+    def add_rods(self):
+        for index in range(self.model.neq):
+            old = self.model.equality(index)
+            tendon = self.spec.add_tendon(name=old.name)
+            tendon.wrap_site(f"{old.name}_top")
+            tendon.wrap_site(f"{old.name}_bottom")
+            rod = self.spec.add_equality(type=mujoco.mjtEq.mjEQ_TENDON, name1=old.name)
+            rod.objtype, rod.data[:5] = mujoco.mjtObj.mjOBJ_TENDON, 0
+            rod.solref, rod.solimp = old.solref * [self.time, 1], old.solimp
+
+    def add_actuator(self, name, old):
         actuator = self.spec.add_actuator(name=name, target=name, trntype=JOINT)
         if self.choices["motors"]:
             actuator.gear[0], actuator.ctrlrange = old.forcerange[1] * self.torque, [-1, 1]
         else:
             kp, kd = -old.biasprm[1:3] * self.torque
-            actuator.set_to_position(kp=kp, kv=kd * self.time)
+            if kp:
+                actuator.set_to_position(kp=kp, kv=kd * self.time)
+            else:
+                actuator.set_to_velocity(kv=kd * self.time)
             actuator.forcerange = old.forcerange * self.torque

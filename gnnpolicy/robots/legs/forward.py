@@ -75,10 +75,10 @@ def _doubt(toes: float, knees: float, is_customary: bool) -> str:
         return "its soles reach further behind their ankles than ahead"
     if knees < 0:
         return "its knees bend the other way from most robots'"
-    if toes or (knees and is_customary):
+    if toes > _HUMAN_KNEES or (is_customary and (toes or knees)):
         return ""
     if knees:
-        return "only its knees tell front from back, and some robots' bend the other way"
+        return "little but its knees tells front from back, and some robots' bend the other way"
     return "its legs do not tell front from back"
 
 

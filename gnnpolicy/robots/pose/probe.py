@@ -11,7 +11,7 @@ from gnnpolicy.robots.legs.leg import Leg, standing_length
 from gnnpolicy.robots.pose import statics
 from gnnpolicy.robots.robot import Robot
 from gnnpolicy.robots.scene import floor
-from gnnpolicy.robots.scene.obstacles import find_obstacles
+from gnnpolicy.robots.scene.obstacles import find_obstacles, scenery
 
 _DURATION = 3.0  # in sqrt(L/g), with L the standing leg length
 _MOST_STEPS = 1000
@@ -36,17 +36,12 @@ def holds(model: mujoco.MjModel, robot: Robot, legs: tuple[Leg, ...], pose: mujo
     length = standing_length(legs)
     gravity = float(np.linalg.norm(model.opt.gravity))
     torque_unit = model.body_subtreemass[robot.root_body] * gravity * length
-    braked = _braked(model, robot, torque_unit)
-    # Its links are not yet excused from overlapping each other, nor moved clear of the scene.
-    braked.geom_conaffinity[:] = 1
-    braked.geom_contype[:] = 0
-    solid = floor.solid_geoms(model, robot)
-    braked.geom_conaffinity[~floor.touchable(model, solid)] = 0
-    braked.geom_conaffinity[find_obstacles(model, robot, pose, level)] = 0
-    braked.geom_conaffinity[solid] = 0
-    braked.geom_contype[solid] = 1
-    braked.body_contype[:] = 1
-    braked.body_conaffinity[:] = 1
+    strengths = statics.strengths(model, robot, statics.holding_torques(model, robot, legs, pose))
+    strongest = _UNRATED * torque_unit
+    braked = _braked(
+        model, robot, np.where(strengths > 0, strengths.clip(max=strongest), strongest)
+    )
+    _touch_only_ground(braked, robot, find_obstacles(model, robot, pose, level))
 
     data = mujoco.MjData(braked)
     data.qpos[:] = pose.qpos
@@ -59,14 +54,23 @@ def holds(model: mujoco.MjModel, robot: Robot, legs: tuple[Leg, ...], pose: mujo
     return bool(is_level and abs(sinking) < _MOST_SINKING * length and not diverged)
 
 
-def _braked(model: mujoco.MjModel, robot: Robot, torque_unit: float) -> mujoco.MjModel:
-    """Return a copy of a model in which dry friction, as strong as each motor, takes its place."""
+def _braked(model: mujoco.MjModel, robot: Robot, strengths: np.ndarray) -> mujoco.MjModel:
+    """Return a copy of a model in which dry friction of `strengths` `[njnt]` replaces motors."""
     braked = copy.copy(model)
     braked.opt.disableflags |= mjtDisableBit.mjDSBL_ACTUATION.value
-    strengths = np.abs(statics.torque_ranges(model, robot)).max(axis=1)
-    strongest = _UNRATED * torque_unit
-    strengths = np.where(strengths > 0, strengths.clip(max=strongest), strongest)
     dofs = np.isin(model.dof_jntid, driven_joints(model, robot))
     braked.dof_frictionloss[dofs] += strengths[model.dof_jntid[dofs]]
     braked.dof_solimp[dofs] = _FIRM
     return braked
+
+
+def _touch_only_ground(model: mujoco.MjModel, robot: Robot, obstacles: list[int]) -> None:
+    """Change a model's contacts. Its links may still overlap each other, or the obstacles."""
+    solid = floor.solid_geoms(model, robot)
+    ground = np.setdiff1d(scenery(model, robot), obstacles).astype(int)
+    model.geom_contype[:] = 0
+    model.geom_conaffinity[:] = 0
+    model.geom_contype[solid] = 1
+    model.geom_conaffinity[ground] = 1
+    model.body_contype[:] = 1
+    model.body_conaffinity[:] = 1

@@ -148,23 +148,22 @@ def _within(values: list[float], limits: np.ndarray) -> list[float]:
     return [min(max(value, low), high) for value in values]
 
 
-def torque_ranges(model: mujoco.MjModel, robot: Robot) -> np.ndarray:
-    """Return the least and the most torque of each joint's motors, `[njnt, 2]`."""
-    if not robot.actuators:  # a URDF's efforts
-        return model.jnt_actfrcrange
+def strengths(model: mujoco.MjModel, robot: Robot, torques: np.ndarray) -> np.ndarray:
+    """Return each joint's highest torque in the direction of `torques`, `[njnt]`, or 0 if none."""
     ranges = np.zeros((model.njnt, 2))
     for actuator, joint in joint_actuators(model, robot).items():
         ranges[joint] += torque_range(model, actuator)
-    return ranges
+    if not robot.actuators:  # a URDF's efforts
+        ranges = model.jnt_actfrcrange
+    return np.where(torques[model.jnt_dofadr] > 0, ranges[:, 1], -ranges[:, 0])
 
 
 def strains(model: mujoco.MjModel, robot: Robot, torques: np.ndarray) -> np.ndarray:
     """Return the share of its strength that each joint needs to give `torques`, `[njnt]`."""
-    ranges = torque_ranges(model, robot)
+    limits = strengths(model, robot, torques)
     needs = torques[model.jnt_dofadr]
-    strengths = np.where(needs > 0, ranges[:, 1], -ranges[:, 0])
     needs = (np.abs(needs) - model.dof_frictionloss[model.jnt_dofadr]).clip(0)  # friction helps
-    return np.divide(needs, strengths, out=np.zeros(model.njnt), where=strengths > 0)
+    return np.divide(needs, limits, out=np.zeros(model.njnt), where=limits > 0)
 
 
 def weakness(model: mujoco.MjModel, robot: Robot, torques: np.ndarray) -> str:
