@@ -37,12 +37,17 @@ class Forward(NamedTuple):
 
 
 def find_forward(
-    skeletons: list[Skeleton], working: mujoco.MjData, drawn: mujoco.MjData, up: str
+    skeletons: list[Skeleton], poses: list[mujoco.MjData], drawn: mujoco.MjData, up: str
 ) -> Forward:
-    """Return the way that an upright robot walks, from its working pose and its zero pose."""
+    """Return the way that an upright robot walks.
+
+    `poses` are its working pose, and then any other that may show its knees bent. `drawn` is its
+    zero pose.
+    """
+    working = poses[0]
     forward, along_x, doubt = _walking_line(skeletons, working, up)
     toes = _toe_vote(skeletons, working, forward)
-    knees = _knee_vote(skeletons, working, drawn, forward)
+    knees = _knee_vote(skeletons, poses, drawn, forward)
     if toes + knees + (_CUSTOM if along_x else _CUSTOM_OFF_X) < 0:
         return Forward(-forward, doubt or _doubt(-toes, -knees, is_customary=False))
     return Forward(forward, doubt or _doubt(toes, knees, is_customary=along_x))
@@ -51,7 +56,7 @@ def find_forward(
 def plain_forward(skeletons: list[Skeleton], data: mujoco.MjData, up: str) -> Forward:
     """Return the way of a robot that faces -x only if its toes and its knees both say so."""
     forward, along_x, _ = _walking_line(skeletons, data, up)
-    votes = [_toe_vote(skeletons, data, forward), _knee_vote(skeletons, data, data, forward)]
+    votes = [_toe_vote(skeletons, data, forward), _knee_vote(skeletons, [data], data, forward)]
     faces_back = max(votes) < 0 if along_x else (votes[0] or votes[1]) < 0
     return Forward(-forward if faces_back else forward)
 
@@ -127,11 +132,12 @@ def _toe_vote(skeletons: list[Skeleton], data: mujoco.MjData, forward: np.ndarra
 
 
 def _knee_vote(
-    skeletons: list[Skeleton], working: mujoco.MjData, drawn: mujoco.MjData, forward: np.ndarray
+    skeletons: list[Skeleton], poses: list[mujoco.MjData], drawn: mujoco.MjData, forward: np.ndarray
 ) -> float:
     """Return a vote that is positive if a biped's knees point ahead, or another robot's back."""
-    bend = _knee_bend(skeletons, working, forward)
-    if abs(bend) < _BENT or any(leg.sprawled for leg in skeletons):
+    bends = (_knee_bend(skeletons, pose, forward) for pose in poses)
+    bend = next((bend for bend in bends if abs(bend) >= _BENT), 0.0)
+    if not bend or any(leg.sprawled for leg in skeletons):
         return 0.0
     if len(skeletons) > 2:
         return -_OTHER_SIGN * float(np.sign(bend))

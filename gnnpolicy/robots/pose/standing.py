@@ -166,7 +166,7 @@ class Legged:
         addresses = self.model.jnt_qposadr[joints]
         qpos[addresses] = self.model.qpos0[addresses]
         drawn = floor.posed(self.model, qpos)
-        return find_forward(self.skeletons, self.working_pose, drawn, self.up)
+        return find_forward(self.skeletons, [self.working_pose, self.given_pose], drawn, self.up)
 
     @property
     def forward(self) -> np.ndarray:
