@@ -172,9 +172,10 @@ def _add_initial(
     return True
 
 
-def _add_floor(spec: mujoco.MjSpec) -> None:
+def _add_floor(spec: mujoco.MjSpec, name: str = "") -> None:
     plane = mujoco.mjtGeom.mjGEOM_PLANE
     floor_geom = spec.worldbody.add_geom(type=plane, contype=_EVERY_GROUP, conaffinity=_EVERY_GROUP)
+    floor_geom.name = name
     # The file's own defaults may describe something else, such as a mesh that is only seen.
     floor_geom.size = [0, 0, 1]
     floor_geom.pos = [0, 0, 0]
@@ -185,8 +186,19 @@ def _add_floor(spec: mujoco.MjSpec) -> None:
     floor_geom.fromto = [np.nan] * 6
 
 
+def _add_paired_floor(spec: mujoco.MjSpec, notes: list[str]) -> None:
+    """Add the floor that a robot's file names in its contact pairs, and leaves to a scene."""
+    paired = [name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)]
+    missing = [name for name in paired if spec.geom(name) is None]
+    # A name that only one pair has is more likely to be misspelt.
+    if len(missing) > 1 and len(set(missing)) == 1 and not spec.worldbody.geoms:
+        _add_floor(spec, missing[0])
+        notes.append(f"Its <pair>s name a missing geom, so a floor '{missing[0]}' is added.")
+
+
 def _compile_mjcf(spec: mujoco.MjSpec, notes: list[str]) -> mujoco.MjModel:
     """Compile an MJCF. Its assets are looked for and converted only if it fails as it is."""
+    _add_paired_floor(spec, notes)
     try:
         model = compile_spec(spec)
     except Error:
