@@ -6,7 +6,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-from support import CASES, QUICK, case, from_xml, hold, noted, random_policy
+from support import CASES, QUICK, case, hold, noted, random_policy
 
 from gnnpolicy import Error, load_body, train
 from gnnpolicy.runs.bodies import fingerprint
@@ -175,13 +175,17 @@ def test_a_disabled_actuator_gets_no_action():
 
 
 def test_a_floor_that_only_contact_pairs_name_is_added():
-    text = """<mujoco><worldbody><body pos="0 0 .1"><freejoint/><geom name="a" size=".1" contype="0"/>
+    text = """<mujoco><worldbody><body pos="0 0 .1"><freejoint/>
+      <geom name="a" size=".1" contype="0"/>
       <body pos=".3 0 0"><joint name="hinge"/><geom name="b" size=".1" contype="0"/></body></body>
       </worldbody><actuator><motor joint="hinge"/></actuator>
       <contact><pair geom1="a" geom2="ground"/><pair geom1="b" geom2="ground"/></contact>
     </mujoco>"""
-    body = from_xml(text)
+    file = Path("robot.xml")
+    file.write_text(text)
+    body = load_body(file)
     assert noted(body, "a floor 'ground' is added")
     assert hold(body).qpos[2] == pytest.approx(0.1, abs=0.005)
+    file.write_text(text.replace('geom1="b" geom2="ground"', 'geom1="b" geom2="a"'))
     with pytest.raises(Error, match="not found"):
-        from_xml(text.replace('geom1="b" geom2="ground"', 'geom1="b" geom2="a"'))
+        load_body(file)

@@ -19,7 +19,7 @@ def stiffen(
     solref = np.zeros(mujoco.mjNREF)
     solimp = np.zeros(mujoco.mjNIMP)
     mujoco.mj_defaultSolRefImp(solref, solimp)
-    motors = set()
+    motors: set[int] = set()
     for linkage in linkages:
         for index in linkage.equalities:
             equality = spec.equalities[index]
