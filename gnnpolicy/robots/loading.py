@@ -131,9 +131,10 @@ def _built_in(source: mujoco.MjSpec | bytes, origin: Origin, config: BodyConfig)
     if applicable != config:
         origin = replace(origin, notes=("A named body ignores body.forward and body.root.",))
     home = AS_IN_FILE if config.home == AS_IN_FILE else "auto"
-    # A generated robot that comes with a stance faces +x, however its knees and toes may look.
-    forward = "+x" if isinstance(source, mujoco.MjSpec) and source.key("home") else "auto"
-    body = build(source, origin, replace(applicable, up="auto", home=home, forward=forward))
+    if isinstance(source, mujoco.MjSpec) and source.key("home"):
+        # A generated robot that comes with a stance faces +x, however its knees and toes look.
+        applicable = replace(applicable, forward="+x")
+    body = build(source, origin, replace(applicable, up="auto", home=home))
     needs_servos = config.servo.motors and any(action.kind == "force" for action in body.actions)
     needs_retuning = config.servo.retunes and any(
         action.kind == "position" for action in body.actions
