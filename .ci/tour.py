@@ -39,6 +39,7 @@ def walk_and_export():
     command(f"train {start} --steps 64 --task.terrain.kind mixed --tensorboard --out walk")
     command("eval walk --episodes 1")
     command("export walk --out walk.onnx")
+    command("export walk --out walk.c")
     command("export centipede --out centipede.onnx")
     for file in ("walk.onnx", "centipede.onnx"):
         simulation.main([file])

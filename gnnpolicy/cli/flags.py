@@ -208,7 +208,7 @@ def _render(parser: _Parser) -> None:
 
 
 def _export(parser: _Parser) -> None:
-    _add_binding(parser, "an .onnx file; the prepared body is written beside it")
+    _add_binding(parser, "an .onnx or .c file; the prepared body is written beside it")
     text = "to take at each step: mode, and for a limb policy any of style, heights and held"
     parser.add_argument("--inputs", nargs="+", action="extend", metavar="NAME", help=text)
     _add_overrides(parser)
@@ -268,7 +268,7 @@ COMMANDS = {
         "RUN... --out FILE [flags]", "write an HTML page that compares runs", _report
     ),
     "export": Command(
-        "RUN [BODY] --out FILE [flags]", "write a policy on one body as ONNX", _export
+        "RUN [BODY] --out FILE [flags]", "write a policy on one body as ONNX or C", _export
     ),
     "list": Command(
         "[--json]", "list the built-in bodies, tasks, spaces and policies", lambda _: None

@@ -106,7 +106,7 @@ class Driver:
             name: np.array(home[name], float).ravel() for name in self.inputs if name in home
         }
         for name, tensor in self.inputs.items():
-            tensor.flat = self._readings.get(name, 0.0)
+            tensor.flat[:] = self._readings.get(name, 0.0)
         self.outputs = {}
         self._expire()
         self._deadlines.restart()
@@ -129,7 +129,7 @@ class Driver:
             readings = dict(filter(None, map(self._checked, values, values.values())))
             self._readings |= readings
             for name in readings.keys() & self.inputs.keys():
-                self.inputs[name].flat = readings[name]
+                self.inputs[name].flat[:] = readings[name]
             if self._wheels.size and "joint_pos" in readings:  # float32 is coarse after many turns
                 angles = readings["joint_pos"][self._wheels]
                 self.inputs["joint_pos"][self._wheels] = (angles + np.pi) % (2 * np.pi) - np.pi

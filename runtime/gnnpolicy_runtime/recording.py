@@ -30,15 +30,14 @@ Row = Mapping[str, np.ndarray]
 class Recorder:
     """Writes on a thread of its own, so that a slow or full disk does not stop the control loop."""
 
-    def __init__(self, file: str | os.PathLike[str], header: Mapping[str, object]) -> None:
+    def __init__(self, file: str | os.PathLike[str], header: Metadata) -> None:
         try:
             stream = Path(file).open("xb")  # noqa: SIM115  (the thread closes it)
         except OSError as error:
             raise ValueError(f"Cannot record to {file}: {error.strerror}. Name another.") from error
-        title = "# " + json.dumps({"format": FORMAT, "version": VERSION, **header})
         self._rows: SimpleQueue[Row | None] = SimpleQueue()
         self._thread = threading.Thread(
-            target=_write_rows, args=(stream, title, self._rows), daemon=True
+            target=_write_rows, args=(stream, header, self._rows), daemon=True
         )
         self._thread.start()
         self.close = weakref.finalize(self, _finish, self._rows, self._thread)
@@ -55,16 +54,16 @@ def _finish(rows: SimpleQueue[Row | None], thread: threading.Thread) -> None:
     thread.join()
 
 
-def _write_rows(stream: BinaryIO, title: str, rows: SimpleQueue[Row | None]) -> None:
+def _write_rows(stream: BinaryIO, header: Metadata, rows: SimpleQueue[Row | None]) -> None:
     blanks: dict[str, np.ndarray] = {}
     last_sync = -np.inf
     try:
         with stream:
-            stream.write(f"{title}\n".encode())
             while (row := rows.get()) is not None:
                 if not blanks:
-                    blanks = {name: np.full(values.size, np.nan) for name, values in row.items()}
-                    stream.write(f"{','.join(_column_names(blanks))}\n".encode())
+                    sizes = {name: values.size for name, values in row.items()}
+                    blanks = {name: np.full(size, np.nan) for name, size in sizes.items()}
+                    stream.write(recording_head(header, sizes).encode())
                 numbers = np.concatenate([row.get(name, blank) for name, blank in blanks.items()])
                 line = ",".join(f"{number:.9g}" for number in numbers.tolist())
                 stream.write(f"{line}\n".encode())
@@ -78,12 +77,15 @@ def _write_rows(stream: BinaryIO, title: str, rows: SimpleQueue[Row | None]) -> 
         log.error("The recording %s has stopped: %s.", stream.name, error.strerror or error)
 
 
-def _column_names(row: Row) -> list[str]:
-    return [
-        name if values.size == 1 else f"{name}.{place}"
-        for name, values in row.items()
-        for place in range(values.size)
+def recording_head(header: Metadata, sizes: Mapping[str, int]) -> str:
+    """Return the first two lines, for a line of so many numbers under each name. It is ASCII."""
+    title = json.dumps({"format": FORMAT, "version": VERSION, **header})
+    columns = [
+        name if size == 1 else f"{name}.{place}"
+        for name, size in sizes.items()
+        for place in range(size)
     ]
+    return f"# {title}\n{','.join(columns)}\n"
 
 
 @dataclass(frozen=True)

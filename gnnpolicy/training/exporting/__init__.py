@@ -1,1 +1,1 @@
-"""`export`: a policy on one robot, as an ONNX file."""
+"""`export`: a policy on one robot, as an ONNX file or as C."""

@@ -1,4 +1,4 @@
-"""`export`: one ONNX file that drives one body, for a robot that has only onnxruntime."""
+"""`export`: one ONNX or C file that drives one body, for a robot that has no gnnpolicy."""
 
 import copy
 import io
@@ -37,6 +37,7 @@ from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.training.checks import check_storable
 from gnnpolicy.training.evaluation import with_settings
 from gnnpolicy.training.exporting.body_file import check_replaceable, digest
+from gnnpolicy.training.exporting.c.files import check_destination, is_c, write_c
 
 _EXPORTED_SETTINGS = (
     "body.",
@@ -61,20 +62,23 @@ def export(
     inputs: str | Iterable[str] = (),
     config: settings.ConfigSource = None,
 ) -> Path:
-    """Write a policy on one body as an ONNX file, and the prepared body beside it. Return the file.
+    """Write a policy on one body as ONNX or as C, and the prepared body beside it. Return the file.
 
     Args:
         policy: a policy, a run, a run's folder or a shipped policy's name.
         body: the robot to drive. It may be left out if the policy was trained on just one.
-        out: a .onnx file. The body of `walk.onnx` is `walk.body.mjz`, or `walk.body.xml`.
+        out: a .onnx file, or a .c file, which gets a header beside it. The body of `walk.onnx` is
+            `walk.body.mjz`, or `walk.body.xml`.
         task: as for `evaluate`.
         inputs: any of `style`, `heights` and `held`, for a limb policy to take at each step.
             Without them it keeps to `task.style`, walks blind, and holds other joints at home.
             With `mode`, any walking policy can also go limp, rise and lie down.
         config: a TOML path or a nested dict of `body` and `task` settings, in place of the run's.
     """
-    path = output_path(out, (".onnx",))
+    path = output_path(out, (".onnx", ".c"))
     require("onnxscript", "onnx", "Exporting")
+    if is_c(path):
+        check_destination(path)
     policy = as_policy(policy)
     if body is None:
         _check_single_body(policy)
@@ -105,7 +109,10 @@ def export(
         program.model.metadata_props.update(
             {key: json.dumps(value) for key, value in metadata.items()}
         )
-        program.save(partial, external_data=False)
+        if is_c(path):
+            write_c(program.model_proto, partial, header_file=path.with_suffix(".h"))
+        else:
+            program.save(partial, external_data=False)
         with replacing(body_file) as partial_body:
             shutil.copyfile(staged, partial_body)
     log.info(

@@ -1,0 +1,1 @@
+"""An exported ONNX model as C99: a source file and its header."""
