@@ -36,6 +36,11 @@ class Hardware:
     ground_friction: float | None = None
     payload: float = 0.0
     """Added to the root link, as a share of the robot's mass."""
+    masses: float = 0.0
+    """Each link's mass and inertia are off by up to this share."""
+    rotors: bool = False
+    """PyBullet has no rotor inertia, and without it a driver's damping makes a light link chatter.
+    If true, each driven link has 1.5 x kd x `STEP` more inertia about every axis in its place."""
     noise: float = 0.0
     """At 1, deviations of 0.5 mrad and 0.05 rad/s on encoders, 3 mrad and 0.02 rad/s on the IMU."""
     swapped: tuple[tuple[str, str], ...] = ()
@@ -90,17 +95,29 @@ class Robot:
         pybullet.changeDynamics(self.id, -1, linearDamping=0, angularDamping=0)
         for link in [-1, *links] if hardware.ground_friction else []:
             pybullet.changeDynamics(self.id, link, lateralFriction=hardware.ground_friction)
-        masses = {link: pybullet.getDynamicsInfo(self.id, link)[0] for link in [-1, *links]}
-        self._mass = sum(masses.values()) * (1 + hardware.payload)
-        if hardware.payload:
-            pybullet.changeDynamics(
-                self.id,
-                -1,
-                mass=masses[-1] + hardware.payload * sum(masses.values()),
-                localInertiaDiagonal=pybullet.getDynamicsInfo(self.id, -1)[2],
-            )
+        self._mass = self._change_masses([-1, *links])
         # PyBullet's base is the frame of the root's principal axes of inertia, not the root link.
         self._principal = Rotation.from_quat(pybullet.getDynamicsInfo(self.id, -1)[4])
+
+    def _change_masses(self, links):
+        """Give the links their errors and the root its payload. Return the whole mass."""
+        hardware = self.hardware
+        dynamics = [pybullet.getDynamicsInfo(self.id, link) for link in links]
+        in_file = np.array([entry[0] for entry in dynamics])
+        factors = 1 + hardware.masses * self._rng.uniform(-1, 1, len(links))
+        masses = factors * in_file
+        masses[0] += hardware.payload * in_file.sum()
+        rotors = np.zeros(len(links))
+        if hardware.rotors:
+            rotors[[links.index(self.joints[place]) for place in self.driven]] = self._gains[1]
+        for row in np.flatnonzero((masses != in_file) | (rotors > 0)):
+            inertia = (
+                factors[row] * np.array(dynamics[row][2]) + 1.5 * STEP * rotors[row]
+            ).tolist()
+            pybullet.changeDynamics(
+                self.id, links[row], mass=masses[row], localInertiaDiagonal=inertia
+            )
+        return masses.sum()
 
     @property
     def time(self):

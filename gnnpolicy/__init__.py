@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gnnpolicy.errors import Error as Error
     from gnnpolicy.evolution.evolve import evolve as evolve
     from gnnpolicy.evolution.spaces.space import Space as Space
+    from gnnpolicy.identification.replay import replay as replay
     from gnnpolicy.robots.body import Body as Body
     from gnnpolicy.robots.loading import list_bodies as list_bodies
     from gnnpolicy.robots.loading import load_body as load_body
@@ -53,6 +54,7 @@ _MODULES = {
     "play": "viz.viewer.play",
     "plot_body": "viz.diagram",
     "render": "viz.video",
+    "replay": "identification.replay",
     "report": "viz.report.page",
     "train": "training.train",
 }

@@ -9,6 +9,7 @@ from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
+import recordings
 import tomli_w
 from stable_baselines3 import PPO
 from support import DEMO, PROJECT, QUICK, SEARCH, SMALL_NETWORK, shorten_agility_trial
@@ -18,6 +19,7 @@ import gnnpolicy
 from gnnpolicy.cli import flags
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
+from gnnpolicy.config.settings import read
 from gnnpolicy.robots import modular_rl
 from gnnpolicy.tasks.choice import WALK_RECIPES
 from gnnpolicy.tasks.task import TensorTask
@@ -46,7 +48,7 @@ def brief(monkeypatch):
     def shortened(function, settings):
         def call(subject=None, config=None, **keywords):
             fixed = SMALL_NETWORK if "init" in keywords else ()
-            config = {key: settings[key] for key in settings if key not in fixed} | (config or {})
+            config = {key: settings[key] for key in settings if key not in fixed} | read(config)
             chosen = keywords | {"steps": 1, "workers": 1, "config": config}
             return function(*[subject] * (subject is not None), **chosen)
 
@@ -81,6 +83,8 @@ def write_inputs(name):
     for text in blocks(name, "python") + blocks(name, "toml"):
         if named := re.match(r"# (\w+\.(py|toml))", text):
             Path(named[1]).write_text(text)
+    if "gnnpolicy replay run.csv" in "".join(blocks(name, "sh")):
+        recordings.write(recordings.simulate(seconds=1))
     if not blocks(name, "console"):
         return
     shutil.copytree(PROJECT / "experiments", "experiments")

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from gnnpolicy.cli.eval_tables import show_eval
 from gnnpolicy.cli.inspect_tables import show_inspect
+from gnnpolicy.cli.replay_tables import show_replay
 from gnnpolicy.cli.tables import make_table
 from gnnpolicy.config.task import TOP_LEVEL
 
@@ -29,6 +30,7 @@ def show(command: str, result: dict[str, Any]) -> None:
         "compare": _show_compare,
         "eval": show_eval,
         "inspect": show_inspect,
+        "replay": show_replay,
         "list": _show_list,
     }
     view = views.get(command, _show_written_file)

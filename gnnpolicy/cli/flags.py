@@ -241,6 +241,17 @@ def _report(parser: _Parser) -> None:
     _add_overrides(parser)
 
 
+def _replay(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("recording", metavar="RECORDING", help="a CSV file from the runtime's Driver")
+    text = "the robot's file (default: the export's prepared body, beside the recording)"
+    add("body", nargs="?", metavar="BODY", help=text)
+    add("--out", metavar="FILE", help="a .toml file for the fitted settings, which train takes")
+    add("--plot", metavar="FILE", help="draw measured and simulated joints, as .png, .svg or .pdf")
+    add("--config", metavar="FILE", help="a TOML file of body settings")
+    _add_settings(parser.add_argument_group("body settings, as in training"), _keys_of("body"))
+
+
 def _compare(parser: _Parser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="a TOML file of bodies, seeds and variants")
@@ -269,6 +280,9 @@ COMMANDS = {
     ),
     "export": Command(
         "RUN [BODY] --out FILE [flags]", "write a policy on one body as ONNX or C", _export
+    ),
+    "replay": Command(
+        "RECORDING [BODY] [flags]", "check a real robot's wiring, and fit its motors", _replay
     ),
     "list": Command(
         "[--json]", "list the built-in bodies, tasks, spaces and policies", lambda _: None

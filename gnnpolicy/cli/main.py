@@ -96,8 +96,8 @@ def _run(command: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
     """Call the command's function, and return what `--json` prints."""
     if command in ("train", "evolve"):
         return _train(getattr(gnnpolicy, command), arguments)
-    if command == "compare":
-        return gnnpolicy.compare(**arguments)
+    if command in ("compare", "replay"):
+        return getattr(gnnpolicy, command)(**arguments)
     if command == "list":
         return _built_in_names()
     if command == "inspect":

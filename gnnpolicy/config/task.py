@@ -110,6 +110,26 @@ class RandomConfig:
 
 
 @dataclass(frozen=True)
+class MotorsConfig:
+    """The motors as they really are. Neither a policy nor an export is told of them."""
+
+    strength: float = setting(
+        1.0, "the share of the torque asked for that each motor gives", 0.05, 5
+    )
+    friction: float | Table = setting(  # noqa: RUF009
+        0.0, "a joint's dry friction in N m, or a table of them by joint; 0 takes the file's"
+    )
+    damping: float | Table = setting(  # noqa: RUF009
+        0.0,
+        "a joint's viscous friction in N m s/rad, or a table of them by joint; 0 takes the file's",
+    )
+    inertia: float | Table = setting(  # noqa: RUF009
+        0.0,
+        "a rotor's inertia at its joint in kg m^2, or a table of them by joint; 0 takes the file's",
+    )
+
+
+@dataclass(frozen=True)
 class TerrainConfig:
     """Ground that is sized to the robot. Its h is the root's standing height."""
 
@@ -241,6 +261,7 @@ class TaskConfig:
     )
     latency: float = setting(0.0, "seconds that each action takes to reach the motors", high=1)
     sighted: bool = setting(False, "give a limb policy the ground's heights around its feet")
+    motors: MotorsConfig = field(default_factory=MotorsConfig)
     style: StyleConfig = field(default_factory=StyleConfig)
     commands: CommandConfig = field(default_factory=CommandConfig)
     terrain: TerrainConfig = field(default_factory=TerrainConfig)

@@ -24,6 +24,7 @@ from gnnpolicy.envs.interface import ByEnvironment, Observed, PolicyInterface
 from gnnpolicy.envs.reward import Reward
 from gnnpolicy.envs.vec_env import Episode, Step
 from gnnpolicy.errors import Error
+from gnnpolicy.robots.actuators.real_motors import AS_IN_THE_FILE
 from gnnpolicy.sim.batch import RobotBatch
 from gnnpolicy.sim.simulation import CPU, Simulation
 from gnnpolicy.tasks.state import RobotState
@@ -360,8 +361,8 @@ class RobotEnv:
                     "--network.kind limbs."
                 )
             events.append(Siblings(state, random.siblings, self.assign))
-        if any(getattr(random, name) for name in RANDOMIZED):
-            events.append(DomainRandomization(state, random))
+        if any(getattr(random, name) for name in RANDOMIZED) or config.motors != AS_IN_THE_FILE:
+            events.append(DomainRandomization(state, random, config.motors))
         if any(task.has_ground_underfoot for task in state.robot_tasks):
             events.append(GroundUnderfoot(state, random.ground))
         if random.arms:

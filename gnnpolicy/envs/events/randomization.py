@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
-from mujoco import mjtGain
 from torch import Tensor
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.config.task import RandomConfig
+from gnnpolicy.config.task import MotorsConfig, RandomConfig
 from gnnpolicy.envs.events.event import Event
+from gnnpolicy.robots.actuators.real_motors import real_motor_fields, scale_motors
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.scene.payload import trunk_of
 from gnnpolicy.tasks.state import RobotState
@@ -32,9 +33,11 @@ def nominal(config: Config) -> Config:
 class DomainRandomization(Event):
     """Each simulation's own friction, motors, masses and sensors."""
 
-    def __init__(self, state: RobotState, config: RandomConfig) -> None:
+    def __init__(self, state: RobotState, config: RandomConfig, motors: MotorsConfig) -> None:
+        """The draws vary each robot about its model with `motors` in it."""
         self._state = state
         self._config = config
+        self._real_motors = lru_cache(state.num_envs)(partial(real_motor_fields, config=motors))
         widths = [_widths(task.body) for task in state.robot_tasks]
         self.draws = {
             name: np.zeros((state.num_envs, max(width[name] for width in widths)))
@@ -76,6 +79,9 @@ class DomainRandomization(Event):
         """Return the fields of these robots' models that the changes touch."""
         body = bodies[0]
         fields = _Fields(bodies)
+        real = {robot: self._real_motors(robot) for robot in set(bodies)}
+        for name in real[body]:
+            fields[name] = np.array([real[robot][name] for robot in bodies])
         if "friction" in changes:
             # One factor for all, since a contact takes the larger friction of its two geoms.
             factor = 1 + changes["friction"]
@@ -83,7 +89,7 @@ class DomainRandomization(Event):
             if body.model.npair:
                 fields["pair_friction"][..., :2] *= factor[..., None]
         if "motor" in changes:
-            _scale_motors(body, fields, 1 + changes["motor"][..., None])
+            scale_motors(body, fields, 1 + changes["motor"][..., None])
         if "mass" in changes:
             fields["body_mass"][:, body.robot.bodies] *= 1 + changes["mass"]
             fields["body_inertia"][:, body.robot.bodies] *= 1 + changes["mass"][..., None]
@@ -126,23 +132,3 @@ def _widths(body: Body) -> dict[str, int]:
         "imu": 2,
         "gyro": 3,
     }
-
-
-def _scale_motors(body: Body, fields: _Fields, factor: np.ndarray) -> None:
-    """Scaling gain and bias alike changes a servo's force, and not where it settles."""
-    model = body.model
-    is_muscle = model.actuator_gaintype == mjtGain.mjGAIN_MUSCLE.value
-    is_electric = model.actuator_gaintype == mjtGain.mjGAIN_DCMOTOR.value
-    is_scaled = np.zeros(model.actuator_gainprm.shape, dtype=bool)
-    is_scaled[~is_muscle & ~is_electric, :3] = True
-    is_scaled[is_muscle, 2:4] = True
-    for name in ("actuator_gainprm", "actuator_biasprm"):
-        fields[name] *= np.where(is_scaled, factor, 1.0)
-    fields["actuator_gainprm"][:, is_electric, :1] /= factor[:, is_electric]  # the resistance
-    fields["actuator_forcerange"] *= factor
-    joint_limits = fields["jnt_actfrcrange"].copy()
-    for action in body.actions:
-        if (joint := body.nodes[action.node].joint) >= 0:
-            fields["jnt_actfrcrange"][:, joint] = (
-                joint_limits[:, joint] * factor[:, action.actuator]
-            )

@@ -24,6 +24,7 @@ from gnnpolicy.evolution.evaluation.episodes import (
 from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting, act
+from gnnpolicy.robots.actuators.real_motors import AS_IN_THE_FILE
 from gnnpolicy.robots.body import GRAVITY
 from gnnpolicy.robots.scene.payload import trunk_of
 from gnnpolicy.sim.batch import RobotBatch, data_layout
@@ -41,6 +42,7 @@ def batch_key(task: TensorTask, config: Config) -> Hashable:
     """Return a key that is equal for bodies that can share a batch, and then cost less Python."""
     body = task.body
     is_randomised = any(getattr(config.task.random, name) for name in IN_THE_MODEL)
+    is_randomised |= config.task.motors != AS_IN_THE_FILE
     copies_meshes = (
         is_randomised and body.model.nmesh
     )  # for each simulation, which fills the memory

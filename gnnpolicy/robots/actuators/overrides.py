@@ -31,14 +31,14 @@ def overrides(body: Body) -> Overrides:
     """Return a body's settings for servos, joint by joint."""
     config = body.config.servo
     return Overrides(
-        kp=_for_each_joint(body, "body.servo.kp", config.kp),
-        kd=_for_each_joint(body, "body.servo.kd", config.kd),
-        torque=_for_each_joint(body, "body.servo.torque", config.torque),
-        speed=_for_each_joint(body, "body.servo.speed", config.speed),
+        kp=for_each_joint(body, "body.servo.kp", config.kp),
+        kd=for_each_joint(body, "body.servo.kd", config.kd),
+        torque=for_each_joint(body, "body.servo.torque", config.torque),
+        speed=for_each_joint(body, "body.servo.speed", config.speed),
     )
 
 
-def _for_each_joint(body: Body, key: str, setting: float | Table) -> np.ndarray:
+def for_each_joint(body: Body, key: str, setting: float | Table) -> np.ndarray:
     """Return a setting's value for each joint, `[njnt]`.
 
     Of the patterns that match a joint, the one that matches the fewest joints counts. Their order

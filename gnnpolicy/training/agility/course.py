@@ -7,6 +7,8 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from gnnpolicy.config.task import TaskConfig
+from gnnpolicy.robots.actuators.real_motors import real_motor_fields
 from gnnpolicy.robots.body import Body
 from gnnpolicy.sim.batch import RobotBatch
 from gnnpolicy.training.agility.plan import CHANGE_TIME, SHOVE_TIME, Episode
@@ -40,9 +42,14 @@ class Course:
     """A simulation for each episode. One that has ended is stepped no further."""
 
     def __init__(
-        self, body: Body, episodes: Sequence[Episode], substeps: int, latency: float, threads: int
+        self,
+        body: Body,
+        episodes: Sequence[Episode],
+        substeps: int,
+        config: TaskConfig,
+        threads: int,
     ) -> None:
-        """`body` has a free root. `latency`, in s, is added to that of each episode."""
+        """`body` has a free root. Each episode gets the motors and the latency of `config` too."""
         model = body.model
         self._body = body
         self._episodes = episodes
@@ -52,11 +59,11 @@ class Course:
         self._root_dof = int(model.jnt_dofadr[body.robot.root_joints[0]])
         self._root_axes = body.home.data.xmat[body.robot.root_body].reshape(3, 3).T
         self._root_axes = self._root_axes @ body.home.frame
-        self._vary_models()
+        self._vary_models(real_motor_fields(body, config.motors))
         self._place_robots()
         self._starts = self._root_pose()[:, :3].copy()
 
-        latencies = np.array([episode.latency for episode in episodes]) + latency
+        latencies = np.array([episode.latency for episode in episodes]) + config.latency
         self._delays = np.ceil((latencies - _TIME_TOLERANCE) / model.opt.timestep).astype(int)
         """In physics steps."""
         ages = -(-self._delays.max() // substeps) + 1
@@ -81,10 +88,10 @@ class Course:
         self.running = np.arange(len(episodes))
         """The episodes that have not ended. Arrays that go in and out have a row for each."""
 
-    def _vary_models(self) -> None:
+    def _vary_models(self, motor_fields: dict[str, np.ndarray]) -> None:
         model = self._body.model
         for sim, episode in enumerate(self._episodes):
-            fields = {}
+            fields = dict(motor_fields)
             if episode.load:
                 fields["body_mass"] = model.body_mass.copy()
                 fields["body_mass"][self._body.robot.root_body] += episode.load

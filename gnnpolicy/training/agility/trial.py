@@ -80,7 +80,7 @@ def play(
 def _course(task: Walk, body: Body, episodes: Sequence[Episode], threads: int) -> Course:
     if task.config.payload:
         body = with_payload(body, task.config.payload)
-    return Course(body, episodes, task.substeps, task.config.latency, threads)
+    return Course(body, episodes, task.substeps, task.config, threads)
 
 
 def scores(body: Body, outcomes: Sequence[Outcome]) -> dict[str, Any]:
