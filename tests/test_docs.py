@@ -23,12 +23,14 @@ from gnnpolicy.config.settings import read
 from gnnpolicy.robots import modular_rl
 from gnnpolicy.tasks.choice import WALK_RECIPES
 from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy_runtime import Driver, read_recording
 
 PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in (PROJECT / "docs").glob("*.md"))]
 EXAMPLES = [
     name
     for name in PAGES
     if re.search("```((sh|console)\ngnn|python)", (PROJECT / name).read_text("utf-8"))
+    and name not in ("docs/hardware.md", "docs/c.md")  # each has a test that keeps its order
 ]
 SHORTER = {"render": ["--seconds", "0.1"], "play": ["--seconds", "0.1", "--port", "0"]}
 
@@ -112,6 +114,24 @@ def test_the_examples_run(name):
     for script in scripts:
         Path("example.py").write_text(script)
         runpy.run_path("example.py")
+
+
+@pytest.mark.usefixtures("brief")
+def test_the_builders_page_leads_from_a_file_to_a_first_step(monkeypatch, capsys):
+    write_inputs("docs/hardware.md")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(Driver, "wait", lambda _: None)
+    for language, text in re.findall("```(sh|python)\n(.*?)```", page("docs/hardware.md"), re.S):
+        if language == "python":
+            Path("example.py").write_text(text)
+            runpy.run_path("example.py")
+            continue
+        for line in text.replace("\\\n", "").splitlines():
+            words = shlex.split(line)[1:]
+            assert main([*words, *SHORTER.get(words[0], [])]) == 0, words
+    modes = re.findall(r"^(\w+) \[\] up", capsys.readouterr().out, re.M)
+    assert modes == ["limp", "limp", "stand", "walk", "walk", "stand", "walk", "limp"]
+    assert not read_recording("floor.csv")["status"].any()
 
 
 @pytest.mark.parametrize("name", [*PAGES, "CONTRIBUTING.md"])
