@@ -258,6 +258,7 @@ def _open(file: Path) -> tuple["InferenceSession", Metadata]:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # quickest, for so small a network
+    options.enable_mem_reuse = False  # its bookkeeping costs more than it saves here
     try:
         session = onnxruntime.InferenceSession(file.read_bytes(), options)
     except Exception as error:  # onnxruntime's errors have no base class of their own
