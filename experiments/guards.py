@@ -5,6 +5,7 @@ python experiments/guards.py go1.xml a1.urdf --spoilt a1.urdf --graph centipede-
 
 import argparse
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from gnnpolicy_runtime.simulation import measure
 
 SPOILT_SHARE = 0.01
 LEANING = 40  # degrees, at which training counts a fall
+FALLEN = 60  # degrees
 STAIR = (0.2, 1.0)  # its rise and its tread, in the root's heights
 
 
@@ -147,8 +149,11 @@ def wild_goal(robot):
     return "stays up" if robot.tilt < LEANING else "FALLS"
 
 
-def spoilt_run(robot, command, steps, rng):
-    """Spoil one sensor in a hundredth of the samples: all of its numbers, or else just one."""
+def spoilt_run(robot, command, steps, rng, share=SPOILT_SHARE):
+    """Spoil one sensor in a hundredth of the samples: all of its numbers, or just one.
+
+    After a fall, the robot begins again.
+    """
     sensors = [name for name in robot.driver.inputs if name.startswith(("joint", "root", "imu"))]
     counts = Counter()
 
@@ -160,14 +165,13 @@ def spoilt_run(robot, command, steps, rng):
         values[where] = rng.choice([np.nan, np.inf, 0.0, spike])
         return sample | {name: values}
 
-    robot.reset()
     low, high = robot.model.actuator_ctrlrange.T
     if servos := robot.about.get("servos"):
         low = np.nan_to_num(np.array(servos["low"], float), nan=-np.inf) - servos["overshoot"]
         high = np.nan_to_num(np.array(servos["high"], float), nan=np.inf) + servos["overshoot"]
-    worst_tilt = 0.0
+    robot.reset()
     for _ in range(steps):
-        is_spoilt = rng.random() < SPOILT_SHARE
+        is_spoilt = rng.random() < share
         robot.step(command, spoil if is_spoilt else None)
         ctrl = robot.data.ctrl
         is_within = ((low - 1e-6 <= ctrl) & (ctrl <= high + 1e-6)).all()
@@ -175,8 +179,23 @@ def spoilt_run(robot, command, steps, rng):
         counts["unsound outputs"] += not (is_within and is_finite)
         counts["spoilt"] += is_spoilt
         counts["caught" if is_spoilt else "good but held"] += bool(robot.driver.status)
-        worst_tilt = max(worst_tilt, robot.tilt)
-    return f"{ {key: int(count) for key, count in counts.items()} }, worst tilt {worst_tilt:.0f}"
+        counts["falls"] += robot.tilt > FALLEN
+        if robot.tilt > FALLEN:
+            robot.reset()
+    return {key: int(count) for key, count in counts.items()}
+
+
+def step_time(robot):
+    """Return onnxruntime's median CPU time in ms: after the physics, and called again at once."""
+    robot.reset()
+    seconds = np.zeros((300, 2))
+    for row in seconds:
+        robot.step({"mode": "walk"})
+        for call in range(2):
+            start = time.thread_time()
+            robot.driver.session.run(None, robot.driver.inputs)
+            row[call] = time.thread_time() - start
+    return np.median(1e3 * seconds, axis=0).round(3)
 
 
 def main():
@@ -195,6 +214,7 @@ def main():
             is_biped = robot.about["fall_tilt"] < 60
             print(source.name, "with the IMU", robot.about["imu"]["inputs"])
             print("  healthy:", healthy_runs(robot, Robot(out, has_stairs=True), is_biped, rng))
+            print("  ms a step:", step_time(robot))
             print("  wild goal:", wild_goal(robot))
             print("  tipped:", tip_over(robot), flush=True)
             if not is_biped:
@@ -208,6 +228,7 @@ def main():
             )
             rng = np.random.default_rng(flags.seed)
             print(flags.graph, "spoilt:", spoilt_run(robot, {}, flags.steps, rng))
+            print(flags.graph, "clean:", spoilt_run(robot, {}, flags.steps, rng, share=0))
 
 
 if __name__ == "__main__":

@@ -203,7 +203,7 @@ def test_a_simulation_that_is_reset_is_no_jump(controller):
     controller.reset(data)
     controller.act(data)
     for elapsed, status in [(controller.dt, ["joints"]), (-controller.dt, [])]:
-        data.qpos[8] -= 0.4
+        data.qpos[8] -= 0.6
         data.time += elapsed
         controller.act(data)
         assert controller.status == status
