@@ -111,6 +111,7 @@ def test_servos_are_listed_in_the_order_of_the_actuators():
     servos = _servos(gnnpolicy.load_body(mujoco.MjSpec.from_string(ARM)))["servos"]
     assert json.loads(json.dumps(servos, allow_nan=False)) == {
         "joint": ["b", "a"],
+        "takes_speed": [False, False],
         "kp": [7, 50],
         "kd": pytest.approx([0.4, 2]),  # a servo without damping keeps it in the joint
         "joint_damping": pytest.approx([0.1, 0]),
