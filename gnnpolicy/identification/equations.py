@@ -21,6 +21,7 @@ from gnnpolicy.robots.scene.payload import trunk_of
 _TOUCHING = 0.025  # of the standing height: a link this far above the lowest may still bear load
 _MOST_OTHER_CONTACTS = 2  # links on the floor at once, beside a foot for each leg
 _FLOOR_FORCE = np.array([0.15, 0.15, 0.5])  # the usual size on one link, in the robot's weight
+_SMALLEST_PATCH = 0.01  # of the height that counts as touching
 _ROOT_ACCELERATION = 0.3  # its usual size, in g
 SLIDING = 0.2  # rad/s, above which dry friction has its full size
 
@@ -150,8 +151,13 @@ def _contacts(
     shares = _bell((points[..., 2] - lowest[..., None]) / tolerance)
     shares /= shares.sum(axis=2, keepdims=True)
     centres = np.einsum("nlb,nlbi->nli", shares, points)
-    offsets = points - centres[:, :, None]
-    patch_sizes = np.sqrt((shares * np.vecdot(offsets, offsets)).sum(axis=2))
+    # The load may lie anywhere on it. So a flat sole bears torque, and an edge none about itself.
+    arms = np.cross(points - centres[:, :, None], [0, 0, 1])
+    spreads = (shares[..., None] * arms).mT @ arms
+    spreads[..., 2, 2] = (
+        np.trace(spreads, axis1=2, axis2=3) * (_FLOOR_FORCE[0] / _FLOOR_FORCE[2]) ** 2
+    )
+    patches = np.linalg.cholesky(spreads + (_SMALLEST_PATCH * tolerance) ** 2 * np.eye(3))
 
     axes = poses.cdof[:, None, rig.dofs] * rig.moved_by[nearest][..., None]
     levers = (centres - poses.com[:, None])[:, :, None]
@@ -162,9 +168,7 @@ def _contacts(
     closing = np.abs(velocities[..., 2] - velocities[:, :1, 2]) * seconds / 2
     loads = _bell((lowest - lowest[:, :1] - closing).clip(min=0) / tolerance)
     forces = rig.weight * loads[..., None, None] * _FLOOR_FORCE
-    wrenches = np.concatenate(
-        [moving * forces, turning * forces[..., 2:] * patch_sizes[..., None, None]], axis=3
-    )
+    wrenches = np.concatenate([moving * forces, turning @ patches * forces[..., 2:]], axis=3)
     columns = wrenches.transpose(0, 2, 1, 3).reshape(len(heights), len(rig.dofs), -1)
     resting = _bell((lowest - lowest[:, :1]) / tolerance)[..., None]
     velocity = -(resting * velocities).sum(axis=1) / resting.sum(axis=1)

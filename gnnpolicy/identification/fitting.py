@@ -29,6 +29,7 @@ _NOISE_RANGE = (5e-4, 0.1)
 _AT_LIMIT = 0.04  # rad from the end of its range, within which a joint's stop may push
 _FIRM = 0.2  # of a motor's rating: this much surely presses a joint on its stop, or lifts it off
 _LATENCY_STEP = 0.001  # s, of the derivative
+_LEAD = 0.005  # s, that the latency may be negative: a driver's discrete loop looks a little early
 _LATENCY_GRID = np.arange(0, LONGEST_LATENCY, 0.01)
 STRENGTH_RANGE = (0.3, 1.6)
 _LIGHTEST_LOAD = -0.3  # of the robot's mass; a lighter trunk would stand in for a tether
@@ -207,6 +208,7 @@ def _solve(rig: Rig, columns: np.ndarray, measured: np.ndarray) -> np.ndarray:
     projected = scaled.T @ measured.ravel() + _file_values(rig) / spreads
     low = np.zeros(len(spreads))
     high = np.full(len(spreads), np.inf)
+    low[_LATENCY] = -_LEAD
     high[_LATENCY] = LONGEST_LATENCY
     high[_WEAKNESS], low[_WEAKNESS] = np.reciprocal(STRENGTH_RANGE)
     low[_TRUNK] = [_LIGHTEST_LOAD, -np.inf, -np.inf, -np.inf]

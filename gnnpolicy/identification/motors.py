@@ -45,7 +45,7 @@ def describe_fit(rig: Rig, explanation: Explanation, intervals: Intervals) -> di
     errors = fitting.judge(rig, equations, fit).errors
     unexplained = np.mean(noise**2) * max(np.median(np.mean(errors**2, axis=1)), 1)
     return {
-        "latency": fit.latency,
+        "latency": max(fit.latency, 0.0),
         "latency_error": float(error("latency")),
         "strength": fit.strength,
         "strength_error": float(error("strength")),

@@ -52,7 +52,7 @@ def roll_out(rig: Rig, trace: Trace, explanation: Explanation) -> Rollouts:
     fit = explanation.fit
     fitted_rotors = np.where(rig.is_modelled, fit.rotors @ rig.motor_types, rig.rotors)
     of_file = windows.play(steps, 0.0, 1.0, rig.rotors, 0.0)
-    fitted = windows.play(steps, fit.latency, fit.strength, fitted_rotors, fit.load)
+    fitted = windows.play(steps, max(fit.latency, 0.0), fit.strength, fitted_rotors, fit.load)
     flat = steps.ravel()
     has_target = rig.is_modelled & ~rig.takes_speed
     return Rollouts(
