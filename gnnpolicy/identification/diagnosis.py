@@ -99,7 +99,7 @@ class Search:
         sound = Wiring.sound(len(self._rig.names))
         sample = sound.corrected(self._trace, self._intervals.first)
         best = self.explain(sound)
-        rivals = []
+        rivals: list[tuple[Wiring, Wiring]] = []
         for _ in range(MOST_ROUNDS):
             # A large fault drags the fit to absurd motors, with which no wiring looks good.
             start = best.fit

@@ -1,5 +1,6 @@
 """`Trace`: a recording's checked numbers, with a column for each joint."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -84,13 +85,13 @@ def _is_numbers(numbers: object, size: int) -> bool:
     return all(isinstance(number, int | float) and abs(number) < 1e12 for number in numbers)
 
 
-def _describes_servos(about: dict[str, Any]) -> bool:
+def _describes_servos(about: Mapping[str, Any]) -> bool:
     servos = about["servos"]
     if not isinstance(servos, dict) or not _is_names(servos.get("joint")):
         return False
     size = len(servos["joint"])
     torques = servos.get("torque")
-    columns = [
+    columns: list[Any] = [
         servos.get("kp"),
         servos.get("kd"),
         [most or 0 for most in torques] if isinstance(torques, list) else None,

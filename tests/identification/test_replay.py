@@ -92,12 +92,16 @@ def test_a_wrong_zero_is_named_on_the_floor():
     assert result["driver"]["zeros"] == {name: pytest.approx(0.3, abs=0.08)}
 
 
-def test_a_swap_and_a_turned_imu_at_once_are_each_named():
+def test_a_swap_that_is_the_same_in_command_and_encoder_is_named():
     names = names_of(body_of())
-    columns = simulate(hanging=True, swap=(1, 4), imu=(180, 0, 0), seconds=1.2)
-    result = gnnpolicy.replay(write(columns), body_of())
-    assert named(result) == [("imu", "both"), ("swap", names[1], names[4], "both")]
-    assert np.linalg.norm(result["faults"][0]["amount"][:2]) == pytest.approx(np.pi, abs=0.1)
+    result = gnnpolicy.replay(write(simulate(hanging=True, swap=(1, 4), seconds=1.2)), body_of())
+    assert named(result) == [("swap", names[1], names[4], "both")]
+
+
+def test_an_imu_on_its_side_is_named():
+    result = gnnpolicy.replay(write(simulate(imu=(90, 0, 0), seconds=0.7)), body_of())
+    assert named(result) == [("imu", "both")]
+    assert result["faults"][0]["amount"] == pytest.approx([np.pi / 2, 0, 0], abs=0.1)
 
 
 def test_on_a_stand_it_fits_the_rotors_and_says_what_it_cannot_tell():
