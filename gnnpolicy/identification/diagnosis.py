@@ -23,6 +23,9 @@ LEAST_ZERO = 0.07  # rad; a smaller error is within what links' lengths and soft
 LEAST_TURN = np.radians(4)
 _PRICE = 0.5  # of a fault: the log-likelihood that it must gain in the mean interval
 _LARGE_ZERO = 1.0  # rad; such a zero is rarer and costs half more, as does a fault on one side
+# A fault below these costs three times as much, since errors of the model can mimic it.
+_SLIGHT_ZERO = 0.15  # rad
+_SLIGHT_TURN = np.radians(20)
 _SURE = 2.0  # standard errors between blocks, by which a gain must lie above the price
 _FIRST_LOOK = 24  # intervals
 _SECOND_LOOK = 128
@@ -73,7 +76,10 @@ def _price(wiring: Wiring) -> float:
     for fault in wiring.faults():
         zero = wiring.of(fault.side)[fault.joints[0]].zero if fault.kind == "zero" else 0.0
         rarities = (fault.side != "both") + (abs(zero) > _LARGE_ZERO)
-        price += _PRICE * (max(len(fault.joints) - 1, 1) + rarities / 2)
+        is_slight = 0 < abs(zero) < _SLIGHT_ZERO or (
+            fault.kind == "imu" and np.linalg.norm(wiring.imu) < _SLIGHT_TURN
+        )
+        price += _PRICE * (max(len(fault.joints) - 1, 1) + rarities / 2 + 2 * is_slight)
     return price
 
 
@@ -119,7 +125,11 @@ class Search:
             better = [finalist for finalist in finalists if self._beats(finalist, best)]
             if not better:
                 mistakes = single_mistakes(self._rig, best.wiring)
-                untested = [wiring for wiring in mistakes if gains.get(wiring, 0) > -2 * _PRICE]
+                untested = [
+                    wiring
+                    for wiring in mistakes
+                    if -gains.get(wiring, 0) < _price(wiring) - _price(best.wiring) + _PRICE
+                ]
                 return Diagnosis(best, self._standing(rivals, best), untested, True)
             best = min(better, key=_score)
             rivals += [(best.wiring, rival.wiring) for rival in better if self._ties(rival, best)]
