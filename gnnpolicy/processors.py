@@ -30,6 +30,11 @@ def find_device(name: str, local_rank: int = 0) -> torch.device:
     return torch.device(name, local_rank % torch.cuda.device_count())
 
 
+def generator_on(device: torch.device, source: torch.Generator) -> torch.Generator:
+    """Return a generator on a device, seeded by one on the host. A checkpoint needs only that."""
+    return torch.Generator(device).manual_seed(int(torch.randint(2**62, (), generator=source)))
+
+
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     """Run a block with this many torch threads, and then restore the caller's number."""

@@ -75,16 +75,15 @@ class NetworkConfig:
     global_path: Literal["segment", "body", "off"] = setting(
         "segment", "whose root and mean state a node also hears in each round"
     )
+    mirror: bool = setting(
+        False,
+        "the right half of a body is read as the mirror image of a left half",
+        auto="true for a new joint graph without memory",
+    )
     log_std: float = setting(
         -0.8, "log of the action noise at the start", -4, 1, auto="fitted to the bodies"
     )
-    log_std_pace: float = setting(
-        0.02,
-        "how fast the joint graph's noise is learned",
-        1e-6,
-        1,
-        auto="fitted to the bodies",
-    )
+    log_std_pace: float = setting(0.02, "how fast the joint graph's noise is learned", 1e-6, 1)
     clipped_mean: bool = setting(
         False,
         "a robot's mean action allows for clipped noise",
@@ -100,7 +99,7 @@ class LearnerConfig:
         "ppo", "the policy's loss; the last three need one discrete action"
     )
     sims: int = setting(
-        128, "simulations, shared out between the bodies", 1, 1e6, auto="fitted to the bodies"
+        128, "simulations, shared out between the bodies", 1, 1e6, auto="fitted to the machine"
     )
     bodies: int = setting(16, "the most bodies simulated at once; more of them take turns", 1)
     stay: int = setting(4, "a body's turn doubles each round until it lasts this many rollouts", 1)
@@ -110,7 +109,7 @@ class LearnerConfig:
         auto="horizon, or episodes in a game",
     )
     horizon: int = setting(
-        32, "control steps per simulation between updates", 1, 1e6, auto="usually 32"
+        32, "control steps per simulation between updates", 1, 1e6, auto="fitted to the machine"
     )
     patience: float = setting(
         2.5,
@@ -123,7 +122,7 @@ class LearnerConfig:
         1,
         auto="16, or 4 for nge",
     )
-    minibatch: int = setting(1024, "samples per gradient step", 1, auto="fitted to the bodies")
+    minibatch: int = setting(1024, "samples per gradient step", 1, auto="fitted to the machine")
     epochs: int = setting(3, "passes over each rollout", 1, 1e4, auto="usually 3")
     critic_updates: int = setting(
         1,
@@ -132,7 +131,14 @@ class LearnerConfig:
         1e4,
         auto="1, or 8 for qpg, rpg and rmpg",
     )
-    gamma: float = setting(0.993, "discount per control step", high=1, auto="fitted to the bodies")
+    gamma: float = setting(
+        0.993, "discount per control step, at the start", high=1, auto="usually 0.99"
+    )
+    gamma_halving: int = setting(
+        0,
+        "updates after which 1 - gamma is half, if episodes are long enough; 0 keeps it",
+        auto="120 for the joint graph",
+    )
     gae_lambda: float = setting(
         0.92,
         "GAE's trade of bias for variance; 1 is return minus value",
@@ -160,7 +166,7 @@ class LearnerConfig:
     kl_halving: int = setting(
         0,
         "updates after which the KL target is half, and it goes on falling; 0 keeps it",
-        auto="0, or 40 with --init locomotion",
+        auto="300 for the joint graph, or 40 with --init locomotion",
     )
     lr: float = setting(
         3e-3, "the policy's first learning rate, and its highest", 1e-12, auto="usually 0.003"
@@ -231,7 +237,7 @@ class Config:
     checkpoint_seconds: float = setting(60.0, "seconds between checkpoints", high=inf)
     threads: int = setting(0, "CPU threads, shared by a host's workers; 0 is every core", high=1024)
     workers: int = setting(0, "processes that train together; 0 chooses by the cores", high=256)
-    device: Literal["cpu", "cuda"] = setting("cpu", "where the networks train")
+    device: Literal["cpu", "cuda"] = setting("cpu", "where the networks act and learn")
     body: BodyConfig = field(default_factory=BodyConfig)
     task: TaskConfig = field(default_factory=TaskConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)

@@ -142,7 +142,7 @@ class _Simulations:
             raise Error(
                 f"An action must be {shape[1]} finite numbers, not an array of {array.shape[1:]}."
             )
-        step = self._env.step(torch.tensor(array.T), always_final=True)
+        step = self._env.step(torch.tensor(array.T), with_final=True)
         observation = self.shown(step.observation)
         last = observation if step.final_observation is None else self.shown(step.final_observation)
         # Our learner also sees a time limit where a goal changes. Gymnasium's ends the episode.

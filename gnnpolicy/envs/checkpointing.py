@@ -21,7 +21,7 @@ def load_robot_state(env: "RobotEnv", robot: int, stored: dict[str, Tensor]) -> 
     for name, tensor in _live_tensors(env, robot).items():
         # The two may be padded to different widths.
         shared = tuple(map(slice, np.minimum(tensor.shape, stored[name].shape).tolist()))
-        tensor[shared] = stored[name][shared].to(tensor.device)
+        tensor[shared] = stored[name][shared]
     env_ids = robot * env.sims + np.arange(env.sims)
     for event in env.events:
         event.restore(env_ids)

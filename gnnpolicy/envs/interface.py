@@ -51,6 +51,11 @@ class Observation:
         return False
 
 
+def torch_generator(rng: np.random.Generator) -> torch.Generator:
+    """Return one that `rng` seeds. It draws normal numbers three times as fast."""
+    return torch.Generator().manual_seed(int(rng.integers(2**62)))
+
+
 class ActionMap:
     """From actions, `[actions, sims]`, to each robot's own controls, `[num_envs, channels]`."""
 
@@ -74,12 +79,12 @@ class PolicyInterface(Protocol):
 class ByEnvironment:
     """Turns the robots' values in a row, `[values, sims]`, into `[num_envs, most values]`."""
 
-    def __init__(self, counts: Sequence[int], device: torch.device) -> None:
+    def __init__(self, counts: Sequence[int]) -> None:
         sizes = torch.tensor(counts)
         columns = torch.arange(max(counts))
         rows = (sizes.cumsum(0) - sizes)[:, None] + columns
         # Padding points at a row of zeros after the last.
-        self._rows = rows.where(columns < sizes[:, None], sum(counts)).to(device)
+        self._rows = rows.where(columns < sizes[:, None], sum(counts))
 
     def __call__(self, values: Tensor) -> Tensor:
         if len(self._rows) == 1:

@@ -26,7 +26,7 @@ from gnnpolicy.envs.vec_env import Episode, Step
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.actuators.real_motors import AS_IN_THE_FILE
 from gnnpolicy.sim.batch import RobotBatch
-from gnnpolicy.sim.simulation import CPU, Simulation
+from gnnpolicy.sim.simulation import Simulation
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask
 
@@ -50,7 +50,6 @@ class RobotEnv:
         sims: int,
         seed: Any,
         threads: int = 1,
-        device: torch.device = CPU,
         spare_batches: Sequence[RobotBatch] = (),
     ) -> None:
         """Begin the first episodes.
@@ -62,13 +61,11 @@ class RobotEnv:
             sims: simulations of each robot.
             seed: anything that `numpy.random.default_rng` takes.
             threads: for the physics.
-            device: where rewards and observations are computed.
             spare_batches: those of an environment that is done with, to save allocating new ones.
         """
         for task in tasks:
             policy.check_simulable(task.body)
         self.sims = sims
-        self.device = device
         self.rng = np.random.default_rng(seed)
         self.records_substeps = False
         """Whether each step keeps the speeds and torques of its physics steps."""
@@ -76,10 +73,10 @@ class RobotEnv:
         """How often a robot on its back is looked for, and cut off as by a time limit."""
         self._policy = policy
         self._config = config
-        self.simulation = Simulation(_batches(tasks, sims, threads, list(spare_batches)), device)
+        self.simulation = Simulation(_batches(tasks, sims, threads, list(spare_batches)))
         action_counts = [policy.action_count(task.body) for task in tasks]
         self.state = RobotState(tasks, self.simulation, action_counts)
-        self._actions_by_env = ByEnvironment(action_counts, device)
+        self._actions_by_env = ByEnvironment(action_counts)
         self.events = self._make_events()
         self.reward = Reward(self.state)
         self._tally: Counter[str] = Counter()
@@ -87,7 +84,7 @@ class RobotEnv:
         """What the next action answers. It is None if nothing has been observed since a reset."""
         self._connect()
         history_shape = (self.graph.num_nodes, sims, self.observation.history_size)
-        self.history = torch.zeros(history_shape, device=device)
+        self.history = torch.zeros(history_shape)
         """The observation's, `[nodes, sims, size]`."""
         self.restart()
         self._try_the_reward()
@@ -95,10 +92,11 @@ class RobotEnv:
     # One control step
 
     @torch.inference_mode()
-    def step(self, action: Tensor, always_final: bool = False) -> Step:
+    def step(self, action: Tensor, with_final: bool = False) -> Step:
         """Apply `[actions, sims]`, the robots' actions one after the other.
 
-        With `always_final`, a termination has its final observation too.
+        With `with_final`, a step that ends an episode also gives the observation before the reset.
+        With many simulations most steps end one, so that would be a second observation for each.
         """
         controls = self._act(action)
         diverged = self._simulate(controls)
@@ -112,8 +110,8 @@ class RobotEnv:
         # noise to the advantages, the learner sees a time limit there, though the episode goes on.
         resample = self._commands_due()
         truncated = timed_out | resample
-        needs_final = reset_mask if always_final else truncated & ~terminated
-        final_observation = self.observe().nan_to_num() if needs_final.any() else None
+        needs_final = with_final and reset_mask.any()
+        final_observation = self.observe().nan_to_num() if needs_final else None
         episodes = self._finished_episodes(reset_mask, terminated, diverged)
         self.reset(np.flatnonzero(reset_mask))
         self._sample_commands(np.flatnonzero(resample & ~reset_mask))
@@ -180,11 +178,11 @@ class RobotEnv:
         """Return which episodes have failed or finished."""
         terminated = self.state.for_each_task(lambda task, part: task.terminated(part))
         self.state.episodes.terminated.copy_(terminated)
-        return terminated.cpu().numpy().copy()
+        return terminated.numpy().copy()
 
     def _reward(self, diverged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the reward, and where it or the physics has diverged. Those earn nothing."""
-        reward = self.reward().cpu().numpy()
+        reward = self.reward().numpy()
         diverged = diverged | self.reward.not_finite(reward, diverged)
         reward = np.where(diverged, 0.0, reward)
         self.state.episodes.returns.add_(self.state.tensor(reward))
@@ -208,12 +206,12 @@ class RobotEnv:
             if is_due.any():
                 is_overturned = (state.up[:, 2] < _OVERTURNED) & state.constant("body.robot.mobile")
                 timed_out |= is_due & is_overturned
-        return timed_out.cpu().numpy()
+        return timed_out.numpy()
 
     def _commands_due(self) -> np.ndarray:
         """Return which environments have had their command for long enough."""
         state = self.state
-        return (state.episodes.steps % state.stacked(_command_steps) == 0).cpu().numpy()
+        return (state.episodes.steps % state.stacked(_command_steps) == 0).numpy()
 
     def _sample_commands(self, env_ids: np.ndarray, rng: np.random.Generator | None = None) -> None:
         for task, part, part_ids in self._by_task(env_ids):
@@ -273,7 +271,7 @@ class RobotEnv:
                 event.place(env_ids, rng)
             self.simulation.forward(env_ids)
             terminated = self.state.for_each_task(lambda task, part: task.terminated(part))
-            env_ids = env_ids[terminated.cpu().numpy()[env_ids]]
+            env_ids = env_ids[terminated.numpy()[env_ids]]
             if not len(env_ids):
                 return
 
@@ -297,11 +295,11 @@ class RobotEnv:
         finished = []
         for task, part, part_ids in self._by_task(np.flatnonzero(reset_mask)):
             episodes = part.episodes
-            is_whole = (episodes.limit == part.constant("length")).cpu().numpy()
-            returns = episodes.returns.cpu().numpy()
-            steps = episodes.steps.cpu().numpy()
-            shifts = (episodes.position - episodes.start).cpu().numpy()
-            measures = {name: values.cpu().numpy() for name, values in task.measures(part).items()}
+            is_whole = (episodes.limit == part.constant("length")).numpy()
+            returns = episodes.returns.numpy()
+            steps = episodes.steps.numpy()
+            shifts = (episodes.position - episodes.start).numpy()
+            measures = {name: values.numpy() for name, values in task.measures(part).items()}
             for row in part_ids.tolist():
                 env_id = part.rows.start + row
                 if is_whole[row] or terminated[env_id]:
@@ -399,8 +397,8 @@ class RobotEnv:
     def under_way(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return each robot's returns and lengths so far, `[sims]`."""
         episodes = self.state.episodes
-        returns = episodes.returns.cpu().numpy().reshape(-1, self.sims)
-        lengths = episodes.steps.cpu().numpy().reshape(-1, self.sims)
+        returns = episodes.returns.numpy().reshape(-1, self.sims)
+        lengths = episodes.steps.numpy().reshape(-1, self.sims)
         return list(zip(returns, lengths, strict=True))
 
     def state_dict(self) -> dict[str, Any]:

@@ -41,11 +41,13 @@ class Step:
     valid: np.ndarray
     """False where the step was spent on a reset, and its action ignored."""
     final_observation: Any | None
-    """The observation before those resets, if a time limit makes its value matter."""
+    """The observation before those resets, if the environment gives it."""
     episodes: list[Episode]
+    reset_mask: Tensor | None = None
+    """`restarted` on the device of `observation`, if that is not the CPU."""
 
 
-class VecEnv(Protocol):
+class Steppable(Protocol):
     """Simulations that step together, and restart by themselves."""
 
     graph: GraphBatch
@@ -56,6 +58,10 @@ class VecEnv(Protocol):
 
     def restart(self) -> None:
         """Begin a new episode everywhere."""
+
+
+class VecEnv(Steppable, Protocol):
+    """Those that a collector keeps score of, and stores in a checkpoint."""
 
     def under_way(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return each group's returns and lengths so far, `[sims]`."""

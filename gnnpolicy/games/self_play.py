@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game, GameState
-from gnnpolicy.models.base import HiddenState, Sides
+from gnnpolicy.models.base import Acted, Actor, HiddenState, Sides
 from gnnpolicy.models.distributions import Distribution
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting
@@ -22,7 +23,7 @@ from gnnpolicy.rl.collectors import Collector
 from gnnpolicy.rl.distributed import ProcessGroup, Shard
 from gnnpolicy.rl.episode_stats import EpisodeStats
 from gnnpolicy.rl.ppo import PPO
-from gnnpolicy.rl.storage import Observation, Rollout, concatenate, join_hidden_states, select
+from gnnpolicy.rl.storage import Observation, Rollout, concatenate, join_hidden_states, move, select
 from gnnpolicy.rl.trainer import Rollouts, Trainer
 
 Seat = tuple[int, int]
@@ -98,11 +99,11 @@ def play(
             hidden_state = join_hidden_states(seat_states, like=any_state)
             behaviour, next_state = policies[player](observation, GraphBatch(), hidden_state)
             action = behaviour.mode if player == greedy else behaviour.sample(generator)
-            for sample, (index, move) in enumerate(zip(games, action[0].tolist(), strict=True)):
+            for sample, (index, choice) in enumerate(zip(games, action[0].tolist(), strict=True)):
                 turn = Turn(len(record.decisions), sample, states[index].returns())
                 record.turns[index, player].append(turn)
                 hidden_states[index, player] = select(next_state, slice(sample, sample + 1))
-                states[index].apply_action(move)
+                states[index].apply_action(choice)
             hidden_state = join_hidden_states([hidden_state], like=next_state)
             record.decisions.append(Decision(player, observation, action, behaviour, hidden_state))
         unfinished = [index for games in games_by_player.values() for index in games]
@@ -241,7 +242,11 @@ class SelfPlay(Trainer):
     def collect(self) -> Rollouts:
         """Let the sides play one another."""
         self.graph = self.collector.graph
-        actors = [self._across_devices(learner.actor) for learner in self.learners]
+        actors = [partial(self._act, learner.actor) for learner in self.learners]
         rollouts = self.collector.collect_sides(actors)
         self.steps += sum(rollout.steps for rollout in rollouts if rollout)
         return [rollout.to(self.device) if rollout else None for rollout in rollouts]
+
+    def _act(self, actor: Actor, *inputs: Any) -> Acted:
+        """Call an actor with inputs and outputs on the host, where the games are played."""
+        return move(actor(*move(inputs, self.device)), "cpu")

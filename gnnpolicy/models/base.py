@@ -28,6 +28,10 @@ class Network(nn.Module):
     """What actors and critics have in common."""
 
     normaliser: Normaliser
+    width = 32
+    """Of a node's state. For a network without nodes, only how much memory a sample takes."""
+    is_recordable = False
+    """Whether a pass never turns to the host, so that a GPU may replay it as a CUDA graph."""
 
     @property
     def inputs(self) -> int:
@@ -123,6 +127,7 @@ class Critic(Network):
     """
 
     head: ValueHead
+    reads_hidden_state = True
 
     def view(self, observation: Observation) -> Tensor:
         return observation[..., -self.inputs :]

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_dataclass
 
 LOG_STD_RANGE = (-4.0, 1.0)
 _ILLEGAL_LOGIT = -1e9  # its probability is exactly 0, and unlike -inf it gives no NaN times that
@@ -54,17 +55,8 @@ class Gaussian:
         return clipped_mean(self.mean, self.log_std.exp()) if self.clipped else self.mean
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        return self.mean + self.log_std.exp() * torch.randn(
-            self.mean.shape, generator=generator
-        ).to(self.mean.device)
-
-    def to(self, device: torch.device | str) -> "Gaussian":
-        return replace(
-            self,
-            mean=self.mean.to(device),
-            log_std=self.log_std.to(device),
-            group=self.group.to(device),
-        )
+        noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
+        return torch.addcmul(self.mean, self.log_std.exp(), noise)
 
     def log_prob(self, action: Tensor) -> Tensor:
         z = (action - self.mean) * (-self.log_std).exp()
@@ -116,9 +108,6 @@ class Categorical:
         drawn = torch.multinomial(self.probs.flatten(0, 1), 1, generator=generator)
         return drawn.view(self.log_probs.shape[:2])
 
-    def to(self, device: torch.device | str) -> "Categorical":
-        return Categorical(self.log_probs.to(device))
-
     def log_prob(self, action: Tensor) -> Tensor:
         return _per_sim(self.log_probs.gather(-1, action[..., None]))
 
@@ -146,3 +135,6 @@ def _per_sim(values: Tensor) -> Tensor:
 
 
 Distribution: TypeAlias = Gaussian | Categorical
+# So that what moves or copies a tree of tensors reaches theirs too.
+register_dataclass(Gaussian)
+register_dataclass(Categorical)

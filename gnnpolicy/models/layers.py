@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
-from gnnpolicy.envs.joint_graph.features import GraphBatch
+from gnnpolicy.envs.joint_graph.features import GraphBatch, Parts
 from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES
 
 _RELU_GAIN = 2**0.5
@@ -17,8 +17,8 @@ _OUTPUT_GAIN = 0.01
 _ROUND_GAIN = 0.5
 _DESCRIPTOR_WIDTH = 64
 
-MakeRound = Callable[[int, str], nn.Module]
-"""From a width and `network.global_path` to a module that is called as `MessagePassingLayer` is."""
+MakeRound = Callable[[int, str, bool], nn.Module]
+"""From a width, `network.global_path` and `network.mirror` to a module like our round."""
 
 
 def hidden_layers(inputs: int, width: int) -> nn.Sequential:
@@ -69,17 +69,27 @@ class TypedWeight(nn.Module):
         return self.base + self.residual
 
 
-def pool(states: Tensor, graph: GraphBatch) -> Tensor:
-    """Return each body's root state beside its mean state, `[groups, sims, 2 * width]`."""
-    return _pool_parts(states, graph.root_node, graph.batch, graph.ptr.diff())
+def pool(states: Tensor, parts: Parts) -> Tensor:
+    """Return each part's root state beside its mean state, `[parts, sims, 2 * width]`."""
+    if len(parts.roots) == 1:
+        return torch.cat([states[:1], states.sum(0, keepdim=True) / len(states)], dim=-1)
+    sums = states.new_zeros(len(parts.roots), *states.shape[1:])
+    sums.index_add_(0, parts.part_of_node, states)
+    return torch.cat([states.index_select(0, parts.roots), sums / parts.sizes], dim=-1)
 
 
-def _pool_parts(states: Tensor, roots: Tensor, part_of_node: Tensor, sizes: Tensor) -> Tensor:
-    """Do the same for any partition of the nodes. `roots` and `sizes` are `[parts]`."""
-    if len(roots) == 1:
-        return torch.cat([states[:1], states.mean(0, keepdim=True)], dim=-1)
-    sums = states.new_zeros(len(roots), *states.shape[1:]).index_add_(0, part_of_node, states)
-    return torch.cat([states.index_select(0, roots), sums / sizes.view(-1, 1, 1)], dim=-1)
+class TwinPath(nn.Linear):
+    """Tells a part of one half of a body the mean state of that part in the other half."""
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__(width, outputs, bias=False)
+
+    def add_to(self, messages: Tensor, pooled: Tensor, parts: Parts) -> Tensor:
+        """`pooled` is the result of `pool`, and `messages` is `[parts, sims, outputs]`."""
+        if parts.twins is None or parts.has_twin is None:
+            return messages
+        twin_means = pooled[..., self.in_features :].index_select(0, parts.twins)
+        return messages + self(twin_means * parts.has_twin)
 
 
 class GlobalPath(nn.Linear):
@@ -89,20 +99,19 @@ class GlobalPath(nn.Linear):
     moves otherwise. A segment looks the same however many there are.
     """
 
-    def __init__(self, width: int, over: str) -> None:
+    def __init__(self, width: int, over: str, mirror: bool = False) -> None:
         super().__init__(2 * width, width, bias=False)
         self.over = over
+        self.twin = TwinPath(width, width) if mirror else None
 
     def messages(self, states: Tensor, graph: GraphBatch) -> Tensor:
         """Return `[nodes, sims, width]`, or one row to broadcast if all nodes get the same."""
-        if self.over == "body":
-            part_of_node = graph.batch
-            pooled = pool(states, graph)
-        else:
-            part_of_node = graph.segment
-            pooled = _pool_parts(states, graph.segment_root, part_of_node, graph.segment_size)
+        parts = graph.bodies if self.over == "body" else graph.segments
+        pooled = pool(states, parts)
         messages = self(pooled)
-        return messages.index_select(0, part_of_node) if len(messages) > 1 else messages
+        if self.twin is not None:
+            messages = self.twin.add_to(messages, pooled, parts)
+        return messages.index_select(0, parts.part_of_node) if len(messages) > 1 else messages
 
 
 class MessagePassingLayer(MessagePassing):
@@ -114,11 +123,11 @@ class MessagePassingLayer(MessagePassing):
     g_i is the message of the global path. W is `own`, V is `heard`, and the path is `whole`.
     """
 
-    def __init__(self, width: int, global_path: str = "body") -> None:
+    def __init__(self, width: int, global_path: str = "body", mirror: bool = False) -> None:
         super().__init__(aggr="sum", node_dim=0)
         self.own = TypedWeight(len(NODE_TYPES), width, width, gain=_ROUND_GAIN)
         self.heard = TypedWeight(len(NODE_TYPES), len(EDGE_TYPES), width, width, gain=_ROUND_GAIN)
-        self.whole = None if global_path == "off" else GlobalPath(width, global_path)
+        self.whole = None if global_path == "off" else GlobalPath(width, global_path, mirror)
 
     def forward(self, states: Tensor, graph: GraphBatch, bias: Tensor) -> Tensor:
         """Return the next node states. `bias` is `[nodes, 1, width]`."""

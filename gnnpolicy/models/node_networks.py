@@ -25,8 +25,6 @@ _LOG_STD = -1
 class NodeNetwork(Network):
     """A network that gives each node a state."""
 
-    width: int
-
     def encode(
         self, observation: Tensor, graph: GraphBatch, hidden_state: HiddenState
     ) -> tuple[Tensor, HiddenState]:

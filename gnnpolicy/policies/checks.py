@@ -31,6 +31,12 @@ def check_graph_policy(network: NetworkConfig) -> None:
         )
 
 
+def can_mirror(network: NetworkConfig) -> bool:
+    """Whether it can read a body as two halves. They hear each other along the global path."""
+    is_plain = not network.memory and network.baseline != "shared"
+    return network.kind == "graph" and is_plain and network.global_path != "off"
+
+
 def _check_network_kind(network: NetworkConfig, code: UserCode, actions: Space[Any] | None) -> None:
     if actions is not None and network.kind != "mlp":
         raise Error(
@@ -58,6 +64,11 @@ def _check_network_options(network: NetworkConfig, actions: Space[Any] | None) -
         raise Error("network.max_nodes pads an MLP on robots, as in --preset mlp. Leave it out.")
     if network.global_path == "off" and network.kind != "graph":
         raise Error("network.global_path is part of the default graph network. Leave it out.")
+    if network.mirror and not can_mirror(network):
+        raise Error(
+            "network.mirror needs the default graph network, with a global path, no memory, and "
+            "a baseline that is not shared. Leave it out."
+        )
 
 
 def check_fits_all(config: Config, code: UserCode, bodies: int, searching: bool) -> None:

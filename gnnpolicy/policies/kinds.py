@@ -45,5 +45,5 @@ def task_for(
 def env_for(
     tasks: Sequence[TensorTask], config: Config, sims: int, seed: Any, threads: int = 1
 ) -> RobotEnv:
-    """Return an environment on the CPU, with the observation and actions that `config` names."""
+    """Return an environment with the observation and actions that `config` names."""
     return RobotEnv(kind_of(config.network), tasks, config, sims, seed, threads)

@@ -27,17 +27,16 @@ class Legs:
     def __init__(self, state: RobotState, is_used: np.ndarray | None = None) -> None:
         """`is_used` says which slots have actions, `[legs, slots]`. By default the first do."""
         self._state = state
-        device = state.device
         leg_counts = torch.tensor([len(task.body.legs) for task in state.robot_tasks])
         robot = torch.repeat_interleave(leg_counts)
         first_legs = leg_counts.cumsum(0) - leg_counts
         most = int(leg_counts.max())
-        self.robot = robot.to(device)
+        self.robot = robot
         """The robot of each leg, `[legs]`."""
-        self.is_biped = (leg_counts == 2)[robot].to(device)
-        self._padded_rows = (most * robot + torch.arange(len(robot)) - first_legs[robot]).to(device)
+        self.is_biped = (leg_counts == 2)[robot]
+        self._padded_rows = most * robot + torch.arange(len(robot)) - first_legs[robot]
         own_legs = first_legs[:, None] + torch.arange(most)
-        self._leg_rows = own_legs.clamp(max=len(robot) - 1).flatten().to(device)
+        self._leg_rows = own_legs.clamp(max=len(robot) - 1).flatten()
         tasks = state.env_tasks
         self._is_uniform = all(
             task is tasks[row - row % state.sims] for row, task in enumerate(tasks)
@@ -52,11 +51,11 @@ class Legs:
         """The same for an angular velocity."""
         self.planar = torch.cat([ones, self.side, self.side], dim=-1)
         """The same for a command."""
-        is_right = self.side[:, 0, 0].cpu() < 0
+        is_right = self.side[:, 0, 0] < 0
         slot_counts = torch.tensor(state.action_counts) // leg_counts
         if is_used is None:
             is_used = np.arange(SLOTS) < slot_counts[robot, None].numpy()
-        self.graph = _graph(robot, is_right, torch.from_numpy(is_used)).to(device)
+        self.graph = _graph(robot, is_right, torch.from_numpy(is_used))
         self._wiring = [state.stacked(_wiring, name) for name in ("source", "slope", "offset")]
 
     def constant(self, constant: Constant, *arguments: Hashable) -> Tensor:

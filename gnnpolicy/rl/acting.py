@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpolicy.envs.vec_env import LONGEST_EPISODE, Episode, Step, VecEnv
+from gnnpolicy.envs.vec_env import LONGEST_EPISODE, Episode, Step, Steppable
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Acted, HiddenState, reset_hidden
 from gnnpolicy.models.distributions import Distribution
@@ -36,7 +36,7 @@ class Transition(NamedTuple):
 
 
 def act(
-    env: VecEnv,
+    env: Steppable,
     actor: Acting,
     generator: torch.Generator | None = None,
     hidden_state: HiddenState = None,
@@ -50,8 +50,10 @@ def act(
             step = env.step(action)
         next_state = final_state
         if final_state is not None and step.restarted.any():
-            restarted = torch.from_numpy(step.restarted).to(final_state.device)
-            next_state = reset_hidden(final_state, restarted, env.graph)
+            reset_mask = step.reset_mask
+            if reset_mask is None:
+                reset_mask = torch.from_numpy(step.restarted)
+            next_state = reset_hidden(final_state, reset_mask, env.graph)
         yield Transition(
             observation, hidden_state, behaviour, action, step, final_state, next_state
         )
@@ -60,7 +62,9 @@ def act(
 
 
 @torch_threads(1)
-def first_episodes(actor: Acting, env: VecEnv, generator: torch.Generator | None) -> list[Episode]:
+def first_episodes(
+    actor: Acting, env: Steppable, generator: torch.Generator | None
+) -> list[Episode]:
     """Return each simulation's first episode, by body. Later ones would favour the short."""
     episodes: dict[tuple[int, int], Episode] = {}
     for transition in islice(act(env, actor, generator), LONGEST_EPISODE):
@@ -72,7 +76,7 @@ def first_episodes(actor: Acting, env: VecEnv, generator: torch.Generator | None
 
 
 def collect(
-    env: VecEnv,
+    env: Steppable,
     actor: Acting,
     horizon: int,
     generator: torch.Generator,
@@ -91,7 +95,7 @@ def collect(
 
 
 def _collect_episodes(
-    env: VecEnv, actor: Acting, bptt_length: int, generator: torch.Generator
+    env: Steppable, actor: Acting, bptt_length: int, generator: torch.Generator
 ) -> Rollout:
     """Play one episode in each simulation. The steps after its end are padding."""
     env.restart()
@@ -137,7 +141,7 @@ def _rollout(transitions: list[Transition], valid_by_step: list[np.ndarray]) -> 
 
 
 def _endings(transitions: list[Transition]) -> list[Ending]:
-    """Return what the last step led to, and each step at which a time limit ended an episode."""
+    """Return what the last step led to, and each final observation that the environment gave."""
     endings = [
         Ending(index, transition.step.final_observation, transition.final_hidden_state)
         for index, transition in enumerate(transitions)
@@ -145,7 +149,8 @@ def _endings(transitions: list[Transition]) -> list[Ending]:
     ]
     last = transitions[-1]
     if last.step.final_observation is None:
-        endings.append(Ending(len(transitions) - 1, last.step.observation, last.next_hidden_state))
+        next_state = last.next_hidden_state
+        endings.append(Ending(len(transitions) - 1, last.step.observation, next_state, False))
     return endings
 
 

@@ -1,5 +1,6 @@
 """Where one rank's experience comes from: the base of all collectors, and Gymnasium's."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +11,10 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.gymnasium import spaces
 from gnnpolicy.envs.gymnasium.external import Environment, GymVecEnv
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.envs.vec_env import VecEnv
+from gnnpolicy.envs.on_device import OnDevice
+from gnnpolicy.envs.vec_env import Steppable, VecEnv
 from gnnpolicy.models.base import HiddenState
-from gnnpolicy.processors import core_count
+from gnnpolicy.processors import core_count, find_device, generator_on
 from gnnpolicy.rl import curiosity
 from gnnpolicy.rl.acting import Acting, collect
 from gnnpolicy.rl.distributed import ProcessGroup, Shard
@@ -26,13 +28,16 @@ class Collector:
     shard: Shard
     graph: GraphBatch
     scores: EpisodeStats
-    device = torch.device("cpu")
-    """Where the observations are, and the actions must be."""
 
     def __init__(self, config: Config, pg: ProcessGroup) -> None:
         self.config = config
         self.pg = pg
-        self.threads = max(1, (config.threads or core_count()) // pg.local_size)
+        self.device = find_device(config.device, pg.local_rank)
+        """Where the networks are. The simulations are on the host."""
+        cores = config.threads or core_count()
+        self.threads = max(1, cores // pg.local_size)
+        # While one rank waits for the GPU or computes its rewards, another's physics has its cores.
+        self.physics_threads = self.threads if config.device == "cpu" else cores
         seeds = np.random.SeedSequence([config.seed, pg.rank]).generate_state(2).tolist()
         self.seed = seeds[0]
         self.generator = torch.Generator().manual_seed(seeds[1])
@@ -40,13 +45,17 @@ class Collector:
     def advance(self) -> None:
         """Get ready for the next rollout. This may change the graph."""
 
-    def collect(self, actor: Acting) -> Rollout:
-        """Return the experience for one update."""
+    def collect(self, actor: Acting, graph: GraphBatch) -> Rollout:
+        """Return the experience for one update. The actor and its graph are on `device`."""
         raise NotImplementedError
 
     def metrics(self) -> dict[str, float]:
         """Return how the episodes are going, over all ranks."""
         return self.scores.metrics()
+
+    def episode_length(self) -> float:
+        """Return the mean steps of a robot's recent episodes over all ranks, or else infinity."""
+        return math.inf
 
     def close(self) -> None:
         """Release what the simulations hold."""
@@ -68,11 +77,16 @@ class VecCollector(Collector):
     """The body of each group."""
     hidden_state: HiddenState = None
 
-    def collect(self, actor: Acting) -> Rollout:
+    def collect(self, actor: Acting, graph: GraphBatch) -> Rollout:
         learner = self.config.learner
         whole = learner.collect == "episodes"
         horizon = learner.chunk if whole else learner.horizon
-        rollout = collect(self.env, actor, horizon, self.generator, self.hidden_state, whole)
+        env: Steppable = self.env
+        generator = self.generator
+        if self.device.type != "cpu":
+            env = OnDevice(env, graph, self.device)
+            generator = generator_on(self.device, generator)
+        rollout = collect(env, actor, horizon, generator, self.hidden_state, whole)
         self.hidden_state = rollout.last_hidden_state
         self.note(rollout)
         return rollout
@@ -108,8 +122,8 @@ class GymCollector(VecCollector):
         self.scores = EpisodeStats([environment.name], pg)
         self._informative_rollouts = 0
 
-    def collect(self, actor: Acting) -> Rollout:
-        rollout = super().collect(actor)
+    def collect(self, actor: Acting, graph: GraphBatch) -> Rollout:
+        rollout = super().collect(actor, graph)
         weight = self.config.learner.curiosity
         if not weight or self._informative_rollouts >= curiosity.LESSONS:
             return rollout
@@ -119,7 +133,9 @@ class GymCollector(VecCollector):
         if not curiosity.is_blank(rollout.reward[valid_mask], rollout.terminated[valid_mask]):
             self._informative_rollouts += 1
             return rollout
-        seen = spaces.flatten(self.env.observation_space, rollout.observation["seen"])[0]
+        seen = spaces.flatten(self.env.observation_space, move(rollout.observation["seen"], "cpu"))[
+            0
+        ]
         paid = curiosity.rewards(
             seen[valid_mask.flatten()], float(rollout.reward[valid_mask][0]), weight
         )

@@ -23,12 +23,3 @@ def adapt_coefficient(coefficient: float, kl: float, target: float) -> float:
     if kl < 0.7 * target:
         return max(coefficient / 1.5, MIN_COEFFICIENT)
     return coefficient
-
-
-def falling_target(first_target: float, updates: int, halving: int) -> float:
-    """Return first_target / (1 + updates / halving).
-
-    Near an optimum a small batch's gradient is mostly noise, and updates of a fixed size then walk
-    the policy away at random. Shrinking ones still mend a large fault early on.
-    """
-    return first_target / (1 + updates / halving)

@@ -1,12 +1,13 @@
 """Gradient steps that all ranks take together."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gnnpolicy.rl.distributed import Shard
+from gnnpolicy.rl.distributed import ALONE, ProcessGroup
 from gnnpolicy.rl.soap import Soap
 
 
@@ -31,46 +32,49 @@ class Optimizer:
             for parameters in by_network
         ]
 
-    def gradient(
-        self, microbatches: Iterable[tuple[Tensor, Tensor]], shard: Shard
-    ) -> tuple[Tensor, Tensor]:
-        """Return the gradient of a loss, and some measures, as means over all ranks' samples.
+    def gradient(self, loss: Tensor, *appended: Tensor) -> Tensor:
+        """Return the gradient of `weights`, followed by any further vectors."""
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        return torch.cat([*map(Tensor.flatten, gradients), *appended])
 
-        Each microbatch gives a loss and its measures, and a rank's add up to its means.
+    def step(
+        self, gradient: Tensor, rates: Sequence[float | None], pg: ProcessGroup = ALONE
+    ) -> bool:
+        """Move the networks that have a rate. If the gradient is not finite, return False.
+
+        The gradient is on the host, and the same on all ranks. On CPUs, each rank works out a part
+        of the step, and they add those up. `align` must then follow the last step.
         """
-        total = self.weights.new_zeros(())
-        for loss, measures in microbatches:
-            gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-            # The measures are appended to the gradient, so that one exchange carries both.
-            total = total + torch.cat([*map(Tensor.flatten, gradients), measures.detach()])
-        mean = shard.mean(total)
-        weight_count = len(self.weights)
-        return mean[:weight_count], mean[weight_count:]
-
-    def step(self, gradient: Tensor, rates: Sequence[float | None]) -> bool:
-        """Move the networks that have a rate. If the gradient is not finite, return False."""
         gradients = gradient.split(self._sizes)
-        norms = torch.stack([part.norm() for part in gradients])
-        if not norms.isfinite().all():
+        norms = [float(part.norm()) for part in gradients]
+        if not math.isfinite(sum(norms)):
             return False
-        scales = (self._max_norm / norms).clamp(max=1)
-        weights = self.weights.split(self._sizes)
+        sharers = self._sharers(pg)
+        change = torch.zeros_like(self.weights)
+        changes = change.split(self._sizes)
         for network, lr in enumerate(rates):
             if lr is not None:
-                clipped = gradients[network] * scales[network]
-                weights[network].sub_(self._optimisers[network].direction(clipped), alpha=lr)
+                clipped = gradients[network] * (
+                    self._max_norm / max(self._max_norm, norms[network])
+                )
+                direction = self._optimisers[network].direction(clipped, sharers)
+                torch.mul(direction, lr, out=changes[network])
+        self.weights.sub_(sharers.sum(change))
         return True
 
-    def align(self, shard: Shard) -> None:
-        """Give every host rank 0's weights.
-
-        All ranks apply the same gradient, but CPUs of different makes round a step differently,
-        so without this their weights would drift apart.
-        """
-        pg = shard.pg
-        if pg.size > pg.local_size:
+    def align(self, pg: ProcessGroup) -> None:
+        """Give every rank the whole of the optimisers' state, and the same weights."""
+        sharers = self._sharers(pg)
+        for optimiser in self._optimisers:
+            optimiser.gather(sharers)
+        if sharers.size < pg.size:
+            # Each has taken the whole step, and GPUs of different makes round that differently.
             contribution = self.weights.clone() if pg.rank == 0 else torch.zeros_like(self.weights)
             self.weights.copy_(pg.sum(contribution))
+
+    def _sharers(self, pg: ProcessGroup) -> ProcessGroup:
+        """Return the ranks that share a step. A GPU takes a whole one sooner than they exchange."""
+        return pg if self.weights.is_cpu else ALONE
 
     def state_dict(self) -> dict[str, Any]:
         return {str(i): optimiser.state_dict() for i, optimiser in enumerate(self._optimisers)}

@@ -1,7 +1,9 @@
 """`PPO`: the update of every algorithm, with adaptive KL."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -15,14 +17,18 @@ from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.processors import bfloat16_products
 from gnnpolicy.rl import kl, losses
 from gnnpolicy.rl.advantages import moments
+from gnnpolicy.rl.cuda_graphs import Recorded
 from gnnpolicy.rl.distributed import Shard
+from gnnpolicy.rl.experience import Experience, Samples, Targets
 from gnnpolicy.rl.optim import Optimizer
-from gnnpolicy.rl.policy_loss import LossTerms, PolicyLoss, Targets
+from gnnpolicy.rl.policy_loss import LossTerms, PolicyLoss
 from gnnpolicy.rl.storage import Rollout, select
 
 WARMUP_STEPS = 36
-# Nodes times samples in one pass. Past this, a CPU spends its time on fetching fresh memory.
-_CPU_NODE_SAMPLES = 24_000
+FIRST_WARMUP_STEPS = 72
+"""For a robot's networks that have learned nothing yet."""
+# Nodes times samples times width, in one pass. Past this, a CPU spends its time on fetching memory.
+_CPU_ACTIVATIONS = 768_000
 _SMALLEST_MICROBATCH = 32
 _REPORTED_CLIP = 0.2  # what `clip_fraction` is measured against when clipping is off
 _NOT_FINITE = (
@@ -63,13 +69,15 @@ class PPO:
         self.lr = config.lr
         self.kl_coefficient = 1.0
         self.warmup_left = 0
+        self._warmup_steps = WARMUP_STEPS
         self.optimizer = Optimizer([actor, critic], config.max_grad_norm, config.momentum)
+        self._recorded_gradient: Recorded | None = None
 
     def update(self, rollout: Rollout, graph: GraphBatch, shard: Shard) -> dict[str, float]:
         """Learn from one rollout, and return the diagnostics."""
-        objective = PolicyLoss(self.actor, self.critic, self.config, shard, rollout, graph)
+        experience = Experience(self.actor, self.critic, self.config, shard, rollout, graph)
         microbatch = self._microbatch_size(rollout)
-        targets = objective.targets(microbatch)
+        targets = self._targets(experience)
         valid_mask = None if rollout.valid_mask is None else rollout.valid_mask.flatten()
         return_mean, return_variance = moments(targets.returns.flatten(), shard.mean, valid_mask)
         if not return_variance.isfinite():
@@ -77,10 +85,11 @@ class PPO:
         self.critic.head.rescale(return_mean, return_variance)
 
         minibatches = self._minibatches(rollout, shard)
-        epochs = self._run_epochs(objective, targets, minibatches)
-        self.optimizer.align(shard)
+        epochs = self._run_epochs(experience, targets, minibatches)
+        self.optimizer.align(shard.pg)
 
-        metrics = self._measure(objective, targets, minibatches[0][:, :microbatch])
+        with self._products():
+            metrics = self._measure(experience, targets, minibatches[0][:, :microbatch])
         value_error = (targets.returns - targets.value).flatten()
         _, error_variance = moments(value_error, shard.mean, valid_mask)
         metrics |= {
@@ -97,27 +106,28 @@ class PPO:
         return metrics
 
     def _run_epochs(
-        self, objective: PolicyLoss, targets: Targets, minibatches: list[Tensor]
+        self, experience: Experience, targets: Targets, minibatches: list[Tensor]
     ) -> _Epochs:
         """Take a gradient step for each minibatch, until the KL is far past its target."""
         config = self.config
+        pg = experience.shard.pg
         steps_per_epoch = len(minibatches) // config.epochs
         step_losses: list[Tensor] = []
         skipped = 0
         for index, batch in enumerate(minibatches):
             if index and index % steps_per_epoch == 0:
                 # The critic has learned from this rollout, so its advantages are now better.
-                targets = objective.targets(self._microbatch_size(objective.rollout))
+                targets = self._targets(experience)
             for _ in range(config.critic_updates - 1):
-                gradient, _ = self.gradient(objective, targets, batch, with_policy=False)
-                self.optimizer.step(gradient, [None, config.value_lr])
-            gradient, stacked_terms = self.gradient(objective, targets, batch)
+                gradient, _ = self.gradient(experience, targets, batch, with_policy=False)
+                self.optimizer.step(gradient, [None, config.value_lr], pg)
+            gradient, stacked_terms = self.gradient(experience, targets, batch)
             terms = LossTerms(*stacked_terms)
             if config.kl != "off" and step_losses and terms.kl > kl.STOP_FACTOR * config.kl_target:
                 break
-            actor_lr = self.lr * (1 - max(0, self.warmup_left - 1) / WARMUP_STEPS)
+            actor_lr = self.lr * (1 - max(0, self.warmup_left - 1) / self._warmup_steps)
             is_finite = stacked_terms.isfinite().all()
-            if is_finite and self.optimizer.step(gradient, [actor_lr, config.value_lr]):
+            if is_finite and self.optimizer.step(gradient, [actor_lr, config.value_lr], pg):
                 self.warmup_left = max(0, self.warmup_left - 1)
                 step_losses.append(torch.stack([terms.policy_loss, terms.value_loss]))
             else:
@@ -128,23 +138,47 @@ class PPO:
         return _Epochs(policy_loss, value_loss, skipped)
 
     def gradient(
-        self, objective: PolicyLoss, targets: Targets, batch: Tensor, with_policy: bool = True
+        self, experience: Experience, targets: Targets, batch: Tensor, with_policy: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Return a batch's gradient and the terms of its loss, over all ranks."""
-        if self.config.kl == "penalty" or objective.rollout.valid is not None:
-            count = 1  # a penalty, or a masked mean, is not the sum of its microbatches'
-        else:
-            count = math.ceil(batch.numel() / self._microbatch_size(objective.rollout))
+        """Return a batch's gradient and the terms of its loss, over all ranks and on the host."""
+        shard = experience.shard
+        loss = PolicyLoss(self.actor, self.critic, self.config, shard, self.kl_coefficient)
+        differentiate: Callable[..., Tensor] = partial(self._differentiate, loss)
+        count = 1
+        # A penalty, or a masked mean, is not the sum of its microbatches'. Nor can either be
+        # recorded: the one waits for the other ranks, and the other's shapes keep changing.
+        if self.config.kl != "penalty" and experience.rollout.valid is None:
+            count = math.ceil(batch.numel() / self._microbatch_size(experience.rollout))
+            if not batch.is_cpu and self.actor.is_recordable and self.critic.is_recordable:
+                if self._recorded_gradient is None:
+                    self._recorded_gradient = Recorded(differentiate, batch.device)
+                differentiate = self._recorded_gradient
         _, chunks = batch.shape
+        parts = []
+        for microbatch in batch.tensor_split(min(count, chunks), dim=1):
+            samples = experience.samples(targets, microbatch)
+            share = microbatch.numel() / batch.numel()
+            parts.append(differentiate(samples, experience.graph, with_policy, share))
+        # This is a minibatch's only wait for a GPU.
+        mean = shard.mean(reduce(torch.add, parts).cpu())
+        weight_count = len(self.optimizer.weights)
+        return mean[:weight_count], mean[weight_count:]
 
-        def microbatch_losses() -> Iterator[tuple[Tensor, Tensor]]:
-            for microbatch in batch.tensor_split(min(count, chunks), dim=1):
-                loss, terms = objective.loss(targets, microbatch, self.kl_coefficient, with_policy)
-                share = microbatch.numel() / batch.numel()
-                yield loss * share, terms * share
+    def _differentiate(
+        self, loss: PolicyLoss, samples: Samples, graph: GraphBatch, with_policy: bool, share: float
+    ) -> Tensor:
+        """Return the gradient with the terms after it, so that one exchange carries both."""
+        with self._products():
+            value, terms = loss(samples, graph, with_policy)
+            return self.optimizer.gradient(share * value, share * terms.detach())
 
-        with bfloat16_products(self.config.bfloat16 and batch.is_cpu):
-            return self.optimizer.gradient(microbatch_losses(), objective.shard)
+    def _targets(self, experience: Experience) -> Targets:
+        with self._products():
+            return experience.targets(self._microbatch_size(experience.rollout))
+
+    def _products(self) -> AbstractContextManager[None]:
+        """Return the block in which networks run. The optimiser needs all of float32's digits."""
+        return bfloat16_products(self.config.bfloat16 and self.optimizer.weights.is_cpu)
 
     def _adapt_to_kl(self, measured_kl: float) -> None:
         target = self.config.kl_target
@@ -153,12 +187,14 @@ class PPO:
         elif self.config.kl == "penalty":
             self.kl_coefficient = kl.adapt_coefficient(self.kl_coefficient, measured_kl, target)
 
-    def start_warmup(self) -> None:
-        """Raise the actor's learning rate linearly over the next `WARMUP_STEPS` gradient steps.
+    def start_warmup(self, steps: int = WARMUP_STEPS) -> None:
+        """Raise the actor's learning rate linearly over the next so many gradient steps.
 
         A fresh optimiser moves every weight by the full rate, which would wreck a precise policy.
+        And until a fresh critic knows what a pose is worth, toppling forward looks like progress.
         """
-        self.warmup_left = WARMUP_STEPS
+        self._warmup_steps = steps
+        self.warmup_left = steps
 
     def update_normalisers(self, rollout: Rollout, graph: GraphBatch, shard: Shard) -> None:
         """Add a rollout to the normalisers' statistics."""
@@ -176,7 +212,8 @@ class PPO:
         # The number of minibatches is rounded, so one may hold up to twice the samples asked for.
         whole_minibatch = 2 * max(1, self.config.minibatch // groups)
         if isinstance(rollout.observation, Tensor) and rollout.reward.is_cpu:
-            return min(whole_minibatch, cpu_microbatch(nodes=len(rollout.observation)))
+            nodes = len(rollout.observation)
+            return min(whole_minibatch, cpu_microbatch(nodes, self.actor.width))
         return whole_minibatch
 
     def _minibatches(self, rollout: Rollout, shard: Shard) -> list[Tensor]:
@@ -206,22 +243,23 @@ class PPO:
         return minibatches
 
     @torch.no_grad()
-    def _measure(self, objective: PolicyLoss, targets: Targets, batch: Tensor) -> dict[str, float]:
+    def _measure(self, experience: Experience, targets: Targets, batch: Tensor) -> dict[str, float]:
         """Compare the policy with the rollout's. One microbatch tells that well enough."""
-        rollout = objective.rollout
-        samples = batch.flatten()
-        policy, _ = objective.unroll(batch, select(rollout.observation, samples))
-        ratio = (policy.log_prob(rollout.action[:, samples]) - targets.log_prob[:, samples]).exp()
+        samples = experience.samples(targets, batch)
+        policy, _ = self.actor.unroll(
+            samples.observation, experience.graph, samples.first_hidden_state, samples.restarted
+        )
+        ratio = (policy.log_prob(samples.action) - samples.targets.log_prob).exp()
         per_sample = {
-            "kl": rollout.behaviour.select(samples).kl(policy),
+            "kl": samples.behaviour.kl(policy),
             "clip_fraction": ((ratio - 1).abs() > (self.config.clip or _REPORTED_CLIP)).float(),
             "entropy": policy.entropy(),
         }
-        valid_mask = objective.valid_mask(batch)
+        valid_mask = samples.valid_mask
         means = {name: losses.mean(values, valid_mask) for name, values in per_sample.items()}
         if isinstance(policy, Gaussian):
             means["action_std"] = policy.log_std.exp().mean()
-        over_ranks = objective.shard.mean(torch.stack(list(means.values())))
+        over_ranks = experience.shard.mean(torch.stack(list(means.values())))
         return dict(zip(means, over_ranks.tolist(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
@@ -241,6 +279,6 @@ class PPO:
         self.optimizer.load_state_dict(state["optimiser"])
 
 
-def cpu_microbatch(nodes: int) -> int:
+def cpu_microbatch(nodes: int, width: int) -> int:
     """Return how many samples of a graph fit the CPU's caches at once."""
-    return max(_SMALLEST_MICROBATCH, _CPU_NODE_SAMPLES // nodes)
+    return max(_SMALLEST_MICROBATCH, _CPU_ACTIVATIONS // (nodes * width))

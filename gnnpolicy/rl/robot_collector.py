@@ -10,7 +10,6 @@ from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.checkpointing import load_robot_state, robot_state
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.policies.kinds import kind_of
-from gnnpolicy.processors import find_device
 from gnnpolicy.rl.collectors import VecCollector
 from gnnpolicy.rl.distributed import ProcessGroup, partition
 from gnnpolicy.rl.episode_stats import RECENT_EPISODES, EpisodeStats, mean_rewards
@@ -36,7 +35,6 @@ class RobotCollector(VecCollector):
     ) -> None:
         """`task_of(index)` loads one of the run's robots. `costs` share them out among ranks."""
         super().__init__(config, pg)
-        self.device = find_device(config.device, pg.local_rank)
         self.shard = partition(pg, costs, config.learner.sims, config.learner.bodies)
         self.active = []
         self._task_of = task_of
@@ -50,6 +48,9 @@ class RobotCollector(VecCollector):
 
     def metrics(self) -> dict[str, float]:
         return super().metrics() | mean_rewards(self.env.take_rewards(), self.pg)
+
+    def episode_length(self) -> float:
+        return float(np.nan_to_num(self.scores.metrics()["length"]))
 
     def advance(self) -> None:
         self._rotate()
@@ -71,7 +72,7 @@ class RobotCollector(VecCollector):
             loaded[body] = self.env.state.robot_tasks[robot]
             hidden_state = self.hidden_state
             if hidden_state is not None:
-                hidden_state = hidden_state[self.graph.batch == robot]
+                hidden_state = hidden_state[self._nodes_of(robot)].clone()
             stored = {"env": robot_state(self.env, robot), "hidden_state": hidden_state}
             self._inactive[str(body)] = stored
         config = self.config
@@ -81,9 +82,8 @@ class RobotCollector(VecCollector):
             config,
             self.shard.sims,
             self._rng,
-            self.threads,
-            self.device,
-            spare_batches,
+            self.physics_threads,
+            spare_batches=spare_batches,
         )
         self.env.flip_check_seconds = config.learner.patience
         self.active = list(bodies)
@@ -101,7 +101,10 @@ class RobotCollector(VecCollector):
             if self.hidden_state is None:
                 shape = (self.graph.num_nodes, *hidden_state.shape[1:])
                 self.hidden_state = torch.zeros(shape, device=self.device)
-            self.hidden_state[self.graph.batch == robot] = hidden_state.to(self.device)
+            self.hidden_state[self._nodes_of(robot)] = hidden_state.to(self.device)
+
+    def _nodes_of(self, robot: int) -> slice:
+        return slice(*self.graph.ptr[robot : robot + 2].tolist())
 
     def state_dict(self) -> dict[str, Any]:
         turns = {"inactive": self._inactive, "rollouts": self._rollouts, "active": self.active}

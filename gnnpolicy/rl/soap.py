@@ -18,6 +18,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gnnpolicy.rl.distributed import ALONE, ProcessGroup
+
 TILE = 32
 BETA2 = 0.99
 EPSILON = 1e-6
@@ -75,43 +77,61 @@ class Soap:
 
     def __init__(self, shapes: Sequence[torch.Size], device: torch.device, momentum: float) -> None:
         self._beta1 = momentum
-        indices, self._matrix_tile_count = tile_indices(shapes)
-        self._indices = indices.to(device)
-        self.load_state_dict(self._initial_state() | {"steps": 0})
+        self._device = device
+        self._indices, self._matrix_tile_count = tile_indices(shapes)
+        self.steps = 0
+        self._keep_live(self._initial_state(), torch.zeros(len(self._indices), dtype=torch.bool))
 
-    def direction(self, gradient: Tensor) -> Tensor:
-        """Take in the gradient of the tensors' vector, and return the step to subtract."""
-        padded = torch.cat([gradient, gradient.new_zeros(1)])  # the entry that padding points to
-        tiles = self._live_tiles(padded)
+    def direction(self, gradient: Tensor, pg: ProcessGroup = ALONE) -> Tensor:
+        """Take in the gradient of the tensors' vector, on the host. Return the step to subtract.
+
+        Each of several ranks looks after its share of the tiles, and returns zeros for the rest.
+        """
+        padded = pad(gradient, (0, 1))  # with the entry that padding points to
+        if padded.index_select(0, self._idle_indices).any():
+            self.gather(pg)
+            has_gradient = padded[self._indices].flatten(1).any(1)
+            self._keep_live(self.state_dict(), self._live | has_gradient)
+        share = self._share(pg)
+        indices = self._live_indices[share]
+        tiles = padded.index_select(0, indices.flatten()).view(indices.shape)
+        tiles = tiles.to(self._device, non_blocking=True)
         self.steps += 1
-        row_covariance, column_covariance = self.covariance
+        row_covariance, column_covariance = self.covariance[:, share]
         row_covariance.baddbmm_(tiles, tiles.mT, beta=BETA2)
         column_covariance.baddbmm_(tiles.mT, tiles, beta=BETA2)
 
-        left, right = self.eigenbasis
+        left, right = self.eigenbasis[:, share]
         rotated = left.mT @ tiles @ right
-        self.first_moment.lerp_(rotated, 1 - self._beta1)
-        self.second_moment.lerp_(rotated.square_(), 1 - BETA2)
-        denominator = (self.second_moment / (1 - BETA2**self.steps)).sqrt_().add_(EPSILON)
-        step = left @ (self.first_moment / denominator) @ right.mT
+        first_moment = self.first_moment[share].lerp_(rotated, 1 - self._beta1)
+        second_moment = self.second_moment[share].lerp_(rotated.square_(), 1 - BETA2)
+        denominator = (second_moment / (1 - BETA2**self.steps)).sqrt_().add_(EPSILON)
+        step = left @ (first_moment / denominator) @ right.mT
 
         if self.steps % EIGENBASIS_INTERVAL == 0 or self.steps in _EARLY_EIGENBASIS_STEPS:
-            self._update_eigenbasis()
-        padded.index_copy_(0, self._live_indices, step.flatten())
-        return padded[:-1].div_(1 - self._beta1**self.steps)
+            self._update_eigenbasis(slice(share.start, min(share.stop, self._live_matrix_count)))
+        direction = step.new_zeros(len(padded))
+        direction.scatter_(0, self._device_indices[share].flatten(), step.flatten())
+        return direction[:-1].div_(1 - self._beta1**self.steps)
 
-    def _live_tiles(self, gradient: Tensor) -> Tensor:
-        """Return the gradient as `[live, TILE, TILE]`. A tile's first gradient makes it live."""
-        entries = gradient.index_select(0, self._live_indices)
-        if entries.count_nonzero() < gradient.count_nonzero():
-            has_gradient = gradient[self._indices].flatten(1).any(1)
-            self._keep_live(self.state_dict(), self._live | has_gradient)
-            entries = gradient.index_select(0, self._live_indices)
-        return entries.view_as(self.first_moment)
+    def gather(self, pg: ProcessGroup) -> None:
+        """Bring the other ranks' tiles up to date here."""
+        if pg.size == 1:
+            return
+        share = self._share(pg)
+        parts = [self.first_moment, self.second_moment, *self.covariance, *self.eigenbasis]
+        contribution = torch.zeros(len(parts), *self.first_moment.shape)
+        contribution[:, share] = torch.stack([part[share] for part in parts])
+        for part, whole in zip(parts, pg.sum(contribution), strict=True):
+            part.copy_(whole)
 
-    def _update_eigenbasis(self) -> None:
+    def _share(self, pg: ProcessGroup) -> slice:
+        """Return this rank's among the live tiles."""
+        count = len(self._live_indices)
+        return slice(count * pg.rank // pg.size, count * (pg.rank + 1) // pg.size)
+
+    def _update_eigenbasis(self, matrices: slice) -> None:
         """Take one step of power iteration, and rotate the moments into the new basis."""
-        matrices = slice(int(self._live[: self._matrix_tile_count].sum()))
         old_basis = self.eigenbasis[:, matrices]
         new_basis = torch.linalg.qr(self.covariance[:, matrices] @ old_basis).Q
         left, right = new_basis.mT @ old_basis
@@ -124,7 +144,7 @@ class Soap:
     def _initial_state(self) -> dict[str, Tensor]:
         """Return the state of all tiles before any gradient, under a checkpoint's keys."""
         shape = self._indices.shape
-        device = self._indices.device
+        device = self._device
         return {
             "mean": torch.zeros(shape, device=device),
             "square": torch.zeros(shape, device=device),
@@ -135,7 +155,10 @@ class Soap:
     def _keep_live(self, state: dict[str, Tensor], live: Tensor) -> None:
         """From the state of all tiles, keep that of those which the mask `live` marks."""
         self._live = live
-        self._live_indices = self._indices[live].flatten()
+        self._live_indices = self._indices[live]
+        self._device_indices = self._live_indices.to(self._device)
+        self._idle_indices = self._indices[~live].flatten()
+        self._live_matrix_count = int(live[: self._matrix_tile_count].sum())
         self.first_moment = state["mean"][live]
         self.second_moment = state["square"][live]
         self.covariance = state["spread"][:, live]
@@ -151,6 +174,6 @@ class Soap:
         return state | {"steps": self.steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps: int = state["steps"]
+        self.steps = state["steps"]
         on_device = {key: blank.copy_(state[key]) for key, blank in self._initial_state().items()}
-        self._keep_live(on_device, on_device["square"].flatten(1).any(1))
+        self._keep_live(on_device, on_device["square"].flatten(1).any(1).cpu())

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 from gnnpolicy.envs.vec_env import Episode
 from gnnpolicy.models.base import HiddenState
-from gnnpolicy.models.distributions import Categorical, Distribution, Gaussian
+from gnnpolicy.models.distributions import Distribution
 
 Observation = Any
 """For bodies, a tensor `[nodes, samples, features]`. For an environment, nested dicts of them."""
@@ -24,11 +24,12 @@ Tree = TypeVar("Tree")
 
 
 class Ending(NamedTuple):
-    """What a step led to, before any reset, for all simulations."""
+    """What a step led to, for all simulations."""
 
     step: int
     observation: Observation
     hidden_state: HiddenState
+    is_before_resets: bool = True
 
 
 class Bootstraps(NamedTuple):
@@ -58,7 +59,7 @@ class Rollout:
     restarted: Tensor
     """Whether the next step begins an episode."""
     endings: list[Ending]
-    """For the last step, and for each at which a time limit ended an episode."""
+    """For the last step, and for each time limit whose final observation is known."""
     valid: Tensor | None = None
     """`[time, groups, sims]`, False for padding. None if there is none."""
     hidden_state: HiddenState = None
@@ -80,7 +81,7 @@ class Rollout:
     @cached_property
     def bootstraps(self) -> Bootstraps:
         """The samples of `endings` that need a value: those truncated, and all of the last step."""
-        steps, observations, hidden_states = zip(*self.endings, strict=True)
+        steps, observations, hidden_states, _ = zip(*self.endings, strict=True)
         time, _, sim_count = self.truncated.shape
         ending_steps = torch.tensor(steps, device=self.truncated.device)
         is_last = ending_steps == time - 1
@@ -90,6 +91,15 @@ class Rollout:
         observation = select(concatenate(observations), samples)
         hidden_state = select(concatenate(hidden_states), samples)
         return Bootstraps(ending_steps[endings], sims, observation, hidden_state)
+
+    @cached_property
+    def lacks_final_state(self) -> Tensor:
+        """Where an episode was cut off in a state that no ending holds, `[time, groups, sims]`."""
+        is_lacking = self.truncated.clone()
+        for ending in self.endings:
+            if ending.is_before_resets:
+                is_lacking[ending.step] = False
+        return is_lacking
 
     def to(self, device: torch.device) -> "Rollout":
         """Return the rollout on the learner's device."""
@@ -125,4 +135,4 @@ def select(tree: Tree, samples: Tensor | slice) -> Tree:
 
 def move(tree: Tree, device: torch.device | str) -> Tree:
     """Return a tree with its tensors and distributions on a device."""
-    return tree_map_only((Tensor, Gaussian, Categorical), lambda leaf: leaf.to(device), tree)
+    return tree_map_only(Tensor, lambda leaf: leaf.to(device), tree)

@@ -3,20 +3,20 @@
 import copy
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState
-from gnnpolicy.processors import find_device, torch_threads
-from gnnpolicy.rl import kl
+from gnnpolicy.models.base import Actor, Critic
+from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting
 from gnnpolicy.rl.collectors import Collector
+from gnnpolicy.rl.cuda_graphs import Recorded
 from gnnpolicy.rl.episode_stats import mean_of
 from gnnpolicy.rl.ppo import PPO
-from gnnpolicy.rl.storage import Observation, Rollout, move
+from gnnpolicy.rl.schedules import scheduled
+from gnnpolicy.rl.storage import Rollout
 
 Rollouts = Sequence[Rollout | None]
 """One for each learner, on its device. In a game, None is a side that does not learn this time."""
@@ -40,13 +40,17 @@ class Trainer:
     def __init__(self, collector: Collector, actor: Actor, critic: Critic) -> None:
         self.collector = collector
         self.pg = collector.pg
-        self.device = find_device(collector.config.device, self.pg.local_rank)
+        self.device = collector.device
         self.policy = actor
         self._averaging = collector.config.learner.averaging
         actor, critic = copy.deepcopy((actor, critic))  # together, since they may share a trunk
         self.actor = actor.to(self.device)
         self.critic = critic.to(self.device)
         self.learners = self._make_learners()
+        self._acting: Acting = self.actor
+        if self.device.type != "cpu" and actor.is_recordable:
+            self._acting = Recorded(self.actor, self.device)
+        self._host_graph: GraphBatch | None = None
         self.steps = 0
         self.updates = 0
         self.seconds = 0.0
@@ -69,20 +73,20 @@ class Trainer:
     def collect(self) -> Rollouts:
         """Run the actor in this rank's simulations."""
         self.collector.advance()
-        self.graph = self.collector.graph
-        if self.device != self.collector.device:
-            self.graph = self.graph.clone().to(self.device)
-        rollout = self.collector.collect(self._across_devices(self.actor))
+        if self.collector.graph is not self._host_graph:
+            self._host_graph = self.collector.graph
+            self.graph = self._host_graph
+            if self.device.type != "cpu":
+                self.graph = self.graph.clone().to(self.device)
+        rollout = self.collector.collect(self._acting, self.graph)
         self.steps += int(self.pg.sum(torch.tensor([rollout.steps])))
         return [rollout.to(self.device)]
 
     def update(self, rollouts: Rollouts) -> dict[str, float]:
         """Let each learner learn from its rollout, and return their mean diagnostics."""
-        config = self.collector.config.learner
-        if config.kl_halving:
-            kl_target = kl.falling_target(config.kl_target, self.updates, config.kl_halving)
-            for learner in self.learners:
-                learner.config = replace(config, kl_target=kl_target)
+        episode_length = self.collector.episode_length()
+        for learner in self.learners:
+            learner.config = scheduled(self.collector.config.learner, self.updates, episode_length)
         diagnostics = [
             learner.update(rollout, self.graph, self.collector.shard)
             for learner, rollout in zip(self.learners, rollouts, strict=True)
@@ -106,17 +110,6 @@ class Trainer:
             **episode_metrics,
             **diagnostics,
         }
-
-    def _across_devices(self, actor: Actor) -> Acting:
-        """Return the actor as the simulations call it: with inputs and outputs on their device."""
-        if self.device == self.collector.device:
-            return actor
-
-        def act(observation: Observation, _: GraphBatch, hidden_state: HiddenState = None) -> Acted:
-            observation, hidden_state = move((observation, hidden_state), self.device)
-            return move(actor(observation, self.graph, hidden_state), self.collector.device)
-
-        return act
 
     def _prime_normalisers(self) -> None:
         """Spend a rollout on the inputs' statistics, unless the networks came with some.

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from gnnpolicy.sim.batch import RobotBatch
 
-CPU = torch.device("cpu")
 MAX_SPEED = 1e4
 """MuJoCo notices a blow-up only at 1e10, and only on the next step. No robot moves this fast."""
 
@@ -24,11 +23,9 @@ class Simulation:
     def __init__(
         self,
         batches: Sequence[RobotBatch],
-        device: torch.device = CPU,
         cache: dict[Hashable, Any] | None = None,
     ) -> None:
         self.batches = list(batches)
-        self.device = device
         self.sims = batches[0].sims
         self.num_envs = self.sims * len(batches)
         self.cache = {} if cache is None else cache
@@ -37,7 +34,7 @@ class Simulation:
 
     def part(self, robots: slice) -> "Simulation":
         """Return a view of some of the robots."""
-        return Simulation(self.batches[robots], self.device, self.cache)
+        return Simulation(self.batches[robots], self.cache)
 
     def read(self, name: str) -> Tensor:
         """Return a field of `MjData`, or one of `RobotBatch`'s own. Clone it to keep it."""
@@ -48,20 +45,20 @@ class Simulation:
                 gatherer = _Gatherer([batch.array(name) for batch in self.batches])
                 if self.batches[0].is_live(name):
                     self._gatherers[name] = gatherer
-            self.cache[key] = gatherer.gather().to(self.device)
+            self.cache[key] = gatherer.gather()
         return self.cache[key]
 
     def write(self, name: str, env_ids: np.ndarray, values: Tensor) -> None:
         """Set a field of the state in some environments, from `[len(env_ids), padded width]`."""
-        host_values = values.cpu().numpy()
+        numbers = values.numpy()
         for batch, sims, rows in self._by_batch(env_ids):
             array = batch.array(name)
-            array[sims] = host_values[rows, : array.shape[1]]
+            array[sims] = numbers[rows, : array.shape[1]]
         self.changed()
 
     def set_controls(self, controls: Tensor) -> None:
         """Write each robot's own channels, from `[num_envs, most channels]`."""
-        by_robot = controls.cpu().numpy().reshape(len(self.batches), self.sims, -1)
+        by_robot = controls.numpy().reshape(len(self.batches), self.sims, -1)
         for batch, robot_controls in zip(self.batches, by_robot, strict=True):
             batch.set_controls(robot_controls)
         self.changed()
@@ -74,7 +71,7 @@ class Simulation:
         failed = np.concatenate([batch.step(count, stale, record) for batch, count, stale in each])
         self.changed()
         is_sound = self.read("qvel").abs().amax(dim=1) < MAX_SPEED
-        return failed | ~is_sound.cpu().numpy()
+        return failed | ~is_sound.numpy()
 
     def catch_up(self, diverged: np.ndarray) -> None:
         """Bring up to date what a step has left stale, except where it diverged."""

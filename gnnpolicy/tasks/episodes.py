@@ -66,13 +66,13 @@ class Episodes:
 
     @staticmethod
     @torch.inference_mode(False)  # so that callers may write to them in any mode
-    def blank(num_envs: int, sizes: Sizes, device: torch.device, dtype: torch.dtype) -> "Episodes":
+    def blank(num_envs: int, sizes: Sizes, dtype: torch.dtype) -> "Episodes":
         """Return buffers of zeros, at the top level."""
         kinds = dict.fromkeys(("steps", "limit"), torch.long)
         kinds |= dict.fromkeys(("terminated", "sighted", "on_stairs"), torch.bool)
         episodes = Episodes(
             **{
-                name: torch.zeros(num_envs, *shape, dtype=kinds.get(name, dtype), device=device)
+                name: torch.zeros(num_envs, *shape, dtype=kinds.get(name, dtype))
                 for name, shape in _shapes(sizes).items()
             }
         )

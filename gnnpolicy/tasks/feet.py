@@ -36,7 +36,7 @@ class Feet:
         state = self._state
         links = state.stacked(_foot_links)
         rotations = state.pick("xmat", links).unflatten(-1, (3, 3))
-        offsets = (rotations * state.stacked(_foot_points)[..., None, :]).sum(dim=-1)
+        offsets = (rotations @ state.stacked(_foot_points)[..., None])[..., 0]
         return state.pick("xpos", links) + offsets - state.stacked(_foot_drops)
 
     @per_step

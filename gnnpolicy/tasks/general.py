@@ -100,7 +100,7 @@ class Balance(Mobile):
         self, state: RobotState, env_ids: np.ndarray, rng: np.random.Generator
     ) -> None:
         super().randomize_start(state, env_ids, rng)
-        pace = state.constant("body.pace").cpu().numpy()[env_ids]
+        pace = state.constant("body.pace").numpy()[env_ids]
         state.push(env_ids, random_pushes(_BALANCE_PUSH * pace, rng))
 
     def reward_terms(self) -> Terms:

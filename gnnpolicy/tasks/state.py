@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.sim.batch import RobotBatch
-from gnnpolicy.sim.simulation import CPU, Simulation
+from gnnpolicy.sim.simulation import Simulation
 from gnnpolicy.tasks import constants
 from gnnpolicy.tasks.caching import per_step
 from gnnpolicy.tasks.episodes import Episodes, Sizes
@@ -50,7 +50,6 @@ class RobotState:
         self.action_counts = list(action_counts)
         self.sims = simulation.sims
         self.num_envs = simulation.num_envs
-        self.device = simulation.device
         self._stacks: dict[tuple[Any, ...], Tensor] = {}
         self._parts: dict[tuple[int, int], RobotState] = {}
         sizes = Sizes(
@@ -64,7 +63,7 @@ class RobotState:
         if whole:
             self.episodes: Episodes = self.whole.episodes.part(self.rows, sizes)
         else:
-            self.episodes = Episodes.blank(self.num_envs, sizes, self.device, self.dtype)
+            self.episodes = Episodes.blank(self.num_envs, sizes, self.dtype)
             self._env_tasks = [task for task in tasks for _ in range(self.sims)]
             self.ground: Ground = SceneGround([task.body for task in tasks], self.sims)
             self.tracks_flight = False
@@ -72,11 +71,9 @@ class RobotState:
         self.feet = Feet(self)
 
     @staticmethod
-    def of(
-        task: "TensorTask", sims: int = 1, actions: int | None = None, device: torch.device = CPU
-    ) -> "RobotState":
+    def of(task: "TensorTask", sims: int = 1, actions: int | None = None) -> "RobotState":
         """Return simulations of one robot, outside any environment."""
-        simulation = Simulation([RobotBatch(task.body, sims)], device)
+        simulation = Simulation([RobotBatch(task.body, sims)])
         return RobotState([task], simulation, [actions or len(task.body.actions)])
 
     def part(self, start: int, stop: int) -> "RobotState":
@@ -153,9 +150,9 @@ class RobotState:
             stack[row][tuple(slice(size) for size in values.shape)] = self.tensor(values)
 
     def tensor(self, values: Any) -> Tensor:
-        """Return numbers from the host on the state's device, and any floats in its precision."""
+        """Return numbers as a tensor, and any floats in the state's precision."""
         tensor = torch.from_numpy(np.array(values))
-        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype)
+        return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
 
     # Physics
 
@@ -165,12 +162,17 @@ class RobotState:
 
     def pick(self, name: str, ids: Tensor) -> Tensor:
         """Return a field at each environment's own ids, `[num_envs]` or `[num_envs, count]`."""
+        values = self.data(name)
         rows = self._env_index if ids.ndim == 1 else self._env_index[:, None]
-        return self.data(name)[rows, ids]
+        if not values.is_contiguous():
+            return values[rows, ids]
+        # Whole rows of one table are copied several times as fast as by two indices.
+        picked = values.flatten(0, 1).index_select(0, (rows * values.shape[1] + ids).flatten())
+        return picked.view(*ids.shape, *values.shape[2:])
 
     @cached_property
     def _env_index(self) -> Tensor:
-        return torch.arange(self.num_envs, device=self.device)
+        return torch.arange(self.num_envs)
 
     def push(self, env_ids: np.ndarray, velocity: np.ndarray) -> None:
         """Add level velocities, `[len(env_ids), 2]` in m/s, to some environments' roots."""
@@ -292,7 +294,7 @@ class RobotState:
 
 def rotate(rotation: Tensor, vector: Tensor) -> Tensor:
     """Return `rotation @ vector` for `[..., 3, 3]` and `[..., 3]`."""
-    return (rotation * vector[..., None, :]).sum(dim=-1)
+    return (rotation @ vector[..., None])[..., 0]
 
 
 def along(vector: Tensor, heading: Tensor) -> tuple[Tensor, Tensor]:

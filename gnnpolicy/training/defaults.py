@@ -10,15 +10,19 @@ from gnnpolicy.config import settings
 from gnnpolicy.config.schema import ALL_ACTION, PRESETS, ROBOT, SHARING, Config, LearnerConfig
 from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.task import DEFAULT_DT
+from gnnpolicy.policies.checks import can_mirror
 from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.tasks.choice import WALK_RECIPES
 
 EVAL_EVERY = 100_000
 """Control steps between scorings, if `eval.bodies` is given without `eval.every`."""
 FEW_BODIES = 4
-MANY_ACTIONS = 12
 
-SMALL_UPDATES: Settings = {"learner.sims": 64, "learner.minibatch": 512, "learner.kl_target": 0.02}
+SMALL_UPDATES: Settings = {
+    "learner.horizon": 16,
+    "learner.minibatch": 512,
+    "learner.kl_target": 0.04,
+}
 """For `FEW_BODIES` at most. They learn more from each step in many small updates than in a few."""
 ENVIRONMENT: Settings = {
     "network.kind": "mlp",
@@ -63,7 +67,7 @@ DESIGNS: Settings = {
 # On land a push pays at once, so a short trace loses little, and makes advantages less noisy.
 ON_LAND: Settings = DESIGNS | {"learner.gae_lambda": 0.8}
 BY_SPACE: dict[str, Settings] = {
-    ROBOT: {},
+    ROBOT: {"learner.kl_target": 0.02},
     "fish": DESIGNS | {"body.servo.span": 1.0},
     **dict.fromkeys(("walker", "cheetah", "crawler"), ON_LAND),
 }
@@ -96,10 +100,20 @@ NERVENET_PLUS_PLUS: Settings = {
     "network.embedding": "parameter",
     "learner.chunk": 4,
 }
-SEARCH: Settings = {"network.clipped_mean": False, "learner.averaging": 1, "learner.patience": 0.0}
+SEARCH: Settings = {
+    "network.clipped_mean": False,
+    "network.mirror": False,
+    "learner.averaging": 1,
+    "learner.patience": 0.0,
+    "learner.horizon": 32,
+    "learner.gamma_halving": 0,
+    "learner.kl_halving": 0,
+}
 """The bodies keep changing, so the policy is kept as it learned. No episode is cut short,
 since a body's fitness comes from the episodes that it trains in.
 """
+_SCHEDULES = {"learner.gamma": "learner.gamma_halving", "learner.kl_target": "learner.kl_halving"}
+"""A value that the caller sets stays as it is, unless they set its schedule too."""
 
 
 class Layer(NamedTuple):
@@ -138,7 +152,8 @@ def layers(
     """Return the layers that beat what suits the bodies or the environment, the weakest first."""
     requested = settings.apply(Config(), given)
     search = _for_search(space, requested.search.method) if space else {}
-    kind = kind_of(settings.apply(Config(), search | inherited | given).network)
+    network = settings.apply(Config(), search | inherited | given).network
+    kind = kind_of(network)
     default_task = {} if given.get("task.name", "auto") != "auto" else kind.default_task
     recipe = settings.apply(Config(), default_task | inherited | given).task.recipe
     # Weights that suit one recipe mean something else in another.
@@ -147,6 +162,8 @@ def layers(
         Layer("algorithm", _for_algorithm(requested.learner.algorithm)),
         Layer("game", GAME if game else {}),
         Layer("search", search),
+        Layer("no mirror", {} if can_mirror(network) else {"network.mirror": False}),
+        Layer("no schedule", {halving: 0 for key, halving in _SCHEDULES.items() if key in given}),
         Layer("kind of policy", kind.defaults | default_task),
         Layer("earlier run", inherited),
         Layer("recipe", WALK_RECIPES[recipe].default_settings if is_new_recipe else {}),
@@ -204,33 +221,18 @@ def for_bodies(count: int, dt: float, actions: float) -> Settings:
     action_std = min(max(1.6 / actions**0.5, 0.45), 0.85) / long_ratio**0.5
     # A short step's advantage is small, so a full entropy bonus would outweigh it.
     entropy_weight = min(0.01, 0.06 / actions) * short_ratio**2
-    # Short steps get a gamma nearer 1, to look about as many seconds ahead. The floor bounds that
-    # horizon: over a longer one, the reward for staying alive makes standing still pay best.
-    gamma = usual.gamma ** max(0.85, period_ratio**0.5)
     fitted: Settings = {
-        "learner.gamma": round(gamma, 5),
-        "learner.gae_lambda": round(usual.gae_lambda ** (long_ratio**0.75), 5),
+        "learner.gamma": 0.99,
+        "learner.gamma_halving": 120,
+        "learner.kl_halving": 300,
+        "learner.gae_lambda": round(usual.gae_lambda ** (period_ratio**0.75), 5),
         "learner.entropy_weight": round(entropy_weight, 5),
         "learner.bound_weight": 0.03,
         "learner.averaging": 20,
         "network.clipped_mean": True,
+        "network.mirror": True,
         "network.log_std": round(math.log(action_std), 2),
     }
-    if actions >= MANY_ACTIONS and round(period_ratio, 6) >= 1:
-        return fitted | _cautious(period_ratio)
     if count <= FEW_BODIES:
         return fitted | SMALL_UPDATES
     return fitted
-
-
-def _cautious(period_ratio: float) -> Settings:
-    """With many actions and long steps, the usual settings teach a body to go fast and fall.
-
-    A longer horizon makes a fall cost more, and the noise is lower and adapts sooner.
-    """
-    return {
-        "learner.gamma": round(0.995 ** (period_ratio**0.5), 5),
-        "learner.gae_lambda": round(0.92 ** (period_ratio**0.5), 5),
-        "network.log_std": -0.8,
-        "network.log_std_pace": 0.1,
-    }

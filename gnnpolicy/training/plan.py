@@ -45,6 +45,7 @@ from gnnpolicy.training.cheap_physics import CheapPhysics
 from gnnpolicy.training.checks import BodySize
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.evaluation import subjects_of
+from gnnpolicy.training.machine import for_machine
 
 _BODIES_DESCRIBED = 8
 _FOR_ROBOTS = ("body.", "task.", "sensors")
@@ -107,6 +108,8 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     if earlier and all(body.task == earlier.config.task.name for body in loaded.stored):
         inherited["task.name"] = earlier.config.task.name
     config = defaults.complete(given, _suited_to(loaded), inherited, space)
+    if not space:
+        config = settings.apply(config, for_machine(config, given, is_fine_tuning=bool(earlier)))
     config, model_spec = _record_features(request, config, loaded.model_spec, loaded.stored[0])
     checks.check_size(config, loaded.sizes)
     padding = mlp_padding(

@@ -26,6 +26,7 @@ from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.rl.collectors import Collector, GymCollector
 from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.rl.episode_stats import distinct
+from gnnpolicy.rl.ppo import FIRST_WARMUP_STEPS, WARMUP_STEPS
 from gnnpolicy.rl.robot_collector import RobotCollector
 from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.robots.loading import BodySource, expand
@@ -139,9 +140,9 @@ class TrainRunner(Runner):
         super().__init__(run, code, pg)
         trainer_type = SelfPlay if run.policy.model_spec.players else Trainer
         self.trainer = trainer_type(self._collector(), *run.networks())
-        if run.init:
+        if run.init or run.policy.bodies:
             for learner in self.trainer.learners:
-                learner.start_warmup()
+                learner.start_warmup(WARMUP_STEPS if run.init else FIRST_WARMUP_STEPS)
         self._best: dict[str, Any] | None = None
         self._start_weights = None
         self._trained_weights = None

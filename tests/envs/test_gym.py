@@ -75,7 +75,7 @@ def test_no_step_spans_two_episodes_in_either_autoreset_mode(mode):
     assert [(e.total, e.length) for e in rollout.episodes[:2]] == [(3, 2), (6, 3)]
     assert rollout.truncated[1, 0].tolist() == [True, False] and rollout.terminated[2, 0, 1]
     # What the time limit bootstraps from is the state that it cut off.
-    finals = {t: last["seen"][0, :, 0] for t, last, _ in rollout.endings}
+    finals = {t: last["seen"][0, :, 0] for t, last, *_ in rollout.endings}
     assert finals.get(1, seen[2, 0])[0] == 2
 
 

@@ -44,7 +44,7 @@ def assert_each_steps_as_if_alone(tasks, config):
             checkpointing.load_robot_state(alone, 0, checkpointing.robot_state(together, robot))
             alone.observe()
         action = 0.5 * torch.randn(len(together.graph.action_node), SIMS, generator=generator)
-        step = together.step(action, always_final=True)
+        step = together.step(action, with_final=True)
         seen = step.observation if step.final_observation is None else step.final_observation
         for robot, alone in enumerate(lone_envs):
             expected = alone.step(action.split(together.state.action_counts)[robot], True)

@@ -94,7 +94,7 @@ def test_a_used_simulator_and_a_new_one_agree(source):
 def test_a_time_limit_gives_the_final_observation_and_then_a_fresh_one():
     limited, endless = (simulator("snake-3", config={"task.length": n}) for n in (3, 100))
     for action in actions(limited, 3):
-        step, uncut = limited.step(action), endless.step(action)
+        step, uncut = limited.step(action, with_final=True), endless.step(action)
     assert step.truncated.all() and not step.terminated.any()
     assert torch.equal(step.final_observation, uncut.observation)
     assert not torch.allclose(step.observation, uncut.observation)

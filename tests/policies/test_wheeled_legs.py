@@ -17,7 +17,7 @@ from gnnpolicy.tasks.walking.leg_units import command_unit
 from gnnpolicy.training import walking_trial
 from gnnpolicy.training.evaluation import with_settings
 from gnnpolicy_runtime import Driver
-from gnnpolicy_runtime.simulation import simulate
+from gnnpolicy_runtime.simulation import SimulatedRobot
 
 QUADRUPED = CASES / "reported" / "wheeled_quadruped.urdf"
 RADIUS = 0.07
@@ -150,7 +150,10 @@ def test_the_export_rolls_and_says_which_controls_are_speeds(shipped):
     servos = driver.about["servos"]
     assert servos["takes_speed"] == ["wheel" in name for name in servos["joint"]]
     driver.update({"goal": [1.0, 0, 0]})
-    position = simulate(driver, driver.about["body_file"], 2.0)
+    robot = SimulatedRobot("roll.onnx")
+    while robot.time < 2.0:
+        robot.send(driver.act(robot.read(), robot.time))
+    position = robot.data.xpos[driver.about["mujoco"]["root"]]
     assert position[:2] == pytest.approx([1.75, 0], abs=0.15)
 
 

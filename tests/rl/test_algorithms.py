@@ -26,7 +26,8 @@ from gnnpolicy.rl import losses
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.advantages import gae
 from gnnpolicy.rl.distributed import ALONE, partition
-from gnnpolicy.rl.policy_loss import ALL_ACTION, PolicyLoss
+from gnnpolicy.rl.experience import Experience
+from gnnpolicy.rl.policy_loss import ALL_ACTION
 from gnnpolicy.rl.ppo import PPO
 from gnnpolicy.rl.storage import Rollout
 from gnnpolicy.runs.opening import open_run
@@ -129,7 +130,7 @@ def test_padding_changes_no_loss_gradient_or_statistic(algorithm, memory):
             PPO(*networks, config, torch.Generator()),
             padded_episodes(networks[0], time, junk),
         )
-        objective = PolicyLoss(*networks, config, ONE, rollout, GraphBatch())
+        objective = Experience(*networks, config, ONE, rollout, GraphBatch())
         batch = torch.arange(2 * time).view((time, 2) if memory else (1, -1))
         gradient, terms = learner.gradient(objective, objective.targets(5), batch)
         learner.update(rollout, GraphBatch(), ONE)
@@ -159,9 +160,12 @@ def test_chunks_replay_a_graph_policy_with_memory_across_episodes(chunk):
     memory = rollout.hidden_state.unflatten(1, (8, 3))
     assert [bool(memory[:, t].any()) for t in range(5)] == [False, True, True, False, True]
     config = LearnerConfig(chunk=chunk)
-    objective = PolicyLoss(*networks, config, ONE, rollout, sim.graph)
+    objective = Experience(*networks, config, ONE, rollout, sim.graph)
     batch = PPO(*networks, config, torch.Generator())._minibatches(rollout, ONE)[0]
-    replayed, _ = objective.unroll(batch, rollout.observation[:, batch.flatten()])
+    samples = objective.samples(objective.targets(99), batch)
+    replayed, _ = networks[0].unroll(
+        samples.observation, sim.graph, samples.first_hidden_state, samples.restarted
+    )
     assert len(batch) == chunk
     assert torch.allclose(replayed.mean, rollout.behaviour.mean[:, batch.flatten()], atol=1e-5)
 

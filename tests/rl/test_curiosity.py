@@ -63,7 +63,7 @@ def test_the_bonus_is_only_for_blank_rollouts_and_ends_for_good_with_enough_rewa
             env.pay = pay
         either = Categorical(torch.full((1, 4, 2), 0.5).log())
         return bool(
-            (collector.collect(lambda *_: (either, None)).reward != torch.tensor(pays)).any()
+            (collector.collect(lambda *_: (either, None), None).reward != torch.tensor(pays)).any()
         )
 
     assert changed(first, [-1.0] * 4) and not changed(first, [1.0] * 4)

@@ -18,7 +18,8 @@ from gnnpolicy.models.distributions import Gaussian
 from gnnpolicy.processors import bfloat16_products
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, partition
-from gnnpolicy.rl.policy_loss import PolicyLoss
+from gnnpolicy.rl.experience import Experience
+from gnnpolicy.rl.optim import Optimizer
 from gnnpolicy.rl.ppo import PPO
 from gnnpolicy.rl.storage import Rollout
 
@@ -62,7 +63,7 @@ def part_of(rollout, sim, bodies, sims):
         samples(rollout.action[actions]),
         Gaussian(mean, log_std, topology.action_group, len(bodies)),
         *(values[:, bodies][:, :, sims] for values in flags),
-        [(t, last[nodes][:, sims], None) for t, last, _ in rollout.endings],
+        [end._replace(observation=end.observation[nodes][:, sims]) for end in rollout.endings],
     ), topology
 
 
@@ -91,7 +92,7 @@ def test_ranks_compute_the_gradient_that_one_does_on_the_same_data(
         mine = slice(None) if shard.whole_bodies else slice(pg.rank, None, pg.size)
         own, topology = part_of(rollout, sim, shard.bodies, mine)
         learner = PPO(*networks.pop(), config, torch.Generator())
-        objective = PolicyLoss(learner.actor, learner.critic, config, shard, own, topology)
+        objective = Experience(learner.actor, learner.critic, config, shard, own, topology)
         everything = torch.arange(HORIZON * shard.sims)[None]
         gradient, terms = learner.gradient(objective, objective.targets(99), everything)
         learner.config = replace(config, kl="off", epochs=1)
@@ -108,6 +109,24 @@ def test_ranks_compute_the_gradient_that_one_does_on_the_same_data(
         assert metrics == pytest.approx(alone[2], rel=0.02, abs=1e-4)
         for name in ("normaliser.mean", "normaliser.variance", "normaliser.count", "head.std"):
             assert torch.allclose(critic[name], alone[3][name], atol=1e-4)
+
+
+def test_ranks_that_share_the_optimisers_work_take_the_steps_of_one_alone(on_ranks):
+    gradients = torch.randn(10, 2 * (70 * 40 + 40))
+    gradients[:5, :1000] = 0  # these tiles come alive late, and the shares then move
+    networks = [[torch.nn.Linear(70, 40) for _ in range(2)] for _ in range(4)]
+
+    def work(pg):
+        optimizer = Optimizer(networks.pop(), max_norm=1.0, momentum=0.9)
+        optimizer.weights.zero_()
+        for gradient in gradients:
+            optimizer.step(gradient, [0.1, 0.01], pg)
+        optimizer.align(pg)
+        return optimizer.weights, optimizer.state_dict()
+
+    alone = work(ALONE)
+    for shared in on_ranks(3, work):
+        torch.testing.assert_close(shared, alone, atol=1e-4, rtol=1e-3)
 
 
 def test_messages_of_any_length_arrive_whole(on_ranks):

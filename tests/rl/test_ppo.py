@@ -17,8 +17,10 @@ from gnnpolicy.rl import kl, losses
 from gnnpolicy.rl.acting import collect
 from gnnpolicy.rl.advantages import gae, standardise
 from gnnpolicy.rl.distributed import ALONE, partition
+from gnnpolicy.rl.experience import Experience
 from gnnpolicy.rl.policy_loss import PolicyLoss
 from gnnpolicy.rl.ppo import PPO
+from gnnpolicy.rl.schedules import scheduled
 
 T = torch.tensor
 
@@ -27,10 +29,14 @@ class Prepared(PPO):
     """A learner that knows its rollout's bodies."""
 
     def objective(self, rollout):
-        return PolicyLoss(self.actor, self.critic, self.config, self.shard, rollout, self.graph)
+        return Experience(self.actor, self.critic, self.config, self.shard, rollout, self.graph)
 
     def targets(self, rollout):
         return self.objective(rollout).targets(7)
+
+    def loss(self, rollout):
+        samples = self.objective(rollout).samples(self.targets(rollout), torch.arange(32)[None])
+        return PolicyLoss(self.actor, self.critic, self.config, self.shard)(samples, self.graph)
 
     def learn(self, rollout):
         return self.update(rollout, self.graph, self.shard)
@@ -69,25 +75,39 @@ def test_gae_by_hand(terminated, truncated, expected):
     assert advantage.tolist() == expected
 
 
-def test_a_time_limit_bootstraps_from_the_final_observation_and_not_the_reset():
-    learner, rollout, sim = prepared(horizon=5, length=3, gamma=0.9)
-    _, uncut, _ = prepared(horizon=5)
+@pytest.mark.parametrize("horizon", [3, 5])
+def test_a_time_limit_bootstraps_from_its_own_episode_and_not_the_reset(horizon):
+    learner, rollout, sim = prepared(horizon=horizon, length=3, gamma=0.9)
     value = partial(learner.critic, graph=sim.graph)
-    before, final, reset = (
-        uncut.observation[:, 8:12],
-        uncut.observation[:, 12:16],
-        rollout.observation[:, 12:16],
-    )
-    assert rollout.truncated[:, 0, 0].tolist() == [False, False, True, False, False]
-    assert torch.equal(rollout.observation[:, 8:12], before)
-    assert not torch.allclose(value(final), value(reset), atol=1e-3)
+    assert rollout.truncated[:3, 0, 0].tolist() == [False, False, True]
+    returns = learner.targets(rollout).returns
+    last_value = value(rollout.observation[:, 8:12])
+    assert torch.allclose(returns[:, 8:12], rollout.reward[2] + 0.9 * last_value, atol=1e-5)
+
+
+def test_a_final_observation_and_the_rollouts_end_are_bootstrapped_from():
+    learner, _, sim = prepared(horizon=3, length=3, gamma=0.9)
+    sim.step = partial(sim.step, with_final=True)
+    with torch.no_grad():
+        rollout = collect(sim, learner.actor, 5, learner.generator)
+    value = partial(learner.critic, graph=sim.graph)
+    final = rollout.endings[0].observation
+    assert not torch.allclose(value(final), value(rollout.observation[:, 8:12]), atol=1e-4)
     returns = learner.targets(rollout).returns
     assert torch.allclose(returns[:, 8:12], rollout.reward[2] + 0.9 * value(final), atol=1e-5)
-    assert torch.allclose(
-        returns[:, 16:], rollout.reward[4] + 0.9 * value(sim.observe()), atol=1e-5
-    )
-    # The next action was drawn for the new episode's first observation.
-    assert torch.allclose(rollout.behaviour.mean[:, 12:16], learner.actor(reset, sim.graph)[0].mean)
+    expected = rollout.reward[4] + 0.9 * value(sim.observe())
+    assert torch.allclose(returns[:, 16:], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("updates", "episode_length", "view"),
+    [(0, 1000, 100), (100, 1000, 200), (900, 5000, 400), (900, 500, 200), (900, 0, 100)],
+)
+def test_the_view_ahead_grows_with_the_updates_and_the_episodes(updates, episode_length, view):
+    config = LearnerConfig(gamma=0.99, gamma_halving=100, kl_target=0.04, kl_halving=300)
+    now = scheduled(config, updates, episode_length)
+    assert 1 / (1 - now.gamma) == pytest.approx(view)
+    assert now.kl_target == pytest.approx(12 / (300 + updates))
 
 
 def test_the_surrogate_by_hand():
@@ -175,8 +195,7 @@ def test_before_any_step_the_ratio_is_one():
 
 def test_the_value_and_entropy_weights_scale_their_terms():
     learner, rollout, _ = prepared(value_weight=3, entropy_weight=0.5)
-    targets = learner.targets(rollout)
-    loss, (_, policy, value) = learner.objective(rollout).loss(targets, torch.arange(32)[None])
+    loss, (_, policy, value) = learner.loss(rollout)
     expected = policy + 3 * value - 0.5 * rollout.behaviour.entropy().mean()
     assert loss.item() == pytest.approx(expected.item(), abs=1e-5)
 
@@ -215,7 +234,7 @@ def test_a_minibatch_in_pieces_has_the_gradient_of_the_whole(monkeypatch):
     learner, rollout, _ = prepared(horizon=25, entropy_weight=0.1)
     inputs = learner.objective(rollout), learner.targets(rollout), torch.arange(100)[None]
     whole = learner.gradient(*inputs)
-    monkeypatch.setattr("gnnpolicy.rl.ppo._CPU_NODE_SAMPLES", 1)
+    monkeypatch.setattr("gnnpolicy.rl.ppo._CPU_ACTIVATIONS", 1)
     assert all(
         torch.allclose(a, b, atol=1e-5)
         for a, b in zip(whole, learner.gradient(*inputs), strict=True)
@@ -240,13 +259,11 @@ def test_the_bound_penalty_brings_back_actions_that_no_advantage_can_reach():
 
 def test_an_actors_auxiliary_loss_is_added_to_the_loss_and_to_its_gradient(monkeypatch):
     learner, rollout, _ = prepared()
-    objective = learner.objective(rollout)
-    inputs = learner.targets(rollout), torch.arange(32)[None]
-    plain_loss, plain_terms = objective.loss(*inputs)
+    plain_loss, plain_terms = learner.loss(rollout)
     unroll = learner.actor.unroll
     extra = torch.tensor(3.0, requires_grad=True)
     monkeypatch.setattr(learner.actor, "unroll", lambda *given: (unroll(*given)[0], extra**2))
-    loss, terms = objective.loss(*inputs)
+    loss, terms = learner.loss(rollout)
     assert loss.item() == pytest.approx(plain_loss.item() + 9)
     assert torch.autograd.grad(loss, extra)[0] == 6
     assert torch.equal(terms, plain_terms)

@@ -14,6 +14,7 @@ from gnnpolicy.cli.flags import parse
 from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
 from gnnpolicy.deploy.pd import PdLoop
+from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.runs.bodies import fingerprint
 
 JOINTS = ("left_hip", "left_knee", "Right_Knee[0]")
@@ -141,7 +142,9 @@ def test_a_run_keeps_a_table():
 def test_a_pd_loop_takes_a_table():
     model = mujoco.MjModel.from_xml_string(FILES["motors.xml"])
     body = gnnpolicy.load_body(model, config={"body.servo.kp": {"*hip": 10, "*knee*": 15}})
-    ctrl = PdLoop(body)(np.full(3, 0.1), mujoco.MjData(model))
+    servos = joint_servos(body)
+    gains = (servos.kp[servos.motor], servos.kd[servos.motor])
+    ctrl = PdLoop(body)(np.full(3, 0.1), *gains, mujoco.MjData(model))
     assert 20 * ctrl == pytest.approx([1, 1.5, 1.5])
 
 

@@ -69,9 +69,8 @@ def test_walks_commands_change_include_stops_and_respect_a_planar_root():
     before = goal.copy()
     *earlier, step = [sim.step(torch.zeros(1, 100)) for _ in range(3)]
     assert not earlier[-1].truncated.any() and np.count_nonzero(goal != before) > 80
-    # The learner bootstraps from the old command, and the episode goes on.
+    # The learner sees a time limit, and the episode goes on.
     assert step.truncated.all() and not step.episodes
-    assert np.allclose(columns(step.final_observation[0], "goal"), before / 2, atol=1e-6)
     assert 1.8 < goal[:, 0].max() <= 2 and np.any(goal[:, 0] == 0) and not goal[:, 1:].any()
     assert np.allclose(columns(step.observation[0], "goal"), goal / 2, atol=1e-6)
 

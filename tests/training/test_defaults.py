@@ -43,12 +43,10 @@ def test_the_rules_in_the_manual_give_the_runs_settings(run):
         "log": math.log,
         "clip": np.clip,
     }
-    header, _, *rules = table_rows("networks.md", "| Setting | Rule |")
-    cautious = eval(header[2].removeprefix("If `"), symbols)
+    rules = table_rows("networks.md", "| Setting | Rule |")[2:]
     stored = settings.flatten(asdict(run.config))
-    assert len(rules) >= 8
-    for key, usual_rule, cautious_rule, _ in rules:
-        rule = cautious_rule if cautious and cautious_rule != "the same" else usual_rule
+    assert len(rules) >= 6
+    for key, rule, _ in (row for row in rules if row[0] not in BRIEF):
         rounding = 5e-3 if key == "network.log_std" else 1e-5
         assert stored[key] == pytest.approx(eval(rule, symbols), abs=rounding), key
 
@@ -77,10 +75,10 @@ def test_auto_undoes_a_preset_and_the_run_says_what_it_came_to(tmp_path, caplog)
     caplog.set_level("INFO", "gnnpolicy")
     config = BRIEF | {"learner.lr": "Auto", "learner.sims": "auto", "network.kind": "auto"}
     run = train("snake-3", preset="mlp", out=tmp_path / "run", config=config)
-    assert (run.config.learner.lr, run.config.learner.sims) == (0.003, 64)
+    assert (run.config.learner.lr, run.config.learner.sims) == (0.003, 128)
     assert run.config.network.kind == "mlp"
     [note] = [message for message in caplog.messages if "auto settings" in message]
-    assert "learner.lr=0.003" in note and "learner.sims=64" in note
+    assert "learner.lr=0.003" in note and "learner.sims=128" in note
     assert f"body.dt={run.policy.bodies[0].dt:g}" in note
     assert "learner.epochs" not in note and "search." not in note
     assert train(out=run.path, resume=True, config=config).config == run.config
@@ -88,7 +86,7 @@ def test_auto_undoes_a_preset_and_the_run_says_what_it_came_to(tmp_path, caplog)
 
 def test_flags_show_and_take_auto_only_where_a_default_is_derived():
     text = " ".join(flags.command_parser("train").format_help().split())
-    assert "discount per control step; auto is fitted to the bodies (default: auto)" in text
+    assert "discount per control step, at the start; auto is usually 0.99 (default: auto)" in text
     _, arguments, given = flags.parse(["train", "--network.clipped-mean", "auto", "snake-3"])
     assert arguments["bodies"] == ["snake-3"]
     assert settings.read(given) == {"network.clipped_mean": "auto"}

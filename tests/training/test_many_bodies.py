@@ -182,7 +182,7 @@ def test_bodies_take_turns_with_few_in_memory_and_each_finishes_its_episodes():
     run = train("snake-2@masses-0..11", steps=8 * 73, config=config, callback=count)
     turns = Counter(key for row in run.metrics for key in row if key.startswith("return/"))
     assert len(turns) == 12 and set(turns.values()) == {24}
-    assert max(alive) - alive[0] <= 4
+    assert max(alive) - alive[0] <= 2 * 4  # each with its cheap copy
     # An episode is 20 rollouts, and a stay 8, so only one that is resumed can end.
     assert run.metrics[-1]["length"] == 40
     assert len(evaluate(run, episodes=1)) == 12
@@ -206,7 +206,7 @@ def rollouts_of(collector, count):
     actor, seen = random_networks()[0], []
     for _ in range(count):
         collector.advance()
-        rollout = collector.collect(actor)
+        rollout = collector.collect(actor, collector.graph)
         seen += [rollout.observation, rollout.reward, rollout.terminated]
     return seen
 

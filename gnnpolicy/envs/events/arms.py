@@ -31,7 +31,7 @@ class MovingArms(Event):
     def before_step(self, controls: Tensor, rng: np.random.Generator) -> Tensor:
         state = self._state
         dt = state.constant("dt")
-        chances = dt.cpu().numpy() / _SECONDS_PER_POSE
+        chances = dt.numpy() / _SECONDS_PER_POSE
         env_ids = np.flatnonzero(rng.random(state.num_envs) < chances)
         if len(env_ids):
             angles = rng.uniform(-1, 1, (len(env_ids), self.wanted.shape[1])) * self._largest_angle

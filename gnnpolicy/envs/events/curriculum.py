@@ -47,13 +47,13 @@ class TerrainCurriculum(Event):
 
     def after_step(self) -> None:
         speeds = self._state.for_each_task(lambda task, part: task.progress(part))
-        self.progress += speeds.nan_to_num().cpu().numpy()
+        self.progress += speeds.nan_to_num().numpy()
 
     def before_reset(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
-        steps = self._state.episodes.steps.cpu().numpy()
+        steps = self._state.episodes.steps.numpy()
         played = env_ids[steps[env_ids] > 0]
         if self._graded:
-            fell = (steps < self._state.episodes.limit.cpu().numpy())[played]
+            fell = (steps < self._state.episodes.limit.numpy())[played]
             if self._pushes:
                 fell &= self._pushes.seconds_since[played] >= _STAGGER_SECONDS
             level = next_level(self.level[played], fell, *self.progress[played].T).clip(0)
@@ -65,7 +65,7 @@ class TerrainCurriculum(Event):
     def place(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
         """Move robots from home to somewhere on their level, and stand them on its slope."""
         state = self._state
-        qpos = state.data("qpos").cpu().numpy()[env_ids]
+        qpos = state.data("qpos").numpy()[env_ids]
         for robot, sims, rows in state.simulation.split(env_ids):
             bodies = [state.simulation.batches[robot].bodies[sim] for sim in sims]
             spots, yaw = self._draw_starts(robot, sims, self.level[env_ids[rows]], rng)

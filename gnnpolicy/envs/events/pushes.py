@@ -26,7 +26,7 @@ class Pushes(Event):
     def __init__(self, state: RobotState, config: RandomConfig) -> None:
         self._state = state
         self._config = config
-        self._dt = state.constant("dt").cpu().numpy()
+        self._dt = state.constant("dt").numpy()
         self.seconds_since = np.full(state.num_envs, np.inf)
         """Since each environment's last push in this episode."""
 
@@ -37,7 +37,7 @@ class Pushes(Event):
             episodes = self._state.episodes
             largest = self._state.stacked(_largest_push, self._config) * episodes.level
             largest = torch.where(episodes.on_stairs, _ON_STAIRS * largest, largest)
-            self._state.push(env_ids, random_pushes(largest.cpu().numpy()[env_ids], rng))
+            self._state.push(env_ids, random_pushes(largest.numpy()[env_ids], rng))
             self.seconds_since[env_ids] = 0.0
         return controls
 

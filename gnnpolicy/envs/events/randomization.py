@@ -47,7 +47,7 @@ class DomainRandomization(Event):
         """From -1 to 1, `[num_envs, ...]`. Each is multiplied by its setting."""
 
     def before_reset(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
-        has_played = self._state.episodes.steps.cpu().numpy()[env_ids] > 0
+        has_played = self._state.episodes.steps.numpy()[env_ids] > 0
         redrawn = env_ids if self._config.redraw else env_ids[~has_played]
         for draws in self.draws.values():
             draws[redrawn] = rng.uniform(-1, 1, draws[redrawn].shape)

@@ -58,11 +58,11 @@ class GroundUnderfoot(Event):
         state = self._state
         count = len(env_ids)
         length = self._constant("body.leg_length")[env_ids]
-        highest = self._highest_step * state.stacked(_ease).cpu().numpy()[env_ids]
+        highest = self._highest_step * state.stacked(_ease).numpy()[env_ids]
         kind = rng.random(count)
         has_stairs = (kind > 1 - _STAIRS_SHARE) & (highest > 0)
-        uneven = highest * state.episodes.level.cpu().numpy()[env_ids] * (kind < _UNEVEN_SHARE)
-        rise = highest * state.episodes.stair_level.cpu().numpy()[env_ids]
+        uneven = highest * state.episodes.level.numpy()[env_ids] * (kind < _UNEVEN_SHARE)
+        rise = highest * state.episodes.stair_level.numpy()[env_ids]
         # Most stairs are near the highest that the robot has reached.
         rise *= rng.triangular(0.25, 1, 1, count)
         self.rise[env_ids] = has_stairs * length * (0.01 + rise)
@@ -78,7 +78,7 @@ class GroundUnderfoot(Event):
     def place(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
         """Each plane starts at the floor's height under its foot, and keeps its tilt throughout."""
         state = self._state
-        self.anchor[env_ids] = state.stacked(_home_feet).cpu().numpy()[env_ids] @ [1, 1j]
+        self.anchor[env_ids] = state.stacked(_home_feet).numpy()[env_ids] @ [1, 1j]
         self.plane_height[env_ids] = 0.0
         slope = self.slope[env_ids]
         zeros = np.zeros(len(env_ids))
@@ -97,14 +97,14 @@ class GroundUnderfoot(Event):
         floor_height = self._constant("body.level")[:, None]
         # A lifted foot's plane goes to the terrain's height there, but never into the foot.
         clearance = _CLEARANCE * self._constant("body.leg_length")[:, None]
-        highest = position[..., 2].cpu().numpy() - floor_height - clearance
+        highest = position[..., 2].numpy() - floor_height - clearance
         plane_under_foot = (
             self.plane_height + ((feet - self.anchor) * self.slope.conj()[:, None]).real
         )
         is_lifted = highest > plane_under_foot
         terrain = self._height(feet, everywhere)
         # A wheel may never be lifted, so its plane goes there under it, a little in each step.
-        largest_rise = self._state.stacked(_largest_rise).cpu().numpy()
+        largest_rise = self._state.stacked(_largest_rise).numpy()
         rise = (terrain - plane_under_foot).clip(-largest_rise, largest_rise)
         wanted = np.where(is_lifted, np.minimum(terrain, highest), plane_under_foot + rise)
         moves = is_lifted | (largest_rise > 0)
@@ -131,17 +131,24 @@ class GroundUnderfoot(Event):
 
     def _height(self, points: np.ndarray, rows: slice) -> np.ndarray:
         """Return the terrain's height above the floor, at points `[environments, count]`."""
-        tread = self.tread[rows, None]
-        along = (points * self.uphill[rows, None].conj()).real
-        stairs_away = np.ceil((abs(along) - self._landings()[rows]) / tread).clip(0)
-        cell = points / tread
+        env_ids = np.arange(self._state.num_envs)[rows]
+        heights = (points * self.slope[rows, None].conj()).real.copy()
+
+        has_stairs = self.rise[rows] > 0
+        on_stairs = env_ids[has_stairs]
+        along = (points[has_stairs] * self.uphill[on_stairs, None].conj()).real
+        stairs_away = (abs(along) - self._landings()[on_stairs]) / self.tread[on_stairs, None]
+        stairs_up = np.copysign(np.ceil(stairs_away).clip(0), along)
+        heights[has_stairs] += self.rise[on_stairs, None] * stairs_up
+
+        has_bumps = self.roughness[rows] > 0
+        on_bumps = env_ids[has_bumps]
+        cell = points[has_bumps] * (1 / self.tread[on_bumps, None])
         # A hash of the cell's coordinates gives each bump a height that needs no table.
-        bump = np.sin(np.floor(cell.real) * 12.9898 + np.floor(cell.imag) * 78.233) * 43758.5453 % 1
-        return (
-            self.rise[rows, None] * np.sign(along) * stairs_away
-            + self.roughness[rows, None] * (bump - 0.5)
-            + (points * self.slope[rows, None].conj()).real
-        )
+        angle = np.floor(cell.real) * 12.9898 + np.floor(cell.imag) * 78.233
+        bump = (43758.5453 * torch.from_numpy(angle).sin()).frac().abs().numpy()
+        heights[has_bumps] += self.roughness[on_bumps, None] * (bump - 0.5)
+        return heights
 
     def _nearest_edges(self, feet: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the point of the nearest stair's edge for each foot, and that edge's height."""
@@ -162,18 +169,19 @@ class GroundUnderfoot(Event):
                 array[sims] = values[rows, : array.shape[1]]
 
     def _horizontal(self, points: Tensor, rows: slice) -> np.ndarray:
-        coordinates = np.nan_to_num(points.cpu().numpy()).clip(-1e6, 1e6)
-        return coordinates[..., 0] + 1j * coordinates[..., 1] - self._origins()[rows, None]
+        # A diverged simulation's points may be anything.
+        coordinates = points.nan_to_num(0.0, 0.0, 0.0).numpy()
+        return coordinates[..., :2].view(complex)[..., 0] - self._origins()[rows, None]
 
     def _origins(self) -> np.ndarray:
-        return self._state.stacked(_origin).cpu().numpy() @ [1, 1j]
+        return self._state.stacked(_origin).numpy() @ [1, 1j]
 
     def _landings(self) -> np.ndarray:
         """Return how far the first stairs are from home, `[num_envs, 1]`."""
-        return self._state.stacked(_landing).cpu().numpy()[:, None]
+        return self._state.stacked(_landing).numpy()[:, None]
 
     def _constant(self, path: str) -> np.ndarray:
-        return self._state.constant(path).cpu().numpy()
+        return self._state.constant(path).numpy()
 
 
 def _origin(task: TensorTask) -> np.ndarray:

@@ -6,7 +6,7 @@ never loops over bodies, nodes or simulations.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import mujoco
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
+from gnnpolicy.envs.joint_graph.halves import halves_of, node_sides
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.descriptors import describe_actions, describe_nodes, node_keys, vector
 from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES, Node, hubs
@@ -42,6 +43,20 @@ LIMIT = 100.0
 _FOLLOWS_CTRL = ("mjDYN_INTEGRATOR", "mjDYN_FILTER", "mjDYN_FILTEREXACT", "mjDYN_MUSCLE")
 
 
+class Parts(NamedTuple):
+    """A partition of a graph's nodes. Each part has a root."""
+
+    roots: Tensor
+    """`[parts]`."""
+    part_of_node: Tensor
+    sizes: Tensor
+    """`[parts, 1, 1]`."""
+    twins: Tensor | None
+    """Each one's like in the other half of its body. None if no part has one."""
+    has_twin: Tensor | None
+    """`[parts, 1, 1]`."""
+
+
 class GraphBatch(Data):
     """All that is constant about one body, or about several after `join`."""
 
@@ -65,6 +80,11 @@ def join(bodies: Sequence[Body]) -> GraphBatch:
 
 def indexed(graph: GraphBatch) -> GraphBatch:
     """Add what the networks look up to a `Batch` of bodies, and return it."""
+    graph.halves = _add_indices(halves_of(graph))
+    return _add_indices(graph)
+
+
+def _add_indices(graph: Data) -> Data:
     graph.action_group = graph.batch[graph.action_node]
     target = graph.edge_index[1]
     types = len(EDGE_TYPES)
@@ -72,10 +92,20 @@ def indexed(graph: GraphBatch) -> GraphBatch:
     graph.edge_kind = graph.node_type[target] * types + graph.edge_type
     inbox = target * types + graph.edge_type
     graph.edge_share = 1 / torch.bincount(inbox)[inbox].view(-1, 1, 1)
-    graph.segment_root, graph.segment, graph.segment_size = graph.hub_node.unique(
-        return_inverse=True, return_counts=True
-    )
+    # Of a graph of halves, each "body" is a half.
+    twin_node = graph.get("twin_node")
+    graph.segments = _parts(graph.hub_node, twin_node)
+    graph.bodies = _parts(graph.get("half_node", graph.root_node[graph.batch]), twin_node)
     return graph
+
+
+def _parts(root_of_node: Tensor, twin_node: Tensor | None) -> Parts:
+    roots, part_of_node, sizes = root_of_node.unique(return_inverse=True, return_counts=True)
+    if twin_node is None or torch.equal(twin_node[roots], roots):
+        return Parts(roots, part_of_node, sizes.view(-1, 1, 1), None, None)
+    has_twin = (twin_node[roots] != roots).view(-1, 1, 1)
+    twins = part_of_node[twin_node[roots]]
+    return Parts(roots, part_of_node, sizes.view(-1, 1, 1), twins, has_twin)
 
 
 def node_features(readings: Tensor, graph: GraphBatch) -> Tensor:
@@ -141,6 +171,7 @@ def structure(body: Body) -> Data:
         node_type=_long([NODE_TYPES.index(node.type) for node in body.nodes]),
         root_node=_long([0]),
         hub_node=_long(hubs(body.nodes)),
+        node_side=_long(node_sides(body, descriptors)),
         edge_index=_long([[edge.source, edge.target] for edge in body.edges], -1, 2).T,
         edge_type=_long([EDGE_TYPES.index(edge.type) for edge in body.edges]),
         action_node=_long([action.node for action in body.actions]),

@@ -115,12 +115,12 @@ class PairedEvalEnv(RobotEnv):
                 batch.array("xfrc_applied")[:, trunk_of(batch.bodies[0]), _FORCE_Z] = -weight
         return super().observe()
 
-    def step(self, action: Tensor, always_final: bool = False) -> Step:
+    def step(self, action: Tensor, with_final: bool = False) -> Step:
         for env_id, rng in enumerate(self._push_rngs if self._largest_push else ()):
             if rng.random() < self._push_probability:
                 velocity = random_pushes(np.array([self._largest_push]), rng)
                 self.state.push(np.array([env_id]), velocity)
-        return super().step(action, always_final)
+        return super().step(action, with_final)
 
     @torch_threads(1)
     def play(self, actor: Acting) -> list[list[EpisodeResult]]:

@@ -49,8 +49,8 @@ class TrialEnv(RobotEnv):
         """One entry for each step, whose arrays begin with `[bodies, sims]`."""
         self._diverged = np.zeros(len(tasks))
 
-    def step(self, action: Tensor, always_final: bool = False) -> Step:
-        step = super().step(action, always_final)
+    def step(self, action: Tensor, with_final: bool = False) -> Step:
+        step = super().step(action, with_final)
         for episode in step.episodes:
             self._diverged[episode.group] += episode.diverged
         state = self.state

@@ -12,7 +12,6 @@ from gnnpolicy.envs.joint_graph.features import GraphBatch, join
 from gnnpolicy.models.layers import MessagePassingLayer, pool
 from gnnpolicy.models.normaliser import Normaliser
 from gnnpolicy.processors import torch_threads
-from gnnpolicy.rl.distributed import ALONE, partition
 from gnnpolicy.rl.optim import Optimizer
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS
@@ -40,7 +39,7 @@ class _Network(nn.Module):
         for layer in self.rounds:
             nodes = layer(nodes, graph, nodes.new_zeros(len(nodes), 1, _WIDTH))
         pooled_mask, hidden_mask = masks
-        hidden = self.hidden(pool(nodes, graph)[:, 0] * pooled_mask).relu()
+        hidden = self.hidden(pool(nodes, graph.bodies)[:, 0] * pooled_mask).relu()
         return self.output(hidden * hidden_mask)[:, 0]
 
 
@@ -81,10 +80,7 @@ class Predictor:
             target = (target - target.mean()) / (target.std(correction=0) + 1e-9)
             predicted = self._network(join(bodies), self.draw_masks(len(bodies)))
             loss = (predicted - predicted.mean() - target).square().mean()
-            gradient, _ = self._optimizer.gradient(
-                [(loss, loss[None])], partition(ALONE, [1], 1, 1)
-            )
-            self._optimizer.step(gradient, [_LR])
+            self._optimizer.step(self._optimizer.gradient(loss), [_LR])
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -54,6 +54,7 @@ class UserLayer(UserPart):
     Args:
         width: Of the node states.
         global_path: As `network.global_path`.
+        mirror: As `network.mirror`.
         make_layer: The user's function from a width to a module.
         allowed: The only optional arguments that the layer may get. None allows all.
     """
@@ -68,6 +69,7 @@ class UserLayer(UserPart):
         self,
         width: int,
         global_path: str = "body",
+        mirror: bool = False,
         *,
         make_layer: object,
         allowed: Collection[str] | None = None,
@@ -75,7 +77,7 @@ class UserLayer(UserPart):
         super().__init__()
         self.width = width
         self.layer = _build(make_layer, width).eval()
-        self.whole = None if global_path == "off" else GlobalPath(width, global_path)
+        self.whole = None if global_path == "off" else GlobalPath(width, global_path, mirror)
         self.sorts_edges = _needs_edges_by_target(self.layer)
         arguments = arguments_of(self.layer)
         self.edges_second = arguments.edges_second

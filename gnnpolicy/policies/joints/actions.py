@@ -10,7 +10,7 @@ class JointActions(ActionMap):
     """From -1 to 1, an action spans what its channel may be asked."""
 
     def __init__(self, state: RobotState) -> None:
-        self._by_env = ByEnvironment(state.action_counts, state.device)
+        self._by_env = ByEnvironment(state.action_counts)
         self._neutral = state.constant("body.scaling.neutral")
         self._span = state.constant("body.scaling.span")
         self._low = state.constant("body.scaling.low")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.interface import Observation, Observed
+from gnnpolicy.envs.interface import Observation, Observed, torch_generator
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names, vector_of
 from gnnpolicy.envs.joint_graph.features import COMMAND, FEATURES, FIELDS, join, node_features
 from gnnpolicy.envs.joint_graph.user_features import compute
@@ -47,9 +47,7 @@ class JointObservation(Observation):
         self.graph = join(bodies)
         # The networks read float32. The constants in float64 take the precision of the readings.
         self.graph.apply(
-            lambda tensor: tensor.to(
-                state.device, state.dtype if tensor.dtype == torch.float64 else None
-            )
+            lambda tensor: tensor.to(state.dtype) if tensor.dtype == torch.float64 else tensor
         )
         self.features = feature_names(config.network)
         self._user_columns = [name for name in self.features if name not in FEATURES]
@@ -58,9 +56,9 @@ class JointObservation(Observation):
         )
         self._unpadded = state.tensor(_unpadded_rows(bodies))
         is_measured = [not name.startswith(("height", "motion")) for name in FEATURES]
-        self._known_onboard = torch.tensor(is_measured, device=state.device)
+        self._known_onboard = torch.tensor(is_measured)
         sizes = [_USUAL_SIZES.get(vector_of(name), 1.0) for name in _NOISY]
-        self._noise = self._random.noise * torch.tensor(sizes, device=state.device)
+        self._noise = self._random.noise * torch.tensor(sizes)
 
     def __call__(self, history: Tensor) -> Observed:
         features = node_features(self._readings(), self.graph)
@@ -74,8 +72,8 @@ class JointObservation(Observation):
             return Observed(self._chosen(actual, user_features))
         sensed = self._biased(actual) if is_biased else actual.clone()
         if self._random.noise:
-            noise = rng.standard_normal((*actual.shape[:2], len(_NOISY)), dtype=np.float32)
-            sensed[..., : len(_NOISY)] += torch.from_numpy(noise).to(actual.device) * self._noise
+            noise = torch.randn(*actual.shape[:2], len(_NOISY), generator=torch_generator(rng))
+            sensed[..., : len(_NOISY)] += noise * self._noise
         actor_view = self._chosen(self._onboard(sensed), user_features)
         return Observed(torch.cat([actor_view, self._chosen(actual, user_features)], dim=-1))
 

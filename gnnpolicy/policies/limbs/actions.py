@@ -58,5 +58,5 @@ class LimbActions(ActionMap):
 
     def _correction(self, dq: Tensor) -> Tensor:
         """Return how far to turn the joints back, since a foot moves along a curve."""
-        curve = (self._legs.jacobian_change(dq) * dq[..., None, :]).sum(dim=-1) / 2
+        curve = times(self._legs.jacobian_change(dq), dq) / 2
         return _RELAXATION * times(self._from_displacement, curve)

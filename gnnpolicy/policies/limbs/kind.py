@@ -51,6 +51,8 @@ class LimbKind(LegKind):
         "learner.minibatch": 1536,
         "learner.epochs": 2,
         "learner.gamma": 0.985,
+        "learner.gamma_halving": 0,
+        "learner.kl_halving": 0,
         "learner.gae_lambda": 0.92,
         "learner.clip": 0.3,
         "learner.kl_target": 0.03,

@@ -55,10 +55,10 @@ class LimbLegs(Legs):
         self.stance_shift = torch.nn.functional.pad(outward, (1, SLOTS - 2))
         """Of each foot from home. The network is not shown it, or it would step back in."""
         scales = [_FOOT_SCALES[is_biped] for is_biped in self.is_biped.tolist()]
-        self._foot_scale = torch.tensor(scales, device=state.device)[:, None]
+        self._foot_scale = torch.tensor(scales)[:, None]
         self._robots = len(state.robot_tasks)
         shares = [1 / len(body.legs) for body in bodies for _ in body.legs]
-        self._share = torch.tensor(shares, device=state.device)[:, None, None]
+        self._share = torch.tensor(shares)[:, None, None]
 
     def jacobian_change(self, dq: Tensor) -> Tensor:
         """Return H dq, `[..., 3, JOINTS]`, for a turn from home `[..., JOINTS]`."""
@@ -85,7 +85,7 @@ def times(matrices: Tensor, vectors: Tensor) -> Tensor:
     """Return `[legs, sims or 1, rows, columns]` times `[legs, sims, columns]`."""
     if matrices.shape[1] == 1:
         return vectors @ matrices[:, 0].mT
-    return (matrices * vectors[..., None, :]).sum(dim=-1)
+    return (matrices @ vectors[..., None])[..., 0]
 
 
 def _descriptors(task: TensorTask) -> np.ndarray:

@@ -68,9 +68,11 @@ class _LimbNetwork(Network):
     """Its inputs have fixed scales. Statistics of one robot would erase that robot's constants."""
 
     input_scale: Tensor
+    is_recordable = True
 
     def __init__(self, terms: dict[str, Term], width: int, rounds: int) -> None:
         super().__init__()
+        self.width = width
         self.register_buffer("input_scale", torch.tensor(column_scales(terms)))
         self.encoder = nn.Linear(len(self.input_scale), width)
         self.messages = nn.ModuleList(TrunkLayer(width) for _ in range(rounds))
@@ -148,13 +150,15 @@ class LimbActor(_LimbNetwork, Actor):
         slots, estimate = outputs.split([LIMB_SLOTS, 3], dim=-1)
         by_slot = slots.transpose(1, 2).flatten(0, 1)
         mean = by_slot.index_select(0, graph.action_node * LIMB_SLOTS + graph.action_slot)
-        log_std = self.log_std[graph.action_kind, None].clamp(*_LOG_STD_RANGE)
+        log_std = self.log_std.index_select(0, graph.action_kind)[:, None].clamp(*_LOG_STD_RANGE)
         distribution = self.gaussian(mean, log_std, graph.action_group, len(graph.ptr) - 1)
         return distribution, estimate, torch.cat(memories, dim=-1)
 
 
 class LimbCritic(_LimbNetwork, Critic):
     """Pools each robot's legs into one value. It is told what the actor must remember."""
+
+    reads_hidden_state = False
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__(ACTOR_TERMS | CRITIC_TERMS, config.baseline_width, config.baseline_rounds)

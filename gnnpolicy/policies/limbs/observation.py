@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gnnpolicy.config.schema import Config
-from gnnpolicy.envs.interface import Observation, Observed
+from gnnpolicy.envs.interface import Observation, Observed, torch_generator
 from gnnpolicy.policies.legs import SLOTS, bounded, sensed_imu
 from gnnpolicy.policies.limbs.legs import LimbLegs, times
 from gnnpolicy.policies.limbs.slots import SLOT_WIDTHS
@@ -118,10 +118,10 @@ class LimbObservation(Observation):
     def _with_noise(self, sensors: _Sensors, rng: np.random.Generator) -> _Sensors:
         """Each encoder has noise of its own. A robot's legs all hear the same IMU."""
         legs = self._legs
+        generator = torch_generator(rng)
 
         def noise(name: str, *shape: int) -> Tensor:
-            drawn = torch.from_numpy(rng.standard_normal(shape, dtype=np.float32))
-            return drawn.to(self._state.device) * (self._noise * _NOISE_SIZES[name])
+            return torch.normal(0.0, self._noise * _NOISE_SIZES[name], shape, generator=generator)
 
         num_envs = self._state.num_envs
         wheel_speed = sensors.wheel_speed
@@ -166,8 +166,8 @@ class LimbObservation(Observation):
 
         dq = sensors.positions - legs.home
         jacobian_change = legs.jacobian_change(dq)
-        curve = (jacobian_change * dq[..., None, :]).sum(dim=-1) / 2
-        curve_rate = (jacobian_change * sensors.speeds[..., None, :]).sum(dim=-1)
+        curve = times(jacobian_change, dq) / 2
+        curve_rate = times(jacobian_change, sensors.speeds)
         foot = times(legs.jacobian, dq) + pad(curve, (0, 3)) - legs.stance_shift
         angle = 2 * torch.pi * phase
         terms = {

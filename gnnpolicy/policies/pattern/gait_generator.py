@@ -100,7 +100,7 @@ class GaitGenerator:
         self._run_speed = gains.run_speed[..., :1]
         self._deadbands = torch.cat([gains.slope_deadband, gains.push_deadband], dim=-1)
         # The feedback is linear, so its responses to unit vectors are a matrix that gives it.
-        identity = torch.eye(2 * len(Balance._fields), device=offset.device)
+        identity = torch.eye(2 * len(Balance._fields))
         unit_vectors = Balance(*identity.split(2, dim=-1))
         self._responses = torch.cat(_responses(gains, unit_vectors), dim=-1)
 

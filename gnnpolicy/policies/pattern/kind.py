@@ -46,6 +46,8 @@ class PatternKind(LegKind):
         "learner.minibatch": 1024,
         "learner.epochs": 2,
         "learner.gamma": 0.97,
+        "learner.gamma_halving": 0,
+        "learner.kl_halving": 0,
         "learner.gae_lambda": 0.9,
         "learner.clip": 0.3,
         "learner.kl_target": 0.03,

@@ -127,7 +127,7 @@ _IMU_NOISE = (0.8, 0.8, 1.2, 1.2, 1.2)
 def foot_scale(legs: PatternLegs) -> Tensor:
     """Return each leg's `FOOT_SCALE`, `[legs, 1, SLOTS]`."""
     scales = [FOOT_SCALE[is_biped] for is_biped in legs.is_biped.tolist()]
-    return torch.tensor(scales, device=legs.robot.device)[:, None]
+    return torch.tensor(scales)[:, None]
 
 
 class PatternObservation(Observation):

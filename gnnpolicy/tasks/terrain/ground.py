@@ -29,6 +29,6 @@ class SceneGround:
 
     def under(self, points: Tensor, rows: slice) -> Tensor:
         surfaces = self.surfaces[rows.start // self._sims : rows.stop // self._sims]
-        by_robot = np.split(points.cpu().numpy(), len(surfaces))
+        by_robot = np.split(points.numpy(), len(surfaces))
         heights = [surface.under(block) for surface, block in zip(surfaces, by_robot, strict=True)]
-        return torch.from_numpy(np.concatenate(heights)).to(points.device)
+        return torch.from_numpy(np.concatenate(heights))

@@ -83,7 +83,7 @@ class Site:
         distance = _AWAY * max(self.h, sized_for.size)
         self.corner = sized_for.nodes[0].com[:2] + np.array([0, distance])
         self._floor = self.spec.geoms[floor]
-        self._count = 0
+        self._count = len(self.spec.geoms)  # so that no name repeats one of an earlier site
         name = self._floor.name
         self._pairs = [pair for pair in self.spec.pairs if name in (pair.geomname1, pair.geomname2)]
 

@@ -88,4 +88,4 @@ def per_simulation(function: str, values: ArrayLike, state: RobotState, dtype: t
 
 def _to_numpy(tensor: Tensor) -> np.ndarray:
     """Return a copy, which the user may change freely."""
-    return tensor.cpu().numpy().copy()
+    return tensor.numpy().copy()

@@ -98,7 +98,7 @@ class Stride(LeggedWalk):
         count = len(env_ids)
         shares = rng.uniform(-1, 1, (count, 3)) * (rng.random((count, 3)) < _AXIS_SHARE)
         shares[:, 0] *= np.where(shares[:, 0] < 0, _BACKWARD, 1)
-        can_run = state.constant("can_run").cpu().numpy()[env_ids]
+        can_run = state.constant("can_run").numpy()[env_ids]
         running = can_run & (rng.random(count) < _RUNNING_SHARE)
         shares[running] *= STEERING
         shares[running, 0] = rng.uniform(0.9, _FASTEST_RUN, running.sum())

@@ -5,6 +5,7 @@ run the caller's script again, and torchrun's launcher would take over the calle
 """
 
 import logging
+import math
 import os
 import pickle
 import signal
@@ -31,13 +32,16 @@ from gnnpolicy.errors import Error
 from gnnpolicy.processors import core_count
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup, RankLost
 from gnnpolicy.runs.run import Run
+from gnnpolicy.training.machine import FEWEST_STEPS
 from gnnpolicy.training.parallel.ranks import PATIENCE, join_run
 from gnnpolicy.training.runner import RunnerType
 
 _READY = b"ready\n"
-# Below these, a worker's start and its fixed cost per step outweigh what it brings.
-_FEWEST_STEPS = 100_000
-_FEWEST_SIMS = 16
+# With fewer simulations each, a further worker costs more in exchanges than it takes on.
+_FEWEST_SIMS = 32
+_FEWEST_SIMS_ON_GPU = 256
+# With a GPU, rewards and observations take a worker about as long as physics takes four cores.
+_CORES_PER_GPU_WORKER = 4
 _LONGEST_MESSAGE = 4000  # characters: few enough to fit in a pipe that nobody is reading yet
 _WORKER_BYTES = 500e6
 _EXIT_SECONDS = 3  # that a failed worker may take to exit
@@ -54,9 +58,12 @@ def worker_count(config: Config) -> int:
         raise Error("Workers need Linux or macOS. Leave --workers out, or train under WSL.")
     if config.workers:
         return config.workers
-    if config.steps < _FEWEST_STEPS or config.device != "cpu" or sys.platform == "win32":
+    if config.steps < FEWEST_STEPS or sys.platform == "win32":
         return 1
     cores = config.threads or core_count()
+    if config.device != "cpu":
+        wanted = math.ceil(cores / _CORES_PER_GPU_WORKER)
+        return max(1, min(wanted, config.learner.sims // _FEWEST_SIMS_ON_GPU, room // 4))
     most = max(1, min(config.learner.sims // _FEWEST_SIMS, room // 2))
     # Of the counts that keep the most cores busy, the highest.
     return max(range(1, min(cores, most) + 1), key=lambda count: (cores // count * count, count))
