@@ -1,7 +1,8 @@
 """Seconds to a fixed return on Gymnasium's robots, beside stable-baselines3. It needs idle cores.
 
 `theirs` and `ours` train, each trial in a process of its own, and keep the curves: a trial that the
-results hold is not run again. Seconds compare only on one processor, so on another use `--again`.
+results hold is not run again. A machine's speed drifts, so seconds do not come from those trials.
+`pace` times both sides' start and steps in turn, and that prices the steps which each needed.
 `speeds` times both training loops in turn, with every core. `report` prints the tables.
 """
 
@@ -23,18 +24,22 @@ from matplotlib.figure import Figure
 
 from gnnpolicy.processors import torch_threads
 
-STAGES = ("theirs", "ours", "speeds", "report")
+STAGES = ("theirs", "ours", "pace", "speeds", "report")
 STEPS, ROUNDS, SECONDS = 1_000_000, 3, 4.0
+
+
+def curve_of(flags, script, name, seed, setting=None, **limits):
+    asked = {"name": name, "seed": seed, "quick": flags.quick, "began": time.monotonic()}
+    command = [sys.executable, record.HERE / script, json.dumps(asked | limits), setting or ""]
+    lines = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    return [json.loads(line) for line in lines]
 
 
 def trial(flags, file, script, name, seed, setting=None, **limits):
     """Return a trial's entry in `results/<file>.json`, running it first if there is none."""
     key = ", ".join(filter(None, [name, setting, f"seed {seed}"]))
     for _ in record.missing(flags, file, [key]):
-        asked = {"name": name, "seed": seed, "quick": flags.quick, "began": time.monotonic()}
-        command = [sys.executable, record.HERE / script, json.dumps(asked | limits), setting or ""]
-        lines = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()
-        curve = [json.loads(line) for line in lines]
+        curve = curve_of(flags, script, name, seed, setting, **limits)
         entry = {"environment": name, "setting": setting, "seed": seed, "curve": curve}
         record.save(flags, file, {key: entry}, also=setting and "stable-baselines3")
         print(f"{key}:", *(round(point["return"]) for point in curve), flush=True)
@@ -43,22 +48,45 @@ def trial(flags, file, script, name, seed, setting=None, **limits):
 
 def seconds(entry):
     point = race.finish(entry["curve"], entry["environment"])
-    return point["seconds"] if point else math.inf
+    return point["cpu"] if point else math.inf
 
 
 def theirs(flags):
-    """Try the peer's settings. One whose first seed is slower than the best median is dropped."""
+    """Time the peer's first setting, and with `--tune` the others. A slow one is soon dropped."""
     for name in flags.environments:
         best = math.inf
-        for place, setting in enumerate(peer.SETTINGS.get(name, ())):
+        settings = list(peer.SETTINGS.get(name, ()))
+        for place, setting in enumerate(settings if flags.tune else settings[:1]):
             run = partial(trial, flags, "peer", "peer.py", name, setting=setting)
-            if not place or seconds(run(flags.seeds[0], give_up=best)) <= best:
-                best = min(best, median(seconds(run(seed)) for seed in flags.seeds))
+            if place and seconds(run(flags.seeds[0], give_up=best)) > best:
+                continue
+            times = [seconds(run(seed)) for seed in flags.seeds[:-1]]
+            # Once the last seed is the slowest, it can no longer change the median of three.
+            give_up = max(times) if len(times) > 1 else None
+            times.append(seconds(run(flags.seeds[-1], give_up=give_up)))
+            best = min(best, median(times))
 
 
 def ours(flags):
     for seed, name in product(flags.seeds, flags.environments):
-        trial(flags, "benchmark", "contender.py", name, seed, at_least=STEPS)
+        at_least = STEPS if name in race.GOALS else race.MOST_STEPS
+        trial(flags, "benchmark", "contender.py", name, seed, at_least=at_least)
+
+
+def pace(flags):
+    """Record each side's CPU seconds to start, and for a step."""
+    for name in (name for name in flags.environments if name in race.GOALS):
+        setting = trials_of(flags, "peer", name)[0]["setting"]
+        entry = {}
+        for side, script in (("ours", "contender.py"), ("peer", "peer.py")):
+            first, last = curve_of(flags, script, name, 0, setting, pace=True)
+            step = (last["cpu"] - first["cpu"]) / (last["steps"] - first["steps"])
+            entry[side] = {"start": first["cpu"] - step * first["steps"], "step": step}
+        record.save(flags, "pace", {name: entry}, also="stable-baselines3")
+
+
+def priced(steps, side_pace):
+    return side_pace["start"] + steps * side_pace["step"]
 
 
 def speeds(flags):
@@ -101,12 +129,16 @@ def listed(values, form="{:.0f}"):
     return f"{words[0]} ({', '.join(words[1:])})"
 
 
-def race_row(ours, theirs):
-    times = [[seconds(entry) for entry in side] for side in (ours, theirs)]
+def race_row(ours, theirs, paces):
     ends = [[race.finish(e["curve"], e["environment"]) for e in side] for side in (ours, theirs)]
-    steps = [listed([x["steps"] / 1e6 if x else math.inf for x in xs], "{:.2f}") for xs in ends]
-    ratio = f"{median(times[0]) / median(times[1]):.2f}"
-    return [*map(listed, times), theirs[0]["setting"], ratio, *steps]
+    steps = [[end["steps"] if end else math.inf for end in side] for side in ends]
+    times = [priced(median(side), pace) for side, pace in zip(steps, paces, strict=True)]
+    return [
+        *(listed([count / 1e6 for count in side], "{:.2f}") for side in steps),
+        *(f"{1e6 * side_pace['step']:.0f}" for side_pace in paces),
+        *(f"{seconds:.0f}" for seconds in times),
+        f"{times[0] / times[1]:.2f}",
+    ]
 
 
 def return_row(ours, name):
@@ -124,13 +156,14 @@ def return_row(ours, name):
     ]
 
 
-def plot(axes, name, sides):
-    for (label, trials), colour in zip(sides.items(), ("C0", "C1"), strict=True):
+def plot(axes, name, sides, paces):
+    for (label, trials), side_pace, colour in zip(sides.items(), paces, ("C0", "C1"), strict=True):
         for entry in trials:
-            points = ([point[key] for point in entry["curve"]] for key in ("seconds", "return"))
-            axes.plot(*points, colour, label=label if entry is trials[0] else "")
+            times = [priced(point["steps"], side_pace) for point in entry["curve"]]
+            returns = [point["return"] for point in entry["curve"]]
+            axes.plot(times, returns, colour, label=label if entry is trials[0] else "")
     axes.axhline(race.GOALS[name], color="grey", linestyle=":")
-    axes.set(title=name, xlabel="seconds", xlim=(0, None), ylim=(0, None))
+    axes.set(title=name, xlabel="CPU seconds", xlim=(0, None), ylim=(0, None))
 
 
 def report(flags):
@@ -139,14 +172,15 @@ def report(flags):
     ours, rows = {name: trials_of(flags, "benchmark", name) for name in flags.environments}, []
     for place, name in enumerate(raced, 1):
         sides = {"gnnpolicy": ours[name], "stable-baselines3": trials_of(flags, "peer", name)}
-        plot(figure.add_subplot(1, len(raced), place), name, sides)
-        rows.append([name, *race_row(*sides.values())])
+        paces = [record.load(flags, "pace")[name][side] for side in ("ours", "peer")]
+        plot(figure.add_subplot(1, len(raced), place), name, sides, paces)
+        rows.append([name, *race_row(*sides.values(), paces)])
     if raced:
         figure.axes[0].set_ylabel("return, with mean actions")
         labels = figure.axes[0].get_legend_handles_labels()
         figure.legend(*labels, loc="outside upper center", ncols=2)
         figure.savefig(flags.results / "benchmark.png", dpi=80)
-    header = ["", "our seconds", "peer's", "its settings", "ratio", "our M steps", "peer's"]
+    header = ["", "our M steps", "peer's", "our µs", "peer's", "our seconds", "peer's", "ratio"]
     record.print_table(header, rows)
     header = ["", "our return", "falls", "m/s", "below its best", "doing nothing"]
     record.print_table(header, [[name, *return_row(ours[name], name)] for name in ours])
@@ -160,8 +194,9 @@ def main(words=None):
     parser = record.parser(__doc__)
     parser.add_argument("environments", nargs="*", default=list(race.GOALS))
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
+    parser.add_argument("--tune", action="store_true", help="try all of the peer's settings")
     flags = parser.parse_args(words)
-    for stage in (theirs, ours, speeds, report):
+    for stage in (theirs, ours, pace, speeds, report):
         if stage.__name__ in flags.stages:
             stage(flags)
 

@@ -12,6 +12,9 @@ import numpy as np
 
 GOALS = {"Hopper-v5": 3000, "HalfCheetah-v5": 5000, "Walker2d-v5": 3500, "Ant-v5": 3000}
 MOST_STEPS, EVERY, EPISODES = 2_000_000, 50_000, 10
+LATER_EVERY = 250_000
+"""Steps between scorings once the goal is reached, or if there is none."""
+PACE_STEPS = (4_000, 40_000)
 FIRST_TEST_SEED = 1000
 
 mujoco.set_mju_user_warning(lambda _: None)  # each HalfCheetah would repeat a deprecation
@@ -53,11 +56,13 @@ class Trial:
         at_least: steps to take even if the goal is reached sooner.
         give_up: seconds after which to stop short of the goal.
         quick: score at every update and end after three, to check the scripts.
+        pace: score nothing, and only note the clocks at each of `PACE_STEPS`.
     """
 
-    def __init__(self, name, seed, began, at_least=0, give_up=None, quick=False):
+    def __init__(self, name, seed, began, at_least=0, give_up=None, quick=False, pace=False):
         self.name, self.seed, self.quick, self.curve = name, seed, quick, []
         self._at_least, self._give_up = at_least, give_up or math.inf
+        self._pace = pace
         self._origin = np.array([began, 0.0])
 
     @classmethod
@@ -67,7 +72,12 @@ class Trial:
 
     def goes_on(self, steps, make_act, **keywords):
         """Score `make_act()` if that is due, and return whether to train on."""
-        if steps < (len(self.curve) + 1) * EVERY and not self.quick:
+        if self._pace:
+            return self._keeps_pace(steps)
+        last_steps = self.curve[-1]["steps"] if self.curve else 0
+        is_racing = self.name in GOALS and not finish(self.curve, self.name)
+        interval = EVERY if is_racing else LATER_EVERY
+        if steps // interval == last_steps // interval and not self.quick:
             return True
         now = _clocks()
         seconds, processor = (now - self._origin).tolist()
@@ -80,7 +90,13 @@ class Trial:
             return len(self.curve) < 3
         if finish(self.curve, self.name):
             return steps < self._at_least
-        return steps < MOST_STEPS and seconds < self._give_up
+        return steps < MOST_STEPS and processor < self._give_up
+
+    def _keeps_pace(self, steps):
+        if steps >= PACE_STEPS[len(self.curve)] or self.quick:
+            self.curve.append({"steps": steps, "cpu": time.process_time()})
+            print(json.dumps(self.curve[-1]), flush=True)
+        return len(self.curve) < len(PACE_STEPS)
 
 
 def _clocks():

@@ -7,8 +7,11 @@ import platform
 import subprocess
 import tempfile
 import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from filelock import FileLock
@@ -66,12 +69,33 @@ def seconds(function, *arguments, **keywords):
     return time.perf_counter() - began
 
 
+@contextmanager
+def timing(parts):
+    """Yield the seconds that each `(part, class, method)` takes, less those of parts inside it."""
+    spent = Counter()
+
+    def timed(part, function):
+        def call(*arguments, **keywords):
+            began = time.perf_counter()
+            inner = spent.total()
+            result = function(*arguments, **keywords)
+            spent[part] += time.perf_counter() - began - (spent.total() - inner)
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for part, owner, name in parts:
+            stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+        yield spent
+
+
 def forward_and_backward(actor, critic, topology, observation):
     policy, value = actor(observation, topology)[0], critic(observation, topology)
     (policy.log_prob(torch.zeros_like(policy.mean)).mean() + value.square().mean()).backward()
 
 
-def speed(body, seconds, quick, each=lambda: None, **keywords):
+def speed(body, seconds, quick, each=lambda: None, config=None, **keywords):
     """Return a fresh run's steps per second after its first update, and its start's seconds."""
     clock = [(time.perf_counter(), 0)]
 
@@ -81,7 +105,8 @@ def speed(body, seconds, quick, each=lambda: None, **keywords):
         return len(clock) < 3 or clock[-1][0] - clock[1][0] < seconds
 
     with tempfile.TemporaryDirectory() as out:
-        gnnpolicy.train(body, out=out, callback=note, config=QUICK if quick else None, **keywords)
+        config = (config or {}) | (QUICK if quick else {})
+        gnnpolicy.train(body, out=out, callback=note, config=config, **keywords)
     (called, _), (first, before), (last, after) = clock[0], clock[1], clock[-1]
     rate = (after - before) / (last - first)
     return rate, first - called - before / rate

@@ -1,91 +1,40 @@
-"""How training scales over workers, a body's size and robots. It needs the machine idle."""
+"""How training scales with a body's size, the robots and the simulations. Keep it idle."""
 
 import time
-from collections import Counter
-from contextlib import ExitStack
+from itertools import islice
 from statistics import median
-from unittest.mock import patch
 
 import record
 import torch
 from mujoco.batch import Batch
 
 import gnnpolicy
+from gnnpolicy.config import settings
 from gnnpolicy.config.schema import LearnerConfig, NetworkConfig
 from gnnpolicy.envs.events.randomization import nominal
 from gnnpolicy.envs.joint_graph.features import FEATURES, join
-from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.policies.kinds import env_for
 from gnnpolicy.policies.networks import make_networks
-from gnnpolicy.rl.optim import Optimizer
-from gnnpolicy.rl.policy_loss import PolicyLoss
-from gnnpolicy.rl.ppo import PPO, cpu_microbatch
-from gnnpolicy.rl.robot_collector import RobotCollector
+from gnnpolicy.rl.acting import act
+from gnnpolicy.rl.ppo import cpu_microbatch
 from gnnpolicy.robots.loading import expand
 
-BODIES = ["HalfCheetah-v5", "Ant-v5"]
-ROUNDS, SECONDS = 3, 4.0
+ROUNDS = 3
 MANY_ROBOTS = "robot-0..11"
 ONE_ROBOT = "robot-0"
 TOTAL_SIMS = 132
 TIMED_STEPS = 200
-MEASURES = ("sizes", "workers", "robots")
-# A part's time leaves out that of the parts that it calls.
-PARTS = [
-    ("physics", Batch, "step"),
-    ("rewards and resets", RobotEnv, "step"),
-    ("observations", RobotEnv, "observe"),
-    ("acting", RobotCollector, "collect"),
-    ("values and advantages", PolicyLoss, "targets"),
-    ("forward", PolicyLoss, "loss"),
-    ("backward", PPO, "gradient"),
-    ("optimiser", Optimizer, "step"),
-]
-
-
-def breakdown(body, seconds, quick):
-    """Return one core's steps per second, and the share of its time that each of `PARTS` takes."""
-    spent, marks = Counter(), []
-
-    def timed(part, function):
-        def call(*arguments, **keywords):
-            began, inner = time.perf_counter(), spent.total()
-            result = function(*arguments, **keywords)
-            spent[part] += time.perf_counter() - began - (spent.total() - inner)
-            return result
-
-        return call
-
-    def mark():
-        marks.append((time.perf_counter(), spent.copy()))
-
-    with ExitStack() as stack:
-        for part, owner, name in PARTS:
-            stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
-        rate, _ = record.speed(body, seconds, quick, each=mark, threads=1)
-    (began, before), (ended, after) = marks[0], marks[-1]
-    return rate, {part: value / (ended - began) for part, value in (after - before).items()}
-
-
-def workers(flags, body):
-    seconds, alone, shares, together = 0 if flags.quick else SECONDS, [], [], []
-    for _ in range(1 if flags.quick else ROUNDS):  # in turn, so that both meet the same machine
-        rate, share = breakdown(body, seconds, flags.quick)
-        alone.append(rate), shares.append(share)
-        together.append(record.speed(body, seconds, flags.quick, threads=2, workers=2)[0])
-    return {
-        "one core": alone,
-        "two workers": together,
-        "ratio": median(together) / median(alone),
-        "shares": {part: median(share[part] for share in shares) for part in shares[0]},
-    }
+MEASURES = ("sizes", "robots", "large")
+LARGE_BATCH = 6000
 
 
 def network_cost(legs, samples):
     """Return a function that times one minibatch, and the bytes that it keeps for the gradient."""
     body = gnnpolicy.load_body(f"centipede-{legs}")
-    pieces = -(-samples // cpu_microbatch(len(body.nodes)))  # as the learner cuts it up
+    pieces = -(
+        -samples // cpu_microbatch(len(body.nodes), NetworkConfig().width)
+    )  # as the learner cuts it up
     inputs = join([body]), torch.randn(len(body.nodes), samples // pieces, len(FEATURES))
     networks, kept = make_networks(NetworkConfig(), ModelSpec(), 0), {}
 
@@ -162,11 +111,30 @@ def control_steps(flags):
     return costs
 
 
-def exchange():
-    config, networks = LearnerConfig(), make_networks(NetworkConfig(), ModelSpec(), 0)
-    weights = sum(p.numel() for network in networks for p in network.parameters())
-    steps = config.epochs * config.sims * config.horizon // config.minibatch
-    return {"MB": 4 * weights / 1e6, "per update": steps}
+def large_batch(flags):
+    """Return the CPU µs of a step of `locomotion`'s training, for physics and for the rest."""
+    policy = gnnpolicy.load_run(flags.policy).policy
+    tasks = [policy.task_on(name) for name in expand(MANY_ROBOTS)]
+    sims = 2 if flags.quick else LARGE_BATCH // len(tasks)
+    config = settings.apply(policy.config, {"task.random.siblings": 0.0})
+    env = env_for(tasks, config, sims, 0)
+    # Episodes are at every stage, so that resets and new commands come as often as in a long run.
+    episodes = env.state.episodes
+    episodes.steps.copy_(torch.randint_like(episodes.steps, 0, tasks[0].length))
+    networks = "networks"
+    parts = [("physics", Batch, "step"), (networks, type(policy.actor), "forward")]
+    steps = act(env, policy.actor, torch.Generator().manual_seed(0))
+    list(islice(steps, 1 if flags.quick else 24))
+    count = 1 if flags.quick else 24
+    with record.timing(parts) as spent:
+        total = record.seconds(lambda: list(islice(steps, count)))
+    rest = total - spent.total()
+    per_step = 1e6 / (count * env.state.num_envs)
+    times = {"physics": spent["physics"], networks: spent[networks], "the rest": rest}
+    return {
+        "µs": {part: per_step * time for part, time in times.items()},
+        "share": rest / spent["physics"],
+    }
 
 
 def main(words=None):
@@ -178,9 +146,8 @@ def main(words=None):
     entries = {}
     if "sizes" in flags.measure:
         entries["centipede-10 and -100"] = sizes(flags)
-    if "workers" in flags.measure:
-        entries["exchange"] = exchange()
-        entries |= {body: workers(flags, body) for body in BODIES[: 1 if flags.quick else None]}
+    if "large" in flags.measure:
+        entries[f"{LARGE_BATCH} simulations"] = large_batch(flags)
     if "robots" in flags.measure:
         entries[f"{MANY_ROBOTS} and {ONE_ROBOT}"] = control_steps(flags)
     record.save(flags, "scaling", entries)

@@ -132,8 +132,7 @@ def test_a_trial_finishes_when_the_median_of_three_scorings_reaches_the_goal():
     assert finish(0, 3000, 500, 3000, 4000) == 3
 
 
-def test_the_benchmark_compares_curves_and_speeds(monkeypatch, capsys):
-    monkeypatch.delitem(import_module("peer").SETTINGS["Hopper-v5"], "zoo")
+def test_the_benchmark_compares_curves_and_speeds(capsys):
     assert results_of("benchmark", "Hopper-v5")["Hopper-v5, seed 0"]["curve"]
     assert "| Hopper-v5 |" in capsys.readouterr().out and Path("results/benchmark.png").exists()
 
