@@ -258,8 +258,6 @@ _SNOWFLAKE = {"network.kind": "snowflake", "learner.clip": 0.1, "learner.minibat
 _HARDWARE = {
     "sensors": "onboard",
     "body.servo.motors": True,
-    "learner.sims": 256,
-    "learner.minibatch": 1024,
     "learner.kl_target": 0.015,  # shoves make the gradient noisy
     "task.turn_weight": 2.0,
     "task.joint_limits_weight": 1.0,
