@@ -2,7 +2,7 @@
 
 The prediction times one rank's share of a larger run on one core, and adds what ranks cost:
 
-- The optimiser's tiles divide among the ranks. The rest of the rank's time is as measured.
+- The optimiser's tiles divide among three or more ranks. The rest is as measured.
 - What two ranks lose to exchanges and to waiting is measured. With N ranks it is taken to grow as
   log2(N), as a tree of sums does and as the wait for the slowest roughly does.
 """
@@ -86,7 +86,7 @@ def predicted_rate(flags, body, base, cores, steps, lost_by_two):
         "learner.minibatch": learner.minibatch // ranks,
     }
     rate, shares = profile(flags, body, threads=1, config=share | NO_FINAL_SCORES)
-    work = 1 - shares[TILES] * (1 - 1 / ranks)
+    work = 1 - shares[TILES] * (1 - 1 / ranks if ranks > 2 else 0)
     exchanges = lost_by_two / (1 - lost_by_two) * math.log2(ranks)
     return ranks * rate / (work + exchanges)
 

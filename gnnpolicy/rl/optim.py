@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup
 from gnnpolicy.rl.soap import Soap
 
+_FEWEST_SHARERS = 3
+
 
 class Optimizer:
     """Moves several networks, each at its own rate and with its own limit on the gradient's norm.
@@ -42,8 +44,8 @@ class Optimizer:
     ) -> bool:
         """Move the networks that have a rate. If the gradient is not finite, return False.
 
-        The gradient is on the host, and the same on all ranks. On CPUs, each rank works out a part
-        of the step, and they add those up. `align` must then follow the last step.
+        The gradient is on the host, and the same on all ranks. Among many CPUs, each works out a
+        part of the step, and they add those up. `align` must then follow the last step.
         """
         gradients = gradient.split(self._sizes)
         norms = [float(part.norm()) for part in gradients]
@@ -68,13 +70,13 @@ class Optimizer:
         for optimiser in self._optimisers:
             optimiser.gather(sharers)
         if sharers.size < pg.size:
-            # Each has taken the whole step, and GPUs of different makes round that differently.
+            # Each has taken the whole step, which processors of different makes round differently.
             contribution = self.weights.clone() if pg.rank == 0 else torch.zeros_like(self.weights)
             self.weights.copy_(pg.sum(contribution))
 
     def _sharers(self, pg: ProcessGroup) -> ProcessGroup:
-        """Return the ranks that share a step. A GPU takes a whole one sooner than they exchange."""
-        return pg if self.weights.is_cpu else ALONE
+        """Return the ranks that share a step, where that saves more than its exchange costs."""
+        return pg if self.weights.is_cpu and pg.size >= _FEWEST_SHARERS else ALONE
 
     def state_dict(self) -> dict[str, Any]:
         return {str(i): optimiser.state_dict() for i, optimiser in enumerate(self._optimisers)}

@@ -20,9 +20,9 @@ _BATCH_SETTINGS = ("learner.sims", "learner.horizon", "learner.minibatch")
 def for_machine(config: Config, given: Settings, is_fine_tuning: bool) -> Settings:
     """Scale the batches of `config`, which suit one core, unless the caller has set any of them.
 
-    Each core gets a *shard* of as many simulations as one core alone would have, since a control
-    step has a fixed cost that only so many pay for. The first doubling halves the horizon and so
-    leaves an update as it was. Further ones make the rollout and the minibatch larger.
+    Each core gets a *shard* of as many simulations and samples as one core alone would have, since
+    a control step and a gradient have fixed costs that only so many pay for. Fine-tuning is short,
+    so it also halves the horizon, and two cores then make as many updates as one.
     """
     learner = config.learner
     if learner.collect != "horizon" or any(key in given for key in _BATCH_SETTINGS):
@@ -31,9 +31,9 @@ def for_machine(config: Config, given: Settings, is_fine_tuning: bool) -> Settin
         wanted = _cores(config) if config.steps >= FEWEST_STEPS else 1
     else:
         wanted = max(_cores(config), GPU_SIMS // learner.sims)
-    horizon = learner.horizon // 2
-    if config.network.memory:
-        horizon = learner.chunk * math.ceil(horizon / learner.chunk)
+    horizon = learner.horizon
+    if is_fine_tuning and horizon % (2 * learner.chunk) == 0:
+        horizon //= 2
     fewest_updates = _FEWEST_FINE_TUNING_UPDATES if is_fine_tuning else _FEWEST_UPDATES
     affordable = config.steps // (fewest_updates * learner.sims * horizon)
     shards = min(wanted, max(2, affordable))

@@ -160,10 +160,11 @@ def test_a_script_needs_no_main_guard_and_after_kill_9_its_workers_die_and_its_r
     [
         ({"threads": 1}, 1),
         ({"threads": 2}, 2),
+        ({"threads": 2, "learner.minibatch": 512}, 1),
         ({"threads": 2, "steps": 5000}, 1),
         ({"threads": 2, "device": "cuda"}, 1),
         ({"threads": 16, "device": "cuda", "learner.sims": 4096}, 4),
-        ({"threads": 6, "learner.sims": 128}, 3),
+        ({"threads": 6, "learner.sims": 128, "learner.minibatch": 4096}, 3),
         ({"threads": 1, "workers": 3, "steps": 5}, 3),
     ],
 )

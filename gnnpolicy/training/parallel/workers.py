@@ -37,8 +37,9 @@ from gnnpolicy.training.parallel.ranks import PATIENCE, join_run
 from gnnpolicy.training.runner import RunnerType
 
 _READY = b"ready\n"
-# With fewer simulations each, a further worker costs more in exchanges than it takes on.
+# With fewer simulations or samples of a minibatch each, a further worker only adds exchanges.
 _FEWEST_SIMS = 32
+_FEWEST_SAMPLES = 384
 _FEWEST_SIMS_ON_GPU = 256
 # With a GPU, rewards and observations take a worker about as long as physics takes four cores.
 _CORES_PER_GPU_WORKER = 4
@@ -64,7 +65,9 @@ def worker_count(config: Config) -> int:
     if config.device != "cpu":
         wanted = math.ceil(cores / _CORES_PER_GPU_WORKER)
         return max(1, min(wanted, config.learner.sims // _FEWEST_SIMS_ON_GPU, room // 4))
-    most = max(1, min(config.learner.sims // _FEWEST_SIMS, room // 2))
+    learner = config.learner
+    paid_for = min(learner.sims // _FEWEST_SIMS, learner.minibatch // _FEWEST_SAMPLES)
+    most = max(1, min(paid_for, room // 2))
     # Of the counts that keep the most cores busy, the highest.
     return max(range(1, min(cores, most) + 1), key=lambda count: (cores // count * count, count))
 
