@@ -260,7 +260,7 @@ def test_the_scorecard_says_what_it_was_played_under(brief, capsys):
 
 def test_a_compiled_model_takes_all_but_the_stairs(brief, demo, capsys):
     [row] = brief(demo.model)
-    assert row["trial"]["stairs_of_3"] is not None and row["trial"]["shoves_of_16"] == 16
+    assert row["trial"]["stairs_of_3"] is None and row["trial"]["shoves_of_16"] == 16
     assert "stairs not played" in shown(row, capsys)
 
 

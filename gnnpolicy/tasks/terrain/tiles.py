@@ -27,6 +27,7 @@ _AWAY = 30.0  # from home to the first tile
 _SUNK = 0.02  # a field's flat parts lie this far under the floor, or feet would touch both
 FLOOR_PROPERTIES = ("condim", "friction", "solref", "solimp", "margin", "gap", "adhesion")
 # In turn, or from above one stair could not be told from the next.
+_GEOM_PREFIX = "gnnpolicy/terrain-"
 _COLOURS = (0.62, 0.58, 0.5, 1.0), (0.5, 0.46, 0.39, 1.0)
 
 
@@ -83,7 +84,8 @@ class Site:
         distance = _AWAY * max(self.h, sized_for.size)
         self.corner = sized_for.nodes[0].com[:2] + np.array([0, distance])
         self._floor = self.spec.geoms[floor]
-        self._count = len(self.spec.geoms)  # so that no name repeats one of an earlier site
+        # An earlier site may have added to this body, and no name may repeat.
+        self._count = sum(geom.name.startswith(_GEOM_PREFIX) for geom in self.spec.geoms)
         name = self._floor.name
         self._pairs = [pair for pair in self.spec.pairs if name in (pair.geomname1, pair.geomname2)]
 
@@ -114,7 +116,7 @@ class Site:
 
     def _add(self, centre: np.ndarray, base: float, **shape: Any) -> MjsGeom:
         self._count += 1
-        geom = self.spec.worldbody.add_geom(name=f"gnnpolicy/terrain-{self._count}", **shape)
+        geom = self.spec.worldbody.add_geom(name=f"{_GEOM_PREFIX}{self._count}", **shape)
         # The file's own defaults may describe something else, such as a mesh that is only seen.
         geom.pos = [*centre, self._level + base]
         geom.quat = [1, 0, 0, 0]
