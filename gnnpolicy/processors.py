@@ -20,6 +20,11 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
+def launched_ranks() -> int:
+    """Return the number of ranks that torchrun has started, or else 1."""
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
 def find_device(name: str, local_rank: int = 0) -> torch.device:
     """Return the CPU, or one of this host's GPUs, which its ranks take in turn."""
     if name == "cpu":

@@ -133,9 +133,8 @@ class GymCollector(VecCollector):
         if not curiosity.is_blank(rollout.reward[valid_mask], rollout.terminated[valid_mask]):
             self._informative_rollouts += 1
             return rollout
-        seen = spaces.flatten(self.env.observation_space, move(rollout.observation["seen"], "cpu"))[
-            0
-        ]
+        observations = move(rollout.observation["seen"], "cpu")
+        seen = spaces.flatten(self.env.observation_space, observations)[0]
         paid = curiosity.rewards(
             seen[valid_mask.flatten()], float(rollout.reward[valid_mask][0]), weight
         )

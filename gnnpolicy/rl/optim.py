@@ -56,9 +56,8 @@ class Optimizer:
         changes = change.split(self._sizes)
         for network, lr in enumerate(rates):
             if lr is not None:
-                clipped = gradients[network] * (
-                    self._max_norm / max(self._max_norm, norms[network])
-                )
+                scale = self._max_norm / max(self._max_norm, norms[network])
+                clipped = gradients[network] * scale
                 direction = self._optimisers[network].direction(clipped, sharers)
                 torch.mul(direction, lr, out=changes[network])
         self.weights.sub_(sharers.sum(change))
@@ -69,8 +68,8 @@ class Optimizer:
         sharers = self._sharers(pg)
         for optimiser in self._optimisers:
             optimiser.gather(sharers)
-        if sharers.size < pg.size:
-            # Each has taken the whole step, which processors of different makes round differently.
+        if pg.size > pg.local_size:
+            # Hosts with processors of different makes round a step differently.
             contribution = self.weights.clone() if pg.rank == 0 else torch.zeros_like(self.weights)
             self.weights.copy_(pg.sum(contribution))
 

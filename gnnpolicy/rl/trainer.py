@@ -84,9 +84,11 @@ class Trainer:
 
     def update(self, rollouts: Rollouts) -> dict[str, float]:
         """Let each learner learn from its rollout, and return their mean diagnostics."""
-        episode_length = self.collector.episode_length()
+        config = self.collector.config.learner
+        # Only gamma's schedule reads the length, which costs an exchange between the ranks.
+        episode_length = self.collector.episode_length() if config.gamma_halving else 0.0
         for learner in self.learners:
-            learner.config = scheduled(self.collector.config.learner, self.updates, episode_length)
+            learner.config = scheduled(config, self.updates, episode_length)
         diagnostics = [
             learner.update(rollout, self.graph, self.collector.shard)
             for learner, rollout in zip(self.learners, rollouts, strict=True)

@@ -1,11 +1,10 @@
 """The settings that follow the machine: more cores, or a GPU, get more simulations."""
 
 import math
-import os
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.settings import Settings
-from gnnpolicy.processors import core_count
+from gnnpolicy.processors import core_count, launched_ranks
 
 FEWEST_STEPS = 100_000
 """In a shorter run, a worker's start takes longer than it saves."""
@@ -54,5 +53,5 @@ def for_machine(config: Config, given: Settings, is_fine_tuning: bool) -> Settin
 
 def _cores(config: Config) -> int:
     """Return the cores that will train: torchrun's ranks, the workers asked for, or this host's."""
-    ranks = int(os.environ.get("WORLD_SIZE", 1))
+    ranks = launched_ranks()
     return ranks if ranks > 1 else config.workers or config.threads or core_count()

@@ -1,7 +1,8 @@
 """A body as its left half and the mirror image of its right half, which then look alike.
 
 Each half has its own limbs, and a copy of every node on the centre line. So what a network learns
-of one side holds for the other. A body without sides, such as a planar one, is a single half.
+of one side holds for the other. A body without sides, such as a cheetah in a plane,
+is a single half.
 """
 
 from collections.abc import Sequence
@@ -83,6 +84,7 @@ def halves_of(graph: Data) -> Data:
     batch = graph.batch[origin]
     hub = graph.hub_node[origin]
     roots = graph.root_node
+    half_root = place[roots[batch], half]
     return Data(
         num_nodes=len(origin),
         origin=origin,
@@ -90,7 +92,7 @@ def halves_of(graph: Data) -> Data:
         batch=batch,
         ptr=torch.searchsorted(origin, graph.ptr),
         root_node=place[roots, 0],
-        hub_node=place[hub, half].where(is_in_half[hub, half], place[roots[batch], half]),
+        hub_node=place[hub, half].where(is_in_half[hub, half], half_root),
         twin_node=place[origin, 1 - half].where(is_in_half[origin, 1 - half], place[origin, half]),
         node_type=node_type,
         node_descriptors=node_descriptors,
@@ -99,7 +101,7 @@ def halves_of(graph: Data) -> Data:
         action_node=action_node,
         action_descriptors=action_descriptors,
         action_origin=action_origin,
-        half_node=place[roots[batch], half],
+        half_node=half_root,
         action_share=(action_sign / copies)[:, None],
     )
 

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from gnnpolicy.config import settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error
+from gnnpolicy.processors import launched_ranks
 from gnnpolicy.rl.distributed import ALONE, ProcessGroup
 from gnnpolicy.runs.opening import open_run
 from gnnpolicy.runs.run import BODIES, CHECKPOINT, CONFIG, MANIFEST, METRICS, Run
@@ -30,7 +31,7 @@ _group_numbers = count()
 
 def launched_group() -> ProcessGroup:
     """Return the process group that torchrun has started this process in, if it has."""
-    if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "RANK" not in os.environ:
+    if launched_ranks() < 2:
         return ALONE
     try:
         store, rank, size = next(dist.rendezvous("env://"))
