@@ -1,6 +1,7 @@
 """What drives each joint, seen as a servo that is given a target position, or a wheel's speed."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -39,8 +40,19 @@ class JointServos:
     high: np.ndarray
 
 
+_servos: WeakKeyDictionary[Body, JointServos] = WeakKeyDictionary()
+
+
 def joint_servos(body: Body) -> JointServos:
-    """Read a body's actuators."""
+    """Return what a body's actuators come to. All callers share the arrays, which are read-only."""
+    if body not in _servos:
+        _servos[body] = _read_actuators(body)
+        for array in vars(_servos[body]).values():
+            array.flags.writeable = False
+    return _servos[body]
+
+
+def _read_actuators(body: Body) -> JointServos:
     model = body.model
     servos = _undriven(body)
     joint_of = statics.joint_actuators(model, body.robot)

@@ -39,9 +39,11 @@ def observed_rotors(body: Body) -> tuple[np.ndarray, np.ndarray]:
 
 def at_joints(model: mujoco.MjModel, values: np.ndarray) -> np.ndarray:
     """Return what the actuators' dampings or armatures, `[actuators]`, add to each joint."""
+    sums = np.zeros(model.njnt)
+    if not values.any():
+        return sums
     actuators = np.flatnonzero(np.isin(model.actuator_trntype, _ON_JOINT))
     gears = model.actuator_gear[model.actuator_outadr[actuators], 0]
-    sums = np.zeros(model.njnt)
     np.add.at(sums, model.actuator_trnid[actuators, 0], values[actuators] * gears**2)
     return sums
 
