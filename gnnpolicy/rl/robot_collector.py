@@ -35,7 +35,8 @@ class RobotCollector(VecCollector):
     ) -> None:
         """`task_of(index)` loads one of the run's robots. `costs` share them out among ranks."""
         super().__init__(config, pg)
-        self.shard = partition(pg, costs, config.learner.sims, config.learner.bodies)
+        at_once = bodies_at_once(config, len(costs))
+        self.shard = partition(pg, costs, config.learner.sims, at_once)
         self.active = []
         self._task_of = task_of
         self._rng = np.random.default_rng(self.seed)
@@ -116,6 +117,14 @@ class RobotCollector(VecCollector):
         self._inactive = state["inactive"]
         self._rollouts = state["rollouts"]
         super().load_state_dict(state)
+
+
+def bodies_at_once(config: Config, count: int) -> int:
+    """Return the most of `count` bodies that are simulated together.
+
+    With siblings that is all of them, since a turn would build every simulation's robot again.
+    """
+    return count if config.task.random.siblings else config.learner.bodies
 
 
 def turns_over(rollouts: int, bodies: int, at_once: int, longest_turn: int) -> int:

@@ -16,6 +16,7 @@ from gnnpolicy.policies.checks import check_network
 from gnnpolicy.policies.kind import check_actuated
 from gnnpolicy.processors import find_device
 from gnnpolicy.rl.distributed import ALONE, partition
+from gnnpolicy.rl.robot_collector import bodies_at_once
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.io import limits
 
@@ -99,7 +100,8 @@ def check_size(config: Config, sizes: Sequence[BodySize]) -> None:
             f"A run on robots has at most {MAX_SIMS:,} simulations, not {learner.sims:,}. "
             "Lower --learner.sims."
         )
-    shard = partition(ALONE, [size.nodes for size in sizes], learner.sims, learner.bodies)
+    at_once = bodies_at_once(config, len(sizes))
+    shard = partition(ALONE, [size.nodes for size in sizes], learner.sims, at_once)
     largest = sorted(sizes, key=lambda size: size.nodes)[-shard.at_once :]
     nodes = sum(size.nodes for size in largest)
     if learner.collect == "horizon":
