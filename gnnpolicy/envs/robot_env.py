@@ -350,8 +350,9 @@ class RobotEnv:
         config = self._config.task
         random = config.random
         events: list[Event] = []
+        pushes = Pushes(state, random) if random.push or random.shove else None
         if random.curriculum:
-            events.append(Difficulty(state, random.first_level))
+            events.append(Difficulty(state, random.first_level, pushes))
         if random.siblings:
             if not self._policy.sees_each_robot:
                 raise Error(
@@ -367,7 +368,6 @@ class RobotEnv:
             events.append(MovingArms(state, random.arms))
         if config.latency or random.delay:
             events.append(Delay(state, config))
-        pushes = Pushes(state, random) if random.push or random.shove else None
         self.curriculum = None
         if state.robot_tasks[0].terrain:
             self.curriculum = TerrainCurriculum(state, config.terrain.curriculum, pushes)

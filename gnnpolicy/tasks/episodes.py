@@ -58,7 +58,9 @@ class Episodes:
     sighted: Tensor
     """Whether the policy is given the ground's heights."""
     level: Tensor
-    """From 0 to 1: the share of the pushes, slopes and speeds that training has reached."""
+    """From 0 to 1: the share of the slopes, delays and speeds that training has reached."""
+    push_level: Tensor
+    """The same for the size of pushes."""
     stair_level: Tensor
     """The same for the height of stairs."""
     on_stairs: Tensor
@@ -76,9 +78,12 @@ class Episodes:
                 for name, shape in _shapes(sizes).items()
             }
         )
-        episodes.level.fill_(1.0)
-        episodes.stair_level.fill_(1.0)
+        episodes.set_levels(1.0)
         return episodes
+
+    def set_levels(self, level: float) -> None:
+        for levels in (self.level, self.push_level, self.stair_level):
+            levels.fill_(level)
 
     @torch.inference_mode(False)
     def part(self, rows: slice, sizes: Sizes) -> "Episodes":
@@ -116,6 +121,7 @@ def _shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
         "steering": (2,),
         "sighted": (),
         "level": (),
+        "push_level": (),
         "stair_level": (),
         "on_stairs": (),
     }

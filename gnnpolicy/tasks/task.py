@@ -186,10 +186,13 @@ def start_near_qpos0(
     state.simulation.write("qvel", env_ids, torch.from_numpy(speeds))
 
 
-def random_pushes(largest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return level velocities `[count, 2]` in any direction, each of up to its `largest` m/s."""
+def random_pushes(largest: np.ndarray, rng: np.random.Generator, skew: float = 1.0) -> np.ndarray:
+    """Return level velocities `[count, 2]` in any direction, each of up to its `largest` m/s.
+
+    With a `skew` of 1 all speeds are equally likely, and with 2 the likelihood grows with them.
+    """
     angle = rng.uniform(0, 2 * np.pi, len(largest))
-    speed = rng.uniform(0, largest)
+    speed = largest * rng.random(len(largest)) ** (1 / skew)
     return speed[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
 
 

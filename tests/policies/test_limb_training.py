@@ -1,6 +1,7 @@
 """Training a limb policy: its ground, its curriculum, its reward, and that it learns."""
 
 from itertools import islice
+from unittest.mock import patch
 
 import mujoco
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from support import DEMO, SEED, lay_ground, same_weights, simulator, state_of, unclocked
 
 import gnnpolicy
+from gnnpolicy.envs.events.pushes import Pushes
+from gnnpolicy.envs.events.siblings import Siblings
 from gnnpolicy.rl.acting import act
 from gnnpolicy.training import defaults
 
@@ -57,6 +60,25 @@ def test_the_level_rises_after_a_whole_episode_and_sinks_after_a_fall():
     state_of(env).qpos[0, 3:7] = [0, 1, 0, 0]
     stand(env, 3)
     assert env.state.episodes.level.tolist() == pytest.approx([0.4, 0.6])
+
+
+def test_a_fall_after_a_shove_lowers_only_the_level_of_shoves():
+    config = PLAIN | {"task.random.curriculum": True, "task.random.first_level": 0.5}
+    env = simulator(DEMO, sims=3, config=config | {"task.length": 3, "task.random.shove": 1e-6})
+    [pushes] = [event for event in env.events if isinstance(event, Pushes)]
+    pushes.seconds_since[0] = 0.5
+    state_of(env).qpos[:2, 3:7] = [0, 1, 0, 0]
+    stand(env, 3)
+    assert env.state.episodes.push_level.tolist() == pytest.approx([0.4, 0.5, 0.6])
+    assert env.state.episodes.level.tolist() == pytest.approx([0.5, 0.4, 0.6])
+
+
+def test_robots_with_siblings_take_no_turns():
+    config = SMALL | BRIEF | {"task.random.siblings": 0.01, "learner.bodies": 1}
+    with patch.object(Siblings, "__init__", autospec=True, side_effect=Siblings.__init__) as made:
+        run = gnnpolicy.train(["robot-0", "robot-1"], steps=200, config=config)
+    assert len(run.metrics) > 2
+    assert [len(call.args[1].robot_tasks) for call in made.call_args_list] == [2]
 
 
 def test_the_reward_is_an_exponential_of_its_logged_costs():

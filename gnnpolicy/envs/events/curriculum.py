@@ -18,7 +18,6 @@ from gnnpolicy.tasks.terrain.tiles import Terrain
 
 _GOOD = 0.7  # of the speed asked
 _POOR = 0.4
-_STAGGER_SECONDS = 1.2  # a fall this soon after a push says nothing of the ground
 _LARGEST_LEAN = 0.35  # rad
 _undersides: WeakKeyDictionary[Body, np.ndarray] = WeakKeyDictionary()
 
@@ -54,8 +53,8 @@ class TerrainCurriculum(Event):
         played = env_ids[steps[env_ids] > 0]
         if self._graded:
             fell = (steps < self._state.episodes.limit.numpy())[played]
-            if self._pushes:
-                fell &= self._pushes.seconds_since[played] >= _STAGGER_SECONDS
+            if self._pushes:  # a fall after a push says nothing of the ground
+                fell &= ~self._pushes.is_staggering()[played]
             level = next_level(self.level[played], fell, *self.progress[played].T).clip(0)
             # One that has passed the hardest goes anywhere, so that easy ground is not forgotten.
             anywhere = rng.integers(self._top + 1, size=(2, len(played))).max(axis=0)

@@ -12,6 +12,7 @@ from gnnpolicy.tasks.task import TensorTask, random_pushes
 
 SECONDS_PER_PUSH = 2.0
 _ON_STAIRS = 0.3  # of a push on other ground
+_STAGGER_SECONDS = 1.2
 
 
 def largest_push(body: Body, config: RandomConfig) -> float:
@@ -35,11 +36,17 @@ class Pushes(Event):
         env_ids = np.flatnonzero(rng.random(len(self._dt)) < self._dt / SECONDS_PER_PUSH)
         if len(env_ids):
             episodes = self._state.episodes
-            largest = self._state.stacked(_largest_push, self._config) * episodes.level
+            largest = self._state.stacked(_largest_push, self._config) * episodes.push_level
             largest = torch.where(episodes.on_stairs, _ON_STAIRS * largest, largest)
-            self._state.push(env_ids, random_pushes(largest.numpy()[env_ids], rng))
+            # With a curriculum the largest push is at the robot's limit, where it learns most.
+            skew = 2.0 if self._config.curriculum else 1.0
+            self._state.push(env_ids, random_pushes(largest.numpy()[env_ids], rng, skew))
             self.seconds_since[env_ids] = 0.0
         return controls
+
+    def is_staggering(self) -> np.ndarray:
+        """Return where the last push is so recent that a fall now is put down to it."""
+        return self.seconds_since < _STAGGER_SECONDS
 
     def place(self, env_ids: np.ndarray, rng: np.random.Generator) -> None:
         self.seconds_since[env_ids] = np.inf

@@ -264,7 +264,7 @@ class LimbObservation(Observation):
             "foot_height": foot_height,
             "is_touching": (foot_height < TOUCHING).float(),
             "true_scan": legs.by_leg(height_scan(state)),
-            "level": legs.spread(episodes.level[:, None]),
+            "level": legs.spread(episodes.push_level[:, None]),
             "on_stairs": legs.spread(episodes.on_stairs[:, None]),
             "gait": legs.spread(episodes.style[:, :1]),
         }

@@ -43,10 +43,10 @@ ACTOR_TERMS = {
     "sighted": Term(1),
     "last_steering": Term(2),  # of the gait, by all the legs together
     "last_wheel_action": Term(1),  # this and the rest are zero without a wheel
-    "wheel_speed": Term(1),  # at the rim
-    "wheel_error": Term(1, 4.0),  # the rolling speed that the command implies, less that
-    "rolling_change": Term(1, 2.0),  # the speed ahead that is asked, less the rate-limited one
-    "wheel_descriptors": Term(len(WHEEL_DESCRIPTORS)),
+    "wheel_speed": Term(1, 3.0),  # at the rim
+    "wheel_error": Term(1, 16.0),  # the rolling speed that the command implies, less that
+    "rolling_change": Term(1, 6.0),  # the speed ahead that is asked, less the rate-limited one
+    "wheel_descriptors": Term(len(WHEEL_DESCRIPTORS), 3.0),
 }
 CRITIC_TERMS = {
     "true_velocity": Term(3, 4.0),
@@ -57,7 +57,7 @@ CRITIC_TERMS = {
     "foot_height": Term(1, 8.0),
     "is_touching": Term(1),
     "true_scan": Term(len(OFFSETS), 5.0),
-    "level": Term(1),  # of the curriculum
+    "level": Term(1),  # of the curriculum's pushes
     "on_stairs": Term(1),
     "gait": Term(1, 0.5),
 }
