@@ -5,7 +5,7 @@ from dataclasses import replace
 from gnnpolicy.config.schema import LearnerConfig
 
 _LONGEST_VIEW = 4.0  # times the first
-_EPISODE_SHARE = 0.4
+_EPISODE_SHARE = 0.2
 
 
 def scheduled(config: LearnerConfig, updates: int, episode_length: float) -> LearnerConfig:

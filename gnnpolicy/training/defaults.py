@@ -17,9 +17,10 @@ from gnnpolicy.tasks.choice import WALK_RECIPES
 EVAL_EVERY = 100_000
 """Control steps between scorings, if `eval.bodies` is given without `eval.every`."""
 FEW_BODIES = 4
-"""So many learn more from each step in many small updates than in a few large ones."""
-_SMALL_ROLLOUT = 2048  # steps
+_LONGEST_RATIO = 10.0  # of control periods, past which the view ahead shrinks no further
 
+SMALL_UPDATES: Settings = {"learner.sims": 64, "learner.minibatch": 512}
+"""For `FEW_BODIES` at most. They learn more from each step in many small updates than in a few."""
 ENVIRONMENT: Settings = {
     "network.kind": "mlp",
     "network.hidden": 64,
@@ -218,9 +219,9 @@ def for_bodies(count: int, dt: float, actions: float) -> Settings:
     # A short step's advantage is small, so a full entropy bonus would outweigh it.
     entropy_weight = min(0.01, 0.06 / actions) * short_ratio**2
     fitted: Settings = {
-        "learner.gamma": round(1 - 0.01 * short_ratio**0.5, 5),
+        "learner.gamma": round(1 - 0.01 * min(period_ratio, _LONGEST_RATIO) ** 0.6, 5),
         "learner.gamma_halving": 120,
-        "learner.kl_halving": 300,
+        "learner.kl_target": round(usual.kl_target * max(short_ratio, 0.25) ** 0.5, 5),
         "learner.gae_lambda": round(usual.gae_lambda ** (long_ratio**0.75), 5),
         "learner.entropy_weight": round(entropy_weight, 5),
         "learner.bound_weight": 0.03,
@@ -230,20 +231,5 @@ def for_bodies(count: int, dt: float, actions: float) -> Settings:
         "network.log_std": round(math.log(action_std), 2),
     }
     if count <= FEW_BODIES:
-        return fitted | _small_updates(short_ratio)
+        return fitted | SMALL_UPDATES
     return fitted
-
-
-def _small_updates(short_ratio: float) -> Settings:
-    """Return the batches of a few bodies, whose control period is this share of the usual one.
-
-    With short steps a stride takes many of them. So fewer simulations each run for longer, and the
-    KL, which adds up over a stride's steps, is smaller for each.
-    """
-    horizon = 16 if short_ratio >= 0.5 else 32
-    return {
-        "learner.sims": _SMALL_ROLLOUT // horizon,
-        "learner.horizon": horizon,
-        "learner.minibatch": 512,
-        "learner.kl_target": round(0.04 * max(short_ratio, 0.25) ** 0.75, 5),
-    }
