@@ -132,7 +132,7 @@ class LearnerConfig:
         auto="1, or 8 for qpg, rpg and rmpg",
     )
     gamma: float = setting(
-        0.993, "discount per control step, at the start", high=1, auto="usually 0.99"
+        0.993, "discount per control step, at the start", high=1, auto="fitted to the bodies"
     )
     gamma_halving: int = setting(
         0,
@@ -166,7 +166,7 @@ class LearnerConfig:
     kl_halving: int = setting(
         0,
         "updates after which the KL target is half, and it goes on falling; 0 keeps it",
-        auto="300 for the joint graph, or 40 with --init locomotion",
+        auto="0, or 40 with --init locomotion",
     )
     lr: float = setting(
         3e-3, "the policy's first learning rate, and its highest", 1e-12, auto="usually 0.003"

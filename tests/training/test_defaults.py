@@ -86,7 +86,7 @@ def test_auto_undoes_a_preset_and_the_run_says_what_it_came_to(tmp_path, caplog)
 
 def test_flags_show_and_take_auto_only_where_a_default_is_derived():
     text = " ".join(flags.command_parser("train").format_help().split())
-    assert "discount per control step, at the start; auto is usually 0.99 (default: auto)" in text
+    assert "discount per control step, at the start; auto is fitted to the bodies (default:" in text
     _, arguments, given = flags.parse(["train", "--network.clipped-mean", "auto", "snake-3"])
     assert arguments["bodies"] == ["snake-3"]
     assert settings.read(given) == {"network.clipped_mean": "auto"}
