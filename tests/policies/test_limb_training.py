@@ -73,6 +73,15 @@ def test_a_fall_after_a_shove_lowers_only_the_level_of_shoves():
     assert env.state.episodes.level.tolist() == pytest.approx([0.5, 0.4, 0.6])
 
 
+def test_the_stairs_get_lower_for_a_robot_that_stays_before_them():
+    config = PLAIN | {"task.random.curriculum": True, "task.random.first_level": 0.5}
+    env = simulator(DEMO, sims=2, config=config | {"task.length": 3})
+    env.state.episodes.on_stairs.fill_(True)
+    env.state.episodes.command.copy_(torch.tensor([[0.5, 0, 0], [0, 0, 0]]))
+    stand(env, 3)
+    assert env.state.episodes.stair_level.tolist() == pytest.approx([0.4, 0.6])
+
+
 def test_robots_with_siblings_take_no_turns():
     config = SMALL | BRIEF | {"task.random.siblings": 0.01, "learner.bodies": 1}
     with patch.object(Siblings, "__init__", autospec=True, side_effect=Siblings.__init__) as made:

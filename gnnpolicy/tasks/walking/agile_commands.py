@@ -12,6 +12,7 @@ from gnnpolicy.tasks.walking.walk import STEERING
 _AXIS_SHARE = 0.6  # of the commands, that have each of the three axes
 _SMALL_SHARE = 0.1  # so that small commands are learned as well as large ones
 _STOP_SHARE = 0.07
+_FLOOR_STOP_SHARE = 0.25  # away from stairs, since a shove is hardest to catch from a stand
 _CLIMBING_SHARE = 0.8  # of the commands on stairs
 _ROLLING_SHARE = 0.5  # of a wheeled robot's slower commands, that lose their side step
 _CLIMBING_SPEEDS = (0.15, 0.4)  # in L/T
@@ -56,7 +57,7 @@ def random_commands(
     command[:, 1] *= ~only_rolls
     command[is_walk] *= _AT_A_WALK
     command[size_draw < _SMALL_SHARE] *= _SMALL
-    command[stop_draw < _STOP_SHARE] = 0.0
+    command[stop_draw < torch.where(on_stairs, _STOP_SHARE, _FLOOR_STOP_SHARE)] = 0.0
     return command
 
 
