@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -15,6 +17,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    # The imports leave a million objects, which every full garbage collection would scan again.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
