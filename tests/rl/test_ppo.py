@@ -101,7 +101,7 @@ def test_a_final_observation_and_the_rollouts_end_are_bootstrapped_from():
 
 @pytest.mark.parametrize(
     ("updates", "episode_length", "view"),
-    [(0, 1000, 100), (100, 1000, 200), (900, 5000, 400), (900, 500, 200), (900, 0, 100)],
+    [(0, 1000, 100), (100, 1000, 200), (900, 5000, 400), (900, 1000, 200), (900, 0, 100)],
 )
 def test_the_view_ahead_grows_with_the_updates_and_the_episodes(updates, episode_length, view):
     config = LearnerConfig(gamma=0.99, gamma_halving=100, kl_target=0.04, kl_halving=300)
