@@ -1,7 +1,7 @@
 """Train the policies that come with the package, and copy them into it without their ballast.
 
-`locomotion` takes 235M steps, so give it a GPU and many cores. With `--actor`, only its critic is
-fitted, to weights that already exist.
+`locomotion` takes 235M steps, so give it a GPU and many cores. With `--start`, existing weights
+are trained on, in batches that suit a few cores. Every stage resumes.
 """
 
 import json
@@ -14,23 +14,20 @@ import gnnpolicy
 from gnnpolicy.runs import run as stored
 from gnnpolicy.runs.checkpoint import decode, encode
 
-# One of each plan, whose simulations each draw a sibling. A biped on wheels has the most to learn,
-# so its plan is there twice.
-GENERATED_ROBOTS = ["robot-0..11", "wheeled-0..1", "wheeled-3", "awkward-0..4", "linked-0..3"]
+# Each simulation draws a sibling of its robot's plan. The plain quadruped is there three times, as
+# the commonest robot, and the biped on wheels four times, as the one with the most to learn.
+GENERATED_ROBOTS = ["robot-0..12", "robot-24", "wheeled-0..1", "wheeled-3", "wheeled-5"]
+GENERATED_ROBOTS += ["wheeled-7", "awkward-0..3", "linked-0..2"]
 LIMBS = {"network.kind": "limbs", "task.random.siblings": 0.05, "learner.keep_start": False}
 LIMBS |= {"learner.kl_halving": 0, "learner.averaging": 20}
 LARGE_BATCHES = {"learner.sims": 6144, "learner.minibatch": 18432, "learner.epochs": 3}
+LARGE_BATCHES |= {"learner.lr": 1e-3}
+SMALL_BATCHES = {"learner.sims": 1560, "learner.minibatch": 6144, "learner.epochs": 2}
+SMALL_BATCHES |= {"learner.lr": 2.5e-4, "task.random.first_level": 0.6}
 # Steps, KL target and entropy weight. The last stage's small updates take out the noise that large
 # ones leave in the weights.
-LOCOMOTION_STAGES = [(82e6, 0.035, 0.005), (109e6, 0.03, 0.004), (44e6, 0.008, 0.001)]
-CRITIC_ONLY = {
-    "learner.lr": 1e-12,
-    "learner.kl": "off",
-    "learner.epochs": 1,
-    "learner.critic_updates": 3,
-    "learner.sims": 384,
-    "task.random.first_level": 0.7,
-}
+STAGES_FROM_NOTHING = [(82e6, 0.035, 0.005), (109e6, 0.03, 0.004), (44e6, 0.008, 0.001)]
+FURTHER_STAGES = [(20e6, 0.03, 0.003), (4e6, 0.008, 0.001)]
 KEPT_BODIES = 4
 KEPT_METRICS = 100
 
@@ -42,15 +39,14 @@ def train_centipede(flags):
 def train_locomotion(flags):
     bodies = flags.bodies or GENERATED_ROBOTS
     seed = flags.seeds[0]
-    if flags.actor:
-        start = gnnpolicy.load_run(flags.actor)
-        config = LIMBS | CRITIC_ONLY
-        return record.train(flags, "critic", bodies, seed, flags.critic_steps, config, init=start)
-    run = None
-    for stage, (steps, kl_target, entropy_weight) in enumerate(LOCOMOTION_STAGES, 1):
-        config = LIMBS | LARGE_BATCHES | {"device": flags.device, "learner.lr": 1e-3}
+    run = flags.start
+    name = "further" if run else "locomotion"
+    stages = FURTHER_STAGES if run else STAGES_FROM_NOTHING
+    batches = SMALL_BATCHES if run else LARGE_BATCHES
+    for stage, (steps, kl_target, entropy_weight) in enumerate(stages, 1):
+        config = LIMBS | batches | {"device": flags.device}
         config |= {"learner.kl_target": kl_target, "learner.entropy_weight": entropy_weight}
-        run = record.train(flags, f"locomotion-stage{stage}", bodies, seed, steps, config, init=run)
+        run = record.train(flags, f"{name}-stage{stage}", bodies, seed, steps, config, init=run)
     return run
 
 
@@ -83,8 +79,7 @@ def main(words=None):
     parser.add_argument("names", nargs="*", default=list(RECIPES))
     parser.add_argument("--into", type=Path, default=stored.SHIPPED)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--actor", help="a run whose actor `locomotion` keeps")
-    parser.add_argument("--critic-steps", type=float, default=1.5e6)
+    parser.add_argument("--start", help="a run, or `locomotion`, whose weights are trained on")
     flags = parser.parse_args(words)
     flags.bodies = "robot-0" if flags.quick else None
     for name in flags.names:

@@ -108,7 +108,7 @@ class Agile(LeggedWalk):
         "task.random.arms": 1.3,
         "task.random.style": 0.6,
         "task.random.sprint": 0.3,
-        "task.random.sight": 0.35,
+        "task.random.sight": 0.6,
     }
 
     def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
