@@ -96,18 +96,30 @@ def _can_be_checked(body: Body) -> bool:
 
 
 def _cheaper_steppings(model: mujoco.MjModel, dt: float, base: Shortcuts) -> list[Shortcuts]:
-    """Return the ways to cross a control step in fewer passes, the cheapest first.
+    """Return the ways to cross a control step in fewer passes, in the order in which to try them.
 
-    In place of RK4, even a shorter timestep may be one.
+    The model's own integrator comes first, the cheapest timestep first. A policy with quick
+    feedback learns the errors of another integrator, and far less those of a longer timestep.
     """
     original = round(dt / model.opt.timestep)
-    base = replace(base, implicitfast=model.opt.integrator == mjtIntegrator.mjINT_RK4)
-    substeps = min(original, math.ceil(round(dt / _longest_timestep(model), 6)))
-    steppings = []
-    while substeps <= _WORTHWHILE * _passes(model, original):
-        steppings.append(replace(base, substeps=0 if substeps == original else substeps))
-        substeps += max(1, substeps // 3)
+    fewest = min(original, math.ceil(round(dt / _longest_timestep(model), 6)))
+    counts = _substep_counts(fewest, _WORTHWHILE * original)
+    steppings = [replace(base, substeps=count) for count in counts]
+    if model.opt.integrator == mjtIntegrator.mjINT_RK4:
+        for count in _substep_counts(original, _WORTHWHILE * _passes(model, original)):
+            substeps = 0 if count == original else count
+            steppings.append(replace(base, implicitfast=True, substeps=substeps))
     return steppings
+
+
+def _substep_counts(fewest: int, most: float) -> list[int]:
+    """Return numbers of physics steps, each about a third more than the one before."""
+    counts = []
+    count = fewest
+    while count <= most:
+        counts.append(count)
+        count += max(1, count // 3)
+    return counts
 
 
 def _longest_timestep(model: mujoco.MjModel) -> float:
