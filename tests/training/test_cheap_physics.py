@@ -198,14 +198,19 @@ def test_a_users_term_reads_its_sensor_in_the_copy():
 def test_training_steps_the_copy_and_scores_the_original(stepped, caplog):
     with caplog.at_level(logging.INFO, "gnnpolicy"):
         run = gnnpolicy.train("Hopper-v5", steps=1, out="run", config=QUICK)
-    assert stepped == {(IMPLICITFAST.value, 0.004, 2)}
-    assert "with implicitfast in place of RK4, a timestep of 0.004 s." in caplog.text
+    assert stepped == {(RK4.value, 0.004, 2)}
+    assert "with a timestep of 0.004 s." in caplog.text
     [entry] = json.loads((run.path / "run.json").read_text())["bodies"]
-    assert entry["shortcuts"]["implicitfast"] and entry["shortcuts"]["substeps"] == 2
+    assert entry["shortcuts"]["substeps"] == 2
     stepped.clear()
     gnnpolicy.evaluate("run", episodes=1)
     assert stepped == {(RK4.value, 0.002, 4)}
     assert run.policy.bind().model.opt.integrator == RK4
+
+
+def test_rk4_is_replaced_only_where_the_timestep_cannot_be_longer(stepped):
+    gnnpolicy.train("Ant-v5", steps=1, out="run", config=QUICK)
+    assert stepped == {(IMPLICITFAST.value, 0.01, 5)}
 
 
 def test_the_setting_turns_it_off(stepped):
@@ -226,7 +231,7 @@ def test_a_resumed_run_takes_the_recorded_shortcuts_without_a_check(monkeypatch)
 @pytest.mark.parametrize("bonus", [0.0, 10.0])
 def test_a_policy_that_scores_only_in_the_copy_is_warned_of(bonus, monkeypatch, caplog):
     def in_the_copy(state):
-        return np.full(state.sims, bonus * (state.body.model.opt.integrator != RK4))
+        return np.full(state.sims, bonus * (state.body.model.opt.timestep > 0.002))
 
     monkeypatch.setattr("gnnpolicy.training.cheap_physics._COMPARED_FROM", 0)
     config = QUICK | {"task.length": 5}
