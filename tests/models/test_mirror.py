@@ -89,8 +89,8 @@ def test_each_half_has_its_own_limbs_and_the_whole_centre_line():
     names = [node.name for node in bodies[0].nodes]
     expected = [("left" in name) - ("right" in name) for name in names]
     graph = join(bodies)
-    assert graph.node_side.tolist() == [*expected, 0, -1, -1, -1, 1, 1, 1]
-    assert graph.halves.ptr.diff().tolist() == [len(names) + expected.count(0), 8]
+    assert graph.node_side.tolist() == expected + [0] * 7
+    assert graph.halves.ptr.diff().tolist() == [len(names) + expected.count(0), 7]
 
 
 def test_bodies_with_and_without_sides_act_together_as_they_do_alone():

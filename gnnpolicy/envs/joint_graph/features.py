@@ -171,7 +171,7 @@ def structure(body: Body) -> Data:
         node_type=_long([NODE_TYPES.index(node.type) for node in body.nodes]),
         root_node=_long([0]),
         hub_node=_long(hubs(body.nodes)),
-        node_side=_long(node_sides(body, descriptors)),
+        node_side=_long(node_sides(body)),
         edge_index=_long([[edge.source, edge.target] for edge in body.edges], -1, 2).T,
         edge_type=_long([EDGE_TYPES.index(edge.type) for edge in body.edges]),
         action_node=_long([action.node for action in body.actions]),

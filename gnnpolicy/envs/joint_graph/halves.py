@@ -37,20 +37,16 @@ class Signs(NamedTuple):
     """Its axis is one of rotation, which a mirror reverses."""
 
 
-def node_sides(body: Body, descriptors: np.ndarray) -> list[int]:
-    """Return 1 for each node of a left limb, -1 for one of a right limb, and 0 for the rest.
-
-    Two identical limbs in one place, such as a planar walker's legs, are a left and a right one.
-    """
+def node_sides(body: Body) -> list[int]:
+    """Return 1 for each node of a left limb, -1 for one of a right limb, and 0 for the rest."""
     if not body.robot.mobile:
         return [0] * len(body.nodes)
-    tie_breaks = descriptors[:, NODE_DESCRIPTORS.index("tie_break")]
     sides: list[int] = []
-    for node, tie_break in zip(body.nodes, tie_breaks, strict=True):
+    for node in body.nodes:
         leftward = (node.com - body.nodes[0].com) @ body.home.frame[:, 1]
         is_aside = abs(leftward) > _CENTRE_WIDTH * body.size
         parent_side = sides[node.parent] if node.parent >= 0 else 0
-        sides.append(parent_side or int(np.sign(leftward if is_aside else tie_break)))
+        sides.append(parent_side or int(np.sign(leftward) * is_aside))
     return sides
 
 
