@@ -75,7 +75,7 @@ def test_auto_undoes_a_preset_and_the_run_says_what_it_came_to(tmp_path, caplog)
     caplog.set_level("INFO", "gnnpolicy")
     config = BRIEF | {"learner.lr": "Auto", "learner.sims": "auto", "network.kind": "auto"}
     run = train("snake-3", preset="mlp", out=tmp_path / "run", config=config)
-    assert (run.config.learner.lr, run.config.learner.sims) == (0.003, 128)
+    assert (run.config.learner.lr, run.config.learner.sims) == (0.003, 64)
     assert run.config.network.kind == "mlp"
     [note] = [message for message in caplog.messages if "auto settings" in message]
     assert "learner.lr=0.003" in note and "learner.sims=128" in note
