@@ -22,12 +22,12 @@ LIMBS = {"network.kind": "limbs", "task.random.siblings": 0.05, "learner.keep_st
 LIMBS |= {"learner.kl_halving": 0, "learner.averaging": 20}
 LARGE_BATCHES = {"learner.sims": 6144, "learner.minibatch": 18432, "learner.epochs": 3}
 LARGE_BATCHES |= {"learner.lr": 1e-3}
-SMALL_BATCHES = {"learner.sims": 1560, "learner.minibatch": 6144, "learner.epochs": 2}
+SMALL_BATCHES = {"learner.sims": 2080, "learner.minibatch": 8320, "learner.epochs": 2}
 SMALL_BATCHES |= {"learner.lr": 2.5e-4, "task.random.first_level": 0.6}
 # Steps, KL target and entropy weight. The last stage's small updates take out the noise that large
 # ones leave in the weights.
 STAGES_FROM_NOTHING = [(82e6, 0.035, 0.005), (109e6, 0.03, 0.004), (44e6, 0.008, 0.001)]
-FURTHER_STAGES = [(20e6, 0.03, 0.003), (4e6, 0.008, 0.001)]
+FURTHER_STAGES = [(16e6, 0.025, 0.003), (14e6, 0.012, 0.002), (6e6, 0.004, 0.001)]
 KEPT_BODIES = 4
 KEPT_METRICS = 100
 

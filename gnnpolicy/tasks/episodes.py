@@ -55,6 +55,8 @@ class Episodes:
     """How the robot is asked to walk, `[num_envs, 5]`. `walking/style.py` has the columns."""
     steering: Tensor
     """How the policy steers its gait in the coming step, `[num_envs, 2]`. See `walking/gait.py`."""
+    stagger: Tensor
+    """How hard and how lately it was pushed. It fades, and from 1 up the robot should step."""
     sighted: Tensor
     """Whether the policy is given the ground's heights."""
     level: Tensor
@@ -119,6 +121,7 @@ def _shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
         "imu_bias": (6,),
         "style": (5,),
         "steering": (2,),
+        "stagger": (),
         "sighted": (),
         "level": (),
         "push_level": (),

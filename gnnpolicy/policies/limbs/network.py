@@ -12,13 +12,20 @@ from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
 from gnnpolicy.models.distributions import Distribution, Gaussian
 from gnnpolicy.models.normaliser import Reduce, ValueHead
 from gnnpolicy.policies.limbs.slots import LIMB_SLOTS
-from gnnpolicy.policies.limbs.terms import ACTOR_TERMS, CRITIC_TERMS, Term, column_scales
+from gnnpolicy.policies.limbs.terms import ACTOR_TERMS, CRITIC_TERMS, Term, column_scales, columns_of
 from gnnpolicy.policies.trunk import TrunkLayer, mean_over_legs
+from gnnpolicy.tasks.walking.gait import STEERING_SIZE
 
 _LARGEST_INPUT = 8.0
 _LOG_STD_RANGE = (-2.3, 0.0)
 _ESTIMATE_WEIGHT = 0.3
 _JITTER_WEIGHT = 0.04
+_URGE_WEIGHT = 0.1
+_HASTE_WEIGHT = 0.03
+_CALM_URGE = -0.3  # so far below 0 that exploration noise seldom starts a step
+_STAGGERED_HASTE = 0.7
+_TRUE_VELOCITY = columns_of("true_velocity")
+_STAGGER = columns_of("stagger")
 
 
 class LeakyMemory(nn.Module):
@@ -120,24 +127,27 @@ class LimbActor(_LimbNetwork, Actor):
     def unroll(
         self, observation: Any, graph: GraphBatch, hidden_state: HiddenState, restarted: Tensor
     ) -> tuple[Distribution, Tensor | None]:
-        """The auxiliary loss teaches it to estimate its velocity, and to act smoothly."""
+        """The auxiliary loss teaches it to estimate its velocity, act smoothly, and catch pushes."""
         assert hidden_state is not None
         goes_on = (~restarted).to(observation.dtype)
-        distribution, estimate, _ = self._run(
+        distribution, outputs, _ = self._run(
             observation, graph, hidden_state, goes_on[graph.batch][..., None]
         )
         scale = CRITIC_TERMS["true_velocity"].scale
-        velocity = scale * observation[..., self.inputs : self.inputs + 3]
+        velocity = scale * observation[..., _TRUE_VELOCITY]
+        slots, estimate = outputs.split([LIMB_SLOTS, 3], dim=-1)
         estimate_loss = (estimate - velocity.clamp(-_LARGEST_INPUT, _LARGEST_INPUT)).square().mean()
         means = distribution.mean.unflatten(1, restarted.shape[1:])
         jitter = means.diff(dim=1).square() * goes_on[graph.action_group, :-1]
         jitter_loss = jitter.sum() / (graph.num_nodes * max(1, jitter[0].numel()))
-        return distribution, _ESTIMATE_WEIGHT * estimate_loss + _JITTER_WEIGHT * jitter_loss
+        steering_loss = _steering_loss(slots[..., -STEERING_SIZE:], observation[..., _STAGGER])
+        loss = _ESTIMATE_WEIGHT * estimate_loss + _JITTER_WEIGHT * jitter_loss + steering_loss
+        return distribution, loss
 
     def _run(
         self, observation: Tensor, graph: GraphBatch, hidden_state: Tensor, goes_on: Tensor | None
     ) -> tuple[Gaussian, Tensor, Tensor]:
-        """Return the distribution, each leg's estimate of the velocity, and the hidden state."""
+        """Return the distribution, each leg's slots and its velocity, and the hidden state."""
         states = self.encode(observation)
         memories = []
         blocks = zip(self.messages, self.memories, strict=True)
@@ -147,12 +157,22 @@ class LimbActor(_LimbNetwork, Actor):
             states, memory = remember(messages(states, graph), memory, goes_on)
             memories.append(memory)
         outputs = self.output(states + silu(self.hidden(states)))
-        slots, estimate = outputs.split([LIMB_SLOTS, 3], dim=-1)
-        by_slot = slots.transpose(1, 2).flatten(0, 1)
+        by_slot = outputs[..., :LIMB_SLOTS].transpose(1, 2).flatten(0, 1)
         mean = by_slot.index_select(0, graph.action_node * LIMB_SLOTS + graph.action_slot)
         log_std = self.log_std.index_select(0, graph.action_kind)[:, None].clamp(*_LOG_STD_RANGE)
         distribution = self.gaussian(mean, log_std, graph.action_group, len(graph.ptr) - 1)
-        return distribution, estimate, torch.cat(memories, dim=-1)
+        return distribution, outputs, torch.cat(memories, dim=-1)
+
+
+def _steering_loss(steering: Tensor, stagger: Tensor) -> Tensor:
+    """Draw the legs' votes towards quick steps after a push, which only the critic is told of.
+
+    Exploration does not find that by itself: the gait averages the votes' noise away.
+    """
+    haste, urge = steering.split(1, dim=-1)
+    urge_error = urge - (_CALM_URGE + (1 - _CALM_URGE) * stagger)
+    haste_error = haste - _STAGGERED_HASTE * stagger
+    return (_URGE_WEIGHT * urge_error.square() + _HASTE_WEIGHT * haste_error.square()).mean()
 
 
 class LimbCritic(_LimbNetwork, Critic):

@@ -267,4 +267,5 @@ class LimbObservation(Observation):
             "level": legs.spread(episodes.push_level[:, None]),
             "on_stairs": legs.spread(episodes.on_stairs[:, None]),
             "gait": legs.spread(episodes.style[:, :1]),
+            "stagger": legs.spread(episodes.stagger[:, None].clamp(max=1)),
         }

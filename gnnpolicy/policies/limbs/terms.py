@@ -60,6 +60,7 @@ CRITIC_TERMS = {
     "level": Term(1),  # of the curriculum's pushes
     "on_stairs": Term(1),
     "gait": Term(1, 0.5),
+    "stagger": Term(1),  # 1 just after a hard push, fading to 0
 }
 """What only the critic is told, after the actor's terms."""
 
@@ -70,3 +71,10 @@ def column_names(terms: dict[str, Term]) -> list[str]:
 
 def column_scales(terms: dict[str, Term]) -> list[float]:
     return [term.scale for term in terms.values() for _ in range(term.width)]
+
+
+def columns_of(name: str) -> slice:
+    """Return where a term lies in the features of training."""
+    terms = ACTOR_TERMS | CRITIC_TERMS
+    first = column_names(terms).index(f"{name}_0")
+    return slice(first, first + terms[name].width)

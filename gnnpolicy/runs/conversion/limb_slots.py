@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gnnpolicy.runs.migrations import reset_optimisers
 
@@ -14,10 +15,10 @@ _OLD_TERMS = 87
 _ADDED_SCALES = {
     "last_steering": [1.0, 1.0],
     "last_wheel_action": [1.0],
-    "wheel_speed": [1.0],
-    "wheel_error": [4.0],
-    "rolling_change": [2.0],
-    "wheel_descriptors": [1.0] * 5,
+    "wheel_speed": [3.0],
+    "wheel_error": [16.0],
+    "rolling_change": [6.0],
+    "wheel_descriptors": [3.0] * 5,
 }
 _OLD_SLOTS = 6
 _ADDED_SLOTS = 3
@@ -34,7 +35,8 @@ def add_limb_slots(checkpoint: dict[str, Any]) -> None:
         for name, scales in _ADDED_SCALES.items()
         for column in range(len(scales))
     ]
-    checkpoint["inputs"] = checkpoint["inputs"] | {"terms": terms + added}
+    critic_terms = [*checkpoint["inputs"]["critic_terms"], "stagger_0"]
+    checkpoint["inputs"] = {"terms": terms + added, "critic_terms": critic_terms}
     _widen_networks(checkpoint)
     reset_optimisers(checkpoint)
 
@@ -55,8 +57,11 @@ def _widen_networks(state: dict[str, Any]) -> None:
             blank = torch.zeros_like(state[name][:_ADDED_SLOTS])
             state[name] = _inserted(state[name], blank, _OLD_SLOTS)
         by_kind = state["log_std"].view(-1, _OLD_SLOTS)
-        by_kind = torch.nn.functional.pad(by_kind, (0, _ADDED_SLOTS), value=_LOG_STD)
+        by_kind = pad(by_kind, (0, _ADDED_SLOTS), value=_LOG_STD)
         state["log_std"] = by_kind.flatten()
+    else:  # a critic's last input is the stagger
+        state["input_scale"] = pad(state["input_scale"], (0, 1), value=1.0)
+        state["encoder.weight"] = pad(state["encoder.weight"], (0, 1))
 
 
 def _inserted(rows: Tensor, added: Tensor, place: int) -> Tensor:

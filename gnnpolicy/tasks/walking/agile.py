@@ -300,9 +300,12 @@ def _clearance_error(state: RobotState) -> Tensor:
 
 
 def _steering(state: RobotState) -> Tensor:
-    """A lasting change of the clock's rate, and needless steps. Uneven ground excuses most."""
+    """A lasting change of the clock's rate, and needless steps.
+
+    Uneven ground excuses most of it, and a push all.
+    """
     memory = _memory(state)
-    cost = (memory.haste.abs() + memory.unasked)[:, 0]
+    cost = (memory.haste.abs() + memory.unasked)[:, 0] * (1 - state.episodes.stagger).clamp(min=0)
     return cost * torch.where(_is_uneven(state), 0.15, 1.0)
 
 

@@ -26,6 +26,7 @@ _SLOWEST_STEPPING = 0.05  # it steps on until the rate-limited command has run d
 _COMMAND_TIME = 0.8
 _LARGEST_ACCELERATION = 0.3
 _GATE_TIME = 0.6
+_URGENCY = 2.5  # the urge to step opens the gate faster than a command, to catch a shove in time
 _STYLE_TIME = 1.5
 _LONGEST_STANCE = 0.9
 _LONGEST_BIPED_STANCE = 0.65
@@ -85,7 +86,8 @@ def advance_gait(
     is_stepping = is_stepping | (robot.can_stand < 0.5)
     asked = is_stepping.to(gate.dtype)
     unasked = (1 - asked) * urge.clamp(0, 1)
-    gate = gate.lerp(asked + unasked, robot.dt / _GATE_TIME)
+    gate_rate = robot.dt / _GATE_TIME * (1 + _URGENCY * unasked)
+    gate = gate.lerp(asked + unasked, gate_rate)
 
     asked_change = [
         style.period - USUAL_PERIOD,
