@@ -10,7 +10,6 @@ from pathlib import Path
 
 import record
 
-import gnnpolicy
 from gnnpolicy.runs import run as stored
 from gnnpolicy.runs.checkpoint import decode, encode
 

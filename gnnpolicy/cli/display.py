@@ -65,11 +65,17 @@ def _show_evolve(console: Console, result: dict[str, Any]) -> None:
         from gnnpolicy.viz import answer
 
         console.print()
-        for table in (answer.changes(best), answer.front(result), answer.scores(result)):
+        tables = (answer.chosen, answer.motors, answer.styles, answer.front, answer.scores)
+        for table in (make(result) for make in tables):
             if table.rows:
                 console.print(make_table(*table), "")
         found = f"{answer.headline(result)}\nIts file is {best['source']}"
-    watch = f"Watch it with: gnnpolicy render {shlex.quote(result['run'])} --out best.mp4"
+    run = shlex.quote(result["run"])
+    watch = f"Watch it with: gnnpolicy render {run} --out best.mp4"
+    if "verdict" in result:
+        watch = (
+            f"See both move, and each joint's load, with: gnnpolicy report {run} --out best.html"
+        )
     console.print(f"{found}\n{watch}", soft_wrap=True)
 
 

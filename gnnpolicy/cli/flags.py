@@ -16,6 +16,7 @@ _METAVARS: dict[object, str] = {
     float: "X",
     bool: "[true|false]",
     float | Table: "X|PATTERN=X...",
+    Table: "NAME=X...",
 }
 _BODY = "a robot file, a folder of them, or a name from `gnnpolicy list`"
 _RUN = "a run's folder, or a shipped policy"
@@ -82,7 +83,8 @@ def _joined(words: Sequence[str]) -> list[str]:
             word += "=" + (remaining.pop(0) if following in (*TRUTHS, AUTO) else "true")
         elif setting and following in get_args(setting.type):  # -y would pass for a flag
             word += "=" + remaining.pop(0)
-        elif setting and Table in get_args(setting.type):  # a body may follow the entries
+        elif setting and Table in (setting.type, *get_args(setting.type)):
+            # A body may follow the entries.
             entries = list(takewhile(_is_table_entry, remaining))
             if entries:
                 word += "=" + ",".join(entry.strip(",") for entry in entries)
@@ -347,6 +349,6 @@ def _value_keywords(key: str) -> dict[str, Any]:
     if value_type == tuple[float, ...]:
         return {"metavar": ("LOW", "HIGH"), "nargs": 2}
     if get_origin(value_type) is tuple:
-        metavar = "BODY" if key == "eval.bodies" else "NAME"
+        metavar = {"eval.bodies": "BODY", "search.legs": "N"}.get(key, "NAME")
         return {"metavar": metavar, "nargs": "+", "action": "extend"}
     return {"metavar": _METAVARS.get(value_type, "TEXT")}

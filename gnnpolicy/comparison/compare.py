@@ -21,9 +21,9 @@ from gnnpolicy.output import PathLike, replacing
 from gnnpolicy.runs.opening import load_run
 from gnnpolicy.viz import standings
 from gnnpolicy.viz.curves import write_curves
+from gnnpolicy.viz.latex import as_latex, beyond_pdflatex
 from gnnpolicy.viz.report.differences import Group
 from gnnpolicy.viz.report.page import write_page
-from gnnpolicy.viz.table_files import as_latex, beyond_pdflatex
 
 log = logging.getLogger("gnnpolicy")
 

@@ -22,10 +22,11 @@ class DesignConfig:
         Bounds(),
         "lowest and highest values in real units, as in '*calf.length=0.15:0.3'",
     )
-    alike: bool = setting(False, "legs that are built alike stay alike, from front to rear too")
+    alike: bool = setting(True, "legs that are built alike stay alike, from front to rear too")
     meshes: Literal["stretch", "keep"] = setting(
         "stretch", "whether a mesh stretches with its link, or keeps its shape"
     )
+    catalogue: str = setting("", "a CSV file of motors to choose from, or robstride")
     motor_mass: float = setting(
-        0.045, "kg of a motor of 1 N m; mass grows as torque to the power 0.75"
+        0.058, "kg of a motor of 1 N m; mass grows as torque to the power 0.66"
     )

@@ -285,12 +285,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 ROBOT = "robot"
 """The name of the design space of a robot's variations."""
+LEGGED = "legged"
 SPACES = {
     "walker": "NGE's planar walker: a torso and up to two chains of limbs",
     "cheetah": "a planar runner with a level trunk and springy joints",
     "hopper": "a planar chain that must stay upright",
     "fish": "NGE's fish; its other tasks are fish-target, fish-ahead, fish-sine and fish-circle",
     "crawler": "a free body in space, with pairs of legs",
+    LEGGED: "whole robots with real motors, on two legs or more, or on wheels",
 }
 POLICIES = {
     "locomotion": "walks any legged robot, and is the start for --init",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gnnpolicy.config.design import DesignConfig
-from gnnpolicy.config.field import setting
+from gnnpolicy.config.field import Table, setting
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,13 @@ class SearchConfig:
     )
     objectives: tuple[str, ...] = setting(
         (),
-        "what a robot should be better at: speed, energy, payload or return; none is speed for "
-        "the tasks walk and run, and else return",
+        "what a robot should be better at: speed, energy, payload, mass, price or return; none is "
+        "speed for the tasks walk and run, and else return",
+    )
+    require: Table = setting(  # noqa: RUF009
+        Table(),
+        "what a robot must meet: a speed, payload and stair all at once, or a highest mass, price "
+        "or energy, as in speed=1,payload=5",
     )
     cruise: float = setting(
         0.0, "m/s at which energy and payload are measured; 0 scales it to the robot"
@@ -54,11 +59,23 @@ class SearchConfig:
         "auto", "whether limbs come in mirrored pairs; auto is on, except in a plane"
     )
     limbs: int = setting(9, "the most limbs of a body in a built-in space", 1, 100)
+    legs: tuple[int, ...] = setting(
+        (2, 4, 6), "the numbers of legs that the space legged allows", 2, 8
+    )
     scale: float = setting(1.5, "a robot's sizes and motors change by at most this factor", 1, 10)
-    mass_budget: float = setting(1.0, "a robot's highest mass, as a share of its own", 0.01)
-    motor_budget: float = setting(1.0, "the same for the sum of its motors' strengths", 0.01)
+    mass_budget: float = setting(
+        1.0,
+        "a robot's highest mass, as a share of its own",
+        0.01,
+        auto="1, or 10 if mass or price is an objective or required",
+    )
+    motor_budget: float = setting(
+        1.0, "the same for the sum of its motors' strengths", 0.01, auto="as for the mass"
+    )
     prune: Literal["off", "greedy", "thompson"] = setting(
-        "off", "how a fitness predictor chooses which new bodies get a trial"
+        "off",
+        "how a fitness predictor chooses which new bodies get a trial",
+        auto="off, or greedy in the space legged",
     )
     pool: int = setting(3, "with pruning, the bodies drawn for each that is kept", 1, 100)
     design: DesignConfig = field(default_factory=DesignConfig)

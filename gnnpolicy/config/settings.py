@@ -59,7 +59,7 @@ def without_auto(given: Mapping[str, Any]) -> Settings:
 
 def _takes_table(key: str) -> bool:
     kind = SETTINGS[key].type if key in SETTINGS else None
-    return kind is Bounds or Table in get_args(kind)
+    return kind in (Bounds, Table) or Table in get_args(kind)
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -245,6 +245,8 @@ def _convert(key: str, value: object) -> object:
         return TRUTHS[word]
     if kind is Bounds:
         return _bounds(key, value)
+    if kind is Table:
+        return _table(key, value, "speed=1,payload=5", 0, LARGEST) if value else Table()
     if kind == Groups:
         return _groups(key, value)
     if _takes_table(key) and (isinstance(value, Mapping) or "=" in _text(key, value)):
@@ -253,6 +255,11 @@ def _convert(key: str, value: object) -> object:
         items = value if isinstance(value, list | tuple) else [value]
         if get_args(kind)[0] is float:
             return _range(key, items)
+        if get_args(kind)[0] is int:
+            words = [word for item in items for word in str(item).replace(",", " ").split()]
+            return tuple(
+                number(key, word, int, metadata["low"], metadata["high"]) for word in words
+            )
         return tuple(_text(key, item) for item in items)
     if get_origin(kind) is Literal:
         choice = _text(key, value).strip().lower()

@@ -7,6 +7,7 @@ from gnnpolicy.config import settings, usercode
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.errors import Error
 from gnnpolicy.evolution.codesign.objectives import parse_objectives
+from gnnpolicy.evolution.codesign.requirements import parse_requirements
 from gnnpolicy.evolution.planning import plan_search, reopen_search
 from gnnpolicy.evolution.runner import SearchRunner
 from gnnpolicy.evolution.spaces.space import Space, space_name
@@ -44,8 +45,8 @@ def evolve(
     """Search for a body and train its policy, and return the run, whose `best` is the winner.
 
     Args:
-        space: a name from `gnnpolicy list`; a robot, whose variations are searched; or a `Space`,
-            its class or `file.py:name`.
+        space: a name from `gnnpolicy list`, such as `legged`; a robot, whose variations are
+            searched; or a `Space`, its class or `file.py:name`.
         method: `shared`, `nge`, `random`, `ess` or `ess-af`.
         fitness: `fitness(genome, result)` is maximised in place of the return. `result` has
             `return_mean`, `length`, `distance`, `speed`, `mean_speed` and `mass`, and for a robot
@@ -69,6 +70,8 @@ def evolve(
     if given.get("search.objectives"):
         has_fitness = fitness is not None
         given["search.objectives"] = parse_objectives(given["search.objectives"], has_fitness)
+    if "search.require" in given:
+        given["search.require"] = parse_requirements(given["search.require"])
     if fitness is not None and not callable(usercode.find(fitness)):
         raise Error(
             f"A fitness is a function of (genome, result) or file.py:name, not {fitness!r}."

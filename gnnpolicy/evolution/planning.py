@@ -8,22 +8,31 @@ import mujoco
 import numpy as np
 
 from gnnpolicy.config import settings, usercode
-from gnnpolicy.config.schema import ROBOT, SHARING, SPACES, Config
+from gnnpolicy.config.schema import LEGGED, ROBOT, SHARING, SPACES, Config
+from gnnpolicy.config.settings import Settings
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.codesign import designs
 from gnnpolicy.evolution.selection.truncation import MAX_FAILURES, broken_space
-from gnnpolicy.evolution.spaces.catalogue import open_space
+from gnnpolicy.evolution.spaces.built_in import open_space
+from gnnpolicy.evolution.spaces.legged import LeggedSpace
 from gnnpolicy.evolution.spaces.robot import RobotSpace
 from gnnpolicy.evolution.spaces.space import Space, as_json, space_name
 from gnnpolicy.evolution.spaces.variations import DesignSpace, LimbSpace, pack
 from gnnpolicy.policies.leg_kind import obstacle
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.design.catalogue import (
+    SHIPPED_NAME,
+    Catalogue,
+    parse_catalogue,
+    read_catalogue_file,
+)
 from gnnpolicy.robots.design.design import Design
 from gnnpolicy.robots.generators import reshape
 from gnnpolicy.robots.loading import resolve
-from gnnpolicy.runs.run import Run, Search
+from gnnpolicy.runs.run import BODIES, Run, Search
 from gnnpolicy.tasks.general import RunTask
+from gnnpolicy.tasks.terrain.tiles import is_on
 from gnnpolicy.tasks.walking.walk import Walk
 from gnnpolicy.training import defaults
 from gnnpolicy.training.plan import Request, plan_bodies
@@ -38,8 +47,24 @@ _TRAIN_SETTINGS = (
     "learner.curiosity",
 )
 _ROBOT_SETTINGS = ("search.scale", "search.mass_budget", "search.motor_budget")
-_CODESIGN_SETTINGS = ("search.objectives", "search.cruise", "search.design.")
+_CODESIGN_SETTINGS = ("search.objectives", "search.require", "search.cruise", "search.design.")
 _BUILT_IN_SPACE_SETTINGS = ("search.start", "search.topology", "search.symmetry", "search.limbs")
+_NOT_FOR_LEGGED = (
+    *_ROBOT_SETTINGS,
+    *_BUILT_IN_SPACE_SETTINGS,
+    *(f"search.design.{name}" for name in ("vary", "frozen", "tied", "bounds", "alike", "meshes")),
+    "search.design.motor_mass",
+    "body.servo.torque",
+    "body.servo.speed",
+)
+_LEGGED: Settings = {
+    "search.design.catalogue": SHIPPED_NAME,
+    "search.prune": "greedy",
+    "search.pool": 2,
+    "body.forward": "+x",
+    "body.up": "+z",
+}
+_NO_BUDGETS: Settings = {"search.mass_budget": 10.0, "search.motor_budget": 10.0}
 _MOTOR_LIMITS = ("body.servo.torque", "body.servo.speed")
 _LINK_GENOME = (
     "A genome then holds each link's factors of length, thickness and strength, in place of named "
@@ -55,6 +80,8 @@ def plan_search(request: Request, scratch: Path) -> Run:
     _refuse_idle_settings(request, name)
     if isinstance(source, str) and name == ROBOT and source.isalpha() and not Path(source).exists():
         raise Error(f"'{source}' is no design space or robot. {suggest(source, SPACES)}")
+    if name == LEGGED:
+        return _plan_legged(request, scratch)
     config = defaults.before_bodies(request.given, {}, name)
     if name != ROBOT:
         return _plan_space(request, scratch, name, config)
@@ -66,6 +93,10 @@ def plan_search(request: Request, scratch: Path) -> Run:
 def _refuse_idle_settings(request: Request, name: str) -> None:
     given = request.given
     settings.refuse_idle(given, _TRAIN_SETTINGS, "a search")
+    if name == LEGGED:
+        settings.refuse_idle(given, _NOT_FOR_LEGGED, f"the space {name}")
+        return
+    settings.refuse_idle(given, ("search.legs",), f"any space but {LEGGED}")
     if name == ROBOT:
         settings.refuse_idle(given, ("search.limbs",), "a robot's variations")
         return
@@ -118,18 +149,53 @@ def _plan_robot_species(request: Request, scratch: Path, config: Config) -> Run:
     return run
 
 
+def _plan_legged(request: Request, scratch: Path) -> Run:
+    """Plan a search for a whole robot, whose original is the one that a rule of thumb gives."""
+    given = defaults.CODESIGN | _LEGGED | request.given
+    if given.get("search.method", "shared") not in SHARING:
+        raise Error(
+            f"In the space {LEGGED}, every child inherits one policy. Leave --method out, or use "
+            "random."
+        )
+    if given.get("search.method") == "random":
+        given["search.prune"] = request.given.get("search.prune", "off")
+    config = settings.apply(Config(), given | {"body.servo.motors": True})
+    source = config.search.design.catalogue or SHIPPED_NAME
+    content = read_catalogue_file(source)
+    space = LeggedSpace(config.search, config.body, parse_catalogue(content, source))
+    given["search.design.catalogue"] = source
+    init = request.init or "locomotion"
+    sources = [space.build(space.original)]
+    run = plan_bodies(replace(request, sources=sources, given=given, init=init), scratch, LEGGED)
+    _set_up_comparison(request, run, LEGGED, sources[0])
+    assert run.search
+    run.search.unsaved_files[designs.CATALOGUE] = content
+    return run
+
+
+def _set_up_comparison(request: Request, run: Run, space: str, body: Body) -> None:
+    """Give a new run its search, and its objectives."""
+    [origin] = run.policy.bodies
+    search = run.config.search
+    objectives = search.objectives or (_default_objective(request, origin.task, space),)
+    _check_objectives(request, objectives, body, origin.task)
+    run.config = replace(run.config, search=replace(search, objectives=objectives))
+    run.policy.config = run.config
+    run.search = Search(space, usercode.name_of(request.code.fitness), [origin])
+
+
 def _plan_codesign(request: Request, scratch: Path) -> Run:
     """Plan a search on a robot that ends in a comparison with the original."""
     [source] = request.sources
-    fitness_name = usercode.name_of(request.code.fitness)
-    run = plan_bodies(replace(request, given=defaults.CODESIGN | request.given), scratch, ROBOT)
-    [origin] = run.policy.bodies
+    scores = {*request.given.get("search.objectives", ()), *request.given.get("search.require", ())}
+    # The original's mass is then no limit: the search itself weighs what a design needs.
+    budgets = _NO_BUDGETS if scores & {"mass", "price"} else {}
+    given = defaults.CODESIGN | budgets | request.given
+    run = plan_bodies(replace(request, given=given), scratch, ROBOT)
+    body = resolve(source, run.config.body)
+    _set_up_comparison(request, run, ROBOT, body)
+    assert run.search
     config = run.config
-    body = resolve(source, config.body)
-    objectives = config.search.objectives or (_default_objective(request, origin.task),)
-    _check_objectives(request, objectives, body, origin.task)
-    config = replace(config, search=replace(config.search, objectives=objectives))
-    run.search = Search(ROBOT, fitness_name, [origin])
 
     if LimbSpace.suits(body, config.search):
         subject = "a robot whose topology is free" if body.legs else "a robot without legs"
@@ -138,8 +204,13 @@ def _plan_codesign(request: Request, scratch: Path) -> Run:
         if body.legs:
             log.warning("--search.topology free lets limbs come and go. %s", _LINK_GENOME)
     else:
-        space = DesignSpace(Design(body, config.body, config.search), body.name)
-        run.search.archive = pack(space)
+        catalogue: Catalogue = ()
+        if catalogue_source := config.search.design.catalogue:
+            content = read_catalogue_file(catalogue_source)
+            catalogue = parse_catalogue(content, catalogue_source)
+            run.search.unsaved_files[designs.CATALOGUE] = content
+        space = DesignSpace(Design(body, config.body, config.search, catalogue), body.name)
+        run.search.unsaved_files[designs.ARCHIVE] = pack(space)
         notes = space.notes
         # A design's file has its own limits, which `eval` and `--init` must not overwrite.
         config = settings.apply(config, dict.fromkeys(_MOTOR_LIMITS, 0.0))
@@ -153,9 +224,11 @@ def _plan_codesign(request: Request, scratch: Path) -> Run:
     return run
 
 
-def _default_objective(request: Request, task_name: str) -> str:
+def _default_objective(request: Request, task_name: str, space: str) -> str:
     if request.code.fitness:
         return "fitness"
+    if space == LEGGED:
+        return "mass"
     # The return of `run` is speed over the robot's own height, which a smaller robot would win.
     return "speed" if task_name in (Walk.name, RunTask.name) else "return"
 
@@ -173,6 +246,14 @@ def _check_objectives(
         )
     if task_name != Walk.name:
         settings.refuse_idle(request.given, ("search.cruise",), f"the task {task_name}")
+        if needs_commands := {"payload", "stair"} & request.given.get("search.require", {}).keys():
+            raise Error(
+                f"A {min(needs_commands)} is required of a robot that follows commands, and the "
+                f"task {task_name} has none. Add --init locomotion."
+            )
+    config = settings.apply(Config(), request.given)
+    if "stair" in config.search.require and is_on(config.task.terrain):
+        raise Error("Stairs are laid on a level floor. Leave task.terrain out, or the stair.")
 
 
 def reopen_search(request: Request, run: Run) -> None:
@@ -193,6 +274,7 @@ def _check_same_search(request: Request, run: Run) -> None:
         raise usercode.not_stored("fitness", search.fitness, "--fitness file.py:{0}")
     if search.fitness != usercode.name_of(fitness):
         raise Error(f"The run {run.path} has another fitness. {REMEDY}")
+    _check_same_catalogue(request, run)
     if search.space != ROBOT:
         return
     [origin] = search.origins
@@ -203,3 +285,12 @@ def _check_same_search(request: Request, run: Run) -> None:
         settings.refuse_changes(first_settings, limits, f"The run {run.path}", REMEDY)
         run = replace(run, config=replace(run.config, body=origin.config))
     check_same_body(run, source, origin)
+
+
+def _check_same_catalogue(request: Request, run: Run) -> None:
+    """Refuse a catalogue that has been edited. If it is gone, the run has its own copy."""
+    source = request.given.get("search.design.catalogue")
+    if source == run.config.search.design.catalogue and source and Path(source).is_file():
+        copy = run.path / BODIES / designs.CATALOGUE
+        if copy.is_file() and copy.read_bytes() != read_catalogue_file(source):
+            raise Error(f"The catalogue {source} has changed since {run.path} began. {REMEDY}")

@@ -26,7 +26,7 @@ from gnnpolicy.evolution.selection.truncation import (
     Pruning,
     Selection,
 )
-from gnnpolicy.evolution.spaces.catalogue import open_space
+from gnnpolicy.evolution.spaces.built_in import open_space
 from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.runs.run import Run
 from gnnpolicy.tasks.choice import find_task, from_caller

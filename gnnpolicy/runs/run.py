@@ -64,8 +64,8 @@ class Search:
     """The number of genomes."""
     answer: dict[str, Any] | None = None
     """Of a finished search on a robot: how the best bodies compare with the original."""
-    archive: bytes = b""
-    """Until a new run is first saved: the robot's own files, as a zip."""
+    unsaved_files: dict[str, bytes] = field(default_factory=dict)
+    """Until a new run begins: what it must keep among its bodies, such as the robot's own files."""
 
 
 @dataclass
@@ -123,7 +123,7 @@ class Run:
             return None
         answer = self.search.answer
         shared_keys = ("verdict", "gain", "cruise", "original", "challenger")
-        result = {key: answer[key] for key in shared_keys}
+        result = {key: answer[key] for key in shared_keys} | answer["details"]
         result["best"] = self._found_as_json(0) | {"scores": answer["scores"]}
         result["shortfall"] = answer["shortfall"]
         if len(self.config.search.objectives) > 1:

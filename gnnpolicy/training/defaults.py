@@ -7,7 +7,15 @@ import math
 from typing import NamedTuple
 
 from gnnpolicy.config import settings
-from gnnpolicy.config.schema import ALL_ACTION, PRESETS, ROBOT, SHARING, Config, LearnerConfig
+from gnnpolicy.config.schema import (
+    ALL_ACTION,
+    LEGGED,
+    PRESETS,
+    ROBOT,
+    SHARING,
+    Config,
+    LearnerConfig,
+)
 from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.task import DEFAULT_DT
 from gnnpolicy.policies.checks import can_mirror
@@ -65,6 +73,7 @@ DESIGNS: Settings = {
 ON_LAND: Settings = DESIGNS | {"learner.gae_lambda": 0.8}
 BY_SPACE: dict[str, Settings] = {
     ROBOT: {"learner.kl_target": 0.02},
+    LEGGED: {"learner.kl_target": 0.02},
     "fish": DESIGNS | {"body.servo.span": 1.0},
     **dict.fromkeys(("walker", "cheetah", "crawler"), ON_LAND),
 }
@@ -187,7 +196,7 @@ def _for_algorithm(algorithm: str) -> Settings:
 
 def _for_search(space: str, method: str) -> Settings:
     values = SEARCH | BY_SPACE.get(space, DESIGNS) | _for_method(method)
-    if space not in (ROBOT, "fish") and method in SHARING:
+    if space not in (ROBOT, LEGGED, "fish") and method in SHARING:
         values |= LONG_TRIALS
     return values
 

@@ -1,11 +1,10 @@
 """`plot_body`: the graph, drawn on the robot's shape. It needs no OpenGL."""
 
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from mujoco import MjData, MjModel, mjtGeom
+from mujoco import MjData
 
 from gnnpolicy.config import settings
 from gnnpolicy.errors import require
@@ -14,6 +13,7 @@ from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.graph import NODE_TYPES
 from gnnpolicy.robots.loading import BodySource, load_body
 from gnnpolicy.robots.scene import floor
+from gnnpolicy.viz.silhouettes import drawn_geoms, outline
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,9 +31,7 @@ _VIEWS = {  # the page's right and up, in the robot's forward, left and up
 }
 _MOST_LABELS = 60
 _LONGEST_LABEL = 30  # characters
-_FIRST_UNDRAWN_GROUP = 4  # of geoms; group 3, which by custom holds collision shapes, is drawn
 _SAME_PLACE = 0.02  # nodes in one square of this side, in body sizes, are drawn as rings
-_OUTLINE_CORNERS = 48
 _LEG = "#E69F00"
 _FOOT = "#D55E00"
 
@@ -69,10 +67,8 @@ def draw(
     model = body.model
     data = body.home.data if qpos is None else floor.posed(model, qpos)
     view = body.home.frame @ np.array(_VIEWS[view_name]).T  # [3, 2], from the world to the page
-    is_robot_link = np.isin(model.body_rootid, model.body_rootid[body.robot.bodies])
-    is_drawn = is_robot_link[model.geom_bodyid] & (model.geom_group < _FIRST_UNDRAWN_GROUP)
-    for geom in np.flatnonzero(is_drawn).tolist():
-        axes.fill(*_outline(model, data, geom, view).T, fc="0.85", ec="0.7", lw=0.4, alpha=0.6)
+    for geom in drawn_geoms(body):
+        axes.fill(*outline(model, data, geom, view).T, fc="0.85", ec="0.7", lw=0.4, alpha=0.6)
     if qpos is None and body.legs:
         _draw_legs(axes, body, view, with_floor=view_name == SIDE)
     points = _node_positions(body, data) @ view
@@ -152,34 +148,3 @@ def _draw_legs(axes: "Axes", body: Body, view: np.ndarray, with_floor: bool) -> 
     axes.plot(*centre, "x", color=_FOOT, markersize=9, zorder=3, label="centre of mass")
     if with_floor and body.stands:
         axes.axhline(body.level, color="0.6", lw=0.8)
-
-
-def _outline(model: MjModel, data: MjData, geom: int, view: np.ndarray) -> np.ndarray:
-    """Return a geom's convex silhouette, `[corners, 2]`: its furthest point in each direction."""
-    angles = np.linspace(0, 2 * np.pi, _OUTLINE_CORNERS, endpoint=False)
-    rotation = data.geom_xmat[geom].reshape(3, 3)
-    # The page's directions in the geom's frame, [corners, 3].
-    directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ view.T @ rotation
-    kind = mjtGeom(model.geom_type[geom])
-    size = model.geom_size[geom]
-    # For a capsule or a cylinder, the end of its axis that lies further in each direction.
-    axis_ends = np.sign(directions * [0, 0, 1]) * size[1]
-    if kind == mjtGeom.mjGEOM_SPHERE:
-        points = directions * size[0]
-    elif kind == mjtGeom.mjGEOM_CAPSULE:
-        points = directions * size[0] + axis_ends
-    elif kind == mjtGeom.mjGEOM_CYLINDER:
-        points = _unit(directions * [1, 1, 0]) * size[0] + axis_ends
-    elif kind == mjtGeom.mjGEOM_ELLIPSOID:
-        points = _unit(directions * size) * size
-    else:
-        corners = np.array(list(product((-1, 1), repeat=3))) * size
-        if kind == mjtGeom.mjGEOM_MESH:
-            start = model.mesh_vertadr[model.geom_dataid[geom]]
-            corners = model.mesh_vert[start : start + model.mesh_vertnum[model.geom_dataid[geom]]]
-        points = corners[np.argmax(corners @ directions.T, axis=0)]
-    return (data.geom_xpos[geom] + points @ rotation.T) @ view
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from gnnpolicy.spreadsheet import Cell, as_csv
 from gnnpolicy.viz.answer import Table
-from gnnpolicy.viz.table_files import Cell, as_csv
 
 Result = Mapping[str, Any]
 """What `compare` returns."""

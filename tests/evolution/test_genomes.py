@@ -16,7 +16,7 @@ from gnnpolicy.config.schema import SearchConfig
 from gnnpolicy.evolution.selection.predictor import Predictor, rank_correlation
 from gnnpolicy.evolution.selection.truncation import OffspringConfig, Pruning, Selection
 from gnnpolicy.evolution.spaces import mutation
-from gnnpolicy.evolution.spaces.catalogue import BUILT_IN
+from gnnpolicy.evolution.spaces.built_in import BUILT_IN
 from gnnpolicy.evolution.spaces.genome import Limb
 from gnnpolicy.evolution.spaces.robot import RobotSpace
 from gnnpolicy.evolution.spaces.space import offspring

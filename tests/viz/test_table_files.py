@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from matplotlib.backends.backend_pdf import PdfPages
 
+from gnnpolicy.spreadsheet import as_csv
 from gnnpolicy.viz.answer import Table
 from gnnpolicy.viz.curves import write_curves
+from gnnpolicy.viz.latex import as_latex, beyond_pdflatex
 from gnnpolicy.viz.report.differences import Group
-from gnnpolicy.viz.table_files import as_csv, as_latex, beyond_pdflatex
 
 
 def test_a_csv_quotes_text_and_leaves_numbers_bare():

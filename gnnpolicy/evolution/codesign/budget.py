@@ -1,4 +1,4 @@
-"""How a search on a robot shares out its steps: generations, screening and validation."""
+"""How a search on a robot shares out its steps: generations, screening, worth and validation."""
 
 from dataclasses import dataclass
 
@@ -12,10 +12,12 @@ MIN_VERDICT_LENGTH = 200
 _MIN_EPISODE_LENGTH = 6
 
 # Shares of the steps. Validation has the rest.
-_GENERATIONS_SHARE = 0.58
+_GENERATIONS_SHARE = 0.5
 _WARM_UP_SHARE = 0.2  # taken from the generations, if the policy starts from nothing
 _SCREENING_SHARE = 0.04
-_ROUND_SCORING_SHARE = 0.25  # of a round of validation. The rest is fine-tuning.
+_WORTH_SHARE = 0.08  # which goes to the screening, if a design's changes cannot be told apart
+_WORTH_PLAYS = 2.5  # of a body for each parameter
+_ROUND_SCORING_SHARE = 0.25  # of a round of validation. The rest is styles and fine-tuning.
 
 # A body gets more than one repeat only if this share of the steps scores so many generations.
 _GENERATION_SCORING_SHARE = 0.4
@@ -27,6 +29,7 @@ _MIN_GENERATIONS = 3
 _MIN_FINAL_REPEATS = 40
 
 _ROUNDS = 9
+_MOST_ROUNDS = 15
 _COUNTED_ROUNDS = 5
 _REPEATS_FOR_ALL_ROUNDS = 125  # a budget of fewer whole repeats gets the next two instead
 _FEW_ROUNDS = 4
@@ -66,20 +69,30 @@ class Budget:
     generations_until: int
     """This and the one before are counts of the search's steps."""
     generation_repeats: int
-    """For each body, as are the next two."""
+    """For each body, as are the next three."""
     screening_repeats: int
+    worth_repeats: int
     validation_repeats: int
     """In each round."""
     screened_bodies: int
     """Besides the original."""
     rounds: int
+    most_rounds: int
+    """With those that are added, beyond the steps, while a finalist still improves."""
+    round_steps: int
+    """For each finalist."""
     counted_rounds: int
     """The last rounds, whose scores make the verdict."""
     shortfall: Shortfall | None
 
 
-def plan_budget(config: Config, conditions: int, task: TensorTask, pretrained: bool) -> Budget:
-    """Return the budget of `config.steps`. A tiny one gets shorter episodes and fewer rounds."""
+def plan_budget(
+    config: Config, conditions: int, task: TensorTask, pretrained: bool, parameters: int
+) -> Budget:
+    """Return the budget of `config.steps`. A tiny one gets shorter episodes and fewer rounds.
+
+    `parameters` counts those whose worth can be measured.
+    """
     steps = config.steps
     population = config.search.population
     min_episodes = conditions * (_MIN_GENERATIONS * population + _MIN_FINAL_REPEATS)
@@ -95,7 +108,11 @@ def plan_budget(config: Config, conditions: int, task: TensorTask, pretrained: b
     rounds = _ROUNDS if affords_all_rounds else _FEW_ROUNDS
     objectives = len(config.search.objectives)
     screened_bodies = min(population, _SCREENED_BASE + _SCREENED_PER_OBJECTIVE * objectives)
-    steps_per_finalist_round = (1 - _GENERATIONS_SHARE - _SCREENING_SHARE) * steps / (2 * rounds)
+    validation_share = 1 - _GENERATIONS_SHARE - _SCREENING_SHARE - _WORTH_SHARE
+    steps_per_finalist_round = validation_share * steps / (2 * rounds)
+    screening_share = _SCREENING_SHARE + _WORTH_SHARE * (not parameters)
+    if not parameters:  # such designs differ more, so more of them may be the best
+        screened_bodies = min(population, 2 * screened_bodies)
     scoring_steps_per_generation = _GENERATION_SCORING_SHARE * steps / _TARGET_GENERATIONS
 
     def repeats_in(steps_per_body: float) -> int:
@@ -106,10 +123,13 @@ def plan_budget(config: Config, conditions: int, task: TensorTask, pretrained: b
         warm_up_until=0 if pretrained else int(_WARM_UP_SHARE * steps),
         generations_until=int(_GENERATIONS_SHARE * steps),
         generation_repeats=repeats_in(scoring_steps_per_generation / population),
-        screening_repeats=repeats_in(_SCREENING_SHARE * steps / (1 + screened_bodies)),
+        screening_repeats=repeats_in(screening_share * steps / (1 + screened_bodies)),
+        worth_repeats=repeats_in(_WORTH_SHARE * steps / (_WORTH_PLAYS * (1 + parameters))),
         validation_repeats=repeats_in(_ROUND_SCORING_SHARE * steps_per_finalist_round),
         screened_bodies=screened_bodies,
         rounds=rounds,
+        most_rounds=_MOST_ROUNDS if affords_all_rounds and not shortfall else rounds,
+        round_steps=round(steps_per_finalist_round),
         counted_rounds=_COUNTED_ROUNDS if affords_all_rounds else _FEW_COUNTED_ROUNDS,
         shortfall=shortfall,
     )

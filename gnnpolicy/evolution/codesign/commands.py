@@ -1,12 +1,15 @@
 """`EvalCommands`: the speeds and loads that designs are tried at, which follow what they manage."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from gnnpolicy.evolution.codesign.objectives import OBJECTIVES, Result
-from gnnpolicy.evolution.evaluation.episodes import Condition
+from gnnpolicy.evolution.codesign.objectives import Result
+from gnnpolicy.evolution.codesign.requirements import Requirements
+from gnnpolicy.evolution.evaluation.episodes import Condition, EpisodeKind
+from gnnpolicy.evolution.evaluation.styles import Style
 
 _FIRST_TOP = 2.5  # times the cruising speed
 _RAMP_START = 0.65  # times `top`: the first command of a `fast` episode
@@ -30,24 +33,34 @@ class EvalCommands:
     """The command at which designs are fastest, in m/s. A weak robot makes far less than that."""
     load: float
     """What designs can carry, in kg."""
+    styles: Mapping[str, Style] = field(default_factory=dict)
+    """The best so far, for each kind of episode whose style is searched."""
+
+    @staticmethod
+    def from_fields(fields: Mapping[str, Any]) -> "EvalCommands":
+        """Return what a checkpoint holds, in which a style is a list."""
+        commands = EvalCommands(**fields)
+        return replace(
+            commands, styles={kind: Style(*row) for kind, row in commands.styles.items()}
+        )
 
     @staticmethod
     def initial(cruise: float, mass: float) -> "EvalCommands":
         """Return the first guess for a robot of this mass, in kg."""
         return EvalCommands(cruise, _FIRST_TOP * cruise, mass)
 
-    def conditions(self, objectives: Sequence[str], follows_commands: bool) -> list[Condition]:
-        """Return the episodes that each body plays for these objectives."""
-        kinds = {kind for name in objectives for kind in OBJECTIVES[name].episode_kinds}
+    def conditions(self, kinds: set[EpisodeKind], requirements: Requirements) -> list[Condition]:
+        """Return the episodes of these kinds that each body plays."""
         final_load = _LOAD_END * self.load
-        if follows_commands:
+        if requirements.cruise:
             every_kind = [
                 _speed_ramp(self.top),
                 Condition("cruise", self.cruise),
                 Condition("loaded", self.cruise, load=final_load),
+                requirements.mission(),
                 Condition("task"),
             ]
-            return [condition for condition in every_kind if condition.kind in kinds]
+            return [self._styled(condition) for condition in every_kind if condition.kind in kinds]
         conditions = []
         if kinds != {"loaded"}:
             conditions.append(Condition("task"))
@@ -55,12 +68,15 @@ class EvalCommands:
             conditions.append(Condition("loaded", load=final_load))
         return conditions
 
+    def _styled(self, condition: Condition) -> Condition:
+        return condition._replace(style=self.styles.get(condition.kind))
+
     def training_condition(self, scored: Condition, rng: np.random.Generator) -> Condition:
         """Return an episode to learn from, which is like one that is scored."""
         if scored.speed is not None and rng.random() < _TASK_COMMAND_SHARE:
-            return Condition("task")
+            return Condition("task", flight=scored.flight)
         if scored.kind == "fast":
-            return Condition("fast", self.top * rng.uniform(*_TRAINING_SPEEDS))
+            return scored._replace(speed=self.top * rng.uniform(*_TRAINING_SPEEDS), rise=0.0)
         return scored._replace(load=scored.load * rng.random())
 
     def fitted_to(self, results: Sequence[Result]) -> "EvalCommands":
@@ -74,11 +90,11 @@ class EvalCommands:
         top_command = updated(self.top, "top_command")
         top_speed = updated(self.top / _MAX_COMMAND_OVER_SPEED, "speed")
         top = min(top_command, _MAX_COMMAND_OVER_SPEED * top_speed)
-        return EvalCommands(self.cruise, max(top, self.cruise), updated(self.load, "payload"))
+        return replace(self, top=max(top, self.cruise), load=updated(self.load, "payload"))
 
     def at_speed_levels(self, levels: range) -> list[Condition]:
         """Return `fast` episodes for slower and faster bodies. Level 0 is the usual one."""
-        return [_speed_ramp(self.top * _SPEED_LEVEL_RATIO**level) for level in levels]
+        return [self._styled(_speed_ramp(self.top * _SPEED_LEVEL_RATIO**level)) for level in levels]
 
 
 def _speed_ramp(top: float) -> Condition:

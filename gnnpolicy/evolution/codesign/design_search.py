@@ -18,7 +18,10 @@ from gnnpolicy.evolution.codesign.objectives import (
     relative_gain,
     signed_scores,
 )
-from gnnpolicy.evolution.codesign.verdict import Pair
+from gnnpolicy.evolution.codesign.requirements import Requirements
+from gnnpolicy.evolution.codesign.validation import Conclusion
+from gnnpolicy.evolution.codesign.verdict import PENALTY, Merit, Pair
+from gnnpolicy.evolution.codesign.worth import Explained
 from gnnpolicy.evolution.evaluation.fitness import NOT_FINITE, FitnessFunction, call_fitness
 from gnnpolicy.evolution.selection.attrition import Attrition
 from gnnpolicy.evolution.selection.cma_es import CmaEs
@@ -31,13 +34,14 @@ from gnnpolicy.evolution.selection.truncation import (
     Pruning,
     Selection,
 )
-from gnnpolicy.evolution.spaces.space import Space
-from gnnpolicy.evolution.spaces.variations import DesignSpace, Variations
+from gnnpolicy.evolution.spaces.robot_designs import RobotDesigns
+from gnnpolicy.evolution.spaces.space import Genome, Space
+from gnnpolicy.evolution.spaces.variations import DesignSpace
 
 ORIGINAL_ID = 0
 _SIGMA = 0.25  # of the first designs, as a share of each parameter's range
 _RANDOM_START_SIGMA = 0.5
-_REPORTED = ("mass", "cruise_speed", "power", "peak_torque", "return_mean", "falls", "episodes")
+_OF_THE_ROUNDS = ("motor_load", "mission_speed", "mission_falls")
 _ATTRITION_REMEDY = (
     "If your fitness rules them out, correct it and use --resume. Otherwise start a new search "
     "with a lower --search.scale, or with the parameters at fault in --search.design.frozen."
@@ -47,7 +51,14 @@ _ATTRITION_REMEDY = (
 class DesignSearch:
     """It works on rank 0 only. The original comes first in every list of candidates or results."""
 
-    def __init__(self, space: Variations, config: Config, fitness: FitnessFunction | None) -> None:
+    def __init__(
+        self,
+        space: RobotDesigns,
+        config: Config,
+        requirements: Requirements,
+        fitness: FitnessFunction | None,
+    ) -> None:
+        self._requirements = requirements
         self._space = space
         self._config = config.search
         self._fitness = fitness
@@ -64,6 +75,8 @@ class DesignSearch:
         self._screening: list[Result] = []
         self._best_candidate_id = ORIGINAL_ID
         self._rounds: list[Pair] = []
+        self._explanation: dict[str, Any] = {}
+        """Of the best candidate: the `worth` of its changes, and those that were `undone`."""
 
     def _make_selection(self, seed: int) -> Selection:
         # Neither checks that a body can be built: the rank that tries it finds that out.
@@ -102,7 +115,8 @@ class DesignSearch:
     def tell(self, results: Sequence[Result]) -> None:
         """Take a generation's results.
 
-        Selection gets each design's gains over the generation's median, weighted by its island.
+        Selection gets each design's gains over the generation's median, weighted by its island,
+        and less a penalty for the requirements that it misses.
         """
         tried = self._candidates(self._tried_ids)
         _, *designs = tried
@@ -115,10 +129,26 @@ class DesignSearch:
         outcomes = {}
         for candidate, result, gain in zip(tried, results, gains, strict=True):
             weighted_gain = float(self._island_weights[candidate.island] @ gain)
-            outcomes[candidate.id] = result[INVALID_REASON] or weighted_gain
+            outcomes[candidate.id] = (
+                result[INVALID_REASON] or self._merit(weighted_gain, result).penalised
+            )
         self.selection.tell(outcomes)
         self._record_scores(tried, results)
         self._attrition.count(newcomers)
+
+    def _merit(self, gain: float, result: Result) -> Merit:
+        if result[INVALID_REASON]:
+            return Merit(None, 0.0)
+        return Merit(gain, self._requirements.violation(result))
+
+    def merits(self, genomes: Sequence[Genome], results: Sequence[Result]) -> list[Merit]:
+        """Return how each result stands against the first."""
+        return self._merits(self._scored_by_user(genomes, results))
+
+    def _merits(self, results: Sequence[Result]) -> list[Merit]:
+        scores = signed_scores(results, self._objectives)
+        gains = relative_gain(scores, np.nan_to_num(scores[0])).mean(axis=1).tolist()
+        return list(map(self._merit, gains, results))
 
     def ask_screening(self, count: int) -> list[Candidate]:
         """Return the original, and the `count` designs that get more episodes."""
@@ -133,10 +163,28 @@ class DesignSearch:
         self._record_scores(tried, self._screening)
         for design, result in zip(designs, self._screening[1:], strict=True):
             design.dropped = result[INVALID_REASON] or design.dropped
-        valid = [design for design in designs if not design.dropped]
-        best = max(valid, key=lambda design: design.fitness_or_zero, default=original)
+        merits = self._merits(self._screening)
+
+        def standing(place: int) -> tuple[bool, float]:
+            return not self._requirements.shortfalls([self._screening[place]]), merits[
+                place
+            ].penalised
+
+        valid = [place for place, design in enumerate(designs, start=1) if not design.dropped]
+        best = tried[max(valid, key=standing)] if valid else original
         self._best_candidate_id = best.id
         return best
+
+    def tell_explained(self, explained: Explained) -> None:
+        """Take the best design with the changes undone that were worth nothing."""
+        self._explanation = {"worth": explained.changes, "undone": explained.undone}
+        if explained.undone:
+            _, best = self._finalists()
+            simpler = self.selection.add(explained.genome, best.island)
+            simpler.fitness = best.fitness
+            # It takes the other's place on the front, since it is no worse.
+            self._tried_ids[self._tried_ids.index(best.id)] = simpler.id
+            self._best_candidate_id = simpler.id
 
     def tell_round(self, results: Pair) -> None:
         """Take the results of a round of validation."""
@@ -144,33 +192,44 @@ class DesignSearch:
         self._rounds.append(pair)
         self._record_scores(self._finalists(), pair)
 
-    def decide(
-        self, at_half_timestep: Pair, ordinary: Pair, budget: Budget, cruise: float | None
-    ) -> None:
-        """Give the answer, from the last rounds and from two more pairs of results.
+    def still_improving(self, rounds: int) -> list[bool]:
+        """Return for each finalist whether it has got better over the last so many rounds."""
+        last_rounds = self._rounds[-rounds:]
+        first = last_rounds[0].original
+        return [
+            verdict.is_improving([merit.penalised for merit in self._merits([first, *results])[1:]])
+            for results in zip(*last_rounds, strict=True)
+        ]
 
-        Args:
-            ordinary: the results at ordinary commands, which are only reported.
-            cruise: the steady one of those commands, in m/s, if the task has commands.
-        """
+    def decide(self, conclusions: Sequence[Conclusion], budget: Budget) -> tuple[int, list[str]]:
+        """Give the answer. Return the winner's place among the finalists, and what it misses."""
         objectives = self._objectives
-        original, candidate = self._finalists()
+        finalists = self._finalists()
         rounds = self._rounds[-budget.counted_rounds :]
-        outcome, gain = self._verdict(rounds, at_half_timestep, budget)
-        winner = candidate if outcome in verdict.CANDIDATE_WINS else original
+        by_finalist = list(zip(*rounds, strict=True))
+        unmet = [self._requirements.shortfalls(results) for results in by_finalist]
+        at_half_timestep = Pair(*(conclusion.at_half_timestep for conclusion in conclusions))
+        outcome, gain = self._verdict(rounds, at_half_timestep, unmet, budget)
+        place = int(outcome in verdict.CANDIDATE_WINS)
+        winner = finalists[place]
+        improving = self.still_improving(budget.counted_rounds)
 
-        original_rounds = [pair.original for pair in rounds]
-
-        def summarise(finalist: Candidate, results: list[Result], reported: Result) -> Result:
-            summary = verdict.summary(results, original_rounds, objectives)
-            finalist.fitness = summary["fitness"]
-            finalist.scores = summary["scores"]
-            return summary | {key: reported[key] for key in _REPORTED}
+        def summarise(index: int) -> Result:
+            results = by_finalist[index]
+            summary = verdict.summary(results, by_finalist[0], objectives)
+            finalists[index].fitness = summary["fitness"]
+            finalists[index].scores = summary["scores"]
+            means = {
+                key: fmean(result[key] for result in results)
+                for key in _OF_THE_ROUNDS
+                if key in results[0]
+            }
+            standing = {"unmet": unmet[index], "still_improving": improving[index]}
+            return summary | conclusions[index].figures | means | standing
 
         # The original comes last, since it is also the candidate if every design has failed.
-        candidate_rounds = [pair.candidate for pair in rounds]
-        candidate_summary = summarise(candidate, candidate_rounds, ordinary.candidate)
-        original_summary = summarise(original, original_rounds, ordinary.original)
+        candidate_summary = summarise(1)
+        original_summary = summarise(0)
 
         front = {}
         if len(objectives) > 1:
@@ -179,7 +238,7 @@ class DesignSearch:
         self.answer = {
             "verdict": outcome,
             "gain": gain,
-            "cruise": cruise,
+            "cruise": self._requirements.cruise,
             "shortfall": asdict(budget.shortfall) if budget.shortfall else None,
             "original": original_summary,
             "challenger": candidate_summary,
@@ -187,20 +246,49 @@ class DesignSearch:
             "ids": ids,
             "front": [entry | {"place": ids.index(number)} for number, entry in front.items()],
             "heat": [verdict.scores_of([result], objectives) for result in self._screening],
+            "details": {
+                "require": dict(self._requirements.table),
+                "rounds": len(self._rounds),
+                "lineage": self._lineage(winner),
+                **(self._explanation if place else {"worth": [], "undone": []}),
+            },
+            "pictures": [conclusion.pictures for conclusion in conclusions],
         }
+        return place, [] if budget.shortfall else list(unmet[place])
+
+    def _lineage(self, candidate: Candidate) -> list[dict[str, Any]]:
+        """Return each topology among a candidate's ancestors, with the generation of its birth."""
+        earlier = []
+        if candidate.parent is not None:
+            earlier = self._lineage(self.selection.history[candidate.parent])
+        topology = self._space.topology(candidate.genome)
+        if not topology or (earlier and earlier[-1]["topology"] == topology):
+            return earlier
+        return [*earlier, {"generation": candidate.generation, "topology": topology}]
 
     def _verdict(
-        self, rounds: Sequence[Pair], at_half_timestep: Pair, budget: Budget
+        self,
+        rounds: Sequence[Pair],
+        at_half_timestep: Pair,
+        unmet: Sequence[dict[str, float]],
+        budget: Budget,
     ) -> tuple[str, dict[str, Any] | None]:
         if self._best_candidate_id == ORIGINAL_ID:
             return verdict.UNSOUND, None
         at_half_timestep = Pair(*self._with_fitness(self._finalists(), at_half_timestep))
-        original_is_allowed = self._space.original_is_allowed
-        outcome, gain = verdict.judge(
-            rounds, at_half_timestep, self._objectives, original_is_allowed
-        )
+        is_allowed = self._space.original_is_allowed
         if budget.shortfall:
-            return (verdict.SHORT if original_is_allowed else outcome), None
+            outcome, _ = verdict.judge(rounds, at_half_timestep, self._objectives, is_allowed)
+            return (verdict.SHORT if is_allowed else outcome), None
+        original_misses, candidate_misses = (sum(misses.values()) for misses in unmet)
+        outcome, gain = verdict.judge(rounds, at_half_timestep, self._objectives, is_allowed)
+        if outcome == verdict.UNSOUND:
+            return outcome, gain
+        if candidate_misses:
+            is_nearer = candidate_misses < original_misses or not is_allowed
+            return (verdict.CLOSEST if is_nearer else verdict.UNMET), gain
+        if original_misses and outcome != verdict.BETTER:
+            return verdict.REQUIRED, gain
         return outcome, gain
 
     def _pareto_front(self, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
@@ -209,6 +297,8 @@ class DesignSearch:
         eligible = [number for number in ids if not screened[number][INVALID_REASON]]
         if not self._space.original_is_allowed:
             eligible = [number for number in eligible if number != ORIGINAL_ID]
+        shortfalls = self._requirements.shortfalls
+        eligible = [number for number in eligible if not shortfalls([screened[number]])] or eligible
         scores = signed_scores([screened[number] for number in eligible], self._objectives)
         optimal = is_pareto_optimal(scores)
         front = [eligible[index] for index in np.argsort(-scores[:, 0]) if optimal[index]]
@@ -223,20 +313,24 @@ class DesignSearch:
         self._screening = []
         self._best_candidate_id = ORIGINAL_ID
         self._rounds = []
+        self._explanation = {}
 
     def _with_fitness(
         self, candidates: Sequence[Candidate], results: Sequence[Result]
     ) -> list[Result]:
+        return self._scored_by_user([candidate.genome for candidate in candidates], results)
+
+    def _scored_by_user(self, genomes: Sequence[Genome], results: Sequence[Result]) -> list[Result]:
         """Return the results with the user's fitness, if there is one."""
         if not self._fitness:
             return list(results)
         completed = []
-        for candidate, result in zip(candidates, results, strict=True):
+        for genome, result in zip(genomes, results, strict=True):
             if result[INVALID_REASON]:
                 completed.append(result | {"fitness": np.nan})
                 continue
             measures = {key: value for key, value in result.items() if key != INVALID_REASON}
-            fitness = call_fitness(self._fitness, candidate.genome, measures)
+            fitness = call_fitness(self._fitness, genome, measures)
             invalid_reason = None if np.isfinite(fitness) else NOT_FINITE
             completed.append(result | {"fitness": fitness, INVALID_REASON: invalid_reason})
         return completed
@@ -245,9 +339,9 @@ class DesignSearch:
         original_result = results[0]
         for candidate, result in zip(candidates, results, strict=True):
             if not result[INVALID_REASON]:
-                candidate.fitness = verdict.fitness_of(
-                    [result], [original_result], self._objectives
-                )
+                fitness = verdict.fitness_of([result], [original_result], self._objectives)
+                penalty = PENALTY * self._requirements.violation(result)
+                candidate.fitness = fitness - penalty * abs(fitness)
                 candidate.scores = verdict.scores_of([result], self._objectives)
 
     def best(self) -> list[Candidate]:
@@ -285,6 +379,7 @@ class DesignSearch:
             "heat": self._screening,
             "challenger": self._best_candidate_id,
             "rounds": [list(pair) for pair in self._rounds],
+            "explanation": self._explanation,
             "answer": self.answer,
         }
 
@@ -297,4 +392,5 @@ class DesignSearch:
         self._screening = state["heat"]
         self._best_candidate_id = state["challenger"]
         self._rounds = [Pair(*results) for results in state["rounds"]]
+        self._explanation = state["explanation"]
         self.answer = state["answer"]

@@ -1,10 +1,10 @@
 """`PolicyEvaluator`: a policy that scores designs on paired episodes, and learns on them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, product
-from math import ceil
+from math import ceil, gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,42 +13,43 @@ import torch
 from gnnpolicy.config.schema import Config
 from gnnpolicy.evolution.broadcast import all_gather_json
 from gnnpolicy.evolution.codesign.commands import EvalCommands
-from gnnpolicy.evolution.codesign.objectives import INVALID_REASON, Result, result_of
+from gnnpolicy.evolution.codesign.objectives import INVALID_REASON, Result
+from gnnpolicy.evolution.codesign.requirements import Requirements
+from gnnpolicy.evolution.codesign.results import Episodes, result_of
+from gnnpolicy.evolution.codesign.specimens import Builder, Specimen
 from gnnpolicy.evolution.evaluation.episodes import Condition, EpisodeResult, EpisodeSpec
 from gnnpolicy.evolution.evaluation.paired_env import PairedEvalEnv, batch_key
 from gnnpolicy.evolution.evaluation.rollout_stats import DIVERGED
-from gnnpolicy.evolution.evaluation.trial_env import TrialCollector, follows_commands
+from gnnpolicy.evolution.evaluation.trial_env import TrialCollector
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.rl.distributed import ProcessGroup, Shard
 from gnnpolicy.rl.episode_stats import mean_of
 from gnnpolicy.rl.trainer import Trainer
 from gnnpolicy.tasks.task import TensorTask
 
-_LIMIT_SPEED_LEVELS = range(-6, 2)
 _SEEDS = 2**32
-
-TaskBuilder = Callable[[], TensorTask | str]
-"""Builds a body at its task, or says why that fails. Only the rank that needs it calls it."""
+_ROWS_FOR_AN_ENV = 16  # a further environment costs about as much Python as so many batches
 
 
-@dataclass(frozen=True)
+@dataclass
 class EvalContext:
     """What all the evaluations of a search have in common."""
 
-    original: TensorTask
+    original: Specimen
+    requirements: Requirements
     length: int
     """The control steps of an episode."""
     config: Config
     pg: ProcessGroup
+    steps: int = 0
+    """The control steps that all ranks have simulated so far."""
 
 
-class _EpisodeRecord(NamedTuple):
-    """A played episode, as ranks exchange it."""
+class Entry(NamedTuple):
+    """A body, and the episodes that it is to play in each repeat."""
 
-    body_index: int
-    condition_index: int
-    fields: dict[str, Any]
-    """Of its `EpisodeResult`."""
+    build: Builder
+    conditions: Sequence[Condition]
 
 
 class PolicyEvaluator:
@@ -62,175 +63,183 @@ class PolicyEvaluator:
         self, networks: tuple[Actor, Critic], commands: EvalCommands, context: EvalContext
     ) -> None:
         actor, critic = networks
-        self._context = context
+        self.context = context
         self._collector = TrialCollector(context.config, context.pg)
         self.trainer = Trainer(self._collector, actor, critic)
         self.actor = actor
         self.commands = commands
 
-    def conditions(self, objectives: Sequence[str] = ()) -> list[Condition]:
-        """Return the episodes of one repeat, by default for the search's own objectives."""
-        objectives = objectives or self._context.config.search.objectives
-        return self.commands.conditions(objectives, follows_commands(self._context.original))
+    def conditions(self, more_objectives: Sequence[str] = ()) -> list[Condition]:
+        """Return the episodes of one repeat, for the search's own objectives and any more."""
+        requirements = self.context.requirements
+        objectives = [*self.context.config.search.objectives, *more_objectives]
+        return self.commands.conditions(requirements.episode_kinds(objectives), requirements)
 
     def conditions_at_speed_levels(self, levels: range) -> list[Condition]:
         """Return the usual episodes, with several ranges of speed in place of one."""
-        if not self._measures_top_speed():
+        if not self.measures_top_speed():
             return self.conditions()
         others = [condition for condition in self.conditions() if condition.kind != "fast"]
         return self.commands.at_speed_levels(levels) + others
 
-    def _measures_top_speed(self) -> bool:
+    def measures_top_speed(self) -> bool:
         return any(condition.kind == "fast" for condition in self.conditions())
 
-    def score(
-        self,
-        bodies: Sequence[TaskBuilder],
-        repeats: int,
-        key: Sequence[int],
-        conditions: Sequence[Condition] = (),
-    ) -> tuple[list[Result], int]:
-        """Return each body's result with mean actions, and the steps that all ranks took."""
-        pg = self._context.pg
-        conditions = conditions or self.conditions()
-        tasks, local_failures = self._build_local(bodies)
-        ranks_split_repeats = len(bodies) < pg.size
-        local_repeats = range(pg.rank, repeats, pg.size) if ranks_split_repeats else range(repeats)
-        local_records = self._play(tasks, conditions, local_repeats, key)
+    def score(self, entries: Sequence[Entry], repeats: int, key: Sequence[int]) -> list[Result]:
+        """Return each entry's result with mean actions."""
+        pg = self.context.pg
+        specimens, failures = self._build_local([entry.build for entry in entries])
+        results = {index: {INVALID_REASON: reason} for index, reason in failures.items()}
+        for index, episodes in self._play(specimens, entries, repeats, key).items():
+            results[index] = self.result(episodes, specimens[index])
+        if len(entries) >= pg.size:
+            results = dict(all_gather_json(pg, results.items()))
+        return [results[index] for index in range(len(entries))]
 
-        failures = dict(all_gather_json(pg, local_failures.items()))
-        records = all_gather_json(pg, local_records)
-        episodes: list[dict[Condition, list[EpisodeResult]]] = [defaultdict(list) for _ in bodies]
-        for body_index, condition_index, fields in records:
-            episodes[body_index][conditions[condition_index]].append(EpisodeResult(**fields))
-        results = [
-            {INVALID_REASON: failures[index]} if index in failures else self._result(played)
-            for index, played in enumerate(episodes)
-        ]
-        return results, len(records) * self._context.length
+    def play_in_detail(
+        self, specimen: Specimen, conditions: Sequence[Condition], repeats: int, key: Sequence[int]
+    ) -> Episodes:
+        """Return one body's episodes, with their clips and the envelopes of their loads."""
+        entry = Entry(lambda: specimen, conditions)
+        return self._play({0: specimen}, [entry], repeats, key, in_detail=True)[0]
 
     def _play(
         self,
-        tasks: dict[int, TensorTask],
-        conditions: Sequence[Condition],
-        repeats: range,
+        specimens: dict[int, Specimen],
+        entries: Sequence[Entry],
+        repeats: int,
         key: Sequence[int],
-    ) -> list[_EpisodeRecord]:
-        """Play each of this rank's bodies under each condition, in each of these repeats."""
-        if not repeats:
-            return []
-        config = self._context.config
-        records = []
-        for batches in _group_into_envs(tasks, config):
-            rows = []
-            labels = []
-            for batch in batches:
-                row = []
-                for body, repeat, condition in product(batch, repeats, range(len(conditions))):
-                    seed = (config.seed, *key, repeat)
-                    row.append(EpisodeSpec(tasks[body], conditions[condition], seed))
-                    labels.append((body, condition))
-                rows.append(row)
-            played = chain.from_iterable(self._make_env(rows).play(self.actor))
-            for (body, condition), episode in zip(labels, played, strict=True):
-                records.append(_EpisodeRecord(body, condition, asdict(episode)))
-        return records
+        in_detail: bool = False,
+    ) -> dict[int, Episodes]:
+        """Return the episodes of this rank's bodies. Ranks that all have one share its repeats."""
+        context = self.context
+        pg = context.pg
+        shares_repeats = len(entries) < pg.size or in_detail
+        local_repeats = range(pg.rank, repeats, pg.size) if shares_repeats else range(repeats)
+        labels = []
+        specs = []
+        for (index, specimen), repeat in product(specimens.items(), local_repeats):
+            for place, condition in enumerate(entries[index].conditions):
+                labels.append((index, place))
+                seed = (context.config.seed, *key, repeat)
+                specs.append(EpisodeSpec(specimen.task_for(condition), condition, seed))
+        played: dict[int, EpisodeResult] = {}
+        for rows in _group_into_envs([spec.task for spec in specs], context.config):
+            env = self._make_env([[specs[number] for number in row] for row in rows])
+            played |= dict(zip(chain(*rows), chain(*env.play(self.actor, in_detail)), strict=True))
+        [count] = pg.sum(torch.tensor([len(specs)])).tolist()
+        context.steps += count * context.length
 
-    def _result(self, episodes: dict[Condition, list[EpisodeResult]]) -> Result:
-        original = self._context.original
+        records = [(*label, vars(played[number])) for number, label in enumerate(labels)]
+        episodes: dict[int, dict[Condition, list[EpisodeResult]]] = {
+            index: {condition: [] for condition in entries[index].conditions} for index in specimens
+        }
+        for index, place, fields in all_gather_json(pg, records) if shares_repeats else records:
+            episodes[index][entries[index].conditions[place]].append(EpisodeResult(**fields))
+        return dict(episodes)
+
+    def result(self, episodes: Episodes, specimen: Specimen) -> Result:
+        """Return what a body's episodes come to."""
         diverged = any(episode.diverged for episode in chain.from_iterable(episodes.values()))
-        result = result_of(episodes, original.dt, original.body.mass)
+        result = result_of(episodes, specimen, self.context.original.task.body.mass)
         return result | {INVALID_REASON: DIVERGED if diverged else None}
 
-    def find_speed_limit(self, body: TaskBuilder, repeats: int, key: Sequence[int]) -> int:
-        """Fit the top command to one body, which may be far from the others. Return the steps."""
-        if not self._measures_top_speed():
-            return 0
-        conditions = self.commands.at_speed_levels(_LIMIT_SPEED_LEVELS)
-        [result], steps = self.score([body], repeats, key, conditions)
+    def find_speed_limit(
+        self, body: Builder, levels: range, repeats: int, key: Sequence[int]
+    ) -> float:
+        """Fit the top command to one body, which may be far from the others. Return its speed."""
+        [result] = self.score([Entry(body, self.commands.at_speed_levels(levels))], repeats, key)
         self.commands = replace(self.commands, top=max(result["top_command"], self.commands.cruise))
-        return steps
+        return float(result["speed"])
 
     def train(
-        self, bodies: Sequence[TaskBuilder], updates: int, key: Sequence[int]
-    ) -> tuple[dict[str, float], int]:
-        """Learn on episodes like those that are scored. Return diagnostics, and the steps."""
+        self, bodies: Sequence[Builder], updates: int, key: Sequence[int]
+    ) -> dict[str, float]:
+        """Learn on episodes like those that are scored, and return the diagnostics."""
         if updates < 1:
-            return {}, 0
-        pg = self._context.pg
+            return {}
+        context = self.context
+        pg = context.pg
         rng = np.random.default_rng([self._collector.seed, *key])
-        tasks, _ = self._build_local(bodies)
-        batches = self._training_batches(tasks or {0: self._context.original})
-        sims = ceil(self._context.config.learner.sims / (pg.size * len(batches)))
-        rows = [
-            [self._training_episode(batch[sim % len(batch)], rng) for sim in range(sims)]
-            for batch in batches
-        ]
+        specimens, _ = self._build_local(bodies)
+        conditions_of: dict[TensorTask, list[Condition]] = defaultdict(list)
+        for specimen in specimens.values() or [context.original]:
+            for condition in self.conditions():
+                conditions_of[specimen.task_for(condition)].append(condition)
+        batches = _batches(list(conditions_of), context.config)[: context.config.learner.bodies]
+        tasks = list(conditions_of)
+        sims = ceil(context.config.learner.sims / (pg.size * len(batches)))
+        rows = []
+        for batch in batches:
+            row_tasks = [tasks[batch[sim % len(batch)]] for sim in range(sims)]
+            rows.append([self._practice(task, conditions_of[task], rng) for task in row_tasks])
         env = self._make_env(rows)
         [total_sims] = pg.sum(torch.tensor([len(rows) * sims])).tolist()
         shard = Shard(pg, list(range(len(rows))), sims, total_sims, len(rows), True)
         self._collector.set_env(env, shard, action_seed=int(rng.integers(_SEEDS)))
         steps_before = self.trainer.steps
         metrics = [self.trainer.learn() for _ in range(updates)]
-        return mean_of(metrics), self.trainer.steps - steps_before
+        context.steps += self.trainer.steps - steps_before
+        return mean_of(metrics)
 
-    def _training_batches(self, tasks: dict[int, TensorTask]) -> list[list[TensorTask]]:
-        """Return the bodies to learn on, in batches that fit one environment."""
-        config = self._context.config
-        batches = _group_into_envs(tasks, config)[0]
-        bodies_covered = sum(len(batch) for batch in batches)
-        if 2 * bodies_covered <= len(tasks):  # most would be left out, so each gets its own batch
-            batches = [[index] for index in tasks]
-        return [[tasks[index] for index in batch] for batch in batches[: config.learner.bodies]]
-
-    def _training_episode(self, task: TensorTask, rng: np.random.Generator) -> EpisodeSpec:
-        conditions = self.conditions()
-        scored = conditions[rng.integers(len(conditions))]
+    def _practice(
+        self, task: TensorTask, conditions: Sequence[Condition], rng: np.random.Generator
+    ) -> EpisodeSpec:
+        scored = conditions[int(rng.integers(len(conditions)))]
         condition = self.commands.training_condition(scored, rng)
         return EpisodeSpec(task, condition, (int(rng.integers(_SEEDS)),))
 
-    def _build_local(
-        self, bodies: Sequence[TaskBuilder]
-    ) -> tuple[dict[int, TensorTask], dict[int, str]]:
+    def _build_local(self, bodies: Sequence[Builder]) -> tuple[dict[int, Specimen], dict[int, str]]:
         """Build this rank's bodies. With fewer bodies than ranks, every rank has them all.
 
         Returns:
-            The tasks, and why the other bodies failed, both by the index in `bodies`.
+            The specimens, and why the other bodies failed, both by the index in `bodies`.
         """
-        pg = self._context.pg
+        pg = self.context.pg
         count = len(bodies)
-        tasks = {}
+        specimens = {}
         failures = {}
         for index in range(count) if count < pg.size else range(pg.rank, count, pg.size):
             built = bodies[index]()
             if isinstance(built, str):
                 failures[index] = built
             else:
-                tasks[index] = built
-        return tasks, failures
+                specimens[index] = built
+        return specimens, failures
 
     def _make_env(self, rows: Sequence[Sequence[EpisodeSpec]]) -> PairedEvalEnv:
-        context = self._context
+        context = self.context
         threads = self._collector.threads
-        return PairedEvalEnv(rows, context.original, context.length, threads, context.config)
+        return PairedEvalEnv(rows, context.original.task, context.length, threads, context.config)
 
     def state_dict(self) -> dict[str, Any]:
         return {"trainer": self.trainer.state_dict(), "demands": asdict(self.commands)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.trainer.load_state_dict(state["trainer"])
-        self.commands = EvalCommands(**state["demands"])
+        self.commands = EvalCommands.from_fields(state["demands"])
 
 
-def _group_into_envs(tasks: dict[int, TensorTask], config: Config) -> list[list[list[int]]]:
-    """Return the bodies' indices as `[environment][batch][body]`, the fullest environment first.
-
-    A batch holds all the bodies of one `batch_key`. Batches of one size share an environment.
-    """
+def _batches(tasks: Sequence[TensorTask], config: Config) -> list[list[int]]:
+    """Return the tasks' indices for each `batch_key`, the largest batch first."""
+    keys = {task: batch_key(task, config) for task in dict.fromkeys(tasks)}
     batches: dict[Hashable, list[int]] = defaultdict(list)
-    for index, task in tasks.items():
-        batches[batch_key(task, config)].append(index)
+    for index, task in enumerate(tasks):
+        batches[keys[task]].append(index)
+    return sorted(batches.values(), key=len, reverse=True)
+
+
+def _group_into_envs(tasks: Sequence[TensorTask], config: Config) -> list[list[list[int]]]:
+    """Return the tasks' indices as `[environment][batch][simulation]`.
+
+    An environment's batches are all of one size. Where that would take many environments, the
+    batches are cut into equal pieces, which share one.
+    """
+    batches = _batches(tasks, config)
     envs = defaultdict(list)
-    for batch in batches.values():
+    for batch in batches:
         envs[len(batch)].append(batch)
-    return sorted(envs.values(), key=lambda env: -sum(len(batch) for batch in env))
+    size = gcd(*envs)
+    if size and len(tasks) / size - len(batches) < _ROWS_FOR_AN_ENV * (len(envs) - 1):
+        return [[batch[at : at + size] for batch in batches for at in range(0, len(batch), size)]]
+    return list(envs.values())

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
+from scipy.stats import linregress
 
 from gnnpolicy.evolution.codesign.objectives import (
     INVALID_REASON,
@@ -24,9 +25,17 @@ TIMESTEP = "timestep"
 UNSOUND = "unsound"
 SHORT = "short"
 """The episodes were too short to compare the two."""
-CANDIDATE_WINS = (BETTER, REQUIRED)
+UNMET = "unmet"
+"""The best candidate misses a requirement, and the original comes at least as near."""
+CLOSEST = "closest"
+"""Both miss a requirement, and the best candidate comes nearer."""
+CANDIDATE_WINS = (BETTER, REQUIRED, CLOSEST)
+PENALTY = 4.0
+"""The gain that a design must give up in a search, for each share that it is over a limit."""
 
 _UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
+_TREND_QUANTILE = 0.9  # of a one-sided test
+_LEAST_IMPROVEMENT = 0.02  # over the rounds that count, as a share of the original's score
 _TOLERATED_LOSS = 0.5  # of the gain, at half the timestep
 _STANDARD_DEVIATIONS = 2  # of one round's gain, since half the timestep gets one round
 
@@ -36,6 +45,27 @@ class Pair(NamedTuple):
 
     original: Result
     candidate: Result
+
+
+class Merit(NamedTuple):
+    """How a design stands in a search."""
+
+    gain: float | None
+    """Over a reference, as a mean over the objectives. None if it cannot be used."""
+    violation: float
+
+    @property
+    def penalised(self) -> float:
+        return -np.inf if self.gain is None else self.gain - PENALTY * self.violation
+
+
+def is_improving(merits: Sequence[float]) -> bool:
+    """Whether merits rise from round to round, beyond chance and by enough to matter."""
+    if not np.isfinite(merits).all():
+        return False
+    trend = linregress(range(len(merits)), merits)
+    is_sure = trend.slope > stdtrit(len(merits) - 2, _TREND_QUANTILE) * trend.stderr
+    return bool(is_sure and trend.slope * len(merits) > _LEAST_IMPROVEMENT)
 
 
 def confidence_interval(samples: np.ndarray) -> dict[str, float]:

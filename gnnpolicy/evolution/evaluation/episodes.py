@@ -5,7 +5,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gnnpolicy.evolution.evaluation.joint_loads import JointLoad
+from gnnpolicy.evolution.evaluation.styles import Style
 from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.training.agility.stairs import Flight
 
 _SETTLING_SHARE = 0.15
 """The share of an episode in which a robot gets going, and which does not count."""
@@ -14,8 +17,13 @@ _PLATEAU_SHARE = 0.98  # of the top speed, so that a plateau counts from its beg
 _TOP_SPEED_WINDOW = 0.4  # of an episode. A shorter mean would reward surging.
 _SHORT_WINDOW = 0.1  # of an episode: for a limb policy, two strides
 _STALL_SHARE = 0.5  # of the command
+FRAME_SECONDS = 0.04
+"""About how far apart the frames of a clip are."""
+_FRAMES = 60
 
-EpisodeKind = Literal["fast", "cruise", "loaded", "task"]
+EpisodeKind = Literal["fast", "cruise", "loaded", "mission", "task"]
+STEADY_KINDS = ("cruise", "mission")
+"""In these the command is trimmed until the robot makes the speed asked, as a driver would."""
 
 
 class Condition(NamedTuple):
@@ -28,6 +36,10 @@ class Condition(NamedTuple):
     """What is added to that by the end of the episode."""
     load: float = 0.0
     """The kilograms on the trunk by the end of the episode."""
+    style: Style | None = None
+    """At None it is that of the settings."""
+    flight: Flight | None = None
+    """The stairs that lie ahead in the episode's model."""
 
 
 class EpisodeSpec(NamedTuple):
@@ -47,7 +59,10 @@ class EpisodeTrace(NamedTuple):
     forward_speed: np.ndarray
     """In m/s."""
     power: np.ndarray
-    """In W."""
+    """In W, as is the next."""
+    driving_power: np.ndarray
+    slip: np.ndarray
+    """The mean speed of the feet that are on the ground, in m/s."""
 
 
 @dataclass(frozen=True)
@@ -62,15 +77,21 @@ class EpisodeResult:
     top_command: float
     """What it was being asked for when it got there."""
     mean_speed: float
-    """This and the next two are for the time after the robot has got going."""
+    """This and the next five are for the time after the robot has got going."""
+    share_up: float
+    """Of that time, before any fall."""
     power: float
     """The motors' mechanical power, in W. Braking costs as driving does."""
-    peak_torques: dict[str, float]
+    driving_power: float
+    """The same without braking."""
+    slip: float
+    joints: dict[str, JointLoad]
     load: float
     """The most that it carried, in kg."""
-    mass: float
     fell: bool
     diverged: bool
+    poses: list[list[float]]
+    """Its `qpos` in each frame of a short clip, or nothing if that was not asked for."""
 
 
 @dataclass(frozen=True)
@@ -102,17 +123,23 @@ class Timeline:
 
 
 def summarise_episode(
-    spec: EpisodeSpec, trace: EpisodeTrace, peak_torques: np.ndarray, diverged: bool
+    spec: EpisodeSpec,
+    trace: EpisodeTrace,
+    joints: dict[str, JointLoad],
+    diverged: bool,
+    poses: np.ndarray,
 ) -> EpisodeResult:
-    """Return an episode's result. `peak_torques` is `[dofs]`, in N m."""
-    body = spec.task.body
+    """Return an episode's result. `poses` is `[time, nq]`, or empty."""
     condition = spec.condition
     timeline = Timeline(len(trace.reward))
     measured = slice(-timeline.measured_steps, None)
     fell = not trace.alive[-1]
     scale_to_task = 1.0 if fell else spec.task.length / timeline.length
     speed, step_reached = top_speed(trace.forward_speed, int(trace.alive.sum()))
-    driven_nodes = [body.nodes[action.node] for action in body.actions]
+    # The clip ends where a rising command was best followed, or else in the episode's middle.
+    stride = max(1, round(FRAME_SECONDS / spec.task.dt))
+    clip_end = max(step_reached if condition.rise else timeline.length // 2, _FRAMES * stride)
+    clip = poses[:clip_end:stride][-_FRAMES:, : spec.task.body.model.nq]
     return EpisodeResult(
         reward=float(scale_to_task * trace.reward.sum()),
         steps=float(scale_to_task * max(1, trace.alive.sum())),
@@ -120,15 +147,14 @@ def summarise_episode(
         top_command=float(timeline.command(condition.speed or 0.0, condition.rise, step_reached)),
         mean_speed=float(trace.forward_speed[measured].mean()),
         power=float(trace.power[measured].mean()),
-        peak_torques={
-            node.name: float(peak_torques[body.model.jnt_dofadr[node.joint]])
-            for node in driven_nodes
-            if node.joint >= 0
-        },
+        share_up=float(trace.alive[measured].mean()),
+        driving_power=float(trace.driving_power[measured].mean()),
+        slip=float(trace.slip[measured].mean()),
+        joints=joints,
         load=float(condition.load * _share_before_failing(trace, condition.speed, timeline)),
-        mass=body.mass,
         fell=fell,
         diverged=diverged,
+        poses=clip.round(4).tolist(),
     )
 
 

@@ -11,16 +11,17 @@ from torch import Tensor
 from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.events.pushes import SECONDS_PER_PUSH, largest_push
 from gnnpolicy.envs.events.randomization import IN_THE_MODEL
-from gnnpolicy.envs.motor_loads import motor_loads
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.envs.vec_env import Step
 from gnnpolicy.evolution.evaluation.episodes import (
+    STEADY_KINDS,
     EpisodeResult,
     EpisodeSpec,
     EpisodeTrace,
     Timeline,
     summarise_episode,
 )
+from gnnpolicy.evolution.evaluation.joint_loads import LoadRecorder
 from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.processors import torch_threads
 from gnnpolicy.rl.acting import Acting, act
@@ -31,9 +32,14 @@ from gnnpolicy.sim.batch import RobotBatch, data_layout
 from gnnpolicy.tasks.state import along
 from gnnpolicy.tasks.task import TensorTask, random_pushes
 from gnnpolicy.tasks.walking.leg_units import leg_model_of
+from gnnpolicy.tasks.walking.legged import TOUCHING, foot_heights
 from gnnpolicy.tasks.walking.walk import Walk
+from gnnpolicy.training.agility.stairs import StairGround
 
-_FORWARD = (1, 0, 0)  # of a command: ahead, sideways and turning
+_TRIM_SECONDS = 0.7  # in which a steady command rises by the speed that the robot lacks
+_TRIMS = (-0.3, 0.5)  # the furthest that it moves, as shares of the speed asked
+_STEERING_GAIN = 1.5  # rad/s for each rad by which a robot on a mission has turned away
+_MOST_STEERING = 0.5  # rad/s
 _FORCE_Z = 2  # of `xfrc_applied`
 _PUSH_STREAM = 1  # keeps an episode's pushes apart from its other random numbers
 
@@ -43,9 +49,8 @@ def batch_key(task: TensorTask, config: Config) -> Hashable:
     body = task.body
     is_randomised = any(getattr(config.task.random, name) for name in IN_THE_MODEL)
     is_randomised |= config.task.motors != AS_IN_THE_FILE
-    copies_meshes = (
-        is_randomised and body.model.nmesh
-    )  # for each simulation, which fills the memory
+    # Each simulation would then get a copy of the meshes, which fills the memory.
+    copies_meshes = is_randomised and body.model.nmesh
     if copies_meshes or task.terrain or not kind_of(config.network).sees_each_robot:
         return id(task)
     legs = tuple((leg.flat, *leg.joints) for leg in body.legs)
@@ -84,6 +89,13 @@ class PairedEvalEnv(RobotEnv):
         self._speeds = np.array([spec.condition.speed for spec in self._specs], float)
         self._rises = np.array([spec.condition.rise for spec in self._specs], float)
         self._loads = np.array([spec.condition.load for spec in self._specs], float)
+        kinds = np.array([spec.condition.kind for spec in self._specs])
+        self._is_steady = np.isin(kinds, STEADY_KINDS)
+        self._is_mission = kinds == "mission"
+        self._trims = np.zeros(len(kinds))
+        styled = [(row, spec) for row, spec in enumerate(self._specs) if spec.condition.style]
+        self._styled_rows = [row for row, _ in styled]
+        self._styles = [spec.condition.style.row(spec.task) for _, spec in styled]  # type: ignore[union-attr]
 
         tasks = [_commanded_alike(row, original) for row in rows]
         sims = len(rows[0])
@@ -95,18 +107,24 @@ class PairedEvalEnv(RobotEnv):
         super().__init__(
             kind, first_tasks, config, sims, rows[0][0].seed, threads, spare_batches=pools
         )
+        if any(flights := [spec.condition.flight for spec in self._specs]):
+            self.state.ground = StairGround(original.body, flights)
         for row in mixed_rows:
             self.assign(row * sims + np.arange(sims), tasks[row])
         for env_id, spec in enumerate(self._specs):
             self.reset(np.array([env_id]), np.random.default_rng(spec.seed))
 
     def observe(self) -> Tensor:
-        """Set the commands and the loads, and then observe."""
+        """Set the commands, the styles and the loads, and then observe."""
         episodes = self.state.episodes
         steps = episodes.steps.numpy()
         is_commanded = ~np.isnan(self._speeds)
-        speed = self._timeline.command(self._speeds, self._rises, steps)
-        episodes.command.numpy()[is_commanded] = np.outer(speed, _FORWARD)[is_commanded]
+        self._trims[steps == 0] = 0.0
+        speed = self._timeline.command(self._speeds, self._rises, steps) * (1 + self._trims)
+        command = np.column_stack([speed, np.zeros_like(speed), self._steering()])
+        episodes.command.numpy()[is_commanded] = command[is_commanded]
+        if self._styles:
+            episodes.style.numpy()[self._styled_rows] = self._styles
         if self._loads.any():
             weights = GRAVITY * self._loads * self._timeline.load_share(steps)
             for batch, weight in zip(
@@ -120,17 +138,40 @@ class PairedEvalEnv(RobotEnv):
             if rng.random() < self._push_probability:
                 velocity = random_pushes(np.array([self._largest_push]), rng)
                 self.state.push(np.array([env_id]), velocity)
+        if self._is_steady.any():
+            self._trim_commands()
         return super().step(action, with_final)
 
+    def _trim_commands(self) -> None:
+        """Without this, a body that overshoots its command would seem to save energy."""
+        state = self.state
+        is_going = state.episodes.steps.numpy() >= self._timeline.settling_steps
+        lack = np.nan_to_num(1 - self._forward_speed() / self._speeds)
+        change = lack * state.constant("dt").numpy() / _TRIM_SECONDS
+        self._trims = np.clip(self._trims + change * (self._is_steady & is_going), *_TRIMS)
+
+    def _steering(self) -> np.ndarray:
+        """Return the turning rates that keep the robots on a mission heading for their stairs."""
+        if not self._is_mission.any():
+            return np.zeros(self.state.num_envs)
+        turn = (self.state.heading - self.state.constant("body.home.heading")).numpy()
+        rate = (-_STEERING_GAIN * np.sin(turn)).clip(-_MOST_STEERING, _MOST_STEERING)
+        return np.nan_to_num(rate) * self._is_mission
+
     @torch_threads(1)
-    def play(self, actor: Acting) -> list[list[EpisodeResult]]:
-        """Play one episode in each simulation, with mean actions. Return `[rows][sims]`."""
+    def play(self, actor: Acting, in_detail: bool = False) -> list[list[EpisodeResult]]:
+        """Play one episode in each simulation, with mean actions. Return `[rows][sims]`.
+
+        `in_detail` adds each joint's envelope of torque and speed, and a clip.
+        """
         state = self.state
         length = self._timeline.length
+        measured_steps = self._timeline.measured_steps
         alive = np.ones(state.num_envs, bool)
         diverged = np.zeros(state.num_envs, bool)
         trace = EpisodeTrace(*(np.zeros((state.num_envs, length)) for _ in EpisodeTrace._fields))
-        peak_torques = np.zeros(state.data("qvel").shape)
+        poses = np.zeros((state.num_envs, length * in_detail, state.data("qpos").shape[1]))
+        recorder = LoadRecorder(state, in_detail)
         self.records_substeps = True
         state.episodes.limit[:] = length + 1  # a reset at the time limit would wipe the last step
 
@@ -142,27 +183,40 @@ class PairedEvalEnv(RobotEnv):
             trace.reward[:, time] = np.where(alive, step.reward.ravel(), 0.0)
             alive &= ~step.terminated.ravel()
             trace.alive[:, time] = alive
-            loads = motor_loads(state)
+            power, driving_power = recorder.record(alive & (time >= length - measured_steps))
             trace.forward_speed[alive, time] = self._forward_speed()[alive]
-            trace.power[alive, time] = loads.power.numpy()[alive]
-            if time >= length - self._timeline.measured_steps:
-                peak_torques[alive] = np.maximum(peak_torques, loads.peak_torque.numpy())[alive]
+            trace.power[alive, time] = power[alive]
+            trace.driving_power[alive, time] = driving_power[alive]
+            if in_detail:
+                poses[:, time] = state.data("qpos").numpy()
+                trace.slip[alive, time] = self._slip()[alive]
 
         results = []
         for env_id, spec in enumerate(self._specs):
             episode_trace = EpisodeTrace(*(series[env_id] for series in trace))
+            joints = recorder.loads(env_id, spec.task.body, measured_steps)
+            has_diverged = bool(diverged[env_id])
             results.append(
-                summarise_episode(spec, episode_trace, peak_torques[env_id], bool(diverged[env_id]))
+                summarise_episode(spec, episode_trace, joints, has_diverged, poses[env_id])
             )
         return [results[start : start + self.sims] for start in range(0, len(results), self.sims)]
 
     def _forward_speed(self) -> np.ndarray:
-        """Return `[num_envs]`, in m/s: along the heading, or the first if the task fixes that."""
+        """Return `[num_envs]`, in m/s: along the heading, or the first where that is fixed."""
         state = self.state
-        is_free = state.robot_tasks[0].any_heading
-        heading = state.heading if is_free else state.constant("body.home.heading")
+        is_free = state.tensor(state.robot_tasks[0].any_heading & ~self._is_mission)
+        heading = state.heading.where(is_free, state.constant("body.home.heading"))
         forward, _ = along(state.episodes.velocity, heading)
         return forward.numpy()
+
+    def _slip(self) -> np.ndarray:
+        """Return the mean level speed of the feet on the ground, `[num_envs]` in m/s."""
+        state = self.state
+        if not all(task.body.legs for task in state.robot_tasks):
+            return np.zeros(state.num_envs)
+        is_down = foot_heights(state) < TOUCHING
+        sliding = state.feet.mean(state.feet.velocity[..., :2].norm(dim=-1) * is_down)
+        return (sliding / state.feet.mean(is_down.to(state.dtype)).clamp(min=1e-9)).numpy()
 
 
 def _pooled_batch(task: TensorTask, sims: int, threads: int) -> RobotBatch:

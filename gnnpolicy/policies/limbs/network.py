@@ -12,7 +12,13 @@ from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
 from gnnpolicy.models.distributions import Distribution, Gaussian
 from gnnpolicy.models.normaliser import Reduce, ValueHead
 from gnnpolicy.policies.limbs.slots import LIMB_SLOTS
-from gnnpolicy.policies.limbs.terms import ACTOR_TERMS, CRITIC_TERMS, Term, column_scales, columns_of
+from gnnpolicy.policies.limbs.terms import (
+    ACTOR_TERMS,
+    CRITIC_TERMS,
+    Term,
+    column_scales,
+    columns_of,
+)
 from gnnpolicy.policies.trunk import TrunkLayer, mean_over_legs
 from gnnpolicy.tasks.walking.gait import STEERING_SIZE
 
@@ -127,7 +133,7 @@ class LimbActor(_LimbNetwork, Actor):
     def unroll(
         self, observation: Any, graph: GraphBatch, hidden_state: HiddenState, restarted: Tensor
     ) -> tuple[Distribution, Tensor | None]:
-        """The auxiliary loss teaches it to estimate its velocity, act smoothly, and catch pushes."""
+        """The auxiliary loss teaches it to estimate its velocity, be smooth and catch pushes."""
         assert hidden_state is not None
         goes_on = (~restarted).to(observation.dtype)
         distribution, outputs, _ = self._run(

@@ -14,7 +14,9 @@ from gnnpolicy.config.body import BodyConfig
 from gnnpolicy.config.search import SearchConfig
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.design.dimensions import Dimensions, Values
+from gnnpolicy.robots.design.bill import Bill, FittedMotor
+from gnnpolicy.robots.design.catalogue import Catalogue
+from gnnpolicy.robots.design.dimensions import Dimensions, Value, Values
 from gnnpolicy.robots.design.files import package
 from gnnpolicy.robots.design.files.assets import Assets
 from gnnpolicy.robots.design.files.markup import Revision, spelt
@@ -22,13 +24,14 @@ from gnnpolicy.robots.design.files.mjcf import MjcfEditor
 from gnnpolicy.robots.design.files.ros_control import has_fixed_reduction
 from gnnpolicy.robots.design.files.source import open_source
 from gnnpolicy.robots.design.files.urdf import UrdfEditor
+from gnnpolicy.robots.design.motor_types import MotorLaws, MotorType, unit_price_of
 from gnnpolicy.robots.design.motors import Motor, read_motors
 from gnnpolicy.robots.design.parameters import choose
 from gnnpolicy.robots.design.soundness import invalid_reason, touching
 from gnnpolicy.robots.loading import BodySource, resolve
 from gnnpolicy.robots.robot import label
 
-Numbers = Sequence[float] | np.ndarray
+Candidate = Sequence[Value] | np.ndarray
 _KINDS_WITH_MASS = ("length", "hips_along", "hips_across", "motor")
 _BUDGET_TOLERANCE = 1e-9
 
@@ -45,11 +48,14 @@ class _Quantity(NamedTuple):
 class Design:
     """A candidate is a value for each of `parameters`, in their order and in real units.
 
-    It is made by changing numbers in the robot's text and loading that. So what is simulated is
-    what the written file gives, with its stance and its servos' gains found by the same rules.
+    A motor's value may be a `MotorType`. A candidate is made by changing numbers in the robot's
+    text and loading that. So what is simulated is what the written file gives, with its stance and
+    its servos' gains found by the same rules.
     """
 
-    def __init__(self, robot: BodySource, config: BodyConfig, search: SearchConfig) -> None:
+    def __init__(
+        self, robot: BodySource, config: BodyConfig, search: SearchConfig, catalogue: Catalogue = ()
+    ) -> None:
         body = resolve(robot, config)
         if not body.legs or body.source is None:
             raise Error(f"{body.name} has no legs to design. Give a legged robot's file.")
@@ -66,7 +72,9 @@ class Design:
         """What candidates are loaded with. Limits that the settings gave are in their files."""
         self.suffix = ".urdf" if self._source.is_urdf else ".xml"
         self._assets = Assets(self._source)
-        self._dimensions = Dimensions(body, search.design.motor_mass)
+        self.catalogue = catalogue
+        self._laws = MotorLaws(search.design.motor_mass, unit_price_of(catalogue))
+        self._dimensions = Dimensions(body, self._laws)
         # Motors outside the legs do not change, but get the limits that the settings give.
         self._other_motors: dict[int, Motor] = {}
         if servo.torque or servo.speed:
@@ -88,31 +96,38 @@ class Design:
         self.notes += self._omissions()
         self.within_budget(self.original)  # refuses a budget that no design meets
 
-    def within_budget(self, values: Numbers) -> np.ndarray:
+    def within_budget(self, values: Candidate) -> list[Value]:
         """Return values within their bounds, and shrunk by as little as the budgets need.
 
         The motors' budget is for the sum of the legs' motors, at the gearing that the file has.
+        A `MotorType` stays as it is.
         """
-        bounded = np.clip(self._checked(values), self._low, self._high)
+        numbers = np.clip(self._checked(values), self._low, self._high).tolist()
+        bounded = _with_types_of(values, numbers)
         within_motor_budget = self._shrunk(bounded, ("motor",), self._motor_budget_used)
         return self._shrunk(within_motor_budget, _KINDS_WITH_MASS, self._mass_budget_used)
 
-    def _motor_budget_used(self, values: np.ndarray) -> float:
+    def keeps_budgets(self, values: Candidate) -> bool:
+        """Whether values are within the budgets of mass and of motors."""
+        used = max(self._motor_budget_used(values), self._mass_budget_used(values))
+        return used <= 1 + _BUDGET_TOLERANCE
+
+    def _motor_budget_used(self, values: Candidate) -> float:
         """Return the share of the motors' budget that a design takes."""
         motors = self._dimensions.motors_at(self._dimension_values(values)).values()
-        original_torque = sum(motor.rated_torque for motor in motors) or 1
-        torque = sum(motor.rated_torque * motor.size for motor in motors)
+        original_torque = sum(motor.file_torque for motor in motors) or 1
+        torque = sum(motor.file_torque * motor.size for motor in motors)
         return torque / original_torque / self._search.motor_budget
 
-    def _mass_budget_used(self, values: np.ndarray) -> float:
+    def _mass_budget_used(self, values: Candidate) -> float:
         """Return the share of the budget of mass that a design takes."""
         masses = self._dimensions.masses_at(self._dimension_values(values))
         mass = masses[self._body.robot.bodies].sum()
         return float(mass / self._body.mass / self._search.mass_budget)
 
     def _shrunk(
-        self, values: np.ndarray, kinds: Sequence[str], budget_used: Callable[[np.ndarray], float]
-    ) -> np.ndarray:
+        self, values: list[Value], kinds: Sequence[str], budget_used: Callable[[Candidate], float]
+    ) -> list[Value]:
         """Shrink the parameters of some kinds by one factor, until they use at most the budget."""
         if budget_used(values) <= 1 + _BUDGET_TOLERANCE:
             return values
@@ -121,8 +136,11 @@ class Design:
             for parameter in self.parameters
         ]
 
-        def scaled(factor: float) -> np.ndarray:
-            return np.where(may_shrink, np.maximum(factor * values, self._low), values)
+        numbers = self._checked(values)
+
+        def scaled(factor: float) -> list[Value]:
+            shrunk = np.where(may_shrink, np.maximum(factor * numbers, self._low), numbers)
+            return _with_types_of(values, shrunk.tolist())
 
         if budget_used(scaled(0)) > 1:
             raise Error(
@@ -132,7 +150,7 @@ class Design:
             )
         return scaled(brentq(lambda factor: budget_used(scaled(factor)) - 1, 0, 1))
 
-    def build(self, values: Numbers) -> Body:
+    def build(self, values: Candidate) -> Body:
         """Return the robot that has these values, or raise an `Error` that says why none can."""
         return self._built(self._dimension_values(values))
 
@@ -151,7 +169,17 @@ class Design:
             return False
         return True
 
-    def changes(self, values: Numbers) -> list[dict[str, str | float]]:
+    def bill(self, values: Candidate) -> Bill:
+        """Return the motor of each joint of the legs."""
+        motors = self._dimensions.motors_at(self._dimension_values(values))
+        return {
+            label(self._body.model, "joint", joint): FittedMotor(
+                motor.motor_type(self._laws), motor.gear
+            )
+            for joint, motor in motors.items()
+        }
+
+    def changes(self, values: Candidate) -> list[dict[str, str | float]]:
         """Return what differs from the original, each with `name`, `was`, `now` and `unit`.
 
         The parameters come first, and then the torques, speeds and masses that follow from them.
@@ -173,12 +201,12 @@ class Design:
         """Yield a design's dimensions, and the torques, speeds and masses that they give."""
         model = self._body.model
         for dimension, value in dimension_values.items():
-            yield _Quantity(dimension.name, dimension.was, value, dimension.unit)
+            yield _Quantity(dimension.name, dimension.was, float(value), dimension.unit)
         for joint, motor in self._dimensions.motors_at(dimension_values).items():
-            if motor.gear != 1:
+            if motor.gear != 1 or motor.bought:
                 name = label(model, "joint", joint)
-                yield _Quantity(f"{name}.torque", motor.rated_torque, motor.torque, "N m")
-                yield _Quantity(f"{name}.speed", motor.rated_speed, motor.speed, "rad/s")
+                yield _Quantity(f"{name}.torque", motor.file_torque, motor.torque, "N m")
+                yield _Quantity(f"{name}.speed", motor.file_speed, motor.speed, "rad/s")
         masses = self._dimensions.masses_at(dimension_values)
         bodies = self._body.robot.bodies
         for body in bodies:
@@ -186,7 +214,7 @@ class Design:
             yield _Quantity(f"{name}.mass", model.body_mass[body], masses[body], "kg")
         yield _Quantity("mass", self._body.mass, masses[bodies].sum(), "kg")
 
-    def write(self, values: Numbers, path: str | os.PathLike[str]) -> Path:
+    def write(self, values: Candidate, path: str | os.PathLike[str]) -> Path:
         """Write the robot's own file with other numbers, and copy the files that it needs.
 
         Give each design a folder of its own, since included files keep their names.
@@ -213,16 +241,17 @@ class Design:
         package.write_files(files)
         return path
 
-    def _checked(self, values: Numbers) -> np.ndarray:
-        numbers = np.asarray(values, dtype=float)
+    def _checked(self, values: Candidate) -> np.ndarray:
+        numbers = np.array([float(value) for value in values])
         if numbers.shape != self.original.shape or not np.isfinite(numbers).all():
             raise Error(f"A design of {self._body.name} is {len(self.parameters)} finite numbers.")
         return numbers
 
-    def _dimension_values(self, values: Numbers) -> Values:
+    def _dimension_values(self, values: Candidate) -> Values:
         """Return the value of each dimension that the parameters set."""
         dimension_values = {}
-        for parameter, value in zip(self.parameters, self._checked(values).tolist(), strict=True):
+        checked = _with_types_of(values, self._checked(values).tolist())
+        for parameter, value in zip(self.parameters, checked, strict=True):
             dimension_values.update(parameter.member_values(value))
         return dimension_values
 
@@ -231,7 +260,7 @@ class Design:
         not_positive = [
             dimension.name
             for dimension, value in dimension_values.items()
-            if dimension.was and value <= 0
+            if dimension.was and float(value) <= 0
         ]
         if not_positive:
             raise Error(f"These must be more than 0: {listed(not_positive)}.")
@@ -279,3 +308,9 @@ class Design:
             ("These files cannot be read as a mesh or an image, so they are not copied", uncopied),
         ]
         return [f"{text}: {listed(names)}." for text, names in omissions if names]
+
+
+def _with_types_of(values: Candidate, numbers: list[float]) -> list[Value]:
+    """Return the numbers, but for the places where `values` has a type of motor."""
+    pairs = zip(values, numbers, strict=True)
+    return [value if isinstance(value, MotorType) else number for value, number in pairs]

@@ -10,7 +10,9 @@ import numpy as np
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design import links
 from gnnpolicy.robots.design.links import Part, Span
-from gnnpolicy.robots.design.motors import Motor, motor_mass, read_motors
+from gnnpolicy.robots.design.motor_types import MotorLaws, MotorType
+from gnnpolicy.robots.design.motors import Motor, read_motors
+from gnnpolicy.robots.design.stretch import Stretch
 from gnnpolicy.robots.generators.reshape import looped_links
 from gnnpolicy.robots.legs.leg import Leg
 from gnnpolicy.robots.robot import label
@@ -52,17 +54,18 @@ class Dimension:
         return _UNITS.get(self.kind, "m")
 
 
-Values = Mapping[Dimension, float]
+Value = float | MotorType
+"""A motor is given by its torque, or as one of a catalogue."""
+Values = Mapping[Dimension, Value]
 """Those that are left out stay as they were."""
 
 
 class Dimensions:
     """Measures a robot on its legs, in its home pose."""
 
-    def __init__(self, body: Body, unit_mass: float) -> None:
-        """Take a robot, and the mass in kg of a motor of 1 N m."""
+    def __init__(self, body: Body, laws: MotorLaws) -> None:
         self.body = body
-        self._unit_mass = unit_mass
+        self._laws = laws
         self._is_biped = len(body.legs) == 2
         self.looped = looped_links(body)
         """The links in a loop or under a tendon, which must keep their lengths."""
@@ -90,9 +93,7 @@ class Dimensions:
         # Each body's motors, `[nbody]` in kg: as their torques suggest, and as its mass allows.
         self._nominal_motor_mass = np.zeros(model.nbody)
         for joint, motor in self.motors.items():
-            self._nominal_motor_mass[self._motor_bodies[joint]] += motor_mass(
-                motor.torque, unit_mass
-            )
+            self._nominal_motor_mass[self._motor_bodies[joint]] += motor.motor_type(laws).mass
         self._motor_mass = np.minimum(self._nominal_motor_mass, _MAX_MOTOR_SHARE * model.body_mass)
 
     def _parent_link(self, body: int) -> int:
@@ -170,9 +171,11 @@ class Dimensions:
         for dimension, value in values.items():
             joint = dimension.target
             if dimension.kind == "motor":
-                motors[joint] = replace(motors[joint], size=value / dimension.was)
+                size = float(value) / dimension.was
+                bought = value if isinstance(value, MotorType) else None
+                motors[joint] = replace(motors[joint], size=size, bought=bought)
             elif dimension.kind == "gear":
-                motors[joint] = replace(motors[joint], gear=value)
+                motors[joint] = replace(motors[joint], gear=float(value))
         return motors
 
     def masses_at(self, values: Values) -> np.ndarray:
@@ -184,14 +187,15 @@ class Dimensions:
             if dimension.kind == "length" or stretches_trunk:
                 bodies = self._elastic_bodies[dimension.target]
                 share = _FRAME_SHARE if stretches_trunk else 1
-                masses[bodies] += share * structure[bodies] * (value / dimension.was - 1)
-            elif dimension.kind == "motor" and self._unit_mass:
-                body = self._motor_bodies[dimension.target]
-                masses[body] += self._motor_mass_change(body, dimension.was, value)
+                masses[bodies] += share * structure[bodies] * (float(value) / dimension.was - 1)
+        for joint, motor in self.motors_at(values).items():
+            if self._laws.unit_mass:
+                masses[self._motor_bodies[joint]] += self._motor_mass_change(joint, motor)
         return masses
 
-    def _motor_mass_change(self, body: int, old_torque: float, new_torque: float) -> float:
-        change = motor_mass(new_torque, self._unit_mass) - motor_mass(old_torque, self._unit_mass)
+    def _motor_mass_change(self, joint: int, motor: Motor) -> float:
+        body = self._motor_bodies[joint]
+        change = motor.motor_type(self._laws).mass - self.motors[joint].motor_type(self._laws).mass
         if change > 0:
             return change
         # A body that is lighter than its motors should be cannot lose all their mass.
@@ -201,8 +205,9 @@ class Dimensions:
         """Return what changes in each body that does."""
         model = self.body.model
         parts: dict[int, Part] = defaultdict(Part)
-        strains: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((3, 3)))
-        for dimension, value in values.items():
+        stretches: dict[int, list[Stretch]] = defaultdict(list)
+        for dimension, given in values.items():
+            value = float(given)
             if value == dimension.was or dimension.kind in ("motor", "gear"):
                 continue
             span = self._spans[dimension.target]
@@ -217,9 +222,11 @@ class Dimensions:
                     distance = (hip.start - span.start) @ direction
                     self._move_hip(parts, hip, elongation * distance * direction)
             else:
-                strains[span.head] += elongation * np.outer(direction, direction)
-        for head, strain in strains.items():
-            links.stretch(parts, model, self.body.home.data, self._spans[head], strain)
+                middle = (span.start + span.end) / 2
+                stretch = Stretch(span.start, middle, direction, dimension.was, elongation)
+                stretches[span.head].append(stretch)
+        for head, of_link in stretches.items():
+            links.stretch(parts, model, self.body.home.data, self._spans[head], of_link)
         masses = self.masses_at(values)
         for body in np.flatnonzero((masses != model.body_mass) & (model.body_mass > 0)):
             parts[int(body)].mass_factor = masses[body] / model.body_mass[body]

@@ -3,23 +3,22 @@
 A *link* is a moving body, its *head*, with all that is welded to it. Lengths are in metres.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import mujoco
 import numpy as np
 
-_MAIN_PART_SHARE = (
-    0.25  # of a link's mass. Lighter parts, such as sensors, move and keep their shape.
-)
+from gnnpolicy.robots.design.stretch import Stretch
+
+_MAIN_PART_SHARE = 0.25  # of a link's mass. Lighter parts, such as sensors, keep their shape.
 _FOOT_START = 0.85  # of the way along a link, from where a part is its foot
 _SURFACE_SLACK = 1.01  # a point counts as inside a shape up to this factor on its half sizes
-_MIN_SECOND_MOMENT = (
-    1e-4  # of the largest, so that rounding leaves an inertia that a solid can have
-)
+_MIN_SECOND_MOMENT = 1e-4  # of the largest, so that a rounded inertia is still a solid's
 
-ShapeKind = Literal["mesh", "box", "rod", "rigid"]
-"""How a shape may stretch: along all of its axes, only along its z (a rod), or not at all."""
+ShapeKind = Literal["mesh", "box", "cylinder", "capsule", "rigid"]
+_ELASTIC_AXES = {"box": [1, 1, 1], "cylinder": [0, 0, 1], "capsule": [0, 0, 1], "rigid": [0, 0, 0]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +47,11 @@ class Inertial(NamedTuple):
 
 @dataclass(eq=False)
 class Part:
-    """What changes in one body, in its own frame. A point p of it moves by `strain @ p + shift`."""
+    """What changes in one body, in its own frame."""
 
-    strain: np.ndarray = field(default_factory=lambda: np.zeros((3, 3)))
+    stretches: list[Stretch] = field(default_factory=list)
     shift: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    """Of all its points, besides that."""
     pin: np.ndarray = field(default_factory=lambda: np.zeros(3))
     """The point at which a mesh follows exactly. It can only be scaled along its own axes."""
     pin_is_foot: bool = False
@@ -60,8 +60,13 @@ class Part:
     mass_factor: float = 1.0
 
     @property
+    def strain(self) -> np.ndarray:
+        """The even strain `[3, 3]` by which a mesh and the inertia are stretched."""
+        return sum((stretch.strain for stretch in self.stretches), np.zeros((3, 3)))
+
+    @property
     def reshaped(self) -> bool:
-        return bool(self.strain.any() or self.shift.any())
+        return bool(self.stretches or self.shift.any())
 
     @property
     def changes_inertia(self) -> bool:
@@ -69,15 +74,19 @@ class Part:
 
     def moved(self, points: np.ndarray) -> np.ndarray:
         """Return where points `[..., 3]` go."""
-        return points + points @ self.strain.T + self.shift
+        return points + self.shift + sum(stretch.displacement(points) for stretch in self.stretches)
+
+    def _moved_evenly(self, point: np.ndarray) -> np.ndarray:
+        moves = (stretch.strain @ (point - stretch.anchor) for stretch in self.stretches)
+        return point + self.shift + sum(moves)
 
     def shape(
         self, kind: ShapeKind, centre: np.ndarray, axes: np.ndarray, half_sizes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return a shape's new centre `[3]`, and the factor along each of its axes `[3]`.
 
-        A shape can follow the strain only along its own axes, so just one of its points goes
-        exactly where it should: `pin` for a mesh or a shape around a foot, and else its centre.
+        A shape can stretch only along its own axes, so just one of its points goes exactly where
+        it should: `pin` for a mesh or a shape around a foot, and else its centre.
 
         Args:
             kind: how it may stretch.
@@ -85,17 +94,28 @@ class Part:
             axes: its axes as columns, `[3, 3]`.
             half_sizes: how far it extends along each, `[3]`. Infinite for a mesh.
         """
-        factors = np.linalg.norm(axes + self.strain @ axes, axis=0)
-        if kind == "rigid":
-            factors[:] = 1
-        elif kind == "rod":
-            factors[:2] = 1
         pin_in_shape = (self.pin - centre) @ axes
-        is_mesh = np.isinf(half_sizes).all()
-        holds_pin = (np.abs(pin_in_shape) <= _SURFACE_SLACK * half_sizes).all()
-        if is_mesh or (self.pin_is_foot and holds_pin):
+        if kind == "mesh":
+            factors = np.linalg.norm(axes + self.strain @ axes, axis=0)
             return self.moved(self.pin) - axes @ (factors * pin_in_shape), factors
-        return self.moved(centre), factors
+        is_elastic = np.array(_ELASTIC_AXES[kind], bool)
+        elastic_sizes = np.where(is_elastic, half_sizes, 0.0)
+        if kind == "capsule":  # whose round ends stay as they are
+            elastic_sizes[2] -= half_sizes[0]
+        new_centre = centre + self.shift
+        strain = np.zeros((3, 3))
+        for stretch in self.stretches:
+            reach = float(elastic_sizes @ np.abs(stretch.direction @ axes))
+            displacement, shape_strain = stretch.of_shape(centre, reach)
+            new_centre += displacement
+            strain += shape_strain
+        factors = np.where(is_elastic, np.linalg.norm(axes + strain @ axes, axis=0), 1.0)
+        is_kept_mesh = np.isinf(half_sizes).all()
+        holds_pin = (np.abs(pin_in_shape) <= _SURFACE_SLACK * half_sizes).all()
+        if is_kept_mesh or (self.pin_is_foot and holds_pin):
+            growth = (factors - 1) * pin_in_shape.clip(-elastic_sizes, elastic_sizes)
+            return self.moved(self.pin) - axes @ (pin_in_shape + growth), factors
+        return new_centre, factors
 
     def inertial(self, model: mujoco.MjModel, body: int) -> Inertial:
         """Return the body's mass properties once it has changed.
@@ -111,7 +131,7 @@ class Part:
         second_moments += max(_MIN_SECOND_MOMENT * largest - smallest, 0) * np.eye(3)
         return Inertial(
             mass=self.mass_factor * model.body_mass[body],
-            centre=self.moved(model.body_ipos[body]),
+            centre=self._moved_evenly(model.body_ipos[body]),
             tensor=np.trace(second_moments) * np.eye(3) - second_moments,
         )
 
@@ -152,15 +172,15 @@ def stretch(
     model: mujoco.MjModel,
     data: mujoco.MjData,
     span: Span,
-    strain: np.ndarray,
+    stretches: Sequence[Stretch],
 ) -> None:
-    """Add to `parts` what it does to move each point p of a link by `strain @ (p - span.start)`.
+    """Add to `parts` what it does to stretch a link.
 
-    `strain` `[3, 3]` is in the world's frame. `vector @ rotation` takes a vector into a body's.
+    `stretches` are in the world's frame. `vector @ rotation` takes a vector into a body's.
     """
 
     def displacement(point: np.ndarray) -> np.ndarray:
-        return strain @ (point - span.start)
+        return np.sum([stretch.displacement(point) for stretch in stretches], axis=0)
 
     elastic_bodies = stretching(model, data, span)
     pin = span.end if span.ends_at_foot else span.start
@@ -173,8 +193,8 @@ def stretch(
         part.pin = (pin - origin) @ rotation
         part.pin_is_foot = span.ends_at_foot
         if body in elastic_bodies:
-            part.strain = rotation.T @ strain @ rotation
-            part.shift = (displacement(origin) - frame_move) @ rotation
+            part.stretches = [stretch.in_frame(origin, rotation) for stretch in stretches]
+            part.shift = -frame_move @ rotation
         else:
             is_foot = span.ends_at_foot and _at_the_end(data.xipos[body], span)
             anchor = span.end if is_foot else data.xipos[body]

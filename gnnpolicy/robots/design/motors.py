@@ -1,7 +1,7 @@
-"""How a motor's size and its gearing change a joint.
+"""How a motor's size, or a catalogue's motor, and the gearing change a joint.
 
-Motors of one family are scaled copies of one another. With their width w, torque grows as w^4,
-mass as w^3 and the rotor's inertia as w^5. Their top speed stays.
+Within one family, the rotor's inertia grows as the torque to the power 5/4, and the top speed
+stays. `motor_types.py` has the other laws.
 """
 
 from collections.abc import Iterable
@@ -17,8 +17,8 @@ from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.actuators.rotors import at_joints, joint_damping
 from gnnpolicy.robots.actuators.speed_limit import recorded
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.design.motor_types import MotorLaws, MotorType
 
-MASS_EXPONENT = 3 / 4
 ROTOR_EXPONENT = 5 / 4
 _POWERS = np.array([1, 2, 3])  # of the speed, in the three terms of MuJoCo's damping
 FASTEST = 99.0
@@ -29,12 +29,16 @@ FASTEST = 99.0
 class Motor:
     """A joint's motor: as the original has it, and the factors by which it changes."""
 
-    rated_torque: float
+    file_torque: float
     """In N m at the joint."""
-    rated_speed: float
+    file_speed: float
     """In rad/s at the joint, or 0 if it has no limit."""
+    speed_is_damping: bool = False
+    """Whether only the joint's damping gives it that limit."""
     size: float = 1.0
     gear: float = 1.0
+    bought: MotorType | None = None
+    """The catalogue's motor that takes the original's place."""
 
     @property
     def strength(self) -> float:
@@ -43,30 +47,35 @@ class Motor:
 
     @property
     def torque(self) -> float:
-        return self.rated_torque * self.strength
+        return self.file_torque * self.strength
 
     @property
     def speed(self) -> float:
-        return self.rated_speed / self.gear
+        return (self.bought.top_speed if self.bought else self.file_speed) / self.gear
+
+    @property
+    def quickness(self) -> float:
+        """The factor on the joint's top speed."""
+        return self.speed / self.file_speed if self.file_speed else 1.0
 
     @property
     def damping(self) -> np.ndarray:
         """The factors on the joint's linear, quadratic and cubic damping, `[3]`.
 
         The motor turns `gear` times as fast, and its drag reaches the joint `strength` times as
-        strong. So the damping still takes up all the torque at the top speed.
+        strong. Damping that takes up all the torque at the top speed still does so.
         """
-        return self.strength * self.gear**_POWERS
+        slowness = 1 / self.quickness if self.speed_is_damping else self.gear
+        return self.strength * slowness**_POWERS
 
     @property
     def rotor(self) -> float:
         """The factor on the rotor's inertia, as the joint feels it."""
         return float(self.size**ROTOR_EXPONENT * self.gear**2)
 
-
-def motor_mass(torque: float, unit_mass: float) -> float:
-    """Return the mass in kg of a motor of this torque, if one of 1 N m weighs `unit_mass`."""
-    return float(unit_mass * torque**MASS_EXPONENT)
+    def motor_type(self, laws: MotorLaws) -> MotorType:
+        """Return the motor itself, before `gear`."""
+        return self.bought or laws.motor(self.file_torque * self.size, self.file_speed)
 
 
 def read_motors(body: Body, joints: Iterable[int]) -> dict[int, Motor]:
@@ -85,7 +94,8 @@ def read_motors(body: Body, joints: Iterable[int]) -> dict[int, Motor]:
             _, top_speed = record
             motors[joint] = Motor(torque, top_speed)
         else:
-            motors[joint] = Motor(torque, _top_speed(torque, _damping(model, joint)))
+            top_speed = _top_speed(torque, _damping(model, joint))
+            motors[joint] = Motor(torque, top_speed, speed_is_damping=bool(top_speed))
     return motors
 
 

@@ -10,11 +10,20 @@ import numpy as np
 
 from gnnpolicy.config.search import SearchConfig
 from gnnpolicy.errors import Error, listed, suggest
-from gnnpolicy.robots.design.dimensions import SHIFTS, SPACINGS, Dimension, Dimensions, Values
+from gnnpolicy.robots.design.dimensions import (
+    SHIFTS,
+    SPACINGS,
+    Dimension,
+    Dimensions,
+    Value,
+    Values,
+)
+from gnnpolicy.robots.design.motor_types import MotorType
 from gnnpolicy.robots.design.motors import FASTEST
 
 _TWIN_TOLERANCE = 0.03  # of a leg's reach, by which two legs' lengths and places may differ
 _MAX_BOUND_FACTOR = 10.0  # the factor beyond which a bound is taken for a slip of the unit
+_CATALOGUE_REACH = 2.5  # the power of `search.scale` for its motors, whose sizes lie far apart
 _SPACING_STEPS = 4  # how many lower bounds are tried for a spacing of hips
 
 _Bounds = dict[Dimension, tuple[float, float]]
@@ -32,9 +41,17 @@ class Parameter:
     high: float
     members: tuple[Dimension, ...] = field(repr=False)
 
-    def member_values(self, value: float) -> dict[Dimension, float]:
-        """Return each member's value. All change by one factor, or move by one distance."""
-        if not self.was:  # a hip's shift
+    @property
+    def is_motor(self) -> bool:
+        return all(member.kind == "motor" for member in self.members)
+
+    def allows(self, value: float) -> bool:
+        """Whether a value is within the bounds, but for rounding."""
+        return bool(np.isclose(value, np.clip(value, self.low, self.high)))
+
+    def member_values(self, value: Value) -> dict[Dimension, Value]:
+        """Return each member's value: one factor, one distance or one type of motor for all."""
+        if isinstance(value, MotorType) or not self.was:  # the latter is a hip's shift
             return dict.fromkeys(self.members, value)
         return {member: member.was * (value / self.was) for member in self.members}
 
@@ -53,6 +70,8 @@ def choose(
     graph.add_edges_from(_twins(dimensions, search))
 
     defaults = [dimension for dimension in known if dimension.varies_by_default]
+    if config.catalogue:  # which holds no further gears
+        defaults = [dimension for dimension in defaults if dimension.kind != "gear"]
     requested = _matching("vary", config.vary, known) or defaults
     frozen = _matching("frozen", config.frozen, known)
     varied = _with_twins(graph, requested) - _with_twins(graph, frozen)
@@ -65,7 +84,9 @@ def choose(
         if not component <= varied:
             continue
         members = sorted(component, key=known.index)
-        parameters.append(_parameter(dimensions, members, bounds, search.scale))
+        is_bought = config.catalogue and members[0].kind == "motor"
+        scale = search.scale**_CATALOGUE_REACH if is_bought else search.scale
+        parameters.append(_parameter(dimensions, members, bounds, scale))
     return tuple(
         _with_room(parameter, is_sound)
         if bounds.keys().isdisjoint(parameter.members)

@@ -95,5 +95,8 @@ OLD_VALUES: Mapping[str, object] = MappingProxyType(
         "search.design.alike": False,
         "search.design.meshes": "stretch",
         "search.design.motor_mass": 0.045,
+        "search.design.catalogue": "",
+        "search.require": {},
+        "search.legs": (2, 4, 6),
     }
 )

@@ -106,6 +106,22 @@ def _complete_search(run: Contents) -> None:
         controller.setdefault("learner", None)
 
 
+def _judge_designs_anew(run: Contents) -> None:
+    """An answer stays, without details. A final under way begins again, as it measured no heat."""
+    checkpoint = run.checkpoint
+    if checkpoint["answer"]:
+        checkpoint["answer"] |= {"details": {}, "pictures": []}
+    if "contest" not in checkpoint:
+        return
+    contest = checkpoint["contest"]
+    checkpoint["original_styles"] = {}
+    contest["explanation"] = {}
+    contest["answer"] = contest["answer"] and contest["answer"] | {"details": {}, "pictures": []}
+    if not checkpoint["answer"]:
+        checkpoint |= {"finalists": {}, "challenger": None, "round": 0}
+        contest |= {"heat": [], "rounds": [], "challenger": 0}
+
+
 def _rename_the_pattern_policy(run: Contents) -> None:
     """`limbs` meant the hand-tuned pattern, whose kind also chose the reward of `walk`."""
     if run.settings["network.kind"] == "limbs" and "task.recipe" not in run.settings:
@@ -136,6 +152,7 @@ STEPS: tuple[Callable[[Contents], None], ...] = (
     _give_old_layers_only_edge_types,
     _complete_checkpoint,
     _complete_search,
+    _judge_designs_anew,
     _rename_the_pattern_policy,
     _drop_no_features_off_the_joint_graph,
     _give_limbs_wheels_and_steering,

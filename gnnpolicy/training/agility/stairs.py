@@ -1,4 +1,4 @@
-"""The agility trial's stairs: solid flights of four steps up, a landing, and four steps down.
+"""The agility trial's stairs: solid flights of steps up, a landing, and as many steps down.
 
 Each flight has a lane of its own, far to the left of home. Distances ahead are from the world's
 origin, along the robot's heading at home.
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from mujoco import mjtGeom
+from mujoco import MjSpec, mjtGeom
 from torch import Tensor
 
 from gnnpolicy.robots.body import Body
@@ -17,7 +17,6 @@ from gnnpolicy.robots.io.files import compile_spec
 from gnnpolicy.robots.scene.surface import Surface
 from gnnpolicy.tasks.terrain.tiles import Site
 
-_STEPS = 4
 # In the root's standing height:
 _APPROACH = 3.0
 _LANDING = 3.0
@@ -35,6 +34,7 @@ class Flight:
     rise: float
     tread: float
     robot_height: float
+    steps: int = 4
 
     @property
     def left(self) -> float:
@@ -44,7 +44,7 @@ class Flight:
     @property
     def half_length(self) -> float:
         """Of the lowest step, which lies under all the others."""
-        return _LANDING * self.robot_height / 2 + (_STEPS - 1) * self.tread
+        return _LANDING * self.robot_height / 2 + (self.steps - 1) * self.tread
 
     @property
     def middle(self) -> float:
@@ -62,17 +62,23 @@ def with_stairs(body: Body, flights: Sequence[Flight]) -> Body | None:
 
     Return None for a compiled model, and for a robot that does not stand on a level plane.
     """
+    spec = spec_with_stairs(body, flights)
+    return replace(body, model=compile_spec(spec)) if spec else None
+
+
+def spec_with_stairs(body: Body, flights: Sequence[Flight]) -> MjSpec | None:
+    """Return a copy of the body's spec with the flights, unless it cannot be given any."""
     floor = _level_plane(body)
     if floor is None or body.source is None:
         return None
     site = Site(body, floor, body)
     for flight in flights:
         centre = body.home.frame[:2, :2] @ [flight.middle, flight.left]
-        for step in range(_STEPS):
+        for step in range(flight.steps):
             half_length = flight.half_length - step * flight.tread
             half_sizes = [half_length, _HALF_WIDTH * body.height, flight.rise / 2]
             site.add_box(centre, (step + 0.5) * flight.rise, half_sizes, body.home.heading)
-    return replace(body, model=compile_spec(site.spec))
+    return site.spec
 
 
 def _level_plane(body: Body) -> int | None:
@@ -94,7 +100,7 @@ class StairGround:
     def __init__(self, body: Body, flights: Sequence[Flight | None]) -> None:
         no_flight = Flight(lane=0, rise=0.0, tread=1.0, robot_height=body.height)
         shapes = [
-            [flight.rise, flight.tread, flight.middle, flight.half_length]
+            [flight.rise, flight.tread, flight.middle, flight.half_length, flight.steps]
             for flight in (flight or no_flight for flight in flights)
         ]
         self._shapes = torch.tensor(shapes, dtype=torch.float64)
@@ -102,6 +108,6 @@ class StairGround:
         self._level = body.level
 
     def under(self, points: Tensor, rows: slice) -> Tensor:
-        rise, tread, middle, half_length = self._shapes[rows].split(1, dim=1)
+        rise, tread, middle, half_length, steps = self._shapes[rows].split(1, dim=1)
         from_edge = half_length - (points @ self._forward - middle).abs()
-        return self._level + rise * (from_edge / tread).ceil().clamp(0, _STEPS)
+        return self._level + rise * (from_edge / tread).ceil().clamp(min=0).minimum(steps)

@@ -66,7 +66,7 @@ def lines(
     """Return a picture of `draw_lines`."""
     axes = new_axes(4.4, 2.7)
     draw_lines(axes, groups, x_label, logarithmic, starts)
-    return _uri(axes)
+    return data_uri(axes)
 
 
 def draw_lines(
@@ -101,7 +101,7 @@ def portrait(body: Body, qpos: np.ndarray | None = None) -> str:
     axes = new_axes(3.6, 2.7)
     upright = body.robot.root == "planar" and body.stands
     draw(axes, body, SIDE if upright else ANGLE, labelled=False, qpos=qpos)
-    return _uri(axes)
+    return data_uri(axes)
 
 
 def family_tree(genomes: Sequence[Mapping[str, Any]], winner: int | None) -> str:
@@ -131,7 +131,7 @@ def family_tree(genomes: Sequence[Mapping[str, Any]], winner: int | None) -> str
     axes.figure.colorbar(dots, label="last fitness")
     axes.set(xlabel="generation of birth", yticks=[])
     axes.locator_params(axis="x", integer=True)
-    return _uri(axes)
+    return data_uri(axes)
 
 
 def trade_off(tried: Sequence[Scores], front: Sequence[Scores], titles: Mapping[str, str]) -> str:
@@ -153,7 +153,7 @@ def trade_off(tried: Sequence[Scores], front: Sequence[Scores], titles: Mapping[
     axes.margins(0.08)
     axes.grid(color="0.92")
     axes.figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    return _uri(axes)
+    return data_uri(axes)
 
 
 def _score_points(designs: Sequence[Scores], names: Sequence[str]) -> np.ndarray:
@@ -175,7 +175,7 @@ def figure_of(axes: "Axes") -> "Figure":
     return cast("Figure", axes.figure)
 
 
-def _uri(axes: "Axes") -> str:
+def data_uri(axes: "Axes") -> str:
     """Return the axes' figure as a PNG in a data URI."""
     file = io.BytesIO()
     figure_of(axes).savefig(file, format="png", dpi=130, metadata={"Software": None})

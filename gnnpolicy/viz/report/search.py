@@ -9,11 +9,14 @@ import numpy as np
 
 from gnnpolicy.errors import Error
 from gnnpolicy.evolution.codesign.objectives import OBJECTIVES
+from gnnpolicy.evolution.codesign.verdict import CANDIDATE_WINS
 from gnnpolicy.robots.body import Body
 from gnnpolicy.runs.bodies import StoredBody
 from gnnpolicy.runs.run import Run
+from gnnpolicy.training.agility.stairs import Flight
 from gnnpolicy.viz import answer
-from gnnpolicy.viz.report import charts
+from gnnpolicy.viz.report import charts, clips
+from gnnpolicy.viz.report.joint_loads import torque_speed_plots
 from gnnpolicy.viz.video import poses
 
 _MOST_DROP_REASONS = 5
@@ -55,7 +58,11 @@ def _answer(run: Run) -> dict[str, Any] | None:
     return {
         "headline": answer.headline(comparison),
         "scores": answer.scores(comparison),
+        "chosen": answer.chosen(comparison),
         "changes": answer.changes(comparison["best"]),
+        "motors": answer.motors(comparison),
+        "styles": answer.styles(comparison),
+        "pictures": _pictures(run, comparison["verdict"] in CANDIDATE_WINS),
         "front": answer.front(comparison),
         "front_changes": [answer.changes(design) for design in front],
         "plots": [
@@ -63,6 +70,26 @@ def _answer(run: Run) -> dict[str, Any] | None:
             for pair in combinations(titles.items(), 2)
         ],
         "original": _in_motion(run, run.search.origins[0]),
+    }
+
+
+def _pictures(run: Run, has_new_design: bool) -> dict[str, Any] | None:
+    """Return the original and any new design in motion, and their joints' loads."""
+    assert run.search and run.search.answer
+    bodies = [run.search.origins[0], run.policy.bodies[0]][: 1 + has_new_design]
+    pictures = run.search.answer["pictures"][: len(bodies)]
+    if not pictures:
+        return None
+    body_clips = []
+    for stored, picture in zip(bodies, pictures, strict=True):
+        clip = picture["clip"]
+        flight = Flight(*clip["flight"]) if clip["flight"] else None
+        body_clips.append(clips.Clip(stored.load(), clip["poses"], clip["frame_seconds"], flight))
+    return {
+        "titles": ["the original", "the new design"][: len(bodies)],
+        "clip": clips.animation(body_clips),
+        "tile": clips.tile_size(body_clips),
+        "joints": torque_speed_plots([picture["joints"] for picture in pictures]),
     }
 
 

@@ -130,9 +130,9 @@ class LinkWriter:
             return _Sizing("mesh" if self._stretch_meshes else "rigid", np.full(3, np.inf))
         if geom.type in _RODS:
             radius, half_length, _ = geom.size
-            if geom.type == mjtGeom.mjGEOM_CAPSULE:
-                half_length += radius
-            return _Sizing("rod", np.array([radius, radius, half_length]), size_count=2)
+            kind: ShapeKind = "capsule" if geom.type == mjtGeom.mjGEOM_CAPSULE else "cylinder"
+            half_length += radius * (kind == "capsule")
+            return _Sizing(kind, np.array([radius, radius, half_length]), size_count=2)
         if geom.type in _BOXES:
             return _Sizing("box", geom.size, size_count=3)
         return _POINT

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
-from gnnpolicy.robots.actuators.speed_limit import TOP_SPEED, recorded
+from gnnpolicy.robots.actuators.speed_limit import TOP_SPEED
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.design.files.markup import Revision, floats, spelt, tag
 from gnnpolicy.robots.design.files.mjcf_elements import MjcfElements
@@ -45,7 +45,11 @@ class MotorWriter:
         if (joint.springdamper > 0).all():
             damping[0] = self._fix_spring(revision, joint_id)
         revision.scale(element, "damping", damping, motor.damping)
-        revision.scale(element, "armature", joint.armature, motor.rotor)
+        rotor_inertia = motor.bought and motor.bought.geared(motor.gear).rotor_inertia
+        if rotor_inertia:
+            revision.numbers(element, "armature", rotor_inertia, joint.armature, noise=0)
+        else:
+            revision.scale(element, "armature", joint.armature, motor.rotor)
         revision.scale(element, "frictionloss", joint.frictionloss, motor.strength)
         gear_factors = self._limit_torque(revision, joint_id, motor.torque)
         for actuator_id in actuators_on(self._file_body.model, joint_id):
@@ -53,7 +57,8 @@ class MotorWriter:
             # MuJoCo multiplies these two by the square of the gear, which may have changed too.
             gear_squared = gear_factors.get(actuator_id, 1.0) ** 2
             revision.scale(element, "damping", actuator.damping, motor.damping / gear_squared)
-            revision.scale(element, "armature", actuator.armature, motor.rotor / gear_squared)
+            rotor_factor = 0.0 if rotor_inertia else motor.rotor / gear_squared
+            revision.scale(element, "armature", actuator.armature, rotor_factor)
 
     def _fix_spring(self, revision: Revision, joint_id: int) -> float:
         """Replace `springdamper` by the stiffness and damping that it gave. Return that damping.
@@ -106,7 +111,7 @@ class MotorWriter:
         numerics = {element["name"]: element for element in source.section("custom")}
         new_numerics = []
         for joint_id, motor in motors.items():
-            if not motor.speed or not recorded(model, joint_id):
+            if not motor.speed or motor.speed_is_damping:
                 continue
             name = TOP_SPEED.format(label(model, "joint", joint_id))
             if name in numerics:

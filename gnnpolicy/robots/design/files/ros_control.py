@@ -15,7 +15,7 @@ def rate_controls(revision: Revision, robot: Element, joint: str, motor: Motor) 
     for transmission in _transmissions(robot, joint):
         if reduction := _reduction(transmission, joint):
             revision.scale_text(reduction, motor.gear)
-    factors = {"effort": motor.strength, "torque": motor.strength, "velocity": 1 / motor.gear}
+    factors = {"effort": motor.strength, "torque": motor.strength, "velocity": motor.quickness}
     for element in robot.find("ros2_control", "joint"):
         if element["name"] != joint:
             continue

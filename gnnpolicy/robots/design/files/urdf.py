@@ -23,7 +23,7 @@ from gnnpolicy.robots.io.xml_scan import Element
 
 _ZERO = np.zeros(3)
 _ONE = np.ones(3)
-_MOMENTS = {
+MOMENTS = {
     "ixx": (0, 0),
     "ixy": (0, 1),
     "ixz": (0, 2),
@@ -110,9 +110,9 @@ class UrdfEditor:
             kind: ShapeKind = "mesh" if self._stretch_meshes else "rigid"
             return _Sizing(kind, np.full(3, np.inf), "scale", floats(form, "scale", _ONE))
         if length:
-            cap = radius if form.tag == "capsule" else 0
-            half_sizes = np.array([radius, radius, length / 2 + cap])
-            return _Sizing("rod", half_sizes, "length", np.array([length]))
+            kind = "capsule" if form.tag == "capsule" else "cylinder"
+            half_sizes = np.array([radius, radius, length / 2 + radius * (kind == "capsule")])
+            return _Sizing(kind, half_sizes, "length", np.array([length]))
         return _Sizing("rigid", np.full(3, radius), "", _ONE)
 
 
@@ -138,7 +138,7 @@ def _write_inertial(revision: Revision, link: Element, inertial: Inertial) -> No
     tensor = axes.T @ inertial.tensor @ axes
     numbers_of_tag = {
         "mass": {"value": inertial.mass},
-        "inertia": {name: tensor[index] for name, index in _MOMENTS.items()},
+        "inertia": {name: tensor[index] for name, index in MOMENTS.items()},
     }
     element = _first(link, "inertial")
     if element is None:
@@ -165,7 +165,7 @@ def _has_possible_inertia(link: Element) -> bool:
     """Whether the inertia in the file is one that a solid can have."""
     inertia = _first(link, "inertial", "inertia")
     upper_triangle = np.zeros((3, 3))
-    for name, index in _MOMENTS.items():
+    for name, index in MOMENTS.items():
         upper_triangle[index] = floats(inertia, name, [0])[0]
     small, middle, large = np.linalg.eigvalsh(upper_triangle, "U")
     return bool(small > 0 and small + middle >= large)
