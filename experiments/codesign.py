@@ -1,201 +1,191 @@
-"""Search for a better version of a robot, and check the search and its answer in other ways."""
+"""Search for a better version of a robot, and check whether the gain is the body's.
+
+`search` is the search as a user runs it. `longer` gives both finalists ten times their fine-tuning.
+`bullet` measures their electrical energy in PyBullet, from their URDFs, and needs pybullet.
+"""
 
 import time
-from contextlib import closing
-from functools import partial
-from itertools import product
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import record
 
 import gnnpolicy
 from gnnpolicy.config.usercode import NO_CODE
-from gnnpolicy.evolution.body_cache import BodyCache
-from gnnpolicy.evolution.codesign.budget import EPISODE_LENGTH
-from gnnpolicy.evolution.codesign.commands import EvalCommands
-from gnnpolicy.evolution.codesign.objectives import signed_scores
-from gnnpolicy.evolution.codesign.policy_evaluator import EvalContext, PolicyEvaluator
-from gnnpolicy.evolution.evaluation.episodes import Condition, EpisodeSpec
-from gnnpolicy.evolution.evaluation.paired_env import PairedEvalEnv
+from gnnpolicy.evolution.codesign import designs
+from gnnpolicy.evolution.codesign.objectives import OBJECTIVES
+from gnnpolicy.evolution.codesign.style_search import improve_styles
 from gnnpolicy.evolution.runner import SearchRunner
-from gnnpolicy.evolution.spaces.variations import DesignSpace
 from gnnpolicy.rl.distributed import ALONE
-from gnnpolicy.robots.design.design import Design
 from gnnpolicy.runs.opening import open_run
+from gnnpolicy.runs.policy import Policy
 
-STEPS = 6e5
-TIMESTEP = 0.005
-EPISODES = 10
 QUICK = {"learner.sims": 2, "learner.horizon": 4, "task.length": 6, "search.population": 3}
-STEADY = np.linspace(0.65, 1.1, 10)  # constant commands, over the one at which a body is fastest
-STEADY_EPISODES = 3
-STEADY_STEPS = 660
-GRID = 7  # points along each parameter
-GRID_ROUNDS = 15
-GRID_REPEATS = 4
+FINALISTS = ("original", "challenger")
+LONGER = 10
+LONGER_ROUNDS = 6
+LONGER_REPEATS = 16
+BULLET_SECONDS = 12.0
+SETTLING = 4.0  # s
 
 
-def subject(flags):
-    if flags.steps == STEPS:
-        return flags.robot.stem
-    return f"{flags.robot.stem} at {flags.steps / 1e6:g}M"
-
-
-def settings(flags):
-    limits = {"body.servo.torque": flags.torque, "body.servo.speed": flags.speed}
-    return limits | {"body.timestep": TIMESTEP}
-
-
-def evolve(flags, name, seed, steps, config=None, method=None):
-    config = {"search.objectives": [flags.objective]} | (config or {})
+def evolve(flags, seed):
+    config = {"search.objectives": [flags.objective]} | dict(flags.set)
     return gnnpolicy.evolve(
         flags.robot,
         init="locomotion",
-        method=method,
-        steps=1 if flags.quick else steps,
+        steps=1 if flags.quick else flags.steps,
         seed=seed,
-        out=flags.runs / f"codesign-{subject(flags)}-{flags.objective}-{name}-{seed}",
+        out=flags.runs / f"codesign-{flags.name}-{flags.objective}-{seed}",
         resume=True,
-        threads=1,
-        config=settings(flags) | config | (QUICK if flags.quick else {}),
+        threads=flags.threads,
+        config=config | (QUICK if flags.quick else {}),
     )
 
 
-def search(flags, seed, method="shared"):
-    """The search as a user runs it, with the comparison that it ends with."""
+def search(flags, seed):
     began = time.process_time()
-    run = evolve(flags, method, seed, flags.steps, method=method)
-    entry = run.comparison | {"steps": run.metrics[-1]["steps"], "bodies": len(run.genomes)}
-    changes = entry.pop("best")["changes"]
-    changes = {change["name"]: [change["was"], change["now"]] for change in changes}
-    rows = (row for row in run.metrics if "mean_fitness" not in row and "round" not in row)
-    screening = next(rows, {})
-    entry["heat"] = [screening.get(key) for key in ("original_fitness", "best_fitness")]
-    cpu = time.process_time() - began
-    entry |= {"changes": changes, "settings": settings(flags), "cpu_seconds": cpu}
-    return entry | ({"steady": steady(flags, run.path)} if flags.objective == "speed" else {})
+    run = evolve(flags, seed)
+    entry = run.comparison | record.cost(run) | {"bodies": len(run.genomes)}
+    del entry["best"]
+    return entry | {"settings": dict(flags.set), "cpu_seconds": time.process_time() - began}
 
 
-def steady(flags, path):
-    """Return each finalist's best mean speed at a constant command at which it never falls."""
+@contextmanager
+def finalists_of(path):
+    """Yield a finished search, and its two finalists with their policies and their styles."""
     run, checkpoint = open_run(path)
-    speeds = []
-    steps = 6 if flags.quick else STEADY_STEPS
     with closing(SearchRunner(run, NO_CODE, ALONE)) as runner:
         runner.load_state_dict(checkpoint)
-        for genome, evaluator in runner.procedure.finalists:
-            task = runner.procedure.cache.task_of(genome)
-            commands = STEADY * evaluator.commands.top
-            specs = [
-                EpisodeSpec(task, Condition("cruise", command), (seed,))
-                for command, seed in product(commands, range(STEADY_EPISODES))
-            ]
-            [played] = PairedEvalEnv([specs], task, steps, 1, run.config).play(evaluator.actor)
-            shape = (len(STEADY), STEADY_EPISODES)
-            speed = np.reshape([episode.mean_speed for episode in played], shape).mean(axis=1)
-            fell = np.reshape([episode.fell for episode in played], shape).any(axis=1)
-            speeds.append(float(np.where(fell, 0.0, speed).max()))
-    return speeds
+        yield run, runner.procedure.finalists
 
 
-def grid(flags, seed):
-    """A search over two parameters, and a full grid. A policy trained on the grid scores both."""
-    config = {"search.design.vary": flags.vary, "search.design.alike": True, "search.scale": 2}
-    config |= {"search.mass_budget": 2, "search.population": 12}
-    run = evolve(flags, "two", seed, flags.steps, config)
-    config = run.config
-    [origin] = run.search.origins
-    space = DesignSpace(Design(flags.robot, origin.config, config.search), "grid")
-    cache = BodyCache(space, config, None, origin.dt, origin.load())
-    axis = np.linspace(0, 1, 2 if flags.quick else GRID)
-    genomes = [space.genome(np.array(point)) for point in product(axis, axis)]
-    bodies = [partial(cache.task_of, genome) for genome in genomes]
-    original = cache.task_of(space.original)
-    cruise = run.comparison["cruise"]
-    context = EvalContext(original, min(EPISODE_LENGTH, original.length), config, ALONE)
-    networks = gnnpolicy.load_run("locomotion").networks()
-    evaluator = PolicyEvaluator(networks, EvalCommands.initial(cruise, original.body.mass), context)
-    evaluator.trainer.learners[0].start_warmup()
-    for number in range(1 if flags.quick else GRID_ROUNDS):
-        if number % 3 == 0:
-            evaluator.commands = evaluator.commands.fitted_to(
-                evaluator.score(bodies, 1, [10, number])[0]
-            )
-        evaluator.train(bodies, config.search.updates, [11, number])
-    repeats = 1 if flags.quick else GRID_REPEATS
-    objectives = [flags.objective]
-    scores = signed_scores(evaluator.score(bodies, repeats, [12])[0], objectives)[:, 0]
-    # The highest of many noisy scores is too high, so the three compared play again.
-    found = run.genomes[int(run.best.file.stem)]["genome"]
-    compared = {"grid": genomes[scores.argmax()], "search": found, "original": space.original}
-    finalists = [partial(cache.task_of, genome) for genome in compared.values()]
-    again = signed_scores(evaluator.score(finalists, 6 * repeats, [13])[0], objectives)[:, 0]
+def gain_of(objective, original, challenger):
+    return OBJECTIVES[objective].sign * (challenger - original) / original
+
+
+def longer(flags, seed):
+    key = OBJECTIVES[flags.objective].key
+    entry = {}
+    with finalists_of(evolve(flags, seed).path) as (run, finalists):
+        learner = run.config.learner
+        steps_so_far = max(finalist.evaluator.trainer.steps for finalist in finalists)
+        steps = (LONGER - 1) * steps_so_far / LONGER_ROUNDS
+        updates = 1 if flags.quick else round(steps / (learner.sims * learner.horizon))
+        for name, finalist in zip(FINALISTS, finalists, strict=True):
+            evaluator = finalist.evaluator
+            for number in range(1 if flags.quick else LONGER_ROUNDS):
+                evaluator.train([lambda body=finalist.specimen: body], updates, [10, number])
+                improve_styles(evaluator, finalist.specimen, [11, number])
+                if evaluator.measures_top_speed():
+                    finalist.score(2, [12, number])
+            result = finalist.score(1 if flags.quick else LONGER_REPEATS, [13])
+            entry[name] = {key: result[key] for key in (key, "motor_load", "falls", "episodes")}
+            entry[name]["steps"] = evaluator.trainer.steps
+    return entry | {"gain": gain_of(flags.objective, *(entry[name][key] for name in FINALISTS))}
+
+
+def exported(run, finalist, kind, folder):
+    """Write a finalist's URDF, and its policy in its best style. Return both files."""
+    urdf = folder / "robot.urdf"
+    with designs.space_of(run, run.search.origins[0].load()) as space:
+        folder.mkdir(parents=True, exist_ok=True)
+        space.write(finalist.genome, None, urdf)
+    evaluator = finalist.evaluator
+    policy = Policy(evaluator.actor, run.config, run.policy.bodies, run.policy.model_spec)
+    style = evaluator.commands.styles.get(kind)
+    config = {"task.style": style.as_settings(finalist.specimen.task) if style else {}}
+    config |= {"body.dt": finalist.specimen.task.dt}
+    onnx = gnnpolicy.export(policy, urdf, out=folder / "policy.onnx", config=config)
+    portable = urdf.with_suffix(".portable.urdf")
+    return portable if portable.exists() else urdf, onnx
+
+
+def cruise_in_bullet(urdf, onnx, bill, speed, seconds):
+    """Return the electrical power and the speed, with the command trimmed to make `speed`."""
+    from bullet_robot import SOUND, STEP, Robot
+
+    from gnnpolicy_runtime import Driver
+
+    class MeteredRobot(Robot):
+        def step(self, torques):
+            torques = np.clip(torques, -self._limits, self._limits)
+            super().step(torques)
+            driving = np.maximum(torques * self.encoders()[1, self.driven], 0)
+            powers.append((driving + (torques / constants) ** 2).sum())
+
+    driver = Driver(onnx)
+    about = driver.about
+    constants = np.array([bill[name].at_joint.motor_constant for name in about["servos"]["joint"]])
+    robot = MeteredRobot(urdf, about, replace(SOUND, rotors=True, ground_friction=1.0))
+    robot.stand(about["home"]["joint_pos"], about["home"]["root_quat"])
+    robot.send(about["mujoco"]["home"]["ctrl"], at_once=True)
+    standing, *_ = robot.root()
+    command = speed
+    powers = []
+    speeds = []
+    while robot.time < seconds:
+        robot.send(driver.act(robot.measure() | {"goal": [command, 0, 0]}, time=robot.time))
+        robot.advance(about["dt"])
+        height, attitude, velocity, _ = robot.root()
+        if height < 0.6 * standing:
+            return {"fell": True}
+        speeds.append(attitude.inv().apply(velocity)[0])
+        command += (speed - speeds[-1]) * about["dt"] * (robot.time > 1)
+    settled = SETTLING / BULLET_SECONDS
+    assert len(powers) == round(robot.time / STEP)
     return {
-        "designs": compared,
-        "scores": dict(zip(compared, np.abs(again).tolist(), strict=True)),
-        "grid": np.abs(scores).reshape(len(axis), -1).tolist(),
-        "steps": run.metrics[-1]["steps"],
+        "fell": False,
+        "power": fmean(powers[int(settled * len(powers)) :]),
+        "speed": fmean(speeds[int(settled * len(speeds)) :]),
     }
 
 
-def scratch(flags, seed):
-    """Train the joint graph from nothing to run, on the original and on the search's answer."""
-    files = {"original": flags.robot, "new": evolve(flags, "shared", seed, flags.steps).best.source}
+def bullet(flags, seed):
+    import pybullet
+
     entry = {}
-    for name, file in files.items():
-        # The new design's file has its own limits.
-        config = {} if name == "new" else settings(flags)
-        config |= {"body.timestep": TIMESTEP, "body.dt": 0.02}
-        label = f"codesign-{subject(flags)}-{name}"
-        run = record.train(flags, label, file, seed, flags.scratch_steps, config, task="run")
-        for step, key in ((TIMESTEP, name), (TIMESTEP / 2, f"{name}, half the timestep")):
-            eval_config = {"body.timestep": step, "threads": 1}
-            [row] = gnnpolicy.evaluate(
-                run,
-                file,
-                episodes=1 if flags.quick else EPISODES,
-                agility=False,
-                config=eval_config,
-            )
-            entry[key] = {"speed": row["speed"], "fell": row["fell"]}
-    return entry | {"steps": run.metrics[-1]["steps"]}
+    seconds = 0.1 if flags.quick else BULLET_SECONDS
+    pybullet.connect(pybullet.DIRECT)
+    with finalists_of(evolve(flags, seed).path) as (run, finalists):
+        for name, finalist in zip(FINALISTS, finalists, strict=True):
+            files = exported(run, finalist, "cruise", flags.runs / f"{run.path.name}-{name}")
+            cruise = run.comparison["cruise"]
+            entry[name] = cruise_in_bullet(*files, finalist.specimen.bill, cruise, seconds)
+    pybullet.disconnect()
+    if any(figures["fell"] for figures in entry.values()):
+        return entry | {"gain": None}
+    joules_a_metre = [entry[name]["power"] / entry[name]["speed"] for name in FINALISTS]
+    return entry | {"gain": gain_of("energy", *joules_a_metre)}
 
 
-STAGES = {
-    "search": search,
-    "random": partial(search, method="random"),
-    "grid": grid,
-    "scratch": scratch,
-}
+STAGES = {"search": search, "longer": longer, "bullet": bullet}
 
 
 def outcome(entry):
-    if "designs" in entry:
-        return ", ".join(f"{name} {score:.3g}" for name, score in entry["scores"].items())
+    gain = entry["gain"]
     if "verdict" not in entry:
-        rows = {name: row for name, row in entry.items() if isinstance(row, dict)}
-        return "; ".join(
-            f"{name} {row['speed']:.2f} m/s, {row['fell']} falls" for name, row in rows.items()
-        )
-    [was], [now] = (entry[key]["scores"].values() for key in ("original", "challenger"))
-    gain = "{mean:+.0%} ({low:+.0%} to {high:+.0%}), {half_timestep:+.0%} at half the timestep"
-    return f"{was:.3g} to {now:.3g}: {gain.format(**entry['gain'])}; {entry['verdict']}"
+        return "fell" if gain is None else f"{gain:+.0%}"
+    [was], [now] = (entry[key]["scores"].values() for key in FINALISTS)
+    interval = "{mean:+.0%} ({low:+.0%} to {high:+.0%})".format(**gain) if gain else "no gain"
+    return f"{was:.3g} to {now:.3g}: {interval}; {entry['verdict']}"
 
 
 def main(words=None):
     parser = record.parser(__doc__)
     parser.add_argument("robot", type=Path)
+    parser.add_argument("--name", help="the robot's in the results (default: its file's)")
     parser.add_argument("--stages", nargs="+", choices=list(STAGES), default=["search"])
-    parser.add_argument("--objective", choices=["speed", "energy", "payload"], default="speed")
-    parser.add_argument("--torque", type=float, default=0, help="N m, in place of the file's")
-    parser.add_argument("--speed", type=float, default=0, help="rad/s, in place of the file's")
-    parser.add_argument("--steps", type=float, default=STEPS, help="of a search")
-    parser.add_argument("--scratch-steps", type=float, default=STEPS, help="for each body")
-    parser.add_argument("--vary", nargs=2, default=["*thigh.length", "*calf.length"], help="grid")
+    parser.add_argument("--objective", choices=["speed", "energy", "payload"], default="energy")
+    parser.add_argument("--set", nargs=2, action="append", default=[], metavar=("SETTING", "VALUE"))
+    parser.add_argument("--steps", type=float, default=1e6, help="of a search")
     flags = parser.parse_args(words)
+    flags.name = flags.name or flags.robot.stem
     jobs = {
-        f"{subject(flags)}, {flags.objective}, {stage}, seed {seed}": (stage, seed)
+        f"{flags.name}, {flags.objective}, {stage}, seed {seed}": (stage, seed)
         for seed in flags.seeds
         for stage in flags.stages
     }

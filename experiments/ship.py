@@ -26,7 +26,7 @@ SMALL_BATCHES |= {"learner.lr": 2.5e-4, "task.random.first_level": 0.6}
 # Steps, KL target and entropy weight. The last stage's small updates take out the noise that large
 # ones leave in the weights.
 STAGES_FROM_NOTHING = [(82e6, 0.035, 0.005), (109e6, 0.03, 0.004), (44e6, 0.008, 0.001)]
-FURTHER_STAGES = [(16e6, 0.025, 0.003), (14e6, 0.012, 0.002), (6e6, 0.004, 0.001)]
+FURTHER_STAGES = [(16e6, 0.025, 0.003), (10e6, 0.012, 0.002), (4e6, 0.004, 0.001)]
 KEPT_BODIES = 4
 KEPT_METRICS = 100
 

@@ -116,11 +116,11 @@ def test_an_exported_policy_follows_commands_in_pybullet(capsys):
     assert trial["shares"] == pytest.approx([1, 1, 1, 1], abs=0.3)
 
 
-def test_the_codesign_script_compares_a_search_with_a_grid(capsys):
-    vary = ["--vary", "*thigh.length", "*shin.length"]
-    [entry] = results_of("codesign", DEMO, "--stages", "grid", *vary).values()
-    assert len(entry["grid"]) == 2 and set(entry["scores"]) == {"grid", "search", "original"}
-    assert "| demo, speed, grid, seed 0 |" in capsys.readouterr().out
+def test_the_codesign_script_checks_its_finalists_in_two_more_ways(capsys):
+    vary = ["--set", "search.design.vary", "*thigh.length"]
+    bullet, longer = results_of("codesign", DEMO, "--stages", "longer", "bullet", *vary).values()
+    assert bullet["original"]["power"] > 0 and longer["challenger"]["steps"] > 0
+    assert "| demo, energy, longer, seed 0 |" in capsys.readouterr().out
 
 
 def test_a_trial_finishes_when_the_median_of_three_scorings_reaches_the_goal():

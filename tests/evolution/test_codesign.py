@@ -22,8 +22,11 @@ from gnnpolicy.config import settings
 from gnnpolicy.evolution.body_cache import BodyCache
 from gnnpolicy.evolution.codesign import budget, verdict
 from gnnpolicy.evolution.codesign.commands import EvalCommands
-from gnnpolicy.evolution.codesign.objectives import cost_of_transport, is_pareto_optimal
+from gnnpolicy.evolution.codesign.objectives import is_pareto_optimal
 from gnnpolicy.evolution.codesign.policy_evaluator import EvalContext, PolicyEvaluator
+from gnnpolicy.evolution.codesign.requirements import Requirements
+from gnnpolicy.evolution.codesign.results import cost_of_transport, result_of
+from gnnpolicy.evolution.codesign.specimens import Specimens
 from gnnpolicy.evolution.evaluation.episodes import Condition, EpisodeSpec, top_speed
 from gnnpolicy.evolution.evaluation.paired_env import PairedEvalEnv, batch_key
 from gnnpolicy.evolution.spaces.variations import DesignSpace
@@ -150,7 +153,7 @@ def test_several_objectives_give_a_front_that_the_report_plots():
     assert page.count('<img class="front"') == 1 and "95% interval" in page
 
 
-@pytest.mark.parametrize(("length", "remedy"), [(0, "10400."), (3, "10400 and --task.length 200.")])
+@pytest.mark.parametrize(("length", "remedy"), [(0, "20800."), (3, "20800 and --task.length 200.")])
 def test_episodes_too_short_to_get_going_give_no_verdict(length, remedy, caplog):
     run = search(config=THIGHS | {"task.length": length})
     comparison = load_run("r").comparison
@@ -168,7 +171,7 @@ def test_the_steps_said_to_be_needed_are_the_fewest_that_give_a_verdict(conditio
 
     def shortfall(steps):
         chosen = settings.apply(config, {"steps": steps})
-        return budget.plan_budget(chosen, conditions, task, True).shortfall
+        return budget.plan_budget(chosen, conditions, task, True, 1).shortfall
 
     needed = shortfall(1000).steps_needed
     assert shortfall(needed - 1) and not shortfall(needed)
@@ -254,7 +257,7 @@ def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco(p
 
     # Beyond the file's own, a joint's damping is the torque that its motor loses with speed.
     own_damping = np.r_[np.zeros(6), mujoco.MjModel.from_xml_path(DEMO).dof_damping[-12:]]
-    torques, speeds = [], []
+    torques, speeds, signed_powers = [], [], []
     for data.ctrl[:] in controls:
         for _ in range(task.substeps):
             mujoco.mj_step(model, data)
@@ -262,11 +265,21 @@ def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco(p
             lost += model.dof_dampingpoly[:, 1] * data.qvel**3
             torques.append(np.abs(data.qfrc_actuator - lost))
             speeds.append(np.abs(data.qvel))
+            signed_powers.append((data.qfrc_actuator - lost) * data.qvel)
     counted = slice(6 * task.substeps, None)  # the first 15% are for getting going
     torques, speeds = np.array(torques[counted]), np.array(speeds[counted])
     assert played.power == pytest.approx((torques * speeds).sum(axis=1).mean(), rel=1e-6)
-    peaks = {name: torques[:, model.joint(name).dofadr].max() for name in played.peak_torques}
-    assert len(peaks) == 12 and played.peak_torques == pytest.approx(peaks, rel=1e-6)
+    specimen = Specimens(space, cache, Requirements({}, 0.6)).of(space.original)
+    result = result_of({Condition("cruise", 0.6): [played]}, specimen, 4.0)
+    peaks = {name: torques[:, model.joint(name).dofadr].max() for name in played.joints}
+    assert len(peaks) == 12 and result["peak_torques"] == pytest.approx(peaks, rel=1e-6)
+    # The demo's hips have 4 N m and its knees 5. Km is 0.15 torque^0.72, and the rating a third.
+    limits = np.tile([4, 4, 5], 4)
+    squares = np.mean(torques[:, 6:] ** 2, axis=0)
+    assert result["heat"] == pytest.approx((squares / (0.15 * limits**0.72) ** 2).sum(), rel=1e-6)
+    assert result["motor_load"] == pytest.approx((3 * squares**0.5 / limits).max(), rel=1e-6)
+    driving = np.maximum(signed_powers[counted], 0).sum(axis=1).mean()
+    assert result["power"] == pytest.approx(driving + result["heat"], rel=1e-6)
     assert torques[task.substeps - 1 :: task.substeps].max() < 0.99 * torques.max()
 
 
@@ -361,11 +374,12 @@ def test_neither_a_surge_nor_a_lunge_is_a_top_speed():
 
 def test_a_finalist_is_asked_for_its_own_speed_however_fast_the_others_were():
     space, cache, config = variations({"search.objectives": "speed"})
-    task, networks = cache.task_of(space.original), load_run("locomotion").networks()
-    evaluator = PolicyEvaluator(
-        networks, EvalCommands(0.4, 4.0, 1.0), EvalContext(task, 100, config, ALONE)
-    )
-    evaluator.find_speed_limit(lambda: task, 1, [0])
+    requirements = Requirements({}, 0.4)
+    specimen = Specimens(space, cache, requirements).of(space.original)
+    context = EvalContext(specimen, requirements, 100, config, ALONE)
+    networks = load_run("locomotion").networks()
+    evaluator = PolicyEvaluator(networks, EvalCommands(0.4, 4.0, 1.0), context)
+    evaluator.find_speed_limit(lambda: specimen, range(-6, 2), 1, [0])
     assert 0.6 < evaluator.commands.top < 3
     assert EvalCommands(0.4, 1.0, 1.0).fitted_to([{"speed": 0.4, "top_command": 1.2}]).top == 0.8
 
@@ -419,6 +433,14 @@ def test_the_verdict_is_a_paired_t_test_that_must_hold_at_half_the_timestep():
         ("ROBOT --search.cruise 1", "no effect on the task run"),
         ("ROBOT --search.topology free --search.design.alike true", "topology is free"),
         ("walker --search.objectives speed", "no effect on the space walker"),
+        ("ROBOT --search.require sped=1", "Did you mean 'speed'"),
+        ("ROBOT --search.require stair=10", "Give it in m"),
+        ("ROBOT --search.require stair=0.1", "Add --init locomotion"),
+        ("ROBOT --search.design.catalogue motors.csv", "Cannot read the catalogue motors.csv"),
+        ("ROBOT --search.legs 4", "any space but legged"),
+        ("legged --search.legs 3", "Legs come in pairs"),
+        ("legged --method nge", "every child inherits one policy"),
+        ("legged --search.scale 2", "no effect on the space legged"),
         ("reacher-3 --search.objectives energy", "travels on a floor"),
     ],
 )
