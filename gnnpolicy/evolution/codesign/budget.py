@@ -16,7 +16,7 @@ _GENERATIONS_SHARE = 0.5
 _WARM_UP_SHARE = 0.2  # taken from the generations, if the policy starts from nothing
 _SCREENING_SHARE = 0.04
 _WORTH_SHARE = 0.08  # which goes to the screening, if a design's changes cannot be told apart
-_WORTH_PLAYS = 2.5  # of a body for each parameter
+_WORTH_PLAYS = 3  # of a body for each parameter
 _ROUND_SCORING_SHARE = 0.25  # of a round of validation. The rest is styles and fine-tuning.
 
 # A body gets more than one repeat only if this share of the steps scores so many generations.
