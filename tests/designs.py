@@ -23,8 +23,8 @@ PNG = (  # two by two black pixels
 
 
 def design_of(robot, toml="", hips=False):
-    """Return a design, whose hips stay unless asked, since their bounds take time to find."""
-    given = settings.read(tomllib.loads(toml))
+    """Return a design whose front and rear may differ. Its hips stay unless asked, to save time."""
+    given = {"search.design.alike": False} | settings.read(tomllib.loads(toml))
     if not hips and "search.design.vary" not in given:
         given = {"search.design.frozen": ("*.hips_*",)} | given
     config = settings.apply(Config(), given)

@@ -139,7 +139,7 @@ def test_a_resumed_search_equals_an_uninterrupted_one_and_needs_no_file():
     parts = search("parts", 190, **job)
     assert unclocked(parts.metrics) == unclocked(whole.metrics) and parts.genomes == whole.genomes
     assert parts.comparison["gain"] == whole.comparison["gain"] and same_weights(parts, whole)
-    longer = search("whole", 260, config, resume=True)
+    longer = search("whole", 600, config, resume=True)
     assert longer.comparison and len(longer.genomes) > len(whole.genomes)
 
 
@@ -199,7 +199,9 @@ def test_designs_are_never_deleted_or_overwritten_and_missing_ones_come_back(mon
         return genome[FRONT]
 
     job = {"config": THIGHS, "fitness": longest, "resume": True}
-    source = search(**job).best.source
+    first = search(**job)
+    source = first.best.source
+    more_steps = 2 * first.metrics[-1]["steps"] + 50  # half of a search is for generations
     written = source.read_bytes()
     shutil.rmtree("r/designs")
     assert search(**job).best.source.read_bytes() == written
@@ -213,9 +215,9 @@ def test_designs_are_never_deleted_or_overwritten_and_missing_ones_come_back(mon
 
     with monkeypatch.context() as patch, pytest.raises(Error, match="No space"):
         patch.setattr(RunWriter, "write_checkpoint", full_disk)
-        search(steps=500, **job)
+        search(steps=more_steps, **job)
     assert list(Path("r/designs").iterdir()) == [Path("r/designs", source.parent.name)]
-    later = search(steps=500, **job).best.source
+    later = search(steps=more_steps, **job).best.source
     assert later != source and mujoco.MjModel.from_xml_path(str(later)).njnt
     assert (source.read_text(), note.read_text()) == ("edited", "mine")
 
@@ -287,14 +289,14 @@ def test_power_and_peak_torque_are_those_of_every_physics_step_in_plain_mujoco(p
 @pytest.mark.parametrize("method", ["shared", "random"])
 def test_a_pruned_search_has_the_same_genome_and_a_verdict_and_resumes(method):
     config = THIGHS | {"search.prune": "thompson", "search.population": 5}
-    job = {"config": config | {"search.objectives": "speed"}, "method": method, "resume": True}
-    whole = search("whole", 90, **job)
+    job = {"config": config | {"search.objectives": "return"}, "method": method, "resume": True}
+    whole = search("whole", 150, **job)
     assert whole.comparison["gain"] and whole.best.source.name == "demo.urdf"
     assert all(FRONT in row["genome"] for row in whole.genomes)
-    search("parts", 90, callback=lambda *_: False, **job)
-    parts = search("parts", 90, **job)
+    search("parts", 150, callback=lambda *_: False, **job)
+    parts = search("parts", 150, **job)
     assert parts.metrics[-1]["generation"] > 1 and parts.genomes == whole.genomes
-    unpruned = search("plain", 90, **job | {"config": job["config"] | {"search.prune": "off"}})
+    unpruned = search("plain", 150, **job | {"config": job["config"] | {"search.prune": "off"}})
     assert unpruned.genomes != whole.genomes
 
 
@@ -431,7 +433,7 @@ def test_the_verdict_is_a_paired_t_test_that_must_hold_at_half_the_timestep():
         ("ROBOT --search.objectives fitness", "Give --fitness"),
         ("ROBOT --search.objectives speed --method nge", "a controller for each body"),
         ("ROBOT --search.cruise 1", "no effect on the task run"),
-        ("ROBOT --search.topology free --search.design.alike true", "topology is free"),
+        ("ROBOT --search.topology free --search.design.alike false", "topology is free"),
         ("walker --search.objectives speed", "no effect on the space walker"),
         ("ROBOT --search.require sped=1", "Did you mean 'speed'"),
         ("ROBOT --search.require stair=10", "Give it in m"),

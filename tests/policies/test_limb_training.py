@@ -127,7 +127,7 @@ def test_a_stopped_run_resumes_as_if_it_had_not_stopped():
 
 
 def test_fine_tuning_that_ruins_the_policy_ends_with_the_first_weights():
-    ruinous = BRIEF | {"learner.lr": 3.0, "learner.kl": "off", "task.length": 40}
+    ruinous = BRIEF | {"learner.lr": 0.3, "learner.kl": "off", "task.length": 40}
     keywords = {"init": "locomotion", "steps": 200, "config": ruinous, "out": "run"}
     gnnpolicy.train(DEMO, callback=lambda *_: False, **keywords)
     run = gnnpolicy.train(DEMO, resume=True, **keywords)

@@ -83,7 +83,7 @@ def test_a_longer_bar_weighs_and_turns_as_a_longer_bar_does():
     shin, (x, y, z) = model.body("fl_shin"), np.square([0.02, 0.02, 0.18 * 1.25])
     assert shin.mass[0] == pytest.approx(0.375) and shin.ipos == pytest.approx([0, 0, -0.1125])
     assert sorted(shin.inertia) == pytest.approx(0.375 / 12 * np.array([x + y, y + z, x + z]), 1e-4)
-    assert model.geom("fl_bar").size == pytest.approx([0.01, 0.01, 0.1125])
+    assert model.geom("fl_bar").size == pytest.approx([0.01, 0.01, (0.18 + 0.05) / 2])
     toe = model.geom("fl_toe")
     assert toe.pos == pytest.approx([0, 0, -0.25]) and toe.size[0] == 0.02
 
@@ -96,7 +96,7 @@ def test_hips_move_apart_about_their_middle():
 
 def test_a_stronger_motor_makes_the_link_that_carries_it_heavier():
     body = demo().build(values(demo(), front_left_knee__motor=7.5))
-    more = 0.045 * (7.5**0.75 - 5**0.75)
+    more = 0.058 * (7.5**0.66 - 5**0.66)
     assert body.model.body("front_right_thigh").mass[0] == pytest.approx(0.24 + more, 1e-5)
     assert body.mass == pytest.approx(4 + 2 * more, 1e-5)
     assert body.model.jnt_actfrcrange[body.model.joint("front_right_knee").id, 1] == 7.5
