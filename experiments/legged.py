@@ -48,7 +48,7 @@ def scene(urdf, rise):
 
 
 def mission(model, onnx, bill, speed, seconds, rng):
-    """Return whether it fell, its mean speed, and its hardest motor's RMS torque over its rating."""
+    """Return whether it fell, its mean speed, and the highest of RMS torque over rated torque."""
     driver = Driver(onnx)
     about = driver.about
     servos = about["servos"]

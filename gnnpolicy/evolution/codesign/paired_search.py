@@ -176,7 +176,7 @@ class PairedSearch(Procedure[Result]):
             improve_styles(self._evaluator, leader, self._key(_Stream.STYLE))
         # Training gets a part of the steps of scoring, so a small search still has generations.
         # A policy that walks already needs less.
-        parts = 4 if self._run.init else 2
+        parts = 8 if self._run.init else 2
         max_updates = max(1, scoring_steps // (parts * self._steps_per_update))
         updates_left = (self._budget.generations_until - self.steps) // self._steps_per_update
         updates = min(self._run.config.search.updates, max_updates, updates_left)
