@@ -27,7 +27,7 @@ APPROACH = 2.0  # m, as are the next two
 TREAD = 0.3
 LANDING = 1.0
 STAIRS = 6
-SPEED_RESERVE = 1.04
+SPEED_RESERVE = 1.08
 
 
 def scene(urdf, rise):

@@ -21,11 +21,12 @@ MISSION = "mission"
 HEAT = "heat"
 """With `MISSION` and the names of scores, the keys of `shortfalls`."""
 _SCORES = ("mass", "price", "energy", "return")
-_SPEED_RESERVE = 1.04  # the mission's driver aims this far over the speed that is required
+_SPEED_RESERVE = 1.08  # the mission's driver aims this far over the speed that is required
 _MOST_FALLS = 0.1  # of the mission's episodes
 _FALL_WEIGHT = 0.15  # the shortfall of a mission that always ends in a fall, however late
+# A search keeps these margins, since its winner is partly lucky and must pass the final too.
 _HEAT_MARGIN = 0.06
-"""A search stays this far under the rating, so that its winner also does in the final."""
+_SPEED_MARGIN = 0.04
 _HIGHEST_STAIR = 1.0  # m
 _TREAD = 3.0  # in rises, up to the next
 _LONGEST_TREAD = 0.3  # m
@@ -104,7 +105,7 @@ class Requirements:
     def shortfalls(self, results: Sequence[Result], is_final: bool = True) -> dict[str, float]:
         """Return what the mean of some results misses, each as a share of what is asked.
 
-        Before the final, every fall counts, and the motors must keep a margin.
+        Before the final, every fall counts, and the speed and the motors must keep a margin.
         """
 
         def mean(key: str) -> float:
@@ -119,7 +120,8 @@ class Requirements:
             misses[HEAT] = mean("motor_load") - 1 + (0.0 if is_final else _HEAT_MARGIN)
         if "mission_speed" in results[0]:
             falls = mean("mission_falls")
-            misses[MISSION] = max(0.0, 1 - mean("mission_speed") / self.speed)
+            needed = 1.0 if is_final else 1 + _SPEED_MARGIN
+            misses[MISSION] = max(0.0, needed - mean("mission_speed") / self.speed)
             if falls > _MOST_FALLS * is_final:
                 misses[MISSION] += _FALL_WEIGHT * falls + (1 - mean("mission_share_up")) / 2
         return {name: miss for name, miss in misses.items() if miss > 0}
