@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gnnpolicy.evolution.evolve import evolve as evolve
     from gnnpolicy.evolution.spaces.space import Space as Space
     from gnnpolicy.identification.replay import replay as replay
+    from gnnpolicy.models.graph_network import GraphNetwork as GraphNetwork
     from gnnpolicy.robots.body import Body as Body
     from gnnpolicy.robots.loading import list_bodies as list_bodies
     from gnnpolicy.robots.loading import load_body as load_body
@@ -38,6 +39,7 @@ _MODULES = {
     "Body": "robots.body",
     "Controller": "deploy.controller",
     "Error": "errors",
+    "GraphNetwork": "models.graph_network",
     "Policy": "runs.policy",
     "Run": "runs.run",
     "Space": "evolution.spaces.space",

@@ -84,6 +84,8 @@ def _show_compare(console: Console, result: dict[str, Any]) -> None:
 
     console.print(standings.BY_BODY, make_table(*standings.by_body(result)), "")
     console.print(standings.BY_SEED, make_table(*standings.by_seed(result)), "")
+    if standings.has_agility(result):
+        console.print(standings.AGILITY, make_table(*standings.agility(result)), "")
     summary = make_table(*standings.summary(result))
     summary.padding = (0, 1, 0, 0)  # to fit 80 columns
     console.print(summary, "")

@@ -45,12 +45,17 @@ def _show_returns(console: Console, rows: Sequence[Row]) -> None:
     headers = ["body", "task", "return", "steps"]
     if are_robots:
         headers += ["metres", "m/s", "fell"]
+    has_successes = all("success_rate" in row for row in rows)
+    if has_successes:
+        headers.append("success")
     lines = []
     for row in rows:
         cells = [row["body"], row["task"], _return_text(row), f"{row['length']:.0f}"]
         if are_robots:
             falls = f"{row['fell']}/{len(row['returns'])}"
             cells += [f"{row['distance']:.1f}", f"{row['speed']:.2f}", falls]
+        if has_successes:
+            cells.append(f"{row['success_rate']:.0%}")
         lines.append(cells)
     console.print(make_table(headers, lines, text_columns=2))
 

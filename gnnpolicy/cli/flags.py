@@ -127,6 +127,8 @@ def command_parser(command: str) -> argparse.ArgumentParser:
 def _train(parser: _Parser) -> None:
     text = f"{_BODY}; or a Gymnasium id, or openspiel:GAME"
     parser.add_argument("bodies", nargs="*", metavar="BODY", help=text)
+    text = "a run or a shipped policy, whose joint targets are imitated before PPO"
+    parser.add_argument("--teacher", metavar="RUN", help=text)
     _add_rewards(parser)
     _add_features(parser)
     _add_training(parser, ("layer", "network"), ("body", "task", "network", "learner", "eval"))
@@ -314,7 +316,7 @@ def _add_code(
     kinds: Sequence[str] = ("layer", "network"),
     several: bool = False,
 ) -> None:
-    texts = {"layer": "your PyG layer, for the messages", "network": "your network, for the MLP"}
+    texts = {"layer": "your PyG layer, for the messages", "network": "your whole network"}
     action = "append" if several else "store"
     more = "; repeat the flag for other runs'" if several else ""
     for kind in kinds:

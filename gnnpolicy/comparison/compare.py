@@ -11,6 +11,7 @@ from typing import Any
 
 from gnnpolicy.comparison.folder import owning, writing
 from gnnpolicy.comparison.jobs import Job, JobPair, make_jobs
+from gnnpolicy.comparison.matching import with_matched_weights
 from gnnpolicy.comparison.planning import Plan, load_code, make_plan
 from gnnpolicy.comparison.pool import jobs_at_once, work_through
 from gnnpolicy.comparison.results import summarise
@@ -59,6 +60,7 @@ def compare(
         require(module, "viz", "A comparison")
     with _each_note_once():
         study = read_study(Path(file).expanduser(), robots, steps, seeds, variants)
+        study = with_matched_weights(study)
         plans = _check(study)
     at_once = jobs_at_once(at_once, max(plan.config.threads for plan in plans))
     with owning(folder, Path(file).expanduser(), is_named=out is not None):
@@ -164,6 +166,9 @@ def write_results(result: dict[str, Any], folder: Path) -> None:
         "table.tex": as_latex(standings.summary(result), standings.remarks(result) + advice),
         "bodies.tex": as_latex(by_body, [standings.BY_BODY, *advice]),
     }
+    if standings.has_agility(result):
+        texts["agility.csv"] = standings.agility_csv(result)
+        texts["agility.tex"] = as_latex(standings.agility(result), [standings.AGILITY, *advice])
     for name, text in texts.items():
         with replacing(folder / name) as partial:
             partial.write_text(text, encoding="utf-8", errors="replace")

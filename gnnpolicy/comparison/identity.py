@@ -85,6 +85,8 @@ def _settings(config: Config) -> dict[str, Any]:
     }
     if terrain := config.task.terrain.file:
         chosen["task.terrain.file"] = _file_digest(Path(terrain))
+    if teacher := config.learner.teacher:
+        chosen["learner.teacher"] = _file_digest(find_run(teacher) / CHECKPOINT)
     return chosen
 
 

@@ -12,23 +12,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomli_w
-import torch
+from torch import Tensor
 
+from gnnpolicy.comparison.agility import agility_figures
 from gnnpolicy.comparison.folder import writing
 from gnnpolicy.comparison.identity import DIGEST_LENGTH, digest
+from gnnpolicy.comparison.matching import weight_count
 from gnnpolicy.comparison.planning import Plan, load_code, make_plan
 from gnnpolicy.comparison.stored_scores import read_scores
 from gnnpolicy.comparison.study import NOTHING, Study
 from gnnpolicy.envs.events.randomization import nominal
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.errors import Error
-from gnnpolicy.models.distributions import Gaussian
+from gnnpolicy.models.base import Acted, Actor, HiddenState
+from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.output import write_atomically
-from gnnpolicy.policies.kinds import env_for
-from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.runs.opening import load_run
+from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import CONFIG, MANIFEST, Run, reading
-from gnnpolicy.tasks.task import TensorTask
-from gnnpolicy.training.evaluation import body_row, score
+from gnnpolicy.training.evaluation import score
 from gnnpolicy.training.train import train
 from gnnpolicy.viz.report.progress import finite_metric
 
@@ -59,7 +61,13 @@ class Job:
     @property
     def _scores_name(self) -> str:
         steps = 0 if self.idle else self.plan.config.steps
-        return f"scores-{digest(self.plan.scoring, self.study.episodes, steps)}.json"
+        trial = ["agility"] if self.takes_agility_trial else []
+        return f"scores-{digest(self.plan.scoring, self.study.episodes, steps, *trial)}.json"
+
+    @property
+    def takes_agility_trial(self) -> bool:
+        """The trial has no seed, so doing nothing takes it only once."""
+        return self.study.agility and (not self.idle or self.seed == self.study.seeds[0])
 
     def result(self) -> dict[str, Any] | None:
         """Return what `run` has stored, with the folder that holds it as `run`.
@@ -86,15 +94,20 @@ class Job:
         result: dict[str, Any] = {}
         if self.idle:
             path = self.folder / f"seed-{self.seed}"
-            rows = [self._doing_nothing(task) for task in tasks]
+            policy = Policy(_Idle(), nominal(self.plan.config), [], ModelSpec())
+            threads = 1
         else:
             run = self._train(code, say)
             path = run.path
-            rows = []
-            for task in tasks:
-                rows += score(run.policy, task, episodes, self.seed, run.config.threads)
+            policy = run.policy
+            threads = run.config.threads
             result = {key: run.metrics[-1][key] for key in ("steps", "seconds")}
-            result["parameters"] = sum(weight.numel() for weight in run.policy.actor.parameters())
+            result["parameters"] = weight_count(policy.actor)
+        rows = [row for task in tasks for row in score(policy, task, episodes, self.seed, threads)]
+        if self.takes_agility_trial:
+            first = len(self.study.bodies)
+            for row, task in zip(rows[first:], tasks[first:], strict=True):
+                row["agility"] = agility_figures(policy, task, threads)
         if not all(math.isfinite(row["return_mean"]) for row in rows):
             raise Error("A return is not finite. Check the task's reward, and the network.")
         with writing(path):
@@ -142,14 +155,15 @@ class Job:
             path = self.folder / f"seed-{self.seed}.{number}"
         return path
 
-    def _doing_nothing(self, task: TensorTask) -> dict[str, Any]:
-        """Return the row of `evaluate` for a policy whose actions are all zero."""
-        config = nominal(self.plan.config)
-        episodes = self.study.episodes
-        env = env_for([task], config, episodes, (self.seed, 0), 1)
-        zeros = torch.zeros(sum(env.state.action_counts), episodes)
-        zero_actions = Gaussian(zeros, zeros[:, :1], zeros[:, 0].long(), 1)
-        return body_row(task, first_episodes(lambda *_: (zero_actions, None), env, None))
+
+class _Idle(Actor):
+    """All its actions are zero."""
+
+    def forward(
+        self, observation: Tensor, graph: GraphBatch, hidden_state: HiddenState = None
+    ) -> Acted:
+        zeros = observation.new_zeros(len(graph.action_node), observation.shape[1])
+        return self.gaussian(zeros, zeros[:, :1], graph.action_group, len(graph.root_node)), None
 
 
 class JobPair(NamedTuple):

@@ -22,6 +22,7 @@ from gnnpolicy.runs.bodies import fingerprint
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import Run, find_run
 from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.walking.walk import Walk
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies
 
@@ -56,23 +57,22 @@ def make_plan(
 ) -> tuple[Plan, list[TensorTask]]:
     """Load the bodies, build the networks and take a step. Also return what to score on."""
     scored_bodies = [*study.bodies, *study.held_out]
-    given = dict(variant.given)
     for body in [*variant.bodies, *scored_bodies]:
         if environment := find_environment(body):
             raise Error(
                 f"{environment.name} is a plain environment, and a comparison takes robots."
             )
-    name_task(code["task"], given)
     user_code = UserCode(**code)
-    init = find_run(variant.init) if variant.init else None
-    with tempfile.TemporaryDirectory() as scratch:
-        run = plan_bodies(
-            Request(variant.bodies, given, user_code, init, None, False), Path(scratch)
-        )
+    run = planned_run(variant, user_code)
     policy = Policy(run.policy.actor, nominal(run.config), run.policy.bodies, run.policy.model_spec)
     tasks = [policy.task_on(body, chosen_task(run.config, user_code)) for body in scored_bodies]
     for task in tasks:
         check_actuated(task.body)
+        if study.agility and not (isinstance(task, Walk) and task.body.legs):
+            raise Error(
+                f"The agility trial needs a legged robot at the task walk, and {task.body.name} is "
+                f'at {task.name}. Add task = "walk", or leave `agility` out.'
+            )
     _take_a_step(run, tasks)
     references = [*variant.code.values(), *variant.given.values()]
     watched = tasks[len(study.bodies) :] if run.config.eval.bodies else []
@@ -81,6 +81,15 @@ def make_plan(
     trained_fingerprints = {body.fingerprint for body in run.policy.bodies}
     trained_on = [fingerprint(task.plain) in trained_fingerprints for task in tasks]
     return Plan(variant, run.config, training, scoring, trained_on), tasks
+
+
+def planned_run(variant: Variant, code: UserCode) -> Run:
+    """Return a variant's run before its first step. Its bodies are not kept."""
+    given = dict(variant.given)
+    name_task(code.task, given)
+    init = find_run(variant.init) if variant.init else None
+    with tempfile.TemporaryDirectory() as scratch:
+        return plan_bodies(Request(variant.bodies, given, code, init, None, False), Path(scratch))
 
 
 @torch_threads(1)

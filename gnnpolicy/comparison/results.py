@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gnnpolicy.comparison.agility import over_robots
 from gnnpolicy.comparison.jobs import Job, JobPair
 from gnnpolicy.comparison.planning import Plan
 from gnnpolicy.comparison.statistics import (
@@ -60,6 +61,12 @@ def _entry(name: str, study: Study, jobs: Sequence[Job]) -> Entry:
     entry: Entry = {"name": name, "seeds": list(results)}
     entry["trained"] = _aggregate([seed_rows[:first_held_out] for seed_rows in rows_by_seed])
     entry["held_out"] = _aggregate([seed_rows[first_held_out:] for seed_rows in rows_by_seed])
+    if study.agility:
+        entry["agility"] = {}
+        for split, bodies in study.splits.items():
+            places = [first_held_out + study.held_out.index(body) for body in bodies]
+            split_rows = [[seed_rows[place] for place in places] for seed_rows in rows_by_seed]
+            entry["agility"][split] = over_robots(split_rows)
     if not jobs[0].idle:
         entry["runs"] = [result["run"] for result in results.values()]
         for key, kind in (("parameters", int), ("steps", int), ("seconds", float)):
@@ -76,6 +83,8 @@ def _entry(name: str, study: Study, jobs: Sequence[Job]) -> Entry:
             "fell": [row["fell"] for row in body_rows],
             "diverged": [row["diverged"] for row in body_rows],
             "episodes": study.episodes,
+            **_success_rate(body_rows),
+            **({"agility": trials} if (trials := _trials(body_rows)) else {}),
         }
         for index, body_rows in enumerate(zip(*rows_by_seed, strict=True))
     ]
@@ -118,7 +127,19 @@ def _aggregate(rows: Sequence[Sequence[Entry]]) -> Entry | None:
         "by_seed": interquartile_mean(scores[:, None]).tolist(),
         "fell": sum(row["fell"] for seed in rows for row in seed),
         "episodes": sum(len(row["returns"]) for seed in rows for row in seed),
+        **_success_rate([row for seed in rows for row in seed]),
     }
+
+
+def _success_rate(rows: Sequence[Entry]) -> Entry:
+    """Return it, if the task of all these rows has one."""
+    if all("success_rate" in row for row in rows):
+        return {"success_rate": fmean(row["success_rate"] for row in rows)}
+    return {}
+
+
+def _trials(rows: Sequence[Entry]) -> list[Entry]:
+    return [row["agility"] for row in rows if "agility" in row]
 
 
 def _notes_on_seeds(study: Study, variants: Sequence[Entry]) -> list[str]:

@@ -51,3 +51,13 @@ def stratified_interval(scores: np.ndarray) -> tuple[float, float]:
         means.append(interquartile_mean(ranked[drawn, np.arange(bodies)]))
     low, high = np.quantile(np.concatenate(means), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return float(low), float(high)
+
+
+def mean_interval(samples: np.ndarray) -> tuple[float, float]:
+    """Return Student's interval of the mean of two or more samples."""
+    margin = (
+        stdtrit(len(samples) - 1, (1 + CONFIDENCE) / 2)
+        * samples.std(ddof=1)
+        / np.sqrt(len(samples))
+    )
+    return float(samples.mean() - margin), float(samples.mean() + margin)

@@ -14,6 +14,7 @@ def read_scores(file: Path, bodies: int, episodes: int, has_run: bool) -> dict[s
         scores = json.loads(file.read_bytes())
         rows = scores["rows"]
         figures = [row[key] for row in rows for key in ("return_mean", "fell", "diverged")]
+        figures += [figure for row in rows for figure in dict(row.get("agility", {})).values()]
         if has_run:
             figures += [scores[key] for key in _COSTS]
         counts = [len(row["returns"]) for row in rows]

@@ -25,10 +25,10 @@ NOTHING = "doing nothing"
 SEEDS = (0, 1, 2, 3, 4)
 EPISODES = 10
 # The keys that are not settings: those that only the file may have, and those of a variant too.
-_OF_THE_FILE = ("held_out", "seeds", "episodes", "variants")
+_OF_THE_FILE = ("held_out", "seeds", "episodes", "agility", "match_weights", "variants")
 _CODE_LISTS = ("rewards", "features")
 _CODE = ("layer", "network", *_CODE_LISTS)
-_OF_A_VARIANT = ("bodies", "preset", "init", *_CODE)
+_OF_A_VARIANT = ("bodies", "preset", "init", "teacher", *_CODE)
 _REFUSED = {
     "seed": "Give `seeds`, such as [0, 1, 2], at the top of the file.",
     "eval.bodies": "Give `held_out`. With eval.every, those bodies are scored during training.",
@@ -57,6 +57,12 @@ class Study:
     held_out: list[str]
     seeds: list[int]
     episodes: int
+    splits: dict[str, list[str]]
+    """The held-out bodies, by the name of their group."""
+    agility: bool
+    """Whether those take the agility trial too."""
+    weights: int | Variant | None
+    """The number of weights that every policy should have, or the variant that has it."""
 
 
 def without_resume(message: str) -> str:
@@ -95,7 +101,9 @@ def read_study(
     overrides = {} if steps is None else settings.read({"steps": steps})
     with about(str(file)):
         file_keys, file_settings = _split(table, _OF_THE_FILE + _OF_A_VARIANT)
-        bodies, held_out = _scored_bodies(file_keys, robot_folder)
+        splits = _splits(file_keys, robot_folder)
+        held_out = [body for split in splits.values() for body in split]
+        bodies = _trained_bodies(file_keys, held_out, robot_folder)
         variants = []
         for name, variant_table in _variant_tables(file_keys.get("variants")).items():
             with about(f"the variant '{name}'"):
@@ -107,20 +115,41 @@ def read_study(
                 variants.append(_variant(name, keys, given, held_out, file_folder, robot_folder))
         episodes = file_keys.get("episodes", EPISODES)
         episodes = settings.number("episodes", episodes, int, 1, MOST_EPISODES)
+        agility = file_keys.get("agility", False)
+        if not isinstance(agility, bool) or (agility and not held_out):
+            raise Error("`agility` is true or false, and scores the bodies of `held_out`.")
+        weights = _weights(file_keys.get("match_weights"), variants)
         file_seeds = _seeds(file_keys.get("seeds", SEEDS))
     chosen_seeds = file_seeds if seeds is None else _seeds(seeds)
-    return Study(_select(variants, only), bodies, held_out, chosen_seeds, episodes)
+    chosen = _select(variants, only)
+    return Study(chosen, bodies, held_out, chosen_seeds, episodes, splits, agility, weights)
 
 
-def _scored_bodies(file_keys: Mapping[str, Any], folder: Path) -> tuple[list[str], list[str]]:
-    """Return the file's `bodies` and its `held_out`."""
+def _splits(file_keys: Mapping[str, Any], folder: Path) -> dict[str, list[str]]:
+    """Return the file's `held_out`, which is one list or a table of them, by name."""
+    table = file_keys.get("held_out")
+    if not isinstance(table, Mapping):
+        return {"held out": _bodies(file_keys, "held_out", folder)}
+    splits = {name: _bodies(table, name, folder) for name in table}
+    _check_bodies("held_out", [body for split in splits.values() for body in split])
+    return splits
+
+
+def _weights(given: object, variants: list[Variant]) -> int | Variant | None:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        return _select(variants, given)[0]
+    return settings.number("match_weights", given, int, 1, 10**9)
+
+
+def _trained_bodies(file_keys: Mapping[str, Any], held_out: list[str], folder: Path) -> list[str]:
     bodies = _bodies(file_keys, "bodies", folder)
-    held_out = _bodies(file_keys, "held_out", folder)
     if not bodies:
         raise Error('No body is given. Begin with a line such as bodies = ["centipede-6"].')
     if both := set(bodies) & set(held_out):
         raise Error(f"{min(both)} is in both `bodies` and `held_out`. Keep it in one.")
-    return bodies, held_out
+    return bodies
 
 
 def _split(
@@ -214,7 +243,7 @@ def _variant(
     robot_folder: Path,
 ) -> Variant:
     """Check a variant's keys, complete its settings and make its paths absolute."""
-    for key in keys.keys() & {"preset", "init", "layer", "network"}:
+    for key in keys.keys() & {"preset", "init", "teacher", "layer", "network"}:
         if not isinstance(keys[key], str):
             raise Error(f"`{key}` must be one text in quotes, not {keys[key]!r}.")
     code = {
@@ -223,18 +252,25 @@ def _variant(
     for key in code:
         if wrong := [text for text in _texts(code, key) if not is_reference(text)]:
             raise Error(f"`{key}` names your own code, as \"file.py:name\", not '{wrong[0]}'.")
-    given = settings.gather(keys.get("preset"), given, {})
+    asked = given
+    given = settings.gather(keys.get("preset"), asked, {})
     # One core each, so that neither a result nor its seconds depend on how many run at once.
     given["workers"] = given.get("workers") or 1
     given["threads"] = given.get("threads") or given["workers"]
     if given.get("eval.every"):
         given["eval.bodies"] = tuple(held_out)
-    init = keys.get("init")
-    if init and ((file_folder / init).exists() or init.strip().lower() not in POLICIES):
-        init = _beside(init, file_folder)
+    if teacher := keys.get("teacher", asked.get("learner.teacher")):
+        given["learner.teacher"] = _run_beside(teacher, file_folder)
+    init = _run_beside(keys["init"], file_folder) if keys.get("init") else None
     return Variant(
         name, _bodies(keys, "bodies", robot_folder), given, _anchored(code, file_folder), init
     )
+
+
+def _run_beside(name: str, folder: Path) -> str:
+    """Return a run's path from the file's folder, or a shipped policy's name as it is."""
+    is_shipped = name.strip().lower() in POLICIES and not (folder / name).exists()
+    return name if is_shipped else _beside(name, folder)
 
 
 def _texts(table: Mapping[str, Any], key: str) -> list[str]:
@@ -271,11 +307,15 @@ def _bodies(table: Mapping[str, Any], key: str, folder: Path) -> list[str]:
     bodies: list[str] = []
     for name in _texts(table, key):
         bodies += map(str, expand(_located(name, folder)))
+    _check_bodies(key, bodies)
+    return bodies
+
+
+def _check_bodies(key: str, bodies: list[str]) -> None:
     if len(bodies) > MOST_BODIES:
         raise Error(f"`{key}` has {len(bodies):,} bodies. Keep up to {MOST_BODIES}.")
     if twice := [name for index, name in enumerate(bodies) if name in bodies[:index]]:
         raise Error(f"`{key}` has {twice[0]} twice. Keep one.")
-    return bodies
 
 
 def _located(name: str, folder: Path) -> str:

@@ -13,6 +13,7 @@ ALL_ACTION = ("qpg", "rpg", "rmpg")
 """The algorithms whose loss sums over every action, and whose critic is Q."""
 SHARING = ("shared", "random")
 """The search methods with one controller for all bodies."""
+MAX_GOAL = 1024
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,19 @@ class NetworkConfig:
         "size of the state that the policy keeps between steps",
         high=4096,
         auto="0, 128 for a limb policy, or 64 for the method nge",
+    )
+    messages: Literal["trunk", "attention", "flat", "none"] = setting(
+        "trunk",
+        "how a limb policy's legs hear one another: through the trunk, by attention, in one padded "
+        "MLP, or not at all",
+    )
+    clock: bool = setting(
+        False,
+        "tell the joint graph's legs the open-loop gait's phase, as a limb policy's are told",
+        auto="false, or true for a limb policy's student",
+    )
+    goal_size: int = setting(
+        3, "numbers of the task's goal that a node reads", 0, MAX_GOAL, auto="the task's"
     )
     drop_features: tuple[str, ...] = setting(
         (), "features of the joint graph to do without, or none"
@@ -194,6 +208,8 @@ class LearnerConfig:
         0.0,
         "in an environment, weight of a bonus for unusual states until rewards come; try 1",
     )
+    teacher: str = setting("", "the run, or shipped policy, whose joint targets are imitated first")
+    teacher_steps: int = setting(500_000, "control steps of that imitation, before PPO", 1, inf)
     keep_start: bool = setting(
         False,
         "with --init, end with the first weights if the trained ones score less",
@@ -283,6 +299,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "snowflake": _NERVENET | _SNOWFLAKE,
     "transformer": {"network.kind": "transformer", "network.width": 32, "network.rounds": 3},
 }
+LIMB_PRESETS: dict[str, dict[str, Any]] = {
+    "mlp": {"network.messages": "flat", "network.memory": 0, "network.width": 256},
+    "transformer": {"network.messages": "attention"},
+}
+"""What these presets are with `network.kind` at limbs."""
 ROBOT = "robot"
 """The name of the design space of a robot's variations."""
 LEGGED = "legged"

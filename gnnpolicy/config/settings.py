@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from gnnpolicy.config.field import LARGEST, Bounds, Groups, Table
-from gnnpolicy.config.schema import PRESETS, Config
+from gnnpolicy.config.schema import LIMB_PRESETS, PRESETS, Config
 from gnnpolicy.config.usercode import USER_PREFIX, names_code
 from gnnpolicy.errors import Error, suggest
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | Config | None
 Settings = dict[str, Any]
 """Values by dotted key."""
+_LIMBS = {"network.kind": "limbs"}
 AUTO = "auto"
 Number = TypeVar("Number", int, float)
 
@@ -162,8 +163,12 @@ def gather(preset: str | None, config: ConfigSource, keywords: Mapping[str, Any]
     if preset not in PRESETS:
         raise Error(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
     given = {key: keywords[key] for key in SETTINGS if keywords.get(key) is not None}
-    settings = without_auto(PRESETS[preset] | read(config) | read(given))
-    kind = PRESETS[preset].get("network.kind")
+    asked = read(config) | read(given)
+    values = PRESETS[preset]
+    if _LIMBS.items() <= asked.items():
+        values = LIMB_PRESETS.get(preset, values)
+    settings = without_auto(values | asked)
+    kind = values.get("network.kind")
     if kind and settings.setdefault("network.kind", kind) != kind:
         raise Error(
             f"The preset {preset} is a network of the kind {kind}, and network.kind asks for "
@@ -171,6 +176,9 @@ def gather(preset: str | None, config: ConfigSource, keywords: Mapping[str, Any]
         )
     if file := settings.get("task.terrain.file"):  # a run is used from other folders too
         settings["task.terrain.file"] = str(Path(file).expanduser().absolute())
+    teacher = settings.get("learner.teacher")
+    if teacher and Path(teacher).expanduser().exists():
+        settings["learner.teacher"] = str(Path(teacher).expanduser().absolute())
     return settings
 
 

@@ -35,6 +35,11 @@ class Deployed(nn.Module):
                 f"The task '{task.name}' needs the robot's place in the world, which it cannot "
                 "measure. Drive this policy with a Controller."
             )
+        if task.objects:
+            raise Error(
+                f"The policy sees where {listed(task.objects)} is, which the robot cannot measure. "
+                "Drive it with a Controller."
+            )
         if task.user_features:
             raise Error(
                 f"The policy reads your own {listed([*task.user_features])}, and an ONNX file "
@@ -85,7 +90,7 @@ class Deployed(nn.Module):
             "root_gyro": (is_mobile, np.zeros(3)),
             "root_linvel": (is_tracked, np.zeros(3)),
             "root_height": (is_tracked, home.xpos[root, 2:] - (body.home.floor or 0.0)),
-            "goal": (is_steered or takes_heading, goal if is_steered else goal[:1]),
+            "goal": (is_steered or takes_heading, goal[: task.goal_size if is_steered else 1]),
             "last_ctrl": (observation.reads("ctrl"), home.ctrl),
             "actuator_act": (observation.reads("act"), home.act),
             "actuator_pos": (measures_actuators, home.actuator_length),

@@ -13,17 +13,17 @@ from gymnasium.vector.utils import batch_space
 from torch_geometric.data import Data
 
 from gnnpolicy.config import settings
-from gnnpolicy.config.schema import Config, NetworkConfig
-from gnnpolicy.envs.joint_graph.feature_choice import feature_names
-from gnnpolicy.envs.joint_graph.features import LIMIT, GraphBatch, structure
-from gnnpolicy.envs.joint_graph.user_features import Features, find_features, sample
+from gnnpolicy.config.schema import Config
+from gnnpolicy.config.usercode import NO_CODE
+from gnnpolicy.envs.joint_graph.features import LIMIT, GraphBatch
+from gnnpolicy.envs.joint_graph.user_features import Features, find_features
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.errors import Error
 from gnnpolicy.policies.kind import check_actuated
-from gnnpolicy.policies.kinds import env_for, kind_of, task_for
+from gnnpolicy.policies.kinds import env_for, kind_of, sample_features, task_for
 from gnnpolicy.processors import core_count, torch_threads
 from gnnpolicy.robots.loading import BodySource, resolve
-from gnnpolicy.tasks.choice import TaskChoice, from_caller
+from gnnpolicy.tasks.choice import WALK_RECIPES, TaskChoice, from_caller, settings_for_task
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.rewards import as_tuple
 
@@ -39,7 +39,7 @@ def make_env(
 ) -> Any:
     """Return a Gymnasium `Env` or, with `num_envs`, a `VectorEnv` on batched physics.
 
-    An observation is the node features, `[nodes, features]`, and an action is in [-1, 1]. The
+    An observation is the node features, `[nodes, features]`. The
     attribute `graph` is a PyG `Data` with `edge_index`, `edge_type`, `node_type`, `action_node`,
     `node_descriptors` and `action_descriptors`, and `features` names the observation's columns.
 
@@ -48,6 +48,7 @@ def make_env(
         task: as for `train`.
         num_envs: simulations in a vector environment, which resets in the step that ends one.
         config: a TOML path or a nested dict, whose `body`, `task`, `sensors` and `threads` apply.
+            With `network.kind` at `limbs`, the nodes are legs, and the task is `locomotion`'s.
         features: as for `train`.
         drop_features: built-in features to leave out.
     """
@@ -68,17 +69,29 @@ def _prepare(
     features: Features = (),
     drop_features: Sequence[str] = (),
 ) -> tuple[TensorTask, Config]:
-    chosen = settings.apply(Config(), settings.read(config))
+    given = settings.read(config)
+    given |= settings.read({"network.drop_features": drop_features})
+    task_type = from_caller(task or given.get("task.name"))
+    chosen = _as_in_training(settings_for_task(task_type) | given)
     loaded = resolve(body, chosen.body)
     user_features = find_features(as_tuple(features))
     check_actuated(loaded)
-    kind_of(chosen.network).check_joint_graph()
-    [dropped] = settings.read({"network.drop_features": drop_features}).values()
-    network = NetworkConfig(drop_features=dropped, own_features=(*sample(user_features, loaded),))
-    chosen = replace(chosen, network=network)
-    made = task_for(loaded, chosen, from_caller(task or chosen.task.name))
+    made = task_for(loaded, chosen, task_type)
+    columns = tuple(sample_features(user_features, loaded, chosen.network))
+    chosen = replace(chosen, network=replace(chosen.network, own_features=columns))
+    kind_of(chosen.network).check_settings(chosen, NO_CODE)
     made.user_features = user_features
     return made, chosen
+
+
+def _as_in_training(given: settings.Settings) -> Config:
+    """Return the settings, with the body and the task that their kind of policy trains with."""
+    kind = kind_of(settings.apply(Config(), given).network)
+    if not kind.default_task:
+        return settings.apply(Config(), given)
+    recipe = WALK_RECIPES[settings.apply(Config(), kind.default_task | given).task.recipe]
+    values = kind.defaults | kind.default_task | recipe.default_settings | kind.unseen
+    return settings.apply(Config(), values | given)
 
 
 class _Simulations:
@@ -103,13 +116,14 @@ class _Simulations:
         self.task = body
         self.config = config
         self.sims = sims
-        loaded = body.body
-        self.graph = structure(loaded)
-        self.features = self.graph.features = tuple(feature_names(config.network))
-        self.observation_space = Box(
-            -LIMIT, LIMIT, (len(loaded.nodes), len(self.features)), np.float32
-        )
-        self.action_space = Box(-1, 1, (len(loaded.actions),), np.float32)
+        kind = kind_of(config.network)
+        self.features = tuple(kind.feature_names(config.network))
+        self.graph = kind.structure(body)
+        self.graph.features = self.features
+        shape = (self.graph.num_nodes, len(self.features))
+        self.observation_space = Box(-LIMIT, LIMIT, shape, np.float32)
+        largest = kind.largest_action
+        self.action_space = Box(-largest, largest, (kind.action_count(body.body),), np.float32)
         self._env: RobotEnv | None = None
 
     @torch_threads(1)

@@ -1,25 +1,27 @@
 """`PolicyModule`: a policy as an `nn.Module` on a PyG `Batch`, for the caller's own loop."""
 
 import copy
-from collections.abc import Sequence
 
 from torch import nn
 from torch.distributions import Normal
 from torch_geometric.data import Batch, Data
 
-from gnnpolicy.envs.joint_graph.features import GraphBatch, indexed
+from gnnpolicy.config.schema import NetworkConfig
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.models.base import Actor, HiddenState
 from gnnpolicy.models.baselines.mlp import FlatActor
+from gnnpolicy.policies.kinds import kind_of
 
 
 class PolicyModule(nn.Module):
     """Get one from `Policy.module`. Its weights are the policy's own, and no copy."""
 
-    def __init__(self, actor: Actor, features: Sequence[str]) -> None:
+    def __init__(self, actor: Actor, config: NetworkConfig) -> None:
         super().__init__()
         self.actor = actor
-        self.features = tuple(features)
+        self._kind = kind_of(config)
+        self.features = tuple(self._kind.feature_names(config))
 
     def forward(self, batch: Data, memory: HiddenState = None) -> tuple[Normal, HiddenState]:
         """Return the distribution of all graphs' actions in a row, and the next memory.
@@ -38,7 +40,7 @@ class PolicyModule(nn.Module):
         self._check(graph)
         has_sims = graph.x.ndim == 3
         features = graph.x if has_sims else graph.x.unsqueeze(1)
-        gaussian, hidden_state = self.actor(features, indexed(graph), memory)
+        gaussian, hidden_state = self.actor(features, self._kind.indexed(graph), memory)
         std = gaussian.log_std.exp()
         if has_sims:
             return Normal(gaussian.mean, std), hidden_state

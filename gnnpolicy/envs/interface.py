@@ -46,6 +46,10 @@ class Observation:
         """Return the history after a step in which the actor saw this, and acted so."""
         return history
 
+    def unsteered(self, action: Tensor) -> Tensor:
+        """Return actions that leave the rhythm of any open-loop gait alone."""
+        return action
+
     def reads(self, field: str) -> bool:
         """Whether the features depend on MuJoCo's `ctrl` or `act`."""
         return False
@@ -60,6 +64,10 @@ class ActionMap:
     """From actions, `[actions, sims]`, to each robot's own controls, `[num_envs, channels]`."""
 
     def __call__(self, action: Tensor, observed: Observed) -> Tensor:
+        raise NotImplementedError
+
+    def action_for(self, controls: Tensor) -> Tensor:
+        """Return the actions that come nearest to these controls."""
         raise NotImplementedError
 
 

@@ -356,8 +356,8 @@ class RobotEnv:
         if random.siblings:
             if not self._policy.sees_each_robot:
                 raise Error(
-                    "task.random.siblings needs a limb policy. Set it to 0, or add "
-                    "--network.kind limbs."
+                    "The joint graph meets task.random.siblings only in training. Set it to 0, and "
+                    "name the robots, such as robot-0..99."
                 )
             events.append(Siblings(state, random.siblings, self.assign))
         if any(getattr(random, name) for name in RANDOMIZED) or config.motors != AS_IN_THE_FILE:

@@ -1,6 +1,6 @@
 """Running statistics of observations and of value targets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -67,6 +67,20 @@ class Normaliser(nn.Module):
         shift = new_mean - self.mean
         self.variance.lerp_(new_variance, weight).add_(shift.square(), alpha=weight * (1 - weight))
         self.mean.lerp_(new_mean, weight)
+
+
+class FixedScales(nn.Module):
+    """Scales each feature by a constant, for features that are known to be of a certain size."""
+
+    input_scale: Tensor
+
+    def __init__(self, scales: Sequence[float], limit: float) -> None:
+        super().__init__()
+        self.limit = limit
+        self.register_buffer("input_scale", torch.tensor(scales))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features * self.input_scale).clamp(-self.limit, self.limit)
 
 
 def _moments(features: Tensor, shares: Tensor | None) -> Tensor:

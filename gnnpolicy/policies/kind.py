@@ -2,10 +2,13 @@
 
 from typing import ClassVar
 
+from torch_geometric.data import Data
+
 from gnnpolicy.config.schema import Config, NetworkConfig
 from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.interface import ActionMap, Observation
+from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.spec import ModelSpec
@@ -23,12 +26,15 @@ class PolicyKind:
     """The task to train at, if the caller names none."""
     fine_tuning: ClassVar[Settings] = {}
     """For a run with `--init`. These beat what it takes over from the other run."""
+    unseen: ClassVar[Settings] = {"task.random.style": 0.0, "task.random.sight": 0.0}
+    """These beat a recipe's, which would vary what the policy is not told."""
     searching: ClassVar[Settings] = {}
     """For a search. These beat all the others."""
     sees_each_robot = False
     """Whether the simulations of one batch may each have a robot of their own."""
     gives_joint_targets = False
     """Whether a torque motor's channel gets a target position, which needs a PD loop."""
+    largest_action = 1.0
     takes_style = False
     """Whether it can be asked for a gait, frequency, lift and height, and shown the ground."""
 
@@ -76,8 +82,25 @@ class PolicyKind:
         """Refuse targets for joints outside the legs, unless the policy leaves those alone."""
         raise Error("This policy drives every joint itself. Leave `held` out, or use locomotion.")
 
-    def check_joint_graph(self) -> None:
-        """Refuse a call that needs the joint graph's nodes and features."""
+    def node_links(self, task: TensorTask) -> list[int]:
+        """Return the MuJoCo body of each node."""
+        raise NotImplementedError
+
+    def feature_names(self, config: NetworkConfig) -> list[str]:
+        """Return the actor's features, for a caller's own loop."""
+        raise NotImplementedError
+
+    def structure(self, task: TensorTask) -> Data:
+        """Return one robot's graph, for a caller's own loop."""
+        raise NotImplementedError
+
+    def indexed(self, batch: GraphBatch) -> GraphBatch:
+        """Return a `Batch` of those graphs with all that the networks look up."""
+        raise NotImplementedError
+
+    def student_settings(self, student: NetworkConfig, teacher: Config) -> Settings:
+        """Return what a network needs to learn from a teacher of this kind, or refuse it."""
+        raise NotImplementedError
 
 
 def check_actuated(body: Body) -> None:

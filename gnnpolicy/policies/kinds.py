@@ -5,8 +5,9 @@ from typing import Any
 
 from gnnpolicy.config.schema import Config, NetworkConfig
 from gnnpolicy.config.task import StyleConfig
+from gnnpolicy.envs.joint_graph.user_features import Samples, UserFeatures, sample
 from gnnpolicy.envs.robot_env import RobotEnv
-from gnnpolicy.policies.joints.kind import JointKind
+from gnnpolicy.policies.joints.kind import ClockedJointKind, JointKind
 from gnnpolicy.policies.kind import PolicyKind
 from gnnpolicy.policies.limbs.kind import LimbKind
 from gnnpolicy.policies.pattern.kind import PatternKind
@@ -16,12 +17,13 @@ from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.walking.style import parse_style
 
 _JOINTS = JointKind()
+_CLOCKED_JOINTS = ClockedJointKind()
 _KINDS: dict[str, PolicyKind] = {"limbs": LimbKind(), "pattern": PatternKind()}
 """By `network.kind`. Every other value is a network on the joint graph."""
 
 
 def kind_of(network: NetworkConfig) -> PolicyKind:
-    return _KINDS.get(network.kind, _JOINTS)
+    return _KINDS.get(network.kind, _CLOCKED_JOINTS if network.clock else _JOINTS)
 
 
 def task_for(
@@ -47,3 +49,8 @@ def env_for(
 ) -> RobotEnv:
     """Return an environment with the observation and actions that `config` names."""
     return RobotEnv(kind_of(config.network), tasks, config, sims, seed, threads)
+
+
+def sample_features(features: UserFeatures, body: Body, network: NetworkConfig) -> Samples:
+    """Return what the user's features give on the nodes of such a network, in fixed poses."""
+    return sample(features, body, kind_of(network).node_links, network.goal_size)

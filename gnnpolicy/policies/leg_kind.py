@@ -7,6 +7,7 @@ from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.joint_graph.feature_choice import columns_of
 from gnnpolicy.errors import Error
 from gnnpolicy.policies.kind import PolicyKind
+from gnnpolicy.policies.legs import foot_links
 from gnnpolicy.robots.actuators.joint_servos import joint_servos
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.legs.leg_model import moved_joints
@@ -36,11 +37,9 @@ class LegKind(PolicyKind):
         network = config.network
         if network.baseline != NetworkConfig().baseline:
             raise Error("A limb policy has its own baseline. Leave network.baseline out.")
-        if code.features or network.own_features or columns_of(network.drop_features):
-            culprit = "network.drop_features" if network.drop_features else "your own features"
-            raise Error(
-                f"Features belong to the joint graph, not to a limb policy. Leave {culprit} out."
-            )
+        if columns_of(network.drop_features) or network.clock:
+            culprit = "network.clock" if network.clock else "network.drop_features"
+            raise Error(f"{culprit} is for the joint graph, and not a limb policy. Leave it out.")
 
     def check_simulable(self, body: Body) -> None:
         super().check_simulable(body)
@@ -53,11 +52,8 @@ class LegKind(PolicyKind):
     def check_held_joints(self) -> None:
         """It moves only the legs."""
 
-    def check_joint_graph(self) -> None:
-        raise Error(
-            "This call gives the joint graph, and a limb policy has a node for each leg. Drive it "
-            "with `bind`, or take a joint graph's policy, such as centipede."
-        )
+    def node_links(self, task: TensorTask) -> list[int]:
+        return foot_links(task)
 
 
 def obstacle(body: Body) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpolicy.envs.joint_graph.features import GraphBatch
+from gnnpolicy.policies.limb_graph import limb_graph
 from gnnpolicy.robots.legs.leg_model import JOINTS, moved_joints, wiring
 from gnnpolicy.tasks.state import Constant, RobotState
 from gnnpolicy.tasks.task import TensorTask
@@ -55,7 +55,7 @@ class Legs:
         slot_counts = torch.tensor(state.action_counts) // leg_counts
         if is_used is None:
             is_used = np.arange(SLOTS) < slot_counts[robot, None].numpy()
-        self.graph = _graph(robot, is_right, torch.from_numpy(is_used))
+        self.graph = limb_graph(robot, is_right, torch.from_numpy(is_used))
         self._wiring = [state.stacked(_wiring, name) for name in ("source", "slope", "offset")]
 
     def constant(self, constant: Constant, *arguments: Hashable) -> Tensor:
@@ -109,6 +109,11 @@ class Legs:
         return values.unflatten(0, (robots, -1)).transpose(1, 2).flatten(0, 1).flatten(1)
 
 
+def foot_links(task: TensorTask) -> list[int]:
+    """Return the MuJoCo body of each leg's foot."""
+    return [leg.foot for leg in task.body.legs]
+
+
 def sensed_imu(state: RobotState) -> tuple[Tensor, Tensor]:
     """Return the world's up and the gyro in the root's frame, as a biased IMU tells them."""
     tilt_bias, gyro_bias = state.episodes.imu_bias.split(3, dim=1)
@@ -129,23 +134,3 @@ def _joint_addresses(task: TensorTask, table: str) -> np.ndarray:
 
 def _wiring(task: TensorTask, name: str) -> np.ndarray:
     return getattr(wiring(task.body), name).ravel()
-
-
-def _graph(robot: Tensor, is_right: Tensor, is_used: Tensor) -> GraphBatch:
-    """Return the graph in which each leg is joined to its half of a trunk."""
-    leg_counts = torch.bincount(robot)
-    is_biped = (leg_counts == 2)[robot]
-    node, slot = is_used.nonzero().T
-    action_of_slot = is_used.flatten().cumsum(0).view_as(is_used) - 1
-    return GraphBatch(
-        num_nodes=len(robot),
-        batch=robot,
-        ptr=torch.cat([leg_counts.new_zeros(1), leg_counts.cumsum(0)]),
-        edge_index=torch.stack([torch.arange(len(robot)), 2 * robot + is_right]),
-        half_share=(2 / leg_counts).repeat_interleave(2).view(-1, 1, 1),
-        action_node=node,
-        action_slot=slot,
-        action_kind=slot + is_used.shape[1] * is_biped[node],
-        action_group=robot[node],
-        slot_action=torch.where(is_used, action_of_slot, len(node)),
-    )

@@ -7,6 +7,7 @@ from gnnpolicy.config.usercode import NO_CODE, UserCode
 from gnnpolicy.envs.joint_graph.user_features import find_features
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.spec import ModelSpec
+from gnnpolicy.models.user.parts import parts_of
 from gnnpolicy.models.user.sequential import sequential_without_import
 from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.processors import torch_threads
@@ -23,6 +24,11 @@ def make_networks(
     ):
         torch.manual_seed(seed)
         actor, critic = kind_of(config).networks(config, model_spec, code)
+        if code.network is not None:
+            # A call gives a lazy module its weights, and shows a wrong one before a run is made.
+            with torch.no_grad():
+                for part in parts_of([actor.eval(), critic.eval()]):
+                    part.probe(batch_seed=0)
     actor.user_features = find_features(code.features)
     # An environment's actions may have no bounds, and then nothing clips them.
     actor.clipped_mean = config.clipped_mean and not model_spec.environment

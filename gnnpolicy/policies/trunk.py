@@ -24,10 +24,10 @@ class TrunkLayer(MessagePassing):
     def forward(self, states: Tensor, graph: GraphBatch) -> Tensor:
         """Take and return the legs' states, `[legs, sims, width]`."""
         halves = 2 * (len(graph.ptr) - 1)
-        heard = self.propagate(graph.edge_index, size=(len(states), halves), legs=states)
+        heard = self.propagate(graph.trunk_edges, size=(len(states), halves), legs=states)
         pairs = (heard * graph.half_share).unflatten(0, (-1, 2))
         said = self.trunk(torch.cat([pairs, pairs.flip(1)], dim=-1)).flatten(0, 1)
-        return states + silu(self.own(states) + said.index_select(0, graph.edge_index[1]))
+        return states + silu(self.own(states) + said.index_select(0, graph.trunk_edges[1]))
 
     def propagate(self, edge_index: Tensor, size: Any = None, **inputs: Tensor) -> Tensor:
         # Without an override PyG generates one, and leaves a file in the temp folder each time.

@@ -81,7 +81,7 @@ class VecCollector(Collector):
         learner = self.config.learner
         whole = learner.collect == "episodes"
         horizon = learner.chunk if whole else learner.horizon
-        env: Steppable = self.env
+        env = self.stepped()
         generator = self.generator
         if self.device.type != "cpu":
             env = OnDevice(env, graph, self.device)
@@ -90,6 +90,10 @@ class VecCollector(Collector):
         self.hidden_state = rollout.last_hidden_state
         self.note(rollout)
         return rollout
+
+    def stepped(self) -> Steppable:
+        """Return what the actor's actions go to."""
+        return self.env
 
     def note(self, rollout: Rollout) -> None:
         ended = [(self.active[episode.group], episode) for episode in rollout.episodes]

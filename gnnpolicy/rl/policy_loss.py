@@ -32,6 +32,8 @@ class PolicyLoss:
     config: LearnerConfig
     shard: Shard
     kl_coefficient: float = 0.0
+    is_imitating: bool = False
+    """Whether the actions are a teacher's. The policy loss is then the mean's squared error."""
 
     def __call__(
         self, samples: Samples, graph: GraphBatch, with_policy: bool = True
@@ -62,7 +64,10 @@ class PolicyLoss:
             observation, graph, samples.first_hidden_state, samples.restarted
         )
         advantage = targets.advantage
-        if config.algorithm == "ppo":
+        if self.is_imitating:
+            assert isinstance(policy, Gaussian)
+            sample_losses = policy.per_group((policy.mode - action).square())
+        elif config.algorithm == "ppo":
             ratio = (policy.log_prob(action) - targets.log_prob).exp()
             sample_losses = losses.surrogate_loss(ratio, advantage, config.clip)
         elif config.algorithm == "a2c":
@@ -76,7 +81,7 @@ class PolicyLoss:
         policy_loss = losses.mean(sample_losses, valid_mask)
 
         loss = policy_loss + config.value_weight * value_loss
-        if config.entropy_weight:
+        if config.entropy_weight and not self.is_imitating:
             loss = loss - config.entropy_weight * losses.mean(policy.entropy(), valid_mask)
         if config.bound_weight and isinstance(policy, Gaussian):
             bound_losses = policy.per_group(losses.bound_loss(policy.mean))
@@ -85,7 +90,7 @@ class PolicyLoss:
             loss = loss + auxiliary_loss
         with torch.set_grad_enabled(config.kl == "penalty"):
             kl = losses.mean(samples.behaviour.kl(policy), valid_mask)
-        if config.kl == "penalty":
+        if config.kl == "penalty" and not self.is_imitating:
             # The penalty is not linear, so its slope must be taken at all ranks' mean. This gives
             # `kl` that mean as its value, and keeps its gradient.
             kl = kl + (self.shard.mean(kl.detach()) - kl.detach())

@@ -72,6 +72,13 @@ class PPO:
         self._warmup_steps = WARMUP_STEPS
         self.optimizer = Optimizer([actor, critic], config.max_grad_norm, config.momentum)
         self._recorded_gradient: Recorded | None = None
+        self._is_imitating = False
+
+    def set_imitating(self, is_imitating: bool) -> None:
+        """Say whether the rollouts' actions are a teacher's, to be fitted at whatever KL."""
+        if is_imitating != self._is_imitating:
+            self._recorded_gradient = None
+        self._is_imitating = is_imitating
 
     def update(self, rollout: Rollout, graph: GraphBatch, shard: Shard) -> dict[str, float]:
         """Learn from one rollout, and return the diagnostics."""
@@ -100,7 +107,8 @@ class PPO:
             "policy_loss": epochs.policy_loss,
             "value_loss": epochs.value_loss,
         }
-        self._adapt_to_kl(metrics["kl"])
+        if not self._is_imitating:
+            self._adapt_to_kl(metrics["kl"])
         # Only now, so that the update saw the features just as the rollout did.
         self.update_normalisers(rollout, graph, shard)
         return metrics
@@ -114,6 +122,7 @@ class PPO:
         steps_per_epoch = len(minibatches) // config.epochs
         step_losses: list[Tensor] = []
         skipped = 0
+        limits_kl = config.kl != "off" and not self._is_imitating
         for index, batch in enumerate(minibatches):
             if index and index % steps_per_epoch == 0:
                 # The critic has learned from this rollout, so its advantages are now better.
@@ -123,7 +132,7 @@ class PPO:
                 self.optimizer.step(gradient, [None, config.value_lr], pg)
             gradient, stacked_terms = self.gradient(experience, targets, batch)
             terms = LossTerms(*stacked_terms)
-            if config.kl != "off" and step_losses and terms.kl > kl.STOP_FACTOR * config.kl_target:
+            if limits_kl and step_losses and terms.kl > kl.STOP_FACTOR * config.kl_target:
                 break
             actor_lr = self.lr * (1 - max(0, self.warmup_left - 1) / self._warmup_steps)
             is_finite = stacked_terms.isfinite().all()
@@ -142,7 +151,9 @@ class PPO:
     ) -> tuple[Tensor, Tensor]:
         """Return a batch's gradient and the terms of its loss, over all ranks and on the host."""
         shard = experience.shard
-        loss = PolicyLoss(self.actor, self.critic, self.config, shard, self.kl_coefficient)
+        loss = PolicyLoss(
+            self.actor, self.critic, self.config, shard, self.kl_coefficient, self._is_imitating
+        )
         differentiate: Callable[..., Tensor] = partial(self._differentiate, loss)
         count = 1
         # A penalty, or a masked mean, is not the sum of its microbatches'. Nor can either be
@@ -195,6 +206,9 @@ class PPO:
         """
         self._warmup_steps = steps
         self.warmup_left = steps
+
+    def repeat_warmup(self) -> None:
+        self.warmup_left = self._warmup_steps
 
     def update_normalisers(self, rollout: Rollout, graph: GraphBatch, shard: Shard) -> None:
         """Add a rollout to the normalisers' statistics."""

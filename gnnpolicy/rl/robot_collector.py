@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.checkpointing import load_robot_state, robot_state
+from gnnpolicy.envs.events.siblings import draw_numbers, kin_for, sibling
 from gnnpolicy.envs.robot_env import RobotEnv
 from gnnpolicy.policies.kinds import kind_of
 from gnnpolicy.rl.collectors import VecCollector
@@ -43,6 +45,13 @@ class RobotCollector(VecCollector):
         self._rollouts = 0
         self._inactive: dict[str, Any] = {}
         """The state of each robot that has had a turn, and is waiting for the next."""
+        self._sibling_chance = 0.0
+        self._env_config = config
+        if not kind_of(config.network).sees_each_robot:
+            self._sibling_chance = config.task.random.siblings
+            self._env_config = settings.apply(config, {"task.random.siblings": 0.0})
+        self._siblings: dict[str, int] = {}
+        """Where all of a body's simulations share a robot: the sibling that stands in for it."""
         kept = RECENT_EPISODES if self.shard.whole_bodies else -(-RECENT_EPISODES // pg.size)
         self.scores = EpisodeStats(names, pg, kept)
         self._rotate()
@@ -55,7 +64,35 @@ class RobotCollector(VecCollector):
 
     def advance(self) -> None:
         self._rotate()
+        if self._sibling_chance:
+            self._renew_siblings()
         self._rollouts += 1
+
+    def equip(self, env: RobotEnv) -> None:
+        """Add to a new environment, before its robots resume their episodes."""
+
+    def _renew_siblings(self) -> None:
+        """Give each body another sibling, with its chance. The curriculum's levels stay."""
+        renewed = []
+        for robot, body in enumerate(self.active):
+            if str(body) not in self._siblings or self._rng.random() < self._sibling_chance:
+                kin = kin_for(self.env.state.robot_tasks[robot])
+                self._siblings[str(body)] = int(draw_numbers(kin.plan, kin.plans, self._rng))
+                renewed.append(body)
+        if renewed:
+            self._set_active(self.active, renewed)
+        for robot in map(self.active.index, renewed):
+            env_ids = robot * self.env.sims + np.arange(self.env.sims)
+            self.env.state.episodes.steps[env_ids] = 0  # so that no curriculum judges them
+            self.env.reset(env_ids)
+            if self.config.learner.collect == "horizon":
+                self.env.randomize_episode_lengths(robot)
+            if self.hidden_state is not None:
+                self.hidden_state[self._nodes_of(robot)] = 0.0
+
+    def _load(self, body: int, loaded: TensorTask | None) -> TensorTask:
+        task = loaded or self._task_of(body)
+        return sibling(task, self._siblings[str(body)]) if self._siblings else task
 
     def _rotate(self) -> None:
         assigned = self.shard.bodies
@@ -65,8 +102,8 @@ class RobotCollector(VecCollector):
         if bodies != self.active:
             self._set_active(bodies)
 
-    def _set_active(self, bodies: Sequence[int]) -> None:
-        """Put all robots aside, and make an environment of these."""
+    def _set_active(self, bodies: Sequence[int], renewed: Sequence[int] = ()) -> None:
+        """Put all robots aside, and make an environment of these. The `renewed` are built anew."""
         loaded = {}
         spare_batches = self.env.simulation.batches if self.active else []
         for robot, body in enumerate(self.active):
@@ -76,10 +113,13 @@ class RobotCollector(VecCollector):
                 hidden_state = hidden_state[self._nodes_of(robot)].clone()
             stored = {"env": robot_state(self.env, robot), "hidden_state": hidden_state}
             self._inactive[str(body)] = stored
-        config = self.config
+        for body in bodies:
+            if body in renewed or body not in loaded:
+                loaded[body] = self._load(body, loaded.get(body))
+        config = self._env_config
         self.env = RobotEnv(
             kind_of(config.network),
-            [loaded.get(body) or self._task_of(body) for body in bodies],
+            [loaded[body] for body in bodies],
             config,
             self.shard.sims,
             self._rng,
@@ -87,6 +127,7 @@ class RobotCollector(VecCollector):
             spare_batches=spare_batches,
         )
         self.env.flip_check_seconds = config.learner.patience
+        self.equip(self.env)
         self.active = list(bodies)
         self.graph = self.env.graph
         self.hidden_state = None
@@ -109,11 +150,12 @@ class RobotCollector(VecCollector):
 
     def state_dict(self) -> dict[str, Any]:
         turns = {"inactive": self._inactive, "rollouts": self._rollouts, "active": self.active}
-        return super().state_dict() | turns
+        return super().state_dict() | turns | {"siblings": self._siblings}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["active"] != self.active:
-            self._set_active(state["active"])
+        self._siblings = state.get("siblings", {})
+        if state["active"] != self.active or self._siblings:
+            self._set_active(state["active"], [*map(int, self._siblings)])
         self._inactive = state["inactive"]
         self._rollouts = state["rollouts"]
         super().load_state_dict(state)

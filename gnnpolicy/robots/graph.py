@@ -35,6 +35,8 @@ class Node:
     """The node above it in the body tree, or -1."""
     joint: int = -1
     actuator: int = -1
+    is_object: bool = False
+    """Whether it is a thing in the scene, and no part of the robot."""
 
 
 @dataclass(frozen=True, order=True)

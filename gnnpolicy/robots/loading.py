@@ -18,7 +18,7 @@ from gnnpolicy.robots import modular_rl
 from gnnpolicy.robots.actuators.overshoot import unclamp_soft_servos
 from gnnpolicy.robots.body import Body, Origin, analyse
 from gnnpolicy.robots.generators import variations
-from gnnpolicy.robots.generators.named import FAMILIES, find_named, is_named
+from gnnpolicy.robots.generators.named import FAMILIES, SPLITS, find_named, is_named
 from gnnpolicy.robots.generators.parts import TASK_TEXT
 from gnnpolicy.robots.generators.reshape import editable
 from gnnpolicy.robots.io import limits
@@ -64,7 +64,9 @@ def expand(bodies: BodySource | Iterable[BodySource]) -> list[BodySource]:
                 raise Error(f"The folder {body} holds no robot file. Name a file, or its folder.")
             expanded += robot_files or [body]
         elif isinstance(body, str) and not Path(body).exists():
-            expanded += modular_rl.members(body) or _spelt_out(body)
+            expanded += (
+                SPLITS.get(body.strip().lower()) or modular_rl.members(body) or _spelt_out(body)
+            )
         else:
             expanded.append(body)
     return expanded

@@ -30,6 +30,7 @@ _INPUT_AXES = (
         r"predictor/network/(normaliser\.(mean|variance)|encoder\.weight)", -1, ["node_descriptors"]
     ),
     _InputAxis(r"normaliser\.(mean|variance)|(module\.layers\.0|sensed)\.weight", -1, ["features"]),
+    _InputAxis(r"input_scale|encoder\.weight", -1, ["terms", "critic_terms"]),
     _InputAxis(r"encoder\.(base|residual|weights\.0)", -2, ["features"]),
     _InputAxis(r"trunk\.(biases\.0|described)\.weight", -1, ["node_descriptors"]),
     _InputAxis(r"describer\.weights\.0", -2, ["node_descriptors"]),
@@ -81,16 +82,19 @@ def _widen_state(state: dict[str, Any], path: str, old: Inputs, new: Inputs) -> 
 def _widened(name: str, tensor: Tensor, old: Inputs, new: Inputs) -> Tensor:
     """Return a tensor with a column for each new input, or as it is if it reads no inputs."""
     place = next((place for place in _INPUT_AXES if re.search(f"({place.ending})$", name)), None)
-    if place is None:
+    if place is None or place.groups[0] not in old:
         return tensor
-    old_columns = [(group, column) for group in place.groups for column in old[group]]
-    new_columns = [(group, column) for group in place.groups for column in new[group]]
+    groups = place.groups
+    if tensor.shape[place.axis] == len(old[groups[0]]):  # a limb actor, without the critic's
+        groups = groups[:1]
+    old_columns = [(group, column) for group in groups for column in old[group]]
+    new_columns = [(group, column) for group in groups for column in new[group]]
     kept = [column for column in old_columns if column in new_columns]
     old_indices = [old_columns.index(column) for column in kept]
     new_indices = [new_columns.index(column) for column in kept]
     # A flat network has the inputs once for each node: `[..., nodes or 1, columns]`.
     blocks = tensor.movedim(place.axis, -1).unflatten(-1, (-1, len(old_columns)))
-    neutral = 1.0 if name.endswith("variance") else 0.0
+    neutral = 1.0 if name.endswith(("variance", "input_scale")) else 0.0
     wider = blocks.new_full((*blocks.shape[:-1], len(new_columns)), neutral)
     wider[..., new_indices] = blocks[..., old_indices]
     return wider.flatten(-2).movedim(-1, place.axis)

@@ -12,15 +12,16 @@ from typing import Any
 from gnnpolicy.config import settings
 from gnnpolicy.config.schema import Config
 from gnnpolicy.config.usercode import NO_CODE, USER_PREFIX, UserCode
-from gnnpolicy.envs.joint_graph.user_features import Features, differing, find_features, sample
+from gnnpolicy.envs.joint_graph.user_features import Features, Samples, differing, find_features
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.models.base import Actor, Critic
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.models.user.checks import check_same
 from gnnpolicy.output import PathLike
+from gnnpolicy.policies.kinds import sample_features
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.runs import best
-from gnnpolicy.runs.bodies import StoredBody, body_of_entry
+from gnnpolicy.runs.bodies import body_of_entry
 from gnnpolicy.runs.conversion.steps import Tree, with_old_values
 from gnnpolicy.runs.files import read_contents
 from gnnpolicy.runs.migrations import add_inputs, inputs_of
@@ -119,7 +120,8 @@ def open_run(path: Path, code: UserCode = NO_CODE, which: str = "last") -> tuple
         weights = weights_of(checkpoint, which)
         actor, critic = _load_networks(path, config, model_spec, weights, code)
         if model_spec.features:
-            _check_features(path, actor, model_spec, bodies[0], manifest["packages"])
+            samples = sample_features(actor.user_features, bodies[0].load(), config.network)
+            _check_features(path, model_spec, samples, manifest["packages"])
     run = Run(
         path=path,
         config=config,
@@ -206,10 +208,10 @@ def _load_networks(
 
 
 def _check_features(
-    path: Path, actor: Actor, model_spec: ModelSpec, body: StoredBody, packages: dict[str, str]
+    path: Path, model_spec: ModelSpec, samples: Samples, packages: dict[str, str]
 ) -> None:
     """Refuse functions of the right names that compute something else."""
-    name = differing(model_spec.samples, sample(actor.user_features, body.load()))
+    name = differing(model_spec.samples, samples)
     if not name:
         return
     cause = f"Your feature {name} gives other values than it did when {path} was trained"

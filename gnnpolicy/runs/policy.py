@@ -19,14 +19,14 @@ from gnnpolicy.deploy.controller import Controller
 from gnnpolicy.deploy.make_env import env_of
 from gnnpolicy.deploy.module import PolicyModule
 from gnnpolicy.envs.events.randomization import nominal
-from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Sides
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.output import PathLike
+from gnnpolicy.policies.checks import check_objects
 from gnnpolicy.policies.joints.sizing import check_mlp_fits
 from gnnpolicy.policies.kind import check_actuated
-from gnnpolicy.policies.kinds import kind_of, task_for
+from gnnpolicy.policies.kinds import task_for
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import BodySource
 from gnnpolicy.runs.bodies import StoredBody, load_for_run
@@ -105,8 +105,8 @@ class Policy:
 
     def module(self) -> PolicyModule:
         """Return the network as an `nn.Module` on a PyG `Batch`. Training it changes the policy."""
-        self._check_joint_graph()
-        return PolicyModule(self.actor, feature_names(self.config.network))
+        self._check_for_robots()
+        return PolicyModule(self.actor, self.config.network)
 
     def make_env(
         self,
@@ -119,7 +119,6 @@ class Policy:
 
         `body` and `task` are as for `evaluate`, and as there nothing is randomised.
         """
-        self._check_joint_graph()
         policy = self.with_config(nominal(self.config))
         chosen = policy.task_on(body, from_caller(task))
         check_actuated(chosen.body)
@@ -152,6 +151,7 @@ class Policy:
             plain_task = replace(nominal(config).task, terrain=TerrainConfig(), payload=0.0)
             config = replace(config, task=plain_task)
         body_task = task_for(body, config, task, dt, trained)
+        check_objects(config.network, body_task)
         if self.model_spec.features:
             body_task.user_features = self.actor.user_features
         return body_task
@@ -170,10 +170,6 @@ class Policy:
         self._check_for_robots()
         trained_on = self.bodies[0].origin.name if self.bodies else "its robot"
         check_mlp_fits(self.config.network, self.model_spec, body, trained_on)
-
-    def _check_joint_graph(self) -> None:
-        self._check_for_robots()
-        kind_of(self.config.network).check_joint_graph()
 
     def _check_for_robots(self) -> None:
         if self.model_spec.environment:

@@ -5,6 +5,7 @@ from itertools import chain
 
 from gnnpolicy.config import usercode
 from gnnpolicy.config.schema import Config
+from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.task import DEFAULT_DT, TaskConfig
 from gnnpolicy.errors import Error, suggest
 from gnnpolicy.robots.body import Body
@@ -14,7 +15,7 @@ from gnnpolicy.tasks.benchmarks import designs, gymnasium, modular_rl, nervenet,
 from gnnpolicy.tasks.task import BodySpecificTask, TensorTask
 from gnnpolicy.tasks.terrain.tiles import is_on, lay_terrain
 from gnnpolicy.tasks.terrain.underfoot import can_have_ground_underfoot, with_ground_underfoot
-from gnnpolicy.tasks.user.task import Task, adapted
+from gnnpolicy.tasks.user.task import GoalTask, Task, adapted
 from gnnpolicy.tasks.walking.agile import Agile
 from gnnpolicy.tasks.walking.stride import Stride
 from gnnpolicy.tasks.walking.walk import Walk
@@ -62,6 +63,13 @@ def from_caller(task: object) -> type[TensorTask] | None:
     if isinstance(task, type) and issubclass(task, Task):
         return adapted(task)  # type: ignore[arg-type]  # mypy does not see that a class hashes
     raise Error(f"A task is a name, or a subclass of gnnpolicy.Task itself, not {task!r}.")
+
+
+def settings_for_task(task: type[TensorTask] | None) -> Settings:
+    """Return those that follow from a goal of the user's. Nothing tells how to mirror that."""
+    if not (task and issubclass(task, GoalTask)):
+        return {}
+    return {"network.goal_size": task.goal_size, "network.mirror": False}
 
 
 def find_task(name: str) -> type[TensorTask] | None:
@@ -122,6 +130,7 @@ def on_another_body(task: TensorTask, body: Body) -> TensorTask:
     """Return the same task for a robot of the same layout, on the same terrain."""
     other = _in_surroundings(type(task), body, task.config, task.dt, task.plain)
     other.user_rewards = task.user_rewards
+    other.user_features = task.user_features
     other.length = task.length
     other.command_seconds = task.command_seconds
     return other

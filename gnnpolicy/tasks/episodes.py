@@ -14,6 +14,7 @@ class Sizes:
     dofs: int
     legs: int
     memory: int
+    command: int
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Episodes:
     terminated: Tensor
     """Whether the step just taken has ended it, other than by a time limit."""
     command: Tensor
-    """What the task asks for, `[num_envs, 3]`. Users know it as the goal."""
+    """What the task asks for, `[num_envs, 3 or more]`. Users know it as the goal."""
     memory: Tensor
     """For the task to keep what it likes. It is zero when an episode begins."""
     action: Tensor
@@ -107,7 +108,7 @@ def _shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
         "limit": (),
         "returns": (),
         "terminated": (),
-        "command": (3,),
+        "command": (sizes.command,),
         "memory": (sizes.memory,),
         "action": (sizes.actions,),
         "raw_action": (sizes.actions,),

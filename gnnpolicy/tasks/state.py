@@ -57,6 +57,7 @@ class RobotState:
             dofs=max(task.body.model.nv for task in tasks),
             legs=max(len(task.body.legs) for task in tasks),
             memory=max(task.memory_size for task in tasks),
+            command=max(3, *(task.goal_size for task in tasks)),
         )
         self.whole, self.rows = whole or (self, slice(0, self.num_envs))
         """The state of all robots, and this one's rows in it."""

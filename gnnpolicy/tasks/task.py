@@ -11,6 +11,7 @@ from torch import Tensor
 from gnnpolicy.config.task import TaskConfig
 from gnnpolicy.errors import Error
 from gnnpolicy.robots.body import Body
+from gnnpolicy.robots.scene.objects import with_objects
 from gnnpolicy.tasks import constants
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.terrain.tiles import Terrain
@@ -19,6 +20,8 @@ Terms = dict[str, tuple[float, Callable[[RobotState], Tensor]]]
 """A reward's terms by name. Each is a weight, and a pure function that gives `[num_envs]`."""
 UserFunction = Callable[[Any], Any]
 """A function of the numpy `State`."""
+SUCCESSES = "successes"
+"""The measure of whether an episode has succeeded."""
 
 
 class TensorTask:
@@ -50,6 +53,10 @@ class TensorTask:
     """How long a command lasts. At 0, as long as its episode."""
     memory_size: int = 3
     """The width of `episodes.memory`."""
+    goal_size: int = 3
+    """The numbers of a command. With fewer than three, the others are 0."""
+    objects: tuple[str, ...] = ()
+    """The names of the bodies in the scene that the joint graph has nodes for."""
 
     def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
         self.body = body
@@ -79,6 +86,10 @@ class TensorTask:
         task = copy.copy(self)
         task.body = body
         return task
+
+    @property
+    def body_with_objects(self) -> Body:
+        return with_objects(self.body, self.objects)
 
     def reward_terms(self) -> Terms:
         """Return the reward's terms. Weights may depend on the robot."""
@@ -131,7 +142,7 @@ class TensorTask:
     @property
     def goal_range(self) -> np.ndarray:
         """The lowest and the highest command that training draws, `[2, 3]`, or infinities."""
-        return np.array([[-np.inf] * 3, [np.inf] * 3])
+        return np.repeat([[-np.inf], [np.inf]], max(3, self.goal_size), axis=1)
 
     @property
     def sprint_limits(self) -> tuple[float, np.ndarray] | None:

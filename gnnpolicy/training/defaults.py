@@ -173,6 +173,7 @@ def layers(
         Layer("kind of policy", kind.defaults | default_task),
         Layer("earlier run", inherited),
         Layer("recipe", WALK_RECIPES[recipe].default_settings if is_new_recipe else {}),
+        Layer("what the policy is not told", kind.unseen if is_new_recipe else {}),
         Layer("fine-tuning", kind.fine_tuning if inherited else {}),
         Layer("search with this policy", kind.searching if space else {}),
         Layer("caller", given),

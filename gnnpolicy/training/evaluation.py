@@ -30,7 +30,7 @@ from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import PolicySource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.tasks.plausibility import implausible_settings
-from gnnpolicy.tasks.task import TensorTask
+from gnnpolicy.tasks.task import SUCCESSES, TensorTask
 from gnnpolicy.tasks.user.rewards import Rewards, UserRewards, as_tuple, term_names, user_rewards
 from gnnpolicy.tasks.walking.walk import Walk
 from gnnpolicy.training.agility.trial import agility_trial
@@ -75,7 +75,8 @@ def evaluate(
         Dicts with `body`, `task`, `returns`, `return_mean`, `return_std`, and the means of
         `length` (control steps), `distance` and `sideways` (m) and `speed` (m/s), and the number of
         episodes that `fell` or `diverged`. For `reach`, `misses` lists each episode's last distance
-        from the target (m). A limb policy adds its `trial`, and the loads on its `joints`.
+        from the target (m). A task with `success` adds `successes` and `success_rate`.
+        A limb policy adds its `trial`, and the loads on its `joints`.
         An environment's row ends at `distance`, which is 0. A game has a row
         for each player against random ones, and if it is small their `nash_conv`.
     """
@@ -246,6 +247,10 @@ def body_row(task: TensorTask, played: Sequence[Episode]) -> dict[str, Any]:
         "diverged": sum(bool(episode.diverged) for episode in played),
     }
     measures = {name: [episode.measures[name] for episode in played] for name in played[0].measures}
+    if SUCCESSES in measures:
+        # An episode that its success has ended is no fall.
+        motion["fell"] = int(((lengths < task.length) & ~np.array(measures[SUCCESSES], bool)).sum())
+        motion["success_rate"] = float(np.mean(measures[SUCCESSES]))
     return _row(task.body.name, played) | motion | measures
 
 

@@ -19,7 +19,7 @@ _INHERITED = ("network.", "body.", "task.", "sensors")
 # `task_for` gives the task only to bodies that it suits, and the user's terms are not stored.
 _NOT_INHERITED = ("task.name", "task.own_weights", "task.random.redraw")
 _NOISE = "network.log_std"
-_MAY_CHANGE = (_NOISE, "network.drop_features", "network.own_features")
+_MAY_CHANGE = (_NOISE, "network.drop_features", "network.own_features", "network.goal_size")
 
 
 def open_earlier(
@@ -64,8 +64,8 @@ def _refitted(earlier: Run, run: Run, code: UserCode) -> tuple[Actor, Critic]:
     new_config = with_features(old_config, feature_names(run.config.network))
     if model_spec.environment or inputs_of(new_config) == inputs_of(old_config):
         return networks
-    if model_spec.network:
-        raise Error("A network of your own cannot change its features. Keep them, or drop --init.")
+    if model_spec.network or old_config.messages == "flat":
+        raise Error("This network cannot change its features. Keep them, or drop --init.")
     refitted = make_networks(new_config, model_spec, run.config.seed, code)
     for network, source in zip(refitted, networks, strict=True):
         weights = refit(source.state_dict(), inputs_of(old_config), inputs_of(new_config))

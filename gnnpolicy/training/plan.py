@@ -16,7 +16,7 @@ from gnnpolicy.config.settings import Settings
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.gymnasium import spaces
 from gnnpolicy.envs.gymnasium.external import Environment
-from gnnpolicy.envs.joint_graph.user_features import find_features, sample
+from gnnpolicy.envs.joint_graph.user_features import find_features
 from gnnpolicy.errors import Error, listed
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import side_count
@@ -24,10 +24,10 @@ from gnnpolicy.models.baselines.padding import size_of
 from gnnpolicy.models.spec import ModelSpec, spec_of
 from gnnpolicy.models.user.checks import validate
 from gnnpolicy.output import PathLike
-from gnnpolicy.policies.checks import check_fits_all
+from gnnpolicy.policies.checks import check_fits_all, check_objects, settings_for_network
 from gnnpolicy.policies.joints.sizing import mlp_padding, with_rows_for
 from gnnpolicy.policies.kind import check_actuated
-from gnnpolicy.policies.kinds import task_for
+from gnnpolicy.policies.kinds import kind_of, sample_features, task_for
 from gnnpolicy.policies.leg_kind import obstacle
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.robots.body import Body
@@ -36,7 +36,7 @@ from gnnpolicy.runs.bodies import StoredBody, store
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import PolicySource, Run
 from gnnpolicy.runs.writer import writing
-from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller
+from gnnpolicy.tasks.choice import TaskChoice, find_task, from_caller, settings_for_task
 from gnnpolicy.tasks.plausibility import implausible_settings
 from gnnpolicy.tasks.task import TensorTask
 from gnnpolicy.tasks.user.rewards import user_rewards
@@ -46,9 +46,11 @@ from gnnpolicy.training.checks import BodySize
 from gnnpolicy.training.environments import find_environment
 from gnnpolicy.training.evaluation import subjects_of
 from gnnpolicy.training.machine import for_machine
+from gnnpolicy.training.teaching import check_student, open_teacher
 
 _BODIES_DESCRIBED = 8
 _FOR_ROBOTS = ("body.", "task.", "sensors")
+_TEACHING = ("learner.teacher", "network.clock")
 log = logging.getLogger("gnnpolicy")
 
 
@@ -97,21 +99,30 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
         raise Error("No body is given. Name a robot file, or a built-in body such as centipede-6.")
     code = request.code
     earlier, inherited = finetuning.open_earlier(request.init, request.given, code)
+    if space:
+        settings.refuse_idle(request.given, _TEACHING, "a search")
     if space and earlier and earlier.policy.model_spec.features:
         raise Error(f"{earlier.path} reads your own features, which a search cannot. Drop --init.")
-    given = _implied_settings(request, earlier) | request.given
+    given = _implied_settings(request) | request.given
+    teacher = open_teacher(given.get("learner.teacher", ""))
+    if teacher:
+        student = defaults.before_bodies(given, inherited, space).network
+        given = kind_of(teacher.config.network).student_settings(student, teacher.config) | given
     loading_config = defaults.before_bodies(given, inherited, space)
     checks.check_settings(loading_config, code, None)
     check_fits_all(loading_config, code, len(request.sources), bool(space))
 
-    loaded = _load_bodies(request, loading_config, earlier, scratch, space)
+    loaded = _load_bodies(request, loading_config, earlier, teacher, scratch, space)
     if earlier and all(body.task == earlier.config.task.name for body in loaded.stored):
         inherited["task.name"] = earlier.config.task.name
     config = defaults.complete(given, _suited_to(loaded), inherited, space)
     if not space:
         config = settings.apply(config, for_machine(config, given, is_fine_tuning=bool(earlier)))
     config, model_spec = _record_features(request, config, loaded.model_spec, loaded.stored[0])
+    kind_of(config.network).check_settings(config, code)
     checks.check_size(config, loaded.sizes)
+    if teacher:
+        check_student(config, teacher.config)
     padding = mlp_padding(
         config.network,
         [size.mlp_room for size in loaded.sizes],
@@ -136,22 +147,27 @@ def plan_bodies(request: Request, scratch: Path, space: str = "") -> Run:
     return run
 
 
-def _implied_settings(request: Request, earlier: Run | None) -> Settings:
-    """Return the settings that the caller gives by passing a loaded `Body` or a network."""
-    implied: Settings = {}
+def _implied_settings(request: Request) -> Settings:
+    """Return the settings that the caller gives by passing a loaded `Body`, a network or a task."""
+    implied = settings_for_network(request.code.network)
+    implied |= settings_for_task(from_caller(request.code.task))
     if isinstance(request.sources[0], Body):
         implied |= settings.of(request.sources[0].config, "body.")
-    if request.code.network is not None:
-        implied["network.kind"] = "mlp"
     return implied
 
 
 def _load_bodies(
-    request: Request, config: Config, earlier: Run | None, scratch: Path, space: str
+    request: Request,
+    config: Config,
+    earlier: Run | None,
+    teacher: Policy | None,
+    scratch: Path,
+    space: str,
 ) -> _LoadedBodies:
     """Load, check and store the bodies, one at a time."""
     count = len(request.sources)
-    trained = [(body.task, body.dt) for body in earlier.policy.bodies] if earlier else []
+    example = earlier.policy if earlier else teacher
+    trained = [(body.task, body.dt) for body in example.bodies] if example else []
     loaded = _LoadedBodies()
     cheap_physics = CheapPhysics(config, request.code, bool(space))
     said: set[str] = set()
@@ -159,8 +175,11 @@ def _load_bodies(
         body = resolve(source, config.body)
         task = task_for(body, config, chosen_task(config, request.code), trained=trained)
         checks.check_storable(body)
+        check_objects(config.network, task)
         if earlier:
             earlier.policy.check_fit(body)
+        if teacher:
+            teacher.check_fit(body)
         if index == 0:
             loaded.model_spec = spec_of(body)
         loaded.model_spec = with_rows_for(config.network, loaded.model_spec, body)
@@ -172,7 +191,7 @@ def _load_bodies(
         )
         loaded.warnings += implausible_settings(task, config.body.dt)
 
-        from_scratch = count == 1 and not earlier and not space
+        from_scratch = count == 1 and not example and not space
         if from_scratch and not body.origin.task and not obstacle(body):
             loaded.notes.append(
                 "Tip: with --init locomotion, this robot walks from the first step."
@@ -229,7 +248,7 @@ def _record_features(
 ) -> tuple[Config, ModelSpec]:
     """Record the user's features, with the columns that they give on a body."""
     features = find_features(request.code.features)
-    samples = sample(features, body.load()) if features else {}
+    samples = sample_features(features, body.load(), config.network) if features else {}
     named = request.given.get("network.own_features", ())
     lacking = [column for column in named if column not in samples]
     if lacking:
@@ -275,6 +294,7 @@ def plan_environment(request: Request, scratch: Path) -> Run:
 def _refuse_robot_options(request: Request, name: str) -> None:
     given = {key: value for key, value in request.given.items() if key != "task.length"}
     settings.refuse_idle(given, _FOR_ROBOTS, f"the environment {name}, being for robots")
+    settings.refuse_idle(given, _TEACHING, f"the environment {name}, being for robots")
     if request.code.rewards:
         raise Error(f"{name} is an environment with its own reward. Leave --reward out.")
 

@@ -102,7 +102,8 @@ class Runner:
                 "A simulation diverged. Such episodes end without reward, and are counted in "
                 "the metrics. If the physics is the cause, use a smaller timestep or softer servos."
             )
-        if not metrics.get("kl", 0) < _RUINOUS_KL and "kl" not in self._warned:
+        is_ruined = not metrics.get("kl", 0) < _RUINOUS_KL and "imitation_loss" not in metrics
+        if is_ruined and "kl" not in self._warned:
             self._warned.add("kl")
             log.warning(
                 f"One update moved the policy by a KL of {metrics['kl']:.3g}, which ruins it. "

@@ -20,10 +20,11 @@ from gnnpolicy.errors import Error
 from gnnpolicy.games.openspiel import Game
 from gnnpolicy.games.self_play import SelfPlay, SelfPlayCollector
 from gnnpolicy.output import PathLike
-from gnnpolicy.policies.kinds import env_for
+from gnnpolicy.policies.kinds import env_for, kind_of
 from gnnpolicy.processors import core_count
 from gnnpolicy.rl.acting import first_episodes
 from gnnpolicy.rl.collectors import Collector, GymCollector
+from gnnpolicy.rl.distillation import Distillation, TaughtCollector
 from gnnpolicy.rl.distributed import ProcessGroup
 from gnnpolicy.rl.episode_stats import distinct
 from gnnpolicy.rl.ppo import FIRST_WARMUP_STEPS, WARMUP_STEPS
@@ -46,6 +47,7 @@ from gnnpolicy.training.launch import launch
 from gnnpolicy.training.plan import Request, chosen_task, name_task, plan_bodies, plan_environment
 from gnnpolicy.training.resuming import check_same_training
 from gnnpolicy.training.runner import Callback, Runner
+from gnnpolicy.training.teaching import open_teacher, teacher_name
 
 _START_EPISODES = 8
 _MOST_BODIES_SCORED = 16
@@ -61,6 +63,7 @@ def train(
     seed: int | None = None,
     out: PathLike | None = None,
     init: PolicySource | None = None,
+    teacher: PolicySource | None = None,
     resume: bool = False,
     preset: str | None = None,
     config: settings.ConfigSource = None,
@@ -90,11 +93,14 @@ def train(
         out: the run's folder. By default, a new one under `runs/`.
         init: a run, a policy, a run's folder or a shipped policy, whose weights to start from.
             A `Run` or a `Policy` gives the weights that it holds now.
+        teacher: a run or a shipped policy, whose joint targets the policy imitates for the first
+            `learner.teacher_steps`.
         resume: start a missing run, continue an unfinished one, and return a finished one.
         preset: `default`, `hardware`, `mlp`, `nervenet`, `snowflake` or `transformer`.
         config: a TOML path or a nested dict of settings. It beats the preset; keywords beat it.
         layer: `layer(width)` returns a PyG layer to pass the messages. Or `file.py:name`.
-        network: a flat network of your own, in place of the MLP. Or `file.py:name`.
+        network: a `GraphNetwork` subclass, or a flat network in place of the MLP. Or
+            `file.py:name`.
         sensors: `full`, or `onboard` for only what joint encoders and an IMU can tell.
         checkpoint_seconds: seconds between checkpoints.
         threads: CPU threads, which the workers share. By default, one per core.
@@ -112,6 +118,7 @@ def train(
         "threads": threads,
         "workers": workers,
         "device": device,
+        "learner.teacher": teacher_name(teacher) if teacher else None,
     }
     given = settings.gather(preset, config, keywords)
     settings.refuse_idle(given, ("search.",), "train, being for evolve")
@@ -138,8 +145,11 @@ class TrainRunner(Runner):
 
     def __init__(self, run: Run, code: UserCode, pg: ProcessGroup) -> None:
         super().__init__(run, code, pg)
+        collector = self._collector()
         trainer_type = SelfPlay if run.policy.model_spec.players else Trainer
-        self.trainer = trainer_type(self._collector(), *run.networks())
+        if isinstance(collector, TaughtCollector):
+            trainer_type = Distillation
+        self.trainer = trainer_type(collector, *run.networks())
         if run.init or run.policy.bodies:
             for learner in self.trainer.learners:
                 learner.start_warmup(WARMUP_STEPS if run.init else FIRST_WARMUP_STEPS)
@@ -161,7 +171,13 @@ class TrainRunner(Runner):
             return GymCollector(environment, config, self.pg)
         names = [body.origin.name for body in policy.bodies]
         costs = [body.nodes for body in policy.bodies]
-        return RobotCollector(self._cheap_task_of, names, costs, config, self.pg)
+        arguments = (self._cheap_task_of, names, costs, config, self.pg)
+        steps_done = self.run.metrics[-1]["steps"] if self.run.metrics else 0
+        if steps_done < config.learner.teacher_steps and (
+            teacher := open_teacher(config.learner.teacher)
+        ):
+            return TaughtCollector((teacher.actor, teacher.config), *arguments)
+        return RobotCollector(*arguments)
 
     def _cheap_task_of(self, index: int) -> TensorTask:
         return with_shortcuts(self._task_of(index), self.run.policy.bodies[index].shortcuts)
@@ -213,7 +229,10 @@ class TrainRunner(Runner):
             return {"start_return": row["return_mean"]}
         tasks = [self._task_of(index) for index in range(len(policy.bodies))]
         sims = math.ceil(_START_EPISODES / len(tasks))
-        env = env_for(tasks, self.run.config, sims, seed, threads)
+        config = self.run.config
+        if not kind_of(config.network).sees_each_robot:
+            config = settings.apply(config, {"task.random.siblings": 0.0})
+        env = env_for(tasks, config, sims, seed, threads)
         episodes = first_episodes(policy.actor, env, torch.Generator().manual_seed(seed))
         return {"start_return": fmean(episode.total for episode in episodes)}
 

@@ -12,6 +12,11 @@ Result = Mapping[str, Any]
 SETS = {"trained": "trained", "held_out": "held out"}
 BY_BODY = "Each body's mean return over the seeds, and in brackets the episodes that fell."
 BY_SEED = "Each seed's interquartile mean over the bodies."
+AGILITY = (
+    "The agility trial: the share of its shoves, changes of command, faults and stairs that were "
+    "passed, and the top speed as a Froude number. Each is a mean over robots, with its 95% "
+    "interval over seeds."
+)
 _SUMMARY = (
     "Returns with mean actions: the interquartile mean over seeds and bodies, and its 95% "
     "interval over seeds. Parameters are the policy's, and seconds one run's training."
@@ -58,12 +63,64 @@ def summary(result: Result) -> Table:
         row = [entry["name"], str(len(entry["seeds"]))]
         for key in sets:
             row += _score_cells(entry[key], return_format)
+            if _has_successes(result):
+                rate = (entry[key] or {}).get("success_rate")
+                row.append("" if rate is None else f"{rate:.0%}")
         for key in ("parameters", "seconds"):
             cost = entry.get(key)
             row.append("" if cost is None else f"{cost:,.0f}")
         rows.append(row)
-    scores = [title for key in sets for title in (SETS[key], "fell")]
+    counts = ["fell", "success"] if _has_successes(result) else ["fell"]
+    scores = [title for key in sets for title in (SETS[key], *counts)]
     return Table(["variant", "seeds", *scores, "parameters", "seconds"], rows)
+
+
+def _has_successes(result: Result) -> bool:
+    return any("success_rate" in (entry[key] or {}) for entry in entries(result) for key in SETS)
+
+
+def has_agility(result: Result) -> bool:
+    return "agility" in result["variants"][0]
+
+
+def agility(result: Result) -> Table:
+    """Return a row for each group of held-out robots and each variant."""
+    rows = [
+        [
+            split,
+            entry["name"],
+            _with_interval(figures["passed"], ".0%"),
+            _with_interval(figures["top_speed"], "z.2f"),
+        ]
+        for split, entry, figures in _agility_entries(result)
+    ]
+    return Table(["robots", "variant", "passed", "top speed"], rows, 2)
+
+
+def agility_csv(result: Result) -> str:
+    """Return the rows of `agility`, unrounded."""
+    columns = [(key, part) for key in ("passed", "top_speed") for part in ("mean", "low", "high")]
+    rows = [
+        [split, entry["name"], *(figures[key][part] for key, part in columns)]
+        for split, entry, figures in _agility_entries(result)
+    ]
+    return as_csv([["robots", "variant", *map("_".join, columns)], *rows])
+
+
+def _agility_entries(result: Result) -> list[tuple[str, Result, Result]]:
+    return [
+        (split, entry, entry["agility"][split])
+        for split in result["variants"][0]["agility"]
+        for entry in entries(result)
+        if entry["agility"][split]
+    ]
+
+
+def _with_interval(figure: Result, style: str) -> str:
+    text = format(figure["mean"], style)
+    if figure["low"] is None:
+        return text
+    return f"{text} [{figure['low']:{style}}, {figure['high']:{style}}]"
 
 
 def _score_cells(figures: Result | None, return_format: str) -> list[str]:
@@ -115,7 +172,8 @@ def summary_csv(result: Result) -> str:
     """Return a row of unrounded figures for each variant."""
     costs = ("steps", "parameters", "seconds")
     scores = [(key, figure) for key in SETS for figure in _FIGURES]
-    intervals = [(key, end) for key in SETS for end in _OVER_SEEDS]
+    further = [*_OVER_SEEDS, "success_rate"] if _has_successes(result) else _OVER_SEEDS
+    intervals = [(key, end) for key in SETS for end in further]
     rows: list[list[Cell]] = [
         ["variant", "seeds", *map("_".join, scores), *costs, *map("_".join, intervals)]
     ]
@@ -123,7 +181,7 @@ def summary_csv(result: Result) -> str:
         row = [entry["name"], len(entry["seeds"])]
         row += [entry[key] and entry[key][figure] for key, figure in scores]
         row += [entry.get(cost) for cost in costs]
-        row += [entry[key] and entry[key][end] for key, end in intervals]
+        row += [entry[key] and entry[key].get(end) for key, end in intervals]
         rows.append(row)
     return as_csv(rows)
 

@@ -19,10 +19,10 @@ from gnnpolicy.cli.main import main
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.gymnasium.spaces import describe
-from gnnpolicy.envs.joint_graph.features import join
+from gnnpolicy.envs.joint_graph.features import edge_attributes, join
 from gnnpolicy.models.spec import ModelSpec
 from gnnpolicy.models.user import probing
-from gnnpolicy.models.user.layer import UserLayer, edge_attributes
+from gnnpolicy.models.user.layer import UserLayer
 from gnnpolicy.policies.networks import make_networks
 
 WIDTH = 8

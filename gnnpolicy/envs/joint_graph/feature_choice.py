@@ -4,9 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gnnpolicy.config.schema import NetworkConfig
+from gnnpolicy.config.schema import MAX_GOAL, NetworkConfig
 from gnnpolicy.envs.joint_graph.features import FEATURES
 from gnnpolicy.errors import Error, suggest
+
+CLOCK_FEATURES = (
+    *("stride_sin", "stride_cos", "stepping", "hip_ahead", "hip_outward"),
+    *("leverage_ahead", "leverage_outward", "leverage_up"),
+)
 
 
 def vector_of(feature: str) -> str:
@@ -30,7 +35,10 @@ def columns_of(names: Iterable[str]) -> list[str]:
 def feature_names(network: NetworkConfig) -> list[str]:
     """Return the features of each node of the joint graph, in their order."""
     dropped = columns_of(network.drop_features)
-    names = [name for name in FEATURES if name not in dropped] + [*network.own_features]
+    names = [name for name in FEATURES if name not in dropped]
+    names += _further_goal(network.goal_size)
+    names += CLOCK_FEATURES if network.clock else ()
+    names += network.own_features
     if not names:
         raise Error("network.drop_features leaves the network nothing to read. Keep a feature.")
     return names
@@ -38,6 +46,18 @@ def feature_names(network: NetworkConfig) -> list[str]:
 
 def with_features(network: NetworkConfig, names: Sequence[str]) -> NetworkConfig:
     """Return the settings of such a network with these `feature_names`."""
-    dropped = tuple(name for name in FEATURES if name not in names)
-    user_columns = tuple(name for name in names if name not in FEATURES)
-    return replace(network, drop_features=dropped, own_features=user_columns)
+    further_goal = set(names) & set(_further_goal(MAX_GOAL))
+    has_clock = set(CLOCK_FEATURES) <= set(names)
+    built_in = {*FEATURES, *further_goal, *(CLOCK_FEATURES if has_clock else ())}
+    return replace(
+        network,
+        drop_features=tuple(name for name in FEATURES if name not in names),
+        goal_size=3 + len(further_goal),
+        clock=has_clock,
+        own_features=tuple(name for name in names if name not in built_in),
+    )
+
+
+def _further_goal(goal_size: int) -> list[str]:
+    """Return the columns of a goal's numbers after the three that `goal` has room for."""
+    return [f"goal[{index}]" for index in range(3, goal_size)]

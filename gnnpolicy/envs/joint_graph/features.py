@@ -17,7 +17,13 @@ from torch_geometric.data import Batch, Data
 
 from gnnpolicy.envs.joint_graph.halves import halves_of, node_sides
 from gnnpolicy.robots.body import Body
-from gnnpolicy.robots.descriptors import describe_actions, describe_nodes, node_keys, vector
+from gnnpolicy.robots.descriptors import (
+    NODE_DESCRIPTORS,
+    describe_actions,
+    describe_nodes,
+    node_keys,
+    vector,
+)
 from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES, Node, hubs
 
 FEATURES = (
@@ -39,7 +45,12 @@ FIELDS = (
 )
 COMMAND = 7
 """What a task adds to the readings: its frame's heading, a goal in that frame, and the tip."""
+EDGE_ATTRIBUTES = (*EDGE_TYPES, *vector("direction"))
 LIMIT = 100.0
+_TIP_READINGS = range(COMMAND - 2, COMMAND + 1)
+_FROM_PARENT = slice(
+    NODE_DESCRIPTORS.index("from_parent_x"), NODE_DESCRIPTORS.index("from_parent_z") + 1
+)
 _FOLLOWS_CTRL = ("mjDYN_INTEGRATOR", "mjDYN_FILTER", "mjDYN_FILTEREXACT", "mjDYN_MUSCLE")
 
 
@@ -86,6 +97,7 @@ def indexed(graph: GraphBatch) -> GraphBatch:
 
 def _add_indices(graph: Data) -> Data:
     graph.action_group = graph.batch[graph.action_node]
+    graph.edge_attr = edge_attributes(graph)
     target = graph.edge_index[1]
     types = len(EDGE_TYPES)
     # An edge's kind is its type with its receiver's, and its share makes a sum of messages a mean.
@@ -97,6 +109,20 @@ def _add_indices(graph: Data) -> Data:
     graph.segments = _parts(graph.hub_node, twin_node)
     graph.bodies = _parts(graph.get("half_node", graph.root_node[graph.batch]), twin_node)
     return graph
+
+
+def edge_attributes(graph: Data) -> Tensor:
+    """Return `EDGE_ATTRIBUTES`, `[edges, 6]`: the type, and the way from source to target at home.
+
+    A coupling has no direction.
+    """
+    one_hot = torch.eye(len(EDGE_TYPES), device=graph.edge_type.device)[graph.edge_type]
+    sent_by_parent = one_hot[:, EDGE_TYPES.index("parent"), None]
+    sent_by_child = one_hot[:, EDGE_TYPES.index("child"), None]
+    # A node's descriptors hold the direction from its parent to itself.
+    into_source, into_target = graph.node_descriptors[graph.edge_index, _FROM_PARENT]
+    direction = sent_by_parent * into_target - sent_by_child * into_source
+    return torch.cat([one_hot, direction], dim=1)
 
 
 def _parts(root_of_node: Tensor, twin_node: Tensor | None) -> Parts:
@@ -203,12 +229,16 @@ def _graph(body: Body) -> GraphBatch:
         coordinate, speed, centre, scale, wraps = _coordinate(body, node, at)
         link = node.body
         pivots = node.type in ("hinge", "ball")
+        anchor = at["xanchor"][node.joint] if pivots else [0] * 3
+        if node.is_object:  # its `to_com` is from the robot's tip
+            pivots = True
+            anchor = _TIP_READINGS
         readings.append(
             [
                 *(coordinate, speed, *range(1, 1 + COMMAND)),
                 *(*at["xpos"][link], *at["xmat"][link], *at["cvel"][link]),
                 *at["subtree_com"][model.body_rootid[link]],
-                *(at["xanchor"][node.joint] if pivots else [0] * 3),
+                *anchor,
                 *(at["xaxis"][node.joint] if node.type in ("hinge", "slide") else [0] * 3),
             ]
         )

@@ -5,12 +5,13 @@ from typing import Any
 
 import mujoco
 import numpy as np
+from torch import Tensor
 
 from gnnpolicy.config import usercode
 from gnnpolicy.config.task import DEFAULT_DT, TaskConfig
 from gnnpolicy.envs.joint_graph.feature_choice import vector_of
 from gnnpolicy.envs.joint_graph.features import FEATURES, LIMIT
-from gnnpolicy.errors import Error
+from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import RobotState
 from gnnpolicy.tasks.task import TensorTask
@@ -20,6 +21,8 @@ Feature = Callable[[Any], Any] | str
 Features = Feature | Iterable[Feature]
 UserFeatures = Mapping[str, Callable[[Any], Any]]
 Samples = dict[str, list[float]]
+Links = Callable[[TensorTask], Sequence[int]]
+"""Gives the MuJoCo body of each node of a graph."""
 
 READABLE = (
     *("body", "sims", "links", "steps", "goal"),
@@ -38,7 +41,10 @@ _SOUND_SPEED = 1e3
 class _Readable:
     """Some attributes of an object, whose arrays cannot be written to."""
 
-    def __init__(self, source: Any, names: Sequence[str], label: str) -> None:
+    def __init__(
+        self, source: Any, names: Sequence[str], label: str, links: Sequence[int] = ()
+    ) -> None:
+        self._links = links
         self._source = source
         self._names = names
         self._label = label
@@ -54,7 +60,7 @@ class _Readable:
         if name == "feet":
             return _Readable(self._source.feet, READABLE_OF_FEET, "state.feet")
         if name == "links":
-            return np.array([node.body for node in self._source.body.nodes])
+            return np.array(self._links)
         value = getattr(self._source, name)
         return np.broadcast_to(value, value.shape) if isinstance(value, np.ndarray) else value
 
@@ -75,11 +81,27 @@ def find_features(given: Iterable[Any]) -> UserFeatures:
     return found
 
 
-def compute(features: UserFeatures, state: State) -> dict[str, np.ndarray]:
+def user_columns(state: RobotState, names: Sequence[str], links: Links) -> Tensor:
+    """Return the columns of these names for all robots, `[nodes, sims, columns]`."""
+    by_robot = []
+    for robot, task in enumerate(state.robot_tasks):
+        columns = compute(task.user_features, State(state.part(robot, robot + 1)), links(task))
+        if columns.keys() != set(names):
+            raise Error(
+                f"On {task.body.name} your features give {listed([*columns]) or 'nothing'}, "
+                f"and the network reads {listed(names)}. Give every body the same columns."
+            )
+        by_robot.append(np.stack([columns[name].T for name in names], axis=-1))
+    return state.tensor(np.concatenate(by_robot)).float()
+
+
+def compute(features: UserFeatures, state: State, links: Sequence[int]) -> dict[str, np.ndarray]:
     """Return each column, `[sims, nodes]`. Those of a feature with several are numbered."""
     columns = {}
     for name, function in features.items():
-        values = _checked(name, function(_Readable(state, READABLE, "state")), state)
+        values = _checked(
+            name, function(_Readable(state, READABLE, "state", links)), state, len(links)
+        )
         for index, column in enumerate(np.moveaxis(values, -1, 0)):
             label = f"{name}_{index}" if values.shape[-1] > 1 else name
             if label in columns:
@@ -88,10 +110,9 @@ def compute(features: UserFeatures, state: State) -> dict[str, np.ndarray]:
     return columns
 
 
-def _checked(name: str, result: Any, state: State) -> np.ndarray:
+def _checked(name: str, result: Any, state: State, nodes: int) -> np.ndarray:
     """Return `[sims, nodes, columns]`, finite and within `LIMIT`."""
     sims = state.sims
-    nodes = len(state.body.nodes)
     values = np.asarray(result)
     padded: np.ndarray = values.reshape(values.shape + (1,) * (3 - values.ndim))
     fits = 1 <= values.ndim <= 3 and padded.shape[:2] in ((sims, nodes), (sims, 1))
@@ -111,12 +132,14 @@ def _checked(name: str, result: Any, state: State) -> np.ndarray:
     return np.broadcast_to(padded.astype(float).clip(-LIMIT, LIMIT), (sims, nodes, padded.shape[2]))
 
 
-def sample(features: UserFeatures, body: Body) -> Samples:
+def sample(features: UserFeatures, body: Body, links: Links, goal_size: int) -> Samples:
     """Return a few numbers for each column, from fixed poses, by which to know it again."""
     if not features:
         return {}
-    state = _poses(body)
-    first, again = (_sums(compute(features, state)) for _ in range(2))
+    task = TensorTask(body, TaskConfig(), DEFAULT_DT)
+    task.goal_size = goal_size
+    state = _poses(task, len(links(task)))
+    first, again = (_sums(compute(features, state, links(task))) for _ in range(2))
     if name := differing(first, again):
         raise Error(
             f"Your feature {name} gives other values each time that it sees one state. "
@@ -141,11 +164,12 @@ def _sums(columns: Mapping[str, np.ndarray]) -> Samples:
     }
 
 
-def _poses(body: Body) -> State:
+def _poses(task: TensorTask, nodes: int) -> State:
     """Return poses from home to far from it. No step is taken, since steps amplify rounding."""
+    body = task.body
     model = body.model
-    sims = 9 if len(body.nodes) == 8 else 8  # so that a transposed result shows
-    state = RobotState.of(TensorTask(body, TaskConfig(), DEFAULT_DT), sims)
+    sims = 9 if nodes == 8 else 8  # so that a transposed result shows
+    state = RobotState.of(task, sims)
     [batch] = state.simulation.batches
 
     def spread(size: int) -> np.ndarray:
@@ -158,7 +182,7 @@ def _poses(body: Body) -> State:
         mujoco.mj_integratePos(model, qpos, move, 1.0)
     batch.array("qvel")[:] = 5 * moves[::-1]
     body.write_ctrl(batch.array("ctrl"), spread(len(body.actions)))
-    state.episodes.command.copy_(state.tensor(spread(3)))
+    state.episodes.command.copy_(state.tensor(spread(task.goal_size)))
     state.episodes.steps.copy_(state.tensor(np.arange(sims) ** 3))
     batch.forward()
     return State(state)

@@ -15,12 +15,11 @@ from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.gymnasium import spaces
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network, Observation
 from gnnpolicy.models.distributions import LOG_STD_RANGE, Categorical
 from gnnpolicy.models.layers import hidden_layers, output_layer
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
-from gnnpolicy.models.user.parts import UserPart, describe_value, expect_tensor, noise
+from gnnpolicy.models.user.parts import UserPart, checked_pair, expect_tensor, noise, state_size_of
 
 
 def node_space(nodes: int, config: NetworkConfig) -> Box:
@@ -62,9 +61,7 @@ class _Flat(Network, UserPart):
         self.space = space
         self.width = width
         self.normaliser = Normaliser(spaces.flat_width(space))
-        self.state_size = getattr(module, "state_size", 0)
-        if not isinstance(self.state_size, int) or self.state_size < 0:
-            raise Error(f"A network's state_size must be a whole number, not {self.state_size!r}.")
+        self.state_size = state_size_of(module)
 
     @property
     def inputs(self) -> int:
@@ -97,13 +94,8 @@ class _Flat(Network, UserPart):
     def _call_module(
         self, nest: spaces.Nest, flat: Tensor, state: Tensor
     ) -> tuple[Tensor, HiddenState]:
-        result = self.module(nest, flat, state)
         name = f"{type(self.module).__name__}.forward"
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise Error(
-                f"{name} must return a pair, (features, state), not {describe_value(result)}."
-            )
-        features, next_state = result
+        features, next_state = checked_pair(self.module(nest, flat, state), name, "features")
         expect_tensor(features, (len(flat), self.width), f"{name}'s features", "[sims, width]")
         if self.state_size or next_state is not None:
             expect_tensor(next_state, state.shape, f"{name}'s state", "[sims, state_size]")

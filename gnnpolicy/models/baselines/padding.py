@@ -1,4 +1,4 @@
-"""Bodies of several sizes as one block, and the MLPs that read such a block."""
+"""The MLPs that read bodies of several sizes, padded with zeros."""
 
 from collections import Counter
 
@@ -9,6 +9,7 @@ from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.joint_graph.features import GraphBatch
 from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
 from gnnpolicy.models.baselines.mlp import Mlp, node_space
+from gnnpolicy.models.dense import pad, padded_rows
 from gnnpolicy.models.distributions import LOG_STD_RANGE
 from gnnpolicy.models.layers import output_layer
 from gnnpolicy.models.normaliser import Normaliser, ValueHead
@@ -19,21 +20,6 @@ def size_of(body: Body) -> tuple[int, int]:
     """Return the room that a body needs: its nodes, and the most controls that one of them has."""
     controls = Counter(action.node for action in body.actions)
     return len(body.nodes), max(controls.values(), default=0)
-
-
-def padded_rows(graph: GraphBatch, max_nodes: int) -> Tensor:
-    """Return each node's row, `[nodes]`, if every body takes `max_nodes` rows."""
-    nodes = torch.arange(len(graph.batch), device=graph.batch.device)
-    return graph.batch * max_nodes + nodes - graph.ptr[graph.batch]
-
-
-def pad(values: Tensor, graph: GraphBatch, max_nodes: int) -> Tensor:
-    """Turn `[nodes, sims, size]` into `[bodies, max_nodes, sims, size]`, filled up with zeros."""
-    bodies = len(graph.root_node)
-    if len(values) < bodies * max_nodes:
-        zeros = values.new_zeros(bodies * max_nodes, *values.shape[1:])
-        values = zeros.index_copy_(0, padded_rows(graph, max_nodes), values)
-    return values.unflatten(0, (bodies, max_nodes))
 
 
 class _Padded(Network):

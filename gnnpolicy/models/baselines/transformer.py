@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.envs.joint_graph.features import GraphBatch
-from gnnpolicy.models.baselines.padding import pad, padded_rows
+from gnnpolicy.models.dense import is_padding, most_nodes, pad, unpad
 from gnnpolicy.models.layers import descriptor_layer
 from gnnpolicy.models.node_networks import DescriptorActor
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS
@@ -35,24 +35,18 @@ class Attention(nn.Module):
 
     def forward(self, states: Tensor, graph: GraphBatch) -> Tensor:
         """Take and return `[nodes, sims, width]`."""
-        node_counts = graph.ptr.diff()
-        several_bodies = len(node_counts) > 1
-        max_nodes = int(node_counts.max()) if several_bodies else len(states)
+        max_nodes = most_nodes(graph)
         projected = pad(self.project(states), graph, max_nodes)
         projected = projected.unflatten(-1, (3, HEADS, self.head_width))
         # Each of the three is [bodies, sims, heads, max_nodes, head_width].
         query, key, value = projected.permute(3, 0, 2, 4, 1, 5).contiguous()
         scores = query @ key.mT * self.head_width**-0.5
-        if several_bodies:
-            places = torch.arange(max_nodes, device=states.device)
-            is_padding = places >= node_counts.view(-1, 1, 1, 1, 1)
-            scores = scores.masked_fill(is_padding, -torch.inf)
+        if len(graph.root_node) > 1:
+            scores = scores.masked_fill(
+                is_padding(graph, max_nodes)[:, None, None, None], -torch.inf
+            )
         attended = self.softmax(scores) @ value
-        # Back to [bodies * max_nodes, sims, heads * head_width].
-        attended = attended.permute(0, 3, 1, 2, 4).flatten(0, 1).flatten(2)
-        if several_bodies:
-            attended = attended.index_select(0, padded_rows(graph, max_nodes))
-        return self.output(attended)
+        return self.output(unpad(attended.permute(0, 3, 1, 2, 4).flatten(3), graph))
 
 
 class TransformerLayer(nn.Module):

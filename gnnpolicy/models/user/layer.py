@@ -7,20 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing, aggr
 
-from gnnpolicy.envs.joint_graph.features import GraphBatch
+from gnnpolicy.envs.joint_graph.features import EDGE_ATTRIBUTES, GraphBatch
 from gnnpolicy.errors import Error
 from gnnpolicy.models.layers import GlobalPath
 from gnnpolicy.models.user.arguments import arguments_of
 from gnnpolicy.models.user.edge_width import edge_columns
 from gnnpolicy.models.user.parts import UserPart, describe_value, expect_tensor, noise
 from gnnpolicy.models.user.probe_graphs import LARGER_TREE, PROBED_TREE, SMALLER_TREE, probe_graph
-from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS, vector
-from gnnpolicy.robots.graph import EDGE_TYPES
 
-EDGE_ATTRIBUTES = (*EDGE_TYPES, *vector("direction"))
-_FROM_PARENT = slice(
-    NODE_DESCRIPTORS.index("from_parent_x"), NODE_DESCRIPTORS.index("from_parent_z") + 1
-)
 _SEQUENCE_AGGREGATIONS = (
     aggr.GRUAggregation,
     aggr.GraphMultisetTransformer,
@@ -32,20 +26,6 @@ _SEQUENCE_AGGREGATIONS = (
     aggr.SortAggregation,
 )
 """Those that read a node's messages as one padded list, and so need the edges sorted by target."""
-
-
-def edge_attributes(graph: GraphBatch) -> Tensor:
-    """Return `EDGE_ATTRIBUTES`, `[edges, 6]`: the type, and the way from source to target at home.
-
-    A coupling has no direction.
-    """
-    one_hot = torch.eye(len(EDGE_TYPES), device=graph.edge_type.device)[graph.edge_type]
-    sent_by_parent = one_hot[:, EDGE_TYPES.index("parent"), None]
-    sent_by_child = one_hot[:, EDGE_TYPES.index("child"), None]
-    # A node's descriptors hold the direction from its parent to itself.
-    into_source, into_target = graph.node_descriptors[graph.edge_index, _FROM_PARENT]
-    direction = sent_by_parent * into_target - sent_by_child * into_source
-    return torch.cat([one_hot, direction], dim=1)
 
 
 class UserLayer(UserPart):
@@ -153,7 +133,7 @@ class UserLayer(UserPart):
         if name == "edge_attr":
             # A negative padding cuts columns off.
             padding = (0, self.edge_columns - len(EDGE_ATTRIBUTES))
-            return nn.functional.pad(edge_attributes(graph), padding).repeat(sims, 1)
+            return nn.functional.pad(graph.edge_attr, padding).repeat(sims, 1)
         return graph[name].repeat(sims)  # node_type or edge_type
 
     def probe(self, batch_seed: int | None) -> Tensor:
@@ -204,9 +184,9 @@ def _bodies(graph: GraphBatch) -> Iterator[tuple[slice, GraphBatch]]:
         body = GraphBatch(
             edge_index=graph.edge_index[:, edges] - start,
             edge_type=graph.edge_type[edges],
+            edge_attr=graph.edge_attr[edges],
             batch=graph.batch.new_zeros(end - start),
             root_node=graph.root_node.new_zeros(1),
             node_type=graph.node_type[nodes],
-            node_descriptors=graph.node_descriptors[nodes],
         )
         yield nodes, body

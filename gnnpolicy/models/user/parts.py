@@ -1,6 +1,7 @@
 """`UserPart`: a module of ours around the user's layer or network."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -53,3 +54,17 @@ def expect_tensor(value: object, shape: tuple[int, ...], name: str, axes: str) -
             f"{name} must be a float32 tensor of shape {list(shape)}, which is {axes}, "
             f"not {describe_value(value)}."
         )
+
+
+def checked_pair(result: object, name: str, first: str) -> tuple[Any, Any]:
+    """Return the output and the state that a network's `forward` has given."""
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise Error(f"{name} must return a pair, ({first}, state), not {describe_value(result)}.")
+    return result[0], result[1]
+
+
+def state_size_of(module: nn.Module) -> int:
+    size = getattr(module, "state_size", 0)
+    if not isinstance(size, int) or size < 0:
+        raise Error(f"A network's state_size must be a whole number, not {size!r}.")
+    return size

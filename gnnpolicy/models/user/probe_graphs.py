@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from gnnpolicy.envs.joint_graph.features import GraphBatch
+from gnnpolicy.envs.joint_graph.features import GraphBatch, edge_attributes
 from gnnpolicy.models.user.parts import noise
 from gnnpolicy.robots.descriptors import NODE_DESCRIPTORS
 from gnnpolicy.robots.graph import EDGE_TYPES, NODE_TYPES
@@ -39,7 +39,7 @@ def probe_graph(trees: Sequence[Sequence[int]]) -> GraphBatch:
     source, target, edge_type = torch.tensor(sorted(edges)).T
     # Of the descriptors, a layer sees only the direction from the parent.
     columns_before = NODE_DESCRIPTORS.index("from_parent_x")
-    return GraphBatch(
+    graph = GraphBatch(
         edge_index=torch.stack([source, target]),
         edge_type=edge_type,
         batch=torch.tensor(body_of_node),
@@ -48,3 +48,18 @@ def probe_graph(trees: Sequence[Sequence[int]]) -> GraphBatch:
         node_type=torch.tensor([NODE_TYPES.index(name) for name in type_names]),
         node_descriptors=nn.functional.pad(torch.cat(directions), (columns_before, 0)),
     )
+    graph.edge_attr = edge_attributes(graph)
+    return graph
+
+
+def described_graph(
+    trees: Sequence[Sequence[int]], node_descriptors: int, action_descriptors: int
+) -> GraphBatch:
+    """Return `probe_graph` with so many descriptors, and an action on all nodes but the roots."""
+    graph = probe_graph(trees)
+    sizes = [len(parents) for parents in trees]
+    graph.node_descriptors = torch.cat([noise((n + 1, node_descriptors), n) for n in sizes])
+    graph.action_descriptors = torch.cat([noise((n, action_descriptors), n) for n in sizes])
+    nodes = torch.arange(len(graph.batch))
+    graph.action_node = nodes[nodes != graph.root_node[graph.batch]]
+    return graph

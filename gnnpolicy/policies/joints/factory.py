@@ -4,7 +4,6 @@ import copy
 from functools import partial
 from typing import Any
 
-import torch
 from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import nn
@@ -13,18 +12,23 @@ from gnnpolicy.config import usercode
 from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.config.usercode import UserCode
 from gnnpolicy.envs.gymnasium import spaces
+from gnnpolicy.envs.joint_graph.feature_choice import feature_names
 from gnnpolicy.errors import Error
 from gnnpolicy.models.base import Actor, Critic, Sides
 from gnnpolicy.models.baselines.mlp import FlatActor, FlatCritic, Mlp, node_space
 from gnnpolicy.models.baselines.nervenet import NerveNetActor, NerveNetCore
 from gnnpolicy.models.baselines.padding import PaddedActor, PaddedCritic
 from gnnpolicy.models.baselines.transformer import TransformerActor
+from gnnpolicy.models.graph_network import GraphNetwork, Sizes, is_graph_network
 from gnnpolicy.models.layers import MakeRound, MessagePassingLayer
 from gnnpolicy.models.node_networks import DescriptorActor, NodeNetwork, RootCritic
+from gnnpolicy.models.normaliser import Normaliser
 from gnnpolicy.models.spec import PUBLISHED, ModelSpec
 from gnnpolicy.models.user.layer import UserLayer
 from gnnpolicy.models.user.parts import describe_value
+from gnnpolicy.models.user.whole import WholeActor, whole_critic
 from gnnpolicy.policies.joints.network import GraphActor, GraphCritic
+from gnnpolicy.robots.descriptors import ACTION_DESCRIPTORS, NODE_DESCRIPTORS
 
 
 def joint_networks(
@@ -34,6 +38,8 @@ def joint_networks(
         pairs = [_flat_networks(config, model_spec, code) for _ in range(model_spec.sides)]
         actors, critics = zip(*pairs, strict=True)
         return Sides(actors), Sides(critics)
+    if is_graph_network(network := usercode.find(code.network)):
+        return _whole_networks(network, config, model_spec)
     if config.kind == "mlp" and model_spec.padding:
         max_nodes, max_controls = model_spec.padding
         actor = PaddedActor(config, max_nodes, max_controls)
@@ -43,6 +49,19 @@ def joint_networks(
     make_round = _round_maker(model_spec, code)
     node_actor = _node_actor(config, model_spec, make_round)
     return node_actor, _critic_for(node_actor, config, model_spec, make_round)
+
+
+def _whole_networks(
+    network: type[GraphNetwork], config: NetworkConfig, model_spec: ModelSpec
+) -> tuple[Actor, Critic]:
+    features = len(feature_names(config))
+    sizes = Sizes(
+        features, len(NODE_DESCRIPTORS), len(ACTION_DESCRIPTORS), config.width, config.rounds
+    )
+    actor = WholeActor(network(sizes), sizes, Normaliser(features), config.log_std)
+    critic_sizes = sizes._replace(width=config.baseline_width, rounds=config.baseline_rounds)
+    critic = whole_critic(actor, critic_sizes, Normaliser(features))
+    return actor, critic or GraphCritic(config)
 
 
 def _round_maker(model_spec: ModelSpec, code: UserCode) -> MakeRound:
@@ -93,11 +112,6 @@ def _flat_networks(
     actor_module = _flat_module(config, space, code)
     actor = FlatActor(actor_module, space, config.hidden, action_space, config.log_std)
     critic = FlatCritic(_flat_module(config, space, code), space, config.hidden, options)
-    if code.network is not None:
-        # A call gives a lazy module its weights, and shows a wrong one before a run is made.
-        with torch.no_grad():
-            actor.eval().probe(batch_seed=0)
-            critic.eval().probe(batch_seed=0)
     return actor, critic
 
 

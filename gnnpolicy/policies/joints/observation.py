@@ -9,12 +9,20 @@ from torch import Tensor
 from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.interface import Observation, Observed, torch_generator
 from gnnpolicy.envs.joint_graph.feature_choice import feature_names, vector_of
-from gnnpolicy.envs.joint_graph.features import COMMAND, FEATURES, FIELDS, join, node_features
-from gnnpolicy.envs.joint_graph.user_features import compute
-from gnnpolicy.errors import Error, listed
+from gnnpolicy.envs.joint_graph.features import (
+    COMMAND,
+    FEATURES,
+    FIELDS,
+    LIMIT,
+    join,
+    node_features,
+)
+from gnnpolicy.envs.joint_graph.user_features import user_columns
+from gnnpolicy.errors import Error
+from gnnpolicy.policies.joints.clock import JointClock
 from gnnpolicy.robots.body import Body
 from gnnpolicy.tasks.state import RobotState
-from gnnpolicy.tasks.user.state import State
+from gnnpolicy.tasks.task import TensorTask
 
 _VECTORS = slice(FEATURES.index("axis_x"), FEATURES.index("up_z") + 1)
 _FORWARD = slice(FEATURES.index("forward_x"), FEATURES.index("forward_z") + 1)
@@ -43,14 +51,19 @@ class JointObservation(Observation):
         self._state = state
         self._is_onboard = config.sensors == "onboard"
         self._random = config.task.random
-        bodies = [task.body for task in state.robot_tasks]
+        self._goal_size = config.network.goal_size
+        for task in state.robot_tasks:
+            _check_goal_fits(task, self._goal_size)
+        self._clock = JointClock(state, config) if config.network.clock else None
+        self.history_size = JointClock.history_size if self._clock else 0
+        bodies = [task.body_with_objects for task in state.robot_tasks]
         self.graph = join(bodies)
         # The networks read float32. The constants in float64 take the precision of the readings.
         self.graph.apply(
             lambda tensor: tensor.to(state.dtype) if tensor.dtype == torch.float64 else tensor
         )
         self.features = feature_names(config.network)
-        self._user_columns = [name for name in self.features if name not in FEATURES]
+        self._user_columns = config.network.own_features
         self._kept = _as_slices(
             [FEATURES.index(name) for name in self.features if name in FEATURES]
         )
@@ -62,20 +75,26 @@ class JointObservation(Observation):
 
     def __call__(self, history: Tensor) -> Observed:
         features = node_features(self._readings(), self.graph)
-        return Observed(self._chosen(self._onboard(features), self._user_features()))
+        further, next_history = self._further_features(history)
+        return Observed(self._chosen(self._onboard(features), further), next_history)
 
     def for_training(self, history: Tensor, rng: np.random.Generator) -> Observed:
         actual = node_features(self._readings(), self.graph)
-        user_features = self._user_features()
+        further, next_history = self._further_features(history)
         is_biased = self._random.imu or self._random.gyro
         if not (self._is_onboard or self._random.noise or is_biased):
-            return Observed(self._chosen(actual, user_features))
+            return Observed(self._chosen(actual, further), next_history)
         sensed = self._biased(actual) if is_biased else actual.clone()
         if self._random.noise:
             noise = torch.randn(*actual.shape[:2], len(_NOISY), generator=torch_generator(rng))
             sensed[..., : len(_NOISY)] += noise * self._noise
-        actor_view = self._chosen(self._onboard(sensed), user_features)
-        return Observed(torch.cat([actor_view, self._chosen(actual, user_features)], dim=-1))
+        actor_view = self._chosen(self._onboard(sensed), further)
+        return Observed(
+            torch.cat([actor_view, self._chosen(actual, further)], dim=-1), next_history
+        )
+
+    def remember(self, history: Tensor, observed: Observed, action: Tensor) -> Tensor:
+        return history if observed.reference is None else observed.reference
 
     def reads(self, field: str) -> bool:
         home = self._state.robot_tasks[0].body.home.data
@@ -109,27 +128,24 @@ class JointObservation(Observation):
             values[..., 2] -= (state.ground_height - state.constant("body.level"))[:, None]
         return values
 
-    def _user_features(self) -> Tensor | None:
-        """Return `[nodes, sims, columns]`, if the user has any."""
-        if not self._user_columns:
-            return None
-        by_robot = []
-        for robot, task in enumerate(self._state.robot_tasks):
-            columns = compute(task.user_features, State(self._state.part(robot, robot + 1)))
-            if columns.keys() != set(self._user_columns):
-                raise Error(
-                    f"On {task.body.name} your features give {listed([*columns]) or 'nothing'}, "
-                    f"and the network reads {listed(self._user_columns)}. Give every body the "
-                    "same columns."
-                )
-            by_robot.append(np.stack([columns[name].T for name in self._user_columns], axis=-1))
-        return self._state.tensor(np.concatenate(by_robot)).float()
+    def _further_features(self, history: Tensor) -> tuple[list[Tensor], Tensor | None]:
+        """Return the columns after the usual ones, and the clock's next history."""
+        state = self._state
+        further = []
+        next_history = None
+        if self._goal_size > 3:
+            command = state.episodes.command.float().unflatten(0, (-1, state.sims))
+            further.append(command[self.graph.batch, :, 3:].clamp(-LIMIT, LIMIT))
+        if self._clock:
+            rhythm, next_history = self._clock(history)
+            further.append(rhythm)
+        if self._user_columns:
+            further.append(user_columns(state, self._user_columns, joint_links))
+        return further, next_history
 
-    def _chosen(self, features: Tensor, user_features: Tensor | None) -> Tensor:
-        """Return the built-in features that are kept, and then the user's."""
-        parts = [features[..., columns] for columns in self._kept]
-        if user_features is not None:
-            parts.append(user_features)
+    def _chosen(self, features: Tensor, further: list[Tensor]) -> Tensor:
+        """Return the usual features that are kept, and then the further ones."""
+        parts = [features[..., columns] for columns in self._kept] + further
         return parts[0].contiguous() if len(parts) == 1 else torch.cat(parts, dim=-1)
 
     def _biased(self, features: Tensor) -> Tensor:
@@ -159,6 +175,19 @@ class JointObservation(Observation):
         turned = torch.stack([cos * x + sin * y, cos * y - sin * x, z], dim=-1).flatten(-2)
         parts = [features[..., : _VECTORS.start], turned, features[..., _VECTORS.stop :]]
         return torch.cat(parts, dim=-1) * self._known_onboard
+
+
+def joint_links(task: TensorTask) -> list[int]:
+    """Return the MuJoCo body of each node."""
+    return [node.body for node in task.body_with_objects.nodes]
+
+
+def _check_goal_fits(task: TensorTask, goal_size: int) -> None:
+    if max(3, task.goal_size) != max(3, goal_size):
+        raise Error(
+            f"This policy reads a goal of {goal_size} numbers, and the task's has {task.goal_size}. "
+            "Give it a task like its own, or train it on this one with --init."
+        )
 
 
 def _as_slices(columns: Sequence[int]) -> list[slice]:

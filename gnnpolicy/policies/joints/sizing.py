@@ -74,3 +74,8 @@ def check_mlp_fits(
         f"{body.name} has {controls} controls on one joint, and this MLP policy has outputs "
         f"for {max_controls}. Train a new one on such a body too, or train a graph network."
     )
+
+
+def width_setting(network: NetworkConfig) -> str:
+    """Return the setting that widens a policy."""
+    return "network.hidden" if network.kind == "mlp" else "network.width"

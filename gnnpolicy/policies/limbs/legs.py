@@ -24,7 +24,7 @@ DESCRIPTORS = (
 )
 _FOOT_SCALES = {False: (0.2, 0.16, 0.14, 0, 0, 0), True: (0.15, 0.12, 0.08, 0.07, 0.07, 0.07)}
 """How far an action of 1 moves a foot and turns its sole: on many legs, and on two."""
-_LARGEST_ACTION = 4.0
+LARGEST_ACTION = 4.0
 
 
 class LimbLegs(Legs):
@@ -77,7 +77,7 @@ class LimbLegs(Legs):
 
     def foot_target(self, planned: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """Return where an action puts each foot, and that action by slot: `[legs, sims, ...]`."""
-        by_slot = self.by_slot(action).clamp(-_LARGEST_ACTION, _LARGEST_ACTION)
+        by_slot = self.by_slot(action).clamp(-LARGEST_ACTION, LARGEST_ACTION)
         return planned[..., :SLOTS] + self._foot_scale * by_slot[..., :SLOTS], by_slot
 
 

@@ -1,5 +1,6 @@
 """The limb policy's actor and critic. Each leg is a node, and all legs share the weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,17 +13,11 @@ from gnnpolicy.models.base import Acted, Actor, Critic, HiddenState, Network
 from gnnpolicy.models.distributions import Distribution, Gaussian
 from gnnpolicy.models.normaliser import Reduce, ValueHead
 from gnnpolicy.policies.limbs.slots import LIMB_SLOTS
-from gnnpolicy.policies.limbs.terms import (
-    ACTOR_TERMS,
-    CRITIC_TERMS,
-    Term,
-    column_scales,
-    columns_of,
-)
+from gnnpolicy.policies.limbs.terms import CRITIC_TERMS, actor_terms, critic_columns, critic_terms
 from gnnpolicy.policies.trunk import TrunkLayer, mean_over_legs
 from gnnpolicy.tasks.walking.gait import STEERING_SIZE
 
-_LARGEST_INPUT = 8.0
+LARGEST_INPUT = 8.0
 _LOG_STD_RANGE = (-2.3, 0.0)
 _ESTIMATE_WEIGHT = 0.3
 _JITTER_WEIGHT = 0.04
@@ -30,8 +25,8 @@ _URGE_WEIGHT = 0.1
 _HASTE_WEIGHT = 0.03
 _CALM_URGE = -0.3  # so far below 0 that exploration noise seldom starts a step
 _STAGGERED_HASTE = 0.7
-_TRUE_VELOCITY = columns_of("true_velocity")
-_STAGGER = columns_of("stagger")
+_TRUE_VELOCITY = critic_columns("true_velocity")
+_STAGGER = critic_columns("stagger")
 
 
 class LeakyMemory(nn.Module):
@@ -81,14 +76,20 @@ class _LimbNetwork(Network):
     """Its inputs have fixed scales. Statistics of one robot would erase that robot's constants."""
 
     input_scale: Tensor
-    is_recordable = True
 
-    def __init__(self, terms: dict[str, Term], width: int, rounds: int) -> None:
+    def __init__(
+        self,
+        scales: dict[str, float],
+        width: int,
+        rounds: int,
+        make_layer: Callable[[int], nn.Module],
+    ) -> None:
         super().__init__()
         self.width = width
-        self.register_buffer("input_scale", torch.tensor(column_scales(terms)))
+        self.register_buffer("input_scale", torch.tensor([*scales.values()]))
         self.encoder = nn.Linear(len(self.input_scale), width)
-        self.messages = nn.ModuleList(TrunkLayer(width) for _ in range(rounds))
+        self.messages = nn.ModuleList(make_layer(width) for _ in range(rounds))
+        self.is_recordable = make_layer is TrunkLayer
 
     @property
     def inputs(self) -> int:
@@ -99,19 +100,22 @@ class _LimbNetwork(Network):
 
     def encode(self, observation: Tensor) -> Tensor:
         scaled = self.view(observation) * self.input_scale
-        return silu(self.encoder(scaled.clamp(-_LARGEST_INPUT, _LARGEST_INPUT)))
+        return silu(self.encoder(scaled.clamp(-LARGEST_INPUT, LARGEST_INPUT)))
 
 
 class LimbActor(_LimbNetwork, Actor):
-    """Blocks of trunk messages and memory. Each leg gives its action, and the trunk's velocity."""
+    """Blocks of messages and memory. Each leg gives its action, and the trunk's velocity."""
 
     log_std: nn.Parameter
 
-    def __init__(self, config: NetworkConfig) -> None:
-        super().__init__(ACTOR_TERMS, config.width, config.rounds)
+    def __init__(
+        self, config: NetworkConfig, make_layer: Callable[[int], nn.Module] = TrunkLayer
+    ) -> None:
+        super().__init__(actor_terms(config), config.width, config.rounds, make_layer)
         self._memory_size = config.memory // config.rounds
         self.memories = nn.ModuleList(
-            LeakyMemory(config.width, self._memory_size) for _ in range(config.rounds)
+            LeakyMemory(config.width, self._memory_size)
+            for _ in range(config.rounds if config.memory else 0)
         )
         self.hidden = nn.Linear(config.width, config.width)
         self.output = nn.Linear(config.width, LIMB_SLOTS + 3)
@@ -124,7 +128,7 @@ class LimbActor(_LimbNetwork, Actor):
     def forward(
         self, observation: Any, graph: GraphBatch, hidden_state: HiddenState = None
     ) -> Acted:
-        if hidden_state is None:
+        if hidden_state is None and self.memories:
             size = self._memory_size * len(self.memories)
             hidden_state = observation.new_zeros(*observation.shape[:2], size)
         distribution, _, hidden_state = self._run(observation, graph, hidden_state, None)
@@ -134,7 +138,6 @@ class LimbActor(_LimbNetwork, Actor):
         self, observation: Any, graph: GraphBatch, hidden_state: HiddenState, restarted: Tensor
     ) -> tuple[Distribution, Tensor | None]:
         """The auxiliary loss teaches it to estimate its velocity, be smooth and catch pushes."""
-        assert hidden_state is not None
         goes_on = (~restarted).to(observation.dtype)
         distribution, outputs, _ = self._run(
             observation, graph, hidden_state, goes_on[graph.batch][..., None]
@@ -142,7 +145,7 @@ class LimbActor(_LimbNetwork, Actor):
         scale = CRITIC_TERMS["true_velocity"].scale
         velocity = scale * observation[..., _TRUE_VELOCITY]
         slots, estimate = outputs.split([LIMB_SLOTS, 3], dim=-1)
-        estimate_loss = (estimate - velocity.clamp(-_LARGEST_INPUT, _LARGEST_INPUT)).square().mean()
+        estimate_loss = (estimate - velocity.clamp(-LARGEST_INPUT, LARGEST_INPUT)).square().mean()
         means = distribution.mean.unflatten(1, restarted.shape[1:])
         jitter = means.diff(dim=1).square() * goes_on[graph.action_group, :-1]
         jitter_loss = jitter.sum() / (graph.num_nodes * max(1, jitter[0].numel()))
@@ -151,23 +154,27 @@ class LimbActor(_LimbNetwork, Actor):
         return distribution, loss
 
     def _run(
-        self, observation: Tensor, graph: GraphBatch, hidden_state: Tensor, goes_on: Tensor | None
-    ) -> tuple[Gaussian, Tensor, Tensor]:
+        self,
+        observation: Tensor,
+        graph: GraphBatch,
+        hidden_state: HiddenState,
+        goes_on: Tensor | None,
+    ) -> tuple[Gaussian, Tensor, HiddenState]:
         """Return the distribution, each leg's slots and its velocity, and the hidden state."""
         states = self.encode(observation)
         memories = []
-        blocks = zip(self.messages, self.memories, strict=True)
-        for (messages, remember), memory in zip(
-            blocks, hidden_state.split(self._memory_size, dim=-1), strict=True
-        ):
-            states, memory = remember(messages(states, graph), memory, goes_on)
-            memories.append(memory)
+        for block, messages in enumerate(self.messages):
+            states = messages(states, graph)
+            if hidden_state is not None:
+                memory = hidden_state.narrow(-1, block * self._memory_size, self._memory_size)
+                states, memory = self.memories[block](states, memory, goes_on)
+                memories.append(memory)
         outputs = self.output(states + silu(self.hidden(states)))
         by_slot = outputs[..., :LIMB_SLOTS].transpose(1, 2).flatten(0, 1)
         mean = by_slot.index_select(0, graph.action_node * LIMB_SLOTS + graph.action_slot)
         log_std = self.log_std.index_select(0, graph.action_kind)[:, None].clamp(*_LOG_STD_RANGE)
         distribution = self.gaussian(mean, log_std, graph.action_group, len(graph.ptr) - 1)
-        return distribution, outputs, torch.cat(memories, dim=-1)
+        return distribution, outputs, torch.cat(memories, dim=-1) if memories else None
 
 
 def _steering_loss(steering: Tensor, stagger: Tensor) -> Tensor:
@@ -187,7 +194,9 @@ class LimbCritic(_LimbNetwork, Critic):
     reads_hidden_state = False
 
     def __init__(self, config: NetworkConfig) -> None:
-        super().__init__(ACTOR_TERMS | CRITIC_TERMS, config.baseline_width, config.baseline_rounds)
+        super().__init__(
+            critic_terms(config), config.baseline_width, config.baseline_rounds, TrunkLayer
+        )
         self.hidden = nn.Linear(config.baseline_width, config.hidden)
         self.head = ValueHead(config.hidden)
 

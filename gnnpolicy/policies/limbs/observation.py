@@ -12,9 +12,10 @@ from torch.nn.functional import pad
 
 from gnnpolicy.config.schema import Config
 from gnnpolicy.envs.interface import Observation, Observed, torch_generator
-from gnnpolicy.policies.legs import SLOTS, bounded, sensed_imu
+from gnnpolicy.envs.joint_graph.user_features import user_columns
+from gnnpolicy.policies.legs import SLOTS, bounded, foot_links, sensed_imu
 from gnnpolicy.policies.limbs.legs import LimbLegs, times
-from gnnpolicy.policies.limbs.slots import SLOT_WIDTHS
+from gnnpolicy.policies.limbs.slots import LIMB_SLOTS, SLOT_WIDTHS
 from gnnpolicy.policies.limbs.terms import ACTOR_TERMS, CRITIC_TERMS
 from gnnpolicy.robots.legs.leg_model import SOLE
 from gnnpolicy.tasks.state import RobotState, rotate
@@ -74,6 +75,7 @@ class LimbObservation(Observation):
         self._state = state
         self._legs = legs
         self._noise = config.task.random.noise
+        self._user_columns = config.network.own_features
         self.graph = legs.graph
         self._no_wheels = {
             name: legs.side.new_zeros(len(legs.side), state.sims, ACTOR_TERMS[name].width)
@@ -81,9 +83,12 @@ class LimbObservation(Observation):
         }
 
     def __call__(self, history: Tensor) -> Observed:
-        sensors = self._read(self._state.up_in_root, self._state.gyro)
-        terms, reference = self._actor_terms(sensors, history)
-        return Observed(torch.cat([terms[name] for name in ACTOR_TERMS], dim=-1), reference)
+        terms, reference = self.terms(history)
+        return Observed(torch.cat(self._actor_columns(terms), dim=-1), reference)
+
+    def terms(self, history: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """Return `ACTOR_TERMS` by name, and the reference."""
+        return self._actor_terms(self._read(self._state.up_in_root, self._state.gyro), history)
 
     def for_training(self, history: Tensor, rng: np.random.Generator) -> Observed:
         sensors = self._read(*sensed_imu(self._state))
@@ -94,8 +99,18 @@ class LimbObservation(Observation):
         steering = self._legs.by_env(terms["last_steering"])[:, : gait.STEERING_SIZE]
         self._state.episodes.steering.copy_(bounded(steering))
         terms |= self._critic_terms()
-        features = torch.cat([terms[name] for name in ACTOR_TERMS | CRITIC_TERMS], dim=-1)
-        return Observed(bounded(features), reference)
+        columns = self._actor_columns(terms) + [terms[name] for name in CRITIC_TERMS]
+        return Observed(bounded(torch.cat(columns, dim=-1)), reference)
+
+    def _actor_columns(self, terms: dict[str, Tensor]) -> list[Tensor]:
+        columns = [terms[name] for name in ACTOR_TERMS]
+        if self._user_columns:
+            columns.append(user_columns(self._state, self._user_columns, foot_links))
+        return columns
+
+    def unsteered(self, action: Tensor) -> Tensor:
+        is_vote = self.graph.action_slot >= LIMB_SLOTS - gait.STEERING_SIZE
+        return action.masked_fill(is_vote[:, None], 0.0)
 
     def remember(self, history: Tensor, observed: Observed, action: Tensor) -> Tensor:
         assert observed.reference is not None

@@ -6,6 +6,7 @@ outward and up, so a right leg sees the mirror image of the world.
 
 from typing import NamedTuple
 
+from gnnpolicy.config.schema import NetworkConfig
 from gnnpolicy.policies.limbs.legs import DESCRIPTORS
 from gnnpolicy.policies.limbs.wheels import WHEEL_DESCRIPTORS
 from gnnpolicy.tasks.walking.scan import OFFSETS
@@ -73,8 +74,21 @@ def column_scales(terms: dict[str, Term]) -> list[float]:
     return [term.scale for term in terms.values() for _ in range(term.width)]
 
 
-def columns_of(name: str) -> slice:
-    """Return where a term lies in the features of training."""
-    terms = ACTOR_TERMS | CRITIC_TERMS
-    first = column_names(terms).index(f"{name}_0")
-    return slice(first, first + terms[name].width)
+def actor_terms(network: NetworkConfig) -> dict[str, float]:
+    """Return the scale of each of an actor's columns, by its name. The user's come last."""
+    return _columns(ACTOR_TERMS) | dict.fromkeys(network.own_features, 1.0)
+
+
+def critic_terms(network: NetworkConfig) -> dict[str, float]:
+    return actor_terms(network) | _columns(CRITIC_TERMS)
+
+
+def critic_columns(name: str) -> slice:
+    """Return where one of `CRITIC_TERMS` lies in the features of training, from their end."""
+    names = column_names(CRITIC_TERMS)
+    first = names.index(f"{name}_0") - len(names)
+    return slice(first, first + CRITIC_TERMS[name].width or None)
+
+
+def _columns(terms: dict[str, Term]) -> dict[str, float]:
+    return dict(zip(column_names(terms), column_scales(terms), strict=True))

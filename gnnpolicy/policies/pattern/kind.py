@@ -92,3 +92,17 @@ class PatternKind(LegKind):
         super().check_settings(config, code)
         if config.network.memory:
             raise Error("A pattern policy has its own memory. Leave network.memory out.")
+        if code.features or config.network.own_features:
+            raise _closed("features of your own")
+
+    def feature_names(self, config: NetworkConfig) -> list[str]:
+        raise _closed("make_env or module")
+
+    def student_settings(self, student: NetworkConfig, teacher: Config) -> Settings:
+        raise _closed("students")
+
+
+def _closed(what: str) -> Error:
+    return Error(
+        f"A pattern policy has no {what}. Use locomotion, or another with network.kind limbs."
+    )

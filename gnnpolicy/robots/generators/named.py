@@ -76,6 +76,15 @@ FAMILIES = {
     "linked-0": "such a robot whose knees or ankles are driven through cranks and rods",
     "centipede-6@varied-0": "a variation of any body: varied, lengths, masses, limb or motor",
 } | dict.fromkeys(GYMNASIUM_FILES, "Gymnasium's environment: its physics, reward, ending and reset")
+_SEEN_PLANS = (0, 1, 2, 3, 4, 5, 7)
+_UNSEEN_PLANS = (6, 8, 9, 10, 11)
+_FIRST_TESTED = 1200
+SPLITS = {
+    "legs-train": [f"robot-{plan}" for plan in _SEEN_PLANS],
+    "legs-seen": [f"robot-{_FIRST_TESTED + plan}" for plan in _SEEN_PLANS],
+    "legs-unseen": [f"robot-{_FIRST_TESTED + plan}" for plan in _UNSEEN_PLANS],
+}
+"""The benchmark of legged robots. Its bodies never change, so that results can be compared."""
 
 
 def _number(name: str) -> int:

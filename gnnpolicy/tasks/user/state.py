@@ -35,7 +35,7 @@ class State:
         self.feet = _NumpyFeet(state)
         self.memory = _to_numpy(state.episodes.memory)
         """For the task to keep what it likes. It is checkpointed, and zeroed with each episode."""
-        self.goal = _to_numpy(state.episodes.command)
+        self.goal = _to_numpy(state.episodes.command[:, : state.robot_tasks[0].goal_size])
 
     def __getattr__(self, name: str) -> np.ndarray:
         if name in _DERIVED:
@@ -73,7 +73,7 @@ def numpy_view(state: RobotState) -> Iterator[State]:
     view = State(state)
     yield view
     state.episodes.memory.copy_(torch.as_tensor(view.memory))
-    state.episodes.command.copy_(torch.as_tensor(view.goal))
+    state.episodes.command[:, : state.robot_tasks[0].goal_size] = torch.as_tensor(view.goal)
 
 
 def per_simulation(function: str, values: ArrayLike, state: RobotState, dtype: type) -> Tensor:
