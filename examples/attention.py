@@ -15,11 +15,16 @@ class Encoder(gnnpolicy.GraphNetwork):
         super().__init__(sizes)
         self.sense = nn.Linear(sizes.features, sizes.width)
         self.describe = nn.Linear(sizes.node_descriptors, sizes.width)
+        self.parent = nn.Linear(sizes.width, sizes.width)
         self.attention = nn.MultiheadAttention(sizes.width, num_heads=2, batch_first=True)
         self.mlp = nn.Sequential(nn.Linear(sizes.width, sizes.width), nn.ReLU())
 
     def encode(self, x, graph):
         nodes = (self.sense(x) + self.describe(graph.node_descriptors)[:, None]).relu()
+        # Attention knows no order, so each joint is first told of its parent.
+        source, target = graph.edge_index
+        from_parent = self.parent(nodes)[source] * (graph.edge_type == 0)[:, None, None]
+        nodes = nodes.index_add(0, target, from_parent)
         tokens, is_padding = self.to_sequences(nodes, graph)
         attended, _ = self.attention(tokens, tokens, tokens, key_padding_mask=is_padding)
         return nodes + self.mlp(nodes + self.to_nodes(attended, graph))

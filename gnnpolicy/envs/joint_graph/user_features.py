@@ -182,7 +182,7 @@ def _poses(task: TensorTask, nodes: int) -> State:
         mujoco.mj_integratePos(model, qpos, move, 1.0)
     batch.array("qvel")[:] = 5 * moves[::-1]
     body.write_ctrl(batch.array("ctrl"), spread(len(body.actions)))
-    state.episodes.command.copy_(state.tensor(spread(task.goal_size)))
+    state.episodes.command.copy_(state.tensor(spread(max(3, task.goal_size))))
     state.episodes.steps.copy_(state.tensor(np.arange(sims) ** 3))
     batch.forward()
     return State(state)

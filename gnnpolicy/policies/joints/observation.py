@@ -185,7 +185,7 @@ def joint_links(task: TensorTask) -> list[int]:
 def _check_goal_fits(task: TensorTask, goal_size: int) -> None:
     if max(3, task.goal_size) != max(3, goal_size):
         raise Error(
-            f"This policy reads a goal of {goal_size} numbers, and the task's has {task.goal_size}. "
+            f"This policy reads a goal of {goal_size} numbers, and not of {task.goal_size}. "
             "Give it a task like its own, or train it on this one with --init."
         )
 
