@@ -7,9 +7,15 @@ are trained on, in batches that suit a few cores. Every stage resumes.
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import record
+import torch
 
+import gnnpolicy
+from gnnpolicy.policies.limbs.slots import SLOT_WIDTHS
+from gnnpolicy.policies.limbs.terms import ACTOR_TERMS, column_names
+from gnnpolicy.rl.optim import Optimizer
 from gnnpolicy.runs import run as stored
 from gnnpolicy.runs.checkpoint import decode, encode
 
@@ -27,6 +33,11 @@ SMALL_BATCHES |= {"learner.lr": 2.5e-4, "task.random.first_level": 0.6}
 # ones leave in the weights.
 STAGES_FROM_NOTHING = [(82e6, 0.035, 0.005), (109e6, 0.03, 0.004), (44e6, 0.008, 0.001)]
 FURTHER_STAGES = [(16e6, 0.025, 0.003), (10e6, 0.012, 0.002), (4e6, 0.004, 0.001)]
+WHEELED_ROBOTS = ["wheeled-0..1", "wheeled-3", "wheeled-5"]
+WHEEL_STAGE = {"learner.teacher_steps": 3e5, "learner.lr": 0.01, "learner.kl_target": 0.02}
+WHEEL_STAGE |= {"learner.sims": 512, "learner.minibatch": 1536, "task.random.first_level": 0.6}
+WHEEL_INPUTS = slice(column_names(ACTOR_TERMS).index("last_wheel_action_0"), None)
+WHEEL_SLOT = SLOT_WIDTHS[0]
 KEPT_BODIES = 4
 KEPT_METRICS = 100
 
@@ -46,7 +57,58 @@ def train_locomotion(flags):
         config = LIMBS | batches | {"device": flags.device}
         config |= {"learner.kl_target": kl_target, "learner.entropy_weight": entropy_weight}
         run = record.train(flags, f"{name}-stage{stage}", bodies, seed, steps, config, init=run)
+    if flags.start:
+        return teach_wheels(flags, blended(flags, run), run)
     return run
+
+
+def wheel_weights(actor):
+    """Return a mask of each tensor: the weights that change nothing for a robot without wheels."""
+    masks = {
+        name: torch.zeros_like(weight, dtype=bool) for name, weight in actor.named_parameters()
+    }
+    masks["encoder.weight"][:, WHEEL_INPUTS] = True
+    masks["output.weight"][WHEEL_SLOT] = True
+    masks["output.bias"][WHEEL_SLOT] = True
+    return masks
+
+
+def blended(flags, run):
+    """Return the mean of the first weights and the trained ones, with the latter's for wheels.
+
+    A few cores' batches are noisy, and wear away some of what large ones had learned. The mean
+    keeps most of that, and most of what is new.
+    """
+    folder = flags.runs / f"{run.path.name}-blended"
+    if not folder.exists():
+        policy = gnnpolicy.load_run(run.path).policy
+        start = gnnpolicy.load_run(flags.start).policy.actor.state_dict()
+        masks = wheel_weights(policy.actor)
+        for name, weight in policy.actor.named_parameters():
+            weight.data = weight.data.where(masks[name], (weight.data + start[name]) / 2)
+        policy.save(folder)
+    return folder
+
+
+def teach_wheels(flags, start, teacher):
+    """Train only the wheels' weights, since the blend has lost some of the balance on two wheels."""
+    masks = wheel_weights(teacher.policy.actor).values()
+    is_held = ~torch.cat([mask.flatten() for mask in masks])
+    step = Optimizer.step
+
+    def masked_step(optimizer, gradient, *arguments):
+        actor_weights = optimizer.weights[: len(is_held)]
+        held = actor_weights[is_held]
+        gradient[: len(is_held)][is_held] = 0.0
+        is_finite = step(optimizer, gradient, *arguments)
+        actor_weights[is_held] = held
+        return is_finite
+
+    config = LIMBS | WHEEL_STAGE | {"device": flags.device}
+    bodies = flags.bodies or WHEELED_ROBOTS
+    with patch.object(Optimizer, "step", masked_step):
+        keywords = {"init": start, "teacher": teacher.path, "workers": 1}
+        return record.train(flags, "wheels", bodies, flags.seeds[0], 1.5e6, config, **keywords)
 
 
 RECIPES = {"locomotion": train_locomotion, "centipede": train_centipede}

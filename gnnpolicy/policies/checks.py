@@ -40,7 +40,7 @@ def check_graph_policy(network: NetworkConfig) -> None:
 
 def can_mirror(network: NetworkConfig) -> bool:
     """Whether it can read a body as two halves. They hear each other along the global path."""
-    is_plain = not network.memory and not network.clock and network.baseline != "shared"
+    is_plain = not network.memory and network.baseline != "shared"
     return network.kind == "graph" and is_plain and network.global_path != "off"
 
 
@@ -88,8 +88,8 @@ def _check_network_options(network: NetworkConfig, actions: Space[Any] | None) -
         raise Error("network.global_path is part of the default graph network. Leave it out.")
     if network.mirror and not can_mirror(network):
         raise Error(
-            "network.mirror needs the default graph network, with a global path, no memory, no "
-            "clock, and a baseline that is not shared. Leave it out."
+            "network.mirror needs the default graph network, with a global path, no memory, and "
+            "a baseline that is not shared. Leave it out."
         )
 
 

@@ -155,7 +155,7 @@ _TURNED_BY = {
         "goal_z",  # a mobile robot's turning rate
     },
     "joint": {"position", "velocity", "pull", "axis_x", "axis_y", "axis_z"},
-    "action": {"drive", "last_action"},
+    "action": {"drive", "last_action", "leverage_ahead", "leverage_outward", "leverage_up"},
     "hinge": {"axis_x", "axis_y", "axis_z"},
 }
 

@@ -80,7 +80,7 @@ _SEEN_PLANS = (0, 1, 2, 3, 4, 5, 7)
 _UNSEEN_PLANS = (6, 8, 9, 10, 11)
 _FIRST_TESTED = 1200
 SPLITS = {
-    "legs-train": [f"robot-{plan}" for plan in _SEEN_PLANS],
+    "legs-train": [f"robot-{12 * row + plan}" for row in range(4) for plan in _SEEN_PLANS],
     "legs-seen": [f"robot-{_FIRST_TESTED + plan}" for plan in _SEEN_PLANS],
     "legs-unseen": [f"robot-{_FIRST_TESTED + plan}" for plan in _UNSEEN_PLANS],
 }
