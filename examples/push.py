@@ -78,7 +78,7 @@ TRAINED = [(0.25, 0.25), (0.3, 0.22), (0.22, 0.3), (0.18, 0.18, 0.18), (0.22, 0.
 UNSEEN = [(0.28, 0.27), (0.2, 0.16, 0.2)]
 
 
-def main(steps=3e6, out="runs/push", seed=0, episodes=100, **keywords):
+def main(steps=1e6, out="runs/push", seed=0, episodes=100, **keywords):
     run = gnnpolicy.train(
         [arm(*lengths) for lengths in TRAINED],
         task=Push,

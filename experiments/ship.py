@@ -58,7 +58,8 @@ def train_locomotion(flags):
         config |= {"learner.kl_target": kl_target, "learner.entropy_weight": entropy_weight}
         run = record.train(flags, f"{name}-stage{stage}", bodies, seed, steps, config, init=run)
     if flags.start:
-        return teach_wheels(flags, blended(flags, run), run)
+        final = teach_wheels(flags, blended(flags, run), run)
+        run.policy.actor.load_state_dict(final.policy.actor.state_dict())
     return run
 
 
@@ -91,7 +92,7 @@ def blended(flags, run):
 
 
 def teach_wheels(flags, start, teacher):
-    """Train only the wheels' weights, since the blend has lost some of the balance on two wheels."""
+    """Train only the wheels' weights, since the blend has lost some balance on two wheels."""
     masks = wheel_weights(teacher.policy.actor).values()
     is_held = ~torch.cat([mask.flatten() for mask in masks])
     step = Optimizer.step

@@ -12,7 +12,6 @@ from gnnpolicy.cli.eval_tables import show_eval
 from gnnpolicy.cli.inspect_tables import show_inspect
 from gnnpolicy.cli.replay_tables import show_replay
 from gnnpolicy.cli.tables import make_table
-from gnnpolicy.config.task import TOP_LEVEL
 
 _PIPED_WIDTH = 200  # columns, so that a table in a file or a pipe is not folded
 
@@ -38,16 +37,14 @@ def show(command: str, result: dict[str, Any]) -> None:
 
 
 def _show_train(console: Console, result: dict[str, Any]) -> None:
-    score = "Too few episodes have ended to give a return."
+    score = ""
     if result["return"] is not None:
-        score = f"Return, with exploration noise: {result['return']:.4g}."
-    if "start_return" in result:
-        score += f" The starting policy scored {result['start_return']:.4g}."
-    if "terrain_level" in result:
-        score += f" It reached terrain level {result['terrain_level']:.1f} of {TOP_LEVEL}."
+        score = f" Return, with exploration noise: {result['return']:.4g}."
+        if "start_return" in result:
+            score += f" It began at {result['start_return']:.4g}."
     console.print(
         f"Trained for {result['steps']:,} steps in {result['seconds']:.0f} s "
-        f"({result['steps_per_second']:,.0f} steps/s). {score}\n"
+        f"({result['steps_per_second']:,.0f} steps/s).{score}\n"
         f"Score it with: gnnpolicy eval {shlex.quote(result['run'])}",
         soft_wrap=True,
     )

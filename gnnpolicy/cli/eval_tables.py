@@ -8,23 +8,13 @@ from rich.console import Console
 
 from gnnpolicy.cli.notes import print_note
 from gnnpolicy.cli.tables import make_table
+from gnnpolicy.viz.scorecard import AGILITY_HEADERS, Row, agility_rows, verdict
 
-Row = Mapping[str, Any]
-"""One body's entry in what `evaluate` returns."""
 _LARGEST_RETURN_WITH_DECIMALS = 20
-_TRIAL_HEADERS = ("", "asked", "measured", "fell", "lift", "slip", "N m", "CoT")
-_TRIAL_LEGEND = (
-    "Motions are ahead and left in m/s, and turning in rad/s. Lift is a foot's clearance over "
-    "the standing height, and slip its speed on the floor over the trunk's. N m is the peak "
-    "torque and its limit, and CoT the cost of transport."
+_TRIAL_HEADERS = (
+    *("", "asked: m/s ahead,\nm/s left, rad/s", "measured", "fell"),
+    *("foot\nlift", "foot\nslip", "peak/limit\nN m", "cost of\ntransport"),
 )
-_AGILITY_PARTS = {
-    "shoves": ("shoves", 16),
-    "changes": ("changes of command", 4),
-    "faults": ("faults", 5),
-    "stairs": ("stairs", 3),
-}
-"""The label and the number of episodes of each part that is counted."""
 _JOINT_HEADERS = ("joint, walking", "peak N m", "RMS N m", "limit", "peak rad/s", "limit")
 
 
@@ -84,11 +74,10 @@ def _show_trial(console: Console, row: Row) -> None:
     """Print a body's verdict, its walking trial and return, its agility, and its joints."""
     trial = row["trial"]
     ground = "" if trial["ground"] == "flat" else f" (ground: {trial['ground']})"
-    console.print(f"{row['body']} {_verdict(row)}{ground}.", soft_wrap=True)
+    console.print(f"{row['body']} {verdict(row)}{ground}.", soft_wrap=True)
     lines = [_command_cells(command) for command in trial["commands"]]
     console.print(make_table(_TRIAL_HEADERS, lines, text_columns=1))
     console.print(
-        f"{_TRIAL_LEGEND}\n"
         f"Under random commands it scores {row['return_mean']:.0f} ± {row['return_std']:.0f}, and "
         f"falls in {row['fell']} of {len(row['returns'])} episodes.\n"
     )
@@ -101,18 +90,7 @@ def _show_trial(console: Console, row: Row) -> None:
 
 def _show_agility(console: Console, trial: Mapping[str, Any]) -> None:
     """Print the scorecard of the agility trial, and what it was played under."""
-    failed = trial["failed"]
-    top_speed = trial["top_speed"]
-    speed_text = f"{top_speed * trial['speed_unit']:.2f} m/s ({top_speed:.2f} v)"
-    lines = [["top speed", speed_text, _mildest(failed["speed"])]]
-    for part, (label, episodes) in _AGILITY_PARTS.items():
-        passes = trial[f"{part}_of_{episodes}"]
-        if passes is None:
-            lines.append([label, "not played", "(they need the robot's file, on a level plane)"])
-        else:
-            failures = _mildest(failed[part]) if part == "shoves" else ", ".join(failed[part])
-            lines.append([label, f"{passes} of {episodes}", failures])
-    console.print(make_table(("agility", "score", "fails at"), lines, text_columns=3))
+    console.print(make_table(AGILITY_HEADERS, agility_rows(trial), text_columns=3))
     conditions = {
         "without the terrain": trial["ground"] != "flat",
         f"with the payload of {trial['payload']:g} kg": trial["payload"],
@@ -122,13 +100,6 @@ def _show_agility(console: Console, trial: Mapping[str, Any]) -> None:
     if applying := [text for text, applies in conditions.items() if applies]:
         console.print(f"The agility trial was played {', '.join(applying)}.")
     console.print()
-
-
-def _mildest(failures: Sequence[str]) -> str:
-    """Return the first of some failures, and how many others there are."""
-    if len(failures) > 1:
-        return f"{failures[0]}, and {len(failures) - 1} more"
-    return "".join(failures)
 
 
 def _joint_cells(joint: Mapping[str, Any]) -> list[str]:
@@ -153,24 +124,6 @@ def _load_text(load: float | None, limit: float | None) -> str:
 def _size_text(size: float | None) -> str:
     """Return three digits, without the exponent that a large number would get."""
     return _number_text(size, ".0f" if size and size >= 100 else ".3g")
-
-
-def _verdict(row: Row) -> str:
-    """Return the heading, which tells of every fall under a command alone."""
-    trial = row["trial"]
-    if not trial["walks"]:
-        return "does not walk"
-    falls = []
-    if row["fell"]:
-        falls.append(f"in {row['fell']} of {len(row['returns'])} episodes")
-    if failed_changes := trial.get("failed", {}).get("changes"):
-        falls.append(f"at {len(failed_changes)} of 4 changes of command")
-    if falls:
-        success = "follows steady commands" if trial["follows"] else "walks"
-        return f"{success}, but falls {' and '.join(falls)}"
-    if trial["follows"]:
-        return "follows"
-    return "walks, but does not follow every command"
 
 
 def _command_cells(command: Mapping[str, Any]) -> list[str]:

@@ -14,7 +14,9 @@ def make_table(
         Column(header, justify="left" if index < text_columns else "right", overflow="fold")
         for index, header in enumerate(headers)
     ]
-    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
+    )
     for row in rows:
         table.add_row(*map(str, row))
     return table

@@ -18,6 +18,7 @@ from gnnpolicy.robots.legs.leg import Leg, standing_length
 from gnnpolicy.robots.legs.linked import motor_ratios
 from gnnpolicy.robots.linkages.finding import find_linkages
 from gnnpolicy.robots.linkages.mechanism import Linkage
+from gnnpolicy.robots.notes import Routine
 from gnnpolicy.robots.pose import statics
 from gnnpolicy.robots.pose.home import Home, clear_of_obstacles, find_home
 from gnnpolicy.robots.pose.keyframes import home_keyframe
@@ -283,7 +284,9 @@ def _under_load(body: Body) -> Body:
     if weakness := statics.weakness(model, body.robot, torques):
         notes.append(weakness)
     if len(body.legs) == 2:
-        notes.append("On two legs it needs active balance: servos alone may not keep it up.")
+        notes.append(
+            Routine("On two legs it needs active balance: servos alone may not keep it up.")
+        )
     # A keyframe's own targets are its author's choice.
     if body.config.servo.motors or home.keyframe < 0 or not model.key_ctrl[home.keyframe].any():
         actions = carrying(model, body.robot, home.data, actions, torques)

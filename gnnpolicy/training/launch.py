@@ -59,7 +59,7 @@ def launch(
             writer.write_manifest(run)
         send_run(pg, run, finished=False)
         if pg.size > 1:
-            log.info("%d workers share the simulations.", pg.size)
+            log.debug("%d workers share the simulations.", pg.size)
         runner.run_main(writer, callback)
     return run
 

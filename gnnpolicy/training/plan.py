@@ -32,6 +32,7 @@ from gnnpolicy.policies.leg_kind import obstacle
 from gnnpolicy.policies.networks import make_networks
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.loading import expand, resolve
+from gnnpolicy.robots.notes import Routine
 from gnnpolicy.runs.bodies import StoredBody, store
 from gnnpolicy.runs.policy import Policy
 from gnnpolicy.runs.run import PolicySource, Run
@@ -198,11 +199,11 @@ def _load_bodies(
             )
         notes = [f"task {task.name}, an action every {task.dt:g} s."]
         if space in ("", ROBOT):  # of a search's random body, only the task holds for the others
-            notes += body.notes
+            notes += [note for note in body.notes if not isinstance(note, Routine)]
         for note in dict.fromkeys(notes):
             # Hundreds of bodies would say the same things hundreds of times.
             if count <= _BODIES_DESCRIBED or note not in said:
-                loaded.notes.append(f"{body.name}: {note}")
+                loaded.notes.append(f"{Path(body.name).name}: {note}")
             said.add(note)
     loaded.notes += cheap_physics.notes(loaded.stored)
     return loaded
@@ -233,7 +234,7 @@ def _note_auto(values: Settings, given: Settings, unused: tuple[str, ...]) -> No
         if settings.has_auto(key) and key not in given and not key.startswith(unused)
     ]
     if pairs:
-        log.info("The auto settings came to: %s.", ", ".join(pairs))
+        log.debug("The auto settings came to: %s.", ", ".join(pairs))
 
 
 def _span(values: Sequence[float]) -> str:

@@ -32,8 +32,8 @@ _VIEWS = {  # the page's right and up, in the robot's forward, left and up
 _MOST_LABELS = 60
 _LONGEST_LABEL = 30  # characters
 _SAME_PLACE = 0.02  # nodes in one square of this side, in body sizes, are drawn as rings
-_LEG = "#E69F00"
-_FOOT = "#D55E00"
+LEG = "#E69F00"
+FOOT = "#D55E00"
 
 
 def plot_body(body: BodySource, *, out: PathLike, config: settings.ConfigSource = None) -> Path:
@@ -141,10 +141,10 @@ def _draw_legs(axes: "Axes", body: Body, view: np.ndarray, with_floor: bool) -> 
         first = leg is body.legs[0]
         foot = leg.patch.mean(axis=0)
         bones = np.vstack([home.xanchor[list(leg.chain)], foot]) @ view
-        axes.plot(*bones.T, color=_LEG, lw=6, alpha=0.45, label="leg" if first else None)
-        axes.fill(*(leg.patch @ view).T, color=_FOOT, lw=2)
-        axes.plot(*foot @ view, "^", color=_FOOT, markersize=8, label="foot" if first else None)
+        axes.plot(*bones.T, color=LEG, lw=6, alpha=0.45, label="leg" if first else None)
+        axes.fill(*(leg.patch @ view).T, color=FOOT, lw=2)
+        axes.plot(*foot @ view, "^", color=FOOT, markersize=8, label="foot" if first else None)
     centre = home.subtree_com[body.robot.root_body] @ view
-    axes.plot(*centre, "x", color=_FOOT, markersize=9, zorder=3, label="centre of mass")
+    axes.plot(*centre, "x", color=FOOT, markersize=9, zorder=3, label="centre of mass")
     if with_floor and body.stands:
         axes.axhline(body.level, color="0.6", lw=0.8)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import QUICK, case
+from support import DEMO, QUICK, case
 
 from gnnpolicy import load_run
 from gnnpolicy.cli.main import main
@@ -122,3 +122,12 @@ def test_a_signal_saves_and_exits(number, monkeypatch, capsys):
         sys.exit(main(["train", "snake-3", "--out", "r", *FLAGS]))
     assert stopped.value.code == 128 + number and "--resume" in capsys.readouterr().err
     assert len(load_run("r").metrics) == 1
+
+
+def test_training_leaves_the_routine_notes_to_inspect(capsys):
+    brief = "--steps 1 --learner.sims 2 --task.length 5 --threads 1"
+    assert main(["train", str(DEMO), "--init", "locomotion", *brief.split()]) == 0
+    [note] = [line for line in capsys.readouterr().err.splitlines() if line.startswith("note")]
+    assert note == "note: demo.urdf: task walk, an action every 0.015 s."
+    assert main(["inspect", str(DEMO)]) == 0
+    assert "A stance on 4 legs is solved" in capsys.readouterr().err

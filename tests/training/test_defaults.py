@@ -72,7 +72,7 @@ def test_only_auto_settings_differ_between_kinds_of_run():
 
 
 def test_auto_undoes_a_preset_and_the_run_says_what_it_came_to(tmp_path, caplog):
-    caplog.set_level("INFO", "gnnpolicy")
+    caplog.set_level("DEBUG", "gnnpolicy")
     config = BRIEF | {"learner.lr": "Auto", "learner.sims": "auto", "network.kind": "auto"}
     run = train("snake-3", preset="mlp", out=tmp_path / "run", config=config)
     assert (run.config.learner.lr, run.config.learner.sims) == (0.003, 64)

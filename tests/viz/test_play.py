@@ -95,6 +95,15 @@ def test_hidden_geoms_are_drawn_only_if_the_robot_has_no_other():
     assert visible_geoms(body).tolist() == [0, 3] and colour(body.model, 3) == (1, 0, 0, 1)
 
 
+def test_a_textured_geom_has_its_textures_mean_colour():
+    model = mujoco.MjModel.from_xml_string(
+        """<mujoco><asset><texture name="t" type="2d" builtin="checker" rgb1="1 0 0" rgb2="0 0 0"
+        width="8" height="8"/><material name="m" texture="t"/></asset>
+        <worldbody><geom size="1" material="m"/></worldbody></mujoco>"""
+    )
+    assert colour(model, 0) == pytest.approx((0.5, 0, 0, 1))
+
+
 def test_each_stair_is_drawn_in_another_colour_than_the_next():
     body = task_for(DEMO, "walk", {"task.terrain.kind": "stairs"}).body
     model, shown = body.model, visible_geoms(body)
@@ -244,6 +253,12 @@ def browse(url):
         expect(ahead.nth(2)).to_have_text(re.compile(r"0\.[34]\d"))
         page.keyboard.press("h")
         expect(page.get_by_text("Paused")).to_be_visible()
+        page.keyboard.down("s")  # the camera flies off
+        page.wait_for_timeout(1500)
+        page.keyboard.up("s")
+        page.wait_for_timeout(1000)
+        page.keyboard.press("v")
+        page.wait_for_timeout(1500)
         pixels = imread(page.screenshot(clip={"x": 150, "y": 200, "width": 300, "height": 400}))
         red, _, blue = pixels[..., :3].T.astype(int)
         assert (red - blue > 60).any() and (blue - red > 60).any()  # the two arrows
@@ -251,11 +266,18 @@ def browse(url):
         page.keyboard.press("Space")
         expect(ahead.nth(1)).to_have_text("0.00")
         page.get_by_role("slider").last.press("End")
-        page.get_by_role("button", name="Left").click()
-        page.keyboard.press("h")
+        page.get_by_role("button", name="Left").click()  # which also ends the pause
         expect(page.get_by_text("Playing")).to_be_visible()
         page.keyboard.press("p")
         expect(page.get_by_text(re.compile("Falls: [1-9]"))).to_be_visible()
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        status = page.get_by_text("task walk")
+        expect(status).to_be_visible()
+        page.wait_for_timeout(1000)
+        assert status.bounding_box()["y"] > 300  # the panel leaves room for the robot above it
+        signal.raise_signal(signal.SIGINT)
+        expect(page.get_by_text("Stopped.")).to_be_visible()
         browser.close()
     assert {urlsplit(one.removeprefix("blob:")).netloc for one in asked} == {f"127.0.0.1:{port}"}
 
@@ -267,8 +289,9 @@ def test_the_page_steers_and_shoves_in_a_browser(caplog, monkeypatch):
             if found := re.search(r"http://\S+", caplog.text):
                 try:
                     return browse(found[0])
-                finally:
+                except BaseException:
                     signal.raise_signal(signal.SIGINT)
+                    raise
             time.sleep(0.05)
 
     name = "<b>é & co.urdf" if sys.platform != "win32" else pytest.skip("no such file name")

@@ -1,9 +1,10 @@
 """The report, as a browser builds it, and TensorBoard's log."""
 
+import base64
+import io
 import json
 import re
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -11,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DEMO, QUICK, SEARCH, case
+from PIL import Image
+from support import DEMO, QUICK, SEARCH, case, shorten_agility_trial
 from tensorboardX.proto.event_pb2 import Event
 
 import gnnpolicy
@@ -67,9 +69,11 @@ def test_seeds_are_grouped_and_the_tables_hold_the_scores_and_the_differences(fo
     header, own, snake, _ = page.tables["scores"]
     assert header == ["Body", "<b>0, <b>1", "flat", "search"]
     scores = [gnnpolicy.evaluate(folder / f"<b>{s}", episodes=1)[0]["return_mean"] for s in (0, 1)]
-    shown = [float(number) for number in re.findall(r"-?[\d.]+", own[1])]
+    shown = [float(number) for number in re.findall(r"-?[\d.]+", own[1].partition(",")[0])]
     assert shown == pytest.approx([np.mean(scores), *scores], rel=0.01)
-    assert "An MLP policy fits only" in own[2] and re.fullmatch(r"-?[\d.]+\D+", snake[2])
+    assert "An MLP policy fits only" in own[2] and re.fullmatch(
+        r"-?[\d.]+snake, 0 of 1 fell", snake[2]
+    )
     differing = {row[0]: row[1:] for row in page.tables["differences"]}
     assert differing["network.kind"] == ["graph", "mlp", "graph"]
     assert not {"seed", "learner.epochs"} & differing.keys()
@@ -78,15 +82,38 @@ def test_seeds_are_grouped_and_the_tables_hold_the_scores_and_the_differences(fo
 
 
 @pytest.mark.skipif(not BROWSER, reason="needs chromium")
-def test_in_a_browser_a_robots_names_stay_text(folder, tmp_path):
-    flags = "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom"
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND"
-    command = [BROWSER, *flags.split(), offline, f"--user-data-dir={tmp_path}", folder / "a.html"]
-    page = Page(
-        subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
-    )
-    assert NAME in page.text and "<script>.xml" in page.text
-    assert not {"script", "b"} & set(page.tags) and page.tags.count("img") > 15
+def test_in_a_browser_the_answer_comes_first_fits_a_phone_and_names_stay_text(folder):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=BROWSER, args=["--disable-gpu"])
+        page = browser.new_page(offline=True)
+        page.goto((folder / "a.html").as_uri())
+        for width in (1280, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+            clip = page.locator(".card img.clip").first
+            assert clip.bounding_box()["y"] < 300
+            assert clip.evaluate("image => image.naturalWidth") > 0
+            for cell in page.locator("#scores td, #runs td").all():
+                box = cell.bounding_box()
+                assert box["x"] + box["width"] <= width
+        shown = Page(page.content())
+        browser.close()
+    assert NAME in shown.text and "<script>.xml" in shown.text and str(folder) not in shown.text
+    assert not {"script", "b"} & set(shown.tags) and shown.tags.count("img") > 15
+
+
+def test_a_limb_policys_card_has_its_verdict_its_scorecard_and_a_clip_that_moves(monkeypatch):
+    shorten_agility_trial(monkeypatch, 0.1)
+    monkeypatch.setattr("gnnpolicy.training.walking_trial.SECONDS", 2.5)
+    monkeypatch.setattr("gnnpolicy.viz.report.cards._CLIP_SECONDS", 0.5)
+    config = {"task.length": 40}
+    file = gnnpolicy.report("locomotion", out="a.html", bodies=DEMO, episodes=1, config=config)
+    page = Page(file.read_text("utf-8"))
+    assert re.search(r"demo\.urdf (follows|walks)", page.text) and "16 of 16" in page.text
+    [clip] = [link for link in page.links if link.startswith("data:image/webp")]
+    assert Image.open(io.BytesIO(base64.b64decode(clip.partition(",")[2]))).n_frames > 4
 
 
 def test_an_environment_has_a_report_too():
@@ -111,7 +138,7 @@ def tables_of(runs, **keywords):
 
 
 def as_cell(row):
-    return f"{row['return_mean']:.3g}{row['task']}"
+    return f"{row['return_mean']:.3g}{row['task']}, {row['fell']} of {len(row['returns'])} fell"
 
 
 @pytest.fixture
@@ -122,6 +149,7 @@ def drawn(monkeypatch):
         charts, "lines", lambda curves, _, __, starts: calls.append((curves, starts))
     )
     monkeypatch.setattr(charts, "portrait", lambda *_: "")
+    monkeypatch.setattr("gnnpolicy.viz.report.clips.animation", lambda _: "")
     return calls
 
 
@@ -141,7 +169,7 @@ def test_a_cell_is_what_eval_gives_on_the_robots_own_file_with_its_task(two_runs
     _, robot, snake = tables_of(two_runs)["scores"]
     for name, *cells in (robot, snake):
         assert cells == [as_cell(gnnpolicy.evaluate(run, name)[0]) for run in two_runs]
-    assert robot[1].endswith("walk") and robot[2].endswith("run")
+    assert "walk," in robot[1] and "run," in robot[2]
 
 
 @pytest.mark.parametrize("change", ["edited", "gone", "xacro"])
@@ -164,7 +192,7 @@ def test_another_runs_copy_stands_in_only_under_the_same_body_settings(
         1
     ]
     assert "Give the file with --bodies" in other_settings
-    assert float(same_settings.removesuffix("run")) == pytest.approx(wanted, rel=0.01)
+    assert float(same_settings.partition("run")[0]) == pytest.approx(wanted, rel=0.01)
 
 
 def test_the_report_takes_settings_as_eval_does(two_runs):

@@ -26,6 +26,7 @@ from gnnpolicy.robots.actuators.speed_limit import (
 )
 from gnnpolicy.robots.body import Body
 from gnnpolicy.robots.legs.wheels import find_wheels
+from gnnpolicy.robots.notes import Routine
 from gnnpolicy.robots.pose.statics import gear_of, is_motor, joint_actuators, torque_range
 from gnnpolicy.robots.robot import label
 
@@ -66,7 +67,9 @@ def fit_servos(spec: mujoco.MjSpec, body: Body, notes: list[str]) -> bool:
     for kind, for_wheels in (("Position", False), ("Velocity", True)):
         names = [label(model, "joint", joint) for joint in joints if (joint in radii) == for_wheels]
         if names:
-            notes.append(f"{kind} servos are put over the torque motors of: {listed(names)}.")
+            notes.append(
+                Routine(f"{kind} servos are put over the torque motors of: {listed(names)}.")
+            )
     if unrated := fitter.unrated_joints:
         notes.append(f"No torque limit is given, so one is estimated for: {listed(unrated)}.")
     return True

@@ -22,6 +22,7 @@ from gnnpolicy.robots.actuators.overrides import overrides
 from gnnpolicy.robots.actuators.speed_limit import limit_speed
 from gnnpolicy.robots.body import GRAVITY, Body
 from gnnpolicy.robots.legs.wheels import find_rotary_legs, find_wheels
+from gnnpolicy.robots.notes import Routine
 
 _LEG_SPEED = 4.0  # rad in the time sqrt(L/g), which real legs' motors reach
 _BALL_RANGE = 1.5  # rad each way, of the servos on a ball joint
@@ -129,7 +130,8 @@ def add_servos(spec: mujoco.MjSpec, body: Body, speeds: dict[str, float], notes:
 
     for kind, text in _NOTES.items():
         if noted[kind]:
-            notes.append(f"{text}: {listed([model.joint(joint).name for joint in noted[kind]])}.")
+            note = f"{text}: {listed([model.joint(joint).name for joint in noted[kind]])}."
+            notes.append(Routine(note) if kind == "driven" else note)
 
 
 def _find_roles(body: Body, legged: bool) -> _Roles:

@@ -11,6 +11,7 @@ from gnnpolicy.robots.io.files import compile_spec
 from gnnpolicy.robots.legs.chains import find_limbs
 from gnnpolicy.robots.legs.orientation import upright_matrix, upright_turn
 from gnnpolicy.robots.legs.wheels import find_wheels, round_shapes
+from gnnpolicy.robots.notes import Routine
 from gnnpolicy.robots.pose.record import read_record
 from gnnpolicy.robots.pose.standing import has_free_joint, would_stand
 from gnnpolicy.robots.robot import Robot, find_robot
@@ -67,7 +68,7 @@ def choose_urdf_base(
 
 def _base_note(base: str, floats: bool, reason: str) -> str:
     if floats:
-        return f"The base '{base}' floats, since {reason}. --body.root fixed overrides."
+        return Routine(f"The base '{base}' floats, since {reason}. --body.root fixed overrides.")
     return f"The base '{base}' is fixed, since {reason}. --body.root free overrides."
 
 

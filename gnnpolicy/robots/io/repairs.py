@@ -17,6 +17,7 @@ from gnnpolicy.robots.io.mjcf import bare
 from gnnpolicy.robots.io.numbers import check_radians
 from gnnpolicy.robots.io.urdf.simulable import repair_urdf
 from gnnpolicy.robots.linkages.stiffness import stiffen
+from gnnpolicy.robots.notes import Routine
 from gnnpolicy.robots.pose import keyframes
 from gnnpolicy.robots.pose.home import record_home
 from gnnpolicy.robots.pose.record import erase_record
@@ -114,7 +115,7 @@ def _ensure_floor(
             "conaffinity to 1 on its feet, or use --body.root fixed."
         )
     _add_floor(spec)
-    notes.append("There is no floor under the robot, so one is added at height 0.")
+    notes.append(Routine("There is no floor under the robot, so one is added at height 0."))
     return compile_spec(spec)
 
 

@@ -19,6 +19,7 @@ from gnnpolicy.robots.legs.orientation import (
     upright_matrix,
 )
 from gnnpolicy.robots.legs.wheels import find_wheels
+from gnnpolicy.robots.notes import Routine
 from gnnpolicy.robots.pose.choices import Reading, choose, stand
 from gnnpolicy.robots.pose.keyframes import Given, given_pose
 from gnnpolicy.robots.pose.record import Record, read_record, signature, write_record
@@ -216,7 +217,7 @@ def _on_its_legs(reading: Reading, home: Home, notes: list[str]) -> Home:
     if reading.solved_since:
         notes[:] = [note for note in notes if not note.startswith("The home pose")]
         legs = len(stance.legs)
-        notes.append(f"A stance on {legs} legs is solved, since {reading.solved_since}.")
+        notes.append(Routine(f"A stance on {legs} legs is solved, since {reading.solved_since}."))
         home = replace(home, data=stance.data, keyframe=-1, chosen=True, solved=True)
     if stance.flaw:
         limits = reading.legged.limits_in_the_way(stance)
@@ -290,7 +291,7 @@ def _on_the_floor(model: mujoco.MjModel, robot: Robot, home: Home, notes: list[s
     addresses, directions = floor.travel(model, robot, data)
     qpos = data.qpos.copy()
     qpos[addresses] += np.linalg.lstsq(directions.T, shift)[0]
-    notes.append(f"The robot is moved {lift:+.3f} m in height, to stand on the floor.")
+    notes.append(Routine(f"The robot is moved {lift:+.3f} m in height, to stand on the floor."))
     legs = home.legs and tuple(replace(leg, patch=leg.patch + shift) for leg in home.legs)
     moved = floor.posed(model, qpos)
     return replace(home, data=moved, floor=floor_height, gap=gap + lift, legs=legs)

@@ -12,6 +12,7 @@ from gnnpolicy.config.field import Table
 from gnnpolicy.errors import Error, listed, suggest
 from gnnpolicy.robots.couplings import joints_of, mimics, qpos_joints
 from gnnpolicy.robots.linkages.closing import close_linkages
+from gnnpolicy.robots.notes import Routine
 from gnnpolicy.robots.robot import Robot, label
 from gnnpolicy.robots.scene import floor
 
@@ -41,7 +42,9 @@ def given_pose(model: mujoco.MjModel, robot: Robot, wanted: str | Table, notes: 
     keyframe = _keyframe(model, str(wanted)) if named else home_keyframe(model, robot)
     if keyframe >= 0:
         qpos = _keyframe_pose(model, robot, keyframe)
-        notes.append(f"The home pose is the keyframe '{label(model, 'keyframe', keyframe)}'.")
+        notes.append(
+            Routine(f"The home pose is the keyframe '{label(model, 'keyframe', keyframe)}'.")
+        )
     else:
         qpos = default_pose(model, robot, notes)
     close_linkages(model, robot, model.qpos0, qpos)

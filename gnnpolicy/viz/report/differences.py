@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from hashlib import sha256
-from os.path import commonpath
+from pathlib import Path, PurePath
 from typing import Any
 
 from gnnpolicy.config import settings
@@ -12,6 +12,7 @@ from gnnpolicy.runs.bodies import StoredBody
 from gnnpolicy.runs.run import Run
 
 _INCIDENTAL = ("seed", "threads", "workers", "device", "checkpoint_seconds")
+_PATHS = ("task.terrain.file", "learner.teacher", "search.design.catalogue")
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,17 @@ def describe(run: Run) -> dict[str, Any]:
     """Return what a run was trained on, and with which settings."""
     model_spec = run.policy.model_spec
     search = run.search
-    names = listed([body.origin.name for body in _given_bodies(run)]) or model_spec.environment
+    names = (
+        listed([short_name(body.origin.name) for body in _given_bodies(run)])
+        or model_spec.environment
+    )
     # Two layers may have one name, as all lambdas do. Their outputs on the probe tell them apart.
     digits = " ".join(f"{value:.3g}" for value in model_spec.probe or ())
     probe_digest = digits and f"#{sha256(digits.encode()).hexdigest()[:6]}"
     training = {
         "trained on": names if not search or search.space == "robot" else search.space,
         "task": ", ".join(dict.fromkeys(body.task for body in _given_bodies(run))),
-        "init": run.init or "",
+        "init": short_name(run.init or ""),
         "own code": " ".join(
             filter(
                 None,
@@ -51,7 +55,14 @@ def describe(run: Run) -> dict[str, Any]:
         ),
     }
     values = settings.flatten(asdict(run.config))
+    values |= {key: short_name(values[key]) for key in _PATHS}
+    values["eval.bodies"] = tuple(map(short_name, values["eval.bodies"]))
     return training | {key: value for key, value in values.items() if key not in _INCIDENTAL}
+
+
+def short_name(path: str) -> str:
+    """Return a name without its folders, which mean nothing to the report's readers."""
+    return PurePath(path).name
 
 
 def _given_bodies(run: Run) -> Sequence[StoredBody]:
@@ -62,17 +73,24 @@ def _given_bodies(run: Run) -> Sequence[StoredBody]:
 def group_by_seed(runs: Sequence[Run]) -> list[Group]:
     """Group runs. Each is named by as much of its path as tells it from the others."""
     paths = [run.path.resolve() for run in runs]
-    common_folder = commonpath([path.parent for path in paths])
     groups = dict[str, Group]()
     for run, path in zip(runs, paths, strict=True):
         # In a design space, the first body depends on the seed, so it must not split a group.
         is_in_space = run.search and run.search.space != "robot"
         fingerprints = [] if is_in_space else [body.fingerprint for body in _given_bodies(run)]
-        key = repr([describe(run), fingerprints, bool(run.search)])
+        key = repr([describe(run), fingerprints, bool(run.search), run.init])
         group = groups.setdefault(key, Group([], []))
         group.runs.append(run)
-        group.names.append(path.relative_to(common_folder).as_posix())
+        group.names.append(_telling_end(path, paths))
     return list(groups.values())
+
+
+def _telling_end(path: Path, paths: Sequence[Path]) -> str:
+    others = [other.parts for other in paths if other != path]
+    length = 1
+    while any(parts[-length:] == path.parts[-length:] for parts in others):
+        length += 1
+    return "/".join(path.parts[-length:])
 
 
 def differences(groups: Sequence[Group]) -> dict[str, list[Any]]:

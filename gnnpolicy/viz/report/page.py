@@ -19,9 +19,10 @@ from gnnpolicy.runs.run import Run, RunSource
 from gnnpolicy.tasks.choice import TaskChoice, from_caller
 from gnnpolicy.training.evaluation import with_settings
 from gnnpolicy.viz import standings
-from gnnpolicy.viz.diagram import COLOURS
+from gnnpolicy.viz.diagram import COLOURS, FOOT, LEG
 from gnnpolicy.viz.report import charts, progress
-from gnnpolicy.viz.report.differences import Group, describe, differences, group_by_seed
+from gnnpolicy.viz.report.cards import cards
+from gnnpolicy.viz.report.differences import Group, describe, differences, group_by_seed, short_name
 from gnnpolicy.viz.report.scores import Scoring, Subject, score_table
 from gnnpolicy.viz.report.search import search_section
 
@@ -56,14 +57,14 @@ def report(
     episodes: int = 10,
     config: settings.ConfigSource = None,
 ) -> Path:
-    """Write a page of curves, scores, bodies and settings, and return the file.
+    """Write a page of scores, clips, curves, bodies and settings, and return the file.
 
     Args:
         runs: one or many runs, runs' folders or shipped policies' names.
         out: an .html file.
         bodies: to draw, and to score every policy on. By default, the first 12 of the runs' own.
         task: as for `evaluate`.
-        episodes: for each body and run. 0 leaves the scores out.
+        episodes: for each body and run. 0 leaves the scores and the clips out.
         config: `body` and `task` settings to score every policy with, as for `evaluate`.
     """
     path = output_path(out, (".html",))
@@ -96,7 +97,10 @@ def write_page(
     subjects: Sequence[Subject] = trained_bodies[:MOST_BODIES] if bodies is None else expand(bodies)
     loaded_bodies = [_load(subject, runs[0], scoring.config) for subject in subjects]
     learning = _learning_titles(runs)
+    scores = score_table(groups, subjects, loaded_bodies, scoring) if scoring.episodes else []
     page = {
+        "cards": cards(groups, scores, scoring),
+        "short_name": short_name,
         "groups": groups,
         "describe": describe,
         "colour": charts.colour,
@@ -114,10 +118,11 @@ def write_page(
         ],
         "episodes": scoring.episodes,
         "scored_with": scoring.config,
-        "scores": score_table(groups, subjects, loaded_bodies, scoring) if scoring.episodes else [],
+        "scores": scores,
         "bodies": [(body, charts.portrait(body)) for body in loaded_bodies],
         "left_out": max(0, len(trained_bodies) - MOST_BODIES) if bodies is None else 0,
         "node_colours": COLOURS,
+        "mark_colours": (LEG, FOOT),
         "differences": differences(groups),
     }
     if comparison:

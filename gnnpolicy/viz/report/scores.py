@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from gnnpolicy.errors import Error
@@ -14,7 +14,7 @@ from gnnpolicy.runs.bodies import StoredBody, same_robot
 from gnnpolicy.runs.run import Run
 from gnnpolicy.tasks.choice import TaskChoice
 from gnnpolicy.training.evaluation import evaluate
-from gnnpolicy.viz.report.differences import Group
+from gnnpolicy.viz.report.differences import Group, short_name
 
 Subject = BodySource | StoredBody
 
@@ -32,13 +32,30 @@ class Scoring:
 class Cell:
     """A group's score on a body, from each of its runs, or why there is none."""
 
-    returns: list[float]
-    task: str = ""
+    rows: list[dict[str, Any]]
+    """Of `evaluate`."""
     problem: str = ""
+    body: Any = None
+    """As the group's first run reads it."""
+
+    @property
+    def returns(self) -> list[float]:
+        return [row["return_mean"] for row in self.rows]
 
     @property
     def median(self) -> float:
         return median(self.returns)
+
+    @property
+    def remark(self) -> str:
+        """A robot's task, its falls and any successes."""
+        if "fell" not in self.rows[0]:
+            return ""
+        episodes = sum(len(row["returns"]) for row in self.rows)
+        text = f"{self.rows[0]['task']}, {sum(row['fell'] for row in self.rows)} of {episodes} fell"
+        if "success_rate" in self.rows[0]:
+            text += f", {fmean(row['success_rate'] for row in self.rows):.0%} succeeded"
+        return text
 
 
 def score_table(
@@ -53,7 +70,9 @@ def score_table(
             continue
         if source:
             sources.add(source)
-        rows.append((body.name, [_cell(group, subject, source, scoring) for group in groups]))
+        rows.append(
+            (short_name(body.name), [_cell(group, subject, source, scoring) for group in groups])
+        )
     return rows + _environment_rows(groups, scoring)
 
 
@@ -76,6 +95,7 @@ def _environment_rows(groups: Sequence[Group], scoring: Scoring) -> list[tuple[s
 def _cell(group: Group, subject: Subject | None, source: str | None, scoring: Scoring) -> Cell:
     """Score a group on a subject, or at None on the environment or game that it was trained on."""
     rows = []
+    bodies = []
     for run in group.runs:
         try:
             body: Any = subject
@@ -90,9 +110,10 @@ def _cell(group: Group, subject: Subject | None, source: str | None, scoring: Sc
                 config=scoring.config,
             )
             rows.append(results[0])
+            bodies.append(body)
         except Error as error:
             return Cell([], problem=str(error))
-    return Cell([row["return_mean"] for row in rows], rows[0]["task"] if subject else "")
+    return Cell(rows, body=bodies[0])
 
 
 def _source_of(stored: StoredBody) -> str | None:

@@ -24,8 +24,12 @@ _COLOURS = "#1e6edc", "#2b9348", "#c2255c"
 _PRESSES = 10  # about so many presses of a key cross a slider
 _SECONDS_PLOTTED = 10.0
 # A shove's speed, in units of the body's own scale of speed.
-_USUAL_SHOVE = 0.3
+_USUAL_SHOVE = 0.6
+_USUAL_BIPED_SHOVE = 0.25
 _STRONGEST_SHOVE = 2
+_SMALLEST_PLOTTED = 0.25  # so that the plot of a robot at rest does not magnify noise
+# viser's box beside a slider drops the sign of a typed -0.2, and keeps the keys to itself.
+_READ_ONLY_BOXES = "<style>.mantine-NumberInput-root { pointer-events: none }</style>"
 
 
 class _Slider(NamedTuple):
@@ -37,13 +41,16 @@ class _Slider(NamedTuple):
 class Panel:
     """viser calls back on other threads, so what the user does waits in a queue for `obey`."""
 
-    def __init__(self, gui: "GuiApi", player: Player) -> None:
+    def __init__(
+        self, gui: "GuiApi", player: Player, reset_view: Callable[[], None] = lambda: None
+    ) -> None:
         self._gui = gui
         self._player = player
         self.paused = False
         self._orders: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._history: deque[list[float]] = deque()
         """The plot's rows: the time, the three measured values, and each slider's command."""
+        gui.add_html(_READ_ONLY_BOXES)
         self._status = gui.add_html("")
         self._sliders = {
             index: self._add_slider(index, axis)
@@ -52,6 +59,7 @@ class Panel:
         }
         if player.steered:
             self._add_button("Reset the command", "space", self._reset_command)
+        self._shove_speed = self._add_shove_controls()
         self._table = gui.add_html("")
         self._plot = self._add_plot()
         self._style = None
@@ -59,9 +67,9 @@ class Panel:
             with gui.add_folder("Style"):
                 self._style = StyleControls(gui, player)
                 self._add_button("Set the style to auto", "N", self._style.reset)
-        self._shove_speed = self._add_shove_controls()
         self._add_button("Restart", "R", player.restart)
         self._add_button("Pause or go on", "H", self._toggle_pause)
+        self._add_button("Reset the view", "V", reset_view)
 
     def _add_shove_controls(self) -> "GuiSliderHandle[float]":
         """Add the slider of a shove's speed, which is returned, and the buttons that shove."""
@@ -69,7 +77,9 @@ class Panel:
         speed_scale = body.pace if body.robot.mobile else 4 * body.size  # m/s
         step = round_step(speed_scale / 20)
         strongest = snapped(_STRONGEST_SHOVE * speed_scale, step)
-        usual = snapped(_USUAL_SHOVE * speed_scale, step)
+        usual = snapped(
+            (_USUAL_BIPED_SHOVE if len(body.legs) == 2 else _USUAL_SHOVE) * speed_scale, step
+        )
         slider = self._gui.add_slider("Shove, m/s", 0.0, strongest, step, usual)
         buttons = self._gui.add_button_group("Shove it (P)", list(_SHOVES))
         buttons.on_click(lambda event: self._orders.put(partial(self._shove, event.target.value)))
@@ -121,6 +131,7 @@ class Panel:
 
     def _shove(self, direction: str) -> None:
         if direction in _SHOVES:  # a client may send any text
+            self.paused = False  # or shoves would add up unseen
             self._player.shove(within_range(self._shove_speed, 0.0), _SHOVES[direction])
 
     def _toggle_pause(self) -> None:
@@ -165,7 +176,12 @@ class Panel:
         history.append([now, *measured, *self._player.asked[list(self._sliders)]])
         while history[0][0] < now - _SECONDS_PLOTTED:
             history.popleft()
-        self._plot.data = tuple(np.array(history).T.copy())
+        columns = np.array(history).T.copy()
+        largest = max(_SMALLEST_PLOTTED, np.abs(columns[1:]).max())
+        limit = 2.0 ** float(np.ceil(np.log2(largest)))  # so that it seldom changes
+        scales: Any = {"x": {"time": False}, "y": {"range": (-limit, limit)}}
+        self._plot.scales = scales
+        self._plot.data = tuple(columns)
 
 
 def _padded(markup: str) -> str:

@@ -82,6 +82,7 @@ def play(
                 f"ssh -L {port}:{HOST}:{port} {socket.gethostname()}. Ctrl-C stops it."
             )
             viewer.run(time.monotonic() + seconds)
+        viewer.show_stopped()
     return {"url": url, "seconds": player.seconds, "falls": player.falls}
 
 
@@ -93,7 +94,7 @@ class Viewer:
         self._player = player
         self._follower = follower
         self._scene = Scene(server, player)
-        self._panel = Panel(server.gui, player)
+        self._panel = Panel(server.gui, player, self._scene.reset_view)
         self._steps_per_frame = max(1, round(_FRAME / player.task.dt))
         self._real_time_factor = 1.0
         """Simulated seconds for each second of the clock, as a moving average."""
@@ -126,6 +127,11 @@ class Viewer:
             # A slow machine plays slowly, and does not hurry to catch up.
             next_frame_at = max(next_frame_at + frame_seconds, time.monotonic() - _MOST_LAG)
             time.sleep(max(0.0, next_frame_at - time.monotonic()))
+
+    def show_stopped(self) -> None:
+        self._panel.show(["Stopped. Run gnnpolicy play again, and open its new address."])
+        self._server.flush()
+        time.sleep(_READING if self._server.get_clients() else 0)  # for that to arrive
 
     def _step_frame(self, now: float) -> None:
         """Take one frame's control steps, but stop at a fall."""

@@ -16,7 +16,7 @@ from gnnpolicy.viz.viewer.player import Player
 from gnnpolicy.viz.viewer.surfaces import Surface, joined, surface
 
 if TYPE_CHECKING:
-    from viser import ViserServer
+    from viser import ClientHandle, ViserServer
 
 ASKED = (230, 120, 20)
 MEASURED = (30, 110, 220)
@@ -30,6 +30,8 @@ _FURTHEST_BEHIND = 2  # body sizes; beyond it, as after a reset, the view jumps 
 _ARROW_SPEED = 0.4  # the speed whose arrow is one body size long, over the body's scale of speed
 _SHORTEST_ARROW = 0.05  # body sizes
 _SCAN_POINT_SIZE = 0.07  # leg lengths
+_PHONE_ASPECT = 0.7  # width over height
+_SAMPLED_PIXELS = 10_007
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)  # what MuJoCo gives a geom that names no colour
 
 
@@ -69,6 +71,7 @@ class Scene:
                 visible=False,
             )
         self._aim_camera()
+        server.on_client_connect(self._place_camera)
         self.draw()
 
     def _focus(self) -> np.ndarray:
@@ -88,6 +91,19 @@ class Scene:
         camera.look_at = (0.0, 0.0, 0.0)
         camera.fov = np.radians(45)
         camera.near = distance / 100
+
+    def reset_view(self) -> None:
+        """Put every page's camera back where it began."""
+        for client in self._server.get_clients().values():
+            self._place_camera(client)
+
+    def _place_camera(self, client: "ClientHandle") -> None:
+        """On a phone the panel covers the lower half, so the robot is shown above that."""
+        position = np.array(self._server.initial_camera.position)
+        is_upright = client.camera.aspect < _PHONE_ASPECT
+        lowered = np.array([0, 0, -0.5 * np.linalg.norm(position)]) * is_upright
+        client.camera.position = position * (1 + is_upright)
+        client.camera.look_at = lowered
 
     def _add_geoms(self, geoms: np.ndarray) -> None:
         """Add one mesh for each link and colour, since each costs the browser a call to draw it."""
@@ -215,9 +231,24 @@ def visible_geoms(body: Body) -> np.ndarray:
 
 
 def colour(model: mujoco.MjModel, geom: int) -> tuple[float, ...]:
-    """Return a geom's RGBA, from 0 to 1. As in MuJoCo, its own beats its material's."""
-    rgba = tuple(model.geom_rgba[geom].tolist())
+    """Return a geom's RGBA, from 0 to 1, tinted by its texture's mean colour.
+
+    As in MuJoCo, its own beats its material's.
+    """
+    rgba = model.geom_rgba[geom].astype(float)
     material = model.geom_matid[geom]
-    if rgba == _DEFAULT_RGBA and material >= 0:
-        return tuple(model.mat_rgba[material].tolist())
-    return rgba
+    if material >= 0:
+        if tuple(rgba) == _DEFAULT_RGBA:
+            rgba = model.mat_rgba[material].astype(float)
+        if (texture := model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]) >= 0:
+            rgba[:3] *= _mean_colour(model, texture)
+    return tuple(rgba.tolist())
+
+
+def _mean_colour(model: mujoco.MjModel, texture: int) -> np.ndarray:
+    """Return a texture's RGB, or its grey, from 0 to 1."""
+    channels = int(model.tex_nchannel[texture])
+    count = int(model.tex_width[texture]) * int(model.tex_height[texture])
+    pixels = model.tex_data[model.tex_adr[texture] :][: count * channels].reshape(-1, channels)
+    sampled = pixels[:: 1 + count // _SAMPLED_PIXELS, : 3 if channels >= 3 else 1]
+    return sampled.mean(axis=0) / 255

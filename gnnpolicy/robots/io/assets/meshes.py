@@ -11,6 +11,7 @@ from gnnpolicy.errors import Error, listed
 from gnnpolicy.robots.io import limits
 from gnnpolicy.robots.io.assets.mesh_formats import MeshFile, read_mesh
 from gnnpolicy.robots.io.assets.paths import MISSING, locate, locate_by_name
+from gnnpolicy.robots.notes import Routine
 
 _FITTING_SHARE = 0.25  # of the mass of the link that carries it
 
@@ -30,10 +31,14 @@ class _MeshReport:
         notes = []
         if self.moved:
             notes.append(
-                f"Meshes were looked for near the file, and found: {listed(self.moved, 1)}."
+                Routine(
+                    f"Meshes were looked for near the file, and found: {listed(self.moved, 1)}."
+                )
             )
         if self.converted:
-            notes.append(f"Meshes that MuJoCo cannot read are converted: {listed(self.converted)}.")
+            notes.append(
+                Routine(f"Meshes that MuJoCo cannot read are converted: {listed(self.converted)}.")
+            )
         if self.thickened:
             notes.append(f"Flat meshes are given a little thickness: {listed(self.thickened)}.")
         if self.empty:
@@ -116,7 +121,9 @@ def find_images(spec: mujoco.MjSpec, notes: list[str]) -> None:
             moved.append(f"'{written}' at {path}")
     if moved:
         spec.assets = dict(spec.assets) | assets
-        notes.append(f"Images were looked for near the file, and found: {listed(moved, 1)}.")
+        notes.append(
+            Routine(f"Images were looked for near the file, and found: {listed(moved, 1)}.")
+        )
 
 
 def blank_missing_textures(spec: mujoco.MjSpec, notes: list[str]) -> None:
