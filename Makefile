@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt
 
-.PHONY: install demo test check format
+.PHONY: install demo test check format docs
 
 install: .venv/installed
 
@@ -34,3 +34,11 @@ check: install
 format: install
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
+
+# The manual as a searchable site, in build/site. A broken link fails it.
+docs: install
+	$(BIN)/python docs/reference.py
+	rm -rf build/manual && mkdir -p build/manual
+	git ls-files '*.md' docs/images examples 'experiments/results/*.png' LICENSE CITATION.cff \
+		':!tests' ':!runtime' | tar -cf - -T - | tar -xf - -C build/manual
+	$(BIN)/mkdocs build

@@ -1,4 +1,4 @@
-/* Walks an exported limb policy through MuJoCo's C API. docs/c.md tells how to build it.
+/* Walks an exported limb policy through MuJoCo's C API. docs/guides/c.md has the build.
  *
  *     mujoco_walk [VX VY YAW_RATE [RECORDING.csv]]
  *

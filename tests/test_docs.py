@@ -21,17 +21,20 @@ from gnnpolicy.cli.main import main
 from gnnpolicy.config import settings
 from gnnpolicy.config.settings import read
 from gnnpolicy.robots import modular_rl
+from gnnpolicy.robots.generators.named import SPLITS
 from gnnpolicy.tasks.choice import WALK_RECIPES
 from gnnpolicy.tasks.task import TensorTask
-from gnnpolicy_runtime import Driver, read_recording
+from gnnpolicy_runtime import Driver, read_recording, simulation
 
-PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in (PROJECT / "docs").glob("*.md"))]
+PAGES = ["README.md"]
+PAGES += sorted(file.relative_to(PROJECT).as_posix() for file in (PROJECT / "docs").rglob("*.md"))
 EXAMPLES = [
     name
     for name in PAGES
     if re.search("```((sh|console)\ngnn|python)", (PROJECT / name).read_text("utf-8"))
-    and name not in ("docs/hardware.md", "docs/c.md")  # each has a test that keeps its order
+    and name not in ("docs/guides/deploy.md", "docs/guides/c.md")  # each has a test of its own
 ]
+REFERENCE = runpy.run_path(PROJECT / "docs" / "reference.py")
 SHORTER = {"render": ["--seconds", "0.1"], "play": ["--seconds", "0.1", "--port", "0"]}
 
 
@@ -64,12 +67,13 @@ def brief(monkeypatch):
         study = tomllib.loads(Path(file).read_text())
         learner = study.get("learner", {}) | {"sims": 16, "horizon": 2, "epochs": 1}
         Path(file).write_text(tomli_w.dumps(study | {"episodes": 1, "learner": learner}))
-        if Path(file).parent.name == "experiments":  # each has up to eight, on up to 19 bodies
-            variants = variants or list(study["variants"])[:1]
         return compare(file, **keywords | {"steps": 1, "seeds": [0], "jobs": 1}, variants=variants)
 
     monkeypatch.setattr(gnnpolicy, "compare", compare_briefly)
     learn = PPO.learn
+    monkeypatch.setitem(SPLITS, "legs-train", ["robot-0", "robot-1"])
+    monkeypatch.setitem(SPLITS, "legs-seen", ["robot-12"])
+    monkeypatch.setitem(SPLITS, "legs-unseen", ["robot-6"])
     monkeypatch.setattr(PPO, "learn", lambda model, _: learn(model, 1))
     for task in (TensorTask, *WALK_RECIPES.values()):
         monkeypatch.setattr(task, "default_length", 5)
@@ -89,12 +93,8 @@ def write_inputs(name):
         recordings.write(recordings.simulate(seconds=1))
     if not blocks(name, "console"):
         return
-    shutil.copytree(PROJECT / "experiments", "experiments")
-    for family in ("cheetah", "walker"):
-        for file in modular_rl._FAMILIES[family].files(""):
-            links = int(file.split("_")[1])
-            for folder in ("modular-rl", "FOLDER/modular-rl"):
-                chain(links, f"{folder}/{file}")
+    for file in modular_rl._FAMILIES["cheetah"].files(""):
+        chain(int(file.split("_")[1]), f"modular-rl/{file}")
 
 
 @pytest.mark.usefixtures("brief")
@@ -109,6 +109,9 @@ def test_the_examples_run(name):
             continue
         assert main([*words, *SHORTER.get(words[0], [])]) == 0, words
         assert "--out" not in words or Path(words[words.index("--out") + 1]).exists(), words
+    for line in lines:
+        if line.startswith("python -m gnnpolicy_runtime"):
+            simulation.main(shlex.split(line)[3:])
     scripts = blocks(name, "python")
     assert scripts or commands
     for script in scripts:
@@ -118,10 +121,12 @@ def test_the_examples_run(name):
 
 @pytest.mark.usefixtures("brief")
 def test_the_builders_page_leads_from_a_file_to_a_first_step(monkeypatch, capsys):
-    write_inputs("docs/hardware.md")
+    write_inputs("docs/guides/deploy.md")
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setattr(Driver, "wait", lambda _: None)
-    for language, text in re.findall("```(sh|python)\n(.*?)```", page("docs/hardware.md"), re.S):
+    for language, text in re.findall(
+        "```(sh|python)\n(.*?)```", page("docs/guides/deploy.md"), re.S
+    ):
         if language == "python":
             Path("example.py").write_text(text)
             runpy.run_path("example.py")
@@ -134,7 +139,7 @@ def test_the_builders_page_leads_from_a_file_to_a_first_step(monkeypatch, capsys
     assert not read_recording("floor.csv")["status"].any()
 
 
-@pytest.mark.parametrize("name", [*PAGES, "CONTRIBUTING.md"])
+@pytest.mark.parametrize("name", [*PAGES, "CONTRIBUTING.md", "CHANGELOG.md"])
 def test_every_link_leads_somewhere(name):
     for target, _, anchor in (
         link.partition("#") for link in re.findall(r"]\((\S+?)\)", page(name))
@@ -146,33 +151,30 @@ def test_every_link_leads_somewhere(name):
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
-def test_the_settings_table_has_every_setting_with_its_default():
-    rows = dict(re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? \|.*\|$", page("docs/commands.md"), re.M))
-    for key, item in settings.SETTINGS.items():
-        default = "auto" if settings.has_auto(key) else item.default
-        assert settings.read({key: rows[key] or item.default})[key] == default
-        assert item.metadata["help"] in page("docs/commands.md")
-    Path("example.toml").write_text(blocks("docs/commands.md", "toml")[0])
+@pytest.mark.parametrize("name", REFERENCE["PAGES"])
+def test_a_generated_page_is_up_to_date(name):
+    made = REFERENCE["HEAD"] + REFERENCE["PAGES"][name]()
+    assert page(f"docs/reference/{name}") == made, "Run `make docs`."
+
+
+def test_the_example_of_a_settings_file_is_read():
+    Path("example.toml").write_text(blocks("docs/reference/settings.md", "toml")[0])
     assert settings.read("example.toml")["task.random.push"] == 0.5
 
 
-def test_every_flag_public_name_and_metric_is_documented(small_run):
-    usage = blocks("docs/commands.md", "")[0]
-    parts = dict(re.findall(r"^(?:gnnpolicy )?(\w+):? ?(.*(?:\n .*)*)", usage, re.M))
-    for command in flags.COMMANDS:
-        own = parts[command] + "".join(
-            text for name, text in parts.items() if name in parts[command]
-        )
-        for flag in flags.flags_of(flags.command_parser(command)):
-            assert "." in flag or flag in ("-h", "--json") or flag in own
-    assert all(re.search(f"`{name}[`(]", page("docs/api.md")) for name in gnnpolicy.__all__)
+def test_every_public_name_and_metric_is_documented(small_run):
+    assert all(f"## {name}\n" in page("docs/reference/api.md") for name in gnnpolicy.__all__)
     metrics = {re.sub("^reward/.*", "reward/NAME", key) for key in small_run.metrics[0]}
-    assert all(f"`{key}`" in page("docs/run-format.md") for key in metrics)
+    assert all(f"`{key}`" in page("docs/reference/run-format.md") for key in metrics)
 
 
-def test_the_table_of_features_has_every_one_in_order_and_each_extension_is_short():
-    rows = re.findall(r"^\| `(\w+)` \| ([13]) \|", page("docs/parts.md"), re.M)
-    ends = {"1": [""], "3": ["_x", "_y", "_z"]}
-    columns = tuple(name + end for name, count in rows for end in ends[count])
+def test_the_list_of_features_has_every_one_in_order():
+    rows = re.findall(r"^- `(\w+)`(, a vector)?:", page("docs/reference/built-in.md"), re.M)
+    ends = {"": [""], ", a vector": ["_x", "_y", "_z"]}
+    columns = tuple(name + end for name, kind in rows for end in ends[kind])
     assert columns == gnnpolicy.make_env("snake-3", drop_features=[]).features
-    assert all(script.count("\n") < 30 for script in blocks("docs/parts.md", "python"))
+
+
+def test_the_manual_stays_short():
+    written = [name for name in PAGES[1:] if not page(name).startswith(REFERENCE["HEAD"])]
+    assert sum(len(page(name).split()) for name in written) < 25_000

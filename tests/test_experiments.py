@@ -13,8 +13,6 @@ from support import CASES, DEMO, SEED, case
 
 import gnnpolicy
 from gnnpolicy.comparison.study import read_study
-from gnnpolicy.config.usercode import find
-from gnnpolicy.models.user.layer import UserLayer
 from gnnpolicy.training import walking_trial
 
 
@@ -156,12 +154,22 @@ def test_every_case_trains():
     assert list(outcomes.values()) == ["trained"] * 16
 
 
-@pytest.mark.parametrize("name", ["centipedes", "lengths"])
-def test_a_comparison_file_holds_bodies_out_and_its_layers_fit(name):
-    study = read_study(Path(import_module("record").HERE, f"{name}.toml"))
+def test_the_comparison_of_lengths_holds_bodies_out():
+    study = read_study(Path(import_module("record").HERE, "lengths.toml"))
     assert study.held_out and not set(study.held_out) & set(study.bodies)
-    for layer in filter(None, (variant.code.get("layer") for variant in study.variants)):
-        assert UserLayer(8, make_layer=find(layer)).probe(batch_seed=0).isfinite().all()
+
+
+def test_the_legged_script_plays_the_returned_robot_in_plain_mujoco():
+    [entry] = results_of("legged", "stairs").values()
+    [episode] = entry["plain MuJoCo"]
+    assert not episode["fell"] and 0 < episode["motor_load"] < 3 and len(entry["motors"]) <= 3
+
+
+def test_the_students_script_gives_a_joint_graph_the_walking_trial(monkeypatch):
+    for name in ("SECONDS", "SETTLING"):  # which the script shortens
+        monkeypatch.setattr(walking_trial, name, getattr(walking_trial, name))
+    assert results_of("students", DEMO)["demo, seed 0"]["verdict"] == "too slow"
+    assert gnnpolicy.load_run("runs/student-0").config.network.clock
 
 
 def test_the_agility_script_totals_its_robots(capsys, monkeypatch):

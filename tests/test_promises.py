@@ -42,7 +42,8 @@ MEMBERS = {
     "Policy": "bind agent module make_env save",
     "Run": "path config policy metrics best genomes comparison",
     "Space": "sample mutate build",
-    "Task": "reward ended reset",
+    "Task": "reward ended reset success goal_size objects",
+    "GraphNetwork": "forward to_sequences to_nodes state_size critic",
 }
 
 

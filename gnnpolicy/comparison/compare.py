@@ -52,7 +52,18 @@ def compare(
         variants: the names of those to compare. By default, all.
 
     Returns:
-        The dict of `compare --json`. A run that fails is listed in its `failures`.
+        The dict of `compare --json`. A run that fails raises nothing.
+
+        - `variants`, each with `name`, `seeds`, `runs`, `parameters`, `steps`, `seconds`,
+          `trained`, `held_out` and `bodies`. `doing_nothing` is a list like it.
+        - `trained` and `held_out` have `iqm` with `low_over_seeds` and `high_over_seeds`, the
+          bootstrap's `low` and `high`, `mean`, `by_seed`, `fell`, `episodes` and any
+          `success_rate`.
+        - Each of `bodies` has `body`, `held_out`, `return_mean`, `episodes`, and for each seed
+          `returns`, `fell` and `diverged`.
+        - A variant's `agility` has `passed` and `top_speed` for each split, each with `mean`,
+          `low`, `high` and `by_seed`.
+        - `folder`, `notes`, and `failures`, each with `name`, `error` and `file`.
     """
     at_once = None if jobs is None else settings.number("jobs", jobs, int, 1, 1024)
     folder = Path("runs", Path(file).stem) if out is None else Path(out).expanduser()

@@ -43,7 +43,7 @@ class RandomConfig:
     siblings: float = setting(
         0.0,
         "each simulation of robot-N gets another robot of its plan, and with this chance a new "
-        "one for each episode",
+        "one for each episode; for the joint graph, each body does, for each rollout",
         high=1,
     )
     shove: float = setting(

@@ -30,13 +30,20 @@ _LONGEST_GAP = 2.5
 
 
 class Controller:
-    """Drives one body in the caller's own MuJoCo loop. Get one from `Policy.bind`."""
+    """Drives one body in the caller's own MuJoCo loop. Get one from `Policy.bind`.
+
+    A joint policy reads its last action from `data.ctrl`, so write each result there. A limb policy
+    that is bound to an `MjModel` with torque motors returns torques, at every physics step.
+
+    Attributes:
+        model: the model to simulate.
+        dt: seconds between calls of `act`.
+        kp: with `kd`, the servos' gains at the latest step, `[nu]`. A limp servo has no `kp`.
+    """
 
     def __init__(self, actor: Actor, task: TensorTask, config: Config) -> None:
         self.model: mujoco.MjModel = task.body.model
-        """The model to simulate."""
         self.dt: float = task.dt
-        """Seconds between calls of `act`."""
         kind = kind_of(config.network)
         self._kind = kind
         self._task = task
@@ -93,7 +100,6 @@ class Controller:
         self._asked_mode: Tensor | None = None
         self._sample_time = 0.0
         self.kp: np.ndarray = self._step.channels.kp.copy()
-        """With `kd`, the servos' gains at the latest step, `[nu]`. A limp servo has no `kp`."""
         self.kd: np.ndarray = self._step.channels.kd.copy()
         self._calls = 0
         if data is not None:
@@ -116,7 +122,8 @@ class Controller:
         Args:
             data: the simulation. Only its state is read, never its derived fields.
             goal: for `run`, a world heading in radians; for `walk`, (vx, vy, yaw_rate) in m/s and
-                rad/s, along the robot's own heading; for `reach`, a world point.
+                rad/s, along the robot's own heading; for `reach`, a world point; for your own task,
+                its `goal_size` numbers.
             style: a limb policy's `gait`, `frequency`, `lift` and `height`. What it leaves out is
                 as in `task.style`.
             heights: the ground's world z at each of `scan_points`, in m, or None for a blind step.

@@ -48,9 +48,13 @@ def evolve(
         space: a name from `gnnpolicy list`, such as `legged`; a robot, whose variations are
             searched; or a `Space`, its class or `file.py:name`.
         method: `shared`, `nge`, `random`, `ess` or `ess-af`.
-        fitness: `fitness(genome, result)` is maximised in place of the return. `result` has
-            `return_mean`, `length`, `distance`, `speed`, `mean_speed` and `mass`, and for a robot
-            also `energy`, `cost_of_transport` and `peak_torques`. Or `file.py:name`.
+        fitness: `fitness(genome, result)`, or `file.py:name`, is maximised in place of the return.
+            `result` has `return_mean`, `length`, `distance`, `speed`, `mean_speed` and `mass`.
+            For a robot, `genome` has the parameters by name, and `speed` is the top speed, at
+            `top_command`. `result` then adds, at cruise, `cruise_speed`, the electrical `power`,
+            `heat`, `mechanical_power` and `cost_of_transport`; on a mission, `mission_speed`,
+            `mission_falls` and `mission_share_up`; and `energy`, `motor_load` (RMS over rated
+            torque), `peak_torque`, `peak_torques` by joint, `price`, `falls` and `episodes`.
         steps: every simulated step, screening and the final included.
         callback: called as `callback(run, metrics)` after each generation. `False` saves and stops.
 

@@ -40,6 +40,19 @@ def replay(
             written if the fit is in doubt.
         plot: a .png, .svg or .pdf file, for the measured and the simulated joints.
         config: a TOML path or a nested dict, whose `body` settings apply.
+
+    Returns:
+        The dict of `replay --json`.
+
+        - `faults`, each with `kind` (`swap`, `sign`, `zero`, `imu`, `quaternion`, `range`, `gyro`
+          or `speed`), `joints`, `text`, `remedy`, `side` and `amount` (rad).
+        - `alternatives`, other faults that fit about as well, and what is `untested`.
+        - `driver`: the `joints`, `signs` and `zeros` to use, or None if they are right.
+        - `fit`: `latency`, `strength`, and `motors` with `friction`, `damping` and `inertia`. Each
+          has an `_error` of two standard errors. `misfit` is the share of torque left unexplained.
+        - `doubt`: why the fit is not to be used, if it is not.
+        - `joints`, each with the simulations' `file_error` and `fitted_error`, in rad.
+        - `seconds`, the share `on_floor`, `notes`, and the files `out` and `plot`.
     """
     file = Path(recording).expanduser()
     out_path = None if out is None else output_path(out, (".toml",))

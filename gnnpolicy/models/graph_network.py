@@ -25,12 +25,16 @@ class GraphNetwork(nn.Module):
     """An actor or a critic on a batch of bodies, be it the joint graph or the limb graph.
 
     Subclass it, build the layers in `__init__(self, sizes)`, and write `forward`.
+
+    Attributes:
+        sizes: has the numbers of `features`, `node_descriptors` and `action_descriptors`, and the
+            `width` and `rounds` that the settings ask for.
+        state_size: set it to the numbers that each node keeps between steps.
+        critic: set it to the class of your own critic. By default it is the library's.
     """
 
     state_size: int = 0
-    """The numbers that each node keeps between steps. They are 0 when an episode begins."""
     critic: ClassVar["type[GraphNetwork] | None"] = None
-    """The class of an actor's own critic. By default it gets the library's."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()

@@ -63,12 +63,14 @@ class Origin:
 class Body:
     """A robot, ready to simulate. Make one with `load_body`.
 
-    Its stable attributes are `name`, `model`, `graph` and `notes`.
+    Attributes:
+        name: its file or its built-in name.
+        model: the `MjModel`.
+        notes: each assumption and repair that loading made.
     """
 
     origin: Origin
     notes: tuple[str, ...]
-    """Each assumption and repair that loading made."""
     model: mujoco.MjModel = field(repr=False)
     source: mujoco.MjSpec | bytes | None = field(repr=False)
     """What a run stores: the prepared spec, or XML to keep verbatim."""

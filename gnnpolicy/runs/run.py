@@ -70,14 +70,19 @@ class Search:
 
 @dataclass
 class Run:
-    """A run. Get one from `train`, `evolve` or `load_run`."""
+    """A run. Get one from `train`, `evolve` or `load_run`.
+
+    Attributes:
+        path: its folder.
+        config: every setting, such as `run.config.learner.epochs`.
+        policy: its `Policy`.
+        metrics: a flat dict for each update.
+    """
 
     path: Path
     config: Config = field(repr=False)
-    """Every setting, such as `run.config.learner.epochs`."""
     policy: Policy = field(repr=False)
     metrics: list[Metrics] = field(repr=False)
-    """A flat dict for each update."""
     init: str | None = field(default=None, repr=False)
     search: Search | None = field(default=None, repr=False)
     critic: Critic | None = field(default=None, repr=False)
@@ -97,7 +102,10 @@ class Run:
 
     @property
     def best(self) -> Best:
-        """The best body that `evolve` has found."""
+        """The best body that `evolve` has found, with its `file` and its `fitness`.
+
+        For a robot it also has `source`, in the format that came in, and its `changes`.
+        """
         if not self.search or not self.search.fitnesses:
             cause = "is not a search. Start one with evolve"
             if self.search:
@@ -118,7 +126,19 @@ class Run:
 
     @property
     def comparison(self) -> dict[str, Any] | None:
-        """Of a finished search on a robot: the verdict, and what else `evolve --json` adds."""
+        """Of a finished search on a robot: the verdict, and what else `evolve --json` adds.
+
+        - `verdict`, and the `gain` as a share, with `mean`, `low`, `high`, `half_timestep`, and the
+          first three for each of the `objectives`. If the episodes were too short, `gain` is None,
+          and `shortfall` has the `steps_needed`.
+        - `original` and `challenger`, each with `scores`, `fitness`, `styles`, its `limit`, what is
+          `unmet`, whether it was `still_improving`, its `top_speed`, and its `mass`, `price`,
+          `power`, `heat`, `motor_load`, `peak_torque`, `return_mean`, `falls` and `episodes`.
+        - `best`, with `file`, `source`, `scores` and `changes`, each with `name`, `was`, `now` and
+          `unit`. With several objectives, `front` is a list like it.
+        - Each change's `worth`, those that were `undone`, and the design's `motors`.
+        - `require`, what is `binding`, the `cruise` speed, the `rounds`, and the `lineage`.
+        """
         if not self.search or not self.search.answer:
             return None
         answer = self.search.answer

@@ -93,7 +93,7 @@ def check_chunks(config: Config, actor: Actor) -> None:
 
 
 def check_size(config: Config, sizes: Sequence[BodySize]) -> None:
-    """Refuse a run on bodies that is past the limits which docs/scaling.md states."""
+    """Refuse a run on bodies that is past the limits which the manual states."""
     learner = config.learner
     if learner.sims > MAX_SIMS:
         raise Error(

@@ -217,7 +217,7 @@ def _for_method(method: str) -> Settings:
 def for_bodies(count: int, dt: float, actions: float) -> Settings:
     """Fit the settings to `count` bodies, their mean control period (s) and number of actions.
 
-    docs/networks.md gives each rule as a formula.
+    docs/how-it-works/ppo.md gives each rule as a formula.
     """
     usual = LearnerConfig()
     period_ratio = dt / DEFAULT_DT

@@ -72,13 +72,22 @@ def evaluate(
             of the run's. Randomisation is off unless it is given here.
 
     Returns:
-        Dicts with `body`, `task`, `returns`, `return_mean`, `return_std`, and the means of
-        `length` (control steps), `distance` and `sideways` (m) and `speed` (m/s), and the number of
-        episodes that `fell` or `diverged`. For `reach`, `misses` lists each episode's last distance
-        from the target (m). A task with `success` adds `successes` and `success_rate`.
-        A limb policy adds its `trial`, and the loads on its `joints`.
-        An environment's row ends at `distance`, which is 0. A game has a row
-        for each player against random ones, and if it is small their `nash_conv`.
+        A dict for each body, which `eval --json` lists under `results`. An environment's ends at
+        `length`. A game has one for each player, with `nash_conv` if it is small.
+
+        - `body`, `task`, `returns`, `return_mean`, `return_std`, and the mean `length` in steps.
+        - The mean `distance` ahead and `sideways`, in m, and `speed`, in m/s.
+        - The number of episodes that `fell` or `diverged`.
+        - For `reach`, `misses`: each episode's last distance from the target, in m.
+        - For a task with `success`: `successes` and `success_rate`.
+        - For a walking policy, `trial`, with `walks`, `follows`, the `ground` and `commands`. Each
+          of those has `command`, `asked`, `measured`, `fell`, `clearance`, `slip`, `torque`,
+          `torque_limit` and `cost_of_transport`.
+        - The agility trial adds to `trial`: `top_speed` in units of `speed_unit` m/s,
+          `shoves_of_16`, `changes_of_4`, `faults_of_5`, `stairs_of_3`, what `failed`, and the
+          `payload`, `latency` and `sighted` that it was played with.
+        - With it come `joints`, each with `name`, `peak_torque`, `rms_torque`, `peak_speed`,
+          `torque_limit` and `speed_limit`.
     """
     episodes = settings.number("episodes", episodes, int, 1, 100_000)
     seed = settings.number("seed", seed, int, 0, 2**32 - 1)

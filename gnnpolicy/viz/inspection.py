@@ -15,14 +15,22 @@ from gnnpolicy.tasks.choice import from_caller, make_task
 
 
 def inspect(body: BodySource, *, config: settings.ConfigSource = None) -> dict[str, Any]:
-    """Return a body's root, mass (kg), control period (s), task, graph, actions and notes.
-
-    Also its legs, the file's axes that are forward and up, its root's standing height (m), the
-    position of each hinge and slide in the home pose, and each position servo's gains and limits.
+    """Say how a body was read.
 
     Args:
         body: a path, a name, a `Body` or an `MjSpec`.
         config: a TOML path or a nested dict, whose `body` and `task` settings apply.
+
+    Returns:
+        The dict of `inspect --json`.
+
+        - `body`, `root`, `mass` (kg), `dt` (s), `task` and `notes`.
+        - `forward` and `up`, as the file's axes, and the root's standing `height` (m).
+        - `legs`, each with its `joints` and its `foot`.
+        - By joint: its position at `home`, and under `servos` its `kp`, `kd`, `torque` and `speed`.
+        - `nodes` with `id`, `type` and `name`, and `edges` with `source`, `target` and `type`.
+        - `actions`, each with `ctrl`, `node`, `target`, `kind`, and the controls `low`, `neutral`
+          and `high` that the actions -1, 0 and 1 give.
     """
     full_config = settings.apply(Config(), settings.read(config))
     loaded = resolve(body, full_config.body)

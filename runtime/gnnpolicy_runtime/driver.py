@@ -38,6 +38,11 @@ class Driver:
         signs: -1, by name, for each joint that turns the other way than in the file.
         zeros: by name, what a joint's encoder reads where the file's angle is 0.
         record: a new CSV file, to get a line for each step.
+
+    Attributes:
+        about: the file's metadata.
+        inputs: with `outputs`, those of the latest step, by name.
+        joints: the joints' names in the order of the readings. `motors` is that of the controls.
     """
 
     def __init__(

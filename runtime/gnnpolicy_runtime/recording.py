@@ -1,4 +1,4 @@
-"""A recording: a CSV file with a line for each control step. docs/runtime.md has the format."""
+"""A recording: a CSV file with a line for each control step. The manual has the format."""
 
 import json
 import logging

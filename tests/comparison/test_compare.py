@@ -263,7 +263,9 @@ def test_another_folder_is_left_alone():
 
 
 def test_the_manuals_file_is_read_from_its_own_folder_as_people_save_it():
-    [text] = re.findall("```toml\n(.*?)```", (PROJECT / "docs/compare.md").read_text("utf-8"), re.S)
+    [text] = re.findall(
+        "```toml\n(.*?)```", (PROJECT / "docs/research/compare.md").read_text("utf-8"), re.S
+    )
     file = Path("mes études/snakes.toml").absolute()
     file.parent.mkdir()
     file.write_text(text.replace("held_out", "Held-Out"), encoding="utf-8-sig", newline="\r\n")
@@ -405,7 +407,7 @@ def test_a_name_that_would_mislead_is_refused(tables, words):
 
 
 def test_the_manuals_example_needs_only_what_its_page_gives():
-    page = (PROJECT / "docs/compare.md").read_text("utf-8")
+    page = (PROJECT / "docs/research/compare.md").read_text("utf-8")
     for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.S):
         Path(name).write_text(text)
     assert len(comparing._check(read_study("snakes.toml", only=["attention"]))) == 1

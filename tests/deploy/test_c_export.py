@@ -29,7 +29,7 @@ from gnnpolicy_runtime import Driver, read_recording
 from gnnpolicy_runtime.simulation import SimulatedRobot
 
 NAMES = ['a"); exit(1); /* é', "b */ ??/\n#error \\", "{{ 1 }}%s\t1"]
-MANUAL = (PROJECT / "docs" / "c.md").read_text(encoding="utf-8")
+MANUAL = (PROJECT / "docs" / "guides" / "c.md").read_text(encoding="utf-8")
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
 
@@ -145,7 +145,7 @@ def test_cpp_includes_the_header_and_finds_the_names_as_text(walker):
 
 
 def run_the_manual(library, first_word):
-    """Run the commands of docs/c.md that begin so, on a copy of the exported files."""
+    """Run the commands of the manual that begin so, on a copy of the exported files."""
     shutil.copytree(library.parent, ".", dirs_exist_ok=True)
     shutil.copytree(PROJECT / "examples", "examples")
     for suffix in (".c", ".h"):

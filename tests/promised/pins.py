@@ -25,7 +25,7 @@ ATTRIBUTES = [
     *("feet.landed_after", "feet.landing_speed", "feet.force", "feet.other_contacts"),
     *("qpos", "qvel", "ctrl", "xpos", "site_xpos", "sensordata", "actuator_force"),
 ]
-"""Those of docs/api.md. `contact_forces()` is a method, and is recorded too."""
+"""Those of the manual. `contact_forces()` is a method, and is recorded too."""
 
 
 def unpack(folder="."):

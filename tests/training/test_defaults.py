@@ -1,4 +1,4 @@
-"""The defaults of real runs, against the tables in docs/networks.md and docs/commands.md."""
+"""The defaults of real runs, against the tables in the manual."""
 
 import math
 from dataclasses import asdict
@@ -43,7 +43,7 @@ def test_the_rules_in_the_manual_give_the_runs_settings(run):
         "log": math.log,
         "clip": np.clip,
     }
-    rules = table_rows("networks.md", "| Setting | Rule |")[2:]
+    rules = table_rows("how-it-works/ppo.md", "| Setting | Rule |")[2:]
     stored = settings.flatten(asdict(run.config))
     assert len(rules) >= 6
     for key, rule, _ in (row for row in rules if row[0] not in BRIEF):
@@ -51,11 +51,11 @@ def test_the_rules_in_the_manual_give_the_runs_settings(run):
         assert stored[key] == pytest.approx(eval(rule, symbols), abs=rounding), key
 
 
-def test_a_run_has_each_default_that_the_settings_table_gives_as_a_value(run):
+def test_a_run_has_each_default_that_is_not_auto(run):
     stored = settings.of(run.config)
-    for key, default, _ in table_rows("commands.md", "| Setting | Default |")[2:]:
-        if key not in BRIEF and default not in ("", "auto"):
-            assert settings.read({key: default})[key] == stored[key], key
+    for key, item in settings.SETTINGS.items():
+        if key not in BRIEF and not settings.has_auto(key):
+            assert stored[key] == item.default, key
 
 
 def test_only_auto_settings_differ_between_kinds_of_run():

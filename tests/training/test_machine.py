@@ -10,7 +10,7 @@ from gnnpolicy.training import defaults
 from gnnpolicy.training.machine import for_machine
 from gnnpolicy.training.parallel.workers import worker_count
 
-MANUAL = Path(__file__).parents[2] / "docs" / "scaling.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "more-cores.md"
 LIMBS = {"network.kind": "limbs"}
 
 

@@ -137,7 +137,24 @@ def _parts(root_of_node: Tensor, twin_node: Tensor | None) -> Parts:
 def node_features(readings: Tensor, graph: GraphBatch) -> Tensor:
     """Return `FEATURES`, `[nodes, sims, features]` in float32, from `[readings, sims]` in float64.
 
-    Vectors are in the task frame, whose x is the direction asked for and whose z is up.
+    A vector has three columns, such as `spin_x`, in a frame whose x is the direction asked for and
+    whose z is up. A node's link is the body that its joint moves. Values are clipped to ±100.
+
+    - `position`: of a hinge, a slide or a tendon, from -1 to 1 over its range.
+    - `velocity`: the speed of that coordinate.
+    - `drive`: a servo's set point, or a muscle's activation.
+    - `height`: of the link's centre of mass above the ground. Onboard sensors give 0.
+    - `pull`: on a fixed base, how fast moving the joint brings the tip towards the goal.
+    - `axis`, a vector: of a hinge or a slide.
+    - `to_com`, a vector: from the joint to the link's centre of mass.
+    - `spin`, a vector: the link's angular velocity.
+    - `motion`, a vector: the velocity of its centre of mass. Onboard sensors give 0.
+    - `forward`, a vector: the link's direction that was forward in the home pose.
+    - `up`, a vector: the one that was up.
+    - `goal`, a vector: what the task asks for.
+    - `ball_turn`, a vector: a ball joint's axis of rotation, times the sine of its angle.
+    - `ball_spin`, a vector: its angular velocity, relative to the parent.
+    - `last_action`: as clipped and applied.
     """
     nodes = graph.num_nodes
     sims = readings.shape[1]

@@ -24,8 +24,27 @@ _OF_FEET = (
 class State:
     """Arrays whose first axis is the simulation, in SI units and the world's frame.
 
-    docs/api.md lists them. Any field of `MjData`, such as `qpos` or `site_xpos`, is one too.
-    Those are live, so that `reset` can write a start into them. The others are copies.
+    Any array of `MjData`, such as `qpos` or `site_xpos`, is one too. Writes count in those, in
+    `memory` and in `goal`. The others are copies. Do not keep a state after the call.
+
+    Attributes:
+        sims: the number of simulations. `body` is the `Body`.
+        root_position: the root link's centre of mass. `velocity` is its mean over the step.
+        height: of that point above the ground. `heading` is its turn from +x.
+        forward: with `up`, the root's directions. `ang_vel` is its angular velocity.
+        tip: the end of the longest limb.
+        action: with `last_action`, in [-1, 1].
+        steps: control steps since the reset.
+        memory: three numbers for the task to keep, which are zeroed with each episode.
+        goal: what is asked. For `walk` it is (vx, vy, yaw_rate).
+        torque: what the motors give the joints, `[sims, nv]`.
+        feet.position: with `feet.velocity`, of each foot's lowest point, `[sims, legs, 3]`.
+        feet.height: above the ground under it, `[sims, legs]`.
+        feet.contact: whether it touches something. `feet.air_time` is the seconds since it did.
+        feet.landed_after: in the step of a landing, the seconds in the air, and else 0.
+            `feet.landing_speed` is then its speed downward.
+        feet.force: of all contacts on the foot's body, `[sims, legs, 3]`.
+        feet.other_contacts: whether each link touches something, other than with a foot.
     """
 
     def __init__(self, state: RobotState) -> None:

@@ -23,21 +23,25 @@ from gnnpolicy.tasks.user.state import State, numpy_view, per_simulation
 class Task:
     """Reward, ending and reset, for many simulations of one body at once, in numpy.
 
-    Subclass it and write `reward`. Keep what changes during an episode in `state.memory`, which is
-    checkpointed, and not on the task.
+    Subclass it and write `reward`. So that runs repeat and resume, use only `rng` for randomness,
+    and keep what changes during an episode in `state.memory`, not on the task.
+
+    Attributes:
+        goal_size: set it to the numbers in `state.goal`, which every node reads. At 0, the goal is
+            a heading.
+        objects: set it to the names of bodies in the scene, which then become nodes of the graph.
+        body: the `Body`.
+        config: the `task` settings.
+        dt: seconds between actions.
     """
 
     goal_size: ClassVar[int] = 0
-    """The numbers in `state.goal`, which every node reads. At 0, the goal is a heading."""
     objects: ClassVar[Sequence[str]] = ()
-    """The names of bodies in the scene, each of which becomes a node of the graph."""
 
     def __init__(self, body: Body, config: TaskConfig, dt: float) -> None:
         self.body = body
         self.config = config
-        """The `task` settings."""
         self.dt = dt
-        """Seconds between actions."""
 
     def reward(self, state: State) -> np.ndarray:
         """Return the reward for the step just taken, `[sims]`."""
@@ -52,7 +56,10 @@ class Task:
         return None
 
     def reset(self, state: State, sims: np.ndarray, rng: np.random.Generator) -> None:
-        """Vary the start of the simulations `sims`, which have just been put in the home pose."""
+        """Vary the start of the simulations `sims`, which have just been put in the home pose.
+
+        By default it adds noise to the joints. A start that has `ended` is drawn again.
+        """
         tensors = state._state
         tensors.simulation.changed()  # a subclass may have written to `qpos` already
         TensorTask.randomize_start(tensors.robot_tasks[0], tensors, np.asarray(sims), rng)

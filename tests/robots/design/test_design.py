@@ -296,7 +296,7 @@ def test_unsound_designs_are_refused():
 
 
 def test_the_user_chooses_ties_freezes_and_bounds():
-    page = (PROJECT / "docs/design-parameters.md").read_text("utf-8")
+    page = (PROJECT / "docs/guides/optimise-a-design.md").read_text("utf-8")
     design = design_of(DEMO, re.findall("```toml\n(.*?)```", page, re.DOTALL)[0])
     found = {one.name: (len(one.members), one.low, one.high) for one in design.parameters}
     assert found == {
