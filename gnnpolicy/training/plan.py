@@ -201,10 +201,11 @@ def _load_bodies(
         if space in ("", ROBOT):  # of a search's random body, only the task holds for the others
             notes += [note for note in body.notes if not isinstance(note, Routine)]
         for note in dict.fromkeys(notes):
-            # Hundreds of bodies would say the same things hundreds of times.
-            if count <= _BODIES_DESCRIBED or note not in said:
+            # Many bodies repeat a note, each with its own names and figures after the colon.
+            subject, _, _ = note.partition(": ")
+            if count <= _BODIES_DESCRIBED or subject not in said:
                 loaded.notes.append(f"{Path(body.name).name}: {note}")
-            said.add(note)
+            said.add(subject)
     loaded.notes += cheap_physics.notes(loaded.stored)
     return loaded
 
