@@ -262,6 +262,8 @@ def browse(url):
         pixels = imread(page.screenshot(clip={"x": 150, "y": 200, "width": 300, "height": 400}))
         red, _, blue = pixels[..., :3].T.astype(int)
         assert (red - blue > 60).any() and (blue - red > 60).any()  # the two arrows
+        red, _, blue = imread(page.locator(".uplot").screenshot())[..., :3].T.astype(int)
+        assert (blue - red > 100).any()  # the line of the speed ahead
 
         page.keyboard.press("Space")
         expect(ahead.nth(1)).to_have_text("0.00")

@@ -23,6 +23,8 @@ _SHOVES = {"Ahead": 0.0, "Left": np.pi / 2, "Right": -np.pi / 2, "Back": np.pi}
 _COLOURS = "#1e6edc", "#2b9348", "#c2255c"
 _PRESSES = 10  # about so many presses of a key cross a slider
 _SECONDS_PLOTTED = 10.0
+# Seconds before the present. viser loses a range that it must derive from changing data.
+_TIME_SCALE: Any = {"time": False, "range": (-_SECONDS_PLOTTED, 0.0)}
 # A shove's speed, in units of the body's own scale of speed.
 _USUAL_SHOVE = 0.6
 _USUAL_BIPED_SHOVE = 0.25
@@ -120,7 +122,7 @@ class Panel:
         return self._gui.add_uplot(
             tuple(np.zeros((len(series), 1))),
             tuple(style | {"points": {"show": False}} for style in series),
-            scales={"x": {"time": False}},
+            scales={"x": _TIME_SCALE},
             legend={"show": False},
             aspect=2.2,
         )
@@ -177,9 +179,10 @@ class Panel:
         while history[0][0] < now - _SECONDS_PLOTTED:
             history.popleft()
         columns = np.array(history).T.copy()
+        columns[0] -= now
         largest = max(_SMALLEST_PLOTTED, np.abs(columns[1:]).max())
         limit = 2.0 ** float(np.ceil(np.log2(largest)))  # so that it seldom changes
-        scales: Any = {"x": {"time": False}, "y": {"range": (-limit, limit)}}
+        scales: Any = {"x": _TIME_SCALE, "y": {"range": (-limit, limit)}}
         self._plot.scales = scales
         self._plot.data = tuple(columns)
 
