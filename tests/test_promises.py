@@ -80,10 +80,10 @@ def test_the_interface_is_the_promised_one():
     assert not now - promised, "Add these to interface.txt, if they are meant to stay for ever."
 
 
-KINDS = ["graph", "nervenet", "mlp", "environment", "game", "search", "urdf", "species"]
-KINDS += ["variations", "limbs-four", "limbs-two", "hardware", "codesign"]
-SECOND_FORMAT = ["learned", "wheels"]
-KINDS += SECOND_FORMAT
+FIRST = ["graph", "nervenet", "mlp", "environment", "game", "search", "urdf", "species"]
+FIRST += ["variations", "limbs-four", "limbs-two", "hardware", "codesign"]
+KINDS_BY_FORMAT = {1: FIRST, 2: ["learned", "wheels"], 3: ["rolling", "mirrored", "brief"]}
+KINDS = {kind: version for version, kinds in KINDS_BY_FORMAT.items() for kind in kinds}
 PINNED = sorted(file.stem for file in (PROMISED / "pins").glob("*.npz"))
 
 
@@ -116,7 +116,7 @@ def test_a_stored_run_opens_whole_and_exports_without_being_written_to(kind):
     if run.search:
         assert len(run.genomes) == len(Path(kind, "genomes.jsonl").read_text().splitlines())
         assert run.best.file.is_file()
-        assert (run.comparison is not None) == (kind == "codesign")
+        assert (run.comparison is not None) == (kind in ("codesign", "brief"))
     assert all(len(body.load().nodes) == body.nodes for body in run.policy.bodies)
     if run.policy.bodies:
         body = "snake-2" if kind == "graph" else None  # which has two, so one must be named
@@ -137,7 +137,7 @@ def test_a_stored_run_resumes_and_opens_the_same_after_each_file_is_replaced(kin
     monkeypatch.setattr(writer, "write_atomically", write_and_copy)
     assert_resumes(kind)
     versions = [read_contents(folder).manifest["version"] for folder in folders]
-    assert (versions[0], versions[-1]) == (2 if kind in SECOND_FORMAT else 1, VERSION)
+    assert (versions[0], versions[-1]) == (KINDS[kind], VERSION)
     original, _ = open_run(folders[0])
     for folder in folders[1 : versions.index(VERSION) + 1]:
         run, checkpoint = open_run(folder)
@@ -199,6 +199,7 @@ def assert_resumes(kind):
     assert np.isfinite(row["return_mean"])
     more = {"steps": run.metrics[-1]["steps"] + 1, "out": kind, "resume": True}
     spaces = {"variations": write(quadruped()).name, "codesign": Path(DEMO).name}
+    spaces["brief"] = "legged"
     space = spaces.get(kind, "walker")
     resumed = gnnpolicy.evolve(space, **more) if run.search else gnnpolicy.train(**more)
     np.testing.assert_equal(resumed.metrics[: len(run.metrics)], run.metrics)

@@ -24,6 +24,8 @@ LEARNED = LIMBS | {"network.kind": "limbs", "network.memory": 2, "learner.keep_s
 CORNERS = ["front_left", "front_right", "rear_left", "rear_right"]
 BENT = {"body.home": {f"{corner}_shin_joint": -0.4 for corner in CORNERS}}
 CODESIGN = {"threads": 1, "search.population": 4, "search.design.vary": ["*.length"]}
+BRIEF = {"threads": 1, "search.population": 2, "search.require": "payload=1,speed=0.5"}
+BRIEF |= {"learner.sims": 2, "learner.horizon": 12}
 KINDS = {
     "graph": (gnnpolicy.train, ["snake-2", "reacher-1"], {"config": QUICK}),
     "nervenet": (gnnpolicy.train, "Hopper-v5", {"config": QUICK, "preset": "nervenet"}),
@@ -60,6 +62,9 @@ KINDS = {
         "demo.urdf",
         {"config": LIMBS | CODESIGN, "steps": 6000},
     ),
+    "rolling": (gnnpolicy.train, "wheeled_quadruped.urdf", {"config": LEARNED, "steps": 200}),
+    "mirrored": (gnnpolicy.train, "centipede-4", {"config": QUICK}),
+    "brief": (gnnpolicy.evolve, "legged", {"config": BRIEF, "steps": 300, "init": "made/rolling"}),
 }
 
 if __name__ == "__main__":
