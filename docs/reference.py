@@ -40,12 +40,14 @@ MEMBERS = {
 COMMANDS_TEXT = """# Commands
 
 A **BODY** is a robot file, a folder of them, a [built-in name](built-in.md), or a Gymnasium id.
-A **RUN** is a run's folder, or a shipped policy. Every [setting](settings.md) is a flag too.
+A **RUN** is a run's folder, or a shipped policy. `train` and `evolve` take the
+[settings](settings.md) as flags too. Commands that use a trained run take only those of `body` and
+`task`.
 
 With `--json`, standard output holds one JSON object, which the [API](api.md) describes. `train`
-gives `run`, `steps`, `seconds`, `steps_per_second`, `return`, `diverged`, and any `start_return`
-and `terrain_level`. `evolve` gives the first four, `best`, `bodies`, `dropped`, and
-[its comparison](api.md#run). `render`, `report` and `export` give `file`.
+gives `run`, `steps`, `seconds`, `steps_per_second`, `return`, `diverged`, and any `start_return`,
+`kept` (`trained` or `start`) and `terrain_level`. `evolve` gives the first four, `best`,
+`bodies`, `dropped`, and [its comparison](api.md#run). `render`, `report` and `export` give `file`.
 
 Progress and notes go to standard error. A mistake gives exit status 2. In training, Ctrl-C and
 SIGTERM finish the update, save the run, and exit with 130 and 143.

@@ -42,6 +42,10 @@ def _show_train(console: Console, result: dict[str, Any]) -> None:
         score = f" Return, with exploration noise: {result['return']:.4g}."
         if "start_return" in result:
             score += f" It began at {result['start_return']:.4g}."
+    if result.get("kept") == "trained":
+        score += (
+            "\nThe trained weights beat the starting ones in a final test, so the run keeps them."
+        )
     console.print(
         f"Trained for {result['steps']:,} steps in {result['seconds']:.0f} s "
         f"({result['steps_per_second']:,.0f} steps/s).{score}\n"
@@ -66,6 +70,8 @@ def _show_evolve(console: Console, result: dict[str, Any]) -> None:
         for table in (make(result) for make in tables):
             if table.rows:
                 console.print(make_table(*table), "")
+        if result.get("worth"):
+            console.print(answer.WORTH, soft_wrap=True)
         found = f"{answer.headline(result)}\nIts file is {best['source']}"
     run = shlex.quote(result["run"])
     watch = f"Watch it with: gnnpolicy render {run} --out best.mp4"

@@ -183,6 +183,9 @@ def _training_summary(run: "Run") -> dict[str, Any]:
     }
     if "start_return" in first:
         summary["start_return"] = first["start_return"]
+    if "final/start" in last:
+        is_better = last["final/trained"] >= last["final/start"]
+        summary["kept"] = "trained" if is_better else "start"
     if "terrain/level" in last:
         summary["terrain_level"] = last["terrain/level"]
     return summary

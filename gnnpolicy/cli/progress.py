@@ -46,7 +46,9 @@ def progress_bar() -> Iterator[Callable[["Run", dict[str, Any]], None]]:
             )
         elif time.monotonic() - printed_at >= _SECONDS_PER_LINE:
             printed_at = time.monotonic()
-            console.print(f"{steps:,} of {run.config.steps:,} steps: {status}")
+            # Updates and a search's final are never cut short, so they may pass the budget.
+            budget = f" of {run.config.steps:,}" if steps <= run.config.steps else ""
+            console.print(f"{steps:,}{budget} steps: {status}")
 
     try:
         yield update

@@ -132,8 +132,10 @@ def _run_jobs(jobs: Sequence[Job], at_once: int) -> list[dict[str, str]]:
     # Variants may share a job, as they do that of doing nothing. The dict keeps it once.
     pending = {(job.folder, job.seed): job for job in jobs if not job.result()}
 
+    runs = sum(not job.idle for job in pending.values())
+
     def on_end(job: Job, failure: str) -> None:
-        label = f"{job.name} ({next(numbers)} of {len(pending)})"
+        label = job.name if job.idle else f"{job.name} ({next(numbers)} of {runs})"
         if not failure:
             job.error_file.unlink(missing_ok=True)
             log.info("%s is done.", label)
@@ -146,7 +148,6 @@ def _run_jobs(jobs: Sequence[Job], at_once: int) -> list[dict[str, str]]:
             job.error_file.write_text(failure, encoding="utf-8", errors="replace")
 
     if pending:
-        runs = sum(not job.idle for job in pending.values())
         log.info("Runs to train and score: %d, up to %d at a time.", runs, at_once)
     try:
         work_through(list(pending.values()), at_once, on_end)

@@ -29,6 +29,10 @@ _LIMITS = {
     "controller": "its controller, with its motors and its grip to spare",
 }
 _STYLE_TITLES = {"fast": "speed", "cruise": "energy", "loaded": "payload", "mission": "the mission"}
+WORTH = (
+    "A change's worth is the part of the gain that is lost if it alone is undone. One that is "
+    "worth nothing or less may make room for the others, within the budgets of mass and motors."
+)
 _WHOLE_NUMBERS_FROM = 100  # smaller figures get three significant digits
 Comparison = Mapping[str, Any]
 """What `Run.comparison` gives."""
@@ -140,7 +144,7 @@ def scores(comparison: Comparison) -> Table:
 
     Episodes that were too short for a verdict give no rows.
     """
-    headers = ["", *_titles(comparison).values(), "gain", "95% interval"]
+    headers = ["", *_titles(comparison).values(), "better by", "95% interval"]
     if comparison["verdict"] == verdict.SHORT or comparison.get("shortfall"):
         return Table(headers, [])
     return Table(headers, _objective_rows(comparison) + _ordinary_rows(comparison))
@@ -210,14 +214,14 @@ def motors(comparison: Comparison) -> Table:
     """Return the returned design's bill of motors."""
     rows = [
         [
-            row["name"] or "by the laws",
+            row["name"] or "generic",
             listed(row["joints"], most=2),
             str(row["count"]),
             *(f"{row[key]:.3g}" for key in ("peak_torque", "rated_torque", "mass", "gear")),
         ]
         for row in comparison.get("motors", [])
     ]
-    headers = ["motor", "in", "count", "peak, N m", "rated, N m", "kg", "further gear"]
+    headers = ["motor", "in", "count", "peak, N m", "rated, N m", "kg", "extra gear ratio"]
     return Table(headers, rows, words=2)
 
 

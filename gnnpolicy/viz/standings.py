@@ -18,8 +18,8 @@ AGILITY = (
     "interval over seeds."
 )
 _SUMMARY = (
-    "Returns with mean actions: the interquartile mean over seeds and bodies, and its 95% "
-    "interval over seeds. Parameters are the policy's, and seconds one run's training."
+    "Returns with mean actions: the interquartile mean over seeds and bodies, and with several "
+    "seeds its 95% interval. Parameters are the policy's, and seconds one run's training."
 )
 _FIGURES = ("iqm", "low", "high", "mean", "fell", "episodes")
 _OVER_SEEDS = ("low_over_seeds", "high_over_seeds")

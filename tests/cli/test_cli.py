@@ -127,7 +127,10 @@ def test_a_signal_saves_and_exits(number, monkeypatch, capsys):
 def test_training_leaves_the_routine_notes_to_inspect(capsys):
     brief = "--steps 1 --learner.sims 2 --task.length 5 --threads 1"
     assert main(["train", str(DEMO), "--init", "locomotion", *brief.split()]) == 0
-    [note] = [line for line in capsys.readouterr().err.splitlines() if line.startswith("note")]
+    printed = capsys.readouterr()
+    assert ("run keeps them" in printed.out) != ("run keeps the first" in printed.err)
+    notes = [line for line in printed.err.splitlines() if line.startswith("note")]
+    [note] = [line for line in notes if "run keeps the first" not in line]
     assert note == "note: demo.urdf: task walk, an action every 0.015 s."
     assert main(["inspect", str(DEMO)]) == 0
     assert "A stance on 4 legs is solved" in capsys.readouterr().err

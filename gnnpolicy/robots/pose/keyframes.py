@@ -134,7 +134,9 @@ def default_pose(model: mujoco.MjModel, robot: Robot, notes: list[str]) -> np.nd
             moved.append(joint)
     if moved:
         names = listed([label(model, "joint", joint) for joint in moved])
-        notes.append(f"The home pose moves joints that start outside their limits inside: {names}.")
+        notes.append(
+            f"These joints start outside their limits, and are moved within them: {names}."
+        )
     if moved and robot.mobile:
         _keep_feet_in_place(model, robot, qpos, moved)
     follow_leaders(model, qpos)

@@ -115,13 +115,11 @@ def export(
             program.save(partial, external_data=False)
         with replacing(body_file) as partial_body:
             shutil.copyfile(staged, partial_body)
-    log.info(
-        "%s drives %s. The inputs are %s. The prepared body is %s.",
-        path,
-        body_task.body.name,
-        ", ".join(deployed.inputs),
-        body_file,
-    )
+    interface = f"The inputs are {', '.join(deployed.inputs)}"
+    if is_c(path):
+        interface = f"Its header, {path.with_suffix('.h')}, describes the inputs"
+    name = body_task.body.name
+    log.info("%s drives %s. %s. The prepared body is %s.", path, name, interface, body_file)
     return path
 
 

@@ -59,6 +59,7 @@ def _answer(run: Run) -> dict[str, Any] | None:
         "headline": answer.headline(comparison),
         "scores": answer.scores(comparison),
         "chosen": answer.chosen(comparison),
+        "worth": answer.WORTH,
         "changes": answer.changes(comparison["best"]),
         "motors": answer.motors(comparison),
         "styles": answer.styles(comparison),
