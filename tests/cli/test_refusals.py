@@ -14,7 +14,6 @@ from gnnpolicy.cli.main import main
     [
         ("train robot-0 --preset transformer --network.kind pattern", "only one of the two"),
         ("train robot-0 --preset mlp --network.kind graph", "only one of the two"),
-        ("train robot-0 --task.random.siblings 0.1", "needs a limb policy"),
         ("train robot-0 --network.kind pattern --network.memory 4", "Leave network.memory out"),
         ("train Pendulum-v1 --network.kind graph", "of the kind graph"),
     ],
@@ -24,8 +23,11 @@ def test_the_message_names_what_was_given(command, cause, capsys):
     assert cause in capsys.readouterr().err
 
 
-def test_make_env_does_not_pass_the_joint_graph_off_as_the_limb_graph():
-    with pytest.raises(gnnpolicy.Error, match="gives the joint graph"):
+def test_make_env_gives_the_graph_of_the_kind_asked_or_refuses():
+    for kind, nodes in {"limbs": 4, "graph": 13}.items():
+        env = gnnpolicy.make_env(DEMO, config={"network.kind": kind})
+        assert len(env.reset(seed=0)[0]) == nodes
+    with pytest.raises(gnnpolicy.Error, match="pattern policy has no make_env"):
         gnnpolicy.make_env(DEMO, config={"network.kind": "pattern"})
 
 

@@ -56,8 +56,8 @@ def test_a_graph_that_would_be_misread_is_refused():
         module(Batch.from_data_list([env.graph]))
     with pytest.raises(Error, match=r"not \[32, 3\]"):
         env.to_data(np.zeros((32, 3)))
-    with pytest.raises(Error, match="limb policy"):
-        gnnpolicy.load_run("locomotion").policy.module()
+    with pytest.raises(Error, match="features"):
+        gnnpolicy.load_run("locomotion").policy.module()(env.to_data(env.reset()[0]))
 
 
 def model_on(body, kind=PPO, **keywords):

@@ -143,14 +143,15 @@ def test_a_model_with_torque_motors_gets_torques_at_every_physics_step():
     assert path_of(controller, (0.4, 0, 0), 3).qpos[0] == pytest.approx(1.0, abs=0.25)
 
 
-def test_siblings_differ_and_a_run_of_them_resumes_exactly():
-    config = BRIEF | {"network.kind": "pattern", "task.random.siblings": 0.5}
+@pytest.mark.parametrize("kind", ["pattern", "graph"])
+def test_siblings_differ_and_a_run_of_them_resumes_exactly(kind):
+    config = BRIEF | {"network.kind": kind, "task.random.siblings": 0.5}
     job = {"bodies": ["robot-0", "robot-3"], "config": config | {"task.random.delay": 0.02}}
     whole = gnnpolicy.train(steps=80, **job)
     gnnpolicy.train(steps=48, out="halves", **job)
     resumed = gnnpolicy.train(steps=80, out="halves", resume=True, **job)
     assert unclocked(resumed.metrics) == unclocked(whole.metrics)
-    batch = mujoco_batch(simulator("robot-0", config=config))
+    batch = mujoco_batch(simulator("robot-0", config=config | {"network.kind": "pattern"}))
     assert len({batch.get_model(sim).body_mass.sum() for sim in range(3)}) == 3
 
 

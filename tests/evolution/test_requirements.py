@@ -89,7 +89,9 @@ def test_shortfalls_are_shares_of_what_is_asked_and_a_search_keeps_a_margin():
     requirements = Requirements({"speed": 2.0, "mass": 10.0}, 1.0)
     result = {"mass": 11.0, "motor_load": 0.98, "mission_speed": 1.5, "mission_falls": 0.0}
     assert requirements.shortfalls([result]) == pytest.approx({"mass": 0.1, "mission": 0.25})
-    assert requirements.violation(result) == pytest.approx(0.1 + 0.25 + 0.04)
+    heat = 0.98 + 0.06 - 1
+    speed = 1.04 - 1.5 / 2
+    assert requirements.violation(result) == pytest.approx(0.1 + speed + heat)
 
 
 def test_changes_worth_nothing_are_undone_but_not_both_of_two_that_stand_in_for_each_other():
