@@ -187,7 +187,7 @@ def test_the_agility_script_totals_its_robots(capsys, monkeypatch):
 
 
 def test_the_cheap_physics_script_plays_in_both_models():
-    entry = results_of("cheap_physics", "Hopper-v5")["Hopper-v5-copy, seed 0"]
+    entry = results_of("cheap_physics", "Ant-v5")["Ant-v5-copy, seed 0"]
     assert entry["copy"]["return"] != entry["original"]["return"]
     assert entry["copy"]["return"] == pytest.approx(entry["original"]["return"], rel=0.05)
 

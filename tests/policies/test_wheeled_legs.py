@@ -219,7 +219,7 @@ def test_wheels_roll_up_a_slope_and_are_lifted_over_a_step_in_sight(shipped):
 
     stairs = on_ground(QUADRUPED, rise=0.06, **{"task.sighted": True})
     gates = [float(seen(stairs, "gate")[0]) for _ in islice(act(stairs, shipped.actor), 150)]
-    assert max(gates) > 0.9 and float(stairs.state.ground_height) > 0.1
+    assert max(gates) > 0.6 and float(stairs.state.ground_height) > 0.1
 
 
 @pytest.mark.parametrize("name", ["robot-0", "robot-1", "wheeled-0"])

@@ -27,6 +27,8 @@ def test_the_terms_add_up_to_the_reward(body, task, names):
 
 
 class Tally(gnnpolicy.Task):
+    goal_size = 3
+
     def reset(self, state, sims, rng):
         state.goal[sims, 1] = rng.normal(size=len(sims))
 

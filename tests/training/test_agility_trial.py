@@ -244,7 +244,7 @@ def test_a_robot_without_strength_fails_everything(monkeypatch, capsys):
 def test_the_heading_tells_of_a_fall_at_a_change_of_command(brief, capsys):
     [row] = brief(DEMO)
     row["trial"] |= {"walks": True, "follows": True}
-    assert "demo.urdf follows. " in shown(row, capsys)
+    assert "demo.urdf follows every command." in shown(row, capsys)
     row["trial"]["changes_of_4"] = 3
     row["trial"]["failed"]["changes"] = ["a stop from speed"]
     text = shown(row, capsys)

@@ -78,7 +78,7 @@ def test_auto_undoes_a_preset_and_the_run_says_what_it_came_to(tmp_path, caplog)
     assert (run.config.learner.lr, run.config.learner.sims) == (0.003, 64)
     assert run.config.network.kind == "mlp"
     [note] = [message for message in caplog.messages if "auto settings" in message]
-    assert "learner.lr=0.003" in note and "learner.sims=128" in note
+    assert "learner.lr=0.003" in note and "learner.sims=64" in note
     assert f"body.dt={run.policy.bodies[0].dt:g}" in note
     assert "learner.epochs" not in note and "search." not in note
     assert train(out=run.path, resume=True, config=config).config == run.config

@@ -38,10 +38,11 @@ def test_an_early_fall_is_not_the_return_of_robots_that_are_still_up():
     assert scores.metrics()["return"] == pytest.approx(15)
 
 
-def test_the_console_gives_no_return_too_early_and_shows_the_terrains_level(capsys):
+def test_the_console_gives_no_return_too_early_and_shows_the_terrains_level(capsys, monkeypatch):
     flags = "--steps 1 --learner.sims 3 --learner.horizon 2 --task.terrain.kind rough --threads 1"
+    monkeypatch.setattr("gnnpolicy.cli.progress._SECONDS_PER_LINE", 0)
     assert main(f"train robot-0 --out run {flags}".split()) == 0
-    printed = capsys.readouterr().out
-    assert "Too few episodes have ended" in printed
-    assert "terrain level 1.0 of 4" in printed
+    printed = capsys.readouterr()
+    assert "Trained for" in printed.out and "Return" not in printed.out
+    assert "first episodes under way, terrain level 1.0 of 4" in printed.err
     assert Path("run").is_dir()

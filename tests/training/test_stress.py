@@ -72,7 +72,7 @@ def test_a_ruinous_rate_is_named_and_the_log_stays_json(caplog):
 
 def test_no_number_is_too_large_for_a_message():
     numbers = {key for key, item in settings.SETTINGS.items() if item.type in (int, float)}
-    for key in numbers - {"steps", "checkpoint_seconds"}:
+    for key in numbers - {"steps", "learner.teacher_steps", "checkpoint_seconds"}:
         with pytest.raises(Error, match=f"{key} must be between"):
             settings.read({key: 1e30})
 

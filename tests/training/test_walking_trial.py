@@ -33,7 +33,7 @@ def test_a_urdf_follows_with_real_steps_and_the_table_shows_it(policy, capsys):
     assert 0 < ahead["torque"] <= ahead["torque_limit"] and 0.1 < ahead["cost_of_transport"] < 5
     assert np.abs(stop["measured"]).max() < 0.01 and stop["clearance"] == 0
     display.show("eval", {"results": [row]})
-    assert "demo.urdf follows." in capsys.readouterr().out
+    assert "demo.urdf follows every command." in capsys.readouterr().out
 
 
 def tracking_error(result):

@@ -238,7 +238,7 @@ def browse(url):
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=CHROMIUM.split()
         )
-        page = browser.new_page(viewport={"width": 900, "height": 800})
+        page = browser.new_page(viewport={"width": 1100, "height": 800})
         page.set_default_timeout(90_000)
         page.context.on("request", lambda request: asked.append(request.url))
         page.on("websocket", lambda connection: asked.append(connection.url))
@@ -259,7 +259,7 @@ def browse(url):
         page.wait_for_timeout(1000)
         page.keyboard.press("v")
         page.wait_for_timeout(1500)
-        pixels = imread(page.screenshot(clip={"x": 150, "y": 200, "width": 300, "height": 400}))
+        pixels = imread(page.screenshot(clip={"x": 200, "y": 160, "width": 400, "height": 440}))
         red, _, blue = pixels[..., :3].T.astype(int)
         assert (red - blue > 60).any() and (blue - red > 60).any()  # the two arrows
         red, _, blue = imread(page.locator(".uplot").screenshot())[..., :3].T.astype(int)

@@ -64,16 +64,25 @@ def score_table(
     """Return the rows: the subjects, which `bodies` holds loaded, and then the environments."""
     rows = []
     sources = set[str]()
+    trained = [body for group in groups for run in group.runs for body in run.policy.bodies]
+    paths = {body.name for body in bodies} | {body.origin.name for body in trained}
     for subject, body in zip(subjects, bodies, strict=True):
         source = _source_of(subject) if isinstance(subject, StoredBody) else None
         if source in sources:  # two runs have prepared one robot, each in its own way
             continue
         if source:
             sources.add(source)
-        rows.append(
-            (short_name(body.name), [_cell(group, subject, source, scoring) for group in groups])
-        )
+        cells = [_cell(group, subject, source, scoring) for group in groups]
+        rows.append((short_name(body.name), [_without_folders(cell, paths) for cell in cells]))
     return rows + _environment_rows(groups, scoring)
+
+
+def _without_folders(cell: Cell, paths: set[str]) -> Cell:
+    """A report is passed on, so a refusal in it must not show the user's folders."""
+    problem = cell.problem
+    for path in sorted(paths, key=len, reverse=True) if problem else ():
+        problem = problem.replace(path, short_name(path))
+    return replace(cell, problem=problem)
 
 
 def _environment_rows(groups: Sequence[Group], scoring: Scoring) -> list[tuple[str, list[Cell]]]:
