@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt
 
-.PHONY: install demo test check format docs
+.PHONY: install demo test test-scripts check format docs
 
 install: .venv/installed
 
@@ -23,6 +23,9 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-scripts: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m script tests/test_experiments.py
 
 check: install
 	$(BIN)/ruff check .

@@ -40,6 +40,7 @@ def score(policy, body=None, **keywords):
     return as_recorded(row["return_mean"])
 
 
+@pytest.mark.script
 def test_the_centipede_script_scores_each_body_with_mean_and_sampled_actions():
     entry = results_of("centipede")["seed 0"]
     for actions in ("mean", "sampled"):
@@ -50,6 +51,7 @@ def test_the_centipede_script_scores_each_body_with_mean_and_sampled_actions():
         assert entry[f"centipede-12, {actions}"]["return_mean"] == as_recorded(row["return_mean"])
 
 
+@pytest.mark.script
 def test_the_evolution_script_scores_the_winner(capsys):
     results = resumed_results_of("evolution", "shared", "design-alone", capsys=capsys)
     run = gnnpolicy.load_run("runs/walker-shared-1000000-0")
@@ -58,6 +60,7 @@ def test_the_evolution_script_scores_the_winner(capsys):
     assert alone["return"] == score("runs/walker-design-alone-1000000-0")
 
 
+@pytest.mark.script
 def test_the_classic_script_scores_whole_episodes(capsys):
     results = resumed_results_of("classic", "Blackjack-v1", capsys=capsys)
     assert [entry["return"] in (-1, 0, 1) for entry in results.values()] == [True] * 3
@@ -66,12 +69,14 @@ def test_the_classic_script_scores_whole_episodes(capsys):
     assert import_module("classic").score(flags, "CliffWalking-v1", lambda *_: 0) == -200
 
 
+@pytest.mark.script
 def test_the_many_bodies_script_times_a_step_and_its_share_of_changing_bodies(capsys):
     [entry] = resumed_results_of("many_bodies", "snake-2..3", capsys=capsys).values()
     step, changing = entry["early"]  # in microseconds
     assert 0 <= changing < step and 1 < step < 1e6
 
 
+@pytest.mark.script
 def test_the_scaling_script_compares_a_step_of_many_robots_with_a_step_of_one(monkeypatch):
     scaling = import_module("scaling")
     monkeypatch.setattr(scaling, "MANY_ROBOTS", "robot-0..1")
@@ -83,6 +88,7 @@ def test_the_scaling_script_compares_a_step_of_many_robots_with_a_step_of_one(mo
     assert 0 < costs["without the policy"]["ms"][0] < many
 
 
+@pytest.mark.script
 def test_the_trials_are_recorded_before_and_after_fine_tuning(monkeypatch, capsys):
     monkeypatch.setattr(walking_trial, "SECONDS", 0.2)
     monkeypatch.setattr(walking_trial, "SETTLING", 0.0)
@@ -92,6 +98,7 @@ def test_the_trials_are_recorded_before_and_after_fine_tuning(monkeypatch, capsy
     assert "| demo, 1 steps, seed 0 |" in capsys.readouterr().out
 
 
+@pytest.mark.script
 def test_a_quadruped_is_asked_for_each_style():
     [entry] = results_of("styles", DEMO).values()
     asked, measured = entry["lowest height"]
@@ -114,6 +121,7 @@ def test_an_exported_policy_follows_commands_in_pybullet(capsys):
     assert trial["shares"] == pytest.approx([1, 1, 1, 1], abs=0.3)
 
 
+@pytest.mark.script
 def test_the_codesign_script_checks_its_finalists_in_two_more_ways(capsys):
     vary = ["--set", "search.design.vary", "*thigh.length"]
     bullet, longer = results_of("codesign", DEMO, "--stages", "longer", "bullet", *vary).values()
@@ -130,6 +138,7 @@ def test_a_trial_finishes_when_the_median_of_three_scorings_reaches_the_goal():
     assert finish(0, 3000, 500, 3000, 4000) == 3
 
 
+@pytest.mark.script
 def test_the_benchmark_compares_curves_and_speeds(capsys):
     assert results_of("benchmark", "Hopper-v5")["Hopper-v5, seed 0"]["curve"]
     assert "| Hopper-v5 |" in capsys.readouterr().out and Path("results/benchmark.png").exists()
@@ -159,12 +168,14 @@ def test_the_comparison_of_lengths_holds_bodies_out():
     assert study.held_out and not set(study.held_out) & set(study.bodies)
 
 
+@pytest.mark.script
 def test_the_legged_script_plays_the_returned_robot_in_plain_mujoco():
     [entry] = results_of("legged", "stairs").values()
     [episode] = entry["plain MuJoCo"]
     assert not episode["fell"] and 0 < episode["motor_load"] < 3 and len(entry["motors"]) <= 3
 
 
+@pytest.mark.script
 def test_the_students_script_gives_a_joint_graph_the_walking_trial(monkeypatch):
     for name in ("SECONDS", "SETTLING"):  # which the script shortens
         monkeypatch.setattr(walking_trial, name, getattr(walking_trial, name))
@@ -172,6 +183,7 @@ def test_the_students_script_gives_a_joint_graph_the_walking_trial(monkeypatch):
     assert gnnpolicy.load_run("runs/student-0").config.network.clock
 
 
+@pytest.mark.script
 def test_the_agility_script_totals_its_robots(capsys, monkeypatch):
     monkeypatch.setattr(walking_trial, "SECONDS", 0.2)
     monkeypatch.setattr(walking_trial, "SETTLING", 0.0)
@@ -186,12 +198,14 @@ def test_the_agility_script_totals_its_robots(capsys, monkeypatch):
     assert total.startswith("| Total of 2 |") and total.endswith("| 32 | 8 | 0 | 0 (0) |")
 
 
+@pytest.mark.script
 def test_the_cheap_physics_script_plays_in_both_models():
     entry = results_of("cheap_physics", "Ant-v5")["Ant-v5-copy, seed 0"]
     assert entry["copy"]["return"] != entry["original"]["return"]
     assert entry["copy"]["return"] == pytest.approx(entry["original"]["return"], rel=0.05)
 
 
+@pytest.mark.script
 def test_the_linkages_script_tries_each_robot_and_its_plain_twin(monkeypatch):
     for name in ("SECONDS", "SETTLING"):  # so that the script's quick values are undone
         monkeypatch.setattr(walking_trial, name, 0.0)
@@ -199,6 +213,7 @@ def test_the_linkages_script_tries_each_robot_and_its_plain_twin(monkeypatch):
     assert results["linked-0"].items() >= {"linked": "too slow", "plain": "too slow"}.items()
 
 
+@pytest.mark.script
 def test_the_wheels_script_compares_rolling_with_walking_on_locked_wheels(monkeypatch):
     for name in ("SECONDS", "SETTLING"):  # which the script shortens
         monkeypatch.setattr(walking_trial, name, getattr(walking_trial, name))

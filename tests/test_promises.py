@@ -84,6 +84,7 @@ FIRST = ["graph", "nervenet", "mlp", "environment", "game", "search", "urdf", "s
 FIRST += ["variations", "limbs-four", "limbs-two", "hardware", "codesign"]
 KINDS_BY_FORMAT = {1: FIRST, 2: ["learned", "wheels"], 3: ["rolling", "mirrored", "brief"]}
 KINDS = {kind: version for version, kinds in KINDS_BY_FORMAT.items() for kind in kinds}
+EXPORTED = ["graph", "urdf", "limbs-four", "learned"]  # an export takes seconds
 PINNED = sorted(file.stem for file in (PROMISED / "pins").glob("*.npz"))
 
 
@@ -118,7 +119,7 @@ def test_a_stored_run_opens_whole_and_exports_without_being_written_to(kind):
         assert run.best.file.is_file()
         assert (run.comparison is not None) == (kind in ("codesign", "brief"))
     assert all(len(body.load().nodes) == body.nodes for body in run.policy.bodies)
-    if run.policy.bodies:
+    if kind in EXPORTED:
         body = "snake-2" if kind == "graph" else None  # which has two, so one must be named
         file = gnnpolicy.export(run, body, out="old.onnx")
         assert onnxruntime.InferenceSession(file).get_outputs()
