@@ -13,6 +13,7 @@ from gnnpolicy.cli.inspect_tables import show_inspect
 from gnnpolicy.cli.replay_tables import show_replay
 from gnnpolicy.cli.tables import make_table
 
+_KEPT = {"trained": "trained", "start": "starting"}
 _PIPED_WIDTH = 200  # columns, so that a table in a file or a pipe is not folded
 
 
@@ -42,10 +43,9 @@ def _show_train(console: Console, result: dict[str, Any]) -> None:
         score = f" Return, with exploration noise: {result['return']:.4g}."
         if "start_return" in result:
             score += f" It began at {result['start_return']:.4g}."
-    if result.get("kept") == "trained":
-        score += (
-            "\nThe trained weights beat the starting ones in a final test, so the run keeps them."
-        )
+    if "kept" in result:
+        kept = _KEPT[result["kept"]]
+        score += f"\nIn a final test the {kept} weights did better, so the run has those."
     console.print(
         f"Trained for {result['steps']:,} steps in {result['seconds']:.0f} s "
         f"({result['steps_per_second']:,.0f} steps/s).{score}\n"

@@ -128,7 +128,8 @@ def test_training_leaves_the_routine_notes_to_inspect(capsys):
     brief = "--steps 1 --learner.sims 2 --task.length 5 --threads 1"
     assert main(["train", str(DEMO), "--init", "locomotion", *brief.split()]) == 0
     printed = capsys.readouterr()
-    assert ("run keeps them" in printed.out) != ("run keeps the first" in printed.err)
+    kept = "starting" if "run keeps the first" in printed.err else "trained"
+    assert f"the {kept} weights did better" in printed.out
     notes = [line for line in printed.err.splitlines() if line.startswith("note")]
     [note] = [line for line in notes if "run keeps the first" not in line]
     assert note == "note: demo.urdf: task walk, an action every 0.015 s."
