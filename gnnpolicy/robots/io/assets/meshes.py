@@ -28,7 +28,7 @@ class _MeshReport:
     """For each kind of mesh, why each one could not be read."""
 
     def notes(self) -> list[str]:
-        notes = []
+        notes: list[str] = []
         if self.moved:
             notes.append(
                 Routine(
