@@ -52,7 +52,8 @@ def brief(monkeypatch):
 
     def shortened(function, settings):
         def call(subject=None, config=None, **keywords):
-            fixed = SMALL_NETWORK if "init" in keywords else ()
+            has_weights = "init" in keywords or keywords.get("space") == "legged"
+            fixed = SMALL_NETWORK if has_weights else ()
             config = {key: settings[key] for key in settings if key not in fixed} | read(config)
             chosen = keywords | {"steps": 1, "workers": 1, "config": config}
             return function(*[subject] * (subject is not None), **chosen)
