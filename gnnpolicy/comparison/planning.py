@@ -88,8 +88,9 @@ def planned_run(variant: Variant, code: UserCode) -> Run:
     given = dict(variant.given)
     name_task(code.task, given)
     init = find_run(variant.init) if variant.init else None
+    request = Request(variant.bodies, given, code, init, out=None, resume=False, wants_tips=False)
     with tempfile.TemporaryDirectory() as scratch:
-        return plan_bodies(Request(variant.bodies, given, code, init, None, False), Path(scratch))
+        return plan_bodies(request, Path(scratch))
 
 
 @torch_threads(1)

@@ -36,8 +36,8 @@ def open_earlier(
         for key, value in stored.items()
         if key.startswith("network.") and key not in _MAY_CHANGE
     }
-    owner = f"The network of {folder}"
-    settings.refuse_changes(network_shape, given, owner, "Leave it out, or drop --init.")
+    owner = f"The network of {folder}, which this run starts from,"
+    settings.refuse_changes(network_shape, given, owner, "Leave that setting out.")
     inherited = {
         key: value
         for key, value in stored.items()

@@ -67,6 +67,8 @@ class Request:
     init: PolicySource | None
     out: PathLike | None
     resume: bool
+    wants_tips: bool = True
+    """False in a comparison, whose variants start from scratch on purpose."""
 
 
 def name_task(task: TaskChoice, given: Settings) -> TaskChoice:
@@ -193,7 +195,7 @@ def _load_bodies(
         loaded.warnings += implausible_settings(task, config.body.dt)
 
         from_scratch = count == 1 and not example and not space
-        if from_scratch and not body.origin.task and not obstacle(body):
+        if request.wants_tips and from_scratch and not body.origin.task and not obstacle(body):
             loaded.notes.append(
                 "Tip: with --init locomotion, this robot walks from the first step."
             )

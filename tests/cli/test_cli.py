@@ -140,4 +140,6 @@ def test_training_leaves_the_routine_notes_to_inspect(capsys):
 def test_a_note_that_many_bodies_share_is_printed_once(capsys):
     brief = "--steps 1 --learner.sims 9 --learner.horizon 2 --task.length 2 --threads 1"
     assert main(["train", "robot-0..8", "--network.kind", "limbs", *brief.split()]) == 0
-    assert capsys.readouterr().err.count("No ctrlrange is given") == 1
+    printed = capsys.readouterr().err
+    assert printed.count("task walk, an action every") == 1
+    assert "No ctrlrange is given" not in printed

@@ -411,3 +411,10 @@ def test_the_manuals_example_needs_only_what_its_page_gives():
     for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.S):
         Path(name).write_text(text)
     assert len(comparing._check(read_study("snakes.toml", only=["attention"]))) == 1
+
+
+def test_a_variant_that_starts_from_scratch_gets_no_tip_to_fine_tune(caplog):
+    caplog.set_level("INFO", "gnnpolicy")
+    gnnpolicy.compare(write(bodies=[str(DEMO)], steps=1), out="study", jobs=1)
+    assert "demo.urdf: task" in caplog.text
+    assert "Tip" not in caplog.text

@@ -10,6 +10,7 @@ from gnnpolicy.errors import listed
 from gnnpolicy.robots.actuators import controls
 from gnnpolicy.robots.couplings import transmission
 from gnnpolicy.robots.graph import Node
+from gnnpolicy.robots.notes import Routine
 from gnnpolicy.robots.pose.home import Home
 from gnnpolicy.robots.robot import Robot, label
 
@@ -99,7 +100,10 @@ def build_actions(
             f"{idle} of {model.nu} controls are disabled or not the robot's, and stay still."
         )
     if assumed:
-        notes.append(f"No ctrlrange is given, so one is assumed: {listed(assumed)}.")
+        note = f"No ctrlrange is given, so one is assumed: {listed(assumed)}."
+        # A mobile robot's servo moves within its span of home, so its range seldom matters.
+        is_routine = robot.mobile and all(action.kind == "position" for action in actions)
+        notes.append(Routine(note) if is_routine else note)
     if narrowed:
         notes.append(f"Controls keep to what a motor's force limit can use: {listed(narrowed)}.")
     return actions
