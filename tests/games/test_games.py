@@ -49,8 +49,9 @@ def test_the_uniform_policy_has_the_known_nash_conv():
 
 @pytest.mark.parametrize("algorithm", ["a2c", "rpg"])
 def test_self_play_nears_the_equilibrium(algorithm):
-    config = {"learner.algorithm": algorithm, "learner.sims": 64, "learner.lr": 3e-3}
-    steps = {"a2c": 24_000, "rpg": 8000}[algorithm]
+    # At the higher rate, A2C circles the equilibrium so widely that some seeds end far from it.
+    steps, lr = {"a2c": (24_000, 1.5e-3), "rpg": (8000, 3e-3)}[algorithm]
+    config = {"learner.algorithm": algorithm, "learner.sims": 64, "learner.lr": lr}
     run = train(KUHN, steps=steps, seed=SEED, threads=1, config=config)
     with mock.patch.object(exploitability, "nash_conv", wraps=exploitability.nash_conv) as asked:
         rows = evaluate(run, episodes=300, stochastic=True)
