@@ -143,3 +143,15 @@ def test_a_note_that_many_bodies_share_is_printed_once(capsys):
     printed = capsys.readouterr().err
     assert printed.count("task walk, an action every") == 1
     assert "No ctrlrange is given" not in printed
+
+
+def test_a_note_that_differs_only_in_the_parts_it_names_is_printed_once(capsys):
+    files = [Path(f"arm{number}.xml") for number in range(9)]
+    for file in files:
+        file.write_text(
+            '<mujoco><worldbody><body><joint name="elbow"/><geom size="0.1" pos="0.2 0 0"/></body>'
+            f'</worldbody><actuator><motor name="{file.stem}" joint="elbow"/></actuator></mujoco>'
+        )
+    brief = "--steps 1 --learner.sims 9 --learner.horizon 2 --task.length 2 --threads 1"
+    assert main(["train", *map(str, files), *brief.split()]) == 0
+    assert capsys.readouterr().err.count("No ctrlrange is given") == 1
